@@ -1,0 +1,25 @@
+// Package berth holds the words that the Berth packages share: findings,
+// errors, versions, KServe's modes and components, and the operator's settings.
+//
+// Berth is a library that ML platform API servers embed to place, tune and
+// roll out workloads. What it returns works on the cluster, or it says why not
+// before anything is written. The work is done by four packages:
+//
+//   - placement predicts the labels of a service's pods and spreads them.
+//   - sidecar tunes Istio, queue-proxy, the activator and autoscaling.
+//   - rollout replaces a revision within a GPU quota, without dropping traffic.
+//   - gang keeps the pods of a training job together, in a domain that holds them.
+//
+// They share these conventions:
+//
+//   - A builder is a value. Each method returns a changed copy, so one base can
+//     be forked from many goroutines. Build validates and returns an immutable
+//     value. Inputs and outputs never share memory.
+//   - Apply changes an object wholly or not at all, is idempotent, and keeps
+//     what it does not own.
+//   - What the cluster would refuse, or could never run, is an [InvalidError].
+//     What is legal but harmful or idle is a [Finding].
+//   - A method that ends in Into writes to the caller's Buffer and allocates
+//     nothing once that has grown. Its result is valid until the Buffer's next use.
+//   - Nothing does I/O, logs, reads a clock or keeps global state.
+package berth

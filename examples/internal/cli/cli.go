@@ -1,0 +1,130 @@
+// Package cli is the command-line plumbing that the example programs share.
+package cli
+
+import (
+	"bytes"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+)
+
+// Streams is where a program reads and writes.
+type Streams struct {
+	In       io.Reader
+	Out, Err io.Writer
+}
+
+// Program is the body of an example.
+type Program func(flags *flag.FlagSet, args []string, streams Streams) error
+
+type usageError struct{ error }
+
+// Usage returns an error that makes the program exit with 2.
+func Usage(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// Main runs a program and exits.
+func Main(usage string, program Program) {
+	os.Exit(Run(usage, program, os.Args[1:], Streams{os.Stdin, os.Stdout, os.Stderr}))
+}
+
+// Run runs a program and returns its exit code: 0 if done, 1 if refused, 2 for wrong usage.
+func Run(usage string, program Program, args []string, streams Streams) int {
+	name, _, _ := strings.Cut(usage, " ")
+	flags := flag.NewFlagSet(name, flag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	err := program(flags, args, streams)
+	help := func(to io.Writer) {
+		Say(to, "usage: %s", usage)
+		flags.SetOutput(to)
+		flags.PrintDefaults()
+	}
+	switch {
+	case err == nil:
+		return 0
+	case errors.Is(err, flag.ErrHelp):
+		help(streams.Out)
+		return 0
+	case errors.As(err, &usageError{}):
+		Say(streams.Err, "%s: %v", name, err)
+		help(streams.Err)
+		return 2
+	}
+	Say(streams.Err, "%s: %v", name, err)
+	return 1
+}
+
+// Say writes a line for a person, who cannot be told if that fails.
+func Say(to io.Writer, format string, args ...any) { _, _ = fmt.Fprintf(to, format+"\n", args...) }
+
+// Parse parses the flags, and checks the number of files and that the required flags are given.
+func Parse(flags *flag.FlagSet, args []string, files int, required ...string) error {
+	if err := flags.Parse(args); errors.Is(err, flag.ErrHelp) {
+		return err
+	} else if err != nil {
+		return usageError{err}
+	}
+	if flags.NArg() != files {
+		return Usage("expected %d file(s) after the flags, got %d", files, flags.NArg())
+	}
+	for _, name := range required {
+		if !Given(flags, name) {
+			return Usage("-%s is required", name)
+		}
+	}
+	return nil
+}
+
+// Given reports whether a flag was on the command line.
+func Given(flags *flag.FlagSet, name string) bool {
+	given := false
+	flags.Visit(func(f *flag.Flag) { given = given || f.Name == name })
+	return given
+}
+
+// JSONFlag declares -o, whose values are json and the program's usual format.
+func JSONFlag(flags *flag.FlagSet, usual string) *bool {
+	asJSON := new(bool)
+	flags.Func("o", "output `format`: "+usual+" (the default) or json", func(value string) error {
+		if *asJSON = value == "json"; !*asJSON && value != usual {
+			return fmt.Errorf("must be %s or json", usual)
+		}
+		return nil
+	})
+	return asJSON
+}
+
+// List splits a flag's value at commas.
+func List(value string) []string {
+	items := strings.Split(value, ",")
+	for i := range items {
+		items[i] = strings.TrimSpace(items[i])
+	}
+	return items
+}
+
+// Read returns a file, or standard input for "-", refusing one above limit bytes.
+func (s Streams) Read(name string, limit int64) ([]byte, error) {
+	source, tooLarge := s.In, fmt.Errorf("%s: larger than the limit of %d MiB", name, limit>>20)
+	if name != "-" {
+		file, err := os.Open(name)
+		if err != nil {
+			return nil, err
+		}
+		defer func() { _ = file.Close() }()
+		if info, err := file.Stat(); err == nil && info.Size() > limit {
+			return nil, tooLarge
+		}
+		source = file
+	}
+	var data bytes.Buffer
+	if _, err := data.ReadFrom(io.LimitReader(source, limit+1)); err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	if int64(data.Len()) > limit {
+		return nil, tooLarge
+	}
+	return data.Bytes(), nil
+}

@@ -1,0 +1,168 @@
+package cli
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"sigs.k8s.io/yaml"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/tree"
+)
+
+// MaxManifestBytes is the size of the largest file of manifests.
+const MaxManifestBytes = 16 << 20
+
+// Kind is one of the kinds that Berth works on.
+type Kind string
+
+// The kinds, as group and name.
+const (
+	KnativeService   Kind = "serving.knative.dev/Service"
+	InferenceService Kind = "serving.kserve.io/InferenceService"
+	JobSet           Kind = "jobset.x-k8s.io/JobSet"
+)
+
+// KindOf returns an object's kind. Its version is for the adapters to check.
+func KindOf(obj *unstructured.Unstructured) Kind {
+	return Kind(obj.GroupVersionKind().Group + "/" + obj.GetKind())
+}
+
+// Name returns an object's kind and name, for messages.
+func Name(obj *unstructured.Unstructured) string {
+	return obj.GetKind() + "/" + obj.GetName() + obj.GetGenerateName()
+}
+
+// Settings reads an operator's settings. An empty name means none.
+func (s Streams) Settings(name string) (berth.Settings, error) {
+	if name == "" {
+		return nil, nil
+	}
+	data, err := s.Read(name, berth.MaxSettingsBytes)
+	if err != nil {
+		return nil, err
+	}
+	settings, err := berth.ParseSettings(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	return settings, nil
+}
+
+// Manifests reads a file of manifests.
+func (s Streams) Manifests(name string) ([]*unstructured.Unstructured, error) {
+	data, err := s.Read(name, MaxManifestBytes)
+	if err != nil {
+		return nil, err
+	}
+	objects, err := ParseManifests(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	return objects, nil
+}
+
+// ParseManifests reads YAML or JSON: one object, many, or a List.
+func ParseManifests(data []byte) ([]*unstructured.Unstructured, error) {
+	documents, err := tree.Parse(data)
+	if err != nil {
+		return nil, err
+	}
+	var objects []*unstructured.Unstructured
+	for i, document := range documents {
+		if objects, err = appendObjects(objects, document, nil); err != nil {
+			return nil, fmt.Errorf("document %d: %w", i+1, err)
+		}
+	}
+	return objects, nil
+}
+
+func appendObjects(objects []*unstructured.Unstructured, value any, path *field.Path) ([]*unstructured.Unstructured, error) {
+	mapping, ok := value.(map[string]any)
+	if !ok {
+		return nil, tree.WrongType(path.Child("object"), value, "a Kubernetes object")
+	}
+	var head struct {
+		APIVersion string `json:"apiVersion"`
+		Kind       string `json:"kind"`
+	}
+	var list struct {
+		Items []any `json:"items"`
+	}
+	var decoder tree.Decoder
+	problems := decoder.Decode(mapping, &head, path)
+	if len(problems) == 0 {
+		problems = checkKind(head.APIVersion, head.Kind, path)
+	}
+	if strings.HasSuffix(head.Kind, "List") {
+		problems = append(problems, decoder.Decode(mapping, &list, path)...)
+	}
+	if len(problems) > 0 {
+		return nil, &berth.InvalidError{Problems: problems}
+	}
+	if head.Kind != "List" && list.Items == nil {
+		return append(objects, &unstructured.Unstructured{Object: tree.Plain(mapping).(map[string]any)}), nil
+	}
+	for i, item := range list.Items {
+		// The API server leaves the kind off the items of a typed list.
+		if entry, ok := item.(map[string]any); ok && entry["kind"] == nil && head.Kind != "List" {
+			entry["apiVersion"], entry["kind"] = head.APIVersion, strings.TrimSuffix(head.Kind, "List")
+		}
+		var err error
+		if objects, err = appendObjects(objects, item, path.Child("items").Index(i)); err != nil {
+			return nil, err
+		}
+	}
+	return objects, nil
+}
+
+// checkKind refuses a known kind in another letter case, which would otherwise pass through untouched.
+func checkKind(apiVersion, kind string, path *field.Path) field.ErrorList {
+	if apiVersion == "" || kind == "" {
+		return field.ErrorList{field.Required(path.Child("kind"), "every manifest needs an apiVersion and a kind")}
+	}
+	group, _, _ := strings.Cut(apiVersion, "/")
+	for _, known := range []Kind{KnativeService, InferenceService, JobSet, "v1/Node", "v1/Pod", "v1/List"} {
+		if written := group + "/" + kind; written != string(known) && tree.Fold(written) == tree.Fold(string(known)) {
+			return field.ErrorList{field.NotSupported(path.Child("kind"), written, []string{string(known)})}
+		}
+	}
+	return nil
+}
+
+// Write prints the objects as YAML documents, or as one line of JSON each. It
+// prints all of them or none.
+func (s Streams) Write(objects []*unstructured.Unstructured, asJSON bool) error {
+	var out bytes.Buffer
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	for i, obj := range objects {
+		var err error
+		if asJSON {
+			err = encoder.Encode(obj.Object)
+		} else {
+			var text []byte
+			text, err = yaml.Marshal(obj.Object)
+			if i > 0 {
+				out.WriteString("---\n")
+			}
+			out.Write(text)
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", Name(obj), err)
+		}
+	}
+	_, err := out.WriteTo(s.Out)
+	return err
+}
+
+// Report prints findings about an object.
+func (s Streams) Report(obj *unstructured.Unstructured, findings berth.Findings) {
+	for _, finding := range findings {
+		Say(s.Err, "%s: %s", Name(obj), finding)
+	}
+}

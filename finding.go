@@ -1,0 +1,31 @@
+package berth
+
+import "slices"
+
+// Code names a kind of finding. Codes are stable, so a host may filter or alert
+// on them. Each package declares its own.
+type Code string
+
+// Finding reports something that is legal but harmful or idle.
+type Finding struct {
+	Code Code `json:"code"`
+	// Field is the path of the field or setting at fault.
+	Field string `json:"field"`
+	// Message says what will happen. Its wording may change between releases.
+	Message string `json:"message"`
+	// Cure says what to do about it.
+	Cure string `json:"cure"`
+}
+
+// String returns the finding on one line.
+func (f Finding) String() string {
+	return string(f.Code) + ": " + f.Field + ": " + f.Message + "; " + f.Cure
+}
+
+// Findings is a list of findings, in a deterministic order.
+type Findings []Finding
+
+// Has reports whether any finding has the code.
+func (fs Findings) Has(code Code) bool {
+	return slices.ContainsFunc(fs, func(f Finding) bool { return f.Code == code })
+}

@@ -1,0 +1,184 @@
+package gang
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/check"
+)
+
+// MaxLevels is the most topology levels that a hierarchy may have.
+const MaxLevels = 16
+
+// ColocationBuilder describes how close together the pods of a gang must be.
+type ColocationBuilder struct {
+	c Colocation
+}
+
+// Colocate keeps the pods of each Job in one domain: on nodes that share a value
+// of this label. Domains are shared with other Jobs unless made exclusive.
+func Colocate(topologyKey string) ColocationBuilder {
+	return ColocationBuilder{Colocation{keys: []string{topologyKey}}}
+}
+
+// OnePodPerNode asks for nothing but that no two pods of the JobSet share a node.
+func OnePodPerNode() ColocationBuilder { return ColocationBuilder{}.OnePodPerNode() }
+
+// Within appends wider levels, innermost first. Only the outermost is then
+// required, and the others are preferred, inner ones weighing more.
+func (b ColocationBuilder) Within(topologyKeys ...string) ColocationBuilder {
+	b.c.keys = append(slices.Clip(b.c.keys), topologyKeys...)
+	return b
+}
+
+// BestEffort turns colocation and exclusiveness into preferences.
+func (b ColocationBuilder) BestEffort() ColocationBuilder {
+	b.c.bestEffort = true
+	return b
+}
+
+// Exclusive keeps the Jobs of all JobSets, in any namespace and of any priority,
+// out of a Job's innermost domain. Other pods are not kept out.
+func (b ColocationBuilder) Exclusive() ColocationBuilder {
+	b.c.exclusive = true
+	return b
+}
+
+// ExclusiveAt is Exclusive at another of the hierarchy's levels.
+func (b ColocationBuilder) ExclusiveAt(topologyKey string) ColocationBuilder {
+	b.c.exclusiveKey = topologyKey
+	return b.Exclusive()
+}
+
+// ExclusiveAgainst is Exclusive against the selected pods, in place of other
+// Jobs. The gang's own pods are left out of the selection. A nil namespace
+// selector means the gang's namespace, and an empty one means all.
+func (b ColocationBuilder) ExclusiveAgainst(pods metav1.LabelSelector, namespaces *metav1.LabelSelector) ColocationBuilder {
+	b.c.against, b.c.againstNamespaces = pods.DeepCopy(), namespaces.DeepCopy()
+	return b.Exclusive()
+}
+
+// ExclusiveByAnnotation is Exclusive by JobSet's own exclusive-topology
+// annotation. It schedules faster, works on any Kubernetes, and lets a Job of
+// higher priority preempt. It is strict, has one level, needs Indexed Jobs, and
+// deadlocks under a gang scheduler. Only jobsetgang can write it.
+func (b ColocationBuilder) ExclusiveByAnnotation() ColocationBuilder {
+	b.c.byAnnotation = true
+	return b.Exclusive()
+}
+
+// WholeJobSet makes the gang all the pods of the JobSet, not those of each Job.
+func (b ColocationBuilder) WholeJobSet() ColocationBuilder {
+	b.c.whole = true
+	return b
+}
+
+// OnePodPerNode lets no two pods of the JobSet share a node, even at best effort.
+func (b ColocationBuilder) OnePodPerNode() ColocationBuilder {
+	b.c.onePerNode = true
+	return b
+}
+
+// Kubernetes sets the cluster's version. Before 1.31 it drops the matchLabelKeys
+// of affinity terms, so whatever needs them is refused.
+func (b ColocationBuilder) Kubernetes(version berth.Version) ColocationBuilder {
+	b.c.kubernetes = version
+	return b
+}
+
+// Build checks the keys and selectors, and that the wishes go together.
+func (b ColocationBuilder) Build() (Colocation, error) {
+	c := b.c
+	problems := append(checkLevels("topologyKeys", c.keys), check.Release("kubernetes", c.kubernetes)...)
+	if len(c.keys) == 0 && (!c.onePerNode || c.exclusive || c.whole || c.bestEffort) {
+		problems = append(problems, field.Required(field.NewPath("topologyKeys"), "start from Colocate"))
+	} else if c.exclusive && c.exclusiveKey == "" {
+		c.exclusiveKey = c.keys[0]
+	} else if c.exclusive && !slices.Contains(c.keys, c.exclusiveKey) {
+		problems = append(problems, field.NotSupported(field.NewPath("exclusiveAt"), c.exclusiveKey, c.keys))
+	}
+	if c.byAnnotation && (len(c.keys) > 1 || c.bestEffort || c.whole || c.against != nil) {
+		problems = append(problems, field.Forbidden(field.NewPath("exclusiveByAnnotation"), "JobSet's annotation has no hierarchy, best effort, selector or whole-JobSet form"))
+	}
+	problems = append(problems, c.checkAgainst()...)
+	if len(problems) > 0 {
+		return Colocation{}, check.Error(problems...)
+	}
+	c.againstPods, c.againstIn = check.Expressions(c.against), check.Expressions(c.againstNamespaces)
+	return c, nil
+}
+
+func checkLevels(name string, keys []string) field.ErrorList {
+	path := field.NewPath(name)
+	if len(keys) > MaxLevels {
+		return field.ErrorList{field.TooMany(path, len(keys), MaxLevels)}
+	}
+	var problems field.ErrorList
+	for i, key := range keys {
+		problems = append(problems, check.LabelKey(path.Index(i), key)...)
+		if slices.Contains(keys[:i], key) {
+			problems = append(problems, field.Duplicate(path.Index(i), key))
+		} else if key == corev1.LabelHostname && i > 0 {
+			problems = append(problems, field.Invalid(path.Index(i), key, fmt.Sprintf("no %s lies within one node; keys go innermost first", keys[0])))
+		}
+	}
+	return problems
+}
+
+func (c *Colocation) checkAgainst() field.ErrorList {
+	path := field.NewPath("exclusiveAgainst")
+	problems := append(check.Selector(path.Child("pods"), c.against), check.Selector(path.Child("namespaces"), c.againstNamespaces)...)
+	everywhere := c.againstNamespaces != nil && len(check.Expressions(c.againstNamespaces)) == 0
+	if c.against != nil && everywhere && !c.bestEffort && len(check.Expressions(c.against)) == 0 {
+		problems = append(problems, field.Forbidden(path.Child("pods"), "every pod of every namespace includes the DaemonSets', so no domain would ever be free"))
+	}
+	return problems
+}
+
+// Colocation is a checked wish for where a gang's pods go. It is immutable.
+type Colocation struct {
+	keys                          []string
+	bestEffort, whole, onePerNode bool
+	exclusive, byAnnotation       bool
+	exclusiveKey                  string
+	against, againstNamespaces    *metav1.LabelSelector
+	// againstPods and againstIn are those two selectors as lists.
+	againstPods, againstIn []metav1.LabelSelectorRequirement
+	kubernetes             berth.Version
+}
+
+// TopologyKeys returns the levels, innermost first.
+func (c Colocation) TopologyKeys() []string { return slices.Clone(c.keys) }
+
+// ExclusiveKey returns the level at which a gang admits no other Job. It is empty
+// if domains are shared, or exclusive only at best effort or against a selector.
+func (c Colocation) ExclusiveKey() string {
+	if c.bestEffort || c.against != nil {
+		return ""
+	}
+	return c.exclusiveKey
+}
+
+// OnePodPerNode reports whether each pod needs a node of its own.
+func (c Colocation) OnePodPerNode() bool { return c.onePerNode }
+
+// ByAnnotation reports whether JobSet's own annotation is to do the work.
+func (c Colocation) ByAnnotation() bool { return c.byAnnotation }
+
+// WholeJobSet reports whether the gang is the JobSet, rather than each Job.
+func (c Colocation) WholeJobSet() bool { return c.whole }
+
+// RequiredKey returns the level that a gang never spans. It is empty at best effort.
+func (c Colocation) RequiredKey() string {
+	if c.bestEffort || len(c.keys) == 0 {
+		return ""
+	}
+	return c.keys[len(c.keys)-1]
+}
+
+func (c *Colocation) built() bool { return len(c.keys) > 0 || c.onePerNode }

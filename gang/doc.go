@@ -1,0 +1,40 @@
+// Package gang keeps the pods of a training job together.
+//
+// [Colocate] yields the pod affinity that holds each Job, or a whole JobSet, in
+// one rack or zone, shared or exclusive. Affinity alone lets the first pod choose
+// the domain, whether or not the rest fit there, so a [Snapshot] of the cluster
+// finds a domain that holds the whole gang beforehand. [Mark] writes the markers
+// by which a gang scheduler starts all pods or none.
+//
+// Package jobsetgang applies all three to a JobSet.
+package gang
+
+import "github.com/berth/berth"
+
+// The codes of this package's findings.
+const (
+	// CodeFirstPodChooses: nothing checks that the domain of the first pod holds the rest.
+	CodeFirstPodChooses berth.Code = "first-pod-chooses"
+	// CodeBestEffortIsWeak: a preference competes with the scheduler's others, and may lose.
+	CodeBestEffortIsWeak berth.Code = "best-effort-is-weak"
+	// CodeBlocksPreemption: an exclusive Job keeps out Jobs of higher priority too.
+	CodeBlocksPreemption berth.Code = "blocks-preemption"
+	// CodeWideExclusion: the selector to be exclusive against also matches pods such as a DaemonSet's.
+	CodeWideExclusion berth.Code = "wide-exclusion"
+	// CodeSpreadFightsColocation: the template spreads its pods over the domains that it is to stay within.
+	CodeSpreadFightsColocation berth.Code = "spread-fights-colocation"
+	// CodeSlowScheduling: affinity on very many pods slows the scheduler down.
+	CodeSlowScheduling berth.Code = "slow-scheduling"
+	// CodeStagesMayPart: finished pods anchor nothing, so a later stage may land elsewhere.
+	CodeStagesMayPart berth.Code = "stages-may-part"
+	// CodeNotModelled: the template uses something that fitting does not count.
+	CodeNotModelled berth.Code = "not-modelled"
+	// CodeSharedNodes: pods of different shapes share nodes, and can strand each other.
+	CodeSharedNodes berth.Code = "shared-nodes"
+	// CodeNeedsSplit: one template cannot send each of its Jobs to its own domain.
+	CodeNeedsSplit berth.Code = "needs-split"
+	// CodeSplit: a replicated job was split, which changes its pods' names.
+	CodeSplit berth.Code = "split"
+	// CodeMarkerCaveat: the gang scheduler does less, or needs more, than the description says.
+	CodeMarkerCaveat berth.Code = "marker-caveat"
+)

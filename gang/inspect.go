@@ -1,0 +1,180 @@
+package gang
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/jobset"
+	"github.com/berth/berth/internal/record"
+)
+
+// manyPods is where affinity on every pod starts to cost the scheduler tens of seconds.
+const manyPods = 1000
+
+// inspection looks for the ways in which a template and a colocation defeat each other.
+type inspection struct {
+	c        *Colocation
+	pods     *Pods
+	template *corev1.PodTemplateSpec
+	problems field.ErrorList
+	findings berth.Findings
+}
+
+func (in *inspection) run() {
+	p := in.pods
+	if own, ok := in.template.Labels[p.key]; ok && !p.inJobSet && own != p.value {
+		in.refuse(field.NewPath("metadata", "labels").Key(p.key), "must be the gang's label, "+p.value)
+	}
+	if affinity := in.template.Spec.Affinity; affinity != nil {
+		lists := listsOf(affinity.DeepCopy())
+		for i := range *lists[0].required {
+			in.attraction(&(*lists[0].required)[i], requiredPath(lists[0].name).Index(i))
+		}
+		for i := range *lists[1].required {
+			in.repulsion(&(*lists[1].required)[i], requiredPath(lists[1].name).Index(i))
+		}
+	}
+	in.spread()
+	in.exclusion()
+	in.strength()
+}
+
+func requiredPath(list string) *field.Path {
+	return field.NewPath("spec", "affinity", list, "requiredDuringSchedulingIgnoredDuringExecution")
+}
+
+func (in *inspection) refuse(path *field.Path, why string) {
+	in.problems = append(in.problems, field.Forbidden(path, why))
+}
+
+func (in *inspection) note(code berth.Code, path, message, cure string) {
+	in.findings = append(in.findings, berth.Finding{Code: code, Field: path, Message: message, Cure: cure})
+}
+
+// attraction checks a required term of the user's. The scheduler counts a placed
+// pod only if it matches all required terms at once, so they are not independent.
+func (in *inspection) attraction(term *corev1.PodAffinityTerm, path *field.Path) {
+	switch {
+	case in.c.RequiredKey() == "":
+	case !in.selectsOwnPods(term):
+		in.refuse(path, "a pod counts only if it matches every required term, and none can match both this and the colocation, so nothing would ever be scheduled; make it preferred, or use a nodeSelector")
+	case in.c.whole && in.singlesOutJob(term):
+		in.refuse(path, "a pod counts only if it matches every required term, so this narrows the colocation to each Job, and the JobSet would silently part; make it preferred")
+	case !in.c.whole && in.pods.inJobSet && in.pods.replicas > 1 && !in.singlesOutJob(term):
+		in.refuse(path, "a pod counts only if it matches every required term, so the colocation narrows this to each Job, and it would silently stop holding the Jobs together; use a nodeSelector")
+	}
+}
+
+// repulsion checks a required anti-affinity term of the user's.
+func (in *inspection) repulsion(term *corev1.PodAffinityTerm, path *field.Path) {
+	required := in.c.RequiredKey()
+	if required == "" || term.TopologyKey != required || !in.selectsOwnPods(term) {
+		return
+	}
+	if len(term.MismatchLabelKeys) == 0 && in.c.gangSize(in.pods) > 1 || in.c.whole && in.pods.replicas > 1 && slices.ContainsFunc(term.MismatchLabelKeys, namesJob) {
+		in.refuse(path, fmt.Sprintf("it keeps the gang's own pods out of one %s, where the colocation needs them all", required))
+	}
+}
+
+func (in *inspection) spread() {
+	for i, constraint := range in.template.Spec.TopologySpreadConstraints {
+		if constraint.WhenUnsatisfiable == corev1.DoNotSchedule && slices.Contains(in.c.keys, constraint.TopologyKey) &&
+			in.c.gangSize(in.pods) > int(constraint.MaxSkew) && in.matches(constraint.LabelSelector) {
+			in.note(CodeSpreadFightsColocation, field.NewPath("spec", "topologySpreadConstraints").Index(i).String(),
+				fmt.Sprintf("it lets one %s have only %d more of these pods than another, so they cannot gather there", constraint.TopologyKey, constraint.MaxSkew),
+				"remove it, or spread on a narrower key")
+		}
+	}
+}
+
+func (in *inspection) exclusion() {
+	c := in.c
+	if !c.exclusive || c.bestEffort {
+		return
+	}
+	if value, fixed := in.template.Spec.NodeSelector[c.exclusiveKey]; fixed && !c.whole && in.pods.replicas > 1 && (c.against == nil || in.matches(c.against)) {
+		in.refuse(field.NewPath("spec", "nodeSelector").Key(c.exclusiveKey), fmt.Sprintf("%d exclusive Jobs cannot all be in %s", in.pods.replicas, value))
+	}
+	if in.template.Spec.PriorityClassName != "" && !c.byAnnotation {
+		in.note(CodeBlocksPreemption, "spec.priorityClassName",
+			"the scheduler does not evict across nodes, so this Job cannot take a domain from an exclusive Job of lower priority",
+			"use ExclusiveByAnnotation, which excludes equal priorities only")
+	}
+	unlabelled := func(e metav1.LabelSelectorRequirement) bool { return !check.Satisfies(&e, "", false) }
+	if c.against != nil && !slices.ContainsFunc(c.againstPods, unlabelled) {
+		in.note(CodeWideExclusion, "exclusiveAgainst.pods",
+			"the selector matches pods without any label, so a DaemonSet in those namespaces leaves no domain free, and later pods are kept out too",
+			"add an In or Exists requirement")
+	}
+}
+
+func (in *inspection) strength() {
+	c, size := in.c, in.c.gangSize(in.pods)
+	_, pinned := in.template.Annotations[record.Pin]
+	_, fixed := in.template.Spec.NodeSelector[c.RequiredKey()]
+	switch {
+	case len(c.keys) == 0 || size < 2 || pinned || fixed:
+	case c.bestEffort:
+		in.note(CodeBestEffortIsWeak, "spec.affinity.podAffinity",
+			"a preference competes with the scheduler's wish to spread, and above 100 nodes the peers' domain may not be looked at",
+			"choose the domain beforehand, with Fit")
+	default:
+		in.note(CodeFirstPodChooses, "spec.affinity.podAffinity",
+			fmt.Sprintf("the first pod fixes the %s, and if the other %d do not fit there they wait", c.RequiredKey(), size-1),
+			"choose the domain beforehand, with Fit")
+	}
+	if total := in.pods.replicas * in.pods.size; total >= manyPods && !c.byAnnotation {
+		in.note(CodeSlowScheduling, "spec.affinity", fmt.Sprintf("terms on each of %d pods slow the scheduler several times", total),
+			"use ExclusiveByAnnotation, which puts terms on one pod of each Job")
+	}
+}
+
+func (in *inspection) selectsOwnPods(term *corev1.PodAffinityTerm) bool {
+	namespace := in.pods.namespace
+	inScope := term.NamespaceSelector != nil || len(term.Namespaces) == 0 || namespace == "" || slices.Contains(term.Namespaces, namespace)
+	return inScope && in.matches(term.LabelSelector)
+}
+
+// matches reports whether a selector can match the pods.
+func (in *inspection) matches(selector *metav1.LabelSelector) bool {
+	if selector == nil {
+		return false
+	}
+	for _, expression := range check.Expressions(selector) {
+		value, present, known := in.pods.label(in.template.Labels, expression.Key)
+		if known && !check.Satisfies(&expression, value, present) || !known && expression.Operator == metav1.LabelSelectorOpDoesNotExist {
+			return false
+		}
+	}
+	return true
+}
+
+func (in *inspection) singlesOutJob(term *corev1.PodAffinityTerm) bool {
+	return slices.ContainsFunc(term.MatchLabelKeys, namesJob) || in.c.whole && check.Mentions(term.LabelSelector, jobset.ReplicatedJobLabel)
+}
+
+func namesJob(key string) bool {
+	return key == jobset.JobKeyLabel || key == jobset.JobIndexLabel || strings.HasSuffix(key, "job-name") && key != jobset.ReplicatedJobLabel || strings.HasSuffix(key, "controller-uid")
+}
+
+// label returns what is known of one of the pods' labels. Those that the
+// controllers add are present, with values that differ from pod to pod.
+func (p *Pods) label(own map[string]string, key string) (value string, present, known bool) {
+	switch {
+	case key == p.key:
+		return p.value, true, p.named()
+	case p.inJobSet && key == jobset.ReplicatedJobLabel:
+		return p.job, true, true
+	case p.inJobSet && (strings.HasPrefix(key, jobset.LabelPrefix) || strings.HasPrefix(key, "batch.kubernetes.io/") || key == "job-name" || key == "controller-uid"):
+		return "", true, false
+	}
+	value, present = own[key]
+	return value, present, true
+}

@@ -1,0 +1,136 @@
+// Package jobsetgang applies colocation, a chosen domain and gang markers to a JobSet.
+//
+// A JobSet is a *v1alpha2.JobSet of any release, or an *unstructured.Unstructured.
+// Its templates cannot change once it exists, so all of this comes before creating it.
+package jobsetgang
+
+import (
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/gang"
+	"github.com/berth/berth/internal/jobset"
+	"github.com/berth/berth/internal/record"
+)
+
+// Options narrows what a call changes. The zero value covers the whole JobSet.
+type Options struct {
+	// ReplicatedJobs names the replicated jobs to work on. Empty means all.
+	ReplicatedJobs []string
+	// Split lets Pin and Mark turn a replicated job of several replicas into as
+	// many replicated jobs of one, where one template cannot do what is asked. That
+	// changes the pods' names and sets their job-index to 0.
+	Split bool
+}
+
+// Apply adds the colocation to the pod templates, as [gang.Colocation.Apply] does.
+func Apply(jobSet runtime.Object, colocation gang.Colocation, options Options) (berth.Findings, error) {
+	v, err := open(jobSet, options.ReplicatedJobs)
+	if err != nil {
+		return nil, err
+	}
+	v.colocate(colocation)
+	return v.finish()
+}
+
+func (v *view) colocate(colocation gang.Colocation) {
+	for _, job := range v.jobs {
+		if !job.chosen {
+			continue
+		}
+		findings, err := colocation.Apply(&job.template, job.pods)
+		v.fail(job, err)
+		v.report(job, findings...)
+		v.annotate(job, colocation)
+		v.checkAnnotation(job, colocation)
+		if colocation.WholeJobSet() && len(job.afterDone) > 0 && job.template.Annotations[record.Pin] == "" {
+			v.report(job, berth.Finding{
+				Code:    gang.CodeStagesMayPart,
+				Field:   "dependsOn",
+				Message: "finished pods anchor nothing, so this stage may land in another domain than " + job.afterDone[0],
+				Cure:    "choose the domain beforehand, with Pin",
+			})
+		}
+	}
+	v.checkTogether(colocation)
+}
+
+// annotate writes JobSet's own annotation, or removes the one that an earlier Apply wrote.
+func (v *view) annotate(job *replicatedJob, colocation gang.Colocation) {
+	annotations := job.node.Field("template", "metadata", "annotations")
+	own, note := annotations.Key(jobset.ExclusiveAnnotation), annotations.Key(record.Colocation)
+	earlier, problems := record.Read[string](annotations.Strings(), record.Colocation, annotations.Path())
+	v.Fail(problems...)
+	ours, key := earlier != "" && earlier == own.Text(), colocation.RequiredKey()
+	governing := v.exclusiveAnnotation(job)
+	switch {
+	case !colocation.ByAnnotation():
+		if ours {
+			own.Delete()
+		}
+		note.Delete()
+	case governing.Text() == key:
+	case governing.Exists() && !ours:
+		v.Fail(field.Invalid(governing.Path(), governing.Text(), "is already exclusive on another key than "+key))
+	default:
+		own.Set(key)
+		note.Set(record.Encode(key))
+	}
+}
+
+// checkAnnotation refuses what cannot run beside JobSet's own exclusive placement.
+func (v *view) checkAnnotation(job *replicatedJob, colocation gang.Colocation) {
+	if !v.leaderGoesFirst(job) {
+		return
+	}
+	annotation := v.exclusiveAnnotation(job)
+	refuse := func(why string) { v.Fail(field.Forbidden(annotation.Path(), why)) }
+	if !job.indexed {
+		refuse("it admits no pod of the NonIndexed " + job.name + ", which has no first pod to follow")
+	}
+	if colocation.WholeJobSet() && colocation.RequiredKey() != "" && v.countJobs() > 1 {
+		refuse("it narrows every required term to one Job, so it cannot be combined with keeping the whole JobSet together; use a nodeSelector")
+	}
+}
+
+func (v *view) countJobs() int {
+	jobs := 0
+	for _, job := range v.jobs {
+		if job.chosen {
+			jobs += job.pods.Replicas()
+		}
+	}
+	return jobs
+}
+
+// checkTogether finds the conflicts that no single template shows.
+func (v *view) checkTogether(colocation gang.Colocation) {
+	key := colocation.RequiredKey()
+	fixedBy := map[string]*replicatedJob{}
+	total := 0
+	for _, job := range v.jobs {
+		path := job.templateNode().Field("spec", "nodeSelector").Key(key).Path()
+		value, fixed := job.template.Spec.NodeSelector[key]
+		switch {
+		case job.total() == 0:
+			continue
+		case !job.chosen && colocation.WholeJobSet():
+			v.Fail(field.Forbidden(field.NewPath("options", "ReplicatedJobs"), "the whole JobSet includes "+job.name+", whose pods would draw the others anywhere"))
+		case !job.chosen || !fixed:
+		case colocation.WholeJobSet() && len(fixedBy) > 0 && fixedBy[value] == nil:
+			v.Fail(field.Invalid(path, value, "another replicated job is fixed to another domain, so the JobSet cannot be in one"))
+		case !colocation.WholeJobSet() && colocation.ExclusiveKey() == key && fixedBy[value] != nil && len(job.afterDone) == 0:
+			v.Fail(field.Invalid(path, value, "the exclusive "+fixedBy[value].name+" is fixed to the same domain"))
+		default:
+			fixedBy[value] = job
+		}
+		total += job.total()
+	}
+	if colocation.WholeJobSet() && colocation.OnePodPerNode() && key == corev1.LabelHostname && total > 1 {
+		v.Fail(field.Forbidden(field.NewPath("onePodPerNode"), fmt.Sprintf("%d pods cannot all be on one node, and each on its own", total)))
+	}
+}

@@ -1,0 +1,137 @@
+// Package check holds the validation that several packages share.
+package check
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/tree"
+)
+
+// MaxReplicas is the largest number of pods that Berth works with.
+const MaxReplicas = 100_000
+
+// Error returns the problems as one error, each once, or nil if there are none.
+func Error(problems ...*field.Error) error {
+	if len(problems) == 0 {
+		return nil
+	}
+	seen := make(map[string]bool, len(problems))
+	var distinct field.ErrorList
+	for _, problem := range problems {
+		if text := problem.Error(); !seen[text] {
+			seen[text] = true
+			copied := *problem // Builders keep theirs.
+			distinct = append(distinct, &copied)
+		}
+	}
+	return &berth.InvalidError{Problems: distinct}
+}
+
+// Problems undoes Error, so that a caller can add to the list.
+func Problems(err error) field.ErrorList {
+	var invalid *berth.InvalidError
+	switch {
+	case err == nil:
+		return nil
+	case errors.As(err, &invalid):
+		return invalid.Problems
+	}
+	return field.ErrorList{field.InternalError(field.NewPath("input"), err)}
+}
+
+// Unbuilt is the error for the zero value of a type that only Build makes.
+func Unbuilt(name string) error {
+	return Error(field.Required(field.NewPath(name), "must come from Build"))
+}
+
+// Each turns the messages of a k8s.io validation function into problems.
+func Each(path *field.Path, value string, messages []string) field.ErrorList {
+	var problems field.ErrorList
+	for _, message := range messages {
+		problems = append(problems, field.Invalid(path, value, message))
+	}
+	return problems
+}
+
+// Range checks that low <= value <= high. NaN is outside every range.
+func Range[N int | int32 | int64 | float64](name string, value, low, high N) field.ErrorList {
+	if value >= low && value <= high {
+		return nil
+	}
+	return field.ErrorList{field.Invalid(field.NewPath(name), value, fmt.Sprintf("must be between %v and %v", low, high))}
+}
+
+// LabelKey checks the key of a label.
+func LabelKey(path *field.Path, key string) field.ErrorList {
+	if key == "" {
+		return field.ErrorList{field.Required(path, "must be a label key")}
+	}
+	return Each(path, key, validation.IsQualifiedName(key))
+}
+
+// LabelValue checks the value of a label.
+func LabelValue(path *field.Path, value string) field.ErrorList {
+	return Each(path, value, validation.IsValidLabelValue(value))
+}
+
+// Labels checks a set of labels, in the order of their keys.
+func Labels(path *field.Path, labels map[string]string) field.ErrorList {
+	var problems field.ErrorList
+	for _, key := range tree.SortedKeys(labels) {
+		problems = append(problems, LabelKey(path.Key(key), key)...)
+		problems = append(problems, LabelValue(path.Key(key), labels[key])...)
+	}
+	return problems
+}
+
+// Selector checks a label selector, which may be nil.
+func Selector(path *field.Path, selector *metav1.LabelSelector) field.ErrorList {
+	if selector == nil {
+		return nil
+	}
+	problems := Labels(path.Child("matchLabels"), selector.MatchLabels)
+	for i, expression := range selector.MatchExpressions {
+		at := path.Child("matchExpressions").Index(i)
+		problems = append(problems, metavalidation.ValidateLabelSelectorRequirement(expression, metavalidation.LabelSelectorValidationOptions{}, at)...)
+	}
+	return problems
+}
+
+// Release checks a version of Kubernetes, Knative or Istio, all of which are at 1.x.
+func Release(name string, version berth.Version) field.ErrorList {
+	if version == (berth.Version{}) || version.Major >= 1 && version.Minor >= 0 {
+		return nil
+	}
+	return field.ErrorList{field.Invalid(field.NewPath(name), version.String(), "must be a release such as 1.21, not a Go module's version such as v0.48")}
+}
+
+// Under moves the problems of err below a path, for an adapter that knows where
+// the values came from.
+func Under(path *field.Path, err error) field.ErrorList {
+	problems := slices.Clone(Problems(err))
+	for i, problem := range problems {
+		moved := *problem
+		moved.Field = path.String() + "." + problem.Field
+		problems[i] = &moved
+	}
+	return problems
+}
+
+// ObjectMeta checks the metadata of an object that is about to be created. The
+// namespace may be left to the client.
+func ObjectMeta(meta *metav1.ObjectMeta) field.ErrorList {
+	path := field.NewPath("metadata")
+	bare := *meta
+	bare.Labels = nil // Checked below, in a fixed order.
+	problems := apivalidation.ValidateObjectMeta(&bare, meta.Namespace != "", apivalidation.NameIsDNSSubdomain, path)
+	return append(problems, Labels(path.Child("labels"), meta.Labels)...)
+}

@@ -1,0 +1,15 @@
+package object
+
+import (
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth/internal/podcost"
+)
+
+// PodSpec decodes a pod spec for reading. Where the linked type lacks pod-level
+// resources they are carried as overhead, so that the pod's cost stays right.
+func PodSpec(n Node) corev1.PodSpec {
+	spec := Get[corev1.PodSpec](n)
+	podcost.FoldPodLevel(&spec, Get[corev1.ResourceRequirements](n.Field("resources")))
+	return spec
+}

@@ -1,0 +1,227 @@
+// Package podcost is the one calculator of what a pod asks for. It counts as the
+// scheduler and the quota do, after the API server's defaults, so a template
+// that gives a GPU only as a limit costs that GPU.
+package podcost
+
+import (
+	"math"
+	"reflect"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+)
+
+// Amount is a quantity in the scheduler's units: millicores for CPU, else whole units.
+type Amount struct {
+	Name  corev1.ResourceName
+	Value int64
+}
+
+// Max is the largest amount. Larger ones saturate, so that sums cannot overflow.
+const Max = math.MaxInt64 / 4
+
+// Side says which half of a container's resources is counted.
+type Side bool
+
+// The sides.
+const (
+	Requests Side = false
+	Limits   Side = true
+)
+
+// ValueOf converts a quantity to the scheduler's units, rounding up.
+func ValueOf(name corev1.ResourceName, quantity resource.Quantity) int64 {
+	scale := int64(1)
+	if isCPU(name) {
+		scale = 1000
+	}
+	if whole, ok := quantity.AsInt64(); ok {
+		return max(-Max/scale, min(whole, Max/scale)) * scale
+	}
+	if rough := quantity.AsApproximateFloat64(); math.Abs(rough) >= float64(Max/scale) {
+		return int64(quantity.Sign()) * (Max / scale * scale)
+	}
+	if scale == 1 {
+		return quantity.Value()
+	}
+	return quantity.MilliValue()
+}
+
+// QuantityOf undoes ValueOf.
+func QuantityOf(name corev1.ResourceName, value int64) resource.Quantity {
+	var quantity resource.Quantity
+	quantity.Format = resource.DecimalSI
+	switch {
+	case isCPU(name):
+		quantity.SetMilli(value)
+		return quantity
+	case strings.HasSuffix(string(name), "memory") || strings.HasSuffix(string(name), "storage") || strings.Contains(string(name), "hugepages-"):
+		quantity.Format = resource.BinarySI
+	}
+	quantity.Set(value)
+	return quantity
+}
+
+func isCPU(name corev1.ResourceName) bool {
+	return name == corev1.ResourceCPU || name == corev1.ResourceLimitsCPU || name == corev1.ResourceRequestsCPU
+}
+
+// List returns the pod's total on one side.
+func List(spec *corev1.PodSpec, side Side) corev1.ResourceList {
+	list := corev1.ResourceList{}
+	for _, amount := range Append(nil, spec, side) {
+		list[amount.Name] = QuantityOf(amount.Name, amount.Value)
+	}
+	return list
+}
+
+// Append appends the pod's total on one side, in no particular order.
+func Append(dst []Amount, spec *corev1.PodSpec, side Side) []Amount {
+	start := len(dst)
+	dst = appendContainers(dst, spec, side)
+	if podLevel := PodLevel(spec); podLevel != nil {
+		dst = overlayPodLevel(dst, start, podLevel, side)
+	}
+	for name, quantity := range spec.Overhead {
+		// Overhead does not give a limit to a pod that has none.
+		if side == Requests || Find(dst[start:], name) > 0 {
+			dst = put(dst, start, name, ValueOf(name, quantity), add)
+		}
+	}
+	return dst
+}
+
+func appendContainers(dst []Amount, spec *corev1.PodSpec, side Side) []Amount {
+	start := len(dst)
+	for i := range spec.Containers {
+		dst = addContainer(dst, start, &spec.Containers[i].Resources, side)
+	}
+	if len(spec.InitContainers) == 0 {
+		return dst
+	}
+	var sidecarRoom, peakRoom, stepRoom [8]Amount
+	sidecars, peak := sidecarRoom[:0], peakRoom[:0]
+	for i := range spec.InitContainers {
+		container := &spec.InitContainers[i]
+		if container.RestartPolicy != nil && *container.RestartPolicy == corev1.ContainerRestartPolicyAlways {
+			sidecars = addContainer(sidecars, 0, &container.Resources, side)
+			dst = addContainer(dst, start, &container.Resources, side)
+			continue
+		}
+		for _, amount := range addContainer(append(stepRoom[:0], sidecars...), 0, &container.Resources, side) {
+			peak = put(peak, 0, amount.Name, amount.Value, larger)
+		}
+	}
+	for _, amount := range peak {
+		dst = put(dst, start, amount.Name, amount.Value, larger)
+	}
+	return dst
+}
+
+func addContainer(dst []Amount, start int, resources *corev1.ResourceRequirements, side Side) []Amount {
+	if side == Requests {
+		for name, quantity := range resources.Requests {
+			dst = put(dst, start, name, ValueOf(name, quantity), add)
+		}
+	}
+	for name, quantity := range resources.Limits {
+		if _, requested := resources.Requests[name]; side == Limits || !requested {
+			dst = put(dst, start, name, ValueOf(name, quantity), add)
+		}
+	}
+	return dst
+}
+
+func overlayPodLevel(dst []Amount, start int, podLevel *corev1.ResourceRequirements, side Side) []Amount {
+	for name, quantity := range podLevel.Limits {
+		// A pod-level limit stands in for the request only if no container has one.
+		if supportsPodLevel(name) && (side == Limits || Find(dst[start:], name) == 0) {
+			dst = put(dst, start, name, ValueOf(name, quantity), replace)
+		}
+	}
+	for name, quantity := range podLevel.Requests {
+		if supportsPodLevel(name) && side == Requests {
+			dst = put(dst, start, name, ValueOf(name, quantity), replace)
+		}
+	}
+	return dst
+}
+
+func supportsPodLevel(name corev1.ResourceName) bool {
+	return name == corev1.ResourceCPU || name == corev1.ResourceMemory || strings.HasPrefix(string(name), corev1.ResourceHugePagesPrefix)
+}
+
+func add(old, value int64) int64    { return min(old+value, Max) }
+func larger(old, value int64) int64 { return max(old, value) }
+func replace(_, value int64) int64  { return value }
+
+func put(dst []Amount, start int, name corev1.ResourceName, value int64, combine func(old, value int64) int64) []Amount {
+	for i := start; i < len(dst); i++ {
+		if dst[i].Name == name {
+			dst[i].Value = combine(dst[i].Value, value)
+			return dst
+		}
+	}
+	return append(dst, Amount{name, value})
+}
+
+// Find returns the amount of a resource, or zero.
+func Find(amounts []Amount, name corev1.ResourceName) int64 {
+	for _, amount := range amounts {
+		if amount.Name == name {
+			return amount.Value
+		}
+	}
+	return 0
+}
+
+// Sorted returns a resource list as amounts, in the order of their names.
+func Sorted(list corev1.ResourceList) []Amount {
+	amounts := make([]Amount, 0, len(list))
+	for name, quantity := range list {
+		amounts = append(amounts, Amount{name, ValueOf(name, quantity)})
+	}
+	Sort(amounts)
+	return amounts
+}
+
+// Sort orders amounts by name.
+func Sort(amounts []Amount) {
+	slices.SortFunc(amounts, func(a, b Amount) int { return strings.Compare(string(a.Name), string(b.Name)) })
+}
+
+// podLevelField locates PodSpec.Resources, which k8s.io/api has from v0.32.
+var podLevelField, hasPodLevel = reflect.TypeOf(corev1.PodSpec{}).FieldByName("Resources")
+
+// PodLevel returns the pod's own resources, if the linked type has that field and it is set.
+func PodLevel(spec *corev1.PodSpec) *corev1.ResourceRequirements {
+	if !hasPodLevel {
+		return nil
+	}
+	resources, _ := reflect.ValueOf(spec).Elem().Field(podLevelField.Index[0]).Interface().(*corev1.ResourceRequirements)
+	return resources
+}
+
+// FoldPodLevel makes a spec whose type cannot hold pod-level resources request
+// what it would with them.
+func FoldPodLevel(spec *corev1.PodSpec, podLevel corev1.ResourceRequirements) {
+	if hasPodLevel || len(podLevel.Requests)+len(podLevel.Limits) == 0 {
+		return
+	}
+	containers := appendContainers(nil, spec, Requests)
+	for _, amount := range overlayPodLevel(slices.Clone(containers), 0, &podLevel, Requests) {
+		if extra := amount.Value - Find(containers, amount.Name); extra > 0 {
+			if spec.Overhead == nil {
+				spec.Overhead = corev1.ResourceList{}
+			}
+			spec.Overhead[amount.Name] = QuantityOf(amount.Name, extra+ValueOf(amount.Name, spec.Overhead[amount.Name]))
+		}
+	}
+}
+
+// Finished reports whether a pod no longer holds any resources.
+func Finished(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}

@@ -1,0 +1,76 @@
+// Package record reads and writes the annotations in which Berth remembers what
+// it wrote. Their formats are released: a change needs a new version and a migration.
+package record
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/util/validation/field"
+)
+
+// The annotation keys.
+const (
+	Prefix       = "berth.berth.github.io/"
+	Spread       = Prefix + "spread"
+	WorkerSpread = Prefix + "worker-spread"
+	Revision     = Prefix + "revision"
+	Colocation   = Prefix + "colocation"
+	Pin          = Prefix + "pin"
+	Markers      = Prefix + "markers"
+	Goal         = Prefix + "goal"
+	Adoption     = Prefix + "adoption"
+	// Unpinned sits under Knative's prefix because any other annotation on a
+	// Revision reaches its pods, and so restarts them.
+	Unpinned = "autoscaling.knative.dev/berth-unpinned"
+)
+
+const version = 1
+
+type envelope[T any] struct {
+	Version int `json:"v"`
+	Data    T   `json:"data"`
+}
+
+// Encode returns the annotation's text. T must be plain data.
+func Encode[T any](data T) string {
+	text, _ := json.Marshal(envelope[T]{version, data})
+	return string(text)
+}
+
+// Read decodes the annotation under key. An absent one yields the zero T.
+func Read[T any](annotations map[string]string, key string, path *field.Path) (T, field.ErrorList) {
+	var read envelope[T]
+	text, ok := annotations[key]
+	if !ok {
+		return read.Data, nil
+	}
+	var none T
+	if err := json.Unmarshal([]byte(text), &read); err != nil || read.Version != version {
+		detail := fmt.Sprintf("is not a record of format %d: it was edited, or written by a newer Berth; restore or remove it", version)
+		return none, field.ErrorList{field.Invalid(path.Key(key), text, detail)}
+	}
+	return read.Data, nil
+}
+
+// Digest returns a short fingerprint of plain data.
+func Digest[T any](data T) string {
+	text, _ := json.Marshal(data)
+	sum := sha256.Sum256(text)
+	return hex.EncodeToString(sum[:6])
+}
+
+// Put sets an annotation or label, or with an empty value removes it, and returns the map.
+func Put(entries map[string]string, key, value string) map[string]string {
+	if value == "" {
+		delete(entries, key)
+		return entries
+	}
+	if entries == nil {
+		entries = map[string]string{}
+	}
+	entries[key] = value
+	return entries
+}

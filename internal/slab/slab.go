@@ -1,0 +1,37 @@
+// Package slab carves small slices out of one reusable array.
+package slab
+
+// Sized returns s with length n, in the same array if that is large enough. The
+// elements keep whatever they held.
+func Sized[T any](s []T, n int) []T {
+	if cap(s) < n {
+		return make([]T, n)
+	}
+	return s[:n]
+}
+
+// Zeroed is Sized with every element cleared.
+func Zeroed[T any](s []T, n int) []T {
+	s = Sized(s, n)
+	clear(s)
+	return s
+}
+
+// Add appends the items to the slab and returns their copies.
+func Add[T any](slab *[]T, items ...T) []T {
+	if len(items) == 0 {
+		return nil
+	}
+	start := len(*slab)
+	*slab = append(*slab, items...)
+	return Since(*slab, start)
+}
+
+// Since returns the slab from start on, or nil if that is nothing. The result has
+// no spare capacity, so appending to it cannot overwrite a neighbour.
+func Since[T any](slab []T, start int) []T {
+	if start == len(slab) {
+		return nil
+	}
+	return slab[start:len(slab):len(slab)]
+}

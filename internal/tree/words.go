@@ -1,0 +1,69 @@
+package tree
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"strings"
+	"unicode"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+)
+
+// Fold reduces a key to what its camelCase, PascalCase, snake_case and
+// kebab-case spellings share.
+func Fold(key string) string {
+	return strings.Map(func(r rune) rune {
+		if r == '_' || r == '-' || unicode.IsSpace(r) {
+			return -1
+		}
+		return unicode.ToLower(r)
+	}, key)
+}
+
+// Misspelt reports a key that Kubernetes would drop for its spelling.
+func Misspelt(parent *field.Path, written, right string) *field.Error {
+	return field.Forbidden(parent.Child(written), fmt.Sprintf("Kubernetes would ignore this key; write %q", right))
+}
+
+// WrongType reports a value that is not what the field holds.
+func WrongType(path *field.Path, value any, want string) *field.Error {
+	if literal, ok := value.(Literal); ok {
+		value = literal.Value
+	}
+	switch kind := reflect.ValueOf(value).Kind(); {
+	case kind == reflect.Map:
+		return field.TypeInvalid(path, field.OmitValueType{}, "must be "+want+", not a mapping")
+	case kind == reflect.Slice:
+		return field.TypeInvalid(path, field.OmitValueType{}, "must be "+want+", not a list")
+	case want == "a string":
+		return field.TypeInvalid(path, value, "must be a string; put it in quotes")
+	}
+	return field.TypeInvalid(path, value, "must be "+want)
+}
+
+func unknownKey(path *field.Path, fields map[string]structField) *field.Error {
+	names := make([]string, 0, len(fields))
+	for _, key := range SortedKeys(fields) {
+		names = append(names, fields[key].name)
+	}
+	return field.Forbidden(path, "unknown key; the keys here are "+strings.Join(names, ", "))
+}
+
+var errQuantity = errors.New("must be a quantity, such as 500m, 2 or 1Gi")
+
+// ParseQuantity is resource.ParseQuantity without the long exponents that keep
+// it busy for minutes.
+func ParseQuantity(text string) (resource.Quantity, error) {
+	text = strings.TrimSpace(text)
+	exponent := strings.LastIndexAny(text, "eE")
+	if len(text) > 64 || exponent >= 0 && len(strings.TrimLeft(text[exponent+1:], "+-0")) > 2 {
+		return resource.Quantity{}, errQuantity
+	}
+	quantity, err := resource.ParseQuantity(text)
+	if err != nil {
+		return resource.Quantity{}, errQuantity
+	}
+	return quantity, nil
+}

@@ -1,0 +1,162 @@
+package tree
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	yaml "sigs.k8s.io/yaml/goyaml.v2"
+)
+
+// maxExpandedBytes bounds the text of one document with its aliases written out.
+// The parser counts aliased nodes, but not how long they are.
+const maxExpandedBytes = 256 << 20
+
+// Document is one YAML document. It decodes under yaml.v2 and yaml.v3.
+type Document struct {
+	Value any
+}
+
+// UnmarshalYAML reads the document, keeping each scalar's text.
+func (d *Document) UnmarshalYAML(unmarshal func(any) error) error {
+	// A plain pass comes first: it surfaces alias bombs and bad merges, which
+	// node would mistake for a value of another kind.
+	var plain any
+	if err := unmarshal(&plain); err != nil {
+		return err
+	}
+	room := maxExpandedBytes
+	if err := measure(plain, 0, &room); err != nil {
+		return err
+	}
+	// Another copy of the parser does not know this type, and reports repeats itself or never.
+	var ordered yaml.MapSlice
+	if unmarshal(&ordered) == nil {
+		if err := refuseRepeatedKeys(ordered, nil); err != nil {
+			return err
+		}
+	}
+	var root node
+	if err := unmarshal(&root); err != nil {
+		return err
+	}
+	d.Value = root.value
+	return nil
+}
+
+func measure(value any, depth int, room *int) error {
+	if depth > MaxDepth {
+		return errTooDeep
+	}
+	children, _ := value.([]any)
+	if mapping, ok := asMapping(value); ok {
+		for key, child := range mapping {
+			*room -= len(key)
+			children = append(children, child)
+		}
+	} else if text, ok := value.(string); ok {
+		*room -= len(text)
+	}
+	if *room < 0 {
+		return fmt.Errorf("excessive aliasing: the document expands to more than %d MiB", maxExpandedBytes>>20)
+	}
+	for _, child := range children {
+		if err := measure(child, depth+1, room); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func refuseRepeatedKeys(value any, path *field.Path) error {
+	switch value := value.(type) {
+	case []any:
+		for i, item := range value {
+			if err := refuseRepeatedKeys(item, path.Index(i)); err != nil {
+				return err
+			}
+		}
+	case yaml.MapSlice:
+		seen := make(map[string]bool, len(value))
+		for _, entry := range value {
+			key := fmt.Sprint(entry.Key)
+			if seen[key] {
+				return fmt.Errorf("key %s is set twice", path.Child(key))
+			}
+			seen[key] = true
+			if err := refuseRepeatedKeys(entry.Value, path.Child(key)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+type node struct {
+	value any
+}
+
+// UnmarshalText is how yaml.v2 hands over the quoted strings "null" and "~".
+func (n *node) UnmarshalText(text []byte) error {
+	n.value = string(text)
+	return nil
+}
+
+func (n *node) UnmarshalYAML(unmarshal func(any) error) error {
+	var text string
+	if unmarshal(&text) == nil {
+		var value any
+		err := unmarshal(&value)
+		n.value = scalar(text, value)
+		return err
+	}
+	// Pointers, because yaml.v3 drops a null that it cannot store.
+	var items []*node
+	if unmarshal(&items) == nil {
+		list := make([]any, len(items))
+		for i, item := range items {
+			list[i] = item.get()
+		}
+		n.value = list
+		return nil
+	}
+	var entries map[string]*node
+	if err := unmarshal(&entries); err != nil {
+		return err
+	}
+	mapping := make(map[string]any, len(entries))
+	for key, entry := range entries {
+		mapping[key] = entry.get()
+	}
+	n.value = mapping
+	return nil
+}
+
+func (n *node) get() any {
+	if n == nil {
+		return nil
+	}
+	return n.value
+}
+
+func scalar(text string, value any) any {
+	switch typed := value.(type) {
+	case nil, string:
+		return value
+	case int:
+		if strconv.Itoa(typed) == text {
+			return int64(typed)
+		}
+		return Literal{Text: text, Value: int64(typed)}
+	case float64:
+		if math.IsNaN(typed) || math.IsInf(typed, 0) {
+			return text // JSON has no such number.
+		}
+		return Literal{Text: text, Value: value}
+	case int64, uint64, bool:
+		return Literal{Text: text, Value: value}
+	default:
+		return text // A timestamp.
+	}
+}

@@ -1,0 +1,28 @@
+// Package placement spreads the pods of a Knative Service or a KServe
+// InferenceService across nodes and zones.
+//
+// A spread constraint needs a selector for pods that do not exist yet, and one
+// that matches nothing fails silently. [Pods] knows the labels that the pods will
+// really get. [Spread] gives an operator's constraints those labels, and
+// [Budget] makes a PodDisruptionBudget for the same pods.
+//
+// The packages ksvcplacement and isvcplacement apply a Spread to whole objects.
+package placement
+
+import "github.com/berth/berth"
+
+// The codes of this package's findings.
+const (
+	// CodeSelectorMayMatchNothing: a constraint selects on a label that the pods are not known to have.
+	CodeSelectorMayMatchNothing berth.Code = "selector-may-match-nothing"
+	// CodeConstraintOverridden: the workload has its own constraint on an operator's key and action.
+	CodeConstraintOverridden berth.Code = "constraint-overridden"
+	// CodeBudgetBlocksEviction: a PodDisruptionBudget allows no eviction, so node drains hang.
+	CodeBudgetBlocksEviction berth.Code = "budget-blocks-eviction"
+	// CodeModelMeshSkipped: a ModelMesh predictor has no pods of its own and was left alone.
+	CodeModelMeshSkipped berth.Code = "modelmesh-skipped"
+	// CodeRevisionUncertain: the service's status lags, so the predicted revision may be wrong.
+	CodeRevisionUncertain berth.Code = "revision-uncertain"
+	// CodeHostNameTooLong: KServe's default domain template cannot name this component.
+	CodeHostNameTooLong berth.Code = "host-name-too-long"
+)

@@ -1,0 +1,182 @@
+package placement
+
+import (
+	"maps"
+	"strconv"
+
+	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/serving"
+)
+
+const (
+	appLabel  = "app"
+	hashLabel = appsv1.DefaultDeploymentUniqueLabelKey
+)
+
+// SelectBy is a way to select the pods of one revision.
+type SelectBy string
+
+const (
+	// ByApp selects on the app label, as Merlin and Turing do. In Serverless mode
+	// that label is the revision's name, which has to be predicted.
+	ByApp SelectBy = "app"
+	// ByStableLabels selects on labels that never change, and tells revisions
+	// apart by matchLabelKeys. It needs Kubernetes 1.27, Knative 1.8 and KServe 0.11.
+	ByStableLabels SelectBy = "stable"
+)
+
+func (by SelectBy) check() field.ErrorList {
+	if by == ByApp || by == ByStableLabels {
+		return nil
+	}
+	return field.ErrorList{field.NotSupported(field.NewPath("selectBy"), string(by), []string{string(ByApp), string(ByStableLabels)})}
+}
+
+// Pods is the identity of the pods of one revision or component. It is immutable,
+// and comes from [KnativeService] or [InferenceService].
+type Pods struct {
+	app string
+	// name is the object's, and service that of the Knative Service, if there is one.
+	name, service string
+	revision      string
+	generation    int64
+	component     berth.Component
+	ownApp        bool
+	labels        map[string]string
+}
+
+type label struct{ key, value string }
+
+// selection is what our selector adds to a constraint.
+type selection struct {
+	labels [3]label
+	count  int
+	// key goes into matchLabelKeys, unless it is empty.
+	key string
+}
+
+// AppLabel returns the value of the pods' app label.
+func (p Pods) AppLabel() string { return p.app }
+
+// Revision returns the name of the pods' Knative revision. It is empty in RawDeployment mode.
+func (p Pods) Revision() string { return p.revision }
+
+// Generation returns the number in a generated revision name, and otherwise 0.
+func (p Pods) Generation() int64 { return p.generation }
+
+// StableLabels returns the labels that these pods share with those of every
+// other revision of the same service or component.
+func (p Pods) StableLabels() map[string]string {
+	var stable selection
+	p.addStable(&stable)
+	return stable.matchLabels()
+}
+
+// Selector returns the selector for these pods, and the matchLabelKeys that go with it.
+func (p Pods) Selector(by SelectBy) (*metav1.LabelSelector, []string, error) {
+	if p.name == "" {
+		return nil, nil, check.Unbuilt("pods")
+	}
+	if err := check.Error(by.check()...); err != nil {
+		return nil, nil, err
+	}
+	var ours selection
+	p.fill(&ours, by == ByStableLabels)
+	var keys []string
+	if ours.key != "" {
+		keys = []string{ours.key}
+	}
+	return &metav1.LabelSelector{MatchLabels: ours.matchLabels()}, keys, nil
+}
+
+func (p *Pods) fill(s *selection, stable bool) {
+	switch {
+	case !stable:
+		s.add(appLabel, p.app)
+		// A user's app label is often shared between services.
+		if p.ownApp {
+			p.addStable(s)
+		}
+	case p.revision != "":
+		p.addStable(s)
+		s.key = serving.RevisionLabel
+	default:
+		p.addStable(s)
+		s.key = hashLabel
+	}
+}
+
+func (p *Pods) addStable(s *selection) {
+	if p.component == "" {
+		s.add(serving.ServiceLabel, p.name)
+		return
+	}
+	s.add(serving.InferenceServiceLabel, p.name)
+	s.add(serving.ComponentLabel, string(p.component))
+}
+
+// label returns what is known of one label. A label can be present with a value
+// that only the cluster knows.
+func (p *Pods) label(key string) (value string, present, known bool) {
+	knative, kserve := p.service != "", p.component != ""
+	switch {
+	case key == appLabel:
+		return p.app, true, true
+	case key == hashLabel:
+		return "", true, false
+	case kserve && key == serving.InferenceServiceLabel:
+		return p.name, true, true
+	case kserve && key == serving.ComponentLabel:
+		return string(p.component), true, true
+	case knative && (key == serving.ServiceLabel || key == serving.ConfigurationLabel):
+		return p.service, true, true
+	case knative && key == serving.RevisionLabel:
+		return p.revision, true, true
+	case knative && key == serving.GenerationLabel:
+		return strconv.FormatInt(p.generation, 10), true, p.generation > 0
+	case knative && (key == serving.ServiceLabel+"UID" || key == serving.ConfigurationLabel+"UID" || key == serving.RevisionLabel+"UID"):
+		return "", true, false
+	}
+	value, present = p.labels[key]
+	return value, present, true
+}
+
+// withLabels finishes a Serverless or raw identity with the user's labels.
+func (p Pods) withLabels(labels map[string]string, problems field.ErrorList) (Pods, error) {
+	if len(labels) > 0 {
+		problems = append(problems, check.Labels(field.NewPath("labels"), labels)...)
+		p.labels = labels
+		if own, ok := labels[appLabel]; ok && p.revision != "" {
+			p.app, p.ownApp = own, true
+		}
+	}
+	if len(problems) > 0 {
+		return Pods{}, check.Error(problems...)
+	}
+	return p, nil
+}
+
+func (s *selection) add(key, value string) {
+	s.labels[s.count] = label{key, value}
+	s.count++
+}
+
+func (s *selection) matchLabels() map[string]string {
+	labels := make(map[string]string, s.count)
+	for _, l := range s.labels[:s.count] {
+		labels[l.key] = l.value
+	}
+	return labels
+}
+
+func merged(base, over map[string]string) map[string]string {
+	all := make(map[string]string, len(base)+len(over))
+	maps.Copy(all, base)
+	maps.Copy(all, over)
+	return all
+}

@@ -1,0 +1,116 @@
+package placement
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/tree"
+)
+
+// SpreadBuilder collects an operator's spread constraints.
+type SpreadBuilder struct {
+	constraints []corev1.TopologySpreadConstraint
+	by          SelectBy
+	kubernetes  berth.Version
+	problems    field.ErrorList
+}
+
+// NewSpread starts with no constraints, selecting [ByApp].
+func NewSpread() SpreadBuilder { return SpreadBuilder{} }
+
+// FromSettings starts from the keys selectBy and topologySpreadConstraints. Build
+// reports what is wrong with them.
+func FromSettings(settings berth.Settings) SpreadBuilder {
+	var b SpreadBuilder
+	sections, problems := tree.SplitSettings(settings)
+	decoder := tree.Decoder{Settings: true}
+	problems = append(problems, decoder.Decode(sections.SelectBy, &b.by, field.NewPath("selectBy"))...)
+	b.problems = append(problems, decoder.Decode(sections.Constraints, &b.constraints, constraintsPath())...)
+	return b
+}
+
+// Require appends a constraint that leaves a pod Pending rather than exceed the skew.
+func (b SpreadBuilder) Require(topologyKey string, maxSkew int32) SpreadBuilder {
+	return b.Add(corev1.TopologySpreadConstraint{TopologyKey: topologyKey, MaxSkew: maxSkew, WhenUnsatisfiable: corev1.DoNotSchedule})
+}
+
+// Prefer appends a constraint that only guides the scheduler.
+func (b SpreadBuilder) Prefer(topologyKey string, maxSkew int32) SpreadBuilder {
+	return b.Add(corev1.TopologySpreadConstraint{TopologyKey: topologyKey, MaxSkew: maxSkew, WhenUnsatisfiable: corev1.ScheduleAnyway})
+}
+
+// Add appends copies of plain constraints. Each keeps its own selector, and gets the pods' on top.
+func (b SpreadBuilder) Add(constraints ...corev1.TopologySpreadConstraint) SpreadBuilder {
+	b.constraints = slices.Clip(b.constraints)
+	for i := range constraints {
+		b.constraints = append(b.constraints, *constraints[i].DeepCopy())
+	}
+	return b
+}
+
+// SelectBy sets the way to select pods.
+func (b SpreadBuilder) SelectBy(by SelectBy) SpreadBuilder {
+	b.by = by
+	return b
+}
+
+// Kubernetes sets the cluster's version, so that Build refuses what it would silently drop.
+func (b SpreadBuilder) Kubernetes(version berth.Version) SpreadBuilder {
+	b.kubernetes = version
+	return b
+}
+
+// Build checks the constraints by Kubernetes' own rules.
+func (b SpreadBuilder) Build() (Spread, error) {
+	if len(b.problems) > 0 {
+		return Spread{}, check.Error(b.problems...)
+	}
+	spread := Spread{stable: b.by == ByStableLabels, kubernetes: b.kubernetes}
+	problems := append(check.Release("kubernetes", b.kubernetes), validateConstraints(b.constraints, b.kubernetes)...)
+	if b.by != "" {
+		problems = append(problems, b.by.check()...)
+	}
+	if spread.stable && b.kubernetes.Before(1, 27) {
+		problems = append(problems, dropped(field.NewPath("selectBy"), "matchLabelKeys", b.kubernetes))
+	}
+	for i, constraint := range b.constraints {
+		if at := slices.Index(constraint.MatchLabelKeys, appLabel); at >= 0 && !spread.stable {
+			problems = append(problems, keyInSelector(constraintsPath().Index(i).Child("matchLabelKeys").Index(at), appLabel))
+		}
+		spread.rules = append(spread.rules, newRule(constraint))
+	}
+	if len(problems) > 0 {
+		return Spread{}, check.Error(problems...)
+	}
+	return spread, nil
+}
+
+// Spread is an operator's checked constraints. It is immutable. The zero value has none.
+type Spread struct {
+	rules      []rule
+	stable     bool
+	kubernetes berth.Version
+}
+
+// SelectBy returns the way that the Spread selects pods.
+func (s Spread) SelectBy() SelectBy {
+	if s.stable {
+		return ByStableLabels
+	}
+	return ByApp
+}
+
+// Check reports the constraints whose own selector may match none of the pods.
+func (s Spread) Check(pods Pods) berth.Findings {
+	var findings berth.Findings
+	for i := range s.rules {
+		findings = append(findings, pods.unmatched(s.rules[i].LabelSelector, constraintsPath().Index(i))...)
+	}
+	return findings
+}
+
+func constraintsPath() *field.Path { return field.NewPath("topologySpreadConstraints") }

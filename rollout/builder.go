@@ -1,0 +1,198 @@
+package rollout
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/podcost"
+)
+
+// Builder describes a rollout to plan. Each method replaces its earlier value.
+type Builder struct {
+	rules
+	from, to, pods         optional
+	resources, kserveQuota []podcost.Amount
+	oldCost, newCost       []podcost.Amount
+}
+
+// New starts a plan, which needs From, To, and a capacity in pods or resources.
+func New() Builder { return Builder{} }
+
+// From sets the old revision's replicas.
+func (b Builder) From(replicas int) Builder {
+	b.from = optional{replicas, true}
+	return b
+}
+
+// To sets the new revision's replicas.
+func (b Builder) To(replicas int) Builder {
+	b.to = optional{replicas, true}
+	return b
+}
+
+// Capacity sets how many pods of both revisions can run at once.
+func (b Builder) Capacity(pods int) Builder {
+	b.pods = optional{pods, true}
+	return b
+}
+
+// Resources sets the capacity that both revisions share. A resource that it does
+// not name is unlimited. Names may be a quota's, such as requests.nvidia.com/gpu.
+func (b Builder) Resources(capacity corev1.ResourceList) Builder {
+	b.resources = amounts(capacity)
+	return b
+}
+
+// KServeQuota is Resources for a ResourceQuota on a Serverless InferenceService.
+// KServe cannot move traffic unless the quota has room for one more new pod, so
+// the plan keeps that free.
+func (b Builder) KServeQuota(quota corev1.ResourceList) Builder {
+	b.kserveQuota = amounts(quota)
+	return b
+}
+
+// Costs sets what one pod of each revision takes, as [PodCost] counts it.
+func (b Builder) Costs(oldPod, newPod corev1.ResourceList) Builder {
+	b.oldCost, b.newCost = amounts(oldPod), amounts(newPod)
+	return b
+}
+
+// MinReady sets the fewest ready pods to serve with. The default is the smaller replica count.
+func (b Builder) MinReady(pods int) Builder {
+	b.minReady = optional{pods, true}
+	return b
+}
+
+// MaxStep sets the largest shift of traffic, from 1 to 100 percentage points.
+func (b Builder) MaxStep(percent int) Builder {
+	b.maxStep = optional{percent, true}
+	return b
+}
+
+// Strategy sets how much of the capacity may be used.
+func (b Builder) Strategy(strategy Strategy) Builder {
+	b.strategy = strategy
+	return b
+}
+
+// AllowDowntime permits an outage, but only if no plan exists even at a minReady of 1.
+func (b Builder) AllowDowntime() Builder {
+	b.allowDowntime = true
+	return b
+}
+
+// Buffer is reusable memory for [Builder.BuildInto]. The zero value is ready. A
+// Buffer serves one goroutine at a time, and must not be copied after use.
+type Buffer struct {
+	stages []Stage
+	room   room
+}
+
+// Build returns a safe plan with the fewest shifts of traffic. If there is none,
+// the error is a [*NoFitError].
+func (b Builder) Build() (Plan, error) { return b.BuildInto(nil) }
+
+// BuildInto is Build without allocation. The plan lives in the buffer, and is
+// valid until that is used again. A nil buffer allocates.
+func (b Builder) BuildInto(buffer *Buffer) (Plan, error) {
+	if buffer == nil {
+		buffer = new(Buffer)
+	}
+	t, err := b.transition(buffer.room[:0])
+	if err != nil {
+		return Plan{}, err
+	}
+	buffer.room = t.room
+	plan, err := t.plan(buffer.stages[:0], b.allowDowntime)
+	if err == nil {
+		buffer.stages = plan.stages
+	}
+	return plan, err
+}
+
+func (b *Builder) transition(r room) (transition, error) {
+	if problems := b.problems(); len(problems) > 0 {
+		return transition{}, check.Error(problems...)
+	}
+	t := transition{from: b.from.value, to: b.to.value, maxStep: b.maxStep.or(100)}
+	t.minReady = b.minReadyFor(t.from, t.to)
+	if b.pods.given {
+		r = append(r, limit{corev1.ResourcePods, SourceCapacity, int64(b.pods.value), 1, 1, 0})
+	}
+	for _, amount := range b.resources {
+		r = append(r, b.limitOf(amount, SourceCapacity))
+	}
+	for _, amount := range b.kserveQuota {
+		l := b.limitOf(amount, SourceQuota)
+		l.spare = l.new
+		r = append(r, l)
+	}
+	t.room = b.withStrategy(r, max(t.from, t.to))
+	return t, nil
+}
+
+func (r *rules) withStrategy(limits room, replicas int) room {
+	if r.strategy != ResourceUtil {
+		return limits
+	}
+	return append(limits, limit{corev1.ResourcePods, SourceStrategy, int64(replicas), 1, 1, 0})
+}
+
+func (b *Builder) limitOf(amount podcost.Amount, source Source) limit {
+	if amount.Name == corev1.ResourcePods {
+		return limit{amount.Name, source, amount.Value, 1, 1, 0}
+	}
+	return limit{amount.Name, source, amount.Value, podcost.Find(b.oldCost, amount.Name), podcost.Find(b.newCost, amount.Name), 0}
+}
+
+func (b *Builder) problems() field.ErrorList {
+	problems := b.check()
+	for _, count := range [...]struct {
+		name string
+		optional
+	}{{"from", b.from}, {"to", b.to}} {
+		if !count.given {
+			problems = append(problems, field.Required(field.NewPath(count.name), "a number of replicas"))
+		}
+		problems = append(problems, check.Range(count.name, count.value, 0, check.MaxReplicas)...)
+	}
+	if b.pods.value < 0 {
+		problems = append(problems, field.Invalid(field.NewPath("capacity"), b.pods.value, "must not be negative"))
+	}
+	if !b.pods.given && b.resources == nil && b.kserveQuota == nil {
+		problems = append(problems, field.Required(field.NewPath("capacity"), "in pods or in resources"))
+	}
+	notPods := func(amount podcost.Amount) bool { return amount.Name != corev1.ResourcePods }
+	if b.oldCost == nil && (slices.ContainsFunc(b.resources, notPods) || slices.ContainsFunc(b.kserveQuota, notPods)) {
+		problems = append(problems, field.Required(field.NewPath("costs"), "a capacity in resources needs the cost of each revision's pods"))
+	}
+	problems = appendNegative(problems, "resources", b.resources)
+	problems = appendNegative(problems, "kserveQuota", b.kserveQuota)
+	problems = appendNegative(problems, "costs.old", b.oldCost)
+	return appendNegative(problems, "costs.new", b.newCost)
+}
+
+func appendNegative(problems field.ErrorList, name string, list []podcost.Amount) field.ErrorList {
+	for _, amount := range list {
+		if amount.Value < 0 {
+			problems = append(problems, negative(field.NewPath(name), amount))
+		}
+	}
+	return problems
+}
+
+func negative(path *field.Path, amount podcost.Amount) *field.Error {
+	quantity := podcost.QuantityOf(amount.Name, amount.Value)
+	return field.Invalid(path.Key(string(amount.Name)), quantity.String(), "must not be negative")
+}
+
+func amounts(list corev1.ResourceList) []podcost.Amount {
+	all := podcost.Sorted(list)
+	for i := range all {
+		all[i].Name = plainName(all[i].Name)
+	}
+	return all
+}

@@ -1,0 +1,17 @@
+// Package rollout replaces one revision with another when there is no room to
+// run both at full size.
+//
+// Knative starts a whole new revision before it moves any traffic, so under a GPU
+// quota an update hangs for good. [New] plans the stages that get there instead,
+// or says what is missing. [Next] carries such a plan out, one step at a time,
+// from nothing but what is observed.
+//
+// A stage is written old/new@percent: the pods of each revision, and the percent
+// of traffic on the new one. One step changes one of the three. In every stage:
+//
+//  1. All pods fit the capacity, starting and terminating ones included.
+//  2. At least minReady pods are ready.
+//  3. A revision's percent is at most ceil(100 × its ready pods / minReady).
+//
+// The packages ksvcrollout and isvcrollout turn steps into writes.
+package rollout

@@ -1,0 +1,61 @@
+package rollout
+
+import (
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+)
+
+// Shortfall is one resource of which there is too little.
+type Shortfall struct {
+	Resource corev1.ResourceName `json:"resource"`
+	Source   Source              `json:"source"`
+	Need     resource.Quantity   `json:"need"`
+	Have     resource.Quantity   `json:"have"`
+}
+
+// String returns, for example, "pods: needs 2, has 1".
+func (s Shortfall) String() string {
+	text := fmt.Sprintf("%s: needs %s, has %s", s.Resource, &s.Need, &s.Have)
+	switch s.Source {
+	case SourceQuota:
+		text += " in the quota"
+	case SourceStrategy:
+		text += " under the resourceUtil strategy"
+	}
+	return text
+}
+
+// NoFitError says that no safe plan exists, and what would make one.
+type NoFitError struct {
+	From     int `json:"from"`
+	To       int `json:"to"`
+	MinReady int `json:"minReady"`
+	// Shortfalls is the capacity that would work. It is empty if the only fault is
+	// a MinReady above From or To.
+	Shortfalls []Shortfall `json:"shortfalls,omitempty"`
+	// WorkingMinReady is the largest minReady that works within the capacity, or 0.
+	WorkingMinReady int `json:"workingMinReady,omitempty"`
+	// DowntimeWorks says that allowing downtime would yield a plan.
+	DowntimeWorks bool `json:"downtimeWorks,omitempty"`
+}
+
+// Error names what is missing, and the ways out.
+func (e *NoFitError) Error() string {
+	var parts []string
+	if fewer := min(e.From, e.To); fewer > 0 && e.MinReady > fewer {
+		parts = append(parts, fmt.Sprintf("minReady %d is above the smaller replica count, %d", e.MinReady, fewer))
+	}
+	for _, shortfall := range e.Shortfalls {
+		parts = append(parts, shortfall.String())
+	}
+	if e.WorkingMinReady > 0 {
+		parts = append(parts, fmt.Sprintf("a minReady of %d would work", e.WorkingMinReady))
+	}
+	if e.DowntimeWorks {
+		parts = append(parts, "allowing downtime would work")
+	}
+	return fmt.Sprintf("no safe rollout from %d to %d replicas: %s", e.From, e.To, strings.Join(parts, "; "))
+}
