@@ -225,3 +225,19 @@ func FoldPodLevel(spec *corev1.PodSpec, podLevel corev1.ResourceRequirements) {
 func Finished(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
+
+// Cost returns what a quota charges for a pod: its requests under their plain
+// names, its limits under "limits.", and one pod.
+func Cost(requests, limits []Amount) corev1.ResourceList {
+	cost := corev1.ResourceList{corev1.ResourcePods: QuantityOf(corev1.ResourcePods, 1)}
+	for _, amount := range requests {
+		cost[amount.Name] = QuantityOf(amount.Name, amount.Value)
+	}
+	for _, amount := range limits {
+		// A quota counts no other limits.
+		if amount.Name == corev1.ResourceCPU || amount.Name == corev1.ResourceMemory || amount.Name == corev1.ResourceEphemeralStorage {
+			cost["limits."+amount.Name] = QuantityOf(amount.Name, amount.Value)
+		}
+	}
+	return cost
+}

@@ -1,0 +1,186 @@
+package sidecar
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/serving"
+)
+
+// Apply writes each setting where the workload's platform reads it, and reports
+// what is harmful or idle in the result. A setting that the platform would
+// ignore is reported and not written. The zero Tuning only reports.
+func (t Tuning) Apply(workload *Workload) (berth.Findings, error) {
+	if problems := workload.check(); len(problems) > 0 {
+		return nil, check.Error(problems...)
+	}
+	e := edit{Tuning: &t, w: *workload, want: t.values}
+	e.w.Template.Annotations = map[string]string{}
+	maps.Copy(e.w.Template.Annotations, workload.Template.Annotations)
+	e.run()
+	if len(e.problems) > 0 {
+		return nil, check.Error(e.problems...)
+	}
+	prediction, err := t.cluster.Predict(&e.w)
+	if err != nil {
+		return nil, e.blameSettings(err)
+	}
+	e.findings = append(e.findings, review(&t, &e.w, &prediction)...)
+	if len(e.w.Template.Annotations) == 0 && workload.Template.Annotations == nil {
+		e.w.Template.Annotations = nil
+	}
+	*workload = e.w
+	return e.findings, nil
+}
+
+// edit is one Apply in progress, on a copy of the workload.
+type edit struct {
+	*Tuning
+	report
+	w          Workload
+	want, have values
+	problems   field.ErrorList
+}
+
+func (e *edit) run() {
+	e.w.read(&e.have)
+	e.complete(&e.want, &e.have)
+	annotations := e.w.Template.Annotations
+	proxyConfig, problem := e.mergeProxyConfig(annotations[proxyConfigKey], &e.want, &e.have)
+	if problem != nil {
+		e.problems = append(e.problems, problem)
+	}
+	if e.w.onKServe() {
+		e.moveBoundsToFields()
+	}
+	if e.w.Platform == KServeRaw {
+		e.moveTargetToFields()
+	}
+	if e.w.onKnative() {
+		e.tuneKnative()
+	} else {
+		e.dropKnative()
+	}
+	var written values
+	written.read(annotations, keyCount)
+	e.write(annotations, &e.want, &written, proxyConfig)
+}
+
+func (e *edit) tuneKnative() {
+	if limit := int(e.hardConcurrency.number); e.hardConcurrency.set {
+		e.w.HardConcurrency = &limit
+	}
+	if e.memoryPercent.set {
+		e.want[target] = numberValue(math.Ceil(e.modelMemory() * e.memoryPercent.number / 100 / mebi))
+	}
+	for _, k := range []key{metric, target} {
+		if own := e.have[k]; e.want[k].set && (own.from == "spec.scaleMetric" || own.from == "spec.scaleTarget") && !k.same(own, e.want[k]) {
+			e.add(CodeShadowed, k.path(own), "remove the field", "its %s wins over the %s that %s asks for", own, e.want[k], k.path(value{}))
+		}
+	}
+}
+
+// modelMemory returns the model container's request, in thousandths of a byte.
+func (e *edit) modelMemory() float64 {
+	var resources corev1.ResourceRequirements
+	if model := e.w.modelResources(e.cluster.settings(), &resources); model != nil {
+		if request := requestOf(model, corev1.ResourceMemory); request.Sign() > 0 {
+			return milli(request)
+		}
+	}
+	e.problems = append(e.problems, field.Required(field.NewPath("spec", "containers").Index(max(e.w.model(), 0)).Child("resources", "requests").Key("memory"),
+		"the memory target is worked out from it"))
+	return 1
+}
+
+func (e *edit) moveBoundsToFields() {
+	for _, k := range []key{minScale, maxScale} {
+		bound := e.want[k]
+		if e.want[k] = (value{}); !bound.set || e.have[k].set && k.same(bound, e.have[k]) {
+			continue
+		}
+		if replicas := int(bound.number); k == minScale {
+			e.w.KServe.MinReplicas = &replicas
+		} else {
+			e.w.KServe.MaxReplicas = replicas
+		}
+		delete(e.w.Template.Annotations, keySpecs[k].name)
+		delete(e.w.Template.Annotations, keySpecs[k].old)
+	}
+}
+
+// moveTargetToFields speaks to KServe's own HPA, which takes both targets as a percent of the request.
+func (e *edit) moveTargetToFields() {
+	measured, goal := Metric(e.want[metric].text), e.want[target]
+	if measured != CPU && measured != Memory {
+		return
+	}
+	e.want[metric], e.want[target], e.want[class] = value{}, value{}, value{}
+	if scaler := e.w.Template.Annotations[serving.AutoscalerAnnotation]; scaler != "" && scaler != "hpa" {
+		e.add(CodeIdleSetting, metric.path(value{}), "configure that autoscaler instead", "the service's autoscalerClass is %s, which does not read it", scaler)
+		return
+	}
+	if e.w.KServe.AutoScaling {
+		e.add(CodeShadowed, field.NewPath("spec", "autoScaling"), "remove the field", "it wins over the metric and target")
+	}
+	percent := goal.number
+	switch {
+	case e.memoryPercent.set:
+		percent = e.memoryPercent.number
+	case measured == Memory && goal.set:
+		percent = 100 * goal.number * mebi / e.modelMemory()
+	case e.w.KServe.ScaleMetric == measured:
+		return
+	case measured == Memory:
+		e.problems = append(e.problems, field.Required(target.path(goal), "KServe's HPA has no default target for memory"))
+	}
+	if percent > 100 && len(e.problems) == 0 {
+		e.problems = append(e.problems, target.invalid(goal, fmt.Sprintf("is %.0f%% of the request, and KServe takes at most 100%%", percent)))
+	}
+	e.w.KServe.ScaleMetric, e.w.KServe.ScaleTarget = measured, int(math.Ceil(percent))
+}
+
+func (e *edit) dropKnative() {
+	var idle []string
+	for k := queueCPURequest; k < keyCount; k++ {
+		if e.want[k].set && e.values[k].set {
+			setting, _, _ := strings.Cut(keySpecs[k].setting, ".resources")
+			idle = append(idle, setting)
+		}
+		e.want[k] = value{}
+	}
+	if e.hardConcurrency.set {
+		idle = append(idle, "autoscaling.hardConcurrency")
+	}
+	for _, setting := range slices.Compact(idle) {
+		cure := "run the service Serverless, or leave the setting out"
+		if setting == keySpecs[target].setting || setting == keySpecs[metric].setting {
+			cure = "give the metric cpu or memory, which KServe's HPA can measure"
+		}
+		e.add(CodeIdleInRawMode, settingPath(setting), cure, "without Knative it does nothing, and was not written")
+	}
+}
+
+// blameSettings makes an error about an annotation that we wrote name the setting instead.
+func (e *edit) blameSettings(err error) error {
+	problems := check.Problems(err)
+	for _, problem := range problems {
+		for k := range keyCount {
+			ours := problem.Field == annotationPath(keySpecs[k].name).String() || problem.Field == annotationPath(keySpecs[k].old).String()
+			if ours && e.want[k].set && e.want[k].from == "" {
+				problem.Field = k.path(value{}).String()
+			} else if ours && e.want[k].from == fromCluster {
+				problem.Field = (k ^ 1).path(value{}).String()
+			}
+		}
+	}
+	return err
+}

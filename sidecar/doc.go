@@ -1,0 +1,39 @@
+// Package sidecar tunes the path of a request to a model: the gateway, Istio's
+// proxy, Knative's activator and queue-proxy, and the autoscaler.
+//
+// Most of these are set by annotations that nothing checks, and several do not
+// do what they seem to. [New] builds a [Tuning] that writes them right, and
+// [Cluster.Predict] says what a workload's settings will really yield.
+//
+// The packages ksvcsidecar and isvcsidecar do both for whole objects.
+package sidecar
+
+import "github.com/berth/berth"
+
+// The codes of this package's findings.
+const (
+	// CodePercentageClamped: queue-proxy gets other resources than the percentage says.
+	CodePercentageClamped berth.Code = "percentage-clamped"
+	// CodeIdleInRawMode: the setting needs Knative, which these pods do not run under.
+	CodeIdleInRawMode berth.Code = "idle-in-raw-mode"
+	// CodeIdleSetting: the setting has no effect, given the others or where it stands.
+	CodeIdleSetting berth.Code = "idle-setting"
+	// CodeShadowed: a field of the InferenceService wins over the setting.
+	CodeShadowed berth.Code = "shadowed"
+	// CodeUnknownKey: an annotation under a known prefix is not one that its owner reads.
+	CodeUnknownKey berth.Code = "unknown-key"
+	// CodeNoBurstCapacity: with a small hard limit and no activator, bursts are refused.
+	CodeNoBurstCapacity berth.Code = "no-burst-capacity"
+	// CodeNoRequest: an autoscaler on utilisation lacks a request to measure against.
+	CodeNoRequest berth.Code = "autoscaler-without-request"
+	// CodeIstioPartial: some of Istio's four resource annotations are missing, and get no default.
+	CodeIstioPartial berth.Code = "istio-resources-partial"
+	// CodeWorkerPerCore: Envoy starts a worker for every core of the node.
+	CodeWorkerPerCore berth.Code = "worker-per-core"
+	// CodeNotGuaranteed: the sidecars are Guaranteed, but the pod is not.
+	CodeNotGuaranteed berth.Code = "not-guaranteed"
+	// CodeGatewayDeadlock: a hard anti-affinity stops the gateway's own rollout.
+	CodeGatewayDeadlock berth.Code = "gateway-deadlock"
+	// CodeGatewayPending: the gateway may have more replicas than there are nodes for.
+	CodeGatewayPending berth.Code = "gateway-pending"
+)

@@ -1,0 +1,247 @@
+package sidecar
+
+import (
+	"encoding/json"
+	"slices"
+
+	appsv1 "k8s.io/api/apps/v1"
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/check"
+)
+
+const gatewayContainer = "istio-proxy"
+
+// GatewayBuilder describes how an Istio ingress gateway is to run. Each method replaces its earlier value.
+type GatewayBuilder struct {
+	g Gateway
+}
+
+// NewGateway starts with no settings.
+func NewGateway() GatewayBuilder { return GatewayBuilder{} }
+
+// Resources sets those of the gateway's container, which ignores the sidecar
+// annotations. An amount that is not given stays as it is.
+func (b GatewayBuilder) Resources(resources corev1.ResourceRequirements) GatewayBuilder {
+	b.g.resources = *resources.DeepCopy()
+	return b
+}
+
+// Autoscale sets the bounds, and the percent of the CPU request at which a replica is added.
+func (b GatewayBuilder) Autoscale(minReplicas, maxReplicas, cpuPercent int) GatewayBuilder {
+	b.g.autoscaled, b.g.fewest, b.g.most, b.g.cpuPercent = true, minReplicas, maxReplicas, cpuPercent
+	return b
+}
+
+// PreferOnePerNode puts replicas on different nodes where it can. It replaces RequireOnePerNode.
+func (b GatewayBuilder) PreferOnePerNode() GatewayBuilder {
+	b.g.apart, b.g.hard = true, false
+	return b
+}
+
+// RequireOnePerNode never lets two replicas share a node. The number of nodes
+// that can take one decides whether the gateway can still roll. It replaces PreferOnePerNode.
+func (b GatewayBuilder) RequireOnePerNode(nodes int) GatewayBuilder {
+	b.g.apart, b.g.hard, b.g.nodes = true, true, nodes
+	return b
+}
+
+// Build checks the settings.
+func (b GatewayBuilder) Build() (Gateway, error) {
+	g := b.g
+	problems := check.Resources(field.NewPath("resources"), &g.resources)
+	if g.autoscaled {
+		problems = slices.Concat(problems,
+			check.Range("minReplicas", g.fewest, 1, check.MaxReplicas),
+			check.Range("maxReplicas", g.most, max(g.fewest, 1), check.MaxReplicas),
+			check.Range("cpuPercent", g.cpuPercent, 1, 10_000))
+	}
+	if g.hard {
+		problems = append(problems, check.Range("nodes", g.nodes, 1, 200_000)...)
+	}
+	if len(problems) > 0 {
+		return Gateway{}, check.Error(problems...)
+	}
+	return g, nil
+}
+
+// Gateway is checked settings for a gateway's Deployment. It is immutable.
+type Gateway struct {
+	resources                       corev1.ResourceRequirements
+	autoscaled, apart, hard         bool
+	fewest, most, cpuPercent, nodes int
+}
+
+// Apply writes the resources and the anti-affinity into the gateway's Deployment.
+// Its other anti-affinity terms stay.
+func (g Gateway) Apply(deployment *appsv1.Deployment) (berth.Findings, error) {
+	index, err := checkGateway(deployment)
+	if err != nil {
+		return nil, err
+	}
+	draft := deployment.DeepCopy()
+	resources := &draft.Spec.Template.Spec.Containers[index].Resources
+	for name, request := range g.resources.Requests {
+		putQuantity(&resources.Requests, name, request.DeepCopy())
+	}
+	for name, limit := range g.resources.Limits {
+		putQuantity(&resources.Limits, name, limit.DeepCopy())
+	}
+	path := field.NewPath("spec", "template", "spec", "containers").Index(index).Child("resources")
+	if problems := check.Resources(path, resources); len(problems) > 0 {
+		return nil, check.Error(problems...)
+	}
+	var r report
+	if request := requestOf(resources, corev1.ResourceCPU); g.autoscaled && request.IsZero() {
+		r.add(CodeNoRequest, path, "give it a CPU request", "the HPA cannot work out utilisation, and never scales")
+	}
+	if g.apart {
+		g.separate(draft)
+	}
+	if g.hard {
+		g.reviewRollout(draft, &r)
+	}
+	*deployment = *draft
+	return r.findings, nil
+}
+
+// Patch returns what Apply would change as a strategic merge patch, which fails
+// if the Deployment has changed since it was read. It leaves the replicas alone.
+func (g Gateway) Patch(deployment *appsv1.Deployment) ([]byte, berth.Findings, error) {
+	draft := deployment.DeepCopy()
+	findings, err := g.Apply(draft)
+	if err != nil {
+		return nil, nil, err
+	}
+	type fields = map[string]any
+	pod := fields{"containers": []fields{{"name": gatewayContainer, "resources": g.resources}}}
+	if g.apart {
+		// Both lists are replaced whole, and null empties one.
+		terms := draft.Spec.Template.Spec.Affinity.PodAntiAffinity
+		pod["affinity"] = fields{"podAntiAffinity": fields{
+			"requiredDuringSchedulingIgnoredDuringExecution":  terms.RequiredDuringSchedulingIgnoredDuringExecution,
+			"preferredDuringSchedulingIgnoredDuringExecution": terms.PreferredDuringSchedulingIgnoredDuringExecution,
+		}}
+	}
+	patch := fields{"spec": fields{"template": fields{"spec": pod}}}
+	if draft.ResourceVersion != "" {
+		patch["metadata"] = fields{"resourceVersion": draft.ResourceVersion}
+	}
+	data, err := json.Marshal(patch)
+	return data, findings, err
+}
+
+// Autoscaler returns the HorizontalPodAutoscaler for the Deployment, under its
+// name. Istio's charts can make one too, and two on one target stop each other.
+func (g Gateway) Autoscaler(deployment *appsv1.Deployment) (*autoscalingv2.HorizontalPodAutoscaler, error) {
+	if !g.autoscaled {
+		return nil, check.Error(field.Required(field.NewPath("autoscale"), "the gateway has no bounds"))
+	}
+	if _, err := checkGateway(deployment); err != nil {
+		return nil, err
+	}
+	fewest, percent := int32(g.fewest), int32(g.cpuPercent)
+	return &autoscalingv2.HorizontalPodAutoscaler{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "autoscaling/v2", Kind: "HorizontalPodAutoscaler"},
+		ObjectMeta: metav1.ObjectMeta{Name: deployment.Name, Namespace: deployment.Namespace},
+		Spec: autoscalingv2.HorizontalPodAutoscalerSpec{
+			ScaleTargetRef: autoscalingv2.CrossVersionObjectReference{APIVersion: "apps/v1", Kind: "Deployment", Name: deployment.Name},
+			MinReplicas:    &fewest,
+			MaxReplicas:    int32(g.most),
+			Metrics: []autoscalingv2.MetricSpec{{
+				Type: autoscalingv2.ResourceMetricSourceType,
+				Resource: &autoscalingv2.ResourceMetricSource{
+					Name:   corev1.ResourceCPU,
+					Target: autoscalingv2.MetricTarget{Type: autoscalingv2.UtilizationMetricType, AverageUtilization: &percent},
+				},
+			}},
+		},
+	}, nil
+}
+
+// checkGateway returns the index of the gateway's container.
+func checkGateway(deployment *appsv1.Deployment) (int, error) {
+	if deployment == nil {
+		return 0, check.Error(field.Required(field.NewPath("deployment"), ""))
+	}
+	problems := check.ObjectMeta(&metav1.ObjectMeta{Name: deployment.Name, Namespace: deployment.Namespace})
+	if len(check.Expressions(deployment.Spec.Selector)) == 0 {
+		problems = append(problems, field.Required(field.NewPath("spec", "selector"), ""))
+	}
+	index := slices.IndexFunc(deployment.Spec.Template.Spec.Containers, func(c corev1.Container) bool { return c.Name == gatewayContainer })
+	if index < 0 {
+		problems = append(problems, field.Required(field.NewPath("spec", "template", "spec", "containers"), "a gateway has one named "+gatewayContainer))
+	}
+	return index, check.Error(problems...)
+}
+
+func (g *Gateway) separate(deployment *appsv1.Deployment) {
+	spec := &deployment.Spec.Template.Spec
+	if spec.Affinity == nil {
+		spec.Affinity = &corev1.Affinity{}
+	}
+	if spec.Affinity.PodAntiAffinity == nil {
+		spec.Affinity.PodAntiAffinity = &corev1.PodAntiAffinity{}
+	}
+	required := &spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+	preferred := &spec.Affinity.PodAntiAffinity.PreferredDuringSchedulingIgnoredDuringExecution
+	ours := corev1.PodAffinityTerm{TopologyKey: corev1.LabelHostname, LabelSelector: deployment.Spec.Selector.DeepCopy()}
+	isOurs := func(term corev1.PodAffinityTerm) bool { return equality.Semantic.DeepEqual(term, ours) }
+	*required = keepOne(*required, isOurs, ours, g.hard)
+	*preferred = keepOne(*preferred, func(term corev1.WeightedPodAffinityTerm) bool { return isOurs(term.PodAffinityTerm) },
+		corev1.WeightedPodAffinityTerm{Weight: 100, PodAffinityTerm: ours}, !g.hard)
+}
+
+// keepOne makes sure that the list has a matching term if one is wanted, and none otherwise.
+func keepOne[T any](terms []T, matches func(T) bool, term T, wanted bool) []T {
+	if wanted && !slices.ContainsFunc(terms, matches) {
+		return append(terms, term)
+	}
+	if !wanted {
+		terms = slices.DeleteFunc(terms, matches)
+	}
+	if len(terms) == 0 {
+		return nil
+	}
+	return terms
+}
+
+// reviewRollout applies the Deployment controller's rule: a new pod needs an empty
+// node, and an old one may leave only within maxUnavailable.
+func (g *Gateway) reviewRollout(deployment *appsv1.Deployment, r *report) {
+	replicas := 1
+	if g.autoscaled {
+		replicas = g.most
+	} else if deployment.Spec.Replicas != nil {
+		replicas = int(*deployment.Spec.Replicas)
+	}
+	path := field.NewPath("spec", "template", "spec", "affinity", "podAntiAffinity")
+	if replicas > g.nodes {
+		r.add(CodeGatewayPending, path, "lower the replicas, or only prefer one a node", "%d replicas do not fit on %d nodes, and the rest stay Pending", replicas, g.nodes)
+	}
+	if deployment.Spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType {
+		return
+	}
+	rolling := deployment.Spec.Strategy.RollingUpdate
+	if rolling == nil {
+		rolling = &appsv1.RollingUpdateDeployment{}
+	}
+	scaled := func(bound *intstr.IntOrString, roundUp bool) int {
+		pods, _ := intstr.GetScaledValueFromIntOrPercent(intstr.ValueOrDefault(bound, intstr.FromString("25%")), replicas, roundUp)
+		return pods // The API server has checked the text.
+	}
+	unavailable := scaled(rolling.MaxUnavailable, false)
+	if unavailable == 0 && scaled(rolling.MaxSurge, true) == 0 {
+		unavailable = 1
+	}
+	if g.nodes <= replicas-unavailable {
+		r.add(CodeGatewayDeadlock, path, "only prefer one a node, add a node, or raise maxUnavailable",
+			"with %d replicas on %d nodes and %d allowed to be unavailable, no new pod finds a node and no old one may leave, so the next rollout hangs", replicas, g.nodes, unavailable)
+	}
+}

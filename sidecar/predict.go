@@ -1,0 +1,259 @@
+package sidecar
+
+import (
+	"maps"
+	"math"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/podcost"
+)
+
+// Buffer is reusable memory for [Cluster.PredictInto]. The zero value is ready. A
+// Buffer serves one goroutine at a time, and must not be copied after use.
+type Buffer struct {
+	// pod is the workload's pod as the cluster will make it.
+	pod                  corev1.PodSpec
+	model, istio, queue  corev1.ResourceRequirements
+	requests, limits     []podcost.Amount
+	unequal, unrequested []string
+	restartAlways        corev1.ContainerRestartPolicy
+}
+
+// Prediction is what a workload's settings will really yield. It is immutable.
+type Prediction struct {
+	settings *clusterSettings
+	// values has the sidecars' resources with their defaults.
+	values           values
+	istio, knative   bool
+	kserve           bool
+	workers          int
+	hardConcurrency  float64
+	requests, limits []podcost.Amount
+	qos              corev1.PodQOSClass
+	// unequal keeps the pod from Guaranteed, and unrequested has no request for the autoscaler's metric.
+	unequal, unrequested []string
+}
+
+// Predict works out the workload's pod and scaling on this cluster. It is an error
+// if the cluster would refuse the settings, or the pod that they yield.
+func (c Cluster) Predict(workload *Workload) (Prediction, error) { return c.PredictInto(nil, workload) }
+
+// PredictInto is Predict without allocation, unless proxy.istio.io/config has
+// other keys than concurrency. The result lives in the buffer, and is valid until
+// that is used again. A nil buffer allocates.
+func (c Cluster) PredictInto(buffer *Buffer, workload *Workload) (Prediction, error) {
+	if problems := workload.check(); len(problems) > 0 {
+		return Prediction{}, check.Error(problems...)
+	}
+	if buffer == nil {
+		buffer = new(Buffer)
+	}
+	w, settings := workload, c.settings()
+	p := Prediction{settings: settings, istio: w.injectsIstio(settings), knative: w.onKnative(), kserve: w.onKServe(), hardConcurrency: settings.hardConcurrency}
+	w.read(&p.values)
+	if p.kserve {
+		p.values[minScale] = p.values[minScale].or(fieldValue(1, "spec.minReplicas"))
+		p.values[class] = p.values[class].or(textValue(string(KPA)))
+	}
+	if !p.knative {
+		p.values[class] = textValue(string(HPA))
+		p.values[metric] = p.values[metric].or(textValue(string(CPU)))
+	}
+	model := w.modelResources(settings, &buffer.model)
+	problems := p.values.resolve(settings, model)
+	if w.HardConcurrency != nil && p.knative {
+		p.hardConcurrency = float64(*w.HardConcurrency)
+		problems = append(problems, check.Range("spec.containerConcurrency", p.hardConcurrency, 0, settings.hardConcurrencyLimit)...)
+	}
+	var problem *field.Error
+	if p.workers, problem = readWorkers(w.Template.Annotations[proxyConfigKey]); problem != nil {
+		problems = append(problems, problem)
+	}
+	buffer.copyPod(w, model)
+	if problems = append(problems, check.PodResources(&buffer.pod)...); len(problems) > 0 {
+		return Prediction{}, check.Error(problems...)
+	}
+	buffer.inject(w, &p)
+	buffer.measure(&p)
+	return p, nil
+}
+
+// modelResources returns those of the model's container, with KServe's defaults filled into scratch.
+func (w *Workload) modelResources(settings *clusterSettings, scratch *corev1.ResourceRequirements) *corev1.ResourceRequirements {
+	index := w.model()
+	if index < 0 {
+		return nil
+	}
+	own := &w.Template.Spec.Containers[index].Resources
+	if !w.onKServe() {
+		return own
+	}
+	overlay(&scratch.Requests, settings.model.Requests, own.Requests)
+	overlay(&scratch.Limits, settings.model.Limits, own.Limits)
+	return scratch
+}
+
+func overlay(into *corev1.ResourceList, base, over corev1.ResourceList) {
+	if *into == nil {
+		*into = corev1.ResourceList{}
+	}
+	clear(*into)
+	maps.Copy(*into, base)
+	maps.Copy(*into, over)
+}
+
+func (b *Buffer) copyPod(w *Workload, model *corev1.ResourceRequirements) {
+	containers, inits := b.pod.Containers[:0], b.pod.InitContainers[:0]
+	b.pod = w.Template.Spec
+	b.pod.Containers = append(containers, w.Template.Spec.Containers...)
+	b.pod.InitContainers = append(inits, w.Template.Spec.InitContainers...)
+	if model != nil {
+		b.pod.Containers[w.model()].Resources = *model
+	}
+}
+
+func (b *Buffer) inject(w *Workload, p *Prediction) {
+	pod := &b.pod
+	if queue, ok := p.QueueProxy(); ok {
+		queue.fill(&b.queue)
+		pod.Containers = append(pod.Containers, corev1.Container{Name: "queue-proxy", Resources: b.queue})
+	}
+	if p.kserve && w.KServe.Agent {
+		pod.Containers = append(pod.Containers, corev1.Container{Name: "agent", Resources: p.settings.agent})
+	}
+	if p.kserve && w.KServe.StorageInitializer {
+		pod.InitContainers = append(pod.InitContainers, corev1.Container{Name: "storage-initializer", Resources: p.settings.storageInitializer})
+	}
+	istio, ok := p.IstioProxy()
+	if !ok {
+		return
+	}
+	istio.fill(&b.istio)
+	setup, proxy := corev1.Container{Name: "istio-init", Resources: b.istio}, corev1.Container{Name: "istio-proxy", Resources: b.istio}
+	if choice := w.Template.Annotations[istioPrefix+"nativeSidecar"]; choice == "false" || choice == "" && !p.settings.nativeSidecars {
+		pod.InitContainers, pod.Containers = append(pod.InitContainers, setup), append(pod.Containers, proxy)
+		return
+	}
+	b.restartAlways, proxy.RestartPolicy = corev1.ContainerRestartPolicyAlways, &b.restartAlways
+	pod.InitContainers = slices.Insert(pod.InitContainers, 0, setup, proxy)
+}
+
+func (b *Buffer) measure(p *Prediction) {
+	b.requests = podcost.Append(b.requests[:0], &b.pod, podcost.Requests)
+	b.limits = podcost.Append(b.limits[:0], &b.pod, podcost.Limits)
+	b.unequal, b.unrequested = b.unequal[:0], b.unrequested[:0]
+	measured := corev1.ResourceName(p.values[metric].text)
+	anything := false
+	for list, containers := range [...][]corev1.Container{b.pod.Containers, b.pod.InitContainers} {
+		for i := range containers {
+			c := &containers[i]
+			name := c.Name
+			if name == "" {
+				name = "user-container"
+			}
+			guaranteed, some := qosOf(&c.Resources)
+			if anything = anything || some; !guaranteed {
+				b.unequal = append(b.unequal, name)
+			}
+			if request := requestOf(&c.Resources, measured); request.IsZero() && (list == 0 || c.RestartPolicy != nil) {
+				b.unrequested = append(b.unrequested, name)
+			}
+		}
+	}
+	if podLevel := podcost.PodLevel(&b.pod); podLevel != nil && len(podLevel.Requests)+len(podLevel.Limits) > 0 {
+		if b.unequal, anything = b.unequal[:0], true; !b.podLevelGuaranteed(podLevel) {
+			b.unequal = append(b.unequal, "spec.resources")
+		}
+	}
+	switch p.qos = corev1.PodQOSBurstable; {
+	case !anything:
+		p.qos = corev1.PodQOSBestEffort
+	case len(b.unequal) == 0:
+		p.qos = corev1.PodQOSGuaranteed
+	}
+	p.requests, p.limits, p.unequal, p.unrequested = b.requests, b.limits, b.unequal, b.unrequested
+}
+
+func (b *Buffer) podLevelGuaranteed(podLevel *corev1.ResourceRequirements) bool {
+	for _, name := range resourceNames[:2] {
+		if limit := podLevel.Limits[name]; limit.IsZero() || podcost.Find(b.requests, name) != podcost.Find(b.limits, name) {
+			return false
+		}
+	}
+	return true
+}
+
+func qosOf(resources *corev1.ResourceRequirements) (guaranteed, anything bool) {
+	guaranteed = true
+	for _, name := range resourceNames[:2] {
+		request, limit := requestOf(resources, name), resources.Limits[name]
+		guaranteed = guaranteed && limit.Sign() > 0 && request.Cmp(limit) == 0
+		anything = anything || request.Sign() > 0 || limit.Sign() > 0
+	}
+	return guaranteed, anything
+}
+
+func requestOf(resources *corev1.ResourceRequirements, name corev1.ResourceName) resource.Quantity {
+	if request, ok := resources.Requests[name]; ok {
+		return request
+	}
+	return resources.Limits[name]
+}
+
+// IstioProxy returns istio-proxy's resources, and whether the pod has that container.
+func (p Prediction) IstioProxy() (Resources, bool) {
+	if !p.istio {
+		return Resources{}, false
+	}
+	return p.values.resources(istioCPURequest, istioMemoryLimit), true
+}
+
+// QueueProxy returns queue-proxy's resources, and whether the pod has that container.
+func (p Prediction) QueueProxy() (Resources, bool) {
+	if !p.knative {
+		return Resources{}, false
+	}
+	return p.values.resources(queueCPURequest, queueStorageLimit), true
+}
+
+// Request returns the whole pod's request for one resource, as the scheduler counts it.
+func (p Prediction) Request(name corev1.ResourceName) resource.Quantity {
+	return podcost.QuantityOf(name, podcost.Find(p.requests, name))
+}
+
+// Cost returns the whole pod's cost, in the form that package rollout takes.
+func (p Prediction) Cost() corev1.ResourceList { return podcost.Cost(p.requests, p.limits) }
+
+// QoS returns the pod's quality-of-service class.
+func (p Prediction) QoS() corev1.PodQOSClass { return p.qos }
+
+// AppendNotGuaranteed appends the names of the containers that keep the pod from Guaranteed.
+func (p Prediction) AppendNotGuaranteed(names []string) []string { return append(names, p.unequal...) }
+
+// EnvoyWorkers returns how many workers istio-proxy starts on a node with so many
+// cores, or 0 if there is no proxy.
+func (p Prediction) EnvoyWorkers(nodeCores int) int {
+	if !p.istio {
+		return 0
+	}
+	cpus, legacy := p.values[istioCPULimit].number, p.settings.istio.Before(1, 18)
+	switch {
+	case p.workers > 0:
+		return p.workers
+	case legacy && p.workers == unsetWorkers:
+		return 2
+	case legacy && cpus == 0:
+		cpus = p.values[istioCPURequest].number
+	case !legacy && p.workers == 0:
+		cpus = 0
+	}
+	if cpus == 0 {
+		return nodeCores
+	}
+	return int(math.Ceil(cpus / 1000))
+}

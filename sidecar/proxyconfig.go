@@ -1,0 +1,83 @@
+package sidecar
+
+import (
+	"encoding/json"
+	"errors"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"sigs.k8s.io/yaml"
+
+	"github.com/berth/berth/internal/tree"
+)
+
+const (
+	maxWorkers    = 1024
+	workersPrefix = "concurrency: "
+	// unsetWorkers stands for a ProxyConfig without concurrency, which differs from 0.
+	unsetWorkers = -1
+)
+
+func proxyConfigFor(workers int) string { return workersPrefix + strconv.Itoa(workers) + "\n" }
+
+// readWorkers returns the concurrency in a ProxyConfig. It allocates only if there are other keys.
+func readWorkers(text string) (int, *field.Error) {
+	if text == "" {
+		return unsetWorkers, nil
+	}
+	if digits, ok := strings.CutPrefix(strings.TrimSpace(text), workersPrefix); ok && len(digits) < 5 && (digits == "0" || digits >= "1") {
+		if workers, err := strconv.Atoi(digits); err == nil {
+			return workers, nil
+		}
+	}
+	config, err := parseProxyConfig(text)
+	if err != nil {
+		return 0, field.Invalid(annotationPath(proxyConfigKey), text, err.Error())
+	}
+	if config["concurrency"] == nil {
+		return unsetWorkers, nil
+	}
+	// Istio takes a quoted number too.
+	plain, _ := json.Marshal(config["concurrency"])
+	workers, err := strconv.Atoi(strings.Trim(string(plain), `"`))
+	if err != nil || workers < 0 {
+		return 0, field.Invalid(annotationPath(proxyConfigKey), text, "its concurrency must be a whole number, 0 or more")
+	}
+	return workers, nil
+}
+
+func parseProxyConfig(text string) (map[string]any, error) {
+	documents, err := tree.Parse([]byte(text))
+	if err != nil || len(documents) == 0 {
+		return map[string]any{}, err
+	}
+	config, ok := tree.Plain(documents[0]).(map[string]any)
+	if !ok || len(documents) > 1 {
+		return nil, errors.New("must be one YAML or JSON mapping")
+	}
+	return config, nil
+}
+
+// withWorkers returns the ProxyConfig with that concurrency and its other keys.
+// bare is the text for a config that has none. Text that is right stays as it is.
+func withWorkers(text string, workers int, bare string) (string, *field.Error) {
+	have, problem := readWorkers(text)
+	switch {
+	case problem != nil || have == workers:
+		return text, problem
+	case text == "" || strings.HasPrefix(text, workersPrefix) && !strings.Contains(strings.TrimSpace(text), "\n"):
+		return bare, nil
+	}
+	config, _ := parseProxyConfig(text) // readWorkers has parsed it.
+	config["concurrency"] = workers
+	marshal := yaml.Marshal
+	if json.Valid([]byte(text)) {
+		marshal = json.Marshal
+	}
+	merged, err := marshal(config)
+	if err != nil {
+		return text, field.Invalid(annotationPath(proxyConfigKey), text, err.Error())
+	}
+	return string(merged), nil
+}

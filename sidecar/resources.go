@@ -1,0 +1,141 @@
+package sidecar
+
+import (
+	"encoding/json"
+	"math"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth/internal/check"
+)
+
+// Resources is what one sidecar gets. A zero quantity is not set.
+type Resources struct {
+	_                                              [0]func()
+	CPURequest, CPULimit                           resource.Quantity
+	MemoryRequest, MemoryLimit                     resource.Quantity
+	EphemeralStorageRequest, EphemeralStorageLimit resource.Quantity
+}
+
+// Requirements returns the resources as a container has them.
+func (r Resources) Requirements() corev1.ResourceRequirements {
+	var requirements corev1.ResourceRequirements
+	r.fill(&requirements)
+	return requirements
+}
+
+// fill reuses the maps that are there.
+func (r *Resources) fill(into *corev1.ResourceRequirements) {
+	clear(into.Requests)
+	clear(into.Limits)
+	for i, pair := range [...][2]*resource.Quantity{
+		{&r.CPURequest, &r.CPULimit}, {&r.MemoryRequest, &r.MemoryLimit}, {&r.EphemeralStorageRequest, &r.EphemeralStorageLimit},
+	} {
+		putQuantity(&into.Requests, resourceNames[i], *pair[0])
+		putQuantity(&into.Limits, resourceNames[i], *pair[1])
+	}
+}
+
+func putQuantity(list *corev1.ResourceList, name corev1.ResourceName, quantity resource.Quantity) {
+	if quantity.IsZero() {
+		return
+	}
+	if *list == nil {
+		*list = corev1.ResourceList{}
+	}
+	(*list)[name] = quantity
+}
+
+func (v value) quantity(k key) resource.Quantity {
+	quantity := resource.Quantity{Format: resource.BinarySI}
+	if pair := k &^ 1; pair == istioCPURequest || pair == queueCPURequest {
+		quantity.Format = resource.DecimalSI
+	}
+	quantity.SetMilli(int64(v.number))
+	return quantity
+}
+
+// resources returns a sidecar's values as its pod has them: the API server copies
+// a limit to a missing request.
+func (vs *values) resources(first, last key) Resources {
+	var r Resources
+	for i, quantity := range [...]*resource.Quantity{&r.CPURequest, &r.CPULimit, &r.MemoryRequest, &r.MemoryLimit, &r.EphemeralStorageRequest, &r.EphemeralStorageLimit} {
+		if k := first + key(i); k <= last {
+			*quantity = vs[k].or(vs[k|1]).quantity(k)
+		}
+	}
+	return r
+}
+
+const mebi = 1 << 20 * 1000
+
+// percentageBounds is what Knative clamps each share to, in the order of the keys.
+var percentageBounds = [...][2]float64{{25, 100}, {40, 500}, {50 * mebi, 200 * mebi}, {200 * mebi, 500 * mebi}}
+
+// shareOf returns the percentage of the model's resource for a key, before and after clamping.
+func shareOf(k key, model *corev1.ResourceRequirements, percent float64) (asked, given value) {
+	i := int(k - queueCPURequest)
+	whole := model.Requests[resourceNames[i/2]]
+	if i%2 == 1 {
+		whole = model.Limits[resourceNames[i/2]]
+	}
+	if whole.IsZero() {
+		return value{}, value{}
+	}
+	// Knative's order of operations: 200m at 29% is 57m.
+	asked = value{number: math.Trunc(milli(whole) * (percent / 100)), from: keySpecs[queuePercentage].name, set: true}
+	given = asked
+	given.number = min(max(asked.number, percentageBounds[i][0]), percentageBounds[i][1])
+	return asked, given
+}
+
+// resolveSidecars fills in what the sidecars get where no annotation says.
+func (vs *values) resolveSidecars(settings *clusterSettings, model *corev1.ResourceRequirements) {
+	if !vs.anySet(istioCPURequest, istioMemoryLimit) {
+		copy(vs[:queueCPURequest], settings.values[:queueCPURequest])
+	}
+	for k := queueCPURequest; k <= queueStorageLimit; k++ {
+		if settings.knative.Before(1, 11) {
+			vs[k] = value{}
+		}
+		if percent := vs[queuePercentage]; !vs[k].set && percent.set && k <= queueMemoryLimit && model != nil {
+			_, vs[k] = shareOf(k, model, percent.number)
+		}
+		vs[k] = vs[k].or(settings.values[k])
+	}
+}
+
+// queueConfigKeys are config-deployment's keys and their old spellings, in the order of ours.
+var queueConfigKeys = [...][2]string{
+	{"queue-sidecar-cpu-request", "queueSidecarCPURequest"},
+	{"queue-sidecar-cpu-limit", "queueSidecarCPULimit"},
+	{"queue-sidecar-memory-request", "queueSidecarMemoryRequest"},
+	{"queue-sidecar-memory-limit", "queueSidecarMemoryLimit"},
+	{"queue-sidecar-ephemeral-storage-request", "queueSidecarEphemeralStorageRequest"},
+	{"queue-sidecar-ephemeral-storage-limit", "queueSidecarEphemeralStorageLimit"},
+}
+
+// QueueConfigPatch returns a JSON merge patch for Knative's config-deployment
+// that gives every queue-proxy of the cluster these resources. It is the only way
+// before Knative 1.11, and restarts the pods of every revision.
+func (c Cluster) QueueConfigPatch(resources corev1.ResourceRequirements) ([]byte, error) {
+	b := New().QueueResources(resources)
+	given, merged := b.t.values, b.t.values
+	problems := append(b.problems, given.checkEach()...)
+	if !given.anySet(queueCPURequest, queueStorageLimit) {
+		problems = append(problems, field.Required(settingPath("queue.resources"), ""))
+	}
+	data := map[string]*string{}
+	for i, names := range queueConfigKeys {
+		k := queueCPURequest + key(i)
+		if merged[k] = given[k].or(c.settings().values[k]); given[k].set {
+			data[names[0]], data[names[1]] = &given[k].text, nil
+		}
+	}
+	if problems = append(problems, merged.checkPairs(queueCPURequest, queueStorageLimit)...); len(problems) > 0 {
+		return nil, check.Error(problems...)
+	}
+	return json.Marshal(map[string]map[string]*string{"data": data})
+}

@@ -1,0 +1,216 @@
+package sidecar
+
+import (
+	"encoding/json"
+	"errors"
+	"math"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/tree"
+)
+
+const followLimit = "followLimit"
+
+// file is the sidecar section of an operator's settings. Numbers and durations
+// are read as text, so that one parser serves the file and the annotations.
+type file struct {
+	OldSpellings bool `json:"oldSpellings"`
+	Istio        struct {
+		Resources   fileResources `json:"resources"`
+		Concurrency *scalar       `json:"concurrency"`
+	} `json:"istio"`
+	Queue struct {
+		Resources  fileResources `json:"resources"`
+		Percentage *scalar       `json:"percentage"`
+	} `json:"queue"`
+	Activator   *scalar `json:"activator"`
+	Autoscaling struct {
+		Class               *scalar  `json:"class"`
+		Metric              *scalar  `json:"metric"`
+		Target              *scalar  `json:"target"`
+		MemoryTargetPercent *float64 `json:"memoryTargetPercent"`
+		Utilization         *scalar  `json:"utilization"`
+		HardConcurrency     *int     `json:"hardConcurrency"`
+		MinScale            *scalar  `json:"minScale"`
+		MaxScale            *scalar  `json:"maxScale"`
+		InitialScale        *scalar  `json:"initialScale"`
+		ActivationScale     *scalar  `json:"activationScale"`
+		Window              *scalar  `json:"window"`
+		PanicWindow         *scalar  `json:"panicWindow"`
+		PanicThreshold      *scalar  `json:"panicThreshold"`
+		ScaleDownDelay      *scalar  `json:"scaleDownDelay"`
+		Retention           *scalar  `json:"retention"`
+	} `json:"autoscaling"`
+}
+
+type fileResources struct {
+	Requests corev1.ResourceList `json:"requests"`
+	Limits   corev1.ResourceList `json:"limits"`
+}
+
+func (r fileResources) requirements() corev1.ResourceRequirements {
+	folded := func(list corev1.ResourceList) corev1.ResourceList {
+		for _, name := range tree.SortedKeys(list) {
+			for _, right := range resourceNames {
+				if _, taken := list[right]; !taken && tree.Fold(string(name)) == tree.Fold(string(right)) {
+					list[right] = list[name]
+					delete(list, name)
+				}
+			}
+		}
+		return list
+	}
+	return corev1.ResourceRequirements{Requests: folded(r.Requests), Limits: folded(r.Limits)}
+}
+
+// scalar is a string or a number.
+type scalar string
+
+func (s *scalar) UnmarshalJSON(data []byte) error {
+	if strings.ContainsAny(string(data[:1]), "[{tf") {
+		return errors.New("must be a number or a word")
+	}
+	if data[0] == '"' {
+		return json.Unmarshal(data, (*string)(s))
+	}
+	*s = scalar(data)
+	return nil
+}
+
+// FromSettings starts from the key sidecar. Build reports what is wrong with it.
+func FromSettings(settings berth.Settings) Builder {
+	var f file
+	sections, problems := tree.SplitSettings(settings)
+	b := New().fail(append(problems, (&tree.Decoder{Settings: true}).Decode(sections.Sidecar, &f, field.NewPath("sidecar"))...)...)
+	if len(b.problems) > 0 {
+		return b
+	}
+	b = b.IstioResources(f.Istio.Resources.requirements()).QueueResources(f.Queue.Resources.requirements())
+	b.t.oldSpellings = f.OldSpellings
+	a := &f.Autoscaling
+	for k, text := range map[key]*scalar{
+		queuePercentage: f.Queue.Percentage, burstCapacity: f.Activator, class: a.Class, metric: a.Metric, target: a.Target,
+		utilization: a.Utilization, minScale: a.MinScale, maxScale: a.MaxScale, initialScale: a.InitialScale,
+		activationScale: a.ActivationScale, window: a.Window, panicWindow: a.PanicWindow, panicThreshold: a.PanicThreshold,
+		scaleDownDelay: a.ScaleDownDelay, retention: a.Retention,
+	} {
+		if text != nil {
+			b.t.values[k] = k.parse(string(*text), "")
+		}
+	}
+	b = b.withWords(&f)
+	if a.HardConcurrency != nil {
+		b = b.HardConcurrency(*a.HardConcurrency)
+	}
+	if a.MemoryTargetPercent != nil {
+		if a.Target != nil {
+			b = b.fail(field.Forbidden(settingPath("autoscaling.memoryTargetPercent"), "give it or target, not both"))
+		}
+		b = b.MemoryTargetPercent(*a.MemoryTargetPercent).set(metric, b.t.values[metric].or(textValue(string(Memory))))
+	}
+	return b
+}
+
+// withWords reads the settings that may be a word in place of a number or a full name.
+func (b Builder) withWords(f *file) Builder {
+	if when := b.t.values[burstCapacity]; math.IsNaN(when.number) {
+		b = b.set(burstCapacity, value{}).Activator(Activator(when.text))
+	}
+	switch strings.ToLower(b.t.values[class].text) {
+	case "kpa":
+		b = b.Class(KPA)
+	case "hpa":
+		b = b.Class(HPA)
+	}
+	if f.Istio.Concurrency == nil {
+		return b
+	}
+	text := string(*f.Istio.Concurrency)
+	if text == followLimit {
+		return b.IstioConcurrencyFollowsLimit()
+	}
+	workers, err := strconv.Atoi(text)
+	if err != nil {
+		return b.fail(field.Invalid(settingPath("istio.concurrency"), text, "must be a whole number, or "+followLimit))
+	}
+	return b.IstioConcurrency(workers)
+}
+
+// FromWorkload starts from the settings that the workload's platform acts on.
+// Build reports what is wrong with them.
+func FromWorkload(workload *Workload) Builder {
+	b := New()
+	if problems := workload.check(); len(problems) > 0 {
+		return b.fail(problems...)
+	}
+	vs := &b.t.values
+	workload.read(vs)
+	b = b.fail(vs.checkEach()...)
+	for k := range keyCount {
+		vs[k].text, vs[k].from = vs[k].String(), ""
+	}
+	if workload.Platform == KServeRaw && vs[target].set {
+		if b = b.set(metric, vs[metric].or(textValue(string(CPU)))); Metric(vs[metric].text) == Memory {
+			b = b.MemoryTargetPercent(vs[target].number)
+		}
+	}
+	if workload.HardConcurrency != nil && workload.onKnative() {
+		b = b.HardConcurrency(*workload.HardConcurrency)
+	}
+	switch workers, problem := readWorkers(workload.Template.Annotations[proxyConfigKey]); {
+	case problem != nil:
+		b = b.fail(problem)
+	case workers == 0: // What 0 meant while it was recommended.
+		b = b.IstioConcurrencyFollowsLimit()
+	case workers > 0:
+		b = b.IstioConcurrency(workers)
+	}
+	return b
+}
+
+// Settings returns the tuning as an operator would write it. FromSettings reads it back.
+func (t Tuning) Settings() berth.Settings {
+	settings := berth.Settings{}
+	put := func(path string, value any) {
+		keys := strings.FieldsFunc("sidecar."+path, func(r rune) bool { return strings.ContainsRune(".[]", r) })
+		_ = unstructured.SetNestedField(settings, value, keys...) // No path runs through another's value.
+	}
+	for k, spec := range keySpecs {
+		switch v := t.values[k]; {
+		case !v.set:
+		case key(k) == burstCapacity && v.number <= 0:
+			put(spec.setting, string(map[float64]Activator{0: OnlyAtZero, -1: Always}[v.number]))
+		case spec.syntax == floatSyntax || spec.syntax == intSyntax:
+			put(spec.setting, plainNumber(v.number))
+		default:
+			put(spec.setting, v.text)
+		}
+	}
+	for path, v := range map[string]value{
+		"istio.concurrency": t.workers, "autoscaling.hardConcurrency": t.hardConcurrency, "autoscaling.memoryTargetPercent": t.memoryPercent,
+	} {
+		if v.set {
+			put(path, plainNumber(v.number))
+		}
+	}
+	if t.workersFollowLimit {
+		put("istio.concurrency", followLimit)
+	}
+	if t.oldSpellings {
+		put("oldSpellings", true)
+	}
+	return settings
+}
+
+func plainNumber(number float64) any {
+	if number == math.Trunc(number) {
+		return int64(number)
+	}
+	return number
+}

@@ -1,0 +1,114 @@
+package sidecar
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+)
+
+// Platform is what runs a workload's pods.
+type Platform string
+
+// The platforms. An empty one means Knative.
+const (
+	Knative          Platform = "Knative"
+	KServeServerless Platform = "KServeServerless"
+	KServeRaw        Platform = "KServeRaw"
+	// PlainPods is a Deployment, a Job or the like, where only Istio's settings apply.
+	PlainPods Platform = "PlainPods"
+)
+
+// Workload is a pod template, with the fields beside it that tuning reads and
+// writes. The adapters fill it from an object.
+type Workload struct {
+	Platform Platform
+	// Template has the pods' labels, annotations and containers as the user wrote
+	// them. On KServe the model's container comes first.
+	Template corev1.PodTemplateSpec
+	// HardConcurrency is containerConcurrency, or nil if that is not set.
+	HardConcurrency *int
+	// KServe is read only on the two KServe platforms.
+	KServe KServeFields
+}
+
+// KServeFields is what a component of an InferenceService has beside its pod.
+type KServeFields struct {
+	_ [0]func()
+	// These are the fields of the same names. Nil, 0 and "" mean not set.
+	MinReplicas              *int
+	MaxReplicas, ScaleTarget int
+	ScaleMetric              Metric
+	// AutoScaling says that the field autoScaling is set, which wins over ScaleMetric and ScaleTarget.
+	AutoScaling bool
+	// StorageInitializer and Agent say that KServe will inject those containers.
+	StorageInitializer, Agent bool
+}
+
+func (w *Workload) onKnative() bool { return w.Platform != KServeRaw && w.Platform != PlainPods }
+
+func (w *Workload) onKServe() bool { return w.Platform == KServeServerless || w.Platform == KServeRaw }
+
+func (w *Workload) check() field.ErrorList {
+	if w == nil {
+		return field.ErrorList{field.Required(field.NewPath("workload"), "")}
+	}
+	switch w.Platform {
+	case "", Knative, KServeServerless, KServeRaw, PlainPods:
+		return nil
+	}
+	return field.ErrorList{field.NotSupported(field.NewPath("platform"), string(w.Platform), []Platform{Knative, KServeServerless, KServeRaw, PlainPods})}
+}
+
+// read returns the settings that the platform will act on.
+func (w *Workload) read(vs *values) {
+	annotations := w.Template.Annotations
+	if w.onKnative() {
+		vs.read(annotations, keyCount)
+	} else {
+		vs.read(annotations, queueCPURequest)
+	}
+	if !w.onKServe() {
+		return
+	}
+	fields := &w.KServe
+	// KServe drops both dashed bounds. Of the old spellings only maxScale gets through.
+	vs[minScale], vs[maxScale] = value{}, value{}
+	if text, ok := annotations[keySpecs[maxScale].old]; ok && w.onKnative() {
+		vs[maxScale] = maxScale.parse(text, keySpecs[maxScale].old)
+	}
+	if fields.MinReplicas != nil {
+		vs[minScale] = fieldValue(*fields.MinReplicas, "spec.minReplicas")
+	}
+	if fields.MaxReplicas != 0 {
+		vs[maxScale] = fieldValue(fields.MaxReplicas, "spec.maxReplicas")
+	}
+	if fields.ScaleTarget != 0 {
+		vs[target] = fieldValue(fields.ScaleTarget, "spec.scaleTarget")
+	}
+	if fields.ScaleMetric != "" {
+		vs[metric] = value{text: string(fields.ScaleMetric), from: "spec.scaleMetric", set: true}
+	}
+}
+
+// fieldValue has no text, which would take an allocation.
+func fieldValue(number int, from string) value {
+	return value{number: float64(number), from: from, set: true}
+}
+
+// model returns the index of the container that serves requests, or -1.
+func (w *Workload) model() int {
+	containers := w.Template.Spec.Containers
+	for i := range containers {
+		if len(containers[i].Ports) > 0 && !w.onKServe() {
+			return i
+		}
+	}
+	return min(0, len(containers)-1)
+}
+
+func (w *Workload) injectsIstio(settings *clusterSettings) bool {
+	choice, labelled := w.Template.Labels[istioPrefix+"inject"]
+	if !labelled {
+		choice = w.Template.Annotations[istioPrefix+"inject"]
+	}
+	return !settings.noIstio && choice != "false" && !w.Template.Spec.HostNetwork
+}
