@@ -16,7 +16,8 @@ import (
 // The zero value is ready. A Buffer serves one goroutine at a time, and must not
 // be copied after use.
 type Buffer struct {
-	terms terms
+	terms  terms
+	fitter fitter
 }
 
 // terms is the memory of one affinity.

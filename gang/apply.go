@@ -23,7 +23,7 @@ func (c Colocation) Apply(template *corev1.PodTemplateSpec, pods Pods) (berth.Fi
 		return nil, err
 	}
 	draft := template.DeepCopy()
-	problems := removeTerms(draft, record.Colocation)
+	problems := removeColocation(draft)
 	inspection := inspection{c: &c, pods: &pods, template: draft}
 	inspection.run()
 	if problems = append(problems, inspection.problems...); len(problems) > 0 {
@@ -115,10 +115,10 @@ func addMissing[T any](list *[]T, terms []T, listName string, digests *[]string)
 	}
 }
 
-// removeTerms takes out the terms that the annotation under key records, and the annotation.
-func removeTerms(template *corev1.PodTemplateSpec, key string) field.ErrorList {
-	digests, problems := record.Read[[]string](template.Annotations, key, annotationsPath())
-	delete(template.Annotations, key)
+// removeColocation takes out the terms of an earlier Apply, and their record.
+func removeColocation(template *corev1.PodTemplateSpec) field.ErrorList {
+	digests, problems := record.Read[[]string](template.Annotations, record.Colocation, annotationsPath())
+	delete(template.Annotations, record.Colocation)
 	dropTerms(&template.Spec, digests)
 	return problems
 }

@@ -41,6 +41,9 @@ func (in *inspection) run() {
 			in.repulsion(&(*lists[1].required)[i], requiredPath(lists[1].name).Index(i))
 		}
 	}
+	if key := kueueTopologyOf(in.template); key != "" && (in.c.RequiredKey() != "" || in.c.onePerNode) {
+		in.refuse(annotationsPath().Key(key), "Kueue pins pods without looking at their affinity, so required terms can strand them; use one or the other")
+	}
 	in.spread()
 	in.exclusion()
 	in.strength()
@@ -120,7 +123,7 @@ func (in *inspection) strength() {
 	_, pinned := in.template.Annotations[record.Pin]
 	_, fixed := in.template.Spec.NodeSelector[c.RequiredKey()]
 	switch {
-	case len(c.keys) == 0 || size < 2 || pinned || fixed:
+	case len(c.keys) == 0 || size < 2 || pinned || fixed || in.template.Annotations[ackConstraint] != "":
 	case c.bestEffort:
 		in.note(CodeBestEffortIsWeak, "spec.affinity.podAffinity",
 			"a preference competes with the scheduler's wish to spread, and above 100 nodes the peers' domain may not be looked at",

@@ -15,3 +15,17 @@
 //
 // The packages ksvcrollout and isvcrollout turn steps into writes.
 package rollout
+
+import "github.com/berth/berth"
+
+// The codes of the adapters' findings.
+const (
+	// CodeSpecBoundsDiffer: the true bounds are in force on the revision, but the spec keeps the first step's.
+	CodeSpecBoundsDiffer berth.Code = "spec-bounds-differ"
+	// CodeBornAtFullSize: the new revision asks for all its pods until the next step cuts it.
+	CodeBornAtFullSize berth.Code = "born-at-full-size"
+	// CodeOldRevisionDeleted: the old revision cannot scale to zero, so it is deleted.
+	CodeOldRevisionDeleted berth.Code = "old-revision-deleted"
+	// CodeNotRolledBack: an abort leaves this component as it is, since its old revision has left the route.
+	CodeNotRolledBack berth.Code = "not-rolled-back"
+)

@@ -1,65 +1,88 @@
 package rollout
 
 import (
+	"time"
+
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/check"
 )
 
-// Strategy says how much of the capacity a rollout may use.
-type Strategy string
-
-const (
-	// Availability, the default, may use all of the capacity.
-	Availability Strategy = "availability"
-	// ResourceUtil never runs more pods than the larger replica count. Between
-	// equal counts it therefore serves with one pod fewer, unless minReady says otherwise.
-	ResourceUtil Strategy = "resourceUtil"
-)
-
-// optional is a count that tells 0 from not given.
-type optional struct {
-	value int
-	given bool
+// PolicyBuilder describes how to carry a rollout out. Each method replaces its earlier value.
+type PolicyBuilder struct {
+	p Policy
 }
 
-func (o optional) or(fallback int) int {
-	if o.given {
-		return o.value
+// NewPolicy starts from the defaults of a plan.
+func NewPolicy() PolicyBuilder { return PolicyBuilder{} }
+
+// MinReady is [Builder.MinReady].
+func (b PolicyBuilder) MinReady(pods int) PolicyBuilder {
+	b.p.minReady = optional{pods, true}
+	return b
+}
+
+// MaxStep is [Builder.MaxStep].
+func (b PolicyBuilder) MaxStep(percent int) PolicyBuilder {
+	b.p.maxStep = optional{percent, true}
+	return b
+}
+
+// Strategy is [Builder.Strategy].
+func (b PolicyBuilder) Strategy(strategy Strategy) PolicyBuilder {
+	b.p.strategy = strategy
+	return b
+}
+
+// AllowDowntime is [Builder.AllowDowntime].
+func (b PolicyBuilder) AllowDowntime() PolicyBuilder {
+	b.p.allowDowntime = true
+	return b
+}
+
+// PauseAt stops once the new revision has this percent of the traffic, from 0 to
+// 99. A policy without it goes on from there.
+func (b PolicyBuilder) PauseAt(percent int) PolicyBuilder {
+	b.p.pauseAt = optional{percent, true}
+	return b
+}
+
+// Abort goes back to the old revision, in stages and by the same rules.
+func (b PolicyBuilder) Abort() PolicyBuilder {
+	b.p.abort = true
+	return b
+}
+
+// Deadline sets when an unfinished rollout counts as blocked. Without one, a
+// revision that never gets ready is waited for without end.
+func (b PolicyBuilder) Deadline(deadline time.Time) PolicyBuilder {
+	b.p.deadline = deadline
+	return b
+}
+
+// Build checks the numbers.
+func (b PolicyBuilder) Build() (Policy, error) {
+	problems := append(b.p.check(), check.Range("pauseAt", b.p.pauseAt.value, 0, 99)...)
+	if b.p.abort && b.p.pauseAt.given {
+		problems = append(problems, field.Forbidden(field.NewPath("pauseAt"), "an abort does not pause"))
 	}
-	return fallback
-}
-
-// rules is what a plan and a policy share.
-type rules struct {
-	minReady, maxStep optional
-	strategy          Strategy
-	allowDowntime     bool
-}
-
-func (r *rules) check() field.ErrorList {
-	problems := check.Range("minReady", r.minReady.or(1), 1, check.MaxReplicas)
-	problems = append(problems, check.Range("maxStep", r.maxStep.or(100), 1, 100)...)
-	if r.strategy != "" && r.strategy != Availability && r.strategy != ResourceUtil {
-		problems = append(problems, field.NotSupported(field.NewPath("strategy"), string(r.strategy), []string{string(Availability), string(ResourceUtil)}))
+	if len(problems) > 0 {
+		return Policy{}, check.Error(problems...)
 	}
-	return problems
+	return b.p, nil
 }
 
-func (r *rules) minReadyFor(from, to int) int {
-	if r.strategy == ResourceUtil && from == to && from >= 2 {
-		return r.minReady.or(from - 1)
-	}
-	return r.minReady.or(min(from, to))
+// Policy is how a rollout is carried out. It is immutable. The zero value has the defaults.
+type Policy struct {
+	_ [0]func()
+	rules
+	pauseAt  optional
+	abort    bool
+	deadline time.Time
 }
 
-// share is the most traffic that so many ready pods may get (rule 3).
-func share(ready, minReady int) int { return min(100, (100*ready+minReady-1)/minReady) }
+// Aborts reports whether the policy goes back to the old revision.
+func (p Policy) Aborts() bool { return p.abort }
 
-// podsFor is the fewest ready pods that may get the percent. It inverts share.
-func podsFor(percent, minReady int) int {
-	if percent <= 0 {
-		return 0
-	}
-	return (percent-1)*minReady/100 + 1
-}
+// Expired reports whether the deadline has passed.
+func (p Policy) Expired(now time.Time) bool { return !p.deadline.IsZero() && now.After(p.deadline) }

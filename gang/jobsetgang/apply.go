@@ -39,12 +39,18 @@ func Apply(jobSet runtime.Object, colocation gang.Colocation, options Options) (
 
 func (v *view) colocate(colocation gang.Colocation) {
 	for _, job := range v.jobs {
-		if !job.chosen {
-			continue
+		if job.chosen {
+			findings, err := colocation.Apply(&job.template, job.pods)
+			v.fail(job, err)
+			v.report(job, findings...)
 		}
-		findings, err := colocation.Apply(&job.template, job.pods)
-		v.fail(job, err)
-		v.report(job, findings...)
+	}
+	v.finishColocation(colocation)
+}
+
+// finishColocation does the part of colocating that needs the whole JobSet.
+func (v *view) finishColocation(colocation gang.Colocation) {
+	for _, job := range v.active() {
 		v.annotate(job, colocation)
 		v.checkAnnotation(job, colocation)
 		if colocation.WholeJobSet() && len(job.afterDone) > 0 && job.template.Annotations[record.Pin] == "" {
@@ -57,6 +63,7 @@ func (v *view) colocate(colocation gang.Colocation) {
 		}
 	}
 	v.checkTogether(colocation)
+	v.checkGangsAgainstAnnotation(false)
 }
 
 // annotate writes JobSet's own annotation, or removes the one that an earlier Apply wrote.
@@ -99,10 +106,8 @@ func (v *view) checkAnnotation(job *replicatedJob, colocation gang.Colocation) {
 
 func (v *view) countJobs() int {
 	jobs := 0
-	for _, job := range v.jobs {
-		if job.chosen {
-			jobs += job.pods.Replicas()
-		}
+	for _, job := range v.active() {
+		jobs += job.pods.Replicas()
 	}
 	return jobs
 }

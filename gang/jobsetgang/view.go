@@ -31,8 +31,8 @@ type replicatedJob struct {
 	pods gang.Pods
 	// template is the working copy, which save writes back.
 	template corev1.PodTemplateSpec
-	indexed  bool
-	chosen   bool
+	// waves means that the Job runs more pods in all than at once.
+	indexed, waves, chosen bool
 	// after and afterDone name the replicated jobs that must be ready, and complete, first.
 	after, afterDone []string
 }
@@ -82,6 +82,7 @@ func (v *view) readJob(node object.Node) *replicatedJob {
 	job.indexed = spec.Field("completionMode").Text() != "NonIndexed"
 	parallelism := spec.Field("parallelism").Int(1)
 	completions := spec.Field("completions").Int(parallelism)
+	job.waves = completions > parallelism
 	if job.indexed && spec.Field("parallelism").Exists() && !spec.Field("completions").Exists() {
 		v.Fail(field.Required(spec.Field("completions").Path(), "JobSet makes its Jobs Indexed, and cannot create one that has parallelism but no completions"))
 	}
@@ -111,6 +112,11 @@ func (v *view) readJob(node object.Node) *replicatedJob {
 
 func (j *replicatedJob) templateNode() object.Node {
 	return j.node.Field("template", "spec", "template")
+}
+
+// active returns the chosen replicated jobs that have pods.
+func (v *view) active() []*replicatedJob {
+	return slices.DeleteFunc(slices.Clone(v.jobs), func(job *replicatedJob) bool { return !job.chosen || job.total() == 0 })
 }
 
 func (j *replicatedJob) total() int { return j.pods.Replicas() * j.pods.Size() }

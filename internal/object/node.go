@@ -181,6 +181,15 @@ func (n Node) Delete() {
 	}
 }
 
+// SetOrDelete is Set, or Delete if value is nil.
+func (n Node) SetOrDelete(value any) {
+	if value == nil {
+		n.Delete()
+	} else {
+		n.Set(value)
+	}
+}
+
 // SetText stores a string, or removes the node if that is empty.
 func (n Node) SetText(text string) {
 	if text != "" {

@@ -12,6 +12,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/check"
@@ -23,6 +24,21 @@ type Kind struct {
 	APIVersion, Name string
 	// GoPackage ends the import path of the typed form, whose TypeMeta is often empty.
 	GoPackage string
+}
+
+// Has reports whether an object, which must not be nil, is of the kind.
+func (k Kind) Has(obj runtime.Object) bool {
+	if loose, ok := obj.(runtime.Unstructured); ok {
+		content := loose.UnstructuredContent()
+		return content["apiVersion"] == k.APIVersion && content["kind"] == k.Name
+	}
+	typ := reflect.TypeOf(obj)
+	return typ.Kind() == reflect.Pointer && typ.Elem().Name() == k.Name && strings.HasSuffix(typ.Elem().PkgPath(), k.GoPackage)
+}
+
+// Resource returns the kind's place in the API.
+func (k Kind) Resource() schema.GroupVersionResource {
+	return schema.FromAPIVersionAndKind(k.APIVersion, k.Name).GroupVersion().WithResource(strings.ToLower(k.Name) + "s")
 }
 
 // Doc is a private copy of an object. It collects the problems met while reading.
@@ -51,7 +67,7 @@ func Open(obj runtime.Object, kind Kind, base *field.Path) (*Doc, error) {
 	loose, isLoose := obj.(runtime.Unstructured)
 	if isLoose {
 		content = loose.UnstructuredContent()
-	} else if typ := reflect.TypeOf(obj); typ.Kind() != reflect.Pointer || typ.Elem().Name() != kind.Name || !strings.HasSuffix(typ.Elem().PkgPath(), kind.GoPackage) {
+	} else if !kind.Has(obj) {
 		return nil, check.Error(field.Invalid(base.Child("kind"), fmt.Sprintf("%T", obj), "must be a "+kind.APIVersion+" "+kind.Name))
 	}
 	copied, err := tree.Copy(content)

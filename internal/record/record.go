@@ -20,6 +20,7 @@ const (
 	Colocation   = Prefix + "colocation"
 	Pin          = Prefix + "pin"
 	Markers      = Prefix + "markers"
+	Avoided      = Prefix + "avoided"
 	Goal         = Prefix + "goal"
 	Adoption     = Prefix + "adoption"
 	// Unpinned sits under Knative's prefix because any other annotation on a

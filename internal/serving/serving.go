@@ -191,7 +191,7 @@ type Adoption struct {
 	Generation int64  `json:"generation"`
 }
 
-// Adopted returns the adoption that accounts for the template's name, if any.
+// Adopted returns the last adoption, and whether it accounts for the template's name.
 func (w Workload) Adopted() (Adoption, bool) {
 	annotations := w.Meta.Field("annotations")
 	adoption, problems := record.Read[Adoption](annotations.Strings(), record.Adoption, annotations.Path())
@@ -199,11 +199,16 @@ func (w Workload) Adopted() (Adoption, bool) {
 	return adoption, adoption.Revision != "" && adoption.Revision == w.Meta.Field("name").Text()
 }
 
-// Disown removes what an earlier rollout left in a template, so that it can be changed.
-func (w Workload) Disown() {
+// Unname removes the name that an adoption left, under which Knative would refuse any change.
+func (w Workload) Unname() {
 	if _, adopted := w.Adopted(); adopted {
 		w.Meta.Field("name").Delete()
 	}
+}
+
+// Disown removes all that an earlier rollout left in a template.
+func (w Workload) Disown() {
+	w.Unname()
 	w.Annotation(record.Adoption).Delete()
 	w.Annotation(record.Goal).Delete()
 }

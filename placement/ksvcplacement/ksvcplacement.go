@@ -97,9 +97,10 @@ func observe(incoming serving.Workload, stored *object.Doc, generation int64) *a
 		live.Settled = stored.Field("status", "observedGeneration").Int(0) >= written
 		live.Lagging = !live.Settled
 	}
-	if adoption, adopted := live.Adopted(); adopted {
+	latest := stored.Field("status", "latestCreatedRevisionName").Text()
+	if adoption, adopted := live.Adopted(); adopted || live.Assumed && latest != "" && adoption.Revision == latest {
 		live.Generation = max(generation, adoption.Generation)
-	} else if live.Meta.Field("name").Text() != "" || live.Created == 0 && stored.Field("status", "latestCreatedRevisionName").Text() != "" {
+	} else if live.Meta.Field("name").Text() != "" || live.Created == 0 && latest != "" {
 		live.Created, live.Named = 0, true
 	}
 	return live

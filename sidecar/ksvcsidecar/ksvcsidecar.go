@@ -33,7 +33,7 @@ func Apply(service runtime.Object, tuning sidecar.Tuning, _ Options) (berth.Find
 	findings, _ := adapter.Apply(template, tuning)
 	findings = append(findings, checkOwnAnnotations(doc)...)
 	if doc.Changed() {
-		template.Disown()
+		template.Unname()
 	}
 	if err := doc.Commit(); err != nil {
 		return nil, err

@@ -131,7 +131,7 @@ func (j Job) sameAsLive(earlier prediction, predicts bool) bool {
 	}
 	// A wrong "same" would leave a dead selector, so no default is assumed here.
 	exact := record.Digest(j.Shape())
-	return exact == record.Digest(j.Live.Shape()) || exact == earlier.Exact && j.LooseShape().Within(j.Live.LooseShape())
+	return exact == record.Digest(j.Live.Shape()) || exact == earlier.Exact
 }
 
 func (j Job) doubted(findings berth.Findings, certain bool) berth.Findings {

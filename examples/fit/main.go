@@ -1,0 +1,121 @@
+// Fit pins each JobSet in a file to domains that hold it.
+package main
+
+import (
+	"cmp"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"slices"
+	"text/tabwriter"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/berth/berth/examples/internal/cli"
+	"github.com/berth/berth/gang"
+	"github.com/berth/berth/gang/jobsetgang"
+)
+
+const usage = "fit -cluster FILE -colocate KEY,... [-exclusive] [-o json] FILE"
+
+// shownDomains keeps the table for a large cluster readable.
+const shownDomains = 40
+
+func main() { cli.Main(usage, run) }
+
+func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
+	clusterFile := flags.String("cluster", "", "`file` with the output of: kubectl get nodes,pods -A -o json")
+	asJSON := cli.JSONFlag(flags, "yaml")
+	var where cli.ColocationFlags
+	where.Declare(flags)
+	if err := cli.Parse(flags, args, 1, "cluster", "colocate"); err != nil {
+		return err
+	}
+	if *clusterFile == "-" && flags.Arg(0) == "-" {
+		return cli.Usage("only one file can be standard input")
+	}
+	colocation, err := where.Build()
+	if err != nil {
+		return err
+	}
+	snapshot, err := readSnapshot(streams, *clusterFile, where.Keys)
+	if err != nil {
+		return err
+	}
+	objects, err := streams.Manifests(flags.Arg(0))
+	if err != nil {
+		return err
+	}
+	isJobSet := func(obj *unstructured.Unstructured) bool { return cli.KindOf(obj) == cli.JobSet }
+	if !slices.ContainsFunc(objects, isJobSet) {
+		return errors.New(flags.Arg(0) + ": has no JobSet")
+	}
+
+	for _, obj := range objects {
+		if !isJobSet(obj) {
+			continue
+		}
+		placement, findings, err := jobsetgang.Pin(obj, snapshot, *colocation, jobsetgang.Options{Split: where.Split})
+		if !*asJSON {
+			show(streams.Err, obj, snapshot, *colocation, placement)
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", cli.Name(obj), err)
+		}
+		streams.Report(obj, findings)
+		snapshot = placement.Remaining
+	}
+	return streams.Write(objects, *asJSON)
+}
+
+func readSnapshot(streams cli.Streams, name string, keys []string) (gang.Snapshot, error) {
+	data, err := streams.Read(name, cli.MaxClusterBytes)
+	if err != nil {
+		return gang.Snapshot{}, err
+	}
+	nodes, pods, err := cli.ParseCluster(data)
+	if err != nil {
+		return gang.Snapshot{}, fmt.Errorf("%s: %w", name, err)
+	}
+	return gang.NewSnapshot(nodes, pods, keys...)
+}
+
+// show prints each domain's room and the choice. It leaves errors to Pin, which has met the same ones.
+func show(to io.Writer, jobSet *unstructured.Unstructured, snapshot gang.Snapshot, colocation gang.Colocation, placement jobsetgang.Placement) {
+	names, members, _ := jobsetgang.Members(jobSet)
+	for i, member := range members {
+		chosen := map[string]int{}
+		for _, job := range placement.Jobs {
+			if job.ReplicatedJob == names[i] {
+				chosen[job.Domain.String()]++
+			}
+		}
+		rooms, err := snapshot.Rooms(colocation, member)
+		if err != nil {
+			return
+		}
+		if len(rooms) > shownDomains {
+			slices.SortStableFunc(rooms, func(a, b gang.Room) int {
+				return cmp.Or(chosen[b.Domain.String()]-chosen[a.Domain.String()], b.Pods-a.Pods)
+			})
+		}
+		cli.Say(to, "%s: %s has %d Job(s) of %d pod(s)", cli.Name(jobSet), names[i], member.Pods.Replicas(), member.Pods.Size())
+		table := tabwriter.NewWriter(to, 0, 0, 2, ' ', 0)
+		cli.Say(table, "  DOMAIN\tROOM\tCHOSEN")
+		for _, room := range rooms[:min(len(rooms), shownDomains)] {
+			choice := "-"
+			if jobs := chosen[room.Domain.String()]; jobs > 0 {
+				choice = fmt.Sprintf("for %d Job(s)", jobs)
+			}
+			cli.Say(table, "  %s\t%d\t%s", room.Domain, room.Pods, choice)
+		}
+		_ = table.Flush()
+		if hidden := len(rooms) - shownDomains; hidden > 0 {
+			cli.Say(to, "  and %d more, with no more room", hidden)
+		}
+		if jobs := chosen[gang.Domain{}.String()]; jobs > 0 {
+			cli.Say(to, "  no one domain was enough, so %d Job(s) span several", jobs)
+		}
+	}
+}

@@ -1,0 +1,195 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/examples/internal/cli"
+	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/isvcrollout"
+	"github.com/berth/berth/rollout/ksvcrollout"
+)
+
+type driver struct {
+	streams cli.Streams
+	desired *unstructured.Unstructured
+	policy  rollout.PolicyBuilder
+	// options serves both kinds, as KServe's has all that Knative's has.
+	options            isvcrollout.Options
+	patience, interval time.Duration
+
+	client *rest.RESTClient
+	lister *dynamic.DynamicClient
+}
+
+func (d *driver) connect(ctx context.Context) error {
+	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(clientcmd.NewDefaultClientConfigLoadingRules(), nil)
+	config, err := loader.ClientConfig()
+	if err != nil {
+		return err
+	}
+	config = dynamic.ConfigFor(config)
+	config.QPS, config.Burst, config.Timeout, config.WarningHandler = 50, 100, 30*time.Second, rest.NoWarnings{}
+	if d.client, err = rest.UnversionedRESTClientFor(config); err != nil {
+		return err
+	}
+	d.lister = dynamic.New(d.client)
+	if d.desired.GetNamespace() == "" {
+		namespace, _, err := loader.Namespace()
+		if err != nil {
+			return err
+		}
+		d.desired.SetNamespace(namespace)
+	}
+	d.options.KnativeAutoscaler, d.options.KnativeNetwork = d.knativeConfig(ctx, "config-autoscaler"), d.knativeConfig(ctx, "config-network")
+	return nil
+}
+
+// knativeConfig returns a ConfigMap's data. A user who may not read it gets Knative's defaults.
+func (d *driver) knativeConfig(ctx context.Context, name string) map[string]string {
+	configMaps := d.lister.Resource(schema.GroupVersionResource{Version: "v1", Resource: "configmaps"}).Namespace("knative-serving")
+	configMap, err := configMaps.Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return nil
+	}
+	if version, err := berth.ParseVersion(configMap.GetLabels()["app.kubernetes.io/version"]); err == nil && d.options.Knative == (berth.Version{}) {
+		d.options.Knative = version
+	}
+	data, _, _ := unstructured.NestedStringMap(configMap.Object, "data")
+	return data
+}
+
+// drive is the whole loop that a host needs.
+func (d *driver) drive(ctx context.Context) error {
+	said := map[string]bool{}
+	last, deadline := "", time.Now().Add(d.patience)
+	for ; ; time.Sleep(d.interval) {
+		turn, err := d.next(ctx, deadline)
+		if err != nil {
+			return err
+		}
+		for _, finding := range turn.Findings {
+			if !said[finding.String()] {
+				said[finding.String()] = true
+				d.streams.Report(d.desired, berth.Findings{finding})
+			}
+		}
+		line := turn.Step.String()
+		if turn.Component != "" && turn.Step.Action != rollout.Done {
+			line = string(turn.Component) + ": " + line
+		}
+		if turn.Step.Action == rollout.Blocked {
+			return errors.New(line)
+		}
+		if line != last {
+			cli.Say(d.streams.Out, "%s", line)
+			if last = line; turn.Step.Action != rollout.Wait {
+				deadline = time.Now().Add(d.patience)
+			}
+		}
+		if err := d.send(ctx, turn.Writes); err != nil || turn.Step.Ends() {
+			return err
+		}
+	}
+}
+
+func (d *driver) send(ctx context.Context, writes []berth.Write) error {
+	for _, write := range writes {
+		err := d.client.Verb(write.Method).AbsPath(write.Path()).SetHeader("Content-Type", write.ContentType()).Body(write.Body).Do(ctx).Error()
+		if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) && write.Method != http.MethodPost {
+			return nil // The read was stale. The next look decides anew.
+		} else if err != nil {
+			return fmt.Errorf("%s: %w", write, err)
+		}
+	}
+	return nil
+}
+
+func (d *driver) onKServe() bool { return cli.KindOf(d.desired) == cli.InferenceService }
+
+func (d *driver) knativeOptions() ksvcrollout.Options {
+	o := d.options
+	return ksvcrollout.Options{Now: o.Now, Capacity: o.Capacity, Knative: o.Knative, KnativeAutoscaler: o.KnativeAutoscaler, KnativeNetwork: o.KnativeNetwork}
+}
+
+func (d *driver) observe(ctx context.Context) ([]runtime.Object, error) {
+	reads, err := ksvcrollout.Reads(d.desired, d.knativeOptions())
+	if d.onKServe() {
+		reads, err = isvcrollout.Reads(d.desired, d.options)
+	}
+	if err != nil {
+		return nil, err
+	}
+	var observed []runtime.Object
+	for _, read := range reads {
+		list, err := d.lister.Resource(read.Resource).Namespace(d.desired.GetNamespace()).List(ctx, read.Options)
+		// A cluster that runs KServe in RawDeployment mode need not have Knative's types.
+		if err != nil && !apierrors.IsNotFound(err) {
+			return nil, err
+		}
+		observed = append(observed, list)
+	}
+	d.options.Now = time.Now()
+	return observed, nil
+}
+
+func (d *driver) next(ctx context.Context, deadline time.Time) (rollout.Turn, error) {
+	observed, err := d.observe(ctx)
+	if err != nil {
+		return rollout.Turn{}, err
+	}
+	policy, err := d.policy.Deadline(deadline).Build()
+	if err != nil {
+		return rollout.Turn{}, err
+	}
+	if d.onKServe() {
+		return isvcrollout.Next(d.desired, observed, policy, d.options)
+	}
+	return ksvcrollout.Next(d.desired, observed, policy, d.knativeOptions())
+}
+
+func (d *driver) preview(ctx context.Context) error {
+	turn, err := d.next(ctx, time.Time{})
+	if err != nil {
+		return err
+	}
+	observed, err := d.observe(ctx)
+	if err != nil {
+		return err
+	}
+	policy, err := d.policy.Build()
+	if err != nil {
+		return err
+	}
+	plans := map[berth.Component]rollout.Plan{}
+	if d.onKServe() {
+		plans, err = isvcrollout.Plans(d.desired, observed, policy, d.options)
+	} else {
+		plans[""], err = ksvcrollout.Plan(d.desired, observed, policy, d.knativeOptions())
+	}
+	if err != nil {
+		return err
+	}
+	d.streams.Report(d.desired, turn.Findings)
+	for _, component := range []berth.Component{"", berth.Predictor, berth.Transformer, berth.Explainer} {
+		if plan, ok := plans[component]; ok && plan.Len() > 0 {
+			cli.Say(d.streams.Out, "%s\n%s", strings.TrimSpace(cli.Name(d.desired)+" "+string(component)), plan)
+		}
+	}
+	cli.Say(d.streams.Out, "next: %s", turn.Step)
+	return nil
+}

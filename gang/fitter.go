@@ -1,0 +1,195 @@
+package gang
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth/internal/jobset"
+	"github.com/berth/berth/internal/podcost"
+	"github.com/berth/berth/internal/slab"
+)
+
+// fitter is one question to a snapshot: its scratch space, and then its answer.
+//
+// It works in four phases. measure counts, node by node, the pods of each shape
+// that fit. Then, level by level, the counts are summed into bins, the domains of
+// that level; Jobs are put into bins, greedily and then by a bounded search; and
+// settle narrows each bin to the nodes or inner domains that its Jobs need.
+type fitter struct {
+	snapshot   Snapshot
+	colocation Colocation
+	// innermost and outermost are the levels to try.
+	innermost, outermost int32
+	// free is the snapshot's, or a copy with the gang's own pods given back.
+	free, freed [][]int64
+	own         []bool
+	ownNodes    []int32
+
+	teams    []team
+	shapes   []shape
+	amounts  []podcost.Amount
+	labels   []label
+	counts   []int32
+	held     map[label]struct{}
+	heldKeys []string
+	// before and matched serve count.
+	before, matched []int32
+
+	attempt
+	// spots is the answer. parts and picks are the slabs that they point into.
+	spots []spot
+	parts []place
+	picks []pick
+}
+
+// team is a member, without any of the caller's memory.
+type team struct {
+	pods   Pods
+	shape  int
+	labels []label
+}
+
+// shape is the pods that request the same, and fit the same nodes.
+type shape struct {
+	requests []podcost.Amount
+}
+
+// spot is some Jobs of one member in one bin.
+type spot struct {
+	member, bin, jobs int32
+	// parts are the inner domains, or picks the nodes, that they keep to. Without
+	// either they have the whole bin.
+	parts []place
+	picks []pick
+	// contested means that pods of another shape may take room that these need.
+	contested bool
+}
+
+type pick struct{ node, pods int32 }
+
+func (f *fitter) open(s *Snapshot, c *Colocation, members []Member) error {
+	if err := checkFit(s, c, members); err != nil {
+		return err
+	}
+	f.snapshot, f.colocation = *s, *c
+	f.innermost, f.outermost = int32(len(s.keys)), int32(len(s.keys))
+	if len(c.keys) > 0 {
+		f.innermost = int32(slices.Index(s.keys, c.keys[0]))
+	}
+	if key := c.RequiredKey(); key != "" {
+		f.outermost = int32(slices.Index(s.keys, key))
+	}
+	f.giveBackOwn(members)
+	return nil
+}
+
+func (f *fitter) giveBackOwn(members []Member) {
+	s := &f.snapshot
+	f.free, f.ownNodes = s.free, f.ownNodes[:0]
+	for i := range members {
+		pods := &members[i].Pods
+		for _, p := range s.podLabels.of(pods.key) {
+			r := &s.residents[p.owner]
+			if p.value != pods.value || r.requests == nil || r.namespace != cmp.Or(pods.namespace, corev1.NamespaceDefault) || f.isOwn(p.owner) {
+				continue
+			}
+			if job, _ := s.podLabels.value(p.owner, jobset.ReplicatedJobLabel); pods.inJobSet && job != pods.job && !strings.HasPrefix(pods.job, job+"-") {
+				continue
+			}
+			if len(f.ownNodes) == 0 {
+				f.own, f.freed = slab.Zeroed(f.own, len(s.residents)), slab.Sized(f.freed, len(s.free))
+				for column := range s.free {
+					f.freed[column] = append(f.freed[column][:0], s.free[column]...)
+				}
+				f.free = f.freed
+			}
+			f.own[p.owner], f.ownNodes = true, append(f.ownNodes, r.node)
+			s.take(f.freed, r.node, r.requests, -1)
+		}
+	}
+	slices.Sort(f.ownNodes)
+}
+
+func (f *fitter) isOwn(resident int32) bool {
+	return len(f.ownNodes) > 0 && resident >= 0 && f.own[resident]
+}
+
+func (f *fitter) hasOwnPods(d *domain) bool {
+	if len(f.ownNodes) == 0 {
+		return false
+	}
+	at, _ := slices.BinarySearch(f.ownNodes, d.start)
+	return at < len(f.ownNodes) && f.ownNodes[at] < d.end
+}
+
+// solve tries exclusive before shared, inner levels before outer, and separate
+// nodes before shared ones.
+func (f *fitter) solve(members []Member) bool {
+	c := &f.colocation
+	f.doubtful = false
+	for f.exclusive = c.exclusive; ; f.exclusive = false {
+		f.measure(members)
+		for level := f.innermost; level <= f.outermost; level++ {
+			if f.try(level, false) || len(f.shapes) > 1 && f.try(level, true) {
+				f.settle()
+				return true
+			}
+		}
+		if !f.exclusive || !c.bestEffort {
+			return false
+		}
+	}
+}
+
+func (f *fitter) measure(members []Member) {
+	nodes := len(f.snapshot.names)
+	f.teams, f.shapes, f.amounts, f.labels, f.counts = f.teams[:0], f.shapes[:0], f.amounts[:0], f.labels[:0], f.counts[:0]
+	f.rivals = false
+	for i := range members {
+		m := &members[i]
+		requests := f.requestsOf(m)
+		f.counts = slices.Grow(f.counts, nodes)[:len(f.counts)+nodes]
+		counts := f.countsOf(len(f.shapes))
+		f.count(counts, m, requests, nil)
+		same := 0
+		for same < len(f.shapes) && (!slices.Equal(f.shapes[same].requests, requests) || !slices.Equal(f.countsOf(same), counts)) {
+			same++
+		}
+		if same == len(f.shapes) {
+			f.shapes = append(f.shapes, shape{requests})
+		} else {
+			f.counts = f.counts[:len(f.counts)-nodes]
+		}
+		start := len(f.labels)
+		for key, value := range m.Template.Labels {
+			f.labels = append(f.labels, label{key, value})
+		}
+		f.teams = append(f.teams, team{m.Pods, same, slab.Since(f.labels, start)})
+		f.rivals = f.rivals || f.exclusive && !f.colocation.whole && m.mayMeet(f.colocation.againstPods)
+	}
+}
+
+func (f *fitter) requestsOf(m *Member) []podcost.Amount {
+	start := len(f.amounts)
+	f.amounts = podcost.Append(f.amounts, &m.Template.Spec, podcost.Requests)
+	kept := slices.DeleteFunc(f.amounts[start:], func(a podcost.Amount) bool { return a.Value <= 0 })
+	f.amounts = f.amounts[:start+len(kept)]
+	podcost.Sort(kept)
+	return slab.Since(f.amounts, start)
+}
+
+func (f *fitter) countsOf(shape int) []int32 {
+	nodes := len(f.snapshot.names)
+	return f.counts[shape*nodes : (shape+1)*nodes]
+}
+
+func (f *fitter) roomIn(shape int, d *domain) int {
+	room := 0
+	for _, count := range f.countsOf(shape)[d.start:d.end] {
+		room += int(count)
+	}
+	return room
+}

@@ -1,0 +1,90 @@
+package gang
+
+import (
+	"slices"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+type label struct{ key, value string }
+
+// posting is one node's or pod's value of a label.
+type posting struct {
+	owner int32
+	value string
+}
+
+// labelIndex holds, for each key, who has it, in ascending order. It takes one
+// entry for each label, however many different keys there are.
+type labelIndex map[string]*[]posting
+
+func (x labelIndex) add(owner int, labels map[string]string) {
+	for key, value := range labels {
+		list := x[key]
+		if list == nil {
+			list = new([]posting)
+			x[key] = list
+		}
+		*list = append(*list, posting{int32(owner), value})
+	}
+}
+
+// fork returns an index that can be added to without touching x.
+func (x labelIndex) fork() labelIndex {
+	forked := make(labelIndex, len(x))
+	for key, list := range x {
+		clipped := slices.Clip(*list)
+		forked[key] = &clipped
+	}
+	return forked
+}
+
+func (x labelIndex) of(key string) []posting {
+	if list := x[key]; list != nil {
+		return *list
+	}
+	return nil
+}
+
+func (x labelIndex) value(owner int32, key string) (string, bool) {
+	list := x.of(key)
+	at, found := slices.BinarySearchFunc(list, owner, func(p posting, owner int32) int { return int(p.owner - owner) })
+	if !found {
+		return "", false
+	}
+	return list[at].value, true
+}
+
+// require zeroes the entries of those who do not meet a requirement.
+func (x labelIndex) require(counts []int32, key string, operator corev1.NodeSelectorOperator, values ...string) {
+	absentPasses := operator == corev1.NodeSelectorOpNotIn || operator == corev1.NodeSelectorOpDoesNotExist
+	next := int32(0)
+	for _, p := range x.of(key) {
+		if !absentPasses && p.owner > next {
+			clear(counts[next:p.owner])
+		}
+		if next = p.owner + 1; counts[p.owner] != 0 && !meets(p.value, operator, values) {
+			counts[p.owner] = 0
+		}
+	}
+	if !absentPasses {
+		clear(counts[next:])
+	}
+}
+
+func meets(value string, operator corev1.NodeSelectorOperator, values []string) bool {
+	switch operator {
+	case corev1.NodeSelectorOpIn:
+		return slices.Contains(values, value)
+	case corev1.NodeSelectorOpNotIn:
+		return !slices.Contains(values, value)
+	case corev1.NodeSelectorOpExists:
+		return true
+	case corev1.NodeSelectorOpGt, corev1.NodeSelectorOpLt:
+		have, err := strconv.ParseInt(value, 10, 64)
+		bound, _ := strconv.ParseInt(values[0], 10, 64) // checkNodeAffinity has parsed it.
+		return err == nil && have != bound && have > bound == (operator == corev1.NodeSelectorOpGt)
+	}
+	return false
+}

@@ -1,0 +1,161 @@
+package jobsetgang
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/gang"
+	"github.com/berth/berth/internal/check"
+)
+
+// kueuePodSets is the most replicated jobs that Kueue v0.17 takes.
+const kueuePodSets = 8
+
+// Mark writes gang markers, and their colocation, as [gang.Markers.Apply] does.
+// It returns the PodGroups to create before the JobSet.
+//
+// Replicated jobs that start at the same moment are one gang: one that spanned a
+// dependency would wait for itself. Under ACK with a strict colocation each Job is
+// a gang, because ACK keeps a whole gang in one domain.
+func Mark(jobSet runtime.Object, markers gang.Markers, options Options) ([]*unstructured.Unstructured, berth.Findings, error) {
+	v, err := open(jobSet, options.ReplicatedJobs)
+	if err != nil {
+		return nil, nil, err
+	}
+	colocation, colocated := markers.Colocation()
+	kueue := markers.Scheduler() == gang.Kueue
+	perJob := markers.Scheduler() == gang.ACK && colocation.RequiredKey() != "" && !colocation.WholeJobSet()
+	if v.Name() == "" && !kueue {
+		v.Fail(field.Required(v.Field("metadata", "name").Path(), "the gang is named after the JobSet, so generateName cannot be used"))
+		return nil, nil, v.Err()
+	}
+	if options.Split && (perJob || kueue && colocated && colocation.RequiredKey() == "" && !colocation.WholeJobSet()) {
+		v.split(func(job *replicatedJob) bool { return job.chosen })
+	}
+
+	var podGroups []*unstructured.Unstructured
+	gangs := v.gangs(func(a, b *replicatedJob) bool { return kueue || !perJob && startTogether(a, b) })
+	for _, jobs := range gangs {
+		name := cmp.Or(v.Name(), "gang")
+		if len(gangs) > 1 {
+			name += "/" + jobs[0].name
+		}
+		if podGroup := v.mark(markers, name, jobs); podGroup != nil {
+			podGroups = append(podGroups, podGroup)
+		}
+	}
+	v.label(markers)
+	if colocated && !kueue {
+		v.finishColocation(colocation)
+	} else {
+		v.checkGangsAgainstAnnotation(kueue && colocated)
+	}
+	findings, err := v.finish()
+	if err != nil {
+		return nil, nil, err
+	}
+	return podGroups, findings, nil
+}
+
+func startTogether(a, b *replicatedJob) bool {
+	same := func(x, y []string) bool {
+		return len(x) == len(y) && !slices.ContainsFunc(x, func(name string) bool { return !slices.Contains(y, name) })
+	}
+	return same(a.after, b.after) && same(a.afterDone, b.afterDone)
+}
+
+// gangs groups the chosen replicated jobs that have pods.
+func (v *view) gangs(together func(a, b *replicatedJob) bool) [][]*replicatedJob {
+	var gangs [][]*replicatedJob
+	for _, job := range v.active() {
+		if at := slices.IndexFunc(gangs, func(jobs []*replicatedJob) bool { return together(jobs[0], job) }); at >= 0 {
+			gangs[at] = append(gangs[at], job)
+		} else {
+			gangs = append(gangs, []*replicatedJob{job})
+		}
+	}
+	return gangs
+}
+
+func (v *view) mark(markers gang.Markers, name string, jobs []*replicatedJob) *unstructured.Unstructured {
+	podGroup, findings, err := markers.Apply(name, membersOf(jobs)...)
+	v.failMembers(jobs, err)
+	for _, finding := range findings {
+		var job *replicatedJob
+		job, finding.Field = memberAt(jobs, finding.Field)
+		v.report(job, finding)
+	}
+	for _, job := range jobs {
+		if job.waves && markers.Scheduler() != gang.Kueue {
+			v.report(job, berth.Finding{
+				Code:    gang.CodeMarkerCaveat,
+				Field:   "size",
+				Message: "the Job has more completions than run at once, and its last pods may be too few to make a gang",
+				Cure:    "make parallelism and completions equal",
+			})
+		}
+	}
+	return podGroup
+}
+
+func membersOf(jobs []*replicatedJob) []gang.Member {
+	members := make([]gang.Member, len(jobs))
+	for i, job := range jobs {
+		members[i] = gang.Member{Pods: job.pods, Template: &job.template}
+	}
+	return members
+}
+
+// memberAt splits a path that may start with members[i].
+func memberAt(jobs []*replicatedJob, path string) (*replicatedJob, string) {
+	var index int
+	if _, err := fmt.Sscanf(path, "members[%d]", &index); err != nil {
+		return jobs[0], path
+	}
+	_, rest, _ := strings.Cut(path, ".")
+	return jobs[index], rest
+}
+
+func (v *view) failMembers(jobs []*replicatedJob, err error) {
+	for _, problem := range check.Problems(err) {
+		job, rest := memberAt(jobs, problem.Field)
+		problem.Field = job.locate(rest)
+		v.Fail(problem)
+	}
+}
+
+func (v *view) label(markers gang.Markers) {
+	caveat := func(path *field.Path, message, cure string) {
+		v.findings = append(v.findings, berth.Finding{Code: gang.CodeMarkerCaveat, Field: path.String(), Message: message, Cure: cure})
+	}
+	for key, value := range markers.OwnerLabels() {
+		label := v.Field("metadata", "labels").Key(key)
+		if old := label.Text(); old != "" && old != value {
+			caveat(label.Path(), "the JobSet was in the queue "+old+", and is now in "+value, "give that queue to keep it there")
+		}
+		label.Set(value)
+	}
+	if markers.Scheduler() == gang.Kueue && len(v.jobs) > kueuePodSets {
+		caveat(v.Field("spec", "replicatedJobs").Path(), fmt.Sprintf("Kueue v0.17 admits no workload of more than %d replicated jobs", kueuePodSets), "use fewer, or a Kueue that takes more")
+	}
+}
+
+// checkGangsAgainstAnnotation refuses a scheduler that cannot work beside JobSet's own exclusive placement.
+func (v *view) checkGangsAgainstAnnotation(kueueTopology bool) {
+	for _, job := range v.active() {
+		switch path := v.exclusiveAnnotation(job).Path(); {
+		case !v.leaderGoesFirst(job):
+		case kueueTopology:
+			v.Fail(field.Forbidden(path, "Kueue pins pods without looking at the affinity that this adds, so they can be stranded; use one or the other"))
+		case gang.InGang(&job.template) && job.pods.Size() > 1:
+			v.Fail(field.Forbidden(path, "it deadlocks with a gang scheduler: no other pod is created until a Job's first is bound, which waits for the others; use an Exclusive colocation instead"))
+		}
+	}
+}

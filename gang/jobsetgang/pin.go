@@ -1,0 +1,171 @@
+package jobsetgang
+
+import (
+	"errors"
+	"maps"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/gang"
+	"github.com/berth/berth/internal/record"
+)
+
+// Placement is where a JobSet's Jobs go.
+type Placement struct {
+	Jobs []PlacedJob `json:"jobs"`
+	// Remaining is the snapshot with the JobSet on it, for placing the next one. Of
+	// stages that never overlap, it holds the one with the most pods.
+	Remaining gang.Snapshot `json:"-"`
+}
+
+// PlacedJob is one Job's domain. Where one template serves several Jobs, the
+// scheduler may give them these domains in another order.
+type PlacedJob struct {
+	ReplicatedJob string      `json:"replicatedJob"`
+	Replica       int         `json:"replica"`
+	Domain        gang.Domain `json:"domain"`
+}
+
+// Pin finds domains that hold the JobSet, as [gang.Snapshot.Fit] does, and writes
+// them and the colocation into it. If there are none, the error is a
+// [*gang.NoFitError]. Stages that never overlap may be given the same room.
+func Pin(jobSet runtime.Object, snapshot gang.Snapshot, colocation gang.Colocation, options Options) (Placement, berth.Findings, error) {
+	v, err := open(jobSet, options.ReplicatedJobs)
+	if err != nil {
+		return Placement{}, nil, err
+	}
+	placement, err := v.pin(snapshot, colocation, options.Split)
+	if err != nil {
+		return Placement{}, nil, err
+	}
+	findings, err := v.finish()
+	if err != nil {
+		return Placement{}, nil, err
+	}
+	return placement, findings, nil
+}
+
+// Members returns the replicated jobs that have pods, by name and as package gang
+// takes them, without any earlier pin.
+func Members(jobSet runtime.Object) ([]string, []gang.Member, error) {
+	v, err := open(jobSet, nil)
+	if err != nil {
+		return nil, nil, err
+	}
+	var names []string
+	for _, job := range v.active() {
+		v.fail(job, gang.Reset(&job.template))
+		names = append(names, job.name)
+	}
+	if err := v.Err(); err != nil {
+		return nil, nil, err
+	}
+	return names, membersOf(v.active()), nil
+}
+
+// stage is replicated jobs that may run at the same time, and where they fit.
+type stage struct {
+	jobs []*replicatedJob
+	fit  gang.Fit
+}
+
+func (v *view) pin(snapshot gang.Snapshot, colocation gang.Colocation, split bool) (Placement, error) {
+	stages, err := v.fit(snapshot, colocation)
+	// The parts fit afresh, which may give another replicated job other domains.
+	for jobs := 0; split && err == nil && jobs < len(v.jobs); {
+		jobs = len(v.jobs)
+		v.split(func(job *replicatedJob) bool {
+			return slices.ContainsFunc(stages, func(s stage) bool { return s.fit.NeedsSplit(slices.Index(s.jobs, job)) })
+		})
+		stages, err = v.fit(snapshot, colocation)
+	}
+	if err != nil {
+		return Placement{}, err
+	}
+
+	placement, most := Placement{Remaining: snapshot}, 0
+	for _, s := range stages {
+		pods := 0
+		for member, job := range s.jobs {
+			findings, err := s.fit.Pin(&job.template, member)
+			v.fail(job, err)
+			v.report(job, findings...)
+			for replica := range job.pods.Replicas() {
+				placement.Jobs = append(placement.Jobs, PlacedJob{job.name, replica, s.fit.Domain(member, replica)})
+			}
+			pods += job.total()
+		}
+		if pods > most {
+			if placement.Remaining, err = snapshot.Charge(s.fit); err != nil {
+				return Placement{}, err
+			}
+			most = pods
+		}
+	}
+	for _, job := range v.jobs {
+		if !job.chosen && job.total() > 0 {
+			v.report(job, berth.Finding{Code: gang.CodeNotModelled, Field: "name", Message: "its pods were not counted, and may take the room of the others", Cure: "pin all replicated jobs"})
+		}
+	}
+	v.colocate(colocation)
+	return placement, nil
+}
+
+func (v *view) fit(snapshot gang.Snapshot, colocation gang.Colocation) ([]stage, error) {
+	var stages []stage
+	for _, job := range v.active() {
+		v.fail(job, gang.Reset(&job.template))
+	}
+	v.checkAnnotationIsCounted(colocation)
+	if err := v.Err(); err != nil {
+		return nil, err
+	}
+	for _, jobs := range v.stages(colocation.WholeJobSet()) {
+		fit, err := snapshot.Fit(colocation, membersOf(jobs)...)
+		if noFit := (*gang.NoFitError)(nil); errors.As(err, &noFit) {
+			return nil, err
+		}
+		v.failMembers(jobs, err)
+		stages = append(stages, stage{jobs, fit})
+	}
+	return stages, v.Err()
+}
+
+// checkAnnotationIsCounted refuses a fit that JobSet's own exclusive placement would undo.
+func (v *view) checkAnnotationIsCounted(colocation gang.Colocation) {
+	for _, job := range v.active() {
+		annotation := v.exclusiveAnnotation(job)
+		ours := job.node.Field("template", "metadata", "annotations").Key(record.Colocation).Exists()
+		if annotation.Exists() && !ours && annotation.Text() != colocation.ExclusiveKey() {
+			v.Fail(field.Invalid(annotation.Path(), annotation.Text(), "makes each Job exclusive, which the fit must count too; use a colocation that is exclusive on this key"))
+		}
+	}
+}
+
+// stages cuts the list of replicated jobs wherever all that follow wait for all before to complete.
+func (v *view) stages(asOne bool) [][]*replicatedJob {
+	done := map[string]map[string]bool{}
+	for _, job := range v.jobs {
+		done[job.name] = map[string]bool{}
+		for _, name := range job.after {
+			maps.Copy(done[job.name], done[name])
+		}
+		for _, name := range job.afterDone {
+			done[job.name][name] = true
+		}
+	}
+	var stages [][]*replicatedJob
+	active, start := v.active(), 0
+	for cut := 1; cut <= len(active); cut++ {
+		overlaps := func(later *replicatedJob) bool {
+			return asOne || slices.ContainsFunc(active[:cut], func(earlier *replicatedJob) bool { return !done[later.name][earlier.name] })
+		}
+		if !slices.ContainsFunc(active[cut:], overlaps) {
+			stages, start = append(stages, active[start:cut]), cut
+		}
+	}
+	return stages
+}

@@ -1,0 +1,175 @@
+package jobsetgang
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/gang"
+	"github.com/berth/berth/internal/jobset"
+	"github.com/berth/berth/internal/object"
+)
+
+// maxDependencies is JobSet's limit on one dependsOn.
+const maxDependencies = 5
+
+// split turns each wanted replicated job of several replicas into one for each
+// replica, named after it and the replica's index, and reads the JobSet again.
+func (v *view) split(wanted func(*replicatedJob) bool) {
+	parts := map[string][]string{}
+	var list []any
+	var chosen []string
+	for _, job := range v.jobs {
+		names := []string{job.name}
+		if wanted(job) && job.pods.Replicas() > 1 {
+			v.fail(job, gang.Reset(&job.template))
+			names = v.nameParts(job)
+			parts[job.name] = names
+		}
+		job.save()
+		for index, name := range names {
+			list = append(list, partOf(job, name, index))
+		}
+		if job.chosen {
+			chosen = append(chosen, names...)
+		}
+	}
+	if len(parts) == 0 || v.Err() != nil {
+		return
+	}
+	v.Field("spec", "replicatedJobs").Set(list)
+	v.redirect(parts)
+	v.read(chosen)
+}
+
+func (v *view) nameParts(job *replicatedJob) []string {
+	if order := v.Field("spec", "startupPolicy", "startupPolicyOrder"); order.Text() == "InOrder" {
+		v.Fail(field.Forbidden(order.Path(), "would start the parts of "+job.name+" one after another; use dependsOn"))
+	}
+	names := make([]string, job.pods.Replicas())
+	for i := range names {
+		names[i] = job.name + "-" + strconv.Itoa(i)
+	}
+	v.findings = append(v.findings, berth.Finding{
+		Code:    gang.CodeSplit,
+		Field:   job.node.Path().String(),
+		Message: fmt.Sprintf("%s is now %s to %s, each of one Job, so its pods have other names and their job-index is 0", job.name, names[0], names[len(names)-1]),
+		Cure:    "references in the JobSet were rewritten; mend any that are outside it, or put together at run time",
+	})
+	return names
+}
+
+func partOf(job *replicatedJob, name string, index int) any {
+	if name == job.name {
+		return job.node.Raw()
+	}
+	mapping, _ := job.node.Raw().(map[string]any)
+	part := object.Of(mapping, nil)
+	part.Field("name").Set(name)
+	part.Field("replicas").Set(1)
+	// What the pods learn about their place among the replicas must stay true.
+	facts := map[string]string{jobset.JobIndexLabel: strconv.Itoa(index), jobset.LabelPrefix + "replicatedjob-replicas": strconv.Itoa(job.pods.Replicas()), jobset.ReplicatedJobLabel: job.name}
+	for _, list := range []string{"initContainers", "containers"} {
+		for _, container := range part.Field("template", "spec", "template", "spec", list).Items() {
+			for _, env := range container.Field("env").Items() {
+				_, quoted, _ := strings.Cut(env.Field("valueFrom", "fieldRef", "fieldPath").Text(), "['")
+				if fact, ok := facts[strings.TrimSuffix(quoted, "']")]; ok {
+					env.Field("valueFrom").Delete()
+					env.Field("value").Set(fact)
+				}
+			}
+		}
+	}
+	return part.Unstructured().Object
+}
+
+// redirect points every reference to a split replicated job at its parts.
+func (v *view) redirect(parts map[string][]string) {
+	spec := v.Field("spec")
+	for _, policy := range append(spec.Field("failurePolicy", "rules").Items(), spec.Field("successPolicy")) {
+		if targets := policy.Field("targetReplicatedJobs"); targets.Exists() {
+			targets.Set(expand(object.Get[[]string](targets), parts))
+		}
+	}
+	if coordinator := spec.Field("coordinator"); parts[coordinator.Field("replicatedJob").Text()] != nil {
+		names, index := parts[coordinator.Field("replicatedJob").Text()], coordinator.Field("jobIndex")
+		if at := index.Int(0); at < 0 || at >= len(names) {
+			v.Fail(field.Invalid(index.Path(), at, "names no Job"))
+		} else {
+			coordinator.Field("replicatedJob").Set(names[at])
+			index.Delete()
+		}
+	}
+	for _, job := range spec.Field("replicatedJobs").Items() {
+		v.redirectDependencies(job.Field("dependsOn"), parts)
+	}
+	var hosts []string
+	for name := range parts {
+		hosts = append(hosts, regexp.QuoteMeta(v.Name()+"-"+name))
+	}
+	slices.Sort(hosts)
+	// A pod's host name is its Job's name and its own index, which may be a variable.
+	pattern := regexp.MustCompile(`(^|[^a-z0-9-])((?:` + strings.Join(hosts, "|") + `)-\d+)-(\d+(?:[^\d-]|$)|\$)`)
+	for _, job := range spec.Field("replicatedJobs").Items() {
+		pod := job.Field("template", "spec", "template", "spec")
+		pod.Set(redirectWithin(object.Of(map[string]any{"spec": pod.Raw()}, nil).Field("spec").Raw(), parts, pattern))
+	}
+}
+
+func (v *view) redirectDependencies(dependsOn object.Node, parts map[string][]string) {
+	var list []map[string]string
+	for _, dependency := range dependsOn.Items() {
+		for _, name := range expand([]string{dependency.Field("name").Text()}, parts) {
+			list = append(list, map[string]string{"name": name, "status": dependency.Field("status").Text()})
+		}
+	}
+	if len(list) > maxDependencies {
+		v.Fail(field.Forbidden(dependsOn.Path(), fmt.Sprintf("would have %d entries after the split, and JobSet takes %d", len(list), maxDependencies)))
+	} else if len(list) > 0 {
+		dependsOn.Set(list)
+	}
+}
+
+func expand(names []string, parts map[string][]string) []string {
+	expanded := []string{}
+	for _, name := range names {
+		if parts[name] != nil {
+			expanded = append(expanded, parts[name]...)
+		} else {
+			expanded = append(expanded, name)
+		}
+	}
+	return expanded
+}
+
+// redirectWithin rewrites host names and label selectors anywhere in a pod spec.
+func redirectWithin(value any, parts map[string][]string, hosts *regexp.Regexp) any {
+	switch value := value.(type) {
+	case string:
+		// Twice, because two names in a list share the separator between them.
+		return hosts.ReplaceAllString(hosts.ReplaceAllString(value, "$1$2-0-$3"), "$1$2-0-$3")
+	case []any:
+		for i := range value {
+			value[i] = redirectWithin(value[i], parts, hosts)
+		}
+	case map[string]any:
+		labels, _ := value["matchLabels"].(map[string]any)
+		if name, _ := labels[jobset.ReplicatedJobLabel].(string); parts[name] != nil {
+			expressions, _ := value["matchExpressions"].([]any)
+			value["matchExpressions"] = append(expressions, map[string]any{"key": jobset.ReplicatedJobLabel, "operator": "In", "values": []any{name}})
+			delete(labels, jobset.ReplicatedJobLabel)
+		}
+		for key := range value {
+			value[key] = redirectWithin(value[key], parts, hosts)
+		}
+		if value["key"] == jobset.ReplicatedJobLabel && value["values"] != nil {
+			value["values"] = expand(object.Get[[]string](object.Of(value, nil).Field("values")), parts)
+		}
+	}
+	return value
+}

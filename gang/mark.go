@@ -1,0 +1,313 @@
+package gang
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"strconv"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/podcost"
+	"github.com/berth/berth/internal/record"
+	"github.com/berth/berth/internal/tree"
+)
+
+const (
+	ackNameLabel      = "pod-group.scheduling.sigs.k8s.io/name"
+	ackSizeLabel      = "pod-group.scheduling.sigs.k8s.io/min-available"
+	ackConstraint     = "alibabacloud.com/topology-aware-constraint"
+	coschedulingLabel = "scheduling.x-k8s.io/pod-group"
+	volcanoAnnotation = "scheduling.k8s.io/group-name"
+	kueueQueueLabel   = "kueue.x-k8s.io/queue-name"
+	kueueRequired     = "kueue.x-k8s.io/podset-required-topology"
+	kueuePreferred    = "kueue.x-k8s.io/podset-preferred-topology"
+	kueueSlice        = "kueue.x-k8s.io/podset-slice-required-topology"
+	kueueSliceSize    = "kueue.x-k8s.io/podset-slice-size"
+)
+
+// marked records what Apply wrote, so that the next one can take it out.
+type marked struct {
+	Labels        map[string]string `json:"labels,omitempty"`
+	Annotations   map[string]string `json:"annotations,omitempty"`
+	SchedulerName string            `json:"schedulerName,omitempty"`
+}
+
+// Apply marks the members' templates as one gang, all of whose pods must exist
+// at the same time, and adds the colocation. It changes all the templates or none.
+//
+// It returns the PodGroup to create before the pods, or nil if the scheduler needs
+// none. Any name will do: one that is not legal is shortened and made distinct.
+// Paths in errors and findings start at members[i].
+func (m Markers) Apply(name string, members ...Member) (*unstructured.Unstructured, berth.Findings, error) {
+	if m.scheduler == "" {
+		return nil, nil, check.Unbuilt("markers")
+	}
+	g := group{Markers: &m, name: legalName(name), members: members}
+	if problems := g.check(name); len(problems) > 0 {
+		return nil, nil, check.Error(problems...)
+	}
+	var findings berth.Findings
+	var problems field.ErrorList
+	drafts := make([]*corev1.PodTemplateSpec, len(members))
+	for i, member := range members {
+		drafts[i] = member.Template.DeepCopy()
+		found, err := g.mark(drafts[i], member.Pods)
+		path := field.NewPath("members").Index(i)
+		problems = append(problems, check.Under(path, err)...)
+		for _, finding := range found {
+			finding.Field = path.String() + "." + finding.Field
+			findings = append(findings, finding)
+		}
+	}
+	if len(problems) > 0 {
+		return nil, nil, check.Error(problems...)
+	}
+	for i, member := range members {
+		*member.Template = *drafts[i]
+	}
+	return g.podGroup(), findings, nil
+}
+
+// group is one gang being marked.
+type group struct {
+	*Markers
+	name       string
+	members    []Member
+	jobs, size int
+}
+
+func (g *group) check(name string) field.ErrorList {
+	var problems field.ErrorList
+	if name == "" {
+		problems = append(problems, field.Required(field.NewPath("name"), "a gang needs one"))
+	}
+	for i := range g.members {
+		member, path := &g.members[i], field.NewPath("members").Index(i)
+		if own := member.check(); len(own) > 0 {
+			return append(problems, check.Under(path, check.Error(own...))...)
+		}
+		g.jobs, g.size = g.jobs+member.Pods.replicas, g.size+member.Pods.replicas*member.Pods.size
+		first := &g.members[0]
+		if member.Pods.namespace != first.Pods.namespace {
+			problems = append(problems, field.Invalid(path.Child("namespace"), member.Pods.namespace, "a gang lives in one namespace"))
+		}
+		if class := member.Template.Spec.PriorityClassName; g.scheduler != Kueue && class != first.Template.Spec.PriorityClassName {
+			problems = append(problems, field.Invalid(path.Child("spec", "priorityClassName"), class, "the pods of a gang need one priority, or other pods come between them"))
+		}
+	}
+	problems = append(problems, check.Range("members.pods", g.size, 1, check.MaxReplicas)...)
+	c := &g.colocation
+	refuse := func(why string) { problems = append(problems, field.Forbidden(field.NewPath("colocation"), why)) }
+	switch {
+	case c.byAnnotation && g.size > g.jobs:
+		refuse("JobSet's annotation creates no other pod until a Job's first is bound, which the scheduler holds until the others exist; use Exclusive")
+	case g.scheduler == ACK && c.RequiredKey() != "" && !c.whole && g.jobs > 1:
+		refuse(fmt.Sprintf("ACK puts a whole gang into one domain, so it cannot give each of %d Jobs its own; split the replicated job, or colocate the whole JobSet", g.jobs))
+	case g.scheduler == Kueue && c.whole && len(g.members) > 1:
+		refuse("Kueue has no way to put several replicated jobs into one domain")
+	}
+	return problems
+}
+
+func (g *group) mark(template *corev1.PodTemplateSpec, pods Pods) (berth.Findings, error) {
+	earlier, problems := record.Read[marked](template.Annotations, record.Markers, annotationsPath())
+	unmark(template, earlier)
+	ours, refusals := g.markers(template, &pods)
+	problems = append(problems, refusals...)
+	for _, key := range []string{ackNameLabel, coschedulingLabel} {
+		if _, have := template.Labels[key]; have && ours.Labels[key] == "" && g.scheduler != Kueue {
+			problems = append(problems, field.Forbidden(field.NewPath("metadata", "labels").Key(key), "the pods are in another scheduler's gang already"))
+		}
+	}
+	problems = append(problems, putMarkers(&template.Labels, ours.Labels, field.NewPath("metadata", "labels"))...)
+	problems = append(problems, putMarkers(&template.Annotations, ours.Annotations, annotationsPath())...)
+	if len(problems) > 0 {
+		return nil, check.Error(problems...)
+	}
+	template.Spec.SchedulerName = cmp.Or(ours.SchedulerName, template.Spec.SchedulerName)
+	if len(ours.Labels)+len(ours.Annotations) > 0 || ours.SchedulerName != "" {
+		template.Annotations = record.Put(template.Annotations, record.Markers, record.Encode(ours))
+	}
+	if !g.colocation.built() || g.scheduler == Kueue {
+		return nil, nil
+	}
+	findings, err := g.colocation.Apply(template, pods)
+	if g.scheduler == ACK && g.colocation.bestEffort {
+		findings = append(findings, berth.Finding{
+			Code:    CodeMarkerCaveat,
+			Field:   "metadata.annotations",
+			Message: "ACK has no preferred topology constraint, so only pod affinity asks for the domain",
+			Cure:    "make the colocation strict",
+		})
+	}
+	return findings, err
+}
+
+func unmark(template *corev1.PodTemplateSpec, earlier marked) {
+	maps.DeleteFunc(template.Labels, func(key, value string) bool { return value != "" && earlier.Labels[key] == value })
+	maps.DeleteFunc(template.Annotations, func(key, value string) bool {
+		return key == record.Markers || value != "" && earlier.Annotations[key] == value
+	})
+	if template.Spec.SchedulerName == earlier.SchedulerName {
+		template.Spec.SchedulerName = ""
+	}
+}
+
+// putMarkers writes ours into the template's, and drops from ours what the user had written already.
+func putMarkers(into *map[string]string, ours map[string]string, path *field.Path) field.ErrorList {
+	var problems field.ErrorList
+	for _, key := range tree.SortedKeys(ours) {
+		switch own, have := (*into)[key]; {
+		case !have:
+			*into = record.Put(*into, key, ours[key])
+		case own == ours[key]:
+			delete(ours, key)
+		default:
+			problems = append(problems, field.Invalid(path.Key(key), own, "the gang needs "+ours[key]+" here; remove the template's own"))
+		}
+	}
+	return problems
+}
+
+func (g *group) markers(template *corev1.PodTemplateSpec, pods *Pods) (marked, field.ErrorList) {
+	var ours marked
+	scheduler := ""
+	switch g.scheduler {
+	case Kueue:
+		return g.kueueMarkers(template, pods)
+	case ACK:
+		ours.Labels = map[string]string{ackNameLabel: g.name, ackSizeLabel: strconv.Itoa(g.size)}
+		if key := g.colocation.RequiredKey(); key != "" {
+			ours.Annotations = map[string]string{ackConstraint: g.ackConstraint(key)}
+		}
+	case Coscheduling:
+		ours.Labels, scheduler = map[string]string{coschedulingLabel: g.name}, cmp.Or(g.schedulerName, "scheduler-plugins-scheduler")
+	case Volcano:
+		ours.Annotations, scheduler = map[string]string{volcanoAnnotation: g.name}, cmp.Or(g.schedulerName, "volcano")
+	}
+	switch own := template.Spec.SchedulerName; own {
+	case scheduler:
+	case "", corev1.DefaultSchedulerName:
+		ours.SchedulerName = scheduler
+	default:
+		return ours, field.ErrorList{field.Invalid(field.NewPath("spec", "schedulerName"), own, "would not read the markers of "+string(g.scheduler)+"; remove it, or give it as the SchedulerName")}
+	}
+	return ours, nil
+}
+
+func (g *group) ackConstraint(topologyKey string) string {
+	type topology struct {
+		Key string `json:"key"`
+	}
+	var constraint struct {
+		Name     string `json:"name"`
+		Required struct {
+			Topologies    []topology             `json:"topologies"`
+			NodeSelectors []metav1.LabelSelector `json:"nodeSelectors,omitempty"`
+		} `json:"required"`
+	}
+	constraint.Name, constraint.Required.Topologies, constraint.Required.NodeSelectors = g.name, []topology{{topologyKey}}, g.nodeSelectors
+	text, _ := json.Marshal(constraint) // It is plain data.
+	return string(text)
+}
+
+func (g *group) kueueMarkers(template *corev1.PodTemplateSpec, pods *Pods) (marked, field.ErrorList) {
+	c := &g.colocation
+	if !c.built() {
+		return marked{}, nil
+	}
+	problems := removeColocation(template)
+	if key := kueueTopologyOf(template); key != "" {
+		problems = append(problems, field.Forbidden(annotationsPath().Key(key), "the template asks Kueue for a topology already"))
+	}
+	if hasOwnTerms(template, 0) || hasOwnTerms(template, 1) {
+		problems = append(problems, field.Forbidden(field.NewPath("spec", "affinity"), "Kueue pins pods without looking at their affinity, so its required pod terms can strand them"))
+	}
+	var ours marked
+	switch sliced := pods.replicas > 1 && !c.whole; {
+	case sliced && c.bestEffort:
+		problems = append(problems, field.Forbidden(field.NewPath("replicas"), "Kueue has no best effort for each of several Jobs; make the colocation strict, or split the replicated job"))
+	case sliced:
+		ours.Annotations = map[string]string{kueueSlice: c.RequiredKey(), kueueSliceSize: strconv.Itoa(pods.size)}
+	case c.bestEffort:
+		ours.Annotations = map[string]string{kueuePreferred: c.keys[0]}
+	default:
+		ours.Annotations = map[string]string{kueueRequired: c.RequiredKey()}
+	}
+	return ours, problems
+}
+
+func kueueTopologyOf(template *corev1.PodTemplateSpec) string {
+	for _, key := range []string{kueueRequired, kueuePreferred, kueueSlice, kueueSlice + "-constraints", "kueue.x-k8s.io/podset-unconstrained-topology"} {
+		if _, ok := template.Annotations[key]; ok {
+			return key
+		}
+	}
+	return ""
+}
+
+// InGang reports whether a template carries the markers of a scheduler that binds
+// no pod until all exist.
+func InGang(template *corev1.PodTemplateSpec) bool {
+	return template != nil && cmp.Or(template.Labels[ackNameLabel], template.Labels[coschedulingLabel], template.Annotations[volcanoAnnotation]) != ""
+}
+
+func (g *group) podGroup() *unstructured.Unstructured {
+	apiVersion := map[Scheduler]string{Coscheduling: "scheduling.x-k8s.io/v1alpha1", Volcano: "scheduling.volcano.sh/v1beta1"}[g.scheduler]
+	if apiVersion == "" {
+		return nil
+	}
+	spec := map[string]any{"minMember": int64(g.size)}
+	if resources := g.minResources(); len(resources) > 0 {
+		spec["minResources"] = resources
+	}
+	if g.timeout > 0 {
+		spec["scheduleTimeoutSeconds"] = int64(g.timeout / time.Second)
+	}
+	if g.queue != "" {
+		spec["queue"] = g.queue
+	}
+	if class := g.members[0].Template.Spec.PriorityClassName; class != "" && g.scheduler == Volcano {
+		spec["priorityClassName"] = class
+	}
+	podGroup := &unstructured.Unstructured{Object: map[string]any{"apiVersion": apiVersion, "kind": "PodGroup", "spec": spec}}
+	podGroup.SetName(g.name)
+	podGroup.SetNamespace(g.members[0].Pods.namespace)
+	return podGroup
+}
+
+func (g *group) minResources() map[string]any {
+	totals := corev1.ResourceList{}
+	for _, member := range g.members {
+		for name, request := range podcost.List(&member.Template.Spec, podcost.Requests) {
+			request.Mul(int64(member.Pods.replicas * member.Pods.size))
+			request.Add(totals[name])
+			totals[name] = request
+		}
+	}
+	resources := map[string]any{}
+	for name, total := range totals {
+		resources[string(name)] = total.String()
+	}
+	return resources
+}
+
+// legalName returns a name that is a DNS label. One that had to change ends in a digest of the original.
+func legalName(name string) string {
+	if len(validation.IsDNS1123Label(name)) == 0 {
+		return name
+	}
+	words := strings.FieldsFunc(strings.ToLower(name), func(r rune) bool { return (r < 'a' || r > 'z') && (r < '0' || r > '9') })
+	stem, digest := strings.Join(words, "-"), record.Digest([]byte(name))
+	return strings.TrimLeft(strings.TrimRight(stem[:min(len(stem), validation.DNS1123LabelMaxLength-1-len(digest))], "-")+"-"+digest, "-")
+}

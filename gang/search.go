@@ -1,0 +1,164 @@
+package gang
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/berth/berth/internal/slab"
+)
+
+const (
+	// searchEffort is the steps that one attempt may take. It is a count, not a
+	// time, so that the answer is the same on every machine.
+	searchEffort = 2_000_000
+	// searchedJobs is the most Jobs that the search is started for.
+	searchedJobs = 1000
+)
+
+// spend takes steps from the effort, and reports whether there were any.
+func (f *fitter) spend(steps int) bool {
+	if f.effort -= steps; f.effort < 0 {
+		f.doubtful = true
+	}
+	return f.effort >= 0
+}
+
+// search tries every way to put the Jobs into bins, until the effort runs out.
+func (f *fitter) search() bool {
+	f.jobs = f.jobs[:0]
+	for _, member := range f.order {
+		for range f.teams[member].pods.replicas {
+			if f.jobs = append(f.jobs, member); len(f.jobs) > searchedJobs {
+				f.doubtful = true
+				return false
+			}
+		}
+	}
+	return f.searchFrom(0)
+}
+
+func (f *fitter) searchFrom(job int) bool {
+	if job == len(f.jobs) {
+		return true
+	}
+	member, first := f.jobs[job], int32(0)
+	t := &f.teams[member]
+	if job > 0 && f.jobs[job-1] == member {
+		first = f.spots[job-1].bin // Jobs of one member are alike, so one order of them is enough.
+	}
+	var seenRoom [16]int
+	tried := seenRoom[:0]
+	for bin := first; int(bin) < len(f.bins()) && f.spend(1); bin++ {
+		slot := f.slot(bin, t.shape)
+		left := f.room[slot] - f.demand[slot]
+		if left < t.pods.size || slices.Contains(tried, left) {
+			continue
+		}
+		if f.spans() {
+			if f.cover(job, bin, f.firstUnit(bin), t.pods.size, len(f.parts)) {
+				return true
+			}
+			continue
+		}
+		if !f.tryPut(member, bin, 1) {
+			continue
+		}
+		if f.searchFrom(job + 1) {
+			return true
+		}
+		f.undo()
+		// With one shape and shared domains, bins with the same room left are alike too.
+		if len(f.shapes) == 1 && !f.rivals && len(tried) < len(seenRoom) {
+			tried = append(tried, left)
+		}
+	}
+	return false
+}
+
+// units returns the exclusive domains inside a bin, as a range on their level.
+func (f *fitter) units(bin int32) (first, end int32) {
+	first, end = bin, bin+1
+	for level := f.level; level > f.exclusiveLevel && first < end; level-- {
+		first, end = f.snapshot.levels[level][first].firstChild, f.snapshot.levels[level][end-1].endChild
+	}
+	return first, end
+}
+
+func (f *fitter) firstUnit(bin int32) int32 {
+	first, _ := f.units(bin)
+	return first
+}
+
+// unitRoom returns the room in an exclusive domain that is still to be had.
+func (f *fitter) unitRoom(unit int32, shape int) int {
+	p := place{f.exclusiveLevel, unit}
+	if d := f.snapshot.at(p); d.labelled && !f.isTaken(p) {
+		return f.roomIn(shape, d)
+	}
+	return 0
+}
+
+// cover tries every set of exclusive domains in a bin that holds one Job, and goes on to the next Job.
+func (f *fitter) cover(job int, bin, from int32, need, start int) bool {
+	member := f.jobs[job]
+	if need <= 0 {
+		f.put(member, bin, 1)
+		if f.spots[job].parts = slab.Since(f.parts, start); f.searchFrom(job + 1) {
+			return true
+		}
+		f.undo()
+		return false
+	}
+	_, end := f.units(bin)
+	for unit := from; unit < end && f.spend(4); unit++ {
+		room, p := f.unitRoom(unit, f.teams[member].shape), place{f.exclusiveLevel, unit}
+		if room == 0 {
+			continue
+		}
+		*f.claim(p), f.parts = true, append(f.parts, p)
+		if f.cover(job, bin, unit+1, need-room, start) {
+			return true
+		}
+		*f.claim(p), f.parts = false, f.parts[:len(f.parts)-1]
+	}
+	return false
+}
+
+// spanGreedily gives one Job the fewest free exclusive domains of the best bin.
+func (f *fitter) spanGreedily(member int32) bool {
+	t := &f.teams[member]
+	f.rank(t.shape, t.pods.size, false)
+	for _, c := range f.ranked {
+		start, need := len(f.parts), t.pods.size
+		for need > 0 {
+			unit, room := f.bestUnit(c.index, t.shape, need)
+			if room == 0 {
+				break
+			}
+			p := place{f.exclusiveLevel, unit}
+			*f.claim(p), f.parts, need = true, append(f.parts, p), need-room
+		}
+		if need <= 0 {
+			f.put(member, c.index, 1)
+			f.spots[len(f.spots)-1].parts = slab.Since(f.parts, start)
+			return true
+		}
+		for _, p := range f.parts[start:] {
+			*f.claim(p) = false
+		}
+		f.parts = f.parts[:start]
+	}
+	return false
+}
+
+// bestUnit returns the tightest domain that holds the need, or else the largest.
+func (f *fitter) bestUnit(bin int32, shape, need int) (best int32, bestRoom int) {
+	first, end := f.units(bin)
+	for unit := first; unit < end; unit++ {
+		room := f.unitRoom(unit, shape)
+		if cmp.Or(min(room, need)-min(bestRoom, need), bestRoom-room) > 0 {
+			best, bestRoom = unit, room
+		}
+	}
+	return best, bestRoom
+}

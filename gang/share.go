@@ -1,0 +1,154 @@
+package gang
+
+import (
+	"slices"
+
+	"github.com/berth/berth/internal/podcost"
+	"github.com/berth/berth/internal/slab"
+)
+
+// sharer divides the nodes of one bin between pods of several shapes.
+//
+// Pods of one shape never strand each other: wherever one lands, the bin holds
+// exactly one fewer. Two shapes can, on any node that cannot take as many of both
+// as might come. Such a node is contested, and goes to one shape only, unless
+// there is no other way.
+type sharer struct {
+	start, nodes int32
+	// wanted is the shapes in the bin, fewest pods first, and demand their pods by shape.
+	wanted []int
+	demand []int
+	// given is pods by position in wanted, then node; later is the room from each node on.
+	given, later []int32
+	contested    []bool
+	// effort keeps one hard bin from using up the whole search.
+	effort int
+}
+
+// holds reports whether a bin takes all that has been put into it, leaving the division in f.sharer.
+func (f *fitter) holds(bin int32) bool {
+	h := &f.sharer
+	h.demand, h.wanted = f.demand[f.slot(bin, 0):f.slot(bin+1, 0)], h.wanted[:0]
+	for shape, pods := range h.demand {
+		if pods > f.room[f.slot(bin, shape)] {
+			return false
+		}
+		if pods > 0 {
+			h.wanted = append(h.wanted, shape)
+		}
+	}
+	if h.contested = h.contested[:0]; len(h.wanted) < 2 {
+		return true
+	}
+	slices.SortStableFunc(h.wanted, func(a, b int) int { return h.demand[a] - h.demand[b] })
+	d := &f.bins()[bin]
+	h.start, h.nodes = d.start, d.end-d.start
+	size := len(h.wanted) * int(h.nodes)
+	h.given, h.later = slab.Sized(h.given, size), slab.Sized(h.later, size)
+	for i, shape := range h.wanted {
+		later := int32(0)
+		for node := h.nodes - 1; node >= 0; node-- {
+			most := min(f.countsOf(shape)[h.start+node], int32(h.demand[shape]))
+			later = min(later+most, int32(h.demand[shape]))
+			h.given[h.at(i, node)], h.later[h.at(i, node)] = most, later
+		}
+	}
+	for node := range h.nodes {
+		h.contested = append(h.contested, f.overflows(node))
+	}
+	clear(h.given)
+	if !slices.Contains(h.contested, true) {
+		return true
+	}
+	h.effort = 20_000 + 8*size
+	before := h.effort
+	found := f.divide(0, 0, h.demand[h.wanted[0]])
+	// Only a search that may share nodes can prove that nothing fits.
+	f.doubtful = f.doubtful || h.effort < 0 && f.sharing
+	f.effort -= before - h.effort
+	return found
+}
+
+func (h *sharer) at(position int, node int32) int { return position*int(h.nodes) + int(node) }
+
+// left returns what a node has of a resource once the first shapes have their pods.
+func (f *fitter) left(node int32, column, positions int) int64 {
+	h := &f.sharer
+	left := f.free[column][h.start+node]
+	if column == slotsColumn && f.colocation.onePerNode {
+		left = min(left, 1)
+	}
+	for i, shape := range h.wanted[:positions] {
+		request := int64(1)
+		if column != slotsColumn {
+			request = podcost.Find(f.shapes[shape].requests, f.snapshot.resources[column])
+		}
+		left = max(left-int64(h.given[h.at(i, node)])*request, -podcost.Max)
+	}
+	return left
+}
+
+// overflows reports whether a node cannot take all that given has for it.
+func (f *fitter) overflows(node int32) bool {
+	for column := range f.free {
+		if left := f.left(node, column, len(f.sharer.wanted)); left < 0 && left < f.free[column][f.sharer.start+node] {
+			return true
+		}
+	}
+	return false
+}
+
+// roomOn returns the pods that a node still takes of the shape at a position.
+func (f *fitter) roomOn(position int, node int32) int {
+	h := &f.sharer
+	shape := h.wanted[position]
+	room := int64(f.countsOf(shape)[h.start+node])
+	if room == 0 || !h.contested[node] || !h.usedBefore(position, node) {
+		return int(room)
+	}
+	if !f.sharing {
+		return 0
+	}
+	room = min(room, f.left(node, slotsColumn, position))
+	for _, request := range f.shapes[shape].requests {
+		room = min(room, f.left(node, slices.Index(f.snapshot.resources, request.Name), position)/request.Value)
+	}
+	return int(max(room, 0))
+}
+
+func (h *sharer) usedBefore(position int, node int32) bool {
+	for i := range position {
+		if h.given[h.at(i, node)] > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// divide gives the shape at a position its remaining pods on the nodes from one on, and then the later shapes theirs.
+func (f *fitter) divide(position int, from int32, need int) bool {
+	h := &f.sharer
+	if need == 0 {
+		return position+1 == len(h.wanted) || f.divide(position+1, 0, h.demand[h.wanted[position+1]])
+	}
+	for node := from; node < h.nodes && int(h.later[h.at(position, node)]) >= need; node++ {
+		// Taking less here can only help if a later shape wants this node.
+		choice := h.contested[node] && position+1 < len(h.wanted)
+		most := min(f.roomOn(position, node), need)
+		for pods := most; pods > 0; pods-- {
+			if h.effort--; h.effort < 0 {
+				return false
+			}
+			if h.given[h.at(position, node)] = int32(pods); f.divide(position, node+1, need-pods) {
+				return true
+			}
+			if !choice || !f.sharing {
+				break
+			}
+		}
+		if h.given[h.at(position, node)] = 0; most > 0 && !choice {
+			return false
+		}
+	}
+	return false
+}

@@ -1,0 +1,242 @@
+package gang
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/jobset"
+	"github.com/berth/berth/internal/podcost"
+	"github.com/berth/berth/internal/slab"
+)
+
+// MaxNodes is the size of the largest cluster that a Snapshot takes.
+const MaxNodes = 200_000
+
+// Snapshot is the free room of a cluster at one moment. It is immutable, shares
+// no memory with the objects that it was made from, and is safe to use from many goroutines.
+type Snapshot struct {
+	*topology
+	// resources names the columns of free, each of which has an entry for every node.
+	resources []corev1.ResourceName
+	free      [][]int64
+	// residents are the placed pods that have labels, and podLabels those labels.
+	residents []resident
+	podLabels labelIndex
+	holds     []hold
+	avoided   []map[string]string
+}
+
+// slotsColumn holds the pods that a node still takes.
+const slotsColumn = 0
+
+type resident struct {
+	node      int32
+	namespace string
+	// requests is nil for a pod that Charge added, which is nobody's own.
+	requests []podcost.Amount
+}
+
+// hold is a placed pod's required anti-affinity, which keeps other pods out of its domain.
+type hold struct {
+	// resident is the pod, or -1.
+	resident   int32
+	domain     label
+	pods       []metav1.LabelSelectorRequirement
+	namespaces []string
+	// inSelected is whether it also covers the namespaces that meet selected.
+	inSelected bool
+	selected   []metav1.LabelSelectorRequirement
+}
+
+// NewSnapshot reads all nodes, and the pods of all namespaces. The topology keys,
+// innermost first, are the levels that a gang can later be fitted into.
+func NewSnapshot(nodes []corev1.Node, pods []corev1.Pod, topologyKeys ...string) (Snapshot, error) {
+	problems := checkLevels("topologyKeys", topologyKeys)
+	if len(topologyKeys) == 0 {
+		problems = append(problems, field.Required(field.NewPath("topologyKeys"), ""))
+	}
+	if len(nodes) > MaxNodes {
+		problems = append(problems, field.TooMany(field.NewPath("nodes"), len(nodes), MaxNodes))
+	}
+	if len(problems) > 0 {
+		return Snapshot{}, check.Error(problems...)
+	}
+	s := Snapshot{topology: &topology{keys: slices.Clone(topologyKeys), labels: labelIndex{}}, podLabels: labelIndex{}}
+	numbers, problems := s.readNodes(nodes)
+	if problems = append(problems, s.readPods(pods, numbers)...); len(problems) > 0 {
+		return Snapshot{}, check.Error(problems...)
+	}
+	return s, nil
+}
+
+func (s *Snapshot) readNodes(nodes []corev1.Node) (map[string]int32, field.ErrorList) {
+	var problems field.ErrorList
+	s.names, s.taintsOf, s.taintSets = make([]string, len(nodes)), make([]int32, len(nodes)), [][]corev1.Taint{nil}
+	s.addColumn(corev1.ResourcePods)
+	numbers, taintSets := make(map[string]int32, len(nodes)), map[string]int32{"": 0}
+	var signature []byte
+	for number, index := range s.arrange(nodes) {
+		node := &nodes[index]
+		if numbers[node.Name] = int32(number); len(numbers) <= number-len(problems) || node.Name == "" {
+			problems = append(problems, field.Invalid(field.NewPath("nodes").Index(int(index)).Child("metadata", "name"), node.Name, "every node needs a name of its own"))
+		}
+		s.names[number] = node.Name
+		s.labels.add(number, node.Labels)
+		for name, quantity := range node.Status.Allocatable {
+			s.free[s.addColumn(name)][number] = podcost.ValueOf(name, quantity)
+		}
+		if !isReady(node) {
+			s.unready = append(s.unready, int32(number))
+		}
+		if len(node.Spec.Taints) > 0 || node.Spec.Unschedulable {
+			s.taintsOf[number], signature = s.internTaints(node, taintSets, signature[:0])
+		}
+	}
+	return numbers, problems
+}
+
+func isReady(node *corev1.Node) bool {
+	for i := range node.Status.Conditions {
+		if condition := &node.Status.Conditions[i]; condition.Type == corev1.NodeReady {
+			return condition.Status == corev1.ConditionTrue
+		}
+	}
+	return false
+}
+
+// internTaints returns the entry for the taints that keep pods off a node. A cordon counts as one.
+func (s *Snapshot) internTaints(node *corev1.Node, known map[string]int32, signature []byte) (int32, []byte) {
+	var room [8]corev1.Taint
+	taints := room[:0]
+	if node.Spec.Unschedulable {
+		taints = append(taints, corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule})
+	}
+	for _, taint := range node.Spec.Taints {
+		if taint.Effect == corev1.TaintEffectNoSchedule || taint.Effect == corev1.TaintEffectNoExecute {
+			taints = append(taints, corev1.Taint{Key: taint.Key, Value: taint.Value, Effect: taint.Effect})
+		}
+	}
+	for _, taint := range taints {
+		for _, part := range [...]string{taint.Key, taint.Value, string(taint.Effect)} {
+			signature = append(append(signature, part...), 0)
+		}
+	}
+	entry, ok := known[string(signature)]
+	if !ok {
+		entry = int32(len(s.taintSets))
+		known[string(signature)], s.taintSets = entry, append(s.taintSets, slices.Clone(taints))
+	}
+	return entry, signature
+}
+
+func (s *Snapshot) addColumn(name corev1.ResourceName) int {
+	column := slices.Index(s.resources, name)
+	if column < 0 {
+		column = len(s.resources)
+		s.resources, s.free = append(s.resources, name), append(s.free, make([]int64, len(s.names)))
+	}
+	return column
+}
+
+func (s *Snapshot) readPods(pods []corev1.Pod, numbers map[string]int32) field.ErrorList {
+	var problems field.ErrorList
+	var requests, kept []podcost.Amount
+	for i := range pods {
+		pod := &pods[i]
+		// The scheduler keeps room for a pod that waits on a preemption.
+		node, placed := numbers[cmp.Or(pod.Spec.NodeName, pod.Status.NominatedNodeName)]
+		if !placed || podcost.Finished(pod) {
+			continue
+		}
+		requests = append(podcost.Append(requests[:0], &pod.Spec, podcost.Requests), podcost.Amount{Name: corev1.ResourcePods, Value: 1})
+		if slices.ContainsFunc(requests, func(a podcost.Amount) bool { return a.Value < 0 }) {
+			problems = append(problems, field.Invalid(field.NewPath("pods").Index(i).Child("spec"), pod.Name, "requests a negative amount"))
+		}
+		s.take(s.free, node, requests, 1)
+		who := int32(-1)
+		if len(pod.Labels) > 0 {
+			if cap(kept)-len(kept) < len(requests) {
+				kept = make([]podcost.Amount, 0, max(1024, len(requests)))
+			}
+			who = s.addResident(resident{node, pod.Namespace, slab.Add(&kept, requests...)}, pod.Labels)
+		}
+		s.addHolds(who, node, pod.Namespace, pod.Spec.Affinity)
+		// Under JobSet's annotation only a Job's first pod has the terms.
+		if key, exclusive := pod.Annotations[jobset.ExclusiveAnnotation]; exclusive {
+			s.addHolds(who, node, pod.Namespace, exclusiveOfJobs(key))
+		}
+	}
+	return problems
+}
+
+// take subtracts so many pods' requests from a node's room in free.
+func (s *Snapshot) take(free [][]int64, node int32, requests []podcost.Amount, pods int64) {
+	for _, request := range requests {
+		if column := slices.Index(s.resources, request.Name); column >= 0 {
+			free[column][node] = max(free[column][node]-pods*request.Value, -podcost.Max)
+		}
+	}
+}
+
+func (s *Snapshot) addResident(r resident, labels map[string]string) int32 {
+	s.podLabels.add(len(s.residents), labels)
+	s.residents = append(s.residents, r)
+	return int32(len(s.residents) - 1)
+}
+
+func (s *Snapshot) addHolds(who, node int32, namespace string, affinity *corev1.Affinity) {
+	if affinity == nil || affinity.PodAntiAffinity == nil {
+		return
+	}
+	for _, term := range affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution {
+		value, ok := s.labels.value(node, term.TopologyKey)
+		if !ok || term.LabelSelector == nil {
+			continue
+		}
+		h := hold{
+			resident: who, domain: label{term.TopologyKey, value}, pods: check.Expressions(term.LabelSelector.DeepCopy()),
+			namespaces: slices.Clone(term.Namespaces), inSelected: term.NamespaceSelector != nil, selected: check.Expressions(term.NamespaceSelector.DeepCopy()),
+		}
+		if len(h.namespaces) == 0 && !h.inSelected {
+			h.namespaces = []string{namespace}
+		}
+		s.holds = append(s.holds, h)
+	}
+}
+
+func exclusiveOfJobs(topologyKey string) *corev1.Affinity {
+	anyJob := metav1.LabelSelectorRequirement{Key: jobset.JobKeyLabel, Operator: metav1.LabelSelectorOpExists}
+	return &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{
+		TopologyKey:       topologyKey,
+		LabelSelector:     &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{anyJob}},
+		NamespaceSelector: &metav1.LabelSelector{},
+	}}}}
+}
+
+// Avoiding returns the snapshot without the nodes that have all these labels: a
+// domain that has been tried and failed. With no labels it avoids nothing.
+func (s Snapshot) Avoiding(domain map[string]string) Snapshot {
+	if len(domain) > 0 {
+		s.avoided = append(slices.Clip(s.avoided), maps.Clone(domain))
+	}
+	return s
+}
+
+// DomainOf returns the domain that a node is in, at the level of a topology key.
+func (s Snapshot) DomainOf(node, topologyKey string) (Domain, bool) {
+	if s.topology == nil {
+		return Domain{}, false
+	}
+	number, level := int32(slices.Index(s.names, node)), slices.Index(s.keys, topologyKey)
+	if number < 0 || level < 0 {
+		return Domain{}, false
+	}
+	index := slices.IndexFunc(s.levels[level], func(d domain) bool { return number < d.end })
+	return Domain{topology: s.topology, place: place{int32(level), int32(index)}}, s.levels[level][index].labelled
+}

@@ -1,0 +1,55 @@
+package gang
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/record"
+)
+
+// notModelled reports what the scheduler will weigh, and fitting did not.
+func notModelled(template *corev1.PodTemplateSpec) berth.Findings {
+	spec := &template.Spec
+	hostPort := func(c corev1.Container) bool {
+		return slices.ContainsFunc(c.Ports, func(p corev1.ContainerPort) bool { return p.HostPort != 0 || spec.HostNetwork })
+	}
+	claims := func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil }
+	hard := func(c corev1.TopologySpreadConstraint) bool { return c.WhenUnsatisfiable == corev1.DoNotSchedule }
+	var findings berth.Findings
+	for _, use := range []struct {
+		used        bool
+		field, what string
+	}{
+		{slices.ContainsFunc(spec.Volumes, claims), "spec.volumes", "where volumes can attach"},
+		{slices.ContainsFunc(slices.Concat(spec.Containers, spec.InitContainers), hostPort), "spec.containers", "host ports"},
+		{hasOwnTerms(template, 0), "spec.affinity.podAffinity", "required affinity to other pods"},
+		{hasOwnTerms(template, 1), "spec.affinity.podAntiAffinity", "required anti-affinity to other pods"},
+		{slices.ContainsFunc(spec.TopologySpreadConstraints, hard), "spec.topologySpreadConstraints", "hard spread constraints"},
+		{len(spec.ResourceClaims) > 0, "spec.resourceClaims", "devices asked for by claim"},
+		{spec.RuntimeClassName != nil, "spec.runtimeClassName", "the overhead and node selector of a RuntimeClass"},
+		{spec.NodeName != "", "spec.nodeName", "a fixed node"},
+	} {
+		if use.used {
+			findings = append(findings, berth.Finding{
+				Code:    CodeNotModelled,
+				Field:   use.field,
+				Message: "fitting does not count " + use.what + ", so the chosen domain may hold fewer pods than it seems",
+				Cure:    "say the same with a nodeSelector or OnePodPerNode, or be ready to retry",
+			})
+		}
+	}
+	return findings
+}
+
+// hasOwnTerms reports whether the attracting (0) or repelling (1) list has a
+// required term that no Colocation wrote.
+func hasOwnTerms(template *corev1.PodTemplateSpec, list int) bool {
+	if template.Spec.Affinity == nil {
+		return false
+	}
+	ours, _ := record.Read[[]string](template.Annotations, record.Colocation, nil) // Apply reports a bad record.
+	terms := listsOf(template.Spec.Affinity.DeepCopy())[list]
+	return slices.ContainsFunc(*terms.required, func(term corev1.PodAffinityTerm) bool { return !slices.Contains(ours, termDigest(terms.name, term)) })
+}

@@ -1,0 +1,145 @@
+package rollout
+
+import (
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/podcost"
+)
+
+// Capacity is the room that all revisions of a service share. A resource that a
+// list does not name is unlimited in it.
+type Capacity struct {
+	// Physical is what the nodes have for this service. Quota is not placement, so
+	// only the caller can know it.
+	Physical corev1.ResourceList
+	// Quota is what the namespace's quotas allow, less what others use.
+	Quota corev1.ResourceList
+	// QuotaFree is what they would admit right now. Their count can lag behind the pods.
+	QuotaFree corev1.ResourceList
+}
+
+// Pods returns a capacity of so many pods.
+func Pods(pods int) corev1.ResourceList {
+	return corev1.ResourceList{corev1.ResourcePods: podcost.QuantityOf(corev1.ResourcePods, int64(pods))}
+}
+
+// PodCost returns what one pod takes, as Kubernetes counts it: init containers,
+// native sidecars and overhead included, and a limit standing in for a missing
+// request. Requests have their plain names, and limits those of a quota, such as
+// limits.cpu. A template lacks the containers that are injected later, so give
+// those too, or pass a real pod's spec.
+func PodCost(spec corev1.PodSpec, injected ...corev1.Container) corev1.ResourceList {
+	spec.Containers = slices.Concat(spec.Containers, injected)
+	return podcost.Cost(podcost.Append(nil, &spec, podcost.Requests), podcost.Append(nil, &spec, podcost.Limits))
+}
+
+// FromQuotas returns the capacity that a namespace's quotas leave for pods like
+// this one. others must be all the namespace's pods that are not the service's own.
+func FromQuotas(quotas []corev1.ResourceQuota, pod corev1.PodSpec, others []corev1.Pod) Capacity {
+	var capacity Capacity
+	for i := range quotas {
+		quota := &quotas[i]
+		if !inScope(quota, &pod) {
+			continue
+		}
+		used := usage(quota, others)
+		for key, hard := range quota.Spec.Hard {
+			if !countsPods(key) {
+				continue
+			}
+			name := plainName(key)
+			allowed := podcost.ValueOf(name, hard)
+			if enforced, ok := quota.Status.Hard[key]; ok {
+				lower(&capacity.QuotaFree, name, podcost.ValueOf(name, enforced)-podcost.ValueOf(name, quota.Status.Used[key]))
+			}
+			if key == "count/pods" {
+				lower(&capacity.Quota, name, allowed-used[key])
+			} else {
+				lower(&capacity.Quota, name, allowed-used[name])
+			}
+		}
+	}
+	return capacity
+}
+
+func lower(list *corev1.ResourceList, name corev1.ResourceName, value int64) {
+	if *list == nil {
+		*list = corev1.ResourceList{}
+	}
+	if old, ok := (*list)[name]; !ok || value < podcost.ValueOf(name, old) {
+		(*list)[name] = podcost.QuantityOf(name, max(value, 0))
+	}
+}
+
+// countsPods reports whether a quota charges pods under the key. It ignores a bare nvidia.com/gpu.
+func countsPods(key corev1.ResourceName) bool {
+	name := string(key)
+	return strings.HasPrefix(name, corev1.DefaultResourceRequestsPrefix) && key != corev1.ResourceRequestsStorage ||
+		strings.HasPrefix(name, corev1.ResourceHugePagesPrefix) ||
+		slices.Contains([]string{"pods", "count/pods", "cpu", "memory", "ephemeral-storage", "limits.cpu", "limits.memory", "limits.ephemeral-storage"}, name)
+}
+
+func usage(quota *corev1.ResourceQuota, pods []corev1.Pod) map[corev1.ResourceName]int64 {
+	used := map[corev1.ResourceName]int64{}
+	for i := range pods {
+		if !inScope(quota, &pods[i].Spec) {
+			continue
+		}
+		if used["count/pods"]++; podcost.Finished(&pods[i]) {
+			continue
+		}
+		for name, quantity := range PodCost(pods[i].Spec) {
+			used[name] = min(used[name]+podcost.ValueOf(name, quantity), podcost.Max)
+		}
+	}
+	return used
+}
+
+func inScope(quota *corev1.ResourceQuota, pod *corev1.PodSpec) bool {
+	var scopes []corev1.ScopedResourceSelectorRequirement
+	for _, scope := range quota.Spec.Scopes {
+		scopes = append(scopes, corev1.ScopedResourceSelectorRequirement{ScopeName: scope, Operator: corev1.ScopeSelectorOpExists})
+	}
+	if quota.Spec.ScopeSelector != nil {
+		scopes = append(scopes, quota.Spec.ScopeSelector.MatchExpressions...)
+	}
+	return !slices.ContainsFunc(scopes, func(scope corev1.ScopedResourceSelectorRequirement) bool { return !meetsScope(scope, pod) })
+}
+
+func meetsScope(scope corev1.ScopedResourceSelectorRequirement, pod *corev1.PodSpec) bool {
+	switch scope.ScopeName {
+	case corev1.ResourceQuotaScopeTerminating, corev1.ResourceQuotaScopeNotTerminating:
+		return (pod.ActiveDeadlineSeconds != nil) == (scope.ScopeName == corev1.ResourceQuotaScopeTerminating)
+	case corev1.ResourceQuotaScopeBestEffort, corev1.ResourceQuotaScopeNotBestEffort:
+		requests := podcost.Append(nil, pod, podcost.Requests)
+		bestEffort := podcost.Find(requests, corev1.ResourceCPU)+podcost.Find(requests, corev1.ResourceMemory) == 0
+		return bestEffort == (scope.ScopeName == corev1.ResourceQuotaScopeBestEffort)
+	case corev1.ResourceQuotaScopePriorityClass:
+		expression := metav1.LabelSelectorRequirement{Operator: metav1.LabelSelectorOperator(scope.Operator), Values: scope.Values}
+		return check.Satisfies(&expression, pod.PriorityClassName, pod.PriorityClassName != "")
+	case corev1.ResourceQuotaScopeCrossNamespacePodAffinity:
+		return pod.Affinity != nil && crossesNamespaces(pod.Affinity)
+	}
+	return false
+}
+
+func crossesNamespaces(affinity *corev1.Affinity) bool {
+	var terms []corev1.PodAffinityTerm
+	for _, lists := range []*corev1.PodAffinity{affinity.PodAffinity, (*corev1.PodAffinity)(affinity.PodAntiAffinity)} {
+		if lists == nil {
+			continue
+		}
+		terms = append(terms, lists.RequiredDuringSchedulingIgnoredDuringExecution...)
+		for _, weighted := range lists.PreferredDuringSchedulingIgnoredDuringExecution {
+			terms = append(terms, weighted.PodAffinityTerm)
+		}
+	}
+	return slices.ContainsFunc(terms, func(term corev1.PodAffinityTerm) bool {
+		return len(term.Namespaces) > 0 || term.NamespaceSelector != nil
+	})
+}

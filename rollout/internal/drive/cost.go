@@ -1,0 +1,160 @@
+package drive
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/internal/podcost"
+	"github.com/berth/berth/internal/record"
+	"github.com/berth/berth/internal/serving"
+	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/sidecar"
+	"github.com/berth/berth/sidecar/isvcsidecar"
+	"github.com/berth/berth/sidecar/ksvcsidecar"
+)
+
+// measure sets the goal's bounds and cost. A pod that runs already shows what a
+// ServingRuntime, a LimitRange or an injector adds, so the new pod is taken to
+// differ from it as the two specs differ.
+func (p *part) measure() {
+	wanted, err := p.predict(p.desired)
+	if err != nil {
+		p.desired.Fail(check.Problems(err)...)
+		return
+	}
+	p.goal.MinReplicas, p.goal.MaxReplicas = wanted.Bounds()
+	if p.goal.Cost = p.Costs[p.Component]; p.goal.Cost != nil {
+		return
+	}
+	p.goal.Cost = wanted.Cost()
+	for _, doc := range []*object.Doc{p.live, p.replaced} {
+		if doc == nil {
+			continue
+		}
+		stored, err := p.predict(doc)
+		if pod := p.podOf(doc); err == nil && pod != nil {
+			p.goal.Cost = plus(plus(rollout.PodCost(pod.Spec), wanted.Cost(), 1), stored.Cost(), -1)
+			return
+		}
+	}
+}
+
+// podOf returns a pod that was made from the service's present spec, or nil.
+func (p *part) podOf(doc *object.Doc) *corev1.Pod {
+	labels := p.labels(doc.Name())
+	if service := p.knativeService(doc.Name()); service != nil {
+		labels[serving.RevisionLabel] = service.Field("status", "latestCreatedRevisionName").Text()
+	}
+	for _, pod := range p.seen.podsWith(labels) {
+		if pod.Annotations[record.Goal] == p.In(doc).Annotation(record.Goal).Text() {
+			return pod
+		}
+	}
+	return nil
+}
+
+func (p *part) predict(doc *object.Doc) (sidecar.Prediction, error) {
+	builder := p.Cluster
+	if p.KnativeAutoscaler != nil {
+		builder = builder.KnativeAutoscaler(p.KnativeAutoscaler)
+	}
+	if pods := p.ownPods(); len(pods) > 0 && !slices.ContainsFunc(pods, hasIstio) {
+		builder = builder.WithoutIstio()
+	}
+	cluster, err := builder.Build()
+	if err != nil {
+		return sidecar.Prediction{}, err
+	}
+	var workload *sidecar.Workload
+	if p.Component == "" {
+		workload, err = ksvcsidecar.Read(doc.Unstructured())
+	} else {
+		workload, err = isvcsidecar.Read(doc.Unstructured(), p.Component, isvcsidecar.Options{DefaultMode: p.Mode})
+	}
+	if err != nil {
+		return sidecar.Prediction{}, err
+	}
+	prediction, err := cluster.Predict(workload)
+	return prediction, check.Error(check.Under(field.NewPath(p.Meta.Path().String()), err)...)
+}
+
+func hasIstio(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers), func(c corev1.Container) bool { return c.Name == "istio-proxy" })
+}
+
+func (r *Rollout) owns(pod *corev1.Pod) bool {
+	label := serving.ServiceLabel
+	if r.kind == serving.InferenceService {
+		label = serving.InferenceServiceLabel
+	}
+	name := pod.Labels[label]
+	return name != "" && (name == r.desired.Name() || name == r.Replaces)
+}
+
+func (r *Rollout) ownPods() []*corev1.Pod {
+	return slices.DeleteFunc(r.seen.podsWith(nil), func(pod *corev1.Pod) bool { return !r.owns(pod) })
+}
+
+// capacity returns the room for this part: the service's, less what its other components have or will need.
+func (p *part) capacity() rollout.Capacity {
+	others := slices.DeleteFunc(slices.Clone(p.seen.pods), func(pod corev1.Pod) bool { return p.owns(&pod) && !podcost.Finished(&pod) })
+	spec := p.PodSpec()
+	// It is the scopes that matter here, and for those queue-proxy's request counts.
+	spec.Overhead = plus(nil, p.goal.Cost, 1)
+	if pods := p.pods(); len(pods) > 0 && spec.PriorityClassName == "" {
+		spec.PriorityClassName = pods[0].Spec.PriorityClassName
+	}
+	capacity := rollout.FromQuotas(p.seen.quotas, spec, others)
+	if p.Component == "" {
+		capacity.Physical = p.Capacity
+		return capacity
+	}
+
+	reserved := corev1.ResourceList{}
+	for _, pod := range p.ownPods() {
+		if pod.Labels[serving.ComponentLabel] != string(p.Component) {
+			reserved = plus(reserved, rollout.PodCost(pod.Spec), 1)
+		}
+	}
+	later := false
+	for _, other := range p.parts {
+		if other == p {
+			later = true
+			continue
+		}
+		more := max(0, other.goal.MinReplicas-len(other.pods()))
+		if later && !other.written && p.sharesChange() {
+			more = max(more, 1)
+		}
+		reserved = plus(reserved, other.goal.Cost, more)
+	}
+	capacity.Physical, capacity.Quota = less(p.Capacity, reserved), less(capacity.Quota, reserved)
+	return capacity
+}
+
+// plus returns base with so many times the list added, and nothing below zero.
+func plus(base, list corev1.ResourceList, times int) corev1.ResourceList {
+	sum := corev1.ResourceList{}
+	maps.Copy(sum, base)
+	for name, quantity := range list {
+		sum[name] = podcost.QuantityOf(name, max(0, podcost.ValueOf(name, sum[name])+int64(times)*podcost.ValueOf(name, quantity)))
+	}
+	return sum
+}
+
+// less subtracts from the resources that capacity names.
+func less(capacity, used corev1.ResourceList) corev1.ResourceList {
+	left := maps.Clone(capacity)
+	for name, quantity := range capacity {
+		if taken := podcost.ValueOf(name, used[corev1.ResourceName(strings.TrimPrefix(string(name), "requests."))]); taken > 0 {
+			left[name] = podcost.QuantityOf(name, max(0, podcost.ValueOf(name, quantity)-taken))
+		}
+	}
+	return left
+}

@@ -1,0 +1,157 @@
+package drive
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/internal/podcost"
+	"github.com/berth/berth/internal/record"
+	"github.com/berth/berth/internal/serving"
+)
+
+const canaryField = "canaryTrafficPercent"
+
+// keptAnnotations are the live service's whatever the desired one says.
+var keptAnnotations = []string{serving.ModeAnnotation, "kubectl.kubernetes.io/last-applied-configuration"}
+
+// rolledOut returns the revision to which KServe sends what the canary does not get.
+func (p *part) rolledOut() string {
+	return p.live.Field("status", "components").Key(string(p.Component)).Field("latestRolledoutRevision").Text()
+}
+
+func (p *part) observeKServe() {
+	p.state.KServe = true
+	stored, ok := p.stored()
+	if !ok {
+		return
+	}
+	// KServe sets the Knative Service's traffic, and cannot while the quota is full.
+	passedOn := p.route.toLatest == stored.Spec.Field(canaryField).Int(100)
+	p.state.RouteReady = p.state.RouteReady && passedOn && !p.kserveLags()
+}
+
+// kserveLags reports whether KServe has yet to note that one revision has taken
+// over. Until it does, the next canary would send traffic to the one before.
+func (p *part) kserveLags() bool {
+	for _, r := range p.revisions {
+		if r.Percent < 100 && r.Ready+r.Starting+r.Terminating > 0 {
+			return false
+		}
+	}
+	return p.route.percents[p.route.latestReady] == 100 && p.rolledOut() != p.route.latestReady
+}
+
+// nudge touches the spec of a service whose controller is backing off after a full quota, once that has room.
+func (p *part) nudge() []berth.Write {
+	for name, free := range p.state.Capacity.QuotaFree {
+		if podcost.ValueOf(name, p.goal.Cost[name]) > podcost.ValueOf(name, free) {
+			return nil
+		}
+	}
+	if stored, ok := p.stored(); !ok || p.Replaces != "" || stored.Spec.Field(canaryField).Exists() || !p.kserveLags() || holds(p.live, "Ready") {
+		return nil
+	}
+	return p.live.Patch(func(draft *object.Doc) { p.In(draft).Spec.Field(canaryField).Set(100) })
+}
+
+// kserveCaughtUp looks for signs that KServe has not yet passed on a spec that we did not write.
+func (p *part) kserveCaughtUp(stored serving.Workload) bool {
+	template := serving.Template(p.service)
+	have := template.Annotations()
+	if have[minScale] != strconv.Itoa(stored.Spec.Field("minReplicas").Int(1)) {
+		return false
+	}
+	if model, ok := stored.Model(); ok {
+		if source, known := have["internal.serving.kserve.io/storage-initializer-sourceuri"]; known && model.Field("storageUri").Exists() && source != model.Field("storageUri").Text() {
+			return false
+		}
+	}
+	containers := template.PodSpec().Containers
+	for _, wanted := range stored.PodSpec().Containers {
+		if wanted.Image != "" && !slices.ContainsFunc(containers, func(c corev1.Container) bool { return c.Image == wanted.Image }) {
+			return false
+		}
+	}
+	return true
+}
+
+func (p *part) writeCanary(draft *object.Doc, percents map[string]int) {
+	canary := p.In(draft).Spec.Field(canaryField)
+	switch rest := percents[p.rolledOut()]; {
+	case percents[p.route.latestCreated] != 100:
+		canary.Set(100 - rest)
+	case canary.Int(100) != 100:
+		canary.Delete()
+	}
+}
+
+// sharesChange reports whether the service's own labels or annotations change,
+// which makes a new revision of every component at once.
+func (p *part) sharesChange() bool {
+	if p.live == nil {
+		return false
+	}
+	for _, name := range []string{"labels", "annotations"} {
+		wanted, have := p.desired.Field("metadata", name).Strings(), p.live.Field("metadata", name).Strings()
+		for _, key := range append([]string{"modelFormat"}, keptAnnotations...) {
+			delete(wanted, key)
+			delete(have, key)
+		}
+		if !maps.Equal(wanted, have) {
+			return true
+		}
+	}
+	return false
+}
+
+// writeComponents puts this component into a draft of the InferenceService, and the
+// others too if they would get a revision anyway.
+func (p *part) writeComponents(draft *object.Doc, pods int, hold string) {
+	p.writeComponent(draft, pods, hold != "")
+	if p.Component == berth.Predictor {
+		draft.Field("metadata", "annotations").Key("modelFormat").Delete() // The webhook sets it, but only if it is absent.
+	}
+	if !p.sharesChange() {
+		return
+	}
+	annotations := map[string]string{}
+	maps.Copy(annotations, p.desired.Field("metadata", "annotations").Strings())
+	for _, key := range keptAnnotations {
+		record.Put(annotations, key, p.live.Field("metadata", "annotations").Key(key).Text())
+	}
+	draft.Field("metadata", "annotations").SetStrings(annotations)
+	draft.Field("metadata", "labels").SetStrings(p.desired.Field("metadata", "labels").Strings())
+	p.dropComponents(draft)
+	for _, other := range p.parts {
+		switch _, exists := other.stored(); {
+		case other == p:
+		case other.Mode == berth.RawDeployment:
+			other.writeDeployment(draft)
+		default:
+			other.writeComponent(draft, 1, exists)
+		}
+	}
+}
+
+func (p *part) writeComponent(draft *object.Doc, pods int, hold bool) {
+	w := p.In(draft)
+	w.Spec.Set(p.Spec.Raw())
+	p.stamp(draft, pods)
+	if w.Spec.Field(canaryField).Delete(); hold {
+		w.Spec.Field(canaryField).Set(0)
+	}
+}
+
+// dropComponents removes from a draft the components that the desired service lacks.
+func (r *Rollout) dropComponents(draft *object.Doc) {
+	for _, component := range []berth.Component{berth.Transformer, berth.Explainer} {
+		if node := r.desired.Field("spec", string(component)); r.kind == serving.InferenceService && !node.Exists() {
+			node.In(draft).Delete()
+		}
+	}
+}

@@ -1,0 +1,225 @@
+package drive
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/internal/record"
+	"github.com/berth/berth/internal/serving"
+	"github.com/berth/berth/rollout"
+)
+
+// unborn names a revision whose template has been written, until it appears.
+const unborn = "the new revision"
+
+// revision is a Knative revision with the objects behind it. Any of those may be nil.
+type revision struct {
+	rollout.Revision
+	doc, deployment *object.Doc
+	// holder is where its bounds are read from: the Revision, or before Knative 1.21 its PodAutoscaler.
+	holder     *object.Doc
+	unpinned   unpinned
+	recorded   bool
+	generation int
+	// replaced means that it belongs to the service being replaced.
+	replaced bool
+}
+
+func (p *part) revision(name string) *revision {
+	if at := slices.IndexFunc(p.revisions, func(r *revision) bool { return r.Name == name }); at >= 0 {
+		return p.revisions[at]
+	}
+	return nil
+}
+
+func (p *part) observeRevisions() {
+	p.revisions, p.route = nil, readRoute(p.service)
+	if p.Replaces != "" {
+		p.addRevisions(p.Replaces, readRoute(p.knativeService(p.Replaces)), true)
+	}
+	p.addRevisions(p.desired.Name(), p.route, false)
+	p.findTarget()
+	p.state.RouteReady, p.state.FollowsLatest = p.route.ready, p.route.followsLatest
+	if p.Replaces != "" {
+		p.observeHostRouter()
+	} else if p.Component != "" {
+		p.observeKServe()
+	}
+	p.checkSettings()
+
+	p.state.Revisions = nil
+	for _, r := range p.revisions {
+		if r.doc != nil {
+			r.Staged = len(p.release(r)) > 0
+			r.Leaving = r.Leaving || r.unpinned.Drained && len(p.remove(r, false)) == 0
+		}
+		p.state.Revisions = append(p.state.Revisions, r.Revision)
+	}
+}
+
+func (p *part) addRevisions(service string, route route, replaced bool) {
+	// A deleted revision lives on in its pods, and for a while in the route.
+	names := map[string]bool{}
+	for _, doc := range p.seen.labelled(serving.Revision, p.labels(service)) {
+		names[doc.Name()] = true
+	}
+	for _, pod := range p.seen.podsWith(p.labels(service)) {
+		names[pod.Labels[serving.RevisionLabel]] = true
+	}
+	for name := range route.percents {
+		names[name] = true
+	}
+	delete(names, "")
+	var found []*revision
+	for name := range names {
+		r := p.readRevision(name, route)
+		r.replaced = replaced
+		found = append(found, r)
+	}
+	slices.SortFunc(found, func(a, b *revision) int { return cmp.Or(a.generation-b.generation, strings.Compare(a.Name, b.Name)) })
+	p.revisions = append(p.revisions, found...)
+}
+
+func (p *part) readRevision(name string, route route) *revision {
+	own := map[string]string{serving.RevisionLabel: name}
+	r := &revision{doc: p.seen.named(serving.Revision, name), deployment: p.seen.first(deploymentKind, own)}
+	r.Name, r.Percent = name, route.percents[name]
+	count(&r.Revision, p.seen.podsWith(own))
+	if r.doc == nil {
+		r.Leaving = true
+		return r
+	}
+	labels := r.doc.Field("metadata", "labels").Strings()
+	r.generation, _ = strconv.Atoi(labels[serving.GenerationLabel])
+	_, inForce := route.percents[name]
+	r.Routed = route.covers[name] || inForce || labels["serving.knative.dev/routingState"] == "active"
+	r.Leaving = deleting(r.doc)
+
+	if r.holder = r.doc; p.Knative.Before(1, 21) || passesAutoscalingToPods(r.deployment) {
+		r.holder = p.seen.named(serving.PodAutoscaler, name)
+	}
+	annotations := cmp.Or(r.holder, r.doc).Field("metadata", "annotations")
+	have := annotations.Strings()
+	var problems field.ErrorList
+	r.unpinned, problems = record.Read[unpinned](have, record.Unpinned, annotations.Path())
+	r.doc.Fail(problems...)
+	_, r.recorded = have[record.Unpinned]
+	r.Replicas, r.Autoscaled = r.unpinned.Replicas, r.unpinned.Autoscaled
+	r.Min, r.Max = p.bound(have, minScale), p.bound(have, maxScale)
+	if !holds(r.doc, "Ready") && r.Percent == 0 && !r.unpinned.Drained {
+		r.Min = max(r.Min, p.bound(have, initialScale))
+	}
+	if r.Max > 0 {
+		r.Max = max(r.Max, r.Min)
+	}
+	if labels["serving.knative.dev/routingState"] == "reserve" && !r.Routed {
+		r.Min = 0 // Knative ignores the minimum of a revision that no route reaches.
+	}
+	return r
+}
+
+// passesAutoscalingToPods tells a Knative before 1.21, where a changed Revision annotation restarts the pods.
+func passesAutoscalingToPods(deployment *object.Doc) bool {
+	if deployment == nil {
+		return false
+	}
+	for key := range deployment.Field("spec", "template", "metadata", "annotations").Strings() {
+		if strings.HasPrefix(key, autoscalingPrefix) {
+			return true
+		}
+	}
+	return false
+}
+
+func (p *part) bound(annotations map[string]string, key string) int {
+	text := cmp.Or(lookup(annotations, key), p.KnativeAutoscaler[strings.TrimPrefix(key, autoscalingPrefix)])
+	number, _ := strconv.Atoi(text) // Knative's webhook has checked it.
+	return number
+}
+
+// findTarget names the revision of the desired spec, once that has been written.
+func (p *part) findTarget() {
+	if p.goal.Revision = ""; !p.written {
+		return
+	}
+	latest := p.revision(p.route.latestCreated)
+	if latest == nil || latest.doc == nil || !p.madeFromSpec(latest) {
+		latest = &revision{Revision: rollout.Revision{Name: unborn, Min: 1, Max: 1, Routed: true}}
+		p.revisions = append(p.revisions, latest)
+	}
+	p.goal.Revision = latest.Name
+}
+
+// madeFromSpec reports whether the last created revision is that of the live spec, not of the one before.
+func (p *part) madeFromSpec(latest *revision) bool {
+	stored, _ := p.stored()
+	have := latest.doc.Field("metadata", "annotations").Strings()
+	if adoption, adopted := stored.Adopted(); adopted {
+		return adoption.Revision == latest.Name
+	}
+	if goal := stored.Annotation(record.Goal).Text(); goal != "" {
+		return have[record.Goal] == goal && (goal == p.digest || p.configurationCaughtUp())
+	}
+	return p.configurationCaughtUp() && (p.Component == "" || p.kserveCaughtUp(stored))
+}
+
+func (p *part) configurationCaughtUp() bool {
+	_, reason := condition(p.service, "ConfigurationsReady")
+	return caughtUp(p.service) && reason != "OutOfDate"
+}
+
+// observeHostRouter takes the traffic from the caller, who routes between the two services.
+func (p *part) observeHostRouter() {
+	old := slices.IndexFunc(p.revisions, func(r *revision) bool { return r.replaced && r.Percent > 0 && p.replaced != nil })
+	for i, r := range p.revisions {
+		front := p.live
+		if r.replaced {
+			front = p.replaced
+		}
+		r.Leaving = r.Leaving && r.doc != nil || front == nil || deleting(front)
+		switch r.Percent = 0; {
+		case i == old:
+			r.Percent = 100 - p.NewPercent
+		case r.Name == p.goal.Revision && (old >= 0 || p.NewPercent == 100):
+			r.Percent = p.NewPercent
+		}
+	}
+	if p.NewPercent > 0 && p.goal.Revision == "" {
+		p.desired.Fail(field.Invalid(field.NewPath("options", "NewPercent"), p.NewPercent, "the new service does not run the desired spec, so it must have no traffic"))
+	}
+	p.state.FollowsLatest = false
+	p.state.RouteReady = p.goal.Revision == "" || p.policy.Aborts() || p.route.ready && holds(p.live, "Ready")
+}
+
+// checkSettings reports what would fight a staged rollout.
+func (p *part) checkSettings() {
+	const key = "serving.knative.dev/rollout-duration"
+	path, duration := field.NewPath("options", "KnativeNetwork").Key("rollout-duration"), p.KnativeNetwork["rollout-duration"]
+	for _, node := range []object.Node{p.desired.Field("metadata", "annotations").Key(key), p.Annotation(key)} {
+		if strings.Trim(node.Text(), "0s") != "" {
+			path, duration = node.Path(), node.Text()
+		}
+	}
+	if strings.Trim(duration, "0s") != "" && p.Replaces == "" {
+		p.desired.Fail(field.Invalid(path, duration, "Knative would move traffic by the clock, to pods that may not be there; turn rollout-duration off"))
+	}
+	for _, r := range p.revisions {
+		if r.Percent > 0 && r.Name != p.goal.Revision && r.doc != nil && !r.replaced && p.keepsLastPod(r) {
+			p.note(rollout.CodeOldRevisionDeleted, p.Spec, r.Name+" cannot scale to zero, so it is deleted once its traffic has moved", "enable scale-to-zero, under the KPA class, to keep it")
+		}
+	}
+	switch staged := max(p.goal.MinReplicas, 1) > 1 && !p.written; {
+	case !staged:
+	case p.TrueBounds:
+		p.note(rollout.CodeBornAtFullSize, p.Spec, "the new revision asks for all its pods until the next step cuts it, and may take room that others need", "leave TrueBounds off to stay within the capacity")
+	case p.Component != "" || p.Meta.Field("name").Exists():
+		p.note(rollout.CodeSpecBoundsDiffer, p.Spec,
+			"if the new revision starts with fewer pods than its minimum, the spec keeps that count: the true bounds are in force on the revision, but one made outside a rollout would get the spec's",
+			"keep the true bounds in the host, or set TrueBounds")
+	}
+}

@@ -1,0 +1,95 @@
+// Package isvcrollout carries out a staged rollout of a KServe InferenceService,
+// with no controller installed. The caller lists what [Reads] asks for, passes it
+// to [Next], sends the writes, and repeats until the step ends.
+//
+// Components roll one after another, within the capacity that they share. In
+// RawDeployment mode the Deployment controller runs the stages, under a strategy
+// that fits.
+//
+// Objects are typed, of any KServe release, or unstructured.
+package isvcrollout
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/internal/serving"
+	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/drive"
+	"github.com/berth/berth/sidecar"
+)
+
+// Options is what cannot be read from the objects.
+type Options struct {
+	// Now is compared with the policy's deadline.
+	Now time.Time
+	// Capacity is what the nodes have for this service, such as rollout.Pods(5) or
+	// a number of GPUs. The namespace's quotas count in any case.
+	Capacity corev1.ResourceList
+	// Replaces names another service that this one takes over from, behind the
+	// host's own router. That service is scaled down and at last deleted.
+	Replaces string
+	// NewPercent is the traffic that this router now sends to the new service.
+	NewPercent int
+	// Knative is the cluster's release. Before 1.21, pods are held by writing to
+	// the PodAutoscaler. A revision with autoscaling annotations shows that by itself.
+	Knative berth.Version
+	// KnativeAutoscaler and KnativeNetwork are the data of config-autoscaler and
+	// config-network. Nil means the defaults.
+	KnativeAutoscaler, KnativeNetwork map[string]string
+	// Cluster has the other settings that a pod's cost and bounds depend on.
+	Cluster sidecar.ClusterBuilder
+	// Costs is what one new pod of a component takes. Without an entry it is worked
+	// out from a running pod and the difference between the two specs.
+	Costs map[berth.Component]corev1.ResourceList
+	// DefaultMode is the cluster's mode for a service that names none. Empty means Serverless.
+	DefaultMode berth.Mode
+	// TrueBounds chooses a truthful spec over strict capacity. In Serverless mode any
+	// change to the bounds makes a revision, so the spec keeps those that the new
+	// revision was born with. By default that is the first step's count, and the true
+	// bounds are in force on the revision only. With TrueBounds it is born asking for
+	// its whole minimum, beyond the capacity, until the next step cuts it.
+	TrueBounds bool
+}
+
+// Reads returns the lists to make in the service's namespace, in order, before each [Next].
+func Reads(desired runtime.Object, options Options) ([]rollout.Read, error) {
+	doc, err := object.Open(desired, serving.InferenceService, nil)
+	if err != nil {
+		return nil, err
+	}
+	onKnative := serving.ModeOf(doc, nil, options.DefaultMode) != berth.RawDeployment
+	return drive.Reads(serving.InferenceService, onKnative, doc.Name(), options.Replaces), doc.Err()
+}
+
+// Next returns the next step towards the desired service, and the writes that make
+// it. observed holds lists or single objects. Nothing passed in is changed.
+func Next(desired runtime.Object, observed []runtime.Object, policy rollout.Policy, options Options) (rollout.Turn, error) {
+	r, err := open(desired, observed, policy, options)
+	if err != nil {
+		return rollout.Turn{}, err
+	}
+	return r.Next()
+}
+
+// Plans returns the whole plan of each component, or a [*rollout.NoFitError]. In
+// RawDeployment mode a plan shows what fits, and the Deployment picks its own stages.
+func Plans(desired runtime.Object, observed []runtime.Object, policy rollout.Policy, options Options) (map[berth.Component]rollout.Plan, error) {
+	r, err := open(desired, observed, policy, options)
+	if err != nil {
+		return nil, err
+	}
+	return r.Plans()
+}
+
+func open(desired runtime.Object, observed []runtime.Object, policy rollout.Policy, o Options) (*drive.Rollout, error) {
+	return drive.Open(serving.InferenceService, desired, observed, policy, drive.Options{
+		Now: o.Now, Capacity: o.Capacity, Replaces: o.Replaces, NewPercent: o.NewPercent,
+		Knative: o.Knative, KnativeAutoscaler: o.KnativeAutoscaler, KnativeNetwork: o.KnativeNetwork, Cluster: o.Cluster,
+		Costs: o.Costs, DefaultMode: o.DefaultMode, TrueBounds: o.TrueBounds,
+	})
+}

@@ -1,0 +1,85 @@
+// Package ksvcrollout carries out a staged rollout of a Knative Service, with no
+// controller installed. The caller lists what [Reads] asks for, passes it to
+// [Next], sends the writes, and repeats until the step ends.
+//
+// Objects are typed, of any Knative release, or unstructured.
+package ksvcrollout
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/internal/serving"
+	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/drive"
+	"github.com/berth/berth/sidecar"
+)
+
+// Options is what cannot be read from the objects.
+type Options struct {
+	// Now is compared with the policy's deadline.
+	Now time.Time
+	// Capacity is what the nodes have for this service, such as rollout.Pods(5) or
+	// a number of GPUs. The namespace's quotas count in any case.
+	Capacity corev1.ResourceList
+	// Replaces names another service that this one takes over from, behind the
+	// host's own router. That service is scaled down and at last deleted.
+	Replaces string
+	// NewPercent is the traffic that this router now sends to the new service.
+	NewPercent int
+	// Knative is the cluster's release. Before 1.21, pods are held by writing to
+	// the PodAutoscaler. A revision with autoscaling annotations shows that by itself.
+	Knative berth.Version
+	// KnativeAutoscaler and KnativeNetwork are the data of config-autoscaler and
+	// config-network. Nil means the defaults.
+	KnativeAutoscaler, KnativeNetwork map[string]string
+	// Cluster has the other settings that a pod's cost and bounds depend on.
+	Cluster sidecar.ClusterBuilder
+	// Cost is what one new pod takes. Nil means that it is worked out from a running
+	// pod and the difference between the two specs.
+	Cost corev1.ResourceList
+}
+
+// Reads returns the lists to make in the service's namespace, in order, before each [Next].
+func Reads(desired runtime.Object, options Options) ([]rollout.Read, error) {
+	doc, err := object.Open(desired, serving.KnativeService, nil)
+	if err != nil {
+		return nil, err
+	}
+	return drive.Reads(serving.KnativeService, true, doc.Name(), options.Replaces), doc.Err()
+}
+
+// Next returns the next step towards the desired service, and the writes that make
+// it. observed holds lists or single objects. Nothing passed in is changed.
+//
+// When the rollout is done, the service's spec has the desired bounds, they are in
+// force, and there is exactly one new revision.
+func Next(desired runtime.Object, observed []runtime.Object, policy rollout.Policy, options Options) (rollout.Turn, error) {
+	r, err := open(desired, observed, policy, options)
+	if err != nil {
+		return rollout.Turn{}, err
+	}
+	return r.Next()
+}
+
+// Plan returns the whole plan that [Next] follows, or a [*rollout.NoFitError].
+func Plan(desired runtime.Object, observed []runtime.Object, policy rollout.Policy, options Options) (rollout.Plan, error) {
+	r, err := open(desired, observed, policy, options)
+	if err != nil {
+		return rollout.Plan{}, err
+	}
+	plans, err := r.Plans()
+	return plans[""], err
+}
+
+func open(desired runtime.Object, observed []runtime.Object, policy rollout.Policy, o Options) (*drive.Rollout, error) {
+	return drive.Open(serving.KnativeService, desired, observed, policy, drive.Options{
+		Now: o.Now, Capacity: o.Capacity, Replaces: o.Replaces, NewPercent: o.NewPercent,
+		Knative: o.Knative, KnativeAutoscaler: o.KnativeAutoscaler, KnativeNetwork: o.KnativeNetwork, Cluster: o.Cluster,
+		Costs: map[berth.Component]corev1.ResourceList{"": o.Cost},
+	})
+}

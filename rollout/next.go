@@ -1,0 +1,300 @@
+package rollout
+
+import "cmp"
+
+// Next returns the next step from the observed state towards the goal. It keeps
+// nothing between calls, so a caller may crash and go on, and two callers get the
+// same answer. It allocates only to refuse.
+//
+// It trusts ready pods and the route's readiness, never a revision's own, and asks
+// for no pod before its room is free. If no safe plan exists, the first step is
+// Blocked. It also rescues an update that was made without it and is stuck.
+func Next(goal Goal, state State) (Step, error) {
+	if err := validate(&goal, &state); err != nil {
+		return Step{}, err
+	}
+	var limits [16]limit
+	m := move{goal: goal, state: state}
+	step := m.cast()
+	if step.Action == "" {
+		t := m.transition(limits[:0])
+		step = m.next(&t)
+	}
+	if goal.Policy.Expired(state.Now) && !step.Ends() {
+		step.Action, step.Reason = Blocked, cmp.Or(step.Reason, StepPending)
+	}
+	return step, nil
+}
+
+// Preview returns the whole plan that [Next] follows, from the start of the rollout.
+func Preview(goal Goal, state State) (Plan, error) {
+	if err := validate(&goal, &state); err != nil {
+		return Plan{}, err
+	}
+	goal.Policy.abort = false
+	m := move{goal: goal, state: state}
+	m.cast()
+	if m.source.Name == "" && m.dest.Percent == 100 && !m.dest.Staged {
+		return Plan{}, nil
+	}
+	t := m.transition(nil)
+	return t.plan(nil, goal.Policy.allowDowntime)
+}
+
+// next tries, in order, what must come before any stage, and then the stage.
+func (m *move) next(t *transition) Step {
+	if m.dest.Percent == 100 && m.othersAreGone() {
+		return m.finish(t)
+	}
+	if !m.born() && !m.outage(t) && !t.startable() {
+		return refused(t)
+	}
+	if step := m.contain(t); step.Action != "" {
+		return step
+	}
+	if step := m.clear(); step.Action != "" {
+		return step
+	}
+	if m.outage(t) && m.source.occupies() > 0 {
+		return m.remove(&m.source, true)
+	}
+	if t.from == 0 || m.outage(t) {
+		return m.start(t)
+	}
+	return m.stage(t)
+}
+
+func refused(t *transition) Step { return Step{Action: Blocked, Reason: NoRoom, NoFit: t.refusal()} }
+
+func wait(reason Reason, r *Revision) Step {
+	return Step{Action: Wait, Reason: reason, Revision: r.Name, Pods: r.asked()}
+}
+
+func scale(r *Revision, pods int) Step { return Step{Action: Scale, Revision: r.Name, Pods: pods} }
+
+func (m *move) shift(percent int) Step {
+	return Step{Action: Shift, Revision: m.dest.Name, From: m.source.Name, Percent: percent}
+}
+
+// contain takes from the autoscaler, and from the route, what they could do to
+// the room and the rules by themselves.
+func (m *move) contain(t *transition) Step {
+	source, dest := &m.source, &m.dest
+	// Cutting a revision makes it Ready, which must not hand it all the traffic.
+	if m.born() && m.state.FollowsLatest && dest.Percent < 100 && source.Ready > 0 && m.needsHold(t) {
+		if m.state.KServe && !m.quotaFits(0, true) {
+			return refused(t)
+		}
+		return m.shift(dest.Percent)
+	}
+	if source.Percent > 0 && source.asked() > 0 && !source.pinned() && !m.outage(t) {
+		return scale(source, source.asked())
+	}
+	if dest.asked() == 0 {
+		return Step{}
+	}
+	// One pod that the quota refuses makes its whole revision unready, and freezes the route.
+	old := source.asked()
+	if m.outage(t) {
+		old = 0
+	}
+	fitting := max(1, dest.serving(), min(dest.asked(), t.room.mostNew(old, m.keepsSpare(t))))
+	if fitting < dest.asked() || !dest.pinned() && old > 0 {
+		return scale(dest, fitting)
+	}
+	return Step{}
+}
+
+// clear removes the revisions that have no part in the move, such as a second one overtaken by a third.
+func (m *move) clear() Step {
+	for i := range m.state.Revisions {
+		if r := &m.state.Revisions[i]; r.Name != m.dest.Name && r.Name != m.source.Name && !gone(r) {
+			return m.remove(r, false)
+		}
+	}
+	return Step{}
+}
+
+func gone(r *Revision) bool { return r.live()+r.Terminating == 0 && (r.Leaving || !r.Routed) }
+
+func (m *move) remove(r *Revision, outage bool) Step {
+	switch {
+	case r.Leaving:
+		return wait(PodsExiting, r)
+	case r.Ready > 0 && !m.state.RouteReady && !outage:
+		return wait(RoutePending, r)
+	}
+	return Step{Action: Remove, Revision: r.Name, Outage: outage}
+}
+
+// start brings the new revision up where no old pod serves.
+func (m *move) start(t *transition) Step {
+	dest := &m.dest
+	switch {
+	case dest.asked() == 0:
+		return m.grow(t, max(1, min(t.to, t.room.mostNew(0, false))))
+	case dest.Percent == 100:
+		return m.remove(&m.source, false)
+	case dest.Ready < dest.asked():
+		return wait(PodsStarting, dest)
+	case m.state.FollowsLatest:
+		return wait(RoutePending, dest)
+	}
+	return m.shift(100)
+}
+
+// grow asks for pods of the destination once their room is free.
+func (m *move) grow(t *transition, pods int) Step {
+	if step := m.awaitRoom(t, pods, false); step.Action != "" {
+		return step
+	}
+	if m.born() {
+		return scale(&m.dest, pods)
+	}
+	if t.from == 0 || m.outage(t) || !m.needsHold(t) {
+		return Step{Action: Create, Pods: pods}
+	}
+	if !m.state.RouteReady {
+		return wait(RoutePending, &m.source)
+	}
+	return Step{Action: Create, Pods: pods, From: m.source.Name}
+}
+
+// awaitRoom waits while pods that are on their way out still hold what so many destination pods need.
+func (m *move) awaitRoom(t *transition, pods int, spare bool) Step {
+	source, dest := &m.source, &m.dest
+	switch {
+	case t.room.fits(source.occupies(), max(pods, dest.live())+dest.Terminating, spare):
+		if !m.quotaFits(max(0, pods-dest.live()), spare) {
+			return wait(QuotaPending, dest)
+		}
+		return Step{}
+	case source.occupies() > source.asked():
+		return wait(PodsExiting, source)
+	case dest.occupies() > dest.asked():
+		return wait(PodsExiting, dest)
+	}
+	return refused(t)
+}
+
+// stage takes the planner's next stage from where the pods and the traffic are.
+func (m *move) stage(t *transition) Step {
+	source, dest := &m.source, &m.dest
+	now, spare := Stage{source.asked(), dest.asked(), dest.Percent}, m.keepsSpare(t)
+	keep := max(0, t.minReady-dest.serving(), podsFor(source.Percent, t.minReady))
+	// With no pod of the source ready, its traffic is lost until it has moved.
+	failing := source.Ready == 0 && source.Percent > 0 && dest.Ready > 0
+	if failing {
+		keep = 1
+	}
+	switch {
+	case source.Percent == 0 && (keep == 0 || source.Ready == 0 || source.Leaving):
+		return m.remove(source, false)
+	case source.Percent == 100 && now.Old < min(keep, t.from) && t.room.fits(min(keep, t.from), dest.occupies(), false):
+		return scale(source, min(keep, t.from))
+	case now.NewPercent < 100 && !failing && !t.room.fits(0, t.to, false):
+		return refused(t)
+	case dest.Ready < now.New:
+		return wait(PodsStarting, dest)
+	case m.pausedAt(now.NewPercent) && now.New > 0:
+		return m.pause()
+	}
+
+	planner := *t
+	if pause := m.goal.Policy.pauseAt; pause.given && m.forward {
+		planner.maxStep = max(1, min(t.maxStep, pause.value-now.NewPercent))
+	} else if failing {
+		planner.maxStep = 100
+	}
+	next := planner.advance(now, spare)
+	if failing && next.New == now.New && now.Old > keep && now.New < t.minReady {
+		next = Stage{keep, now.New, now.NewPercent}
+	}
+	switch {
+	case next.New > now.New:
+		return m.grow(t, next.New)
+	case next.Old < now.Old:
+		return m.shrink(next.Old)
+	case next.NewPercent > now.NewPercent:
+		return m.moveTraffic(t, next.NewPercent, keep)
+	}
+	return refused(t)
+}
+
+func (m *move) pause() Step {
+	if !m.state.RouteReady {
+		return wait(RoutePending, &m.dest)
+	}
+	return Step{Action: Paused, Revision: m.dest.Name, Percent: m.dest.Percent}
+}
+
+func (m *move) shrink(pods int) Step {
+	if pods < m.source.Ready && !m.state.RouteReady {
+		return wait(RoutePending, &m.source)
+	}
+	return scale(&m.source, pods)
+}
+
+// moveTraffic shifts, first freeing a pod if KServe needs its room for the write.
+func (m *move) moveTraffic(t *transition, percent, keep int) Step {
+	source, dest := &m.source, &m.dest
+	if m.state.FollowsLatest && percent == 100 || !m.state.RouteReady && source.Ready > 0 {
+		return wait(RoutePending, dest)
+	}
+	if !m.state.KServe {
+		return m.shift(percent)
+	}
+	fewer := max(1, t.minReady-source.serving(), podsFor(dest.Percent, t.minReady))
+	switch old := source.asked(); {
+	case t.room.fits(old, dest.asked(), true):
+	case keep < old && t.room.fits(keep, dest.asked(), true):
+		return m.shrink(keep)
+	case fewer < dest.asked() && t.room.fits(old, fewer, true):
+		return scale(dest, fewer)
+	}
+	if step := m.awaitRoom(t, dest.asked(), true); step.Action != "" {
+		return step
+	}
+	return m.shift(percent)
+}
+
+// finish gives the destination its true bounds, and then the others theirs.
+func (m *move) finish(t *transition) Step {
+	dest, fewest := &m.dest, m.goal.MinReplicas
+	if !m.forward {
+		fewest = min(t.to, max(dest.replicas(), dest.Min))
+	}
+	if !dest.Staged {
+		fewest = dest.Min
+	}
+	t.from, t.to = 0, fewest
+	switch fitting := t.room.mostNew(0, false); {
+	case dest.Staged && !m.state.RouteReady:
+		return wait(RoutePending, dest)
+	case fitting < fewest && dest.Ready < fewest:
+		if target := max(1, fitting, dest.serving()); dest.Staged && target > dest.asked() {
+			return m.grow(t, target)
+		} else if dest.Staged && target < dest.asked() {
+			return scale(dest, target)
+		}
+		return refused(t)
+	case dest.Staged:
+		if fewest > dest.live() {
+			if step := m.awaitRoom(t, fewest, false); step.Action != "" {
+				return step
+			}
+		}
+		return Step{Action: Release, Revision: dest.Name}
+	case dest.Ready < fewest:
+		return wait(PodsStarting, dest)
+	case !m.state.RouteReady:
+		return wait(RoutePending, dest)
+	}
+	for i := range m.state.Revisions {
+		// A routed revision would act on its minimum, and take the room back.
+		if r := &m.state.Revisions[i]; r.Staged && !r.Routed {
+			return Step{Action: Release, Revision: r.Name}
+		}
+	}
+	return Step{Action: Done, Revision: dest.Name}
+}

@@ -1,0 +1,147 @@
+package rollout
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/podcost"
+)
+
+// Goal is where a rollout is to end.
+type Goal struct {
+	// Revision names the new revision. It is empty until that exists.
+	Revision string
+	// MinReplicas and MaxReplicas are its true bounds. A MaxReplicas of 0 means no limit.
+	MinReplicas, MaxReplicas int
+	// Cost is what one of its pods takes.
+	Cost   corev1.ResourceList
+	Policy Policy
+}
+
+// State is what is observed. It must be no older than the caller's last write.
+type State struct {
+	// Revisions has the oldest first. Two separately named services are two revisions too.
+	Revisions []Revision
+	// RouteReady says that the percents are in force, and no change to them is under way.
+	RouteReady bool
+	// FollowsLatest says that all traffic goes to the newest revision as soon as that is ready.
+	FollowsLatest bool
+	// KServe says that traffic moves by writes through KServe, each of which needs
+	// quota room for one more new pod.
+	KServe   bool
+	Capacity Capacity
+	// Now is compared with the policy's deadline.
+	Now time.Time
+}
+
+// Revision is one revision as observed.
+type Revision struct {
+	Name string
+	// Ready, Starting and Terminating count its pods. A Pending pod is starting.
+	Ready, Starting, Terminating int
+	// Percent is its traffic. Routed says that the route lists it, even at 0%.
+	Percent int
+	Routed  bool
+	// Min and Max are the bounds in force. A Max of 0 means no limit.
+	Min, Max int
+	// Replicas is the most that it has had or asked for since before it was first
+	// scaled, and Autoscaled says that load had put it above its own minimum then.
+	// They decide minReady, so store them with each Scale. 0 means not scaled yet.
+	Replicas   int
+	Autoscaled bool
+	// Staged says that something of the rollout is left on it, for Release to undo.
+	Staged bool
+	// Leaving says that Remove has been carried out.
+	Leaving bool
+	// Cost is what one of its pods takes. Nil means the goal's.
+	Cost corev1.ResourceList
+}
+
+func (r *Revision) live() int { return r.Ready + r.Starting }
+
+func (r *Revision) pinned() bool { return r.Min > 0 && r.Min == r.Max }
+
+// asked is the pods that it has, or is about to have, once the autoscaler has acted.
+func (r *Revision) asked() int {
+	switch {
+	case r.Leaving:
+		return 0
+	case r.Max > 0:
+		return min(max(r.live(), r.Min), r.Max)
+	}
+	return max(r.live(), r.Min)
+}
+
+// serving is the ready pods that will stay.
+func (r *Revision) serving() int { return min(r.Ready, r.asked()) }
+
+// occupies is the pods that hold room, or may at any moment.
+func (r *Revision) occupies() int { return max(r.asked(), r.live()) + r.Terminating }
+
+func (r *Revision) replicas() int { return max(r.Replicas, r.asked()) }
+
+func (r *Revision) autoscaled() bool { return r.Autoscaled || r.Replicas == 0 && r.asked() > r.Min }
+
+func validate(goal *Goal, state *State) error {
+	problems := check.Range("goal.MinReplicas", goal.MinReplicas, 0, check.MaxReplicas)
+	if goal.MaxReplicas != 0 && goal.MaxReplicas < goal.MinReplicas {
+		problems = append(problems, field.Invalid(field.NewPath("goal", "MaxReplicas"), goal.MaxReplicas, "must be 0, or at least MinReplicas"))
+	}
+	if !goal.Policy.deadline.IsZero() && state.Now.IsZero() {
+		problems = append(problems, field.Required(field.NewPath("state", "Now"), "the policy has a deadline"))
+	}
+	total, found := 0, goal.Revision == ""
+	for i := range state.Revisions {
+		r := &state.Revisions[i]
+		total, found = total+r.Percent, found || r.Name == goal.Revision
+		counts := [...]int{r.Ready, r.Starting, r.Terminating, r.Percent, r.Min, r.Replicas}
+		if r.Name == "" || r.Max < 0 || slices.Min(counts[:]) < 0 || slices.Max(counts[:]) > check.MaxReplicas || hasNegative(r.Cost) {
+			problems = append(problems, field.Invalid(field.NewPath("state", "Revisions").Index(i), r.Name, "needs a name, counts from 0 to 100000, and no negative cost"))
+		}
+	}
+	if total != 0 && total != 100 {
+		problems = append(problems, field.Invalid(field.NewPath("state", "Revisions"), total, "the percents must add up to 100, or to 0"))
+	}
+	if !found {
+		problems = append(problems, field.NotFound(field.NewPath("goal", "Revision"), goal.Revision))
+	}
+	if hasNegative(goal.Cost) {
+		problems = append(problems, field.Forbidden(field.NewPath("goal", "Cost"), "must not be negative"))
+	}
+	if hasNegative(state.Capacity.Physical) {
+		problems = append(problems, field.Forbidden(field.NewPath("state", "Capacity", "Physical"), "must not be negative"))
+	}
+	if goal.Cost == nil && (limitsMoreThanPods(state.Capacity.Physical) || limitsMoreThanPods(state.Capacity.Quota)) {
+		problems = append(problems, field.Required(field.NewPath("goal", "Cost"), "the capacity is in resources"))
+	}
+	return check.Error(problems...)
+}
+
+func hasNegative(list corev1.ResourceList) bool {
+	for _, quantity := range list {
+		if quantity.Sign() < 0 {
+			return true
+		}
+	}
+	return false
+}
+
+func limitsMoreThanPods(list corev1.ResourceList) bool {
+	for name := range list {
+		if plainName(name) != corev1.ResourcePods {
+			return true
+		}
+	}
+	return false
+}
+
+func costOf(cost corev1.ResourceList, name corev1.ResourceName) int64 {
+	if name == corev1.ResourcePods {
+		return 1
+	}
+	return podcost.ValueOf(name, cost[name])
+}

@@ -1,0 +1,40 @@
+package berth
+
+import (
+	"net/http"
+	"path"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Write is one request for the host to send to the API server. It carries a
+// precondition, so it fails with a conflict if it was made from a stale read.
+type Write struct {
+	// Method is PATCH, DELETE or POST.
+	Method          string
+	Resource        schema.GroupVersionResource
+	Namespace, Name string
+	// Body is a JSON merge patch, a DeleteOptions, or the object to create.
+	Body []byte
+}
+
+// Path returns the request's path on the API server.
+func (w Write) Path() string {
+	collection := path.Join("/apis", w.Resource.Group, w.Resource.Version, "namespaces", w.Namespace, w.Resource.Resource)
+	if w.Method == http.MethodPost {
+		return collection
+	}
+	return path.Join(collection, w.Name)
+}
+
+// ContentType returns the media type of the body.
+func (w Write) ContentType() string {
+	if w.Method == http.MethodPatch {
+		return string(types.MergePatchType)
+	}
+	return "application/json"
+}
+
+// String returns the method, the resource and the name.
+func (w Write) String() string { return w.Method + " " + w.Resource.Resource + "/" + w.Name }
