@@ -86,14 +86,20 @@ func (m *move) transition(limits room) transition {
 		t.maxStep = min(t.maxStep, 99)
 	}
 	t.room = policy.withStrategy(m.limits(limits), max(from, wanted))
-	if m.forward {
-		t.to = max(fewest, min(wanted, t.room.mostNew(0, false)))
+	if !m.forward {
+		t.room.reverse()
 	}
+	t.to = max(fewest, min(wanted, t.room.mostNew(0, false)))
 	t.minReady = max(1, policy.minReadyFor(from, t.to))
+	// Pods that only the load asked for are kept as far as there is room.
+	if t.to > fewest && !policy.minReady.given {
+		t.minReady = min(t.minReady, max(t.bestMinReady(), min(from, fewest)))
+	}
 	if m.forward {
 		return t
 	}
 
+	t.room.reverse()
 	// The way back keeps the minReady of the way out. Before a third revision it need go no further.
 	if t.minReady = min(t.minReady, max(from, 1)); policy.abort {
 		t.to = max(from, 1)
@@ -156,7 +162,9 @@ func (m *move) needsHold(t *transition) bool {
 	return !m.forward || !t.handsOver(t.minReady) || t.room.fits(1, 1, true)
 }
 
-func (m *move) keepsSpare(t *transition) bool { return m.dest.Percent < 100 && m.needsHold(t) }
+func (m *move) keepsSpare(t *transition) bool {
+	return m.dest.Percent < 100 && m.needsHold(t) && t.from > 0 && !m.outage(t)
+}
 
 // outage reports whether the old pods must go before a new one can come.
 func (m *move) outage(t *transition) bool {

@@ -98,7 +98,7 @@ func (m *move) contain(t *transition) Step {
 	if m.outage(t) {
 		old = 0
 	}
-	fitting := max(1, dest.serving(), min(dest.asked(), t.room.mostNew(old, m.keepsSpare(t))))
+	fitting := min(dest.asked(), max(1, dest.serving(), podsFor(dest.Percent, t.minReady), t.room.mostNew(old, m.keepsSpare(t))))
 	if fitting < dest.asked() || !dest.pinned() && old > 0 {
 		return scale(dest, fitting)
 	}
@@ -115,7 +115,7 @@ func (m *move) clear() Step {
 	return Step{}
 }
 
-func gone(r *Revision) bool { return r.live()+r.Terminating == 0 && (r.Leaving || !r.Routed) }
+func gone(r *Revision) bool { return r.live()+r.Terminating == 0 && (r.Leaving || !r.Routed && r.Min == 0) }
 
 func (m *move) remove(r *Revision, outage bool) Step {
 	switch {
@@ -184,8 +184,8 @@ func (m *move) stage(t *transition) Step {
 	keep := max(0, t.minReady-dest.serving(), podsFor(source.Percent, t.minReady))
 	// With no pod of the source ready, its traffic is lost until it has moved.
 	failing := source.Ready == 0 && source.Percent > 0 && dest.Ready > 0
-	if failing {
-		keep = 1
+	if failing && !m.state.RouteReady {
+		keep = 1 // Such a revision freezes the route, so all its traffic must go at once.
 	}
 	switch {
 	case source.Percent == 0 && (keep == 0 || source.Ready == 0 || source.Leaving):

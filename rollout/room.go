@@ -75,6 +75,13 @@ func (r room) mostOld(newPods int, spare bool) int {
 	return most
 }
 
+// reverse makes the old revision the new one.
+func (r room) reverse() {
+	for i := range r {
+		r[i].old, r[i].new = r[i].new, r[i].old
+	}
+}
+
 func podsIn(free, cost int64) int {
 	switch {
 	case free < 0:

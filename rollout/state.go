@@ -22,7 +22,8 @@ type Goal struct {
 	Policy Policy
 }
 
-// State is what is observed. It must be no older than the caller's last write.
+// State is what is observed. It may be stale if writes are guarded, but must be
+// read afresh when the goal or the policy changes.
 type State struct {
 	// Revisions has the oldest first. Two separately named services are two revisions too.
 	Revisions []Revision

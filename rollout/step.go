@@ -18,7 +18,8 @@ const (
 	// Create starts the new revision with Pods. All traffic must stay on From,
 	// unless that is empty: it may then follow by itself.
 	Create Action = "create"
-	// Shift gives Revision Percent of the traffic, and From the rest.
+	// Shift gives Revision Percent of the traffic, and From the rest. It should
+	// conflict with any Scale of Revision that was decided from an older read.
 	Shift Action = "shift"
 	// Remove takes Revision out of the route and lets its pods go.
 	Remove Action = "remove"

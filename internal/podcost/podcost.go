@@ -40,8 +40,11 @@ func ValueOf(name corev1.ResourceName, quantity resource.Quantity) int64 {
 	if whole, ok := quantity.AsInt64(); ok {
 		return max(-Max/scale, min(whole, Max/scale)) * scale
 	}
-	if rough := quantity.AsApproximateFloat64(); math.Abs(rough) >= float64(Max/scale) {
-		return int64(quantity.Sign()) * (Max / scale * scale)
+	// Rounding to billions shows that a quantity is small without the allocation that a float can cost.
+	if billions := quantity.ScaledValue(resource.Giga); billions <= 0 || billions >= Max/scale/1e9 {
+		if math.Abs(quantity.AsApproximateFloat64()) >= float64(Max/scale) {
+			return int64(quantity.Sign()) * (Max / scale * scale)
+		}
 	}
 	if scale == 1 {
 		return quantity.Value()

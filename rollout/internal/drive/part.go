@@ -139,7 +139,7 @@ func (p *part) writes(step rollout.Step) []berth.Write {
 	case step.Action == rollout.Scale:
 		return p.scale(r, step.Pods)
 	case step.Action == rollout.Shift:
-		return p.setTraffic(map[string]int{step.Revision: step.Percent, step.From: 100 - step.Percent})
+		return append(r.promise(step.Percent), p.setTraffic(map[string]int{step.Revision: step.Percent, step.From: 100 - step.Percent})...)
 	case step.Action == rollout.Remove:
 		return p.remove(r, step.Outage)
 	case step.Action == rollout.Release:

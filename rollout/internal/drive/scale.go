@@ -44,6 +44,8 @@ type unpinned struct {
 	Replicas   int  `json:"replicas"`
 	Autoscaled bool `json:"autoscaled,omitempty"`
 	Drained    bool `json:"drained,omitempty"`
+	// Percent is the traffic that it was last given.
+	Percent int `json:"percent,omitempty"`
 	// Annotations has its own values of the keys that a rollout changes.
 	Annotations map[string]string `json:"annotations,omitempty"`
 }
@@ -88,6 +90,18 @@ func (r *revision) remember() unpinned {
 		}
 	}
 	return note
+}
+
+// promise notes a shift on the revision that gains by it, so that a cut decided from an older read conflicts.
+func (r *revision) promise(percent int) []berth.Write {
+	if percent <= r.Percent {
+		return nil
+	}
+	note := r.remember()
+	note.Replicas, note.Percent = max(note.Replicas, r.Min), percent
+	return r.holder.Patch(func(draft *object.Doc) {
+		draft.Field("metadata", "annotations").Key(record.Unpinned).Set(record.Encode(note))
+	})
 }
 
 func (p *part) scale(r *revision, pods int) []berth.Write {

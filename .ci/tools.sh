@@ -1,0 +1,29 @@
+# Sourced by the scripts that need programs which Go cannot build.
+# shellcheck shell=bash
+
+cache=${BERTH_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/berth}
+
+die() {
+  echo "$0: $*" >&2
+  exit 1
+}
+
+# need PROGRAM DEBIAN_PACKAGE installs a missing program where it can.
+need() {
+  command -v "$1" >/dev/null && return
+  if [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
+    apt-get update -qq && apt-get install -y -qq "$2" >/dev/null
+  fi
+  command -v "$1" >/dev/null || die "needs $1; install the package $2"
+}
+
+# conda NAME PACKAGE... installs the packages into $cache/NAME, once.
+conda() {
+  local prefix=$cache/$1
+  shift
+  [ -e "$prefix/.complete" ] && return
+  command -v micromamba >/dev/null || die "needs micromamba, to install $* from conda-forge"
+  rm -rf "$prefix"
+  micromamba create -q -y -p "$prefix" -c conda-forge "$@" >&2 || die "could not install $*"
+  touch "$prefix/.complete"
+}

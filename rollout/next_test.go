@@ -1,0 +1,201 @@
+package rollout_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+
+	. "github.com/berth/berth/internal/testkit"
+	"github.com/berth/berth/rollout"
+)
+
+// held is a revision that a rollout holds at its ready pods.
+func held(name string, pods, percent, replicas int) rollout.Revision {
+	return rollout.Revision{Name: name, Ready: pods, Min: pods, Max: pods, Percent: percent, Replicas: replicas, Routed: true, Staged: true}
+}
+
+func stateOf(capacity int, revisions ...rollout.Revision) rollout.State {
+	return rollout.State{Revisions: revisions, RouteReady: true, Capacity: rollout.Capacity{Physical: rollout.Pods(capacity)}}
+}
+
+// walk makes each step take effect at once, and returns them all.
+func walk(t *testing.T, goal rollout.Goal, state rollout.State) string {
+	var steps []string
+	for range 200 {
+		step, err := rollout.Next(goal, state)
+		require.NoError(t, err)
+		if steps = append(steps, step.String()); step.Ends() || step.Action == rollout.Wait {
+			break
+		}
+		if step.Action == rollout.Create {
+			goal.Revision, state.Revisions = "new", append(state.Revisions, held("new", step.Pods, 0, 0))
+		}
+		for i := range state.Revisions {
+			switch r := &state.Revisions[i]; {
+			case step.Action == rollout.Shift && r.Name == step.From:
+				r.Percent, state.FollowsLatest = 100-step.Percent, false
+			case r.Name != step.Revision:
+			case step.Action == rollout.Shift:
+				r.Percent = step.Percent
+			case step.Action == rollout.Scale:
+				*r = held(r.Name, step.Pods, r.Percent, max(r.Replicas, r.Ready, step.Pods))
+			case step.Action == rollout.Remove:
+				*r = rollout.Revision{Name: r.Name, Leaving: true}
+			case step.Action == rollout.Release && goal.Policy.Aborts():
+				r.Min, r.Max, r.Ready, r.Staged = r.Replicas, 0, r.Replicas, false
+			case step.Action == rollout.Release:
+				r.Min, r.Max, r.Ready, r.Staged = goal.MinReplicas, 0, max(r.Ready, goal.MinReplicas), false
+			}
+		}
+	}
+	return strings.Join(steps, "; ")
+}
+
+func TestNext(t *testing.T) {
+	policy := func(b rollout.PolicyBuilder) rollout.Policy { return Must(b.Build()) }
+	base := rollout.NewPolicy()
+	plain := rollout.Revision{Name: "old", Ready: 1, Min: 1, Percent: 100, Routed: true}
+	stuck := rollout.Revision{Name: "new", Ready: 1, Starting: 1, Min: 2, Routed: true}
+	unready := rollout.Revision{Name: "new", Starting: 1, Min: 1, Max: 1, Routed: true}
+	following := func(state rollout.State) rollout.State {
+		state.FollowsLatest = true
+		return state
+	}
+	for name, tc := range map[string]struct {
+		goal  rollout.Goal
+		state rollout.State
+		want  string
+	}{
+		"1 to 2 on 2": {rollout.Goal{MinReplicas: 2}, stateOf(2, plain),
+			"hold old at 1 pod(s); create the new revision with 1 pod(s); send 100% of the traffic to new; drain old; give new its true bounds; done"},
+		"1 to 2 on 1": {rollout.Goal{MinReplicas: 2}, stateOf(1, plain), "blocked: no safe rollout from 1 to 2 replicas: pods: needs 2, has 1"},
+		"a third spec": {rollout.Goal{MinReplicas: 1}, stateOf(2, held("first", 1, 100, 1), held("second", 1, 0, 0)),
+			"drain second; create the new revision with 1 pod(s); send 100% of the traffic to new; drain first; give new its true bounds; done"},
+		"never ready": {rollout.Goal{Revision: "new", MinReplicas: 4, Policy: policy(base.MinReady(3))}, stateOf(4, held("old", 3, 100, 4), unready),
+			"wait for 1 pod(s) of new to be ready"},
+		"never ready, aborted": {rollout.Goal{Revision: "new", MinReplicas: 4, Policy: policy(base.MinReady(3).Abort())}, stateOf(4, held("old", 3, 100, 4), unready),
+			"drain new; give old its true bounds; done"},
+		"three ready pods of twenty": {rollout.Goal{Revision: "new", MinReplicas: 20, Policy: policy(base.PauseAt(15))}, stateOf(23, held("old", 20, 100, 20), held("new", 3, 0, 0)),
+			"send 15% of the traffic to new; paused with 15% of the traffic on new"},
+		"rescue on two": {rollout.Goal{Revision: "new", MinReplicas: 2}, following(stateOf(2, plain, stuck)),
+			"send 0% of the traffic to new; hold old at 1 pod(s); hold new at 1 pod(s); send 100% of the traffic to new; drain old; give new its true bounds; done"},
+		"rescue on one": {rollout.Goal{Revision: "new", MinReplicas: 2}, stateOf(1, rollout.Revision{Name: "old", Percent: 100, Routed: true}, stuck),
+			"hold new at 1 pod(s); send 100% of the traffic to new; drain old; blocked: no safe rollout from 0 to 2 replicas: pods: needs 2, has 1"},
+		"rescue on one, the old pod Pending": {rollout.Goal{Revision: "new", MinReplicas: 2}, stateOf(1, rollout.Revision{Name: "old", Starting: 1, Min: 1, Max: 1, Percent: 100, Routed: true}, stuck),
+			"hold new at 1 pod(s); send 100% of the traffic to new; drain old; blocked: no safe rollout from 0 to 2 replicas: pods: needs 2, has 1"},
+		"load is carried over": {rollout.Goal{MinReplicas: 1, Policy: policy(base.PauseAt(0))}, stateOf(6, rollout.Revision{Name: "old", Ready: 3, Min: 3, Max: 3, Replicas: 3, Autoscaled: true, Percent: 100}),
+			"create the new revision with 3 pod(s); paused with 0% of the traffic on new"},
+		"a pod still exits": {rollout.Goal{Revision: "new", MinReplicas: 2}, stateOf(3, rollout.Revision{Name: "old", Ready: 1, Terminating: 1, Min: 1, Max: 1, Replicas: 2, Percent: 50}, held("new", 1, 50, 0)),
+			"wait for pods of old to exit"},
+		"too late to abort": {rollout.Goal{Revision: "new", MinReplicas: 1, Policy: policy(base.Abort())}, stateOf(2, held("new", 1, 100, 0)),
+			"blocked: the old revision has left the route; roll out its manifest anew"},
+		"three with traffic": {rollout.Goal{MinReplicas: 1}, stateOf(9, held("a", 1, 40, 0), held("b", 1, 30, 0), held("c", 1, 30, 0)),
+			"blocked: more than two revisions have traffic; gather it on one or two first"},
+	} {
+		t.Run(name, func(t *testing.T) { assert.Equal(t, tc.want, walk(t, tc.goal, tc.state)) })
+	}
+}
+
+func TestRollbackAtNinetyPercentIsStaged(t *testing.T) {
+	goal := rollout.Goal{Revision: "new", MinReplicas: 21, Policy: Must(rollout.NewPolicy().Abort().Build())}
+	steps := walk(t, goal, stateOf(22, held("old", 3, 10, 21), held("new", 19, 90, 19)))
+	assert.True(t, strings.HasPrefix(steps, "send 15% of the traffic to old; hold new at 18 pod(s); hold old at 4 pod(s); send 20% "), steps)
+	assert.True(t, strings.HasSuffix(steps, "hold old at 21 pod(s); send 100% of the traffic to old; drain new; give old its true bounds; done"), steps)
+}
+
+func TestNextTrustsTheRouteAndTheQuota(t *testing.T) {
+	goal, state := rollout.Goal{Revision: "new", MinReplicas: 2}, stateOf(3, held("old", 2, 50, 2), held("new", 1, 50, 0))
+	state.RouteReady = false
+	assert.Equal(t, "wait for the route", walk(t, goal, state))
+
+	state.RouteReady, state.Capacity.QuotaFree = true, rollout.Pods(0)
+	assert.Equal(t, "hold old at 1 pod(s); wait for the quota to show its free room", walk(t, goal, state))
+
+	state.Now = time.Unix(2, 0)
+	goal.Policy = Must(rollout.NewPolicy().Deadline(time.Unix(1, 0)).Build())
+	assert.Equal(t, "blocked: the deadline passed while waiting for the quota to show its free room", walk(t, goal, state))
+}
+
+func TestNextRefusesBadState(t *testing.T) {
+	state := stateOf(-1, rollout.Revision{Name: "old", Ready: -1, Percent: 99})
+	state.Capacity.Quota = Resources(gpu, "1")
+	_, err := rollout.Next(rollout.Goal{Revision: "absent", MinReplicas: 2, MaxReplicas: 1, Policy: Must(rollout.NewPolicy().Deadline(time.Unix(1, 0)).Build())}, state)
+	Invalid(t, err, "goal.MaxReplicas", "state.Now", "state.Revisions[0]", "state.Revisions", "goal.Revision", "state.Capacity.Physical", "goal.Cost")
+}
+
+func TestDeploymentStrategy(t *testing.T) {
+	for _, tc := range []struct {
+		from, to, capacity int
+		policy             rollout.PolicyBuilder
+		want               string
+	}{
+		{4, 4, 6, rollout.NewPolicy(), "4: surge 2, unavailable 0"},
+		{4, 4, 4, rollout.NewPolicy().MinReady(3), "4: surge 0, unavailable 1"},
+		{1, 2, 2, rollout.NewPolicy(), "1: surge 1, unavailable 0"},
+		{5, 3, 5, rollout.NewPolicy(), "3: surge 2, unavailable 0"},
+		{1, 1, 1, rollout.NewPolicy().AllowDowntime(), "1: Recreate"},
+		{4, 4, 4, rollout.NewPolicy(), "needs 5, has 4"},
+		{4, 4, 9, rollout.NewPolicy().PauseAt(5), "no largest step, pause or abort"},
+	} {
+		strategy, replicas, err := rollout.DeploymentStrategy(rollout.Goal{MinReplicas: tc.to, Policy: Must(tc.policy.Build())}, stateOf(tc.capacity, held("old", tc.from, 100, 0)))
+		switch rolling := strategy.RollingUpdate; {
+		case err != nil:
+			assert.ErrorContains(t, err, tc.want)
+		case rolling == nil:
+			assert.Equal(t, tc.want, fmt.Sprintf("%d: %s", replicas, strategy.Type))
+		default:
+			assert.Equal(t, tc.want, fmt.Sprintf("%d: surge %s, unavailable %s", replicas, rolling.MaxSurge, rolling.MaxUnavailable))
+		}
+	}
+}
+
+func TestPodCost(t *testing.T) {
+	spec := Parse[corev1.PodSpec](`
+overhead: {cpu: 100m}
+initContainers:
+- {name: proxy, restartPolicy: Always, resources: {requests: {cpu: 1}}}
+- {name: download, resources: {requests: {cpu: 4, memory: 1Gi}}}
+containers:
+- {name: model, resources: {requests: {cpu: 2}, limits: {nvidia.com/gpu: 1, memory: 2Gi}}}`)
+	queue := corev1.Container{Resources: corev1.ResourceRequirements{Requests: Resources("memory", "256Mi")}}
+	Is(t, `{cpu: 5100m, memory: 2304Mi, limits.memory: 2Gi, nvidia.com/gpu: "1", pods: "1"}`, rollout.PodCost(*spec, queue))
+	assert.Len(t, spec.Containers, 1)
+}
+
+func TestFromQuotas(t *testing.T) {
+	quotas := *Parse[[]corev1.ResourceQuota](`
+- {spec: {hard: {requests.nvidia.com/gpu: 8, nvidia.com/gpu: 1, limits.memory: 10Gi, count/pods: 9, services: 1}},
+   status: {hard: {requests.nvidia.com/gpu: 8}, used: {requests.nvidia.com/gpu: 5}}}
+- {spec: {hard: {requests.nvidia.com/gpu: 4}, scopeSelector: {matchExpressions: [{scopeName: PriorityClass, operator: In, values: [high]}]}}}
+- {spec: {hard: {pods: 0}, scopes: [BestEffort]}}
+- {spec: {hard: {pods: 0}, scopes: [Terminating]}}`)
+	others := *Parse[[]corev1.Pod](`
+- spec: {containers: [{resources: {limits: {nvidia.com/gpu: 2, memory: 1Gi}}}]}
+- {spec: {containers: [{resources: {limits: {nvidia.com/gpu: 2}}}]}, status: {phase: Succeeded}}`)
+	pod := *Parse[corev1.PodSpec]("containers: [{resources: {requests: {cpu: 1}}}]")
+	capacity := rollout.FromQuotas(quotas, pod, others)
+	Is(t, `{nvidia.com/gpu: "6", limits.memory: 9Gi, pods: "7"}`, capacity.Quota)
+	Is(t, `{nvidia.com/gpu: "3"}`, capacity.QuotaFree)
+	pod.PriorityClassName = "high"
+	Is(t, `"4"`, rollout.FromQuotas(quotas, pod, others).Quota[gpu])
+}
+
+func hotNext() func() {
+	cost := Resources(gpu, "1", "cpu", "1500m", "memory", "1.5Gi")
+	goal, state := rollout.Goal{Revision: "new", MinReplicas: 4, Cost: cost}, stateOf(6, held("old", 3, 75, 4), held("new", 1, 25, 0))
+	state.Capacity.Quota, state.Capacity.QuotaFree, state.KServe = Resources(gpu, "6", "cpu", "100", "memory", "1Ti"), Resources(gpu, "2"), true
+	return func() {
+		if Must(rollout.Next(goal, state)).Action != rollout.Scale {
+			panic("not the step that is meant to be timed")
+		}
+	}
+}
+
+func TestNextAllocatesNothing(t *testing.T) { NoAllocations(t, hotNext()) }
+
+func BenchmarkHotNext(b *testing.B) { Benchmark(b, hotNext()) }
