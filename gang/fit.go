@@ -84,8 +84,7 @@ func (s Snapshot) Rooms(colocation Colocation, member Member) ([]Room, error) {
 	if err := f.open(&s, &colocation, members); err != nil {
 		return nil, err
 	}
-	f.exclusive = colocation.exclusive && !colocation.bestEffort
-	f.measure(members)
+	f.measure(members, colocation.exclusive && !colocation.bestEffort)
 	var rooms []Room
 	for _, key := range colocation.keys {
 		level := int32(slices.Index(s.keys, key))

@@ -125,29 +125,41 @@ func (f *fitter) hasOwnPods(d *domain) bool {
 	return at < len(f.ownNodes) && f.ownNodes[at] < d.end
 }
 
-// solve tries exclusive before shared, inner levels before outer, and separate
-// nodes before shared ones.
+// solve tries inner levels before outer. Where exclusiveness is only preferred, it
+// gives that up before closeness.
 func (f *fitter) solve(members []Member) bool {
 	c := &f.colocation
 	f.doubtful = false
-	for f.exclusive = c.exclusive; ; f.exclusive = false {
-		f.measure(members)
-		for level := f.innermost; level <= f.outermost; level++ {
-			if f.try(level, false) || len(f.shapes) > 1 && f.try(level, true) {
-				f.settle()
+	optional := c.exclusive && c.bestEffort
+	for level := f.innermost; level <= f.outermost; level++ {
+		if level == f.innermost || optional {
+			f.measure(members, c.exclusive)
+		}
+		if f.solveAt(level) {
+			return true
+		}
+		if optional {
+			if f.measure(members, false); f.solveAt(level) {
 				return true
 			}
 		}
-		if !f.exclusive || !c.bestEffort {
-			return false
-		}
 	}
+	return false
 }
 
-func (f *fitter) measure(members []Member) {
+// solveAt tries separate nodes before shared ones.
+func (f *fitter) solveAt(level int32) bool {
+	found := f.try(level, false) || len(f.shapes) > 1 && f.try(level, true)
+	if found {
+		f.settle()
+	}
+	return found
+}
+
+func (f *fitter) measure(members []Member, exclusive bool) {
 	nodes := len(f.snapshot.names)
 	f.teams, f.shapes, f.amounts, f.labels, f.counts = f.teams[:0], f.shapes[:0], f.amounts[:0], f.labels[:0], f.counts[:0]
-	f.rivals = false
+	f.exclusive, f.rivals = exclusive, false
 	for i := range members {
 		m := &members[i]
 		requests := f.requestsOf(m)

@@ -188,7 +188,7 @@ func TestSixPodsOnThreeUnequalNodes(t *testing.T) {
 	// The empty affinity turns off Knative's own soft spreading.
 	const manifest = ksvcHead + `metadata: {name: r}
 spec: {template: {metadata: {name: r-0, labels: {app: router}, annotations: {autoscaling.knative.dev/min-scale: "6"}},
-  spec: {affinity: {}, containers: [{image: example.com/r, resources: {requests: {cpu: 2}}}], topologySpreadConstraints: [%s]}}}`
+  spec: {affinity: {}, containers: [{image: example.com/router, resources: {requests: {cpu: 2}}}], topologySpreadConstraints: [%s]}}}`
 	for _, spread := range []placement.Spread{byApp, byStable} {
 		t.Run(string(spread.SelectBy()), func(t *testing.T) {
 			s := newSandbox(t).addUnequalNodes()

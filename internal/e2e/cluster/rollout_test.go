@@ -308,7 +308,7 @@ func TestRawRollout(t *testing.T) {
 func TestComponentsShareTheCapacity(t *testing.T) {
 	t.Parallel()
 	const manifest = isvcHead + `metadata: {name: m, labels: {team: %s}}
-spec: {predictor: {minReplicas: 2, containers: [{name: kserve-container, image: 'example.com/p:%d'}]}, transformer: {containers: [{name: kserve-container, image: 'example.com/t:%[2]d'}]}}`
+spec: {predictor: {minReplicas: 2, containers: [{name: kserve-container, image: 'example.com/predictor:%d'}]}, transformer: {containers: [{name: kserve-container, image: 'example.com/transformer:%[2]d'}]}}`
 	// A changed label of the service gives both components a new revision at once.
 	for team, capacity := range map[string]int{"a": 4, "b": 5} {
 		t.Run("team "+team, func(t *testing.T) {

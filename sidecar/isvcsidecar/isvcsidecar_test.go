@@ -1,0 +1,83 @@
+package isvcsidecar_test
+
+import (
+	"encoding/json"
+	"testing"
+
+	"github.com/kserve/kserve/pkg/apis/serving/v1beta1"
+	"github.com/stretchr/testify/assert"
+
+	"github.com/berth/berth"
+	. "github.com/berth/berth/internal/testkit"
+	"github.com/berth/berth/sidecar"
+	"github.com/berth/berth/sidecar/isvcsidecar"
+)
+
+const manifest = `{apiVersion: serving.kserve.io/v1beta1, kind: InferenceService, metadata: {name: m, annotations: {%s}},
+  spec: {predictor: {%s}, transformer: {containers: [{name: t}]}}}`
+
+var whole = isvcsidecar.Options{}
+
+func TestEachSettingLandsWhereKServeReadsIt(t *testing.T) {
+	bounded := sidecar.New().MinScale(2).MaxScale(8)
+	for _, tc := range []struct {
+		mode    berth.Mode
+		builder sidecar.Builder
+		want    string
+	}{
+		{berth.Serverless, bounded.Target(0.5).HardConcurrency(3), `annotations: {autoscaling.knative.dev/target: "0.5"}, containerConcurrency: 3`},
+		{berth.RawDeployment, bounded.Metric(sidecar.CPU).Target(60), "scaleMetric: cpu, scaleTarget: 60"},
+		{berth.RawDeployment, bounded.MemoryTargetPercent(75), "scaleMetric: memory, scaleTarget: 75"},
+		{berth.RawDeployment, bounded.Metric(sidecar.Memory).Target(512), "scaleMetric: memory, scaleTarget: 25"},
+		{berth.RawDeployment, bounded.Target(10).HardConcurrency(3), ""},
+	} {
+		options := isvcsidecar.Options{DefaultMode: tc.mode}
+		typed, loose := Parse[v1beta1.InferenceService](manifest, "", "sklearn: {}"), Object(manifest, "", "sklearn: {}")
+		for range 2 {
+			Must(isvcsidecar.Apply(typed, Must(tc.builder.Build()), options))
+			Must(isvcsidecar.Apply(loose, Must(tc.builder.Build()), options))
+			Is(t, "{containers: [{name: t}], minReplicas: 2, maxReplicas: 8, "+tc.want+"}", At(loose, "spec", "transformer"))
+			assert.Equal(t, At(typed), At(Parse[v1beta1.InferenceService]("%s", Must(json.Marshal(loose)))))
+		}
+	}
+}
+
+func TestOneComponentLeavesTheOthersAsTheyRun(t *testing.T) {
+	obj := Object(manifest, `autoscaling.knative.dev/targetBurstCapacity: "5", proxy.istio.io/config: "a: b"`, "sklearn: {}")
+	tuning := Must(sidecar.New().Activator(sidecar.Always).IstioConcurrency(2).Build())
+	Must(isvcsidecar.Apply(obj, tuning, isvcsidecar.Options{Components: []berth.Component{berth.Predictor}}))
+	Is(t, `{proxy.istio.io/config: "a: b"}`, obj.GetAnnotations())
+	Is(t, `{autoscaling.knative.dev/target-burst-capacity: "-1", proxy.istio.io/config: "a: b\nconcurrency: 2\n"}`, At(obj, "spec", "predictor", "annotations"))
+	Is(t, `{autoscaling.knative.dev/targetBurstCapacity: "5"}`, At(obj, "spec", "transformer", "annotations"))
+}
+
+func TestReadKnowsWhatKServeInjects(t *testing.T) {
+	for predictor, want := range map[string][2]bool{
+		"model: {storageUri: 's3://m'}":                               {true, false},
+		"sklearn: {storageUri: 'pvc://m'}, logger: {}":                {false, true},
+		"containers: [{env: [{name: STORAGE_URI, value: 'gs://m'}]}]": {true, false},
+	} {
+		fields := Must(isvcsidecar.Read(Object(manifest, "", predictor), berth.Predictor, whole)).KServe
+		assert.Equal(t, want, [2]bool{fields.StorageInitializer, fields.Agent}, predictor)
+	}
+}
+
+func TestProblemsNameTheirPlace(t *testing.T) {
+	tuning := Must(sidecar.New().MinScale(3).Target(2).Build())
+	findings := Must(isvcsidecar.Apply(Object(manifest, "serving.kserve.io/deploymentMode: ModelMesh", "sklearn: {}"), tuning, whole))
+	assert.Equal(t, "spec.predictor", findings[0].Field)
+	findings = Must(isvcsidecar.Apply(Object(manifest, "", "scaleTarget: 1"), tuning, whole))
+	assert.Equal(t, [2]any{sidecar.CodeShadowed, "spec.predictor.scaleTarget"}, [2]any{findings[0].Code, findings[0].Field})
+
+	for field, predictor := range map[string]string{
+		"spec.predictor.maxReplicas":                   "maxReplicas: 2",
+		"spec.predictor.model.resources.requests[cpu]": "model: {resources: {requests: {cpu: 2}, limits: {cpu: 1}}}",
+	} {
+		obj := Object(manifest, "", predictor)
+		_, err := isvcsidecar.Apply(obj, tuning, whole)
+		Invalid(t, err, field)
+		assert.Equal(t, Object(manifest, "", predictor), obj)
+	}
+	_, err := isvcsidecar.Apply(Object(manifest, "", ""), tuning, isvcsidecar.Options{Components: []berth.Component{berth.Explainer}})
+	Invalid(t, err, "options.Components[0]")
+}

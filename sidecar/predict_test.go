@@ -1,0 +1,202 @@
+package sidecar_test
+
+import (
+	"cmp"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth"
+	. "github.com/berth/berth/internal/testkit"
+	"github.com/berth/berth/sidecar"
+)
+
+const guaranteedModel = "{limits: {cpu: 4, memory: 2Gi}, requests: {cpu: 4, memory: 2Gi}}"
+
+var stock sidecar.Cluster
+
+func workload(platform sidecar.Platform, annotationText, resources string) *sidecar.Workload {
+	w := &sidecar.Workload{Platform: platform}
+	w.Template.Annotations, w.Template.Spec = annotations(annotationText), *Parse[corev1.PodSpec]("containers: [{name: model, resources: %s}]", cmp.Or(resources, guaranteedModel))
+	return w
+}
+
+func predict(annotationText string) sidecar.Prediction {
+	return Must(stock.Predict(workload(sidecar.Knative, annotationText, "")))
+}
+
+func TestQueueProxyResources(t *testing.T) {
+	configured := Must(sidecar.NewCluster().KnativeFeatures(map[string]string{"queueproxy.resource-defaults": "Enabled"}).
+		KnativeDeployment(map[string]string{"queueSidecarCPURequest": "1m", "queue-sidecar-cpu-request": "50m"}).Build())
+	for _, tc := range []struct {
+		cluster                  sidecar.Cluster
+		annotations, model, want string
+	}{
+		{stock, "", "", "{requests: {cpu: 25m}}"},
+		{stock, "queue/resourcePercentage: 50", "", "{requests: {cpu: 100m, memory: 200Mi}, limits: {cpu: 500m, memory: 500Mi}}"},
+		{stock, "queue/resource-percentage: 29, queue/memory-resource-limit: 1Gi", "{requests: {cpu: 200m}}", "{requests: {cpu: 57m, memory: 1Gi}, limits: {memory: 1Gi}}"},
+		{configured, "", "", `{requests: {cpu: 50m, memory: 400Mi}, limits: {cpu: "1", memory: 800Mi}}`},
+	} {
+		queue, ok := Must(tc.cluster.Predict(workload(sidecar.Knative, tc.annotations, tc.model))).QueueProxy()
+		assert.True(t, ok)
+		Is(t, tc.want, queue.Requirements())
+	}
+}
+
+func TestQoSAndCost(t *testing.T) {
+	p := predict("")
+	assert.Equal(t, corev1.PodQOSBurstable, p.QoS())
+	assert.Equal(t, []string{"queue-proxy", "istio-proxy", "istio-init"}, p.AppendNotGuaranteed(nil))
+
+	w := workload(sidecar.KServeServerless, "", "{}")
+	tuning := Must(tune.Guaranteed(Resources("cpu", "2", "memory", "1Gi"), Resources("cpu", "500m", "memory", "256Mi")).Build())
+	assert.Empty(t, Must(tuning.Apply(w)))
+	assert.Equal(t, corev1.PodQOSGuaranteed, Must(stock.Predict(w)).QoS())
+
+	w.KServe.StorageInitializer = true
+	assert.Equal(t, []berth.Code{sidecar.CodeNotGuaranteed}, Codes(Must(tuning.Apply(w))))
+	p = Must(stock.Predict(w))
+	assert.Equal(t, []string{"storage-initializer"}, p.AppendNotGuaranteed(nil))
+	Is(t, `{cpu: 3500m, memory: 3328Mi, limits.cpu: 3500m, limits.memory: 3328Mi, pods: "1"}`, p.Cost())
+
+	// A native sidecar runs beside the init containers too.
+	heavy := sidecar.NewCluster().StorageInitializerResources(requests("cpu", "3"))
+	Is(t, "3500m", Must(Must(heavy.Build()).Predict(w)).Request("cpu"))
+	Is(t, `"5"`, Must(Must(heavy.NativeSidecars().Build()).Predict(w)).Request("cpu"))
+	assert.Equal(t, corev1.PodQOSBestEffort, Must(stock.Predict(workload(sidecar.PlainPods, "istio/inject: 'false'", "{}"))).QoS())
+}
+
+func TestEnvoyWorkers(t *testing.T) {
+	old := Must(sidecar.NewCluster().Istio(berth.Version{Major: 1, Minor: 17}).Build())
+	for text, want := range map[string][2]int{
+		"":                           {2, 2},
+		"istio/proxyCPULimit: 2500m": {2, 3},
+		"istio/proxyCPU: 1":          {2, 64},
+		"istio/proxyCPU: 3, proxy/config: 'concurrency: 0'":      {3, 64},
+		"istio/proxyCPULimit: 4, proxy/config: 'concurrency: 0'": {4, 64},
+		`proxy/config: '{"concurrency": "7"}'`:                   {7, 7},
+		"istio/inject: 'false'":                                  {0, 0},
+	} {
+		assert.Equal(t, want, [2]int{Must(old.Predict(workload("", text, ""))).EnvoyWorkers(64), predict(text).EnvoyWorkers(64)}, text)
+	}
+}
+
+func TestPodsAndActivator(t *testing.T) {
+	assert.Equal(t, 2, predict("scale/target: 1").Pods(1))
+	assert.Equal(t, 8, predict("scale/target: 10").Pods(50))
+	assert.Equal(t, 5, predict("scale/target: 10, scale/target-utilization-percentage: 100").Pods(50))
+	bounded := predict("scale/min-scale: 2, scale/max-scale: 4")
+	assert.Equal(t, [2]int{2, 4}, [2]int{bounded.Pods(0), bounded.Pods(1e300)})
+
+	tight := predict("scale/target-burst-capacity: 200, scale/min-scale: 2")
+	assert.Equal(t, [2]bool{false, true}, [2]bool{tight.ActivatorInPath(2, 0), tight.ActivatorInPath(2, 1)})
+	assert.Equal(t, [3]bool{true, false, true}, [3]bool{predict("").ActivatorInPath(2, 1), predict("").ActivatorInPath(3, 89), predict("").ActivatorInPath(3, 90)})
+	never := predict("scale/target-burst-capacity: 0")
+	assert.Equal(t, [2]bool{true, false}, [2]bool{never.ActivatorInPath(0, 1), never.ActivatorInPath(1, 1e6)})
+	assert.True(t, predict("scale/target-burst-capacity: -1").ActivatorInPath(100, 1))
+	assert.Equal(t, 1, sidecar.Prediction{}.Pods(1), "the zero value does not panic")
+}
+
+func TestActivatorInPathNow(t *testing.T) {
+	endpoints := func(ip string) *corev1.Endpoints {
+		return Parse[corev1.Endpoints]("subsets: [{addresses: [{ip: %s}]}]", ip)
+	}
+	assert.True(t, Must(sidecar.ActivatorInPathNow(endpoints("192.0.2.1"), endpoints("192.0.2.9"))))
+	assert.True(t, Must(sidecar.ActivatorInPathNow(endpoints("192.0.2.1"), &corev1.Endpoints{})))
+	assert.False(t, Must(sidecar.ActivatorInPathNow(endpoints("192.0.2.9"), endpoints("192.0.2.9"))))
+	_, err := sidecar.ActivatorInPathNow(&corev1.Endpoints{}, endpoints("192.0.2.9"))
+	Invalid(t, err, "public.subsets")
+}
+
+func TestFindings(t *testing.T) {
+	shadowed := workload(sidecar.KServeServerless, "", "")
+	shadowed.KServe.ScaleTarget = 5
+	for name, tc := range map[string]struct {
+		builder  sidecar.Builder
+		workload *sidecar.Workload
+		code     berth.Code
+		says     string
+	}{
+		"clamped":             {tune.QueuePercentage(50), workload("", "", ""), sidecar.CodePercentageClamped, "a CPU request of 100m, not 2, a CPU limit of 500m, not 2"},
+		"raw":                 {tune.Activator(sidecar.Always), workload(sidecar.KServeRaw, "", ""), sidecar.CodeIdleInRawMode, "sidecar.activator"},
+		"raw, annotated":      {tune, workload(sidecar.KServeRaw, "scale/target: x", ""), sidecar.CodeIdleInRawMode, "remove it"},
+		"raw, from zero":      {tune.MinScale(0), workload(sidecar.KServeRaw, "", ""), sidecar.CodeIdleInRawMode, "raises a minimum of 0 to 1"},
+		"misspelt":            {tune, workload("", "scale/min_scal: 1", ""), sidecar.CodeUnknownKey, "did you mean autoscaling.knative.dev/min-scale?"},
+		"misspelt in config":  {tune, workload("", "proxy/config: 'concurency: 1'", ""), sidecar.CodeUnknownKey, "did you mean concurrency?"},
+		"no burst capacity":   {tune.Activator(sidecar.OnlyAtZero).HardConcurrency(1), workload("", "", ""), sidecar.CodeNoBurstCapacity, "503 once 10"},
+		"CPU without request": {tune.Metric(sidecar.CPU).Target(80), workload("", "", "{}"), sidecar.CodeNoRequest, "model has no cpu request"},
+		"a worker per core":   {tune, workload("", "proxy/config: 'concurrency: 0'", ""), sidecar.CodeWorkerPerCore, "every core"},
+		"partial Istio":       {tune, workload("", "istio/proxyCPU: 1", ""), sidecar.CodeIstioPartial, "proxyCPULimit"},
+		"dropped by KServe":   {tune, workload(sidecar.KServeServerless, "scale/min-scale: 3", ""), sidecar.CodeIdleSetting, "use minReplicas"},
+		"pointless retention": {tune.Retention(time.Minute), workload(sidecar.KServeServerless, "", ""), sidecar.CodeIdleSetting, "never scales to zero"},
+		"shadowed":            {tune.Target(10), shadowed, sidecar.CodeShadowed, "spec.scaleTarget: its 5 wins over the 10"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			findings := Must(Must(tc.builder.Build()).Apply(tc.workload))
+			require.Equal(t, []berth.Code{tc.code}, Codes(findings))
+			assert.Contains(t, findings[0].String(), tc.says)
+		})
+	}
+}
+
+func TestApplyIsAllOrNothing(t *testing.T) {
+	for field, tc := range map[string]struct {
+		builder  sidecar.Builder
+		platform sidecar.Platform
+		model    string
+	}{
+		"sidecar.istio.resources.requests[cpu]":         {tune.IstioResources(requests("cpu", "3")), sidecar.Knative, ""},
+		"sidecar.istio.resources.limits[cpu]":           {tune.IstioResources(limits("cpu", "50m")), sidecar.Knative, ""},
+		"spec.containers[0].resources.requests[cpu]":    {tune, sidecar.KServeRaw, "{requests: {cpu: 4}}"},
+		"spec.containers[0].resources.requests[memory]": {tune.MemoryTargetPercent(50), sidecar.Knative, "{}"},
+		"sidecar.autoscaling.target":                    {tune.Metric(sidecar.Memory).Target(4096), sidecar.KServeRaw, ""},
+		"platform":                                      {tune, "Nomad", ""},
+	} {
+		w := workload(tc.platform, "", tc.model)
+		_, err := Must(tc.builder.MinScale(1).Build()).Apply(w)
+		Invalid(t, err, field)
+		assert.Equal(t, workload(tc.platform, "", tc.model), w)
+	}
+}
+
+func TestClusterRefusesBadSettings(t *testing.T) {
+	_, err := sidecar.NewCluster().Knative(berth.Version{Minor: 48}).AgentResources(requests("cpu", "-1")).KnativeDeployment(map[string]string{"queueSidecarCPULimit": "x"}).
+		KnativeAutoscaler(map[string]string{"target-burst-capacity": "-2", "max-scale-limit": "x", "enable-scale-to-zero": "no way"}).Build()
+	Invalid(t, err, "knative", "agentResources.requests[cpu]", "config-deployment[queueSidecarCPULimit]",
+		"config-autoscaler[target-burst-capacity]", "config-autoscaler[max-scale-limit]", "config-autoscaler[enable-scale-to-zero]")
+}
+
+func TestQueueConfigPatch(t *testing.T) {
+	assert.JSONEq(t, `{"data":{"queue-sidecar-cpu-limit":"2","queueSidecarCPULimit":null}}`, string(Must(stock.QueueConfigPatch(limits("cpu", "2")))))
+	_, err := stock.QueueConfigPatch(limits("cpu", "10m"))
+	Invalid(t, err, "sidecar.queue.resources.limits[cpu]")
+}
+
+func TestAuthCache(t *testing.T) {
+	Is(t, `[{name: CACHE_ENABLED, value: "true"}, {name: CACHE_EXPIRATION_MINUTES, value: "5"}]`, Must(sidecar.AuthCache(5*time.Minute)))
+	for _, lifetime := range []time.Duration{0, -time.Minute, 30 * time.Second, 90 * time.Second} {
+		_, err := sidecar.AuthCache(lifetime)
+		Invalid(t, err, "lifetime")
+	}
+}
+
+func hotPredict() func() {
+	w, buffer, names := workload(sidecar.KServeServerless, "istio/nativeSidecar: 'true'", ""), new(sidecar.Buffer), make([]string, 0, 8)
+	w.KServe.StorageInitializer = true
+	Must(Must(everything().Build()).Apply(w))
+	return func() {
+		p := Must(stock.PredictInto(buffer, w))
+		queue, _ := p.QueueProxy()
+		cpu := p.Request(corev1.ResourceCPU)
+		if queue.CPULimit.IsZero() || cpu.IsZero() || p.Pods(2)+p.EnvoyWorkers(64) != 9 || !p.ActivatorInPath(2, 1) || len(p.AppendNotGuaranteed(names)) != 1 {
+			panic("not the prediction that is meant to be timed")
+		}
+	}
+}
+
+func TestPredictIntoBufferAllocatesNothing(t *testing.T) { NoAllocations(t, hotPredict()) }
+
+func BenchmarkHotPredict(b *testing.B) { Benchmark(b, hotPredict()) }

@@ -1,0 +1,179 @@
+package sidecar_test
+
+import (
+	"maps"
+	"math"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth"
+	. "github.com/berth/berth/internal/testkit"
+	"github.com/berth/berth/sidecar"
+)
+
+var (
+	tune     = sidecar.New()
+	prefixes = strings.NewReplacer("istio/", "sidecar.istio.io/", "queue/", "queue.sidecar.serving.knative.dev/", "scale/", "autoscaling.knative.dev/", "proxy/", "proxy.istio.io/")
+)
+
+// annotations reads a YAML mapping whose keys have short prefixes.
+func annotations(text string) map[string]string {
+	return *Parse[map[string]string]("{%s}", prefixes.Replace(text))
+}
+
+func requests(pairs ...string) corev1.ResourceRequirements {
+	return corev1.ResourceRequirements{Requests: Resources(pairs...)}
+}
+
+func limits(pairs ...string) corev1.ResourceRequirements {
+	return corev1.ResourceRequirements{Limits: Resources(pairs...)}
+}
+
+func everything() sidecar.Builder {
+	return tune.Guaranteed(Resources("cpu", "4", "memory", "1Gi"), Resources("cpu", "2", "memory", "256Mi")).IstioConcurrency(4).BurstCapacity(50.5).
+		Metric(sidecar.RPS).Target(0.5).Utilization(90).MinScale(2).MaxScale(8).InitialScale(3).ActivationScale(2).
+		Window(90 * time.Second).PanicWindow(20).PanicThreshold(150).ScaleDownDelay(5 * time.Minute).Retention(1500 * time.Millisecond)
+}
+
+func TestAnnotate(t *testing.T) {
+	const mesh = "istio/proxyMemory: 128Mi, istio/proxyMemoryLimit: 1Gi"
+	for name, tc := range map[string]struct {
+		builder       sidecar.Builder
+		before, after string
+	}{
+		"nothing":              {tune, "a: b", "a: b"},
+		"one Istio value":      {tune.IstioResources(requests("cpu", "500m")), "", "istio/proxyCPU: 500m, istio/proxyCPULimit: 2, " + mesh},
+		"keeps its own limit":  {tune.IstioResources(requests("cpu", "3")), "istio/proxyCPULimit: 4000m", "istio/proxyCPU: 3, istio/proxyCPULimit: 4000m, " + mesh},
+		"follows the limit":    {tune.IstioConcurrencyFollowsLimit(), "istio/proxyCPULimit: 2500m", `istio/proxyCPULimit: 2500m, proxy/config: "concurrency: 3\n"`},
+		"or the mesh's":        {tune.IstioConcurrencyFollowsLimit(), `proxy/config: "concurrency: 0"`, `proxy/config: "concurrency: 2\n"`},
+		"merges into YAML":     {tune.IstioConcurrency(4), `proxy/config: "concurrency: 0\nproxyMetadata: {A: '1'}"`, `proxy/config: "concurrency: 4\nproxyMetadata:\n  A: \"1\"\n"`},
+		"merges into JSON":     {tune.IstioConcurrency(4), `proxy/config: '{"a": 1.5}'`, `proxy/config: '{"a":1.5,"concurrency":4}'`},
+		"right text stays":     {tune.IstioConcurrency(4).Target(10).MinScale(2), `proxy/config: '{z: 1, concurrency: 4}', scale/target: "10.0", scale/minScale: 2`, `proxy/config: '{z: 1, concurrency: 4}', scale/target: "10.0", scale/minScale: 2`},
+		"old spelling goes":    {tune.Activator(sidecar.OnlyAtZero), "scale/targetBurstCapacity: 200", "scale/target-burst-capacity: 0"},
+		"old spelling wanted":  {tune.OldSpellings().Activator(sidecar.Always).QueuePercentage(20).Target(1), "scale/target-burst-capacity: 0", "scale/targetBurstCapacity: -1, queue/resourcePercentage: 20, scale/target: 1"},
+		"class follows metric": {tune.Metric(sidecar.CPU), "scale/class: kpa.autoscaling.knative.dev", "scale/class: hpa.autoscaling.knative.dev, scale/metric: cpu"},
+		"a foreign class":      {tune.Metric(sidecar.CPU), "scale/class: example.com", "scale/class: example.com, scale/metric: cpu"},
+		"everything": {everything(), "", `istio/proxyCPU: 4, istio/proxyCPULimit: 4, istio/proxyMemory: 1Gi, istio/proxyMemoryLimit: 1Gi, proxy/config: "concurrency: 4\n",
+queue/cpu-resource-request: 2, queue/cpu-resource-limit: 2, queue/memory-resource-request: 256Mi, queue/memory-resource-limit: 256Mi,
+scale/target-burst-capacity: 50.5, scale/class: kpa.autoscaling.knative.dev, scale/metric: rps, scale/target: 0.5, scale/target-utilization-percentage: 90,
+scale/min-scale: 2, scale/max-scale: 8, scale/initial-scale: 3, scale/activation-scale: 2, scale/window: 1m30s, scale/panic-window-percentage: 20,
+scale/panic-threshold-percentage: 150, scale/scale-down-delay: 5m, scale/scale-to-zero-pod-retention-period: 1.5s`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			have := annotations(tc.before)
+			for range 2 {
+				require.NoError(t, Must(tc.builder.Build()).Annotate(have))
+				assert.Equal(t, annotations(tc.after), have)
+			}
+		})
+	}
+}
+
+func TestBuildChecksTheLimits(t *testing.T) {
+	old := Must(sidecar.NewCluster().Knative(berth.Version{Major: 1, Minor: 7}).KnativeAutoscaler(map[string]string{"max-scale-limit": "5"}).Build())
+	for field, builders := range map[string][]sidecar.Builder{
+		"istio.concurrency":                         {tune.IstioConcurrency(0)},
+		"istio.resources.requests[cpu]":             {tune.IstioResources(requests("cpu", "-1")), tune.Guaranteed(Resources("memory", "1Gi"), Resources("cpu", "1", "memory", "1Gi"))},
+		"istio.resources.limits[ephemeral-storage]": {tune.IstioResources(limits("ephemeral-storage", "1Gi"))},
+		"queue.resources.requests[memory]":          {tune.QueueResources(corev1.ResourceRequirements{Requests: Resources("memory", "2"), Limits: Resources("memory", "1")})},
+		"queue.resources":                           {tune.Cluster(old).QueueResources(requests("cpu", "1"))},
+		"queue.percentage":                          {tune.QueuePercentage(0.05), tune.QueuePercentage(101)},
+		"activator":                                 {tune.Activator("never"), tune.BurstCapacity(-0.5)},
+		"autoscaling.class":                         {tune.Class("keda.autoscaling.knative.dev"), tune.Class("")},
+		"autoscaling.metric":                        {tune.Metric("latency"), tune.Class(sidecar.KPA).Metric(sidecar.CPU), tune.MemoryTargetPercent(5).Metric(sidecar.CPU)},
+		"autoscaling.target":                        {tune.Target(0), tune.Target(math.NaN()), tune.Target(math.Inf(1))},
+		"autoscaling.memoryTargetPercent":           {tune.MemoryTargetPercent(0)},
+		"autoscaling.hardConcurrency":               {tune.HardConcurrency(1001)},
+		"autoscaling.maxScale":                      {tune.MinScale(3).MaxScale(2), tune.Cluster(old).MaxScale(0)},
+		"autoscaling.initialScale":                  {tune.InitialScale(0)},
+		"autoscaling.activationScale":               {tune.ActivationScale(1), tune.MinScale(3).ActivationScale(2)},
+		"autoscaling.window":                        {tune.Window(5 * time.Second), tune.Window(6500 * time.Millisecond)},
+		"autoscaling.retention":                     {tune.Retention(-1), tune.Retention(2 * time.Hour)},
+	} {
+		for _, builder := range builders {
+			_, err := builder.Build()
+			Invalid(t, err, "sidecar."+field)
+		}
+	}
+}
+
+func TestAnnotateRefusesWhatTheResultCannotRun(t *testing.T) {
+	for field, tc := range map[string]struct {
+		builder sidecar.Builder
+		before  string
+	}{
+		"sidecar.istio.resources.requests[cpu]":   {tune.IstioResources(requests("cpu", "3")), ""},
+		"sidecar.queue.resources.limits[cpu]":     {tune.QueueResources(limits("cpu", "10m")), ""},
+		"metadata.annotations[scale/maxScale]":    {tune.MinScale(3), "scale/maxScale: 2"},
+		"metadata.annotations[proxy/config]":      {tune.Target(1).IstioConcurrency(1), "proxy/config: '[1]'"},
+		"metadata.annotations[istio/proxyMemory]": {tune.Target(1), "istio/proxyMemory: 1e999999999"},
+		"sidecar.autoscaling.hardConcurrency":     {tune.HardConcurrency(1), ""},
+		"sidecar.istio.resources.limits[cpu]":     {tune.IstioConcurrencyFollowsLimit(), "istio/proxyCPU: 1"},
+	} {
+		have := annotations(tc.before)
+		Invalid(t, Must(tc.builder.Build()).Annotate(have), prefixes.Replace(field))
+		assert.Equal(t, annotations(tc.before), have)
+	}
+	Invalid(t, sidecar.Tuning{}.Annotate(nil), "annotations")
+}
+
+func TestSettingsRoundTrip(t *testing.T) {
+	file := Must(berth.ParseSettings([]byte(`
+Sidecar:
+  old_spellings: true
+  istio: {concurrency: followLimit, resources: {Requests: {CPU: 0.5}, limits: {cpu: 4}}}
+  queue: {percentage: 2.50}
+  activator: onlyAtZero
+  autoscaling: {class: hpa, memory-target-percent: 80, hardConcurrency: 4, minScale: 2, window: 2m}`)))
+	built := tune.OldSpellings().IstioConcurrencyFollowsLimit().IstioResources(corev1.ResourceRequirements{Requests: Resources("cpu", "500m"), Limits: Resources("cpu", "4")}).
+		QueuePercentage(2.5).Activator(sidecar.OnlyAtZero).Class(sidecar.HPA).MemoryTargetPercent(80).HardConcurrency(4).MinScale(2).Window(2 * time.Minute)
+	assert.Equal(t, Must(built.Build()).Settings(), Must(sidecar.FromSettings(file).Build()).Settings())
+
+	for _, builder := range []sidecar.Builder{built, everything(), tune} {
+		settings := Must(builder.Build()).Settings()
+		assert.Equal(t, settings, Must(sidecar.FromSettings(settings).Build()).Settings())
+	}
+	tuning, tuned := Must(everything().HardConcurrency(7).Build()), workload(sidecar.Knative, "", "")
+	Must(tuning.Apply(tuned))
+	read := Must(sidecar.FromWorkload(tuned).Build()).Settings()
+	assert.Equal(t, Must(everything().HardConcurrency(7).Class(sidecar.KPA).Build()).Settings(), read)
+}
+
+func TestBadSettingsNameTheKey(t *testing.T) {
+	for text, field := range map[string]string{
+		"istio: {concurency: 2}":                           "istio.concurency",
+		"istio: {concurrency: 0}":                          "istio.concurrency",
+		"istio: {concurrency: 1.5}":                        "istio.concurrency",
+		"queue: {resources: {limits: {cpu: lots}}}":        "queue.resources.limits[cpu]",
+		"queue: {resources: {claims: []}}":                 "queue.resources.claims",
+		"activator: off":                                   "activator",
+		"activator: sometimes":                             "activator",
+		"autoscaling: {scaleDownDelay: 300}":               "autoscaling.scaleDownDelay",
+		"autoscaling: {minScale: 1.5}":                     "autoscaling.minScale",
+		"autoscaling: {target: [1]}":                       "autoscaling.target",
+		"autoscaling: {target: 1, memoryTargetPercent: 1}": "autoscaling.memoryTargetPercent",
+	} {
+		_, err := sidecar.FromSettings(Must(berth.ParseSettings([]byte("sidecar: {" + text + "}")))).Build()
+		Invalid(t, err, "sidecar."+field)
+	}
+}
+
+func hotAnnotate() func() {
+	tuning, before, target := Must(everything().Build()), annotations("scale/minScale: 1, istio/proxyCPU: 100m, other: x"), make(map[string]string, 32)
+	return func() {
+		clear(target)
+		maps.Copy(target, before)
+		if err := tuning.Annotate(target); err != nil {
+			panic(err)
+		}
+	}
+}
+
+func TestAnnotateAllocatesNothing(t *testing.T) { NoAllocations(t, hotAnnotate()) }
+
+func BenchmarkHotAnnotate(b *testing.B) { Benchmark(b, hotAnnotate()) }
