@@ -2,6 +2,7 @@ package gang
 
 import (
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -182,8 +183,7 @@ func (c *Colocation) writeExclusion(t *terms, p *Pods) {
 	}
 	others := t.except(c.exclusiveKey, key, value, known)
 	if c.against == nil || c.againstNamespaces != nil {
-		t.wantAll(c.againstIn)
-		others.NamespaceSelector = t.selector()
+		others.NamespaceSelector = t.namespaces(c.againstIn...)
 	}
 	t.add(others, weight)
 	if c.against != nil || perJob {
@@ -202,8 +202,22 @@ func (c *Colocation) writeExclusion(t *terms, p *Pods) {
 	default:
 		return
 	}
-	others.NamespaceSelector = t.selector()
+	others.NamespaceSelector = t.namespaces()
 	t.add(others, weight)
+}
+
+// namespaces closes the open selector as one on namespaces. The 1.34 scheduler also
+// tries it on an empty set of labels, where NotIn alone would match any namespace.
+func (t *terms) namespaces(expressions ...metav1.LabelSelectorRequirement) *metav1.LabelSelector {
+	t.wantAll(expressions)
+	if open := t.expressions[t.open:]; len(open) > 0 && !slices.ContainsFunc(open, needsLabel) {
+		t.want(corev1.LabelMetadataName, metav1.LabelSelectorOpExists)
+	}
+	return t.selector()
+}
+
+func needsLabel(e metav1.LabelSelectorRequirement) bool {
+	return e.Operator == metav1.LabelSelectorOpIn || e.Operator == metav1.LabelSelectorOpExists
 }
 
 // except closes the open selector, less the pods that share the pod's value of a key.

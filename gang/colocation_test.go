@@ -64,7 +64,7 @@ func TestAffinity(t *testing.T) {
 		"hierarchy, best effort": {racks.Within("zone").BestEffort(), oneJob, []string{"near 100 rack " + job + " [] []", "near 50 zone " + job + " [] []"}},
 		"whole":                  {racks.WholeJobSet(), manyJobs, []string{"near 0 rack " + set + " [restart-attempt] []"}},
 		"whole, exclusive, old": {racks.WholeJobSet().Exclusive().Kubernetes(old), manyJobs, []string{"near 0 rack " + set + " [] []",
-			"away 0 rack {jobset-name,jobset-name notin (js)} [] [] in {}", "away 0 rack {jobset-name} [] [] in {kubernetes.io/metadata.name notin (default)}"}},
+			"away 0 rack {jobset-name,jobset-name notin (js)} [] [] in {}", "away 0 rack {jobset-name} [] [] in {kubernetes.io/metadata.name notin (default),kubernetes.io/metadata.name}"}},
 		"one pod a node": {gang.OnePodPerNode(), manyJobs, []string{"away 0 kubernetes.io/hostname " + set + " [] []"}},
 		"by annotation":  {racks.ExclusiveByAnnotation().Kubernetes(old), manyJobs, nil},
 		"any template":   {racks.Exclusive(), gang.Labelled("gang", "a"), []string{"near 0 rack {gang in (a)} [] []", "away 0 rack {gang,gang notin (a)} [] [] in {}"}},

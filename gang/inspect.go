@@ -110,8 +110,7 @@ func (in *inspection) exclusion() {
 			"the scheduler does not evict across nodes, so this Job cannot take a domain from an exclusive Job of lower priority",
 			"use ExclusiveByAnnotation, which excludes equal priorities only")
 	}
-	unlabelled := func(e metav1.LabelSelectorRequirement) bool { return !check.Satisfies(&e, "", false) }
-	if c.against != nil && !slices.ContainsFunc(c.againstPods, unlabelled) {
+	if c.against != nil && !slices.ContainsFunc(c.againstPods, needsLabel) {
 		in.note(CodeWideExclusion, "exclusiveAgainst.pods",
 			"the selector matches pods without any label, so a DaemonSet in those namespaces leaves no domain free, and later pods are kept out too",
 			"add an In or Exists requirement")

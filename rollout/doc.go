@@ -24,6 +24,8 @@ const (
 	CodeSpecBoundsDiffer berth.Code = "spec-bounds-differ"
 	// CodeBornAtFullSize: the new revision asks for all its pods until the next step cuts it.
 	CodeBornAtFullSize berth.Code = "born-at-full-size"
+	// CodeQuotaFull: the finished service fills its quota, under which KServe reports it as not ready.
+	CodeQuotaFull berth.Code = "quota-full"
 	// CodeOldRevisionDeleted: the old revision cannot scale to zero, so it is deleted.
 	CodeOldRevisionDeleted berth.Code = "old-revision-deleted"
 	// CodeNotRolledBack: an abort leaves this component as it is, since its old revision has left the route.

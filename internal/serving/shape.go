@@ -36,11 +36,27 @@ func (w Workload) Shape() Shape {
 	shape, _ := copied.(map[string]any)
 	if spec, ok := shape["spec"].(map[string]any); ok {
 		delete(spec, "canaryTrafficPercent")
+		if w.Component == "" && spec[serviceLinks] == false {
+			delete(spec, serviceLinks) // See KeepServiceLinks.
+		}
 		delete(spec, "labels")
 		delete(spec, "annotations")
 	}
 	dropEmpty(shape, "")
 	return shape
+}
+
+const serviceLinks = "enableServiceLinks"
+
+// KeepServiceLinks copies enableServiceLinks from the live template of a Knative
+// Service, and reports whether the two now agree on it. Knative fills it in only
+// at creation, so an update without it would make a revision of any template.
+func (w Workload) KeepServiceLinks(live Workload) bool {
+	own, stored := w.Spec.Field(serviceLinks), live.Spec.Field(serviceLinks).Raw()
+	if w.Component == "" && !own.Exists() && stored == false {
+		own.Set(false)
+	}
+	return w.Component != "" || reflect.DeepEqual(own.Raw(), stored)
 }
 
 // dropEmpty removes what a round trip through Go types adds or loses, and spells
@@ -83,7 +99,7 @@ func (w Workload) LooseShape() Shape {
 	spec, _ := shape["spec"].(map[string]any)
 	containers, _ := spec["containers"].([]any)
 	if w.Component == "" {
-		dropDefaults(spec, map[string]any{"containerConcurrency": int64(0), "timeoutSeconds": int64(300), "enableServiceLinks": false})
+		dropDefaults(spec, map[string]any{"containerConcurrency": int64(0), "timeoutSeconds": int64(300)})
 		for i, container := range containers {
 			loosenKnativeContainer(container, i)
 		}

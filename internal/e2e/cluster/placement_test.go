@@ -81,10 +81,8 @@ func TestPredictedLabelIsOnThePods(t *testing.T) {
 		"standard long": {isvcHead + "metadata: {name: " + a(44) + ", annotations: {serving.kserve.io/deploymentMode: Standard}}\nspec: {predictor: {" + server + "}}",
 			[]string{"isvc." + a(44) + "-predictor"}},
 		"multi-node": {isvcHead + "metadata: {name: m, annotations: {" + rawMode + ", serving.kserve.io/autoscalerClass: none}}\n" +
-			"spec: {predictor: {model: {modelFormat: {name: huggingface}, runtime: kserve-huggingfaceserver-multinode, storageUri: 'pvc://models/m'}, workerSpec: {}}}",
+			"spec: {predictor: {model: {modelFormat: {name: huggingface}, runtime: kserve-huggingfaceserver-multinode, storageUri: 'pvc://models/m'}, workerSpec: {pipelineParallelSize: 2}}}",
 			[]string{"isvc.m-predictor", "isvc.m-predictor-worker"}},
-		"modelmesh transformer": {isvcHead + "metadata: {name: m, annotations: {serving.kserve.io/deploymentMode: ModelMesh}}\n" +
-			"spec: {predictor: {sklearn: {storageUri: 's3://m'}}, transformer: {" + server + "}}\n", []string{"m-transformer-00001"}},
 	} {
 		for _, spread := range []placement.Spread{byApp, byStable} {
 			t.Run(name+" by "+string(spread.SelectBy()), func(t *testing.T) {

@@ -52,7 +52,11 @@ func TestRolloutFinishes(t *testing.T) {
 			judge := s.watchSafety(safety{capacity: tc.gpus, minReady: tc.minReady})
 			s.finish(drive{desired: s.service(next), policy: policy.MinReady(tc.minReady), options: options})
 			s.assertServes(next, next.revision(2))
-			s.awaitServing(s.service(next))
+			if full := s.turn(&drive{desired: s.service(next), options: options}, time.Time{}).Findings.Has(rollout.CodeQuotaFull); !full {
+				s.awaitServing(s.service(next))
+			} else {
+				assert.Equal(t, scenario{onKServe, 1, 2, 2, 1, true, ""}, tc)
+			}
 			assert.Equal(t, []string{next.revision(1), next.revision(2)}, s.revisions())
 			judge()
 		})

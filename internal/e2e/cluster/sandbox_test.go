@@ -125,7 +125,7 @@ func (s *sandbox) dump() {
 	for _, pod := range pods.Items {
 		s.Logf("pod %s on %q, %s, ready %v, terminating %v", pod.Name, pod.Spec.NodeName, pod.Status.Phase, isReady(&pod), pod.DeletionTimestamp != nil)
 	}
-	for _, event := range events.Items {
+	for _, event := range events.Items[:min(len(events.Items), 8)] {
 		if !strings.Contains(event.Message, "the object has been modified") {
 			s.Logf("warning on %s: %.300s", event.InvolvedObject.Name, event.Message)
 		}

@@ -137,6 +137,8 @@ func (p *Plane) startKnative() error {
 const knativeServices = `
 {apiVersion: v1, kind: Service, metadata: {name: webhook, namespace: knative-serving}, spec: {type: ExternalName, externalName: localhost}}
 ---
+{apiVersion: v1, kind: Service, metadata: {name: activator-service, namespace: knative-serving}, spec: {ports: [{name: http, port: 80}]}}
+---
 {apiVersion: v1, kind: Endpoints, metadata: {name: activator-service, namespace: knative-serving},
  subsets: [{addresses: [{ip: 198.18.255.2}], ports: [{name: http, port: 8012}, {name: http2, port: 8013}]}]}
 `

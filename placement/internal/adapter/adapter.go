@@ -57,7 +57,7 @@ type prediction struct {
 func (j Job) Run() (findings berth.Findings, unchanged bool) {
 	earlier := j.earlier()
 	current, next, certain := j.generations(earlier)
-	if current > 0 {
+	if j.Live != nil && j.KeepServiceLinks(j.Live.Workload) && current > 0 {
 		trial := j
 		trial.Workload = j.In(j.Doc().Fork())
 		if _, predicts := trial.write(current); trial.Doc().Err() == nil && trial.sameAsLive(earlier, predicts) {

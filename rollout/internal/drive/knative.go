@@ -13,6 +13,7 @@ import (
 // writeTemplate puts the desired template and metadata into a draft of the Knative Service.
 func (p *part) writeTemplate(draft *object.Doc) {
 	draft.Field("spec", "template").Set(p.desired.Field("spec", "template").Raw())
+	p.In(draft).KeepServiceLinks(p.In(p.live))
 	p.writeOwnMetadata(draft)
 }
 

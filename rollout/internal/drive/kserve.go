@@ -12,6 +12,7 @@ import (
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/serving"
+	"github.com/berth/berth/rollout"
 )
 
 const canaryField = "canaryTrafficPercent"
@@ -26,6 +27,11 @@ func (p *part) rolledOut() string {
 
 func (p *part) observeKServe() {
 	p.state.KServe = true
+	for name, room := range p.state.Capacity.Quota {
+		if cost := podcost.ValueOf(name, p.goal.Cost[name]); cost > 0 && podcost.ValueOf(name, room)/cost == int64(max(p.goal.MinReplicas, 1)) {
+			p.note(rollout.CodeQuotaFull, p.Spec, "its pods will fill the quota: they serve, but KServe then reports the service as not Ready and can change nothing", "leave quota for one more pod")
+		}
+	}
 	stored, ok := p.stored()
 	if !ok {
 		return

@@ -113,6 +113,10 @@ func (p *part) next() (rollout.Turn, error) {
 	if turn.Step, err = rollout.Next(p.goal, p.state); err != nil {
 		return turn, err
 	}
+	// Until the status names the new revision, it could be taken for one to remove.
+	if p.goal.Revision == unborn && turn.Step.Action != rollout.Blocked {
+		turn.Step = rollout.Step{Action: rollout.Wait, Reason: rollout.StepPending}
+	}
 	step := turn.Step
 	if step.Action == rollout.Shift && p.Replaces != "" {
 		if turn.NewPercent = step.Percent; step.Revision != p.goal.Revision {
