@@ -115,7 +115,9 @@ func (m *move) clear() Step {
 	return Step{}
 }
 
-func gone(r *Revision) bool { return r.live()+r.Terminating == 0 && (r.Leaving || !r.Routed && r.Min == 0) }
+func gone(r *Revision) bool {
+	return r.live()+r.Terminating == 0 && (r.Leaving || !r.Routed && r.Min == 0)
+}
 
 func (m *move) remove(r *Revision, outage bool) Step {
 	switch {

@@ -41,7 +41,7 @@ func (d *Document) UnmarshalYAML(unmarshal func(any) error) error {
 	if err := unmarshal(&root); err != nil {
 		return err
 	}
-	d.Value = root.value
+	d.Value = root.get()
 	return nil
 }
 
@@ -93,13 +93,13 @@ func refuseRepeatedKeys(value any, path *field.Path) error {
 	return nil
 }
 
-type node struct {
-	value any
-}
+// node holds one value, or none for null. It is a slice because yaml.v3 drops a
+// null that it cannot store, and yaml.v2 fails on a pointer to the string "null".
+type node []any
 
 // UnmarshalText is how yaml.v2 hands over the quoted strings "null" and "~".
 func (n *node) UnmarshalText(text []byte) error {
-	n.value = string(text)
+	*n = node{string(text)}
 	return nil
 }
 
@@ -108,20 +108,19 @@ func (n *node) UnmarshalYAML(unmarshal func(any) error) error {
 	if unmarshal(&text) == nil {
 		var value any
 		err := unmarshal(&value)
-		n.value = scalar(text, value)
+		*n = node{scalar(text, value)}
 		return err
 	}
-	// Pointers, because yaml.v3 drops a null that it cannot store.
-	var items []*node
+	var items []node
 	if unmarshal(&items) == nil {
 		list := make([]any, len(items))
 		for i, item := range items {
 			list[i] = item.get()
 		}
-		n.value = list
+		*n = node{list}
 		return nil
 	}
-	var entries map[string]*node
+	var entries map[string]node
 	if err := unmarshal(&entries); err != nil {
 		return err
 	}
@@ -129,15 +128,15 @@ func (n *node) UnmarshalYAML(unmarshal func(any) error) error {
 	for key, entry := range entries {
 		mapping[key] = entry.get()
 	}
-	n.value = mapping
+	*n = node{mapping}
 	return nil
 }
 
 func (n *node) get() any {
-	if n == nil {
+	if len(*n) == 0 {
 		return nil
 	}
-	return n.value
+	return (*n)[0]
 }
 
 func scalar(text string, value any) any {

@@ -1,0 +1,39 @@
+package berth_test
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth"
+	. "github.com/berth/berth/internal/testkit"
+	"github.com/berth/berth/rollout"
+)
+
+func TestAnErrorListsEveryProblemAsA422(t *testing.T) {
+	_, err := rollout.New().From(-1).Capacity(1).Build()
+	err = fmt.Errorf("wrapped: %w", err)
+	var first *field.Error
+	require.ErrorAs(t, err, &first)
+	assert.Equal(t, "from", first.Field)
+
+	var status apierrors.APIStatus
+	require.True(t, errors.As(err, &status) && apierrors.IsInvalid(err))
+	assert.EqualValues(t, http.StatusUnprocessableEntity, status.Status().Code)
+	assert.Equal(t, "to", status.Status().Details.Causes[1].Field)
+}
+
+func TestVersion(t *testing.T) {
+	version := Must(berth.ParseVersion("v1.30.2-gke.1"))
+	assert.Equal(t, [3]bool{true, false, false}, [3]bool{version.Before(1, 31), version.Before(1, 30), berth.Version{}.Before(9, 9)})
+	for _, text := range []string{"", "1", "latest", "0.0"} {
+		_, err := berth.ParseVersion(text)
+		Invalid(t, err, "version")
+	}
+}

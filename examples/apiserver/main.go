@@ -1,0 +1,92 @@
+// Apiserver is an HTTP server in the style of Turing and Merlin that embeds all
+// four packages. It uses only Berth's public API, so it can be copied as it is.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/berth/berth"
+)
+
+const shutdownGrace = 20 * time.Second
+
+func main() {
+	config := flag.String("config", "", "`file` of the operator's settings")
+	address := flag.String("addr", "127.0.0.1:8080", "`address` to listen on; the server has no authentication")
+	if flag.Parse(); flag.NArg() > 0 {
+		flag.Usage()
+		os.Exit(2)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := run(ctx, *config, *address, os.Stdout)
+	if stop(); err != nil {
+		fmt.Fprintln(os.Stderr, "apiserver:", err)
+		os.Exit(1)
+	}
+}
+
+// run serves until the context ends, and then lets the requests under way finish.
+func run(ctx context.Context, config, address string, out io.Writer) error {
+	settings, err := readSettings(config)
+	if err != nil {
+		return err
+	}
+	// Bad settings stop the server here, not a deployment later.
+	p, err := newPlatform(settings)
+	if err != nil {
+		return fmt.Errorf("%s: %w", config, err)
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	if err != nil {
+		return err
+	}
+	server := &http.Server{
+		Handler:           p.routes(),
+		ReadHeaderTimeout: 5 * time.Second,
+		ReadTimeout:       30 * time.Second,
+		WriteTimeout:      time.Minute,
+		IdleTimeout:       2 * time.Minute,
+	}
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	if _, err := fmt.Fprintf(out, "listening on http://%s\n", listener.Addr()); err != nil {
+		return errors.Join(err, server.Close())
+	}
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+	}
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownGrace)
+	defer cancel()
+	return server.Shutdown(grace)
+}
+
+func readSettings(name string) (berth.Settings, error) {
+	if name == "" {
+		return nil, nil
+	}
+	file, err := os.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	data, err := io.ReadAll(io.LimitReader(file, berth.MaxSettingsBytes+1))
+	if err = errors.Join(err, file.Close()); err != nil {
+		return nil, err
+	}
+	settings, err := berth.ParseSettings(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	return settings, nil
+}

@@ -1,0 +1,123 @@
+package main
+
+import (
+	"errors"
+	"net/http"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/gang"
+	"github.com/berth/berth/gang/jobsetgang"
+	"github.com/berth/berth/placement"
+	"github.com/berth/berth/placement/isvcplacement"
+	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/sidecar"
+	"github.com/berth/berth/sidecar/isvcsidecar"
+)
+
+// platform is the operator's settings, checked once. They are immutable, so all requests share them.
+type platform struct {
+	spread placement.Spread
+	tuning sidecar.Tuning
+}
+
+func newPlatform(settings berth.Settings) (*platform, error) {
+	spread, spreadErr := placement.FromSettings(settings).Build()
+	tuning, tuningErr := sidecar.FromSettings(settings).Build()
+	return &platform{spread, tuning}, errors.Join(spreadErr, tuningErr)
+}
+
+func (p *platform) routes() http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle("POST /v1/models/render", handle(p.renderModel))
+	mux.Handle("POST /v1/rollouts/plan", handle(planRollout))
+	mux.Handle("POST /v1/jobsets/place", handle(placeJobSet))
+	mux.HandleFunc("GET /healthz", func(http.ResponseWriter, *http.Request) {})
+	return mux
+}
+
+type renderRequest struct {
+	Service *unstructured.Unstructured `json:"service"`
+	// Live is the service as the cluster has it, if this is an update.
+	Live *unstructured.Unstructured `json:"live"`
+}
+
+type renderResponse struct {
+	Service  *unstructured.Unstructured `json:"service"`
+	Findings berth.Findings             `json:"findings,omitempty"`
+}
+
+func (p *platform) renderModel(request renderRequest) (renderResponse, error) {
+	tuned, err := isvcsidecar.Apply(request.Service, p.tuning, isvcsidecar.Options{})
+	if err != nil {
+		return renderResponse{}, err
+	}
+	// Placement goes last, because it predicts the revision that all changes together will make.
+	placed, err := isvcplacement.Apply(request.Service, p.spread, isvcplacement.Options{Live: request.Live})
+	return renderResponse{request.Service, append(tuned, placed...)}, err
+}
+
+type planRequest struct {
+	From     *int `json:"from"`
+	To       *int `json:"to"`
+	Capacity *int `json:"capacity"`
+	MinReady *int `json:"minReady"`
+	MaxStep  *int `json:"maxStep"`
+
+	Strategy      rollout.Strategy `json:"strategy"`
+	AllowDowntime bool             `json:"allowDowntime"`
+}
+
+func planRollout(request planRequest) (rollout.Plan, error) {
+	builder := rollout.New().Strategy(request.Strategy)
+	setIfGiven := func(value *int, set func(rollout.Builder, int) rollout.Builder) {
+		if value != nil {
+			builder = set(builder, *value)
+		}
+	}
+	setIfGiven(request.From, rollout.Builder.From)
+	setIfGiven(request.To, rollout.Builder.To)
+	setIfGiven(request.Capacity, rollout.Builder.Capacity)
+	setIfGiven(request.MinReady, rollout.Builder.MinReady)
+	setIfGiven(request.MaxStep, rollout.Builder.MaxStep)
+	if request.AllowDowntime {
+		builder = builder.AllowDowntime()
+	}
+	return builder.Build()
+}
+
+type placeRequest struct {
+	JobSet *unstructured.Unstructured `json:"jobSet"`
+	// Colocate has the topology keys, innermost first.
+	Colocate  []string `json:"colocate"`
+	Exclusive bool     `json:"exclusive"`
+	Split     bool     `json:"split"`
+	// A real server would take these from its informers, and share one snapshot between requests.
+	Nodes lenient[[]corev1.Node] `json:"nodes"`
+	Pods  lenient[[]corev1.Pod]  `json:"pods"`
+}
+
+type placeResponse struct {
+	JobSet   *unstructured.Unstructured `json:"jobSet"`
+	Jobs     []jobsetgang.PlacedJob     `json:"jobs"`
+	Findings berth.Findings             `json:"findings,omitempty"`
+}
+
+func placeJobSet(request placeRequest) (placeResponse, error) {
+	snapshot, err := gang.NewSnapshot(request.Nodes.value, request.Pods.value, request.Colocate...)
+	if err != nil {
+		return placeResponse{}, err
+	}
+	builder := gang.Colocate(request.Colocate[0]).Within(request.Colocate[1:]...)
+	if request.Exclusive {
+		builder = builder.Exclusive()
+	}
+	colocation, err := builder.Build()
+	if err != nil {
+		return placeResponse{}, err
+	}
+	placed, findings, err := jobsetgang.Pin(request.JobSet, snapshot, colocation, jobsetgang.Options{Split: request.Split})
+	return placeResponse{request.JobSet, placed.Jobs, findings}, err
+}

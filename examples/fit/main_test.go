@@ -1,0 +1,35 @@
+package main
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/berth/berth/examples/internal/clitest"
+)
+
+const racks = "-cluster @cluster.json -colocate rack "
+
+func TestOutput(t *testing.T) {
+	result := clitest.Run(run, racks+"@jobset.yaml", "")
+	result.Golden(t, "shared.yaml")
+	assert.Regexp(t, `rack=r1 +2 +-\n +rack=r2 +3 +for 1 Job\(s\)\n +rack=r3 +4 +for 1 Job`, result.Err)
+	assert.Equal(t, result.Out, clitest.Run(run, racks+"-", result.Out).Out, "fitting again changes nothing")
+
+	result = clitest.Run(run, "-cluster @cluster.json -colocate rack,zone -exclusive -o json @jobset.yaml", "")
+	result.Golden(t, "exclusive.json")
+	assert.Empty(t, result.Err)
+}
+
+func TestFailures(t *testing.T) {
+	jobSet, err := os.ReadFile("../testdata/jobset.yaml")
+	require.NoError(t, err)
+	clitest.Run(run, racks+"-", string(jobSet)+"---\n"+strings.Replace(string(jobSet), "finetune", "second", 1)).Fails(t, 1, "JobSet/second: no fit")
+	clitest.Run(run, racks+"@services.yaml", "").Fails(t, 1, "has no JobSet")
+	clitest.Run(run, "-cluster @jobset.yaml -colocate rack @jobset.yaml", "").Fails(t, 1, "has no Node")
+	clitest.Run(run, "-cluster - -colocate rack @jobset.yaml", "{apiVersion: v1, kind: Node, metadata: {name: a, labels: {rack: 1}}}").Fails(t, 1, "Node/a: metadata.labels[rack]")
+	clitest.Run(run, "-cluster @cluster.json @jobset.yaml", "").Fails(t, 2, "-colocate is required")
+}

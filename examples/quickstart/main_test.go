@@ -1,0 +1,9 @@
+package main
+
+import (
+	"testing"
+
+	"github.com/berth/berth/examples/internal/clitest"
+)
+
+func TestOutput(t *testing.T) { clitest.Run(run, "", "").Golden(t, "output.txt") }

@@ -1,0 +1,46 @@
+package main
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/berth/berth/examples/internal/clitest"
+)
+
+func TestOutputIsFixedAndRendersToItself(t *testing.T) {
+	for name, command := range map[string]string{
+		"services.yaml":     "-config @settings.yaml @services.yaml",
+		"raw.json":          "-config @settings.yaml -default-mode RawDeployment -o json @services.yaml",
+		"hierarchy.yaml":    "-colocate rack,zone -exclusive @jobset.yaml",
+		"whole.json":        "-colocate rack -whole -exclusive -best-effort -one-per-node -o json @jobset.yaml",
+		"ack.json":          "-gang ack -colocate rack -split -o json @jobset.yaml",
+		"coscheduling.json": "-gang coscheduling -o json @jobset.yaml",
+		"volcano.json":      "-gang volcano -queue research -colocate rack -o json @jobset.yaml",
+		"kueue.json":        "-gang kueue -queue research -colocate rack -o json @jobset.yaml",
+	} {
+		result := clitest.Run(run, command, "")
+		result.Golden(t, name)
+		assert.Equal(t, result.Out, clitest.Run(run, command[:strings.LastIndex(command, " ")]+" -", result.Out).Out, name)
+	}
+}
+
+func TestListsAreFlattenedAndOtherKindsPassThrough(t *testing.T) {
+	const item = `{"apiVersion":"example.com/v1","big":9007199254740993,"kind":"Thing","text":"<a&b>"}`
+	assert.Equal(t, item+"\n"+item+"\n", clitest.Run(run, "-config @settings.yaml -o json -", `{"apiVersion":"v1","kind":"List","items":[`+item+","+item+"]}").Out)
+}
+
+func TestFailures(t *testing.T) {
+	const service = "{apiVersion: serving.knative.dev/v1, kind: Service, metadata: {name: a}, spec: {template: {metadata: {labels: {v: 1.10}}, spec: {}}}}"
+	clitest.Run(run, "-config @settings.yaml -", service).Fails(t, 1, "Service/a: spec.template.metadata.labels[v]")
+	clitest.Run(run, "-", strings.Replace(service, "kind: Service", "kind: service", 1)).Fails(t, 1, "document 1: kind")
+	clitest.Run(run, "-", "a: b").Fails(t, 1, "needs an apiVersion and a kind")
+	clitest.Run(run, "-config - @services.yaml", "selectby: label").Fails(t, 1, "selectBy")
+	clitest.Run(run, "-config - @services.yaml", strings.Repeat("#", 1<<20+1)).Fails(t, 1, "limit of 1 MiB")
+	clitest.Run(run, "-default-mode raw @services.yaml", "").Fails(t, 1, "RawDeployment")
+	clitest.Run(run, "-gang kueue @jobset.yaml", "").Fails(t, 1, "queue")
+	clitest.Run(run, "@absent.yaml", "").Fails(t, 1, "absent.yaml")
+	clitest.Run(run, "-exclusive @jobset.yaml", "").Fails(t, 2, "need -colocate")
+	clitest.Run(run, "", "").Fails(t, 2, "usage")
+}

@@ -1,0 +1,101 @@
+package berth_test
+
+import (
+	"context"
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"go/types"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	. "github.com/berth/berth/internal/testkit"
+)
+
+const module = "github.com/berth/berth"
+
+var (
+	core     = []string{"placement", "rollout", "sidecar", "gang"}
+	allowed  = regexp.MustCompile(`^([^.]*|k8s\.io/(api|apimachinery)/.*|sigs\.k8s\.io/yaml.*|` + module + `(/internal/.*)?)$`)
+	impure   = regexp.MustCompile(`^(unsafe|os(/.*)?|log(/.*)?|math/rand.*|k8s\.io/klog.*)$`)
+	upstream = regexp.MustCompile(`knative\.dev/|github\.com/kserve/|sigs\.k8s\.io/jobset|k8s\.io/client-go`)
+)
+
+// libraryFiles calls visit for each Go file of the library, with its folder.
+func libraryFiles(t *testing.T, visit func(dir string, isTest bool, file *ast.File)) {
+	files := 0
+	require.NoError(t, filepath.WalkDir(".", func(name string, entry fs.DirEntry, err error) error {
+		name = filepath.ToSlash(name)
+		if slices.Contains([]string{".git", ".ci", "examples", "internal/e2e", "internal/bench", "internal/testkit"}, name) {
+			return fs.SkipDir
+		}
+		if err == nil && strings.HasSuffix(name, ".go") {
+			files++
+			visit(path.Dir(name), strings.HasSuffix(name, "_test.go"), Must(parser.ParseFile(token.NewFileSet(), name, nil, 0)))
+		}
+		return err
+	}))
+	require.Greater(t, files, 50)
+}
+
+func TestImportRules(t *testing.T) {
+	libraryFiles(t, func(dir string, isTest bool, file *ast.File) {
+		top, _, _ := strings.Cut(dir, "/")
+		isAdapter := slices.Contains(core, top) && dir != top
+		for _, spec := range file.Imports {
+			imported := Must(strconv.Unquote(spec.Path.Value))
+			own := strings.TrimPrefix(imported, module+"/")
+			switch {
+			case !isTest:
+				assert.True(t, allowed.MatchString(imported) || isAdapter && own != imported, "%s imports %s", dir, imported)
+				assert.NotRegexp(t, impure, imported, dir)
+				assert.False(t, dir == "." && own != imported && own != "internal/tree", "the root is a leaf, but imports %s", imported)
+			case !isAdapter:
+				assert.NotRegexp(t, upstream, imported, "the tests of %s", dir)
+				assert.NotRegexp(t, `^(`+strings.Join(core, "|")+`)/`, own, "the tests of %s import an adapter", dir)
+			}
+		}
+	})
+}
+
+func TestNoLibraryCodeReadsAClockOrPanics(t *testing.T) {
+	libraryFiles(t, func(dir string, isTest bool, file *ast.File) {
+		ast.Inspect(file, func(node ast.Node) bool {
+			if call, ok := node.(*ast.CallExpr); ok {
+				assert.NotRegexp(t, `^(panic|time\.(Now|Since|Until|Sleep)|fmt\.Print.*)$`, types.ExprString(call.Fun), dir)
+			}
+			return !isTest
+		})
+	})
+}
+
+func TestNoPackageCompilesKnativeKServeOrJobSet(t *testing.T) {
+	args := []string{"list", "-deps", "."}
+	for _, name := range core {
+		args = append(args, "./"+name+"/...")
+	}
+	packages := string(Must(exec.CommandContext(context.Background(), "go", args...).Output()))
+	assert.Contains(t, packages, module+"/gang/jobsetgang")
+	assert.Empty(t, upstream.FindAllString(packages, -1))
+}
+
+func TestModuleStatesItsFloor(t *testing.T) {
+	text := string(Must(os.ReadFile("go.mod")))
+	assert.NotContains(t, text, "replace")
+	for _, line := range []string{
+		"\ngo 1.22\n", "k8s.io/api v0.29.2", "k8s.io/apimachinery v0.29.2", "knative.dev/serving v0.40.1", "github.com/kserve/kserve v0.12.0", "sigs.k8s.io/jobset v0.4.0",
+	} {
+		assert.Contains(t, text, line)
+	}
+}
