@@ -72,18 +72,18 @@ func TestNext(t *testing.T) {
 		want  string
 	}{
 		"1 to 2 on 2": {rollout.Goal{MinReplicas: 2}, stateOf(2, plain),
-			"hold old at 1 pod(s); create the new revision with 1 pod(s); send 100% of the traffic to new; drain old; give new its true bounds; done"},
+			"hold old at 1 pod(s); create the new revision with 1 pod(s); send 100% of the traffic to new; drain old; release new; done"},
 		"1 to 2 on 1": {rollout.Goal{MinReplicas: 2}, stateOf(1, plain), "blocked: no safe rollout from 1 to 2 replicas: pods: needs 2, has 1"},
 		"a third spec": {rollout.Goal{MinReplicas: 1}, stateOf(2, held("first", 1, 100, 1), held("second", 1, 0, 0)),
-			"drain second; create the new revision with 1 pod(s); send 100% of the traffic to new; drain first; give new its true bounds; done"},
+			"drain second; create the new revision with 1 pod(s); send 100% of the traffic to new; drain first; release new; done"},
 		"never ready": {rollout.Goal{Revision: "new", MinReplicas: 4, Policy: policy(base.MinReady(3))}, stateOf(4, held("old", 3, 100, 4), unready),
 			"wait for 1 pod(s) of new to be ready"},
 		"never ready, aborted": {rollout.Goal{Revision: "new", MinReplicas: 4, Policy: policy(base.MinReady(3).Abort())}, stateOf(4, held("old", 3, 100, 4), unready),
-			"drain new; give old its true bounds; done"},
+			"drain new; release old; done"},
 		"three ready pods of twenty": {rollout.Goal{Revision: "new", MinReplicas: 20, Policy: policy(base.PauseAt(15))}, stateOf(23, held("old", 20, 100, 20), held("new", 3, 0, 0)),
 			"send 15% of the traffic to new; paused with 15% of the traffic on new"},
 		"rescue on two": {rollout.Goal{Revision: "new", MinReplicas: 2}, following(stateOf(2, plain, stuck)),
-			"send 0% of the traffic to new; hold old at 1 pod(s); hold new at 1 pod(s); send 100% of the traffic to new; drain old; give new its true bounds; done"},
+			"send 0% of the traffic to new; hold old at 1 pod(s); hold new at 1 pod(s); send 100% of the traffic to new; drain old; release new; done"},
 		"rescue on one": {rollout.Goal{Revision: "new", MinReplicas: 2}, stateOf(1, rollout.Revision{Name: "old", Percent: 100, Routed: true}, stuck),
 			"hold new at 1 pod(s); send 100% of the traffic to new; drain old; blocked: no safe rollout from 0 to 2 replicas: pods: needs 2, has 1"},
 		"rescue on one, the old pod Pending": {rollout.Goal{Revision: "new", MinReplicas: 2}, stateOf(1, rollout.Revision{Name: "old", Starting: 1, Min: 1, Max: 1, Percent: 100, Routed: true}, stuck),
@@ -105,7 +105,7 @@ func TestRollbackAtNinetyPercentIsStaged(t *testing.T) {
 	goal := rollout.Goal{Revision: "new", MinReplicas: 21, Policy: Must(rollout.NewPolicy().Abort().Build())}
 	steps := walk(t, goal, stateOf(22, held("old", 3, 10, 21), held("new", 19, 90, 19)))
 	assert.True(t, strings.HasPrefix(steps, "send 15% of the traffic to old; hold new at 18 pod(s); hold old at 4 pod(s); send 20% "), steps)
-	assert.True(t, strings.HasSuffix(steps, "hold old at 21 pod(s); send 100% of the traffic to old; drain new; give old its true bounds; done"), steps)
+	assert.True(t, strings.HasSuffix(steps, "hold old at 21 pod(s); send 100% of the traffic to old; drain new; release old; done"), steps)
 }
 
 func TestNextTrustsTheRouteAndTheQuota(t *testing.T) {

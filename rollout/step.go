@@ -23,7 +23,7 @@ const (
 	Shift Action = "shift"
 	// Remove takes Revision out of the route and lets its pods go.
 	Remove Action = "remove"
-	// Release gives Revision its true bounds back.
+	// Release undoes what the rollout left on Revision, and so gives it its true bounds.
 	Release Action = "release"
 
 	// Wait asks for nothing but a fresh look, for the Reason.
@@ -88,7 +88,7 @@ func (s Step) String() string {
 		}
 		return "drain " + s.Revision
 	case Release:
-		return "give " + s.Revision + " its true bounds"
+		return "release " + s.Revision
 	case Wait:
 		return "wait for " + s.awaited()
 	case Paused:

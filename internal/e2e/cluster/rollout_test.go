@@ -185,6 +185,7 @@ func TestAbortMidway(t *testing.T) {
 			s.finish(drive{desired: s.service(next), policy: policy.Abort(), options: options})
 			s.assertServes(old, old.revision(1))
 			s.awaitServing(s.service(old))
+			assert.Len(t, s.revisions(), map[platform]int{onKnative: 1, onKServe: 2}[p])
 
 			// The same manifest can be tried again. Knative's way back has used up a generation.
 			s.finish(drive{desired: s.service(next), options: options})

@@ -212,6 +212,10 @@ func (p *part) release(r *revision) []berth.Write {
 	if writes := r.setFinalizer(false); len(writes) > 0 || r.holder == nil || deleting(r.doc) {
 		return writes
 	}
+	// After an abort, Knative would take this revision for the latest ready one at the next update.
+	if back := p.revision(p.route.latestCreated); r.unpinned.Drained && !r.replaced && back != nil && r.generation > back.generation {
+		return []berth.Write{r.doc.Deletion(metav1.DeletePropagationBackground)}
+	}
 	target := r.Name == p.goal.Revision && !p.policy.Aborts()
 	writes := r.holder.Patch(func(draft *object.Doc) {
 		annotations := draft.Field("metadata", "annotations")

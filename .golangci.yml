@@ -1,0 +1,28 @@
+version: "2"
+run:
+  timeout: 20m
+linters:
+  default: standard
+  enable: [bodyclose, errorlint, gocritic, misspell, noctx, revive, testifylint, unconvert]
+  settings:
+    staticcheck:
+      checks: [all]
+      dot-import-whitelist: [github.com/berth/berth/internal/testkit]
+    revive:
+      rules:
+        - name: exported
+        - name: package-comments
+        - name: receiver-naming
+        - name: unused-parameter
+        - name: var-naming
+    testifylint:
+      # Most of these tests are tables, in which one failed row should not hide the next.
+      disable: [require-error]
+  exclusions:
+    rules:
+      # Knative still publishes a revision's addresses as Endpoints.
+      - linters: [staticcheck]
+        text: "SA1019: corev1.Endpoints"
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

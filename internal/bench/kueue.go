@@ -1,0 +1,71 @@
+package main
+
+import (
+	"context"
+	"log"
+	"slices"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
+	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/pkg/cache/scheduler"
+	"sigs.k8s.io/kueue/pkg/resources"
+	kueuetesting "sigs.k8s.io/kueue/pkg/util/testing"
+	builders "sigs.k8s.io/kueue/pkg/util/testing/v1beta2"
+
+	"github.com/berth/berth/gang"
+)
+
+var keptSnapshot gang.Snapshot
+
+// kueueSnapshot starts from an empty cache, as Berth starts from nothing.
+func (c *cluster) kueueSnapshot(kube client.Client) *scheduler.TASFlavorSnapshot {
+	cache, quiet := scheduler.New(kube), logr.Discard()
+	cache.AddOrUpdateTopology(quiet, builders.MakeTopology("racks").Levels("block", "rack", corev1.LabelHostname).Obj())
+	cache.AddOrUpdateResourceFlavor(quiet, builders.MakeResourceFlavor("gpu").TopologyName("racks").NodeLabel("pool", "gpu").Obj())
+	queue := builders.MakeClusterQueue("all").ResourceGroup(*builders.MakeFlavorQuotas("gpu").Resource(corev1.ResourceCPU, "1000000").Obj()).Obj()
+	if err := cache.AddClusterQueue(context.Background(), queue); err != nil {
+		log.Fatal(err)
+	}
+	for i := range c.nodes {
+		cache.TASCache().SyncNode(&c.nodes[i])
+	}
+	for i := range c.pods {
+		cache.TASCache().Update(&c.pods[i], quiet)
+	}
+	return must(cache.Snapshot(context.Background())).ClusterQueue("all").TASFlavors["gpu"]
+}
+
+func (c *cluster) compareFit(name string, kube client.Client) string {
+	ours, theirs, level := c.snapshot(), c.kueueSnapshot(kube), "rack"
+	var requests []scheduler.FlavorTASRequests
+	for _, member := range c.requests() {
+		request := scheduler.FlavorTASRequests{{
+			PodSet:            &kueue.PodSet{Name: "workers", Template: *member.Template, TopologyRequest: &kueue.PodSetTopologyRequest{Required: &level}},
+			SinglePodRequests: resources.NewRequests(member.Template.Spec.Containers[0].Resources.Requests),
+			Count:             gangSize,
+		}}
+		requests = append(requests, request)
+
+		result := theirs.FindTopologyAssignmentsForFlavor(request)
+		agree(result.Failure() == nil, "whether the gang fits")
+		theirRack, _ := ours.DomainOf(result["workers"].TopologyAssignment.Domains[0].Values[0], level)
+		rooms := must(ours.Rooms(racks, member))
+		room := func(domain gang.Domain) int {
+			return rooms[slices.IndexFunc(rooms, func(r gang.Room) bool { return r.Domain.String() == domain.String() })].Pods
+		}
+		agree(room(theirRack) == room(must(ours.Fit(racks, member)).Domain(0, 0)), "how tight the best rack is")
+	}
+	return compare(name, c.fitting(), func(turn int) { theirs.FindTopologyAssignmentsForFlavor(requests[turn%len(requests)]) })
+}
+
+func gangRows() []string {
+	ctrllog.SetLogger(logr.Discard())
+	c, kube := newCluster(5120, false), kueuetesting.NewFakeClient()
+	fit := c.compareFit("fit", kube)
+	snapshot := compare("snapshot", func(int) { keptSnapshot = c.snapshot() }, func(int) { c.kueueSnapshot(kube) })
+	newCluster(5120, true).compareFit("fit, taints and selector", kube)
+	return []string{fit, snapshot}
+}
