@@ -29,6 +29,7 @@ func walk(t *testing.T, goal rollout.Goal, state rollout.State) string {
 	for range 200 {
 		step, err := rollout.Next(goal, state)
 		require.NoError(t, err)
+		require.Equal(t, step.Action == rollout.Blocked, step.Err() != nil)
 		if steps = append(steps, step.String()); step.Ends() || step.Action == rollout.Wait {
 			break
 		}

@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"errors"
 	"fmt"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -72,6 +73,17 @@ type Step struct {
 
 // Ends reports whether asking again is of no use until something else changes.
 func (s Step) Ends() bool { return s.Action == Done || s.Action == Paused || s.Action == Blocked }
+
+// Err returns why the step is Blocked, or nil. For want of room it is the [*NoFitError].
+func (s Step) Err() error {
+	switch {
+	case s.Action != Blocked:
+		return nil
+	case s.NoFit != nil:
+		return s.NoFit
+	}
+	return errors.New(s.obstacle())
+}
 
 // String returns a line of progress.
 func (s Step) String() string {

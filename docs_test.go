@@ -1,0 +1,68 @@
+package berth_test
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/berth/berth"
+	. "github.com/berth/berth/internal/testkit"
+	"github.com/berth/berth/sidecar"
+)
+
+func blocks(file, language string) (all []string) {
+	for _, match := range regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllStringSubmatch(string(Must(os.ReadFile(file))), -1) {
+		all = append(all, match[1])
+	}
+	return all
+}
+
+func read(patterns ...string) (text string) {
+	for _, pattern := range patterns {
+		for _, file := range Must(filepath.Glob(pattern)) {
+			text += string(Must(os.ReadFile(file)))
+		}
+	}
+	return text
+}
+
+func TestDocsFirstProgramPrintsWhatTheReadmeSays(t *testing.T) {
+	program := filepath.Join(t.TempDir(), "main.go")
+	require.NoError(t, os.WriteFile(program, []byte(blocks("README.md", "go")[0]), 0o600))
+	output, err := exec.CommandContext(context.Background(), "go", "run", program).CombinedOutput()
+	require.NoError(t, err, "%s", output)
+	assert.Equal(t, blocks("README.md", "text")[0], string(output))
+}
+
+func TestDocsCodeIsCompiledAsAnExample(t *testing.T) {
+	words := func(code string) string { return strings.Join(strings.Fields(code), " ") }
+	examples, found := words(read("example_test.go", "*/example_test.go", "*/*/example_test.go")), 0
+	for _, page := range Must(filepath.Glob("docs/*.md")) {
+		for _, code := range blocks(page, "go") {
+			found++
+			assert.True(t, strings.Contains(examples, words(code)), "%s has code that is in no example_test.go:\n%s", page, code)
+		}
+	}
+	assert.Greater(t, found, 5)
+	for _, text := range blocks("docs/settings.md", "yaml") {
+		_, err := sidecar.FromSettings(Must(berth.ParseSettings([]byte(text)))).Build()
+		require.NoError(t, err)
+		Must(load(text))
+	}
+}
+
+func TestDocsListEveryFindingCode(t *testing.T) {
+	for _, name := range core {
+		page := read("docs/" + name + ".md")
+		for _, code := range regexp.MustCompile(`berth\.Code = "(.*)"`).FindAllStringSubmatch(read(name+"/doc.go"), -1) {
+			assert.True(t, strings.Contains(page, "`"+code[1]+"`"), "docs/%s.md lacks %s", name, code[1])
+		}
+	}
+}

@@ -1,0 +1,64 @@
+package gang_test
+
+import (
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/berth/berth/gang"
+)
+
+func ExampleColocate() {
+	racks, _ := gang.Colocate("rack").Within(corev1.LabelTopologyZone).Exclusive().Build()
+	workers, _ := gang.ReplicatedJob("train", "workers").Replicas(2).Size(4).Build()
+	affinity, _ := racks.Affinity(workers)
+
+	fmt.Println("within", affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution[0].TopologyKey)
+	fmt.Println("alone in", affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution[0].TopologyKey)
+	// Output:
+	// within topology.kubernetes.io/zone
+	// alone in rack
+}
+
+func ExampleSnapshot_Fit() {
+	var nodes []corev1.Node
+	for rack, slots := range map[string]string{"a": "1", "b": "2", "c": "6"} {
+		nodes = append(nodes, corev1.Node{
+			ObjectMeta: metav1.ObjectMeta{Name: rack, Labels: map[string]string{"rack": rack}},
+			Status: corev1.NodeStatus{
+				Allocatable: corev1.ResourceList{"pods": resource.MustParse(slots)},
+				Conditions:  []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
+			},
+		})
+	}
+	racks, _ := gang.Colocate("rack").Build()
+	pods, _ := gang.Labelled("gang", "first").Size(2).Build()
+	template := &corev1.PodTemplateSpec{}
+
+	snapshot, _ := gang.NewSnapshot(nodes, nil, "rack")
+	fit, _ := snapshot.Fit(racks, gang.Member{Pods: pods, Template: template})
+	_, _ = fit.Pin(template, 0)
+	_, _ = racks.Apply(template, pods)
+	fmt.Println(template.Spec.NodeSelector)
+
+	snapshot, _ = snapshot.Charge(fit)
+	pods, _ = gang.Labelled("gang", "second").Size(7).Build()
+	_, err := snapshot.Fit(racks, gang.Member{Pods: pods, Template: &corev1.PodTemplateSpec{}})
+	fmt.Println(err)
+	// Output:
+	// map[rack:b]
+	// no fit: second needs room for 7 pods together; the best domain, rack=c, holds 6; 1 node(s): no free pod slot; this is certain
+}
+
+func ExampleMark() {
+	pods, _ := gang.Labelled("gang", "train").Size(4).Build()
+	template := &corev1.PodTemplateSpec{}
+
+	markers, _ := gang.Mark(gang.Volcano).Queue("research").Build()
+	podGroup, _, _ := markers.Apply("train", gang.Member{Pods: pods, Template: template})
+
+	fmt.Println(template.Spec.SchedulerName, podGroup.Object["spec"])
+	// Output: volcano map[minMember:4 queue:research]
+}

@@ -1,0 +1,48 @@
+package rollout_test
+
+import (
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/berth/berth/rollout"
+)
+
+func ExampleNew() {
+	update := rollout.New().From(1).To(2)
+	plan, _ := update.Capacity(2).Build()
+	fmt.Println(plan.Stages())
+	_, err := update.Capacity(1).Build()
+	fmt.Println(err)
+	// Output:
+	// [1/1@0 1/1@100 0/1@100 0/2@100]
+	// no safe rollout from 1 to 2 replicas: pods: needs 2, has 1
+}
+
+func ExampleBuilder_Costs() {
+	gpus := func(count string) corev1.ResourceList {
+		return corev1.ResourceList{"nvidia.com/gpu": resource.MustParse(count)}
+	}
+	plan, _ := rollout.New().From(2).To(2).Resources(gpus("5")).Costs(gpus("1"), gpus("2")).Build()
+	fmt.Println(plan.Stages())
+	// Output: [2/1@0 2/1@50 1/1@50 1/2@50 1/2@100 0/2@100]
+}
+
+func ExampleBuilder_Check() {
+	fmt.Println(rollout.New().From(1).To(1).Capacity(1).Check([]rollout.Stage{{Old: 1, New: 1}, {Old: 1, New: 1, NewPercent: 100}, {New: 1, NewPercent: 100}}))
+	// Output: steps[0]: Invalid value: "1/1@0": pods: needs 2, has 1; steps[1]: Invalid value: "1/1@100": pods: needs 2, has 1
+}
+
+func ExampleNext() {
+	step, _ := rollout.Next(rollout.Goal{Revision: "v2", MinReplicas: 4}, rollout.State{
+		Revisions: []rollout.Revision{
+			{Name: "v1", Ready: 4, Min: 4, Max: 4, Percent: 100, Routed: true},
+			{Name: "v2", Ready: 1, Min: 1, Max: 1, Routed: true},
+		},
+		RouteReady: true,
+		Capacity:   rollout.Capacity{Physical: rollout.Pods(5)},
+	})
+	fmt.Println(step)
+	// Output: send 25% of the traffic to v2
+}

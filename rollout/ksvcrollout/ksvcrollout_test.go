@@ -1,0 +1,116 @@
+package ksvcrollout_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	autoscalingv1alpha1 "knative.dev/serving/pkg/apis/autoscaling/v1alpha1"
+	servingv1 "knative.dev/serving/pkg/apis/serving/v1"
+
+	"github.com/berth/berth"
+	. "github.com/berth/berth/internal/testkit"
+	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/ksvcrollout"
+)
+
+// Whole rollouts are tested on the real controllers, in internal/e2e. These tests fix the writes.
+const (
+	service = `{apiVersion: serving.knative.dev/v1, kind: Service, metadata: {name: m, namespace: ml, %s},
+  spec: {template: {metadata: {annotations: {autoscaling.knative.dev/min-scale: "%d"}}, spec: {containers: [{image: %s, resources: {limits: {nvidia.com/gpu: %d}}}]}}, %s}, %s}`
+	serving = `status: {observedGeneration: 1, latestCreatedRevisionName: m-00001, latestReadyRevisionName: m-00001,
+  traffic: [{revisionName: m-00001, percent: 100}], conditions: [{type: RoutesReady, status: "True"}]}`
+	labels   = "namespace: ml, labels: {serving.knative.dev/service: m, serving.knative.dev/revision: m-00001, serving.knative.dev/configurationGeneration: '1'}"
+	holder   = `{apiVersion: %s, kind: %s, metadata: {name: m-00001, uid: u, resourceVersion: "%d", ` + labels + `, annotations: {%s}}}`
+	pod      = `{apiVersion: v1, kind: Pod, metadata: {` + labels + `}, spec: {containers: [{resources: {limits: {nvidia.com/gpu: 1}}}]}, status: {conditions: [{type: Ready, status: "True"}]}}`
+	unpinned = `autoscaling.knative.dev/minScale: "1"`
+	pinned   = `autoscaling.knative.dev/min-scale: "1", autoscaling.knative.dev/max-scale: "1"`
+)
+
+func desired(replicas, gpus int) *servingv1.Service {
+	return Parse[servingv1.Service](service, "", replicas, "v2", gpus, "", "")
+}
+
+// cluster returns a service that runs one pod, as typed and as unstructured objects.
+func cluster(bounds string) (typed, loose []runtime.Object) {
+	texts := []string{
+		fmt.Sprintf(service, `generation: 1, resourceVersion: "5"`, 1, "v1", 1, "", serving),
+		fmt.Sprintf(holder, "serving.knative.dev/v1", "Revision", 6, bounds),
+		fmt.Sprintf(holder, "autoscaling.internal.knative.dev/v1alpha1", "PodAutoscaler", 7, bounds), pod,
+	}
+	for _, text := range texts {
+		loose = append(loose, Object("%s", text))
+	}
+	return []runtime.Object{
+		Parse[servingv1.Service]("%s", texts[0]), Parse[servingv1.RevisionList]("items: [%s]", texts[1]),
+		Parse[autoscalingv1alpha1.PodAutoscaler]("%s", texts[2]), Parse[corev1.PodList]("items: [%s]", pod),
+	}, loose
+}
+
+var twoPods = ksvcrollout.Options{Capacity: rollout.Pods(2)}
+
+func TestTheOldRevisionIsHeldWhereKnativeReadsIt(t *testing.T) {
+	for version, want := range map[berth.Version]string{
+		{}:                    "/apis/serving.knative.dev/v1/namespaces/ml/revisions/m-00001",
+		{Major: 1, Minor: 20}: "/apis/autoscaling.internal.knative.dev/v1alpha1/namespaces/ml/podautoscalers/m-00001",
+	} {
+		typed, loose := cluster(unpinned)
+		options := ksvcrollout.Options{Capacity: rollout.Pods(2), Knative: version}
+		turn := Must(ksvcrollout.Next(desired(2, 1), typed, rollout.Policy{}, options))
+		assert.Equal(t, turn, Must(ksvcrollout.Next(Object(service, "", 2, "v2", 1, "", ""), loose, rollout.Policy{}, options)))
+		require.Len(t, turn.Writes, 1)
+		assert.Equal(t, want, turn.Writes[0].Path())
+		assert.NotEmpty(t, At(Parse[any]("%s", turn.Writes[0].Body), "metadata", "resourceVersion"))
+		Is(t, `{autoscaling.knative.dev/minScale: null, `+pinned+`, autoscaling.knative.dev/initial-scale: "1",
+  autoscaling.knative.dev/berth-unpinned: '{"v":1,"data":{"replicas":1,"annotations":{"autoscaling.knative.dev/minScale":"1"}}}'}`,
+			At(Parse[any]("%s", turn.Writes[0].Body), "metadata", "annotations"))
+	}
+}
+
+func TestTheNewRevisionIsBornSmallAndWithoutTraffic(t *testing.T) {
+	typed, _ := cluster(pinned)
+	wanted := desired(2, 1)
+	turn := Must(ksvcrollout.Next(wanted, typed, rollout.Policy{}, twoPods))
+	assert.Equal(t, desired(2, 1), wanted)
+	patch := Parse[any]("%s", turn.Writes[0].Body)
+	assert.Equal(t, "5", At(patch, "metadata", "resourceVersion"))
+	assert.Equal(t, "1", At(patch, "spec", "template", "metadata", "annotations", "autoscaling.knative.dev/max-scale"))
+	Is(t, "[{revisionName: m-00001, latestRevision: false, percent: 100}, {latestRevision: true, percent: 0}]", At(patch, "spec", "traffic"))
+	assert.Equal(t, "[1/1@0 1/1@100 0/1@100 0/2@100]", fmt.Sprint(Must(ksvcrollout.Plan(wanted, typed, rollout.Policy{}, twoPods)).Stages()))
+}
+
+func TestQuotaLessWhatOthersUse(t *testing.T) {
+	typed, _ := cluster(pinned)
+	observed := append(slices.Clone(typed), Parse[corev1.ResourceQuota]("{metadata: {namespace: ml}, spec: {hard: {requests.nvidia.com/gpu: 3}}}"),
+		Parse[corev1.Pod]("%s", strings.NewReplacer("service: m", "service: other", "m-00001", "other-00001").Replace(pod)), Parse[corev1.Pod]("%s", strings.Replace(pod, "ml", "elsewhere", 1)))
+	turn := Must(ksvcrollout.Next(desired(1, 2), observed, rollout.Policy{}, ksvcrollout.Options{}))
+	assert.Contains(t, turn.Step.String(), "nvidia.com/gpu: needs 3, has 2 in the quota")
+	assert.Empty(t, turn.Writes)
+}
+
+func TestWhatWouldFightTheRolloutIsReportedFirst(t *testing.T) {
+	typed, _ := cluster(unpinned)
+	turn := Must(ksvcrollout.Next(desired(1, 1), typed, rollout.Policy{}, ksvcrollout.Options{KnativeAutoscaler: map[string]string{"enable-scale-to-zero": "false"}}))
+	assert.Equal(t, []berth.Code{rollout.CodeOldRevisionDeleted}, Codes(turn.Findings))
+
+	const duration = "serving.knative.dev/rollout-duration"
+	for field, tc := range map[string]struct {
+		metadata, spec string
+		options        ksvcrollout.Options
+		extra          runtime.Object
+	}{
+		"metadata.annotations[" + duration + "]":   {metadata: "annotations: {" + duration + ": 60s}"},
+		"options.KnativeNetwork[rollout-duration]": {options: ksvcrollout.Options{KnativeNetwork: map[string]string{"rollout-duration": "30"}}},
+		"spec.traffic[0].revisionName":             {spec: "traffic: [{revisionName: m-00001, percent: 100}]"},
+		"options.Replaces":                         {options: ksvcrollout.Options{Replaces: "m"}},
+		"observed[4].kind":                         {extra: Parse[corev1.Secret]("metadata: {namespace: ml}")},
+	} {
+		_, err := ksvcrollout.Next(Object(service, tc.metadata, 1, "v2", 1, tc.spec, ""), append(slices.Clone(typed), tc.extra), rollout.Policy{}, tc.options)
+		Invalid(t, err, field)
+	}
+}

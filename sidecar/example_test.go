@@ -1,0 +1,56 @@
+package sidecar_test
+
+import (
+	"fmt"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/berth/berth/sidecar"
+)
+
+func ExampleNew() {
+	tuning, _ := sidecar.New().
+		IstioResources(corev1.ResourceRequirements{Limits: corev1.ResourceList{"cpu": resource.MustParse("4")}}).
+		IstioConcurrencyFollowsLimit().
+		Activator(sidecar.OnlyAtZero).
+		Target(10).MinScale(2).ScaleDownDelay(5 * time.Minute).
+		Build()
+
+	annotations, _ := tuning.Annotations()
+	fmt.Println(annotations["sidecar.istio.io/proxyCPU"], annotations["proxy.istio.io/config"])
+	// Output: 100m concurrency: 4
+}
+
+func ExampleCluster_Predict() {
+	workload := &sidecar.Workload{Platform: sidecar.Knative}
+	workload.Template.Annotations = map[string]string{"autoscaling.knative.dev/target": "10"}
+
+	cluster, _ := sidecar.NewCluster().KnativeAutoscaler(map[string]string{"target-burst-capacity": "20"}).Build()
+	prediction, _ := cluster.Predict(workload)
+	fmt.Println(prediction.Pods(50), prediction.ActivatorInPath(8, 50), prediction.QoS(), prediction.EnvoyWorkers(64))
+	// Output: 8 false Burstable 2
+}
+
+func ExampleNewGateway() {
+	deployment := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Name: "ingressgateway"}}
+	deployment.Spec.Selector = &metav1.LabelSelector{MatchLabels: map[string]string{"istio": "ingressgateway"}}
+	deployment.Spec.Template.Spec.Containers = []corev1.Container{{Name: "istio-proxy"}}
+	oneCPU := corev1.ResourceRequirements{Requests: corev1.ResourceList{"cpu": resource.MustParse("1")}}
+
+	gateway, _ := sidecar.NewGateway().Resources(oneCPU).Autoscale(1, 3, 90).RequireOnePerNode(3).Build()
+	patch, findings, _ := gateway.Patch(deployment)
+	autoscaler, _ := gateway.Autoscaler(deployment)
+
+	fmt.Println(len(patch) > 0, autoscaler.APIVersion, findings[0].Code)
+	// Output: true autoscaling/v2 gateway-deadlock
+}
+
+func ExampleAuthCache() {
+	env, _ := sidecar.AuthCache(5 * time.Minute)
+	fmt.Println(env[1].Name, env[1].Value)
+	// Output: CACHE_EXPIRATION_MINUTES 5
+}
