@@ -1,6 +1,7 @@
 package sidecar
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -63,6 +64,7 @@ func (e *edit) run() {
 	}
 	if e.w.Platform == KServeRaw {
 		e.moveTargetToFields()
+		e.checkRawMetric()
 	}
 	if e.w.onKnative() {
 		e.tuneKnative()
@@ -81,10 +83,20 @@ func (e *edit) tuneKnative() {
 	if e.memoryPercent.set {
 		e.want[target] = numberValue(math.Ceil(e.modelMemory() * e.memoryPercent.number / 100 / mebi))
 	}
+	if why := e.foreignTarget(&e.want, &e.have); why != "" {
+		e.add(CodeShadowed, target.path(value{}), "give the metric too, and remove any scaleMetric that differs", "it %s, so it was not written", why)
+		e.want[target] = value{}
+	}
+	if problem := e.checkKeptTarget(&e.want, &e.have); problem != nil {
+		e.problems = append(e.problems, problem)
+	}
 	for _, k := range []key{metric, target} {
 		if own := e.have[k]; e.want[k].set && (own.from == "spec.scaleMetric" || own.from == "spec.scaleTarget") && !k.same(own, e.want[k]) {
 			e.add(CodeShadowed, k.path(own), "remove the field", "its %s wins over the %s that %s asks for", own, e.want[k], k.path(value{}))
 		}
+	}
+	if e.metricAfter(&e.want, &e.have) != Metric(e.want[metric].text) {
+		e.want[metric] = value{} // It would take over the workload's target once the field is gone.
 	}
 }
 
@@ -137,15 +149,24 @@ func (e *edit) moveTargetToFields() {
 		percent = e.memoryPercent.number
 	case measured == Memory && goal.set:
 		percent = 100 * goal.number * mebi / e.modelMemory()
-	case e.w.KServe.ScaleMetric == measured:
-		return
+	case goal.set:
+	case cmp.Or(e.w.KServe.ScaleMetric, CPU) == measured:
+		percent = float64(e.w.KServe.ScaleTarget)
 	case measured == Memory:
 		e.problems = append(e.problems, field.Required(target.path(goal), "KServe's HPA has no default target for memory"))
 	}
-	if percent > 100 && len(e.problems) == 0 {
+	if goal.set && percent > 100 && len(e.problems) == 0 {
 		e.problems = append(e.problems, target.invalid(goal, fmt.Sprintf("is %.0f%% of the request, and KServe takes at most 100%%", percent)))
 	}
 	e.w.KServe.ScaleMetric, e.w.KServe.ScaleTarget = measured, int(math.Ceil(percent))
+}
+
+// checkRawMetric refuses what KServe's webhook would.
+func (e *edit) checkRawMetric() {
+	scaler, measured := e.w.Template.Annotations[serving.AutoscalerAnnotation], cmp.Or(e.w.KServe.ScaleMetric, CPU)
+	if cmp.Or(scaler, "hpa") == "hpa" && measured != CPU && measured != Memory {
+		e.problems = append(e.problems, field.Invalid(field.NewPath("spec", "scaleMetric"), string(measured), "KServe's HPA measures only cpu and memory"))
+	}
 }
 
 func (e *edit) dropKnative() {

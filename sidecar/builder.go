@@ -129,7 +129,8 @@ func (b Builder) Class(name Class) Builder { return b.set(class, textValue(strin
 func (b Builder) Metric(name Metric) Builder { return b.set(metric, textValue(string(name))) }
 
 // Target sets the metric's value for one pod. Under KPA a pod is added at the
-// utilisation, by default 70%, of this. It replaces MemoryTargetPercent.
+// utilisation, by default 70%, of this. Without Metric it is meant for the class's
+// default, and is not written under a metric in another unit. It replaces MemoryTargetPercent.
 func (b Builder) Target(perPod float64) Builder {
 	b.t.memoryPercent = value{}
 	return b.set(target, numberValue(perPod))

@@ -18,7 +18,7 @@ const (
 	CodeIdleInRawMode berth.Code = "idle-in-raw-mode"
 	// CodeIdleSetting: the setting has no effect, given the others or where it stands.
 	CodeIdleSetting berth.Code = "idle-setting"
-	// CodeShadowed: a field of the InferenceService wins over the setting.
+	// CodeShadowed: a field of the InferenceService, or the workload's own metric, wins over the setting.
 	CodeShadowed berth.Code = "shadowed"
 	// CodeUnknownKey: an annotation under a known prefix is not one that its owner reads.
 	CodeUnknownKey berth.Code = "unknown-key"

@@ -27,7 +27,7 @@ type GatewayBuilder struct {
 func NewGateway() GatewayBuilder { return GatewayBuilder{} }
 
 // Resources sets those of the gateway's container, which ignores the sidecar
-// annotations. An amount that is not given stays as it is.
+// annotations. An amount that is zero or not given stays as it is.
 func (b GatewayBuilder) Resources(resources corev1.ResourceRequirements) GatewayBuilder {
 	b.g.resources = *resources.DeepCopy()
 	return b
@@ -87,12 +87,7 @@ func (g Gateway) Apply(deployment *appsv1.Deployment) (berth.Findings, error) {
 	}
 	draft := deployment.DeepCopy()
 	resources := &draft.Spec.Template.Spec.Containers[index].Resources
-	for name, request := range g.resources.Requests {
-		putQuantity(&resources.Requests, name, request.DeepCopy())
-	}
-	for name, limit := range g.resources.Limits {
-		putQuantity(&resources.Limits, name, limit.DeepCopy())
-	}
+	g.putResources(resources)
 	path := field.NewPath("spec", "template", "spec", "containers").Index(index).Child("resources")
 	if problems := check.Resources(path, resources); len(problems) > 0 {
 		return nil, check.Error(problems...)
@@ -111,6 +106,15 @@ func (g Gateway) Apply(deployment *appsv1.Deployment) (berth.Findings, error) {
 	return r.findings, nil
 }
 
+func (g *Gateway) putResources(resources *corev1.ResourceRequirements) {
+	for name, request := range g.resources.Requests {
+		putQuantity(&resources.Requests, name, request.DeepCopy())
+	}
+	for name, limit := range g.resources.Limits {
+		putQuantity(&resources.Limits, name, limit.DeepCopy())
+	}
+}
+
 // Patch returns what Apply would change as a strategic merge patch, which fails
 // if the Deployment has changed since it was read. It leaves the replicas alone.
 func (g Gateway) Patch(deployment *appsv1.Deployment) ([]byte, berth.Findings, error) {
@@ -120,7 +124,9 @@ func (g Gateway) Patch(deployment *appsv1.Deployment) ([]byte, berth.Findings, e
 		return nil, nil, err
 	}
 	type fields = map[string]any
-	pod := fields{"containers": []fields{{"name": gatewayContainer, "resources": g.resources}}}
+	var resources corev1.ResourceRequirements
+	g.putResources(&resources)
+	pod := fields{"containers": []fields{{"name": gatewayContainer, "resources": resources}}}
 	if g.apart {
 		// Both lists are replaced whole, and null empties one.
 		terms := draft.Spec.Template.Spec.Affinity.PodAntiAffinity

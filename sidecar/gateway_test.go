@@ -23,7 +23,7 @@ func gateway(spec string) *appsv1.Deployment {
 func TestGatewayPatchDoesWhatApplyDoes(t *testing.T) {
 	patched, applied := gateway(""), gateway("")
 	base := sidecar.NewGateway().Resources(requests("cpu", "1"))
-	for _, builder := range []sidecar.GatewayBuilder{base.RequireOnePerNode(3), base.RequireOnePerNode(3), base.PreferOnePerNode()} {
+	for _, builder := range []sidecar.GatewayBuilder{base.RequireOnePerNode(3), base.RequireOnePerNode(3), base.PreferOnePerNode(), base.Resources(limits("cpu", "0"))} {
 		patch, _, err := Must(builder.Build()).Patch(patched)
 		require.NoError(t, err)
 		assert.Contains(t, string(patch), `"resourceVersion":"3"`)

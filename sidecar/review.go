@@ -148,6 +148,9 @@ func (r *report) knativeScaling(p *Prediction) {
 			r.add(CodeIdleSetting, k.path(p.values[k]), cure, "%s", why)
 		}
 	}
+	if fewest, most := p.Bounds(); most > 0 && most < fewest {
+		idle(minScale, "give a maximum too", fmt.Sprintf("it is above the maximum in force, %d, so the two cannot both hold", most))
+	}
 	if Class(p.value(class).text) == HPA {
 		for _, k := range []key{burstCapacity, utilization, activationScale, panicWindow, panicThreshold, scaleDownDelay, retention} {
 			idle(k, "remove it, or scale on concurrency or rps", "the HPA class does not read it")

@@ -52,6 +52,12 @@ func (t Tuning) Annotate(annotations map[string]string) error {
 	if problem != nil {
 		return check.Error(problem)
 	}
+	if why := t.foreignTarget(&want, &have); why != "" {
+		return check.Error(target.invalid(want[target], why+"; give the metric too"))
+	}
+	if problem := t.checkKeptTarget(&want, &have); problem != nil {
+		return check.Error(problem)
+	}
 	merged := have
 	for k := range keyCount {
 		merged[k] = want[k].or(have[k])

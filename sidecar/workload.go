@@ -22,7 +22,7 @@ const (
 type Workload struct {
 	Platform Platform
 	// Template has the pods' labels, annotations and containers as the user wrote
-	// them. On KServe the model's container comes first.
+	// them. On KServe the model's container is kserve-container, or else the first.
 	Template corev1.PodTemplateSpec
 	// HardConcurrency is containerConcurrency, or nil if that is not set.
 	HardConcurrency *int
@@ -98,7 +98,7 @@ func fieldValue(number int, from string) value {
 func (w *Workload) model() int {
 	containers := w.Template.Spec.Containers
 	for i := range containers {
-		if len(containers[i].Ports) > 0 && !w.onKServe() {
+		if w.onKServe() && containers[i].Name == "kserve-container" || !w.onKServe() && len(containers[i].Ports) > 0 {
 			return i
 		}
 	}

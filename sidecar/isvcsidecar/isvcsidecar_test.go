@@ -81,3 +81,15 @@ func TestProblemsNameTheirPlace(t *testing.T) {
 	_, err := isvcsidecar.Apply(Object(manifest, "", ""), tuning, isvcsidecar.Options{Components: []berth.Component{berth.Explainer}})
 	Invalid(t, err, "options.Components[0]")
 }
+
+func TestMetricsThatKServeRefuses(t *testing.T) {
+	const hpa, raw = "autoscaling.knative.dev/class: hpa.autoscaling.knative.dev", "serving.kserve.io/deploymentMode: RawDeployment"
+	apply := func(annotations, predictor string) error {
+		_, err := isvcsidecar.Apply(Object(manifest, annotations, predictor), sidecar.Tuning{}, whole)
+		return err
+	}
+	Invalid(t, apply("", "scaleMetric: cpu, annotations: {"+hpa+"}"), "spec.predictor.scaleMetric")
+	Invalid(t, apply(raw, "scaleMetric: rps"), "spec.predictor.scaleMetric")
+	assert.NoError(t, apply(hpa, "scaleMetric: cpu"))
+	assert.NoError(t, apply(raw+", serving.kserve.io/autoscalerClass: external", "scaleMetric: rps"))
+}

@@ -5,6 +5,8 @@ package adapter
 import (
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/object"
@@ -93,8 +95,21 @@ func Apply(w serving.Workload, tuning sidecar.Tuning) (findings berth.Findings, 
 	}
 	if w.Component != "" {
 		writeFields(w.Spec, &before.KServe, &after.KServe)
+		checkClass(w, after)
 	}
 	return findings, dropped
+}
+
+// checkClass refuses what KServe's webhook would, which sees no component's annotations.
+func checkClass(w serving.Workload, tuned *sidecar.Workload) {
+	measured := tuned.KServe.ScaleMetric
+	if tuned.Platform != sidecar.KServeServerless || measured != sidecar.CPU && measured != sidecar.Memory {
+		return
+	}
+	if class := w.Doc().Field("metadata", "annotations").Key("autoscaling.knative.dev/class"); class.Text() != string(sidecar.HPA) {
+		w.Doc().Fail(field.Invalid(w.Spec.Field("scaleMetric").Path(), string(measured),
+			"KServe refuses it unless the service's own "+class.Path().String()+" is "+string(sidecar.HPA)))
+	}
 }
 
 func writeFields(spec object.Node, before, after *sidecar.KServeFields) {
