@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"strings"
+	"unicode"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -98,7 +99,10 @@ func appendObjects(objects []*unstructured.Unstructured, value any, path *field.
 	if len(problems) == 0 {
 		problems = checkKind(head.APIVersion, head.Kind, path)
 	}
-	if strings.HasSuffix(head.Kind, "List") {
+	// A list has no name, unlike an object whose kind merely ends so.
+	metadata, _ := mapping["metadata"].(map[string]any)
+	named := metadata["name"] != nil || metadata["generateName"] != nil
+	if head.Kind == "List" || strings.HasSuffix(head.Kind, "List") && !named {
 		problems = append(problems, decoder.Decode(mapping, &list, path)...)
 	}
 	if len(problems) > 0 {
@@ -120,10 +124,13 @@ func appendObjects(objects []*unstructured.Unstructured, value any, path *field.
 	return objects, nil
 }
 
-// checkKind refuses a known kind in another letter case, which would otherwise pass through untouched.
+// checkKind refuses a malformed kind, or a known one in another letter case, which would otherwise pass through untouched.
 func checkKind(apiVersion, kind string, path *field.Path) field.ErrorList {
 	if apiVersion == "" || kind == "" {
 		return field.ErrorList{field.Required(path.Child("kind"), "every manifest needs an apiVersion and a kind")}
+	}
+	if strings.ContainsFunc(kind, func(r rune) bool { return r > unicode.MaxASCII || !unicode.IsLetter(r) && !unicode.IsDigit(r) }) {
+		return field.ErrorList{field.Invalid(path.Child("kind"), kind, "must be ASCII letters and digits")}
 	}
 	group, _, _ := strings.Cut(apiVersion, "/")
 	for _, known := range []Kind{KnativeService, InferenceService, JobSet, "v1/Node", "v1/Pod", "v1/List"} {
