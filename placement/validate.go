@@ -109,6 +109,14 @@ func (p *Pods) unmatched(selector *metav1.LabelSelector, path *field.Path) berth
 			continue
 		}
 		if known && check.Satisfies(&expression, value, present) {
+			if p.generation > 0 && value == p.revision && expression.Operator == metav1.LabelSelectorOpIn {
+				findings = append(findings, berth.Finding{
+					Code:    CodeSelectorMayMatchNothing,
+					Field:   path.Child("labelSelector").String(),
+					Message: fmt.Sprintf("it names the revision %s, but any change to the template makes another, whose pods it will not match", value),
+					Cure:    "leave the selector out, so that it follows the pods",
+				})
+			}
 			continue
 		}
 		has := "have no such label, unless something else adds it"

@@ -96,7 +96,7 @@ func open(service runtime.Object, options Options) (doc, live *object.Doc, jobs 
 	if doc, err = object.Open(service, serving.InferenceService, nil); err != nil {
 		return nil, nil, nil, err
 	}
-	if live, err = serving.OpenLive(options.Live, serving.InferenceService, doc); err != nil {
+	if live, err = adapter.OpenLive(options.Live, serving.InferenceService, doc); err != nil {
 		return nil, nil, nil, err
 	}
 	workloads := serving.Components(doc, serving.ModeOf(doc, live, options.DefaultMode))
@@ -138,11 +138,19 @@ func newJob(w serving.Workload, stored *object.Doc, assumed bool, options Option
 	case exists && !assumed && stored.Stored():
 		job.Live = &adapter.Live{Workload: w.In(stored)}
 	}
+	job.Doubtful = exists && stored.Stored() && mayLag(stored)
 	if suffixed {
 		builder = builder.DefaultSuffix()
 	}
 	job.Pods = func(generation int64) (placement.Pods, error) { return builder.Generation(generation).Build() }
 	return job
+}
+
+// mayLag reports whether the status may be behind the spec. It cannot be sure,
+// because KServe copies observedGeneration from one component's Knative Service.
+func mayLag(stored *object.Doc) bool {
+	status := stored.Field("status")
+	return !status.Field("components").Exists() || stored.Field("metadata", "generation").Int(0) > status.Field("observedGeneration").Int(0)
 }
 
 func checkHostName(job adapter.Job) berth.Findings {

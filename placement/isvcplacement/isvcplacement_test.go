@@ -135,3 +135,27 @@ func TestBadInputLeavesTheServiceAlone(t *testing.T) {
 	_, err = isvcplacement.Pods(service("", predictor, ""), berth.Transformer, isvcplacement.Options{})
 	Invalid(t, err, "component")
 }
+
+func TestALaggingStatusIsReported(t *testing.T) {
+	apply := func(obj, live *unstructured.Unstructured) []berth.Code {
+		return Codes(Must(isvcplacement.Apply(obj, spread, isvcplacement.Options{Live: live})))
+	}
+	uncertain, status := []berth.Code{placement.CodeRevisionUncertain}, "observedGeneration: 1, "+created("m-predictor-00001")
+	assert.Equal(t, uncertain, apply(service("uid: u", predictor, ""), nil))
+	assert.Equal(t, uncertain, apply(service("", predictor, ""), service("uid: u, generation: 2", predictor, status)))
+	assert.Empty(t, apply(service("", predictor, ""), service("uid: u, generation: 1", predictor, status)))
+}
+
+func TestAnOwnSelectorOnARevisionIsReported(t *testing.T) {
+	obj := service("uid: u", `predictor: {sklearn: {}, topologySpreadConstraints: [
+  {maxSkew: 1, topologyKey: z, whenUnsatisfiable: DoNotSchedule, labelSelector: {matchLabels: {app: m-predictor-00001}}}]}`, created("m-predictor-00001"))
+	assert.Equal(t, []berth.Code{placement.CodeSelectorMayMatchNothing}, Codes(Must(isvcplacement.Apply(obj, placement.Spread{}, isvcplacement.Options{}))))
+}
+
+func TestLiveMustBeOfTheSameNamespace(t *testing.T) {
+	options := isvcplacement.Options{Live: service("namespace: b", predictor, "")}
+	_, err := isvcplacement.Apply(service("namespace: a", predictor, ""), spread, options)
+	Invalid(t, err, "live.metadata.namespace")
+	_, err = isvcplacement.Apply(service("", predictor, ""), spread, options)
+	assert.NoError(t, err)
+}

@@ -39,7 +39,7 @@ func Apply(service runtime.Object, spread placement.Spread, options Options) (be
 	if err != nil {
 		return nil, err
 	}
-	live, err := serving.OpenLive(options.Live, serving.KnativeService, doc)
+	live, err := adapter.OpenLive(options.Live, serving.KnativeService, doc)
 	if err != nil {
 		return nil, err
 	}

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
@@ -26,6 +27,8 @@ type Job struct {
 	Live *Live
 	// Features is Knative's config-features, or nil if unknown.
 	Features map[string]string
+	// Doubtful means that the status may be behind, though not surely enough to predict otherwise.
+	Doubtful bool
 }
 
 // Live is the stored form of the workload.
@@ -57,6 +60,7 @@ type prediction struct {
 func (j Job) Run() (findings berth.Findings, unchanged bool) {
 	earlier := j.earlier()
 	current, next, certain := j.generations(earlier)
+	certain = certain && !j.Doubtful
 	if j.Live != nil && j.KeepServiceLinks(j.Live.Workload) && current > 0 {
 		trial := j
 		trial.Workload = j.In(j.Doc().Fork())
@@ -207,6 +211,19 @@ func (j Job) locate(name string) string {
 		return j.Spec.Path().String() + strings.TrimPrefix(name, "spec")
 	}
 	return name
+}
+
+// OpenLive is [serving.OpenLive], and refuses an object of another namespace.
+func OpenLive(live runtime.Object, kind object.Kind, doc *object.Doc) (*object.Doc, error) {
+	opened, err := serving.OpenLive(live, kind, doc)
+	if err != nil || opened == nil {
+		return nil, err
+	}
+	// A manifest often leaves its namespace to the client.
+	if own, stored := doc.Namespace(), opened.Namespace(); own != "" && stored != "" && own != stored {
+		return nil, check.Error(field.Invalid(opened.Field("metadata", "namespace").Path(), stored, "must be the service's own, "+own))
+	}
+	return opened, nil
 }
 
 // Finish commits the document, unless it or the live one, which may be nil, has a problem.
