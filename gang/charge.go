@@ -18,26 +18,50 @@ import (
 //
 // It fills the nodes of each domain in order. The scheduler may choose others, which
 // leaves the same room for pods of the same shape, but not always for another.
-func (s Snapshot) Charge(fit Fit) (Snapshot, error) {
-	f := fit.f
-	if f == nil || s.topology == nil || f.snapshot.topology != s.topology || &f.snapshot.free[0] != &s.free[0] {
-		return Snapshot{}, check.Error(field.Invalid(field.NewPath("fit"), field.OmitValueType{}, "must come from this snapshot, or it may count room that is gone"))
-	}
-	s.free = make([][]int64, len(f.free))
-	for column := range f.free {
-		s.free[column] = slices.Clone(f.free[column])
-	}
-	s.residents, s.holds, s.podLabels = slices.Clone(s.residents), slices.Clip(s.holds), s.podLabels.fork()
-	for i := range s.residents {
-		if f.isOwn(int32(i)) {
-			s.residents[i].requests = nil // Their room is now the fit's.
+func (s Snapshot) Charge(fit Fit) (Snapshot, error) { return s.ChargeStages(fit) }
+
+// ChargeStages is Charge for fits that run one after another, all from this very
+// snapshot. Each node gives up the most that any one of them takes there.
+func (s Snapshot) ChargeStages(fits ...Fit) (Snapshot, error) {
+	for _, fit := range fits {
+		if f := fit.f; f == nil || s.topology == nil || f.snapshot.topology != s.topology || &f.snapshot.free[0] != &s.free[0] {
+			return Snapshot{}, check.Error(field.Invalid(field.NewPath("fit"), field.OmitValueType{}, "must come from this snapshot, or it may count room that is gone"))
 		}
 	}
-	used := make([]int32, len(f.counts))
-	for i := range f.spots {
-		s.chargeSpot(f, &f.spots[i], used)
+	if len(fits) == 0 {
+		return s, nil
 	}
+	before := cloneColumns(s.free)
+	s.residents, s.holds, s.podLabels = slices.Clone(s.residents), slices.Clip(s.holds), s.podLabels.fork()
+	for i := range s.residents {
+		if r := &s.residents[i]; slices.ContainsFunc(fits, func(fit Fit) bool { return fit.f.isOwn(int32(i)) }) {
+			s.take(before, r.node, r.requests, -1)
+			r.requests = nil // Their room is now the fit's.
+		}
+	}
+	least := cloneColumns(before)
+	for _, fit := range fits {
+		s.free = cloneColumns(before)
+		used := make([]int32, len(fit.f.counts))
+		for i := range fit.f.spots {
+			s.chargeSpot(fit.f, &fit.f.spots[i], used)
+		}
+		for column := range least {
+			for node, left := range s.free[column] {
+				least[column][node] = min(least[column][node], left)
+			}
+		}
+	}
+	s.free = least
 	return s, nil
+}
+
+func cloneColumns(columns [][]int64) [][]int64 {
+	clone := make([][]int64, len(columns))
+	for i := range columns {
+		clone[i] = slices.Clone(columns[i])
+	}
+	return clone
 }
 
 func (s *Snapshot) chargeSpot(f *fitter, at *spot, used []int32) {

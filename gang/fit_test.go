@@ -137,7 +137,7 @@ func TestHardPackingIsNotCalledCertain(t *testing.T) {
 		members = append(members, member(fmt.Sprint("j", i), 1, 6+2*(i%17), ""))
 	}
 	_, err := snapshot(all).Fit(Must(racks.Build()), members...)
-	assert.ErrorContains(t, err, "the search gave up, so this is not certain")
+	assert.ErrorContains(t, err, "not every way was tried, so this is not certain")
 }
 
 func TestPin(t *testing.T) {

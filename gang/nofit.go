@@ -26,7 +26,8 @@ type NoFitError struct {
 	Best *Room `json:"best,omitempty"`
 	// RuledOut is why nodes take none of its pods, the most common reason first.
 	RuledOut []RuledOut `json:"ruledOut,omitempty"`
-	// Certain is false if the search gave up before it had tried everything.
+	// Certain is false if the search gave up before it had tried everything, or if
+	// stages that run one after another had to be counted as running at once.
 	Certain bool `json:"certain"`
 }
 
@@ -54,7 +55,7 @@ func (e *NoFitError) Error() string {
 	if e.Certain {
 		return strings.Join(parts, "; ") + "; this is certain"
 	}
-	return strings.Join(parts, "; ") + "; the search gave up, so this is not certain"
+	return strings.Join(parts, "; ") + "; not every way was tried, so this is not certain"
 }
 
 // tally remembers the first reason that emptied each node. A nil one notes nothing.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/slab"
 )
 
@@ -77,6 +78,8 @@ func (f *fitter) try(level int32, sharing bool) bool {
 	switch {
 	case len(f.order) == 0:
 		return true
+	case f.overAsked():
+		return false
 	case f.colocation.whole:
 		return f.packWhole()
 	case f.packGreedily():
@@ -99,6 +102,39 @@ func (f *fitter) greedyIsExact() bool {
 	first, last := &f.teams[f.order[0]].pods, &f.teams[f.order[len(f.order)-1]].pods
 	alone := len(f.order) == 1 && first.replicas == 1
 	return !f.spans() && (alone || len(f.shapes) == 1 && first.size == last.size)
+}
+
+// overAsked reports whether the shapes together need more of a resource than the
+// nodes that they can use have free. It comes before packing, which is slow to fail.
+func (f *fitter) overAsked() bool {
+	if len(f.shapes) < 2 {
+		return false
+	}
+	for column, name := range f.snapshot.resources {
+		// The sums can pass an int64, and the margin covers their rounding.
+		const margin = 1 + 1e-9
+		need := 0.0
+		for i := range f.teams {
+			t, request := &f.teams[i], int64(1)
+			if column != slotsColumn {
+				request = podcost.Find(f.shapes[t.shape].requests, name)
+			}
+			need += float64(request) * float64(t.pods.replicas*t.pods.size)
+		}
+		free, nodes := 0.0, len(f.snapshot.names)
+		for node := 0; node < nodes && free < need; node++ {
+			for shape := range f.shapes {
+				if f.counts[shape*nodes+node] > 0 {
+					free += float64(max(f.free[column][node], 0))
+					break
+				}
+			}
+		}
+		if need > free*margin {
+			return true
+		}
+	}
+	return false
 }
 
 // hopeless reports whether some member, or some shape, cannot fit even by itself.

@@ -6,6 +6,7 @@ package jobsetgang
 
 import (
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -28,13 +29,49 @@ type Options struct {
 }
 
 // Apply adds the colocation to the pod templates, as [gang.Colocation.Apply] does.
+// A pinned JobSet takes only the colocation that it was pinned with.
 func Apply(jobSet runtime.Object, colocation gang.Colocation, options Options) (berth.Findings, error) {
 	v, err := open(jobSet, options.ReplicatedJobs)
 	if err != nil {
 		return nil, err
 	}
+	pins := v.pins()
 	v.colocate(colocation)
+	v.checkPinsHold(pins)
 	return v.finish()
+}
+
+// reliance is the colocation that a pinned replicated job's domains were chosen for.
+type reliance struct {
+	job, colocation string
+	path            *field.Path
+}
+
+func (v *view) pins() []reliance {
+	var pins []reliance
+	for _, job := range v.active() {
+		if notes := job.template.Annotations; notes[record.Pin] != "" {
+			path := job.templateNode().Field("metadata", "annotations").Key(record.Pin).Path()
+			pins = append(pins, reliance{job.name, notes[record.Colocation] + v.exclusiveAnnotation(job).Text(), path})
+		}
+	}
+	return pins
+}
+
+// checkPinsHold refuses an edit that took away what the earlier pins rely on.
+func (v *view) checkPinsHold(earlier []reliance) {
+	if v.Err() != nil {
+		return
+	}
+	now := v.pins()
+	for _, pin := range earlier {
+		switch at := slices.IndexFunc(now, func(r reliance) bool { return r.job == pin.job }); {
+		case at < 0:
+			v.Fail(field.Forbidden(pin.path, "splitting "+pin.job+" would drop its pin; split first, and then Pin"))
+		case pin.colocation != "" && now[at].colocation != pin.colocation:
+			v.Fail(field.Forbidden(pin.path, pin.job+" was pinned for another colocation, and its domains may not suit this one; Pin again with this colocation, or start from the unpinned JobSet"))
+		}
+	}
 }
 
 func (v *view) colocate(colocation gang.Colocation) {
@@ -98,6 +135,9 @@ func (v *view) checkAnnotation(job *replicatedJob, colocation gang.Colocation) {
 	refuse := func(why string) { v.Fail(field.Forbidden(annotation.Path(), why)) }
 	if !job.indexed {
 		refuse("it admits no pod of the NonIndexed " + job.name + ", which has no first pod to follow")
+	}
+	if annotation.Text() == corev1.LabelHostname && colocation.OnePodPerNode() && job.pods.Size() > 1 {
+		refuse(fmt.Sprintf("it keeps the %d pods of each Job of %s on one node, so they cannot each have their own", job.pods.Size(), job.name))
 	}
 	if colocation.WholeJobSet() && colocation.RequiredKey() != "" && v.countJobs() > 1 {
 		refuse("it narrows every required term to one Job, so it cannot be combined with keeping the whole JobSet together; use a nodeSelector")

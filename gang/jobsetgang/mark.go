@@ -36,6 +36,7 @@ func Mark(jobSet runtime.Object, markers gang.Markers, options Options) ([]*unst
 		v.Fail(field.Required(v.Field("metadata", "name").Path(), "the gang is named after the JobSet, so generateName cannot be used"))
 		return nil, nil, v.Err()
 	}
+	pins := v.pins()
 	if options.Split && (perJob || kueue && colocated && colocation.RequiredKey() == "" && !colocation.WholeJobSet()) {
 		v.split(func(job *replicatedJob) bool { return job.chosen })
 	}
@@ -44,7 +45,7 @@ func Mark(jobSet runtime.Object, markers gang.Markers, options Options) ([]*unst
 	gangs := v.gangs(func(a, b *replicatedJob) bool { return kueue || !perJob && startTogether(a, b) })
 	for _, jobs := range gangs {
 		name := cmp.Or(v.Name(), "gang")
-		if len(gangs) > 1 {
+		if len(gangs) > 1 || !v.allChosen() {
 			name += "/" + jobs[0].name
 		}
 		if podGroup := v.mark(markers, name, jobs); podGroup != nil {
@@ -57,6 +58,7 @@ func Mark(jobSet runtime.Object, markers gang.Markers, options Options) ([]*unst
 	} else {
 		v.checkGangsAgainstAnnotation(kueue && colocated)
 	}
+	v.checkPinsHold(pins)
 	findings, err := v.finish()
 	if err != nil {
 		return nil, nil, err

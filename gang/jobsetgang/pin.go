@@ -17,7 +17,7 @@ import (
 type Placement struct {
 	Jobs []PlacedJob `json:"jobs"`
 	// Remaining is the snapshot with the JobSet on it, for placing the next one. Of
-	// stages that never overlap, it holds the one with the most pods.
+	// stages that never overlap, each node holds the one that takes most of it.
 	Remaining gang.Snapshot `json:"-"`
 }
 
@@ -86,9 +86,9 @@ func (v *view) pin(snapshot gang.Snapshot, colocation gang.Colocation, split boo
 		return Placement{}, err
 	}
 
-	placement, most := Placement{Remaining: snapshot}, 0
+	var placement Placement
+	var fits []gang.Fit
 	for _, s := range stages {
-		pods := 0
 		for member, job := range s.jobs {
 			findings, err := s.fit.Pin(&job.template, member)
 			v.fail(job, err)
@@ -96,14 +96,11 @@ func (v *view) pin(snapshot gang.Snapshot, colocation gang.Colocation, split boo
 			for replica := range job.pods.Replicas() {
 				placement.Jobs = append(placement.Jobs, PlacedJob{job.name, replica, s.fit.Domain(member, replica)})
 			}
-			pods += job.total()
 		}
-		if pods > most {
-			if placement.Remaining, err = snapshot.Charge(s.fit); err != nil {
-				return Placement{}, err
-			}
-			most = pods
-		}
+		fits = append(fits, s.fit)
+	}
+	if placement.Remaining, err = snapshot.ChargeStages(fits...); err != nil {
+		return Placement{}, err
 	}
 	for _, job := range v.jobs {
 		if !job.chosen && job.total() > 0 {
@@ -126,6 +123,9 @@ func (v *view) fit(snapshot gang.Snapshot, colocation gang.Colocation) ([]stage,
 	for _, jobs := range v.stages(colocation.WholeJobSet()) {
 		fit, err := snapshot.Fit(colocation, membersOf(jobs)...)
 		if noFit := (*gang.NoFitError)(nil); errors.As(err, &noFit) {
+			if noFit.Certain && v.anyInTurn(jobs) {
+				noFit.Certain = anyFitsNowhere(snapshot, colocation, jobs)
+			}
 			return nil, err
 		}
 		v.failMembers(jobs, err)
@@ -145,8 +145,26 @@ func (v *view) checkAnnotationIsCounted(colocation gang.Colocation) {
 	}
 }
 
-// stages cuts the list of replicated jobs wherever all that follow wait for all before to complete.
-func (v *view) stages(asOne bool) [][]*replicatedJob {
+// anyInTurn reports whether one of the jobs waits for another to complete, so that their sum is more than ever runs.
+func (v *view) anyInTurn(jobs []*replicatedJob) bool {
+	done := v.doneBefore()
+	return slices.ContainsFunc(jobs, func(later *replicatedJob) bool {
+		return slices.ContainsFunc(jobs, func(earlier *replicatedJob) bool { return done[later.name][earlier.name] })
+	})
+}
+
+// anyFitsNowhere reports whether one of the jobs is certain not to fit even by itself.
+func anyFitsNowhere(snapshot gang.Snapshot, colocation gang.Colocation, jobs []*replicatedJob) bool {
+	var buffer gang.Buffer
+	return slices.ContainsFunc(membersOf(jobs), func(member gang.Member) bool {
+		var noFit *gang.NoFitError
+		_, err := snapshot.FitInto(&buffer, colocation, member)
+		return errors.As(err, &noFit) && noFit.Certain
+	})
+}
+
+// doneBefore returns, for each replicated job, those that are complete when it starts.
+func (v *view) doneBefore() map[string]map[string]bool {
 	done := map[string]map[string]bool{}
 	for _, job := range v.jobs {
 		done[job.name] = map[string]bool{}
@@ -157,6 +175,12 @@ func (v *view) stages(asOne bool) [][]*replicatedJob {
 			done[job.name][name] = true
 		}
 	}
+	return done
+}
+
+// stages cuts the list of replicated jobs wherever all that follow wait for all before to complete.
+func (v *view) stages(asOne bool) [][]*replicatedJob {
+	done := v.doneBefore()
 	var stages [][]*replicatedJob
 	active, start := v.active(), 0
 	for cut := 1; cut <= len(active); cut++ {

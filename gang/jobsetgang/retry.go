@@ -63,7 +63,7 @@ func Retry(jobSet runtime.Object, pods []corev1.Pod, snapshot gang.Snapshot, col
 	return move, v.findings, nil
 }
 
-// failedDomains returns, for each gang with a pod that waits for a node, the domain that it is held to.
+// failedDomains returns, for each gang with a pod that waits for a node, the narrowest domains that it is held to.
 func (v *view) failedDomains(pods []corev1.Pod, snapshot gang.Snapshot, colocation gang.Colocation) []map[string]string {
 	gangOf := func(pod *corev1.Pod) string {
 		if colocation.WholeJobSet() {
@@ -71,14 +71,15 @@ func (v *view) failedDomains(pods []corev1.Pod, snapshot gang.Snapshot, colocati
 		}
 		return pod.Labels[jobset.JobKeyLabel]
 	}
-	var waiting []*corev1.Pod
-	anchors := map[string]string{}
+	var waiting, bound []*corev1.Pod
+	anchors, stuck := map[string]string{}, map[string]bool{}
 	for i := range pods {
 		switch pod := &pods[i]; {
 		case pod.Namespace != v.Namespace() || pod.Labels[jobset.NameLabel] != v.Name() || podcost.Finished(pod) || pod.DeletionTimestamp != nil:
 		case pod.Spec.NodeName == "":
-			waiting = append(waiting, pod)
+			waiting, stuck[gangOf(pod)] = append(waiting, pod), true
 		default:
+			bound = append(bound, pod)
 			anchors[gangOf(pod)] = max(anchors[gangOf(pod)], pod.Spec.NodeName)
 		}
 	}
@@ -87,21 +88,132 @@ func (v *view) failedDomains(pods []corev1.Pod, snapshot gang.Snapshot, colocati
 	}
 	slices.SortFunc(waiting, func(a, b *corev1.Pod) int { return strings.Compare(a.Name, b.Name) })
 
+	keys := colocation.TopologyKeys()
+	if len(keys) == 0 {
+		return nil
+	}
+	running := slices.DeleteFunc(bound, func(pod *corev1.Pod) bool { return stuck[gangOf(pod)] })
+	pinned, vacant := map[string][]map[string]string{}, map[string][]map[string]string{}
+	for _, job := range v.jobs {
+		pinned[job.name] = pinnedDomains(&job.template, keys)
+		vacant[job.name] = unoccupied(pinned[job.name], job.name, running, snapshot, keys[0])
+	}
+
 	var domains []map[string]string
+	seen, unclear := map[[2]string]bool{}, false
 	for _, pod := range waiting {
-		domain := map[string]string{}
-		for _, key := range colocation.TopologyKeys() {
-			if value, pinned := pod.Spec.NodeSelector[key]; pinned {
-				domain[key] = value
+		job, anchor := pod.Labels[jobset.ReplicatedJobLabel], anchors[gangOf(pod)]
+		if seen[[2]string{job, anchor}] {
+			continue
+		}
+		seen[[2]string{job, anchor}] = true
+		before := len(domains)
+		around, anchored := snapshot.DomainOf(anchor, colocation.RequiredKey())
+		outer := around.Labels()
+		for _, domain := range vacant[job] {
+			if domain = maps.Clone(domain); !anchored {
+				domains = append(domains, domain)
+			} else if agree(domain, outer) {
+				maps.Copy(domain, outer)
+				domains = append(domains, domain)
 			}
 		}
-		// A pin to the required level or below is the narrower claim; the first pod's choice is the fallback.
-		if anchored, ok := snapshot.DomainOf(anchors[gangOf(pod)], colocation.RequiredKey()); ok {
-			maps.Copy(domain, anchored.Labels())
+		switch {
+		case len(domains) > before:
+		case anchored:
+			if inner, ok := snapshot.DomainOf(anchor, keys[0]); ok {
+				around = inner
+			}
+			domains = append(domains, around.Labels())
+		case len(pinned[job]) > 1:
+			unclear = true
+		case len(pinned[job]) == 1:
+			domains = append(domains, pinned[job][0])
+		default:
+			if domain := selected(pod.Spec.NodeSelector, keys); len(domain) > 0 {
+				domains = append(domains, domain)
+			}
 		}
-		if len(domain) > 0 {
-			domains = append(domains, domain)
+	}
+	if unclear && len(domains) == 0 {
+		v.Fail(field.Forbidden(field.NewPath("pods"), "the stuck Jobs have no bound pod, and other Jobs run in all their domains, so there is none to avoid; Pin a new JobSet with Split"))
+	}
+	return domains
+}
+
+// pinnedDomains returns the domains, on the levels of keys, that a pinned template may go to.
+func pinnedDomains(template *corev1.PodTemplateSpec, keys []string) []map[string]string {
+	if template.Annotations[record.Pin] == "" {
+		return nil
+	}
+	terms := orZero(orZero(orZero(template.Spec.Affinity).NodeAffinity).RequiredDuringSchedulingIgnoredDuringExecution).NodeSelectorTerms
+	if len(terms) == 0 {
+		terms = []corev1.NodeSelectorTerm{{}}
+	}
+	var all []map[string]string
+	for _, term := range terms {
+		domains := []map[string]string{selected(template.Spec.NodeSelector, keys)}
+		for _, e := range term.MatchExpressions {
+			if e.Operator == corev1.NodeSelectorOpIn && slices.Contains(keys, e.Key) {
+				domains = narrow(domains, e.Key, e.Values)
+			}
+		}
+		for _, domain := range domains {
+			if len(domain) > 0 && !slices.ContainsFunc(all, func(known map[string]string) bool { return maps.Equal(known, domain) }) {
+				all = append(all, domain)
+			}
+		}
+	}
+	return all
+}
+
+func selected(nodeSelector map[string]string, keys []string) map[string]string {
+	domain := map[string]string{}
+	for _, key := range keys {
+		if value, ok := nodeSelector[key]; ok {
+			domain[key] = value
+		}
+	}
+	return domain
+}
+
+// narrow returns the parts of the domains where a key has one of the values.
+func narrow(domains []map[string]string, key string, values []string) []map[string]string {
+	var parts []map[string]string
+	for _, domain := range domains {
+		for _, value := range values {
+			if own, fixed := domain[key]; !fixed || own == value {
+				part := maps.Clone(domain)
+				part[key] = value
+				parts = append(parts, part)
+			}
+		}
+	}
+	return parts
+}
+
+// unoccupied returns the domains that hold none of the running pods of a replicated job.
+func unoccupied(domains []map[string]string, job string, running []*corev1.Pod, snapshot gang.Snapshot, innermost string) []map[string]string {
+	domains = slices.Clone(domains)
+	seen := map[string]bool{}
+	for _, pod := range running {
+		if node := pod.Spec.NodeName; len(domains) > 0 && pod.Labels[jobset.ReplicatedJobLabel] == job && !seen[node] {
+			seen[node] = true
+			if at, ok := snapshot.DomainOf(node, innermost); ok {
+				labels := at.Labels()
+				domains = slices.DeleteFunc(domains, func(domain map[string]string) bool { return agree(domain, labels) })
+			}
 		}
 	}
 	return domains
+}
+
+// agree reports whether two sets of labels differ on no key that both have.
+func agree(a, b map[string]string) bool {
+	for key, value := range a {
+		if other, ok := b[key]; ok && other != value {
+			return false
+		}
+	}
+	return true
 }

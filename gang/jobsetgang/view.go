@@ -63,6 +63,11 @@ func (v *view) read(chosen []string) {
 		if slices.Contains(names, job.name) {
 			v.Fail(field.Duplicate(node.Field("name").Path(), job.name))
 		}
+		for _, dependency := range node.Field("dependsOn").Items() {
+			if name := dependency.Field("name"); !slices.Contains(names, name.Text()) {
+				v.Fail(field.Invalid(name.Path(), name.Text(), "must name a replicated job that is listed before this one"))
+			}
+		}
 		if inOrder && len(names) > 0 {
 			job.after = append(job.after, names[len(names)-1])
 		}
@@ -117,6 +122,11 @@ func (j *replicatedJob) templateNode() object.Node {
 // active returns the chosen replicated jobs that have pods.
 func (v *view) active() []*replicatedJob {
 	return slices.DeleteFunc(slices.Clone(v.jobs), func(job *replicatedJob) bool { return !job.chosen || job.total() == 0 })
+}
+
+// allChosen reports whether the call covers every pod of the JobSet.
+func (v *view) allChosen() bool {
+	return !slices.ContainsFunc(v.jobs, func(job *replicatedJob) bool { return !job.chosen && job.total() > 0 })
 }
 
 func (j *replicatedJob) total() int { return j.pods.Replicas() * j.pods.Size() }

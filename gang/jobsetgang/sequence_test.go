@@ -1,0 +1,130 @@
+package jobsetgang_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth/gang"
+	"github.com/berth/berth/gang/jobsetgang"
+	"github.com/berth/berth/internal/record"
+	. "github.com/berth/berth/internal/testkit"
+)
+
+func after(name string) string { return "dependsOn: [{name: " + name + ", status: Complete}]" }
+
+func withoutGPU(job string) string { return strings.Replace(job, "nvidia.com/gpu", "cpu", 1) }
+
+func TestRemainingHoldsEveryStage(t *testing.T) {
+	snapshot := cluster([]int{4, 4})
+	for _, want := range []string{"a", "b", ""} {
+		obj := jobSet(job("w", 1, 4, "", ""), job("again", 1, 4, after("w"), ""), withoutGPU(job("post", 1, 5, after("again"), "")))
+		obj.SetName("set" + want)
+		placement, _, err := jobsetgang.Pin(obj, snapshot, shared, all)
+		if want == "" {
+			assert.ErrorContains(t, err, "no fit: w ")
+			break
+		}
+		require.NoError(t, err)
+		assert.Equal(t, "rack="+want, placement.Jobs[0].Domain.String())
+		snapshot = placement.Remaining
+	}
+}
+
+func TestSummedStagesAreNotCertain(t *testing.T) {
+	pre, w := job("pre", 1, 4, "", ""), job("w", 1, 4, after("pre"), "")
+	for name, tc := range map[string]struct {
+		jobs    []string
+		builder gang.ColocationBuilder
+		certain bool
+	}{
+		"beside another job": {[]string{pre, w, withoutGPU(job("board", 1, 1, "", ""))}, racks, false},
+		"whole":              {[]string{pre, w}, racks.WholeJobSet(), false},
+		"too large alone":    {[]string{pre, job("w", 1, 5, after("pre"), "")}, racks.WholeJobSet(), true},
+		"really at once":     {[]string{pre, job("w", 1, 4, "", "")}, racks, true},
+	} {
+		_, _, err := jobsetgang.Pin(jobSet(tc.jobs...), cluster([]int{4}), Must(tc.builder.Build()), all)
+		var noFit *gang.NoFitError
+		require.ErrorAs(t, err, &noFit, name)
+		assert.Equal(t, tc.certain, noFit.Certain, name)
+	}
+}
+
+func TestDependsOnMustNameAnEarlierJob(t *testing.T) {
+	for _, name := range []string{"missing", "w", "later"} {
+		_, err := jobsetgang.Apply(jobSet(job("w", 1, 1, after(name), ""), job("later", 1, 1, "", "")), shared, all)
+		Invalid(t, err, "spec.replicatedJobs[0].dependsOn[0].name")
+	}
+}
+
+func TestPartsMarkedApartHaveTheirOwnNames(t *testing.T) {
+	obj, volcano := jobSet(job("a", 1, 4, "", ""), job("b", 1, 2, "", "")), Must(gang.Mark(gang.Volcano).Build())
+	names := map[string]bool{}
+	for _, name := range []string{"a", "b"} {
+		podGroups, _, err := jobsetgang.Mark(obj, volcano, jobsetgang.Options{ReplicatedJobs: []string{name}})
+		require.NoError(t, err)
+		names[podGroups[0].GetName()] = true
+	}
+	assert.Len(t, names, 2)
+}
+
+func TestOneNodeByAnnotationAndOnePodPerNode(t *testing.T) {
+	const onHost = "annotations: {alpha.jobset.sigs.k8s.io/exclusive-topology: kubernetes.io/hostname}"
+	apart := Must(racks.OnePodPerNode().Build())
+	_, err := jobsetgang.Apply(Object("%s", manifest(onHost, "", job("w", 1, 2, "", ""))), apart, all)
+	Invalid(t, err, atOwn)
+	_, err = jobsetgang.Apply(Object("%s", manifest(onHost, "", job("w", 2, 1, "", ""))), apart, all)
+	assert.NoError(t, err)
+}
+
+func TestAPinKeepsItsColocation(t *testing.T) {
+	const atPin = "spec.replicatedJobs[0].template.spec.template.metadata.annotations[" + record.Pin + "]"
+	for _, builder := range []gang.ColocationBuilder{racks.Exclusive(), racks.ExclusiveByAnnotation()} {
+		obj, colocation := jobSet(job("w", 2, 2, "", "")), Must(builder.Build())
+		_, _, err := jobsetgang.Pin(obj, cluster([]int{2, 2}), colocation, all)
+		require.NoError(t, err)
+		pinned := obj.DeepCopy()
+		Must(jobsetgang.Apply(obj, colocation, all))
+		for _, other := range []gang.ColocationBuilder{racks, gang.Colocate(corev1.LabelHostname)} {
+			_, err = jobsetgang.Apply(obj, Must(other.Build()), all)
+			Invalid(t, err, atPin)
+		}
+		_, _, err = jobsetgang.Mark(obj, Must(gang.Mark(gang.ACK).Colocate(Must(racks.Exclusive().Build())).Build()), jobsetgang.Options{Split: true})
+		Invalid(t, err, atPin)
+		assert.Equal(t, pinned, obj)
+	}
+}
+
+func TestRetryAvoidsOnlyTheStuckRack(t *testing.T) {
+	var nodes []corev1.Node
+	for _, rack := range "abc" {
+		nodes = append(nodes, *Parse[corev1.Node](`{metadata: {name: %c1, labels: {rack: %[1]c, zone: z}},
+  status: {allocatable: {pods: 110, nvidia.com/gpu: 2}, conditions: [{type: Ready, status: "True"}]}}`, rack))
+	}
+	pod := func(key, node string) corev1.Pod {
+		return *Parse[corev1.Pod](`{metadata: {namespace: ml, labels: {jobset.sigs.k8s.io/jobset-name: train, jobset.sigs.k8s.io/replicatedjob-name: w, jobset.sigs.k8s.io/job-key: %s}},
+  spec: {nodeName: %q, containers: [{resources: {limits: {nvidia.com/gpu: 1}}}]}}`, key, node)
+	}
+	for _, builder := range []gang.ColocationBuilder{racks, racks.Within("zone")} {
+		obj, colocation := jobSet(job("w", 2, 2, "", "")), Must(builder.Build())
+		_, _, err := jobsetgang.Pin(obj, Must(gang.NewSnapshot(nodes, nil, "rack", "zone")), colocation, all)
+		require.NoError(t, err)
+		obj.SetUID("u")
+		obj.SetResourceVersion("1")
+		retry := func(pods ...corev1.Pod) (jobsetgang.Move, error) {
+			move, _, err := jobsetgang.Retry(obj, pods, Must(gang.NewSnapshot(nodes, pods, "rack", "zone")), colocation, all)
+			return move, err
+		}
+		for _, anchor := range []string{"b1", ""} {
+			move, err := retry(pod("k0", "a1"), pod("k0", "a1"), pod("k1", anchor), pod("k1", ""))
+			require.NoError(t, err)
+			assert.Equal(t, "zone=z,rack=a zone=z,rack=c", fmt.Sprint(move.Jobs[0].Domain, move.Jobs[1].Domain))
+		}
+		_, err = retry(pod("k0", "a1"), pod("k0", "b1"), pod("k1", ""))
+		Invalid(t, err, "pods")
+	}
+}

@@ -1,0 +1,26 @@
+package gang_test
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth/gang"
+	. "github.com/berth/berth/internal/testkit"
+)
+
+func TestMoreThanTheClusterHasIsCertain(t *testing.T) {
+	var all []corev1.Node
+	for i := range 2000 {
+		all = append(all, node(fmt.Sprintf("n%d z%d/r%d 8", i, i/1000, i/4)))
+	}
+	for _, builder := range []gang.ColocationBuilder{racks, racks.BestEffort(), gang.Colocate("zone")} {
+		_, err := snapshot(all).Fit(Must(builder.Build()), shaped("w", 800, 16, 1, 0), shaped("x", 400, 3, 3, 0))
+		var noFit *gang.NoFitError
+		require.ErrorAs(t, err, &noFit)
+		assert.True(t, noFit.Certain)
+	}
+}
