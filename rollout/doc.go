@@ -28,6 +28,8 @@ const (
 	CodeQuotaFull berth.Code = "quota-full"
 	// CodeOldRevisionDeleted: the old revision cannot scale to zero, so it is deleted.
 	CodeOldRevisionDeleted berth.Code = "old-revision-deleted"
+	// CodePauseSkipped: no old pod can keep the traffic, so the policy's pause does not happen.
+	CodePauseSkipped berth.Code = "pause-skipped"
 	// CodeNotRolledBack: an abort leaves this component as it is, since its old revision has left the route.
 	CodeNotRolledBack berth.Code = "not-rolled-back"
 )

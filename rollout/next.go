@@ -17,6 +17,9 @@ func Next(goal Goal, state State) (Step, error) {
 	m := move{goal: goal, state: state}
 	step := m.cast()
 	if step.Action == "" {
+		step = m.refuseThird(limits[:0])
+	}
+	if step.Action == "" {
 		t := m.transition(limits[:0])
 		step = m.next(&t)
 	}
@@ -33,12 +36,29 @@ func Preview(goal Goal, state State) (Plan, error) {
 	}
 	goal.Policy.abort = false
 	m := move{goal: goal, state: state}
-	m.cast()
+	if step := m.cast(); step.Action != "" {
+		return Plan{}, step.Err()
+	}
+	if step := m.refuseThird(nil); step.Action != "" {
+		return Plan{}, step.NoFit
+	}
 	if m.source.Name == "" && m.dest.Percent == 100 && !m.dest.Staged {
 		return Plan{}, nil
 	}
 	t := m.transition(nil)
 	return t.plan(nil, goal.Policy.allowDowntime)
+}
+
+// refuseThird keeps a second revision from being backed out for a third that has no plan.
+func (m *move) refuseThird(limits room) Step {
+	if m.forward || m.goal.Policy.abort || m.goal.Revision != "" {
+		return Step{}
+	}
+	after := move{goal: m.goal, state: m.state, source: m.dest, forward: true}
+	if t := after.transition(limits); !after.outage(&t) && !t.startable() {
+		return refused(&t)
+	}
+	return Step{}
 }
 
 // next tries, in order, what must come before any stage, and then the stage.

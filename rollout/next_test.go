@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	. "github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/rollout"
@@ -200,3 +201,29 @@ func hotNext() func() {
 func TestNextAllocatesNothing(t *testing.T) { NoAllocations(t, hotNext()) }
 
 func BenchmarkHotNext(b *testing.B) { Benchmark(b, hotNext()) }
+
+func TestWhatCannotEndDoesNotBegin(t *testing.T) {
+	split := func(percents ...int) rollout.State {
+		state := rollout.State{RouteReady: true, Capacity: rollout.Capacity{Physical: rollout.Pods(3)}}
+		for i, percent := range percents {
+			state.Revisions = append(state.Revisions, rollout.Revision{Name: string(rune('a' + i)), Ready: 1, Min: 1, Max: 1, Percent: percent, Routed: true})
+		}
+		return state
+	}
+	oneGPU := rollout.State{Capacity: rollout.Capacity{Physical: corev1.ResourceList{"nvidia.com/gpu": resource.MustParse("1")}}}
+	for name, tc := range map[string]struct {
+		goal  rollout.Goal
+		state rollout.State
+		want  rollout.Reason
+	}{
+		"a third revision that is too big": {rollout.Goal{MinReplicas: 50}, split(10, 90), rollout.NoRoom},
+		"three that serve":                 {rollout.Goal{MinReplicas: 1}, split(40, 30, 30), rollout.TrafficSplit},
+		"a cost spelt as in a quota":       {rollout.Goal{MinReplicas: 4, Cost: corev1.ResourceList{"requests.nvidia.com/gpu": resource.MustParse("1")}}, oneGPU, rollout.NoRoom},
+	} {
+		step, err := rollout.Next(tc.goal, tc.state)
+		require.NoError(t, err, name)
+		assert.Equal(t, tc.want, step.Reason, name)
+		_, err = rollout.Preview(tc.goal, tc.state)
+		require.Error(t, err, name)
+	}
+}

@@ -86,3 +86,6 @@ func (p Policy) Aborts() bool { return p.abort }
 
 // Expired reports whether the deadline has passed.
 func (p Policy) Expired(now time.Time) bool { return !p.deadline.IsZero() && now.After(p.deadline) }
+
+// Pauses reports whether the rollout is to stop at a percent.
+func (p Policy) Pauses() bool { return p.pauseAt.given }

@@ -10,7 +10,7 @@ import (
 type Strategy string
 
 const (
-	// Availability, the default, may use all of the capacity.
+	// Availability may use all of the capacity. It is the default.
 	Availability Strategy = "availability"
 	// ResourceUtil never runs more pods than the larger replica count. Between
 	// equal counts it therefore serves with one pod fewer, unless minReady says otherwise.

@@ -144,5 +144,13 @@ func costOf(cost corev1.ResourceList, name corev1.ResourceName) int64 {
 	if name == corev1.ResourcePods {
 		return 1
 	}
-	return podcost.ValueOf(name, cost[name])
+	if quantity, ok := cost[name]; ok {
+		return podcost.ValueOf(name, quantity)
+	}
+	for key, quantity := range cost {
+		if plainName(key) == name {
+			return podcost.ValueOf(name, quantity)
+		}
+	}
+	return 0
 }

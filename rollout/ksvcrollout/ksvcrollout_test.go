@@ -74,14 +74,14 @@ func TestTheOldRevisionIsHeldWhereKnativeReadsIt(t *testing.T) {
 
 func TestTheNewRevisionIsBornSmallAndWithoutTraffic(t *testing.T) {
 	typed, _ := cluster(pinned)
-	wanted := desired(2, 1)
-	turn := Must(ksvcrollout.Next(wanted, typed, rollout.Policy{}, twoPods))
-	assert.Equal(t, desired(2, 1), wanted)
+	given := desired(2, 1)
+	turn := Must(ksvcrollout.Next(given, typed, rollout.Policy{}, twoPods))
+	assert.Equal(t, desired(2, 1), given)
 	patch := Parse[any]("%s", turn.Writes[0].Body)
 	assert.Equal(t, "5", At(patch, "metadata", "resourceVersion"))
 	assert.Equal(t, "1", At(patch, "spec", "template", "metadata", "annotations", "autoscaling.knative.dev/max-scale"))
 	Is(t, "[{revisionName: m-00001, latestRevision: false, percent: 100}, {latestRevision: true, percent: 0}]", At(patch, "spec", "traffic"))
-	assert.Equal(t, "[1/1@0 1/1@100 0/1@100 0/2@100]", fmt.Sprint(Must(ksvcrollout.Plan(wanted, typed, rollout.Policy{}, twoPods)).Stages()))
+	assert.Equal(t, "[1/1@0 1/1@100 0/1@100 0/2@100]", fmt.Sprint(Must(ksvcrollout.Plan(given, typed, rollout.Policy{}, twoPods)).Stages()))
 }
 
 func TestQuotaLessWhatOthersUse(t *testing.T) {
@@ -113,4 +113,36 @@ func TestWhatWouldFightTheRolloutIsReportedFirst(t *testing.T) {
 		_, err := ksvcrollout.Next(Object(service, tc.metadata, 1, "v2", 1, tc.spec, ""), append(slices.Clone(typed), tc.extra), rollout.Policy{}, tc.options)
 		Invalid(t, err, field)
 	}
+}
+
+func TestTagsKeepAnAddress(t *testing.T) {
+	typed, _ := cluster(pinned)
+	wanted := Object(service, "", 1, "v2", 1, "traffic: [{latestRevision: true, percent: 100, tag: prod}, {latestRevision: true, percent: 0, tag: beta}]", "")
+	Is(t, `[{revisionName: m-00001, latestRevision: false, percent: 100}, {latestRevision: true, percent: 0},
+  {revisionName: m-00001, latestRevision: false, percent: 0, tag: prod}, {revisionName: m-00001, latestRevision: false, percent: 0, tag: beta}]`,
+		At(Parse[any]("%s", Must(ksvcrollout.Next(wanted, typed, rollout.Policy{}, twoPods)).Writes[0].Body), "spec", "traffic"))
+}
+
+func TestATakenRevisionNameIsRefused(t *testing.T) {
+	typed, _ := cluster(unpinned)
+	wanted := desired(1, 1)
+	wanted.Spec.Template.Name = "m-00001"
+	_, err := ksvcrollout.Next(wanted, typed, rollout.Policy{}, twoPods)
+	Invalid(t, err, "spec.template.metadata.name")
+}
+
+func TestAPauseWithoutOldPodsIsReported(t *testing.T) {
+	typed, _ := cluster("")
+	turn := Must(ksvcrollout.Next(desired(1, 1), typed[:3], Must(rollout.NewPolicy().PauseAt(0).Build()), twoPods))
+	assert.Equal(t, []berth.Code{rollout.CodePauseSkipped}, Codes(turn.Findings))
+}
+
+func TestAReplacedServiceOutlivesItsFailedRevision(t *testing.T) {
+	_, loose := cluster(pinned)
+	loose[0] = Object(service, `generation: 1, resourceVersion: "5"`, 1, "v1", 1, "", strings.Replace(serving, "m-00001", "m-00002", 1))
+	loose = append(loose, Object(strings.ReplaceAll(holder, "m-00001", "m-00002"), "serving.knative.dev/v1", "Revision", 8, unpinned))
+	wanted := desired(1, 1)
+	wanted.Name = "n"
+	turn := Must(ksvcrollout.Next(wanted, loose, rollout.Policy{}, ksvcrollout.Options{Capacity: rollout.Pods(2), Replaces: "m"}))
+	assert.Equal(t, "[PATCH revisions/m-00002]", fmt.Sprint(turn.Writes))
 }

@@ -59,6 +59,13 @@ func (p *part) nextForDeployment() (rollout.Step, []berth.Write, error) {
 	}
 
 	_, replicas, err := rollout.DeploymentStrategy(p.goal, p.state)
+	if old := p.state.Revisions; err == nil && len(old) > 0 && max(old[0].Min, old[0].Ready+old[0].Starting) > replicas {
+		// Nothing records the first count, so the turn after the cut must find a plan of its own.
+		cut, state := old[0], p.state
+		cut.Ready, cut.Starting, cut.Min, cut.Max = replicas, 0, replicas, replicas
+		state.Revisions = []rollout.Revision{cut}
+		_, _, err = rollout.DeploymentStrategy(p.goal, state)
+	}
 	if noFit := (*rollout.NoFitError)(nil); errors.As(err, &noFit) {
 		return rollout.Step{Action: rollout.Blocked, Reason: rollout.NoRoom, NoFit: noFit}, nil, nil
 	} else if err != nil {

@@ -100,6 +100,9 @@ func (r *Rollout) workloads() []serving.Workload {
 	mode := serving.ModeOf(r.desired, nil, r.DefaultMode)
 	if r.live != nil {
 		if liveMode := serving.ModeOf(r.live, nil, r.DefaultMode); !r.desired.Field("metadata", "annotations").Key(serving.ModeAnnotation).Exists() {
+			if mode == berth.RawDeployment && liveMode == berth.Serverless && r.seen.first(serving.KnativeService, map[string]string{serving.InferenceServiceLabel: r.desired.Name()}) == nil {
+				r.desired.Fail(field.Invalid(field.NewPath("options", "DefaultMode"), string(mode), "the live service is Serverless, and Knative's objects were not read; give Serverless"))
+			}
 			mode = liveMode
 		} else if liveMode != mode {
 			r.desired.Fail(field.Forbidden(field.NewPath("metadata", "annotations").Key(serving.ModeAnnotation), "a live service cannot change its mode; deploy it under another name"))

@@ -28,11 +28,15 @@ func (p *part) writeOwnMetadata(draft *object.Doc) {
 }
 
 // writeOwnTraffic puts in the desired traffic, with the defaults that the webhook would add.
-func (p *part) writeOwnTraffic(draft *object.Doc) {
+// After an abort, kept names the revision that stands in for the desired one.
+func (p *part) writeOwnTraffic(draft *object.Doc, kept string) {
 	list := []target{newTarget("", 100, "")}
 	if own := object.Get[[]target](p.desired.Field("spec", "traffic")); len(own) > 0 {
 		list = nil
 		for _, t := range own {
+			if t.RevisionName != "" && kept != "" {
+				t.RevisionName = kept
+			}
 			list = append(list, newTarget(t.RevisionName, t.percent(), t.Tag))
 		}
 	}
@@ -62,7 +66,7 @@ func (p *part) settleSpec(r *revision, target bool) []berth.Write {
 			p.adopt(w, r, stored)
 		}
 		if p.route.latestReady == r.Name && p.route.latestCreated == r.Name && caughtUp(p.live) {
-			p.writeOwnTraffic(draft)
+			p.writeOwnTraffic(draft, r.Name)
 		}
 	})
 }

@@ -118,6 +118,9 @@ func (p *part) next() (rollout.Turn, error) {
 		turn.Step = rollout.Step{Action: rollout.Wait, Reason: rollout.StepPending}
 	}
 	step := turn.Step
+	if step.Action == rollout.Create && step.From == "" && p.policy.Pauses() {
+		p.note(rollout.CodePauseSkipped, p.Spec, "no old pod can keep the traffic, so the new revision gets all of it", "give the live service a minimum of one pod first, and room for another")
+	}
 	if step.Action == rollout.Shift && p.Replaces != "" {
 		if turn.NewPercent = step.Percent; step.Revision != p.goal.Revision {
 			turn.NewPercent = 100 - step.Percent
@@ -168,7 +171,7 @@ func (p *part) create(pods int, hold string) []berth.Write {
 		if hold != "" {
 			draft.Field("spec", "traffic").Set(p.trafficList(map[string]int{hold: 100}, true))
 		} else {
-			p.writeOwnTraffic(draft)
+			p.writeOwnTraffic(draft, "")
 		}
 	})
 }

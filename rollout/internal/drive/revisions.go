@@ -177,6 +177,9 @@ func (p *part) configurationCaughtUp() bool {
 func (p *part) observeHostRouter() {
 	old := slices.IndexFunc(p.revisions, func(r *revision) bool { return r.replaced && r.Percent > 0 && p.replaced != nil })
 	for i, r := range p.revisions {
+		if old >= 0 && i != old && r.replaced && r.Percent > 0 {
+			p.desired.Fail(field.Invalid(field.NewPath("options", "Replaces"), p.Replaces, "it splits its traffic between revisions; send it all to one first"))
+		}
 		front := p.live
 		if r.replaced {
 			front = p.replaced
@@ -208,18 +211,32 @@ func (p *part) checkSettings() {
 	if strings.Trim(duration, "0s") != "" && p.Replaces == "" {
 		p.desired.Fail(field.Invalid(path, duration, "Knative would move traffic by the clock, to pods that may not be there; turn rollout-duration off"))
 	}
+	p.checkRevisionName()
+	scaledUp := false
 	for _, r := range p.revisions {
+		scaledUp = scaledUp || r.Percent > 0 && r.Ready+r.Starting > 1
 		if r.Percent > 0 && r.Name != p.goal.Revision && r.doc != nil && !r.replaced && p.keepsLastPod(r) {
 			p.note(rollout.CodeOldRevisionDeleted, p.Spec, r.Name+" cannot scale to zero, so it is deleted once its traffic has moved", "enable scale-to-zero, under the KPA class, to keep it")
 		}
 	}
-	switch staged := max(p.goal.MinReplicas, 1) > 1 && !p.written; {
-	case !staged:
+	switch several := p.goal.MinReplicas > 1; {
+	case p.written, !several && (!scaledUp || p.TrueBounds):
 	case p.TrueBounds:
 		p.note(rollout.CodeBornAtFullSize, p.Spec, "the new revision asks for all its pods until the next step cuts it, and may take room that others need", "leave TrueBounds off to stay within the capacity")
 	case p.Component != "" || p.Meta.Field("name").Exists():
 		p.note(rollout.CodeSpecBoundsDiffer, p.Spec,
-			"if the new revision starts with fewer pods than its minimum, the spec keeps that count: the true bounds are in force on the revision, but one made outside a rollout would get the spec's",
-			"keep the true bounds in the host, or set TrueBounds")
+			"if the new revision starts with another number of pods than its minimum, the spec keeps that count: the true bounds are in force on the revision, but one made outside a rollout would get the spec's",
+			"keep the true bounds in the host; or set TrueBounds on KServe, and leave the template unnamed on Knative")
+	}
+}
+
+// checkRevisionName refuses a template named after a revision that was made from another one.
+func (p *part) checkRevisionName() {
+	if p.Component != "" || p.written || p.policy.Aborts() {
+		return
+	}
+	name := p.Meta.Field("name")
+	if r := p.revision(name.Text()); r != nil && r.doc != nil && r.doc.Field("metadata", "annotations").Key(record.Goal).Text() != p.digest {
+		p.desired.Fail(field.Invalid(name.Path(), name.Text(), "a revision has this name already; choose another, or none"))
 	}
 }

@@ -1,8 +1,8 @@
 package drive
 
 import (
-	"cmp"
 	"maps"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -91,15 +91,17 @@ func (p *part) trafficList(percents map[string]int, reachLatest bool) []target {
 			reachLatest = true
 		}
 	}
-	if !reachLatest {
-		return list
+	if reachLatest {
+		list = append(list, newTarget("", 0, ""))
 	}
-	// A tag's address keeps working meanwhile, if the desired traffic has one.
-	tag := ""
+	// Meanwhile each tag's address leads to the revision with most of the traffic.
+	busiest := slices.MaxFunc(append(tree.SortedKeys(percents), ""), func(a, b string) int { return percents[a] - percents[b] })
 	for _, t := range object.Get[[]target](p.desired.Field("spec", "traffic")) {
-		tag = cmp.Or(tag, t.Tag)
+		if t.Tag != "" {
+			list = append(list, newTarget(busiest, 0, t.Tag))
+		}
 	}
-	return append(list, newTarget("", 0, tag))
+	return list
 }
 
 func (p *part) setTraffic(percents map[string]int) []berth.Write {

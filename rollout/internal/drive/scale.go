@@ -132,7 +132,7 @@ func (p *part) keepsLastPod(r *revision) bool {
 
 func (p *part) remove(r *revision, outage bool) []berth.Write {
 	switch {
-	case p.Replaces != "" && (r.replaced && (r.Routed || outage) || r.Name == p.goal.Revision):
+	case p.Replaces != "" && (r.replaced && (r.Routed && p.NewPercent == 100 || outage) || r.Name == p.goal.Revision):
 		return p.deleteService(r)
 	case r.doc == nil || r.holder == nil:
 		return nil
