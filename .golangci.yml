@@ -8,6 +8,9 @@ linters:
     staticcheck:
       checks: [all]
       dot-import-whitelist: [github.com/berth/berth/internal/testkit]
+    gocritic:
+      # Appending into a reused buffer is how the hot paths avoid allocation.
+      disabled-checks: [appendAssign]
     revive:
       rules:
         - name: exported

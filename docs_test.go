@@ -47,7 +47,8 @@ func TestDocsCodeIsCompiledAsAnExample(t *testing.T) {
 	for _, page := range Must(filepath.Glob("docs/*.md")) {
 		for _, code := range blocks(page, "go") {
 			found++
-			assert.True(t, strings.Contains(examples, words(code)), "%s has code that is in no example_test.go:\n%s", page, code)
+			compiled := strings.Contains(examples, words(code)) // assert.Contains would print every example.
+			assert.True(t, compiled, "%s has code that is in no example_test.go:\n%s", page, code)
 		}
 	}
 	assert.Greater(t, found, 5)
@@ -62,7 +63,7 @@ func TestDocsListEveryFindingCode(t *testing.T) {
 	for _, name := range core {
 		page := read("docs/" + name + ".md")
 		for _, code := range regexp.MustCompile(`berth\.Code = "(.*)"`).FindAllStringSubmatch(read(name+"/doc.go"), -1) {
-			assert.True(t, strings.Contains(page, "`"+code[1]+"`"), "docs/%s.md lacks %s", name, code[1])
+			assert.Contains(t, page, "`"+code[1]+"`", name)
 		}
 	}
 }

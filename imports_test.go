@@ -35,7 +35,7 @@ var (
 // libraryFiles calls visit for each Go file of the library, with its folder.
 func libraryFiles(t *testing.T, visit func(dir string, isTest bool, file *ast.File)) {
 	files := 0
-	require.NoError(t, filepath.WalkDir(".", func(name string, entry fs.DirEntry, err error) error {
+	require.NoError(t, filepath.WalkDir(".", func(name string, _ fs.DirEntry, err error) error {
 		name = filepath.ToSlash(name)
 		if slices.Contains([]string{".git", ".ci", "examples", "internal/e2e", "internal/bench", "internal/testkit"}, name) {
 			return fs.SkipDir

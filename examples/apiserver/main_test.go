@@ -50,7 +50,10 @@ func start(t *testing.T) (string, func() error) {
 }
 
 func post(t *testing.T, url string, body io.Reader) (status int, answer map[string]any) {
-	response := Must(http.DefaultClient.Do(Must(http.NewRequestWithContext(context.Background(), http.MethodPost, url, body))))
+	response, err := http.DefaultClient.Do(Must(http.NewRequestWithContext(context.Background(), http.MethodPost, url, body)))
+	if !assert.NoError(t, err) {
+		return 0, nil
+	}
 	assert.NoError(t, json.NewDecoder(response.Body).Decode(&answer))
 	assert.NoError(t, response.Body.Close())
 	return response.StatusCode, answer

@@ -138,19 +138,13 @@ func newJob(w serving.Workload, stored *object.Doc, assumed bool, options Option
 	case exists && !assumed && stored.Stored():
 		job.Live = &adapter.Live{Workload: w.In(stored)}
 	}
-	job.Doubtful = exists && stored.Stored() && mayLag(stored)
+	// observedGeneration tells nothing: KServe copies it from one component's Knative Service.
+	job.Doubtful = exists && stored.Stored() && !stored.Field("status", "components").Exists()
 	if suffixed {
 		builder = builder.DefaultSuffix()
 	}
 	job.Pods = func(generation int64) (placement.Pods, error) { return builder.Generation(generation).Build() }
 	return job
-}
-
-// mayLag reports whether the status may be behind the spec. It cannot be sure,
-// because KServe copies observedGeneration from one component's Knative Service.
-func mayLag(stored *object.Doc) bool {
-	status := stored.Field("status")
-	return !status.Field("components").Exists() || stored.Field("metadata", "generation").Int(0) > status.Field("observedGeneration").Int(0)
 }
 
 func checkHostName(job adapter.Job) berth.Findings {
