@@ -95,11 +95,12 @@ func (b ColocationBuilder) Kubernetes(version berth.Version) ColocationBuilder {
 func (b ColocationBuilder) Build() (Colocation, error) {
 	c := b.c
 	problems := append(checkLevels("topologyKeys", c.keys), check.Release("kubernetes", c.kubernetes)...)
-	if len(c.keys) == 0 && (!c.onePerNode || c.exclusive || c.whole || c.bestEffort) {
+	switch {
+	case len(c.keys) == 0 && (!c.onePerNode || c.exclusive || c.whole || c.bestEffort):
 		problems = append(problems, field.Required(field.NewPath("topologyKeys"), "start from Colocate"))
-	} else if c.exclusive && c.exclusiveKey == "" {
+	case c.exclusive && c.exclusiveKey == "":
 		c.exclusiveKey = c.keys[0]
-	} else if c.exclusive && !slices.Contains(c.keys, c.exclusiveKey) {
+	case c.exclusive && !slices.Contains(c.keys, c.exclusiveKey):
 		problems = append(problems, field.NotSupported(field.NewPath("exclusiveAt"), c.exclusiveKey, c.keys))
 	}
 	if c.byAnnotation && (len(c.keys) > 1 || c.bestEffort || c.whole || c.against != nil) {

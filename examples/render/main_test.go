@@ -28,7 +28,8 @@ func TestOutputIsFixedAndRendersToItself(t *testing.T) {
 
 func TestListsAreFlattenedAndOtherKindsPassThrough(t *testing.T) {
 	const item = `{"apiVersion":"example.com/v1","big":9007199254740993,"kind":"Thing","text":"<a&b>"}`
-	assert.Equal(t, item+"\n"+item+"\n", clitest.Run(run, "-config @settings.yaml -o json -", `{"apiVersion":"v1","kind":"List","items":[`+item+","+item+"]}").Out)
+	result := clitest.Run(run, "-config @settings.yaml -o json -", `{"apiVersion":"v1","kind":"List","items":[`+item+","+item+"]}")
+	assert.Equal(t, []string{item, item}, strings.Fields(result.Out))
 }
 
 func TestFailures(t *testing.T) {

@@ -46,6 +46,9 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 	if d.patience <= 0 || d.interval <= 0 {
 		return cli.Usage("-timeout and -interval must be positive")
 	}
+	if *dryRun && *abort {
+		return cli.Usage("-dry-run shows only the way forward, so it cannot go with -abort")
+	}
 
 	d.policy = rollout.NewPolicy().MaxStep(*maxStep).Strategy(rollout.Strategy(*strategy))
 	if cli.Given(flags, "capacity") {

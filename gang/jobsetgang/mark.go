@@ -13,6 +13,7 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/record"
 )
 
 // kueuePodSets is the most replicated jobs that Kueue v0.17 takes.
@@ -133,16 +134,43 @@ func (v *view) failMembers(jobs []*replicatedJob, err error) {
 	}
 }
 
+// ownerMarks records the labels that Mark put on the JobSet itself, so that the next one can take them out.
+type ownerMarks struct {
+	Labels map[string]string `json:"labels,omitempty"`
+}
+
 func (v *view) label(markers gang.Markers) {
 	caveat := func(path *field.Path, message, cure string) {
 		v.findings = append(v.findings, berth.Finding{Code: gang.CodeMarkerCaveat, Field: path.String(), Message: message, Cure: cure})
 	}
-	for key, value := range markers.OwnerLabels() {
-		label := v.Field("metadata", "labels").Key(key)
-		if old := label.Text(); old != "" && old != value {
+	labels, annotations := v.Field("metadata", "labels"), v.Field("metadata", "annotations")
+	earlier, problems := record.Read[ownerMarks](annotations.Strings(), record.Markers, annotations.Path())
+	v.Fail(problems...)
+	wanted, ours := markers.OwnerLabels(), map[string]string{}
+	for key, value := range earlier.Labels {
+		switch label := labels.Key(key); {
+		case label.Text() != value:
+		case wanted[key] == "" && v.allChosen():
+			label.Delete()
+		default:
+			ours[key] = value
+		}
+	}
+	for key, value := range wanted {
+		label := labels.Key(key)
+		old := label.Text()
+		if old != "" && old != value {
 			caveat(label.Path(), "the JobSet was in the queue "+old+", and is now in "+value, "give that queue to keep it there")
 		}
-		label.Set(value)
+		if old != value {
+			label.Set(value)
+			ours[key] = value
+		}
+	}
+	if note := annotations.Key(record.Markers); len(ours) > 0 {
+		note.Set(record.Encode(ownerMarks{ours}))
+	} else {
+		note.Delete()
 	}
 	if markers.Scheduler() == gang.Kueue && len(v.jobs) > kueuePodSets {
 		caveat(v.Field("spec", "replicatedJobs").Path(), fmt.Sprintf("Kueue v0.17 admits no workload of more than %d replicated jobs", kueuePodSets), "use fewer, or a Kueue that takes more")

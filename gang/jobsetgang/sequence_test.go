@@ -72,6 +72,22 @@ func TestPartsMarkedApartHaveTheirOwnNames(t *testing.T) {
 	assert.Len(t, names, 2)
 }
 
+func TestOnlyOurQueueLabelGoes(t *testing.T) {
+	kueue, volcano := Must(gang.Mark(gang.Kueue).Queue("q").Build()), Must(gang.Mark(gang.Volcano).Build())
+	for _, metadata := range []string{"", "labels: {kueue.x-k8s.io/queue-name: q}"} {
+		text := manifest(metadata, "", job("w", 1, 2, "", ""))
+		obj, direct := Object("%s", text), Object("%s", text)
+		for _, markers := range []gang.Markers{kueue, kueue, volcano} {
+			_, _, err := jobsetgang.Mark(obj, markers, all)
+			require.NoError(t, err)
+		}
+		_, _, err := jobsetgang.Mark(direct, volcano, all)
+		require.NoError(t, err)
+		assert.Equal(t, direct, obj)
+		assert.Equal(t, metadata != "", len(obj.GetLabels()) > 0)
+	}
+}
+
 func TestOneNodeByAnnotationAndOnePodPerNode(t *testing.T) {
 	const onHost = "annotations: {alpha.jobset.sigs.k8s.io/exclusive-topology: kubernetes.io/hostname}"
 	apart := Must(racks.OnePodPerNode().Build())

@@ -5,6 +5,8 @@
 package ksvcplacement
 
 import (
+	"cmp"
+
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -61,17 +63,32 @@ func Apply(service runtime.Object, spread placement.Spread, options Options) (be
 	return adapter.Finish(doc, live, findings)
 }
 
-// Pods returns the identity of the pods of the service's template: those of its
-// last created revision, or of the first if it has no status.
-func Pods(service runtime.Object) (placement.Pods, error) {
+// Pods returns the identity of the pods of the service's template: those that
+// writing it over Options.Live will give, or else those of its last created revision.
+func Pods(service runtime.Object, options Options) (placement.Pods, error) {
 	doc, err := object.Open(service, serving.KnativeService, nil)
 	if err != nil {
 		return placement.Pods{}, err
 	}
+	live, err := adapter.OpenLive(options.Live, serving.KnativeService, doc)
+	if err != nil {
+		return placement.Pods{}, err
+	}
 	job := adapter.Job{Workload: serving.Template(doc)}
-	pods, err := describe(job.Workload).Generation(max(created(doc), 1)).Build()
+	generation := max(created(doc), 1)
+	if live != nil {
+		stored := observe(job.Workload, live, options.LiveGeneration)
+		if generation = cmp.Or(stored.Created, stored.Generation); !sameShape(job.Workload, stored.Workload) {
+			generation = max(stored.Created, stored.Generation) + 1
+		}
+	}
+	pods, err := describe(job.Workload).Generation(max(generation, 1)).Build()
 	job.Fail(err)
 	return pods, doc.Err()
+}
+
+func sameShape(a, b serving.Workload) bool {
+	return a.LooseShape().Within(b.LooseShape()) && b.LooseShape().Within(a.LooseShape())
 }
 
 func describe(w serving.Workload) placement.KnativeBuilder {

@@ -56,6 +56,8 @@ func TestNextRevision(t *testing.T) {
 	live := deployed(third.DeepCopy(), "web-00003")
 	with := ksvcplacement.Options{Live: live}
 
+	assert.Equal(t, "web-00003", Must(ksvcplacement.Pods(third, with)).AppLabel())
+	assert.Equal(t, "web-00004", Must(ksvcplacement.Pods(placed(service("", "v2"), with), with)).AppLabel())
 	assert.Equal(t, third, placed(service("", "v1"), with), "the same manifest")
 	assert.Equal(t, live, placed(live.DeepCopy(), with), "the live object")
 	assert.Equal(t, live, placed(live.DeepCopy(), ksvcplacement.Options{}), "the live object alone")
@@ -95,7 +97,7 @@ func TestOwnRevisionNames(t *testing.T) {
 	Invalid(t, err, "options.LiveGeneration")
 	_, err = ksvcplacement.Apply(service("name: web-blue", "v2"), spread, ksvcplacement.Options{Live: live})
 	Invalid(t, err, "spec.template.metadata.name")
-	assert.Equal(t, "web-blue", Must(ksvcplacement.Pods(live)).AppLabel())
+	assert.Equal(t, "web-blue", Must(ksvcplacement.Pods(live, ksvcplacement.Options{})).AppLabel())
 }
 
 func TestBadInputLeavesTheServiceAlone(t *testing.T) {

@@ -18,7 +18,7 @@ import (
 	"github.com/berth/berth/sidecar/internal/adapter"
 )
 
-// Options has no settings yet. It keeps Apply in the shape that it has in every adapter.
+// Options has no settings yet. It keeps the functions in the shape that they have in every adapter.
 type Options struct {
 	_ [0]func()
 }
@@ -58,7 +58,7 @@ func checkOwnAnnotations(doc *object.Doc) berth.Findings {
 }
 
 // Read returns the service's template, for [sidecar.FromWorkload] or [sidecar.Cluster.Predict].
-func Read(service runtime.Object) (*sidecar.Workload, error) {
+func Read(service runtime.Object, _ Options) (*sidecar.Workload, error) {
 	doc, err := object.Open(service, serving.KnativeService, nil)
 	if err != nil {
 		return nil, err

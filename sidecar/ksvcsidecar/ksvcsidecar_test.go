@@ -26,7 +26,7 @@ func TestTypedAndUnstructuredGiveTheSame(t *testing.T) {
 	Is(t, `{autoscaling.knative.dev/class: hpa.autoscaling.knative.dev, autoscaling.knative.dev/metric: memory,
   autoscaling.knative.dev/target: "768", autoscaling.knative.dev/min-scale: "2"}`, typed.Spec.Template.Annotations)
 	Is(t, "sidecar: {autoscaling: {class: hpa.autoscaling.knative.dev, metric: memory, target: 768, minScale: 2, hardConcurrency: 4}}",
-		Must(sidecar.FromWorkload(Must(ksvcsidecar.Read(typed))).Build()).Settings())
+		Must(sidecar.FromWorkload(Must(ksvcsidecar.Read(typed, ksvcsidecar.Options{}))).Build()).Settings())
 }
 
 func TestSettingsInTheWrongPlace(t *testing.T) {

@@ -58,7 +58,7 @@ func TestTunedPodsAreAsPredicted(t *testing.T) {
 			var workload *sidecar.Workload
 			if service.GetKind() == "Service" {
 				must(ksvcsidecar.Apply(service, tuning, ksvcsidecar.Options{}))
-				workload = must(ksvcsidecar.Read(service))
+				workload = must(ksvcsidecar.Read(service, ksvcsidecar.Options{}))
 			} else {
 				must(isvcsidecar.Apply(service, tuning, isvcsidecar.Options{}))
 				workload = must(isvcsidecar.Read(service, berth.Predictor, isvcsidecar.Options{}))

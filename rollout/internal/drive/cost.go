@@ -73,7 +73,7 @@ func (p *part) predict(doc *object.Doc) (sidecar.Prediction, error) {
 	}
 	var workload *sidecar.Workload
 	if p.Component == "" {
-		workload, err = ksvcsidecar.Read(doc.Unstructured())
+		workload, err = ksvcsidecar.Read(doc.Unstructured(), ksvcsidecar.Options{})
 	} else {
 		workload, err = isvcsidecar.Read(doc.Unstructured(), p.Component, isvcsidecar.Options{DefaultMode: p.Mode})
 	}
