@@ -30,6 +30,14 @@ func (x labelIndex) add(owner int, labels map[string]string) {
 	}
 }
 
+// reserve makes room for so many owners under each of the keys.
+func (x labelIndex) reserve(keys map[string]string, owners int) {
+	for key := range keys {
+		list := make([]posting, 0, owners)
+		x[key] = &list
+	}
+}
+
 // fork returns an index that can be added to without touching x.
 func (x labelIndex) fork() labelIndex {
 	forked := make(labelIndex, len(x))

@@ -80,6 +80,10 @@ func (s *Snapshot) readNodes(nodes []corev1.Node) (map[string]int32, field.Error
 	s.names, s.taintsOf, s.taintSets = make([]string, len(nodes)), make([]int32, len(nodes)), [][]corev1.Taint{nil}
 	s.addColumn(corev1.ResourcePods)
 	numbers, taintSets := make(map[string]int32, len(nodes)), map[string]int32{"": 0}
+	// Most nodes have the same keys. The limit keeps one odd node from costing much.
+	if len(nodes) > 0 && len(nodes[0].Labels) <= 64 {
+		s.labels.reserve(nodes[0].Labels, len(nodes))
+	}
 	var signature []byte
 	for number, index := range s.arrange(nodes) {
 		node := &nodes[index]
