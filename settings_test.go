@@ -90,6 +90,7 @@ var refused = map[string][2]string{
 
 	strings.Replace(tier("a"), "labelSelector", "labelSelectors", 1): {"topologySpreadConstraints[0].labelSelectors", "unknown key"},
 	strings.Replace(tier("a"), "1", "99999999999", 1):                {"topologySpreadConstraints[0].maxSkew", "out of range"},
+	strings.Replace(tier("a"), "1", "010", 1):                        {"topologySpreadConstraints[0].maxSkew", "leading zero"},
 	strings.Replace(tier("a"), "1", "1.5", 1):                        {"topologySpreadConstraints[0].maxSkew", "whole number"},
 	tier("a") + "    maxSkew: 2\n":                                   {"settings", "topologySpreadConstraints[0].maxSkew is set twice"},
 

@@ -126,11 +126,11 @@ func (in *inspection) strength() {
 	case c.bestEffort:
 		in.note(CodeBestEffortIsWeak, "spec.affinity.podAffinity",
 			"a preference competes with the scheduler's wish to spread, and above 100 nodes the peers' domain may not be looked at",
-			"choose the domain beforehand, with Fit")
+			"choose the domain beforehand, with Snapshot.Fit or jobsetgang.Pin")
 	default:
 		in.note(CodeFirstPodChooses, "spec.affinity.podAffinity",
 			fmt.Sprintf("the first pod fixes the %s, and if the other %d do not fit there they wait", c.RequiredKey(), size-1),
-			"choose the domain beforehand, with Fit")
+			"choose the domain beforehand, with Snapshot.Fit or jobsetgang.Pin")
 	}
 	if total := in.pods.replicas * in.pods.size; total >= manyPods && !c.byAnnotation {
 		in.note(CodeSlowScheduling, "spec.affinity", fmt.Sprintf("terms on each of %d pods slow the scheduler several times", total),

@@ -150,8 +150,8 @@ type Turn struct {
 	Component berth.Component
 	// Writes are to be sent in order. After a conflict, skip the rest and look again.
 	Writes []berth.Write
-	// NewPercent matters only between two separately named services: it is the
-	// traffic that the host's router must now send to the new one.
+	// NewPercent matters only between two separately named services. When the action
+	// is Shift, the host must have its router send this traffic to the new one.
 	NewPercent int
 	// Findings come with every turn, so that the first has them before anything is written.
 	Findings berth.Findings

@@ -44,6 +44,10 @@ func (d *Decoder) decode(value any, target reflect.Value, path *field.Path) {
 	if value == nil {
 		return
 	}
+	if literal, ok := value.(Literal); ok && d.Settings && literal.octal() {
+		d.fail(field.Invalid(path, literal.Text, fmt.Sprintf("YAML reads this as %v; drop the leading zero, or put a text in quotes", literal.Value)))
+		return
+	}
 	switch custom := target.Addr().Interface().(type) {
 	case *resource.Quantity:
 		d.decodeQuantity(value, custom, path)

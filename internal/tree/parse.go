@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strconv"
 	"unicode/utf16"
 	"unicode/utf8"
 
@@ -31,6 +32,13 @@ type Literal struct {
 
 // Exact reports whether the value prints as it was written.
 func (l Literal) Exact() bool { return fmt.Sprint(l.Value) == l.Text }
+
+// octal reports whether a leading zero has made it another whole number than it looks.
+func (l Literal) octal() bool {
+	decimal, err := strconv.ParseInt(l.Text, 10, 64)
+	whole, isWhole := l.Value.(int64)
+	return err == nil && isWhole && whole != decimal
+}
 
 // MarshalJSON writes the value, for hosts that save their configuration.
 func (l Literal) MarshalJSON() ([]byte, error) { return json.Marshal(l.Value) }
