@@ -186,7 +186,7 @@ func (fit Fit) keepJobsApart(template *corev1.PodTemplateSpec, member int, note 
 			Code:    CodeNeedsSplit,
 			Field:   "replicas",
 			Message: fmt.Sprintf("the %d Jobs fit, but one template cannot tell each where to go, so the scheduler may start too many in one domain and strand them", pods.replicas),
-			Cure:    "split the replicated job into one for each Job",
+			Cure:    "split the replicated job into one for each Job, as jobsetgang's Options.Split does",
 		}}
 	}
 	if f.colocation.byAnnotation {

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
@@ -132,6 +133,9 @@ func (r *report) percentage(w *Workload, p *Prediction) {
 		}
 		if used = true; asked != given {
 			have, want := given.quantity(k), asked.quantity(k)
+			if want.Format == resource.BinarySI {
+				want.Set(want.Value()) // Thousandths of a byte are unreadable.
+			}
 			clamped = append(clamped, fmt.Sprintf("a %s of %s, not %s", what, &have, &want))
 		}
 	}

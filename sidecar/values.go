@@ -152,7 +152,7 @@ func (k key) check(v value) *field.Error {
 	case spec.syntax == quantitySyntax && !inRange:
 		return k.invalid(v, "must be a quantity such as 500m or 1Gi, from 0 to 8Ti")
 	case spec.syntax == secondsSyntax && (!inRange || v.number != math.Trunc(v.number)):
-		return k.invalid(v, fmt.Sprintf("must be whole seconds, from %vs to 1h", spec.low))
+		return k.invalid(v, fmt.Sprintf("must be a duration with its unit, in whole seconds from %vs to 1h", spec.low))
 	case spec.syntax == durationSyntax && !inRange:
 		return k.invalid(v, "must be a duration from 0s to 1h")
 	case spec.syntax == intSyntax && !inRange:
