@@ -11,10 +11,11 @@ import (
 	"github.com/berth/berth/gang"
 )
 
+const gpu corev1.ResourceName = "nvidia.com/gpu"
+
 const (
-	gpu          corev1.ResourceName = "nvidia.com/gpu"
-	gangSize                         = 64
-	nodesPerRack                     = 16
+	gangSize     = 64
+	nodesPerRack = 16
 )
 
 var racks = must(gang.Colocate("rack").Build())

@@ -97,6 +97,7 @@ func main() {
 	fmt.Printf("\n== Beside the baselines: %s, %s/%s, %d cores\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
 	rows := slices.Concat(mergeRows(), labelRows(), gangRows())
 	reportScaling()
+	runtime.KeepAlive([]any{keptConstraints, keptSnapshot, keptSum})
 	fmt.Println("\n== Ratios")
 	for _, row := range rows {
 		fmt.Println(row)

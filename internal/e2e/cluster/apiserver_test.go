@@ -45,7 +45,8 @@ func (s *sandbox) startServer() func(path string, request map[string]any) answer
 	})
 	url := strings.TrimSpace(strings.TrimPrefix(must(out.ReadString('\n')), "listening on "))
 	return func(path string, request map[string]any) (body answer) {
-		response := must(http.DefaultClient.Do(must(http.NewRequestWithContext(s.Context(), http.MethodPost, url+path, bytes.NewReader(must(json.Marshal(request)))))))
+		response, err := http.DefaultClient.Do(must(http.NewRequestWithContext(s.Context(), http.MethodPost, url+path, bytes.NewReader(must(json.Marshal(request))))))
+		require.NoError(s, err)
 		require.NoError(s, json.NewDecoder(response.Body).Decode(&body))
 		require.NoError(s, response.Body.Close())
 		require.Equal(s, http.StatusOK, response.StatusCode)
