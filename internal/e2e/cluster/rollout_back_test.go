@@ -14,7 +14,6 @@ import (
 )
 
 func TestATagOutlastsAnAbortBetweenNamedRevisions(t *testing.T) {
-	t.Parallel()
 	s := newSandbox(t)
 	named := func(version int) (*unstructured.Unstructured, string) {
 		obj := s.service(service{onKnative, "", version, 2, ""})
