@@ -25,25 +25,24 @@ func TestATagOutlastsAnAbortBetweenNamedRevisions(t *testing.T) {
 	options := s.limitTo(3, false)
 	old, oldName := named(1)
 	next, nextName := named(2)
-	tagged := func() any {
+	tagged := func() string {
 		traffic, _, _ := unstructured.NestedSlice(stored(s, old).Object, "status", "traffic")
 		for _, entry := range traffic {
 			if target := entry.(map[string]any); target["tag"] == "prod" {
-				return target["revisionName"]
+				return fmt.Sprint(target["revisionName"], "@", target["percent"])
 			}
 		}
-		return nil
+		return ""
 	}
 	s.finish(drive{desired: old, options: options})
 	judge := s.watchSafety(safety{capacity: 3, minReady: 2})
 	require.Equal(t, rollout.Paused, s.drive(drive{desired: next, policy: policy.PauseAt(50), options: options}).Action)
-	assert.Equal(t, oldName, tagged())
+	assert.Contains(t, tagged(), oldName+"@")
 	s.finish(drive{desired: next, policy: policy.Abort(), options: options})
-	assert.Equal(t, 100, s.trafficOn(oldName))
-	assert.Equal(t, oldName, tagged())
+	assert.Equal(t, oldName+"@100", tagged())
+	assert.Equal(t, []string{oldName}, s.revisions())
 	s.finish(drive{desired: next, options: options})
-	assert.Equal(t, 100, s.trafficOn(nextName))
-	assert.Equal(t, nextName, tagged())
+	assert.Equal(t, nextName+"@100", tagged())
 	judge()
 }
 

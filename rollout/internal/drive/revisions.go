@@ -49,6 +49,11 @@ func (p *part) observeRevisions() {
 		p.observeHostRouter()
 	} else if p.Component != "" {
 		p.observeKServe()
+	} else if stored, ok := p.stored(); ok {
+		// Under a named template the route stays ready while the Configuration lags.
+		if adoption, adopted := stored.Adopted(); adopted && adoption.Revision != p.route.latestCreated {
+			p.state.RouteReady = false
+		}
 	}
 	p.checkSettings()
 
