@@ -39,3 +39,13 @@ func TestSettingsInTheWrongPlace(t *testing.T) {
 	Invalid(t, err, "metadata.annotations[autoscaling.knative.dev/target]", "spec.template.metadata.annotations[autoscaling.knative.dev/max-scale]")
 	assert.Equal(t, before, obj)
 }
+
+func TestTheLiveRevisionsNameIsNotUsedAgain(t *testing.T) {
+	const stored = `{apiVersion: serving.knative.dev/v1, kind: Service, metadata: {name: a},
+  spec: {template: {metadata: {name: %s}, spec: {containers: [{image: i}]}}}, status: {latestCreatedRevisionName: a-0}}`
+	always := Must(sidecar.New().Activator(sidecar.Always).Build())
+	_, err := ksvcsidecar.Apply(Object(stored, "a-0"), always, ksvcsidecar.Options{})
+	Invalid(t, err, "spec.template.metadata.name")
+	_, err = ksvcsidecar.Apply(Object(stored, "a-1"), always, ksvcsidecar.Options{})
+	assert.NoError(t, err)
+}
