@@ -154,13 +154,15 @@ func hungUpdate(t *testing.T, next service) *sandbox {
 
 func TestRescueOnOneGPU(t *testing.T) {
 	s := newSandbox(t)
-	options, next := s.limitTo(1, false), service{onKnative, "", 2, 2, ""}
+	// A pod that is ready at once can win Knative's race for the route, which leaves nothing to rescue.
+	options, next := s.limitTo(1, false), service{onKnative, "", 2, 2, plane.StartAfter + ": 15s"}
 	// As in the report: the old revision has the traffic and no pod, and the new one holds the GPU.
 	s.create(s.service(service{onKnative, "", 1, 0, ""}))
 	s.awaitServing(s.service(next))
 	s.awaitReady(0, nil)
 	replace(s, s.service(next), func(*unstructured.Unstructured) *unstructured.Unstructured { return s.service(next) })
 	s.eventually(func(c assert.TestingT) { assert.Equal(c, map[string]int{"n": 1, "": 1}, s.perNode(s.pods(nil))) })
+	require.Equal(t, 100, s.trafficOn(next.revision(1)))
 
 	judge := s.watchSafety(safety{capacity: 1, minReady: 1, fromFirstSafe: true})
 	step := s.drive(drive{desired: s.service(next), options: options})
