@@ -86,6 +86,13 @@ func (p *part) kserveCaughtUp(stored serving.Workload) bool {
 	return true
 }
 
+// shiftWouldMiss reports whether more canary traffic would reach another revision.
+// It goes to the latest ready one, and a revision is ready a while after its pods.
+func (p *part) shiftWouldMiss(step rollout.Step) bool {
+	return p.Component != "" && step.Action == rollout.Shift && step.Revision == p.route.latestCreated &&
+		step.Percent > p.route.percents[step.Revision] && step.Revision != p.route.latestReady
+}
+
 func (p *part) writeCanary(draft *object.Doc, percents map[string]int) {
 	canary := p.In(draft).Spec.Field(canaryField)
 	switch rest := percents[p.rolledOut()]; {

@@ -127,6 +127,10 @@ func (p *part) next() (rollout.Turn, error) {
 		}
 		return turn, nil
 	}
+	if p.shiftWouldMiss(step) {
+		turn.Step = rollout.Step{Action: rollout.Wait, Reason: rollout.RoutePending, Revision: step.Revision}
+		return turn, nil
+	}
 	// A step that changes nothing has been made, and has yet to show.
 	if turn.Writes = p.writes(step); len(turn.Writes) == 0 && step.Action != rollout.Wait && !step.Ends() {
 		turn.Step = rollout.Step{Action: rollout.Wait, Reason: rollout.StepPending, Revision: step.Revision}
