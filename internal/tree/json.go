@@ -20,7 +20,7 @@ func parseJSON(data []byte) ([]any, error) {
 			err = io.ErrUnexpectedEOF
 		}
 		if err != nil {
-			return nil, fmt.Errorf("json: line %d: %w", 1+bytes.Count(data[:decoder.InputOffset()], []byte("\n")), err)
+			return nil, fmt.Errorf("json: line %d: %w", lineAt(data, int(decoder.InputOffset())), err)
 		}
 		if document != nil {
 			documents = append(documents, document)

@@ -76,13 +76,16 @@ func Problem(path *field.Path, err error) *field.Error {
 func parseYAML(data []byte) ([]any, error) {
 	var documents []any
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
-	for {
+	for number := 1; ; number++ {
 		var document Document
-		err := decoder.Decode(&document)
-		if errors.Is(err, io.EOF) {
+		switch err := decoder.Decode(&document); {
+		case errors.Is(err, io.EOF):
 			return documents, nil
-		}
-		if err != nil {
+		case err != nil && !document.parsed:
+			return nil, locate(err, data)
+		case err != nil && number > 1:
+			return nil, fmt.Errorf("document %d: %w", number, err)
+		case err != nil:
 			return nil, err
 		}
 		if document.Value != nil {

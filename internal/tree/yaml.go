@@ -16,10 +16,13 @@ const maxExpandedBytes = 256 << 20
 // Document is one YAML document. It decodes under yaml.v2 and yaml.v3.
 type Document struct {
 	Value any
+	// parsed means that its syntax was right.
+	parsed bool
 }
 
 // UnmarshalYAML reads the document, keeping each scalar's text.
 func (d *Document) UnmarshalYAML(unmarshal func(any) error) error {
+	d.parsed = true
 	// A plain pass comes first: it surfaces alias bombs and bad merges, which
 	// node would mistake for a value of another kind.
 	var plain any

@@ -3,6 +3,7 @@ package cli
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 	"unicode"
@@ -72,6 +73,10 @@ func ParseManifests(data []byte) ([]*unstructured.Unstructured, error) {
 	documents, err := tree.Parse(data)
 	if err != nil {
 		return nil, err
+	}
+	// Most likely the program before this one in a pipe has failed.
+	if len(documents) == 0 {
+		return nil, errors.New("has no manifest")
 	}
 	var objects []*unstructured.Unstructured
 	for i, document := range documents {
