@@ -1,6 +1,7 @@
 package berth_test
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -17,7 +18,7 @@ import (
 )
 
 func TestAnErrorListsEveryProblemAsA422(t *testing.T) {
-	_, err := rollout.New().From(-1).Capacity(1).Build()
+	_, err := rollout.NewPlan().From(-1).Capacity(1).Build()
 	err = fmt.Errorf("wrapped: %w", err)
 	var first *field.Error
 	require.ErrorAs(t, err, &first)
@@ -36,4 +37,9 @@ func TestVersion(t *testing.T) {
 		_, err := berth.ParseVersion(text)
 		Invalid(t, err, "version")
 	}
+}
+
+func TestNoFindingsAreAnEmptyList(t *testing.T) {
+	assert.Equal(t, "[]", string(Must(json.Marshal(berth.Findings(nil)))))
+	Is(t, "[{code: a, field: b, message: c, cure: d}]", berth.Findings{{Code: "a", Field: "b", Message: "c", Cure: "d"}})
 }

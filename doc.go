@@ -15,6 +15,10 @@
 //   - A builder is a value. Each method returns a changed copy, so one base can
 //     be forked from many goroutines. Build validates and returns an immutable
 //     value. Inputs and outputs never share memory.
+//   - A Pods is the identity of pods that may not exist yet. Capacity is the room
+//     that the caller grants, and quota that which the namespace does.
+//   - An adapter takes an object typed or unstructured, and its Options last. Live
+//     is that object as the cluster has it.
 //   - Apply changes an object wholly or not at all, is idempotent, and keeps
 //     what it does not own.
 //   - What the cluster would refuse, or could never run, is an [InvalidError].

@@ -1,6 +1,9 @@
 package berth
 
-import "slices"
+import (
+	"encoding/json"
+	"slices"
+)
 
 // Code names a kind of finding. Codes are stable, so a host may filter or alert
 // on them. Each package declares its own.
@@ -29,3 +32,6 @@ type Findings []Finding
 func (fs Findings) Has(code Code) bool {
 	return slices.ContainsFunc(fs, func(f Finding) bool { return f.Code == code })
 }
+
+// MarshalJSON writes no findings as an empty list, not as null.
+func (fs Findings) MarshalJSON() ([]byte, error) { return json.Marshal(append([]Finding{}, fs...)) }

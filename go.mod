@@ -3,6 +3,7 @@ module github.com/berth/berth
 go 1.22
 
 require (
+	github.com/evanphx/json-patch/v5 v5.8.0
 	github.com/kserve/kserve v0.12.0
 	github.com/stretchr/testify v1.8.4
 	k8s.io/api v0.29.2
@@ -25,7 +26,6 @@ require (
 	github.com/cespare/xxhash/v2 v2.2.0 // indirect
 	github.com/davecgh/go-spew v1.1.1 // indirect
 	github.com/emicklei/go-restful/v3 v3.11.0 // indirect
-	github.com/evanphx/json-patch/v5 v5.8.0 // indirect
 	github.com/felixge/httpsnoop v1.0.4 // indirect
 	github.com/fsnotify/fsnotify v1.7.0 // indirect
 	github.com/go-logr/logr v1.4.1 // indirect

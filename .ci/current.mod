@@ -3,6 +3,7 @@ module github.com/berth/berth
 go 1.25.8
 
 require (
+	github.com/evanphx/json-patch/v5 v5.9.11
 	github.com/kserve/kserve v0.19.0
 	github.com/stretchr/testify v1.11.1
 	k8s.io/api v0.34.5
@@ -39,7 +40,6 @@ require (
 	github.com/emicklei/go-restful/v3 v3.13.0 // indirect
 	github.com/envoyproxy/go-control-plane/envoy v1.36.0 // indirect
 	github.com/envoyproxy/protoc-gen-validate v1.3.0 // indirect
-	github.com/evanphx/json-patch/v5 v5.9.11 // indirect
 	github.com/expr-lang/expr v1.17.6 // indirect
 	github.com/felixge/httpsnoop v1.0.4 // indirect
 	github.com/fsnotify/fsnotify v1.9.0 // indirect

@@ -54,7 +54,7 @@ func (c Colocation) AffinityInto(buffer *Buffer, pods Pods) (*corev1.Affinity, e
 		return nil, check.Unbuilt("pods")
 	case c.byAnnotation && !pods.inJobSet:
 		return nil, check.Error(field.Forbidden(field.NewPath("exclusiveByAnnotation"), "only a JobSet has that annotation"))
-	case c.onePerNode && c.RequiredKey() == corev1.LabelHostname && c.gangSize(&pods) > 1:
+	case c.onePerNode && c.requiredKey() == corev1.LabelHostname && c.gangSize(&pods) > 1:
 		return nil, check.Error(field.Forbidden(field.NewPath("onePodPerNode"), fmt.Sprintf("%d pods cannot all be on one node, and each on its own", c.gangSize(&pods))))
 	}
 	var t *terms

@@ -18,11 +18,10 @@ import (
 //
 // It fills the nodes of each domain in order. The scheduler may choose others, which
 // leaves the same room for pods of the same shape, but not always for another.
-func (s Snapshot) Charge(fit Fit) (Snapshot, error) { return s.ChargeStages(fit) }
-
-// ChargeStages is Charge for fits that run one after another, all from this very
-// snapshot. Each node gives up the most that any one of them takes there.
-func (s Snapshot) ChargeStages(fits ...Fit) (Snapshot, error) {
+//
+// Several fits stand for stages that run one after another: each node gives up the
+// most that any one of them takes there. For gangs that run together, fit and charge each in turn.
+func (s Snapshot) Charge(fits ...Fit) (Snapshot, error) {
 	for _, fit := range fits {
 		if f := fit.f; f == nil || s.topology == nil || f.snapshot.topology != s.topology || &f.snapshot.free[0] != &s.free[0] {
 			return Snapshot{}, check.Error(field.Invalid(field.NewPath("fit"), field.OmitValueType{}, "must come from this snapshot, or it may count room that is gone"))

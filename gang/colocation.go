@@ -10,6 +10,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/hidden"
 )
 
 // MaxLevels is the most topology levels that a hierarchy may have.
@@ -111,6 +112,11 @@ func (b ColocationBuilder) Build() (Colocation, error) {
 		return Colocation{}, check.Error(problems...)
 	}
 	c.againstPods, c.againstIn = check.Expressions(c.against), check.Expressions(c.againstNamespaces)
+	wish := hidden.Colocation{RequiredKey: c.requiredKey(), WholeJobSet: c.whole, OnePodPerNode: c.onePerNode, ByAnnotation: c.byAnnotation}
+	if !c.bestEffort && c.against == nil {
+		wish.ExclusiveKey = c.exclusiveKey
+	}
+	c.forJobSets = hidden.Hide(wish)
 	return c, nil
 }
 
@@ -151,31 +157,16 @@ type Colocation struct {
 	// againstPods and againstIn are those two selectors as lists.
 	againstPods, againstIn []metav1.LabelSelectorRequirement
 	kubernetes             berth.Version
+	forJobSets
 }
 
-// TopologyKeys returns the levels, innermost first.
+type forJobSets = hidden.Value[hidden.Colocation]
+
+// TopologyKeys returns the levels, innermost first, as [NewSnapshot] takes them.
 func (c Colocation) TopologyKeys() []string { return slices.Clone(c.keys) }
 
-// ExclusiveKey returns the level at which a gang admits no other Job. It is empty
-// if domains are shared, or exclusive only at best effort or against a selector.
-func (c Colocation) ExclusiveKey() string {
-	if c.bestEffort || c.against != nil {
-		return ""
-	}
-	return c.exclusiveKey
-}
-
-// OnePodPerNode reports whether each pod needs a node of its own.
-func (c Colocation) OnePodPerNode() bool { return c.onePerNode }
-
-// ByAnnotation reports whether JobSet's own annotation is to do the work.
-func (c Colocation) ByAnnotation() bool { return c.byAnnotation }
-
-// WholeJobSet reports whether the gang is the JobSet, rather than each Job.
-func (c Colocation) WholeJobSet() bool { return c.whole }
-
-// RequiredKey returns the level that a gang never spans. It is empty at best effort.
-func (c Colocation) RequiredKey() string {
+// requiredKey returns the level that a gang never spans. It is empty at best effort.
+func (c *Colocation) requiredKey() string {
 	if c.bestEffort || len(c.keys) == 0 {
 		return ""
 	}

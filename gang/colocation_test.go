@@ -165,7 +165,7 @@ func TestApplyKeepsOwnTermsAndReplacesOurs(t *testing.T) {
 func TestColocationsDoNotAlias(t *testing.T) {
 	base := racks.Within("a", "b").Within("c")
 	left, right := base.Within("left"), base.Within("right")
-	assert.Equal(t, [2]string{"left", "right"}, [2]string{Must(left.Build()).RequiredKey(), Must(right.Build()).RequiredKey()})
+	assert.Equal(t, [2][]string{{"rack", "a", "b", "c", "left"}, {"rack", "a", "b", "c", "right"}}, [2][]string{Must(left.Build()).TopologyKeys(), Must(right.Build()).TopologyKeys()})
 
 	selector := Parse[metav1.LabelSelector]("matchExpressions: [{key: kind, operator: In, values: [noisy]}]")
 	colocation, pods, buffer := Must(racks.ExclusiveAgainst(*selector, selector).Build()), Must(manyJobs.Build()), new(gang.Buffer)

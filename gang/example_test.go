@@ -52,11 +52,11 @@ func ExampleSnapshot_Fit() {
 	// no fit: second needs room for 7 pods together; the best domain, rack=c, holds 6; 1 node(s): no free pod slot; this is certain
 }
 
-func ExampleMark() {
+func ExampleNewMarkers() {
 	pods, _ := gang.Labelled("gang", "train").Size(4).Build()
 	template := &corev1.PodTemplateSpec{}
 
-	markers, _ := gang.Mark(gang.Volcano).Queue("research").Build()
+	markers, _ := gang.NewMarkers(gang.Volcano).Queue("research").Build()
 	podGroup, _, _ := markers.Apply("train", gang.Member{Pods: pods, Template: template})
 
 	fmt.Println(template.Spec.SchedulerName, podGroup.Object["spec"])

@@ -105,7 +105,7 @@ func TestChoiceOfDomain(t *testing.T) {
 		"whole JobSet":              {snapshot(three), racks.WholeJobSet(), append(w(2, 1), member("d", 1, 1, "")), "[x/b x/b x/b]"},
 		"one pod a node":            {snapshot(nodes("a1 x/a 8", "b1 x/b 9", "b2 x/b 9")), racks.OnePodPerNode(), w(1, 2), "[x/b]"},
 		"a running gang stays":      {snapshot(three, pod("b1", ownPod)), racks, w(1, 2), "[x/b]"},
-		"a failed domain":           {snapshot(three).Avoiding(map[string]string{"rack": "c"}), racks, w(1, 2), "[x/b]"},
+		"a failed domain":           {snapshot(three).Avoiding(gang.NewDomain(map[string]string{"rack": "c"})), racks, w(1, 2), "[x/b]"},
 		"greedy would fail":         {snapshot(nodes("a x/a 6", "b x/b 4")), racks, []gang.Member{member("p", 2, 3, ""), member("q", 2, 2, "")}, "[x/a x/a x/b x/b]"},
 		"namesakes are two racks":   {snapshot(namesakes), racks, w(1, 3), "the best domain, zone=x,rack=r, holds 2"},
 		"but one to anti-affinity":  {snapshot(namesakes), racks.Exclusive(), w(2, 2), "there is room for 1 of those Jobs"},

@@ -79,7 +79,7 @@ func (f *fitter) open(s *Snapshot, c *Colocation, members []Member) error {
 	if len(c.keys) > 0 {
 		f.innermost = int32(slices.Index(s.keys, c.keys[0]))
 	}
-	if key := c.RequiredKey(); key != "" {
+	if key := c.requiredKey(); key != "" {
 		f.outermost = int32(slices.Index(s.keys, key))
 	}
 	f.giveBackOwn(members)

@@ -41,7 +41,7 @@ func (in *inspection) run() {
 			in.repulsion(&(*lists[1].required)[i], requiredPath(lists[1].name).Index(i))
 		}
 	}
-	if key := kueueTopologyOf(in.template); key != "" && (in.c.RequiredKey() != "" || in.c.onePerNode) {
+	if key := kueueTopologyOf(in.template); key != "" && (in.c.requiredKey() != "" || in.c.onePerNode) {
 		in.refuse(annotationsPath().Key(key), "Kueue pins pods without looking at their affinity, so required terms can strand them; use one or the other")
 	}
 	in.spread()
@@ -65,7 +65,7 @@ func (in *inspection) note(code berth.Code, path, message, cure string) {
 // pod only if it matches all required terms at once, so they are not independent.
 func (in *inspection) attraction(term *corev1.PodAffinityTerm, path *field.Path) {
 	switch {
-	case in.c.RequiredKey() == "":
+	case in.c.requiredKey() == "":
 	case !in.selectsOwnPods(term):
 		in.refuse(path, "a pod counts only if it matches every required term, and none can match both this and the colocation, so nothing would ever be scheduled; make it preferred, or use a nodeSelector")
 	case in.c.whole && in.singlesOutJob(term):
@@ -77,7 +77,7 @@ func (in *inspection) attraction(term *corev1.PodAffinityTerm, path *field.Path)
 
 // repulsion checks a required anti-affinity term of the user's.
 func (in *inspection) repulsion(term *corev1.PodAffinityTerm, path *field.Path) {
-	required := in.c.RequiredKey()
+	required := in.c.requiredKey()
 	if required == "" || term.TopologyKey != required || !in.selectsOwnPods(term) {
 		return
 	}
@@ -120,7 +120,7 @@ func (in *inspection) exclusion() {
 func (in *inspection) strength() {
 	c, size := in.c, in.c.gangSize(in.pods)
 	_, pinned := in.template.Annotations[record.Pin]
-	_, fixed := in.template.Spec.NodeSelector[c.RequiredKey()]
+	_, fixed := in.template.Spec.NodeSelector[c.requiredKey()]
 	switch {
 	case len(c.keys) == 0 || size < 2 || pinned || fixed || in.template.Annotations[ackConstraint] != "":
 	case c.bestEffort:
@@ -129,7 +129,7 @@ func (in *inspection) strength() {
 			"choose the domain beforehand, with Snapshot.Fit or jobsetgang.Pin")
 	default:
 		in.note(CodeFirstPodChooses, "spec.affinity.podAffinity",
-			fmt.Sprintf("the first pod fixes the %s, and if the other %d do not fit there they wait", c.RequiredKey(), size-1),
+			fmt.Sprintf("the first pod fixes the %s, and if the other %d do not fit there they wait", c.requiredKey(), size-1),
 			"choose the domain beforehand, with Snapshot.Fit or jobsetgang.Pin")
 	}
 	if total := in.pods.replicas * in.pods.size; total >= manyPods && !c.byAnnotation {

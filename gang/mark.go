@@ -17,22 +17,20 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/jobset"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/tree"
 )
 
 const (
-	ackNameLabel      = "pod-group.scheduling.sigs.k8s.io/name"
-	ackSizeLabel      = "pod-group.scheduling.sigs.k8s.io/min-available"
-	ackConstraint     = "alibabacloud.com/topology-aware-constraint"
-	coschedulingLabel = "scheduling.x-k8s.io/pod-group"
-	volcanoAnnotation = "scheduling.k8s.io/group-name"
-	kueueQueueLabel   = "kueue.x-k8s.io/queue-name"
-	kueueRequired     = "kueue.x-k8s.io/podset-required-topology"
-	kueuePreferred    = "kueue.x-k8s.io/podset-preferred-topology"
-	kueueSlice        = "kueue.x-k8s.io/podset-slice-required-topology"
-	kueueSliceSize    = "kueue.x-k8s.io/podset-slice-size"
+	ackSizeLabel    = "pod-group.scheduling.sigs.k8s.io/min-available"
+	ackConstraint   = "alibabacloud.com/topology-aware-constraint"
+	kueueQueueLabel = "kueue.x-k8s.io/queue-name"
+	kueueRequired   = "kueue.x-k8s.io/podset-required-topology"
+	kueuePreferred  = "kueue.x-k8s.io/podset-preferred-topology"
+	kueueSlice      = "kueue.x-k8s.io/podset-slice-required-topology"
+	kueueSliceSize  = "kueue.x-k8s.io/podset-slice-size"
 )
 
 // marked records what Apply wrote, so that the next one can take it out.
@@ -111,7 +109,7 @@ func (g *group) check(name string) field.ErrorList {
 	switch {
 	case c.byAnnotation && g.size > g.jobs:
 		refuse("JobSet's annotation creates no other pod until a Job's first is bound, which the scheduler holds until the others exist; use Exclusive")
-	case g.scheduler == ACK && c.RequiredKey() != "" && !c.whole && g.jobs > 1:
+	case g.scheduler == ACK && c.requiredKey() != "" && !c.whole && g.jobs > 1:
 		refuse(fmt.Sprintf("ACK puts a whole gang into one domain, so it cannot give each of %d Jobs its own; split the replicated job, or colocate the whole JobSet", g.jobs))
 	case g.scheduler == Kueue && c.whole && len(g.members) > 1:
 		refuse("Kueue has no way to put several replicated jobs into one domain")
@@ -124,7 +122,7 @@ func (g *group) mark(template *corev1.PodTemplateSpec, pods Pods) (berth.Finding
 	unmark(template, earlier)
 	ours, refusals := g.markers(template, &pods)
 	problems = append(problems, refusals...)
-	for _, key := range []string{ackNameLabel, coschedulingLabel} {
+	for _, key := range []string{jobset.ACKGroupLabel, jobset.CoschedulingGroupLabel} {
 		if _, have := template.Labels[key]; have && ours.Labels[key] == "" && g.scheduler != Kueue {
 			problems = append(problems, field.Forbidden(field.NewPath("metadata", "labels").Key(key), "the pods are in another scheduler's gang already"))
 		}
@@ -186,14 +184,14 @@ func (g *group) markers(template *corev1.PodTemplateSpec, pods *Pods) (marked, f
 	case Kueue:
 		return g.kueueMarkers(template, pods)
 	case ACK:
-		ours.Labels = map[string]string{ackNameLabel: g.name, ackSizeLabel: strconv.Itoa(g.size)}
-		if key := g.colocation.RequiredKey(); key != "" {
+		ours.Labels = map[string]string{jobset.ACKGroupLabel: g.name, ackSizeLabel: strconv.Itoa(g.size)}
+		if key := g.colocation.requiredKey(); key != "" {
 			ours.Annotations = map[string]string{ackConstraint: g.ackConstraint(key)}
 		}
 	case Coscheduling:
-		ours.Labels, scheduler = map[string]string{coschedulingLabel: g.name}, cmp.Or(g.schedulerName, "scheduler-plugins-scheduler")
+		ours.Labels, scheduler = map[string]string{jobset.CoschedulingGroupLabel: g.name}, cmp.Or(g.schedulerName, "scheduler-plugins-scheduler")
 	case Volcano:
-		ours.Annotations, scheduler = map[string]string{volcanoAnnotation: g.name}, cmp.Or(g.schedulerName, "volcano")
+		ours.Annotations, scheduler = map[string]string{jobset.VolcanoGroupAnnotation: g.name}, cmp.Or(g.schedulerName, "volcano")
 	}
 	switch own := template.Spec.SchedulerName; own {
 	case scheduler:
@@ -238,11 +236,11 @@ func (g *group) kueueMarkers(template *corev1.PodTemplateSpec, pods *Pods) (mark
 	case sliced && c.bestEffort:
 		problems = append(problems, field.Forbidden(field.NewPath("replicas"), "Kueue has no best effort for each of several Jobs; make the colocation strict, or split the replicated job"))
 	case sliced:
-		ours.Annotations = map[string]string{kueueSlice: c.RequiredKey(), kueueSliceSize: strconv.Itoa(pods.size)}
+		ours.Annotations = map[string]string{kueueSlice: c.requiredKey(), kueueSliceSize: strconv.Itoa(pods.size)}
 	case c.bestEffort:
 		ours.Annotations = map[string]string{kueuePreferred: c.keys[0]}
 	default:
-		ours.Annotations = map[string]string{kueueRequired: c.RequiredKey()}
+		ours.Annotations = map[string]string{kueueRequired: c.requiredKey()}
 	}
 	return ours, problems
 }
@@ -254,12 +252,6 @@ func kueueTopologyOf(template *corev1.PodTemplateSpec) string {
 		}
 	}
 	return ""
-}
-
-// InGang reports whether a template carries the markers of a scheduler that binds
-// no pod until all exist.
-func InGang(template *corev1.PodTemplateSpec) bool {
-	return template != nil && cmp.Or(template.Labels[ackNameLabel], template.Labels[coschedulingLabel], template.Annotations[volcanoAnnotation]) != ""
 }
 
 func (g *group) podGroup() *unstructured.Unstructured {

@@ -34,8 +34,10 @@ type MarkersBuilder struct {
 	m Markers
 }
 
-// Mark starts markers for a scheduler.
-func Mark(scheduler Scheduler) MarkersBuilder { return MarkersBuilder{Markers{scheduler: scheduler}} }
+// NewMarkers starts markers for a scheduler.
+func NewMarkers(scheduler Scheduler) MarkersBuilder {
+	return MarkersBuilder{Markers{scheduler: scheduler}}
+}
 
 // Colocate adds where the gang is to go. ACK and Kueue are told in their own
 // terms; under the other two, pod affinity does the work.
@@ -105,7 +107,7 @@ func (b MarkersBuilder) Build() (Markers, error) {
 	for i := range m.nodeSelectors {
 		problems = append(problems, check.Selector(field.NewPath("nodeSelectors").Index(i), &m.nodeSelectors[i])...)
 	}
-	if m.scheduler == ACK && len(m.nodeSelectors) > 0 && c.RequiredKey() == "" {
+	if m.scheduler == ACK && len(m.nodeSelectors) > 0 && c.requiredKey() == "" {
 		problems = append(problems, field.Required(field.NewPath("colocation"), "ACK's node selectors belong to a strict topology constraint"))
 	}
 	if len(problems) > 0 {

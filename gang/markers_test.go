@@ -17,7 +17,7 @@ import (
 )
 
 func TestMarkers(t *testing.T) {
-	rack, kueue := Must(racks.Build()), gang.Mark(gang.Kueue).Queue("q")
+	rack, kueue := Must(racks.Build()), gang.NewMarkers(gang.Kueue).Queue("q")
 	lowLatency := metav1.LabelSelector{MatchLabels: map[string]string{"np-type": "low-latency"}}
 	for name, tc := range map[string]struct {
 		builder             gang.MarkersBuilder
@@ -25,13 +25,13 @@ func TestMarkers(t *testing.T) {
 		metadata, scheduler string
 		podGroup            string
 	}{
-		"ACK, low-latency pool": {gang.Mark(gang.ACK).Colocate(Must(gang.Colocate(gang.ACKNodePool).Build())).NodeSelectors(lowLatency), 1, `
+		"ACK, low-latency pool": {gang.NewMarkers(gang.ACK).Colocate(Must(gang.Colocate(gang.ACKNodePool).Build())).NodeSelectors(lowLatency), 1, `
 labels: {pod-group.scheduling.sigs.k8s.io/name: g, pod-group.scheduling.sigs.k8s.io/min-available: "3"}
 annotations:
   alibabacloud.com/topology-aware-constraint: '{"name":"g","required":{"topologies":[{"key":"alibabacloud.com/nodepool-id"}],"nodeSelectors":[{"matchLabels":{"np-type":"low-latency"}}]}}'`, "", "null"},
-		"coscheduling": {gang.Mark(gang.Coscheduling).Timeout(time.Minute), 2, "{labels: {scheduling.x-k8s.io/pod-group: g}, annotations: {}}", "scheduler-plugins-scheduler",
+		"coscheduling": {gang.NewMarkers(gang.Coscheduling).Timeout(time.Minute), 2, "{labels: {scheduling.x-k8s.io/pod-group: g}, annotations: {}}", "scheduler-plugins-scheduler",
 			`{apiVersion: scheduling.x-k8s.io/v1alpha1, kind: PodGroup, metadata: {name: g, namespace: ml}, spec: {minMember: 6, scheduleTimeoutSeconds: 60, minResources: {cpu: "12", nvidia.com/gpu: "6"}}}`},
-		"Volcano": {gang.Mark(gang.Volcano).Queue("q").Colocate(rack), 2, "{labels: null, annotations: {scheduling.k8s.io/group-name: g}}", "volcano",
+		"Volcano": {gang.NewMarkers(gang.Volcano).Queue("q").Colocate(rack), 2, "{labels: null, annotations: {scheduling.k8s.io/group-name: g}}", "volcano",
 			`{apiVersion: scheduling.volcano.sh/v1beta1, kind: PodGroup, metadata: {name: g, namespace: ml}, spec: {minMember: 6, queue: q, minResources: {cpu: "12", nvidia.com/gpu: "6"}}}`},
 		"Kueue":              {kueue.Colocate(rack), 1, "{labels: null, annotations: {kueue.x-k8s.io/podset-required-topology: rack}}", "", "null"},
 		"Kueue, best effort": {kueue.Colocate(Must(racks.BestEffort().Build())), 1, "{labels: null, annotations: {kueue.x-k8s.io/podset-preferred-topology: rack}}", "", "null"},
@@ -45,7 +45,7 @@ annotations:
 
 			// Another scheduler's markers are replaced whole.
 			switched := shaped("w", tc.replicas, 3, 1, 2)
-			for _, each := range []gang.Markers{Must(gang.Mark(gang.Coscheduling).SchedulerName("mine").Build()), markers, markers} {
+			for _, each := range []gang.Markers{Must(gang.NewMarkers(gang.Coscheduling).SchedulerName("mine").Build()), markers, markers} {
 				_, _, err = each.Apply("g", switched)
 				require.NoError(t, err)
 			}
@@ -60,11 +60,11 @@ annotations:
 }
 
 func TestMarkersRefuseWhatIsIgnoredOrDeadlocks(t *testing.T) {
-	kueue := gang.Mark(gang.Kueue).Queue("q")
+	kueue := gang.NewMarkers(gang.Kueue).Queue("q")
 	for field, builder := range map[string]gang.MarkersBuilder{
-		"scheduler": gang.Mark("yunikorn"), "queue": gang.Mark(gang.Kueue), "timeout": gang.Mark(gang.Volcano).Timeout(time.Second),
-		"nodeSelectors": kueue.NodeSelectors(metav1.LabelSelector{}), "colocation": gang.Mark(gang.ACK).NodeSelectors(metav1.LabelSelector{}),
-		"colocation.exclusive": kueue.Colocate(Must(racks.Exclusive().Build())), "schedulerName": gang.Mark(gang.ACK).SchedulerName("s"),
+		"scheduler": gang.NewMarkers("yunikorn"), "queue": gang.NewMarkers(gang.Kueue), "timeout": gang.NewMarkers(gang.Volcano).Timeout(time.Second),
+		"nodeSelectors": kueue.NodeSelectors(metav1.LabelSelector{}), "colocation": gang.NewMarkers(gang.ACK).NodeSelectors(metav1.LabelSelector{}),
+		"colocation.exclusive": kueue.Colocate(Must(racks.Exclusive().Build())), "schedulerName": gang.NewMarkers(gang.ACK).SchedulerName("s"),
 	} {
 		_, err := builder.Build()
 		Invalid(t, err, field)
@@ -73,13 +73,13 @@ func TestMarkersRefuseWhatIsIgnoredOrDeadlocks(t *testing.T) {
 		builder     gang.MarkersBuilder
 		spec, field string
 	}{
-		{gang.Mark(gang.Volcano).Colocate(Must(racks.ExclusiveByAnnotation().Build())), "", "colocation"},
-		{gang.Mark(gang.ACK).Colocate(Must(racks.Build())), "", "colocation"},
+		{gang.NewMarkers(gang.Volcano).Colocate(Must(racks.ExclusiveByAnnotation().Build())), "", "colocation"},
+		{gang.NewMarkers(gang.ACK).Colocate(Must(racks.Build())), "", "colocation"},
 		{kueue.Colocate(Must(racks.WholeJobSet().Build())), "", "colocation"},
 		{kueue.Colocate(Must(racks.BestEffort().Build())), "", "members[1].replicas"},
 		{kueue.Colocate(Must(racks.Build())), "affinity: {podAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{}]}}", "members[1].spec.affinity"},
-		{gang.Mark(gang.Volcano), "schedulerName: other", "members[1].spec.schedulerName"},
-		{gang.Mark(gang.Coscheduling), "priorityClassName: high", "members[1].spec.priorityClassName"},
+		{gang.NewMarkers(gang.Volcano), "schedulerName: other", "members[1].spec.schedulerName"},
+		{gang.NewMarkers(gang.Coscheduling), "priorityClassName: high", "members[1].spec.priorityClassName"},
 	} {
 		first := member("a", 1, 2, "")
 		_, _, err := Must(tc.builder.Build()).Apply("g", first, member("b", 2, 2, tc.spec))
@@ -89,7 +89,7 @@ func TestMarkersRefuseWhatIsIgnoredOrDeadlocks(t *testing.T) {
 }
 
 func TestGeneratedNamesAreLegalAndDistinct(t *testing.T) {
-	random, markers, sources := rand.New(rand.NewSource(1)), Must(gang.Mark(gang.Volcano).Build()), map[string]string{}
+	random, markers, sources := rand.New(rand.NewSource(1)), Must(gang.NewMarkers(gang.Volcano).Build()), map[string]string{}
 	for range 2000 {
 		name := strings.Repeat("a", random.Intn(3)*random.Intn(40))
 		for range 1 + random.Intn(4) {

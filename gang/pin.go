@@ -194,7 +194,7 @@ func (fit Fit) keepJobsApart(template *corev1.PodTemplateSpec, member int, note 
 	}
 	key, t := f.snapshot.keys[f.level], &terms{keysExist: true}
 	ours := &corev1.Affinity{PodAffinity: &corev1.PodAffinity{}, PodAntiAffinity: &corev1.PodAntiAffinity{}}
-	if key != f.colocation.RequiredKey() {
+	if key != f.colocation.requiredKey() {
 		ours.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution = []corev1.PodAffinityTerm{t.together(key, pods, false)}
 	}
 	if !f.rivals || f.colocation.bestEffort {

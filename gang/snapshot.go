@@ -2,7 +2,6 @@ package gang
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -223,11 +222,11 @@ func exclusiveOfJobs(topologyKey string) *corev1.Affinity {
 	}}}}
 }
 
-// Avoiding returns the snapshot without the nodes that have all these labels: a
-// domain that has been tried and failed. With no labels it avoids nothing.
-func (s Snapshot) Avoiding(domain map[string]string) Snapshot {
-	if len(domain) > 0 {
-		s.avoided = append(slices.Clip(s.avoided), maps.Clone(domain))
+// Avoiding returns the snapshot without the nodes of a domain that has been tried
+// and failed. The zero Domain avoids nothing.
+func (s Snapshot) Avoiding(domain Domain) Snapshot {
+	if labels := domain.Labels(); len(labels) > 0 {
+		s.avoided = append(slices.Clip(s.avoided), labels)
 	}
 	return s
 }

@@ -1,7 +1,6 @@
 package gang
 
 import (
-	"encoding/json"
 	"slices"
 	"strings"
 
@@ -137,41 +136,3 @@ func (t *topology) path(p place) []label {
 	slices.Reverse(path)
 	return path
 }
-
-// Domain is a rack, a zone or the like, with its ancestors. The zero value is the whole cluster.
-type Domain struct {
-	_        [0]func()
-	topology *topology
-	place    place
-}
-
-func (d Domain) path() []label {
-	if d.topology == nil {
-		return nil
-	}
-	return d.topology.path(d.place)
-}
-
-// Labels returns the node labels that select the domain.
-func (d Domain) Labels() map[string]string {
-	labels := map[string]string{}
-	for _, l := range d.path() {
-		labels[l.key] = l.value
-	}
-	return labels
-}
-
-// String returns the labels as a selector, outermost first.
-func (d Domain) String() string {
-	var parts []string
-	for _, l := range d.path() {
-		parts = append(parts, l.key+"="+l.value)
-	}
-	if len(parts) == 0 {
-		return "the whole cluster"
-	}
-	return strings.Join(parts, ",")
-}
-
-// MarshalJSON writes the labels.
-func (d Domain) MarshalJSON() ([]byte, error) { return json.Marshal(d.Labels()) }

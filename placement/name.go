@@ -85,7 +85,7 @@ func checkName(path, name string) field.ErrorList {
 	case good:
 		return nil
 	case name == "":
-		return field.ErrorList{field.Required(field.NewPath(path), "the pods' labels follow from the name, so generateName cannot be used")}
+		return field.ErrorList{field.Required(field.NewPath(path), "the pods' labels follow from it, so it cannot be left out or generated")}
 	}
 	return check.Each(field.NewPath(path), name, validation.IsDNS1035Label(name))
 }

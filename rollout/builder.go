@@ -10,81 +10,81 @@ import (
 	"github.com/berth/berth/internal/podcost"
 )
 
-// Builder describes a rollout to plan. Each method replaces its earlier value.
-type Builder struct {
+// PlanBuilder describes a rollout to plan. Each method replaces its earlier value.
+type PlanBuilder struct {
 	rules
 	from, to, pods         optional
 	resources, kserveQuota []podcost.Amount
 	oldCost, newCost       []podcost.Amount
 }
 
-// New starts a plan, which needs From, To, and a capacity in pods or resources.
-func New() Builder { return Builder{} }
+// NewPlan starts a plan, which needs From, To, and a capacity in pods or resources.
+func NewPlan() PlanBuilder { return PlanBuilder{} }
 
 // From sets the old revision's replicas.
-func (b Builder) From(replicas int) Builder {
+func (b PlanBuilder) From(replicas int) PlanBuilder {
 	b.from = optional{replicas, true}
 	return b
 }
 
 // To sets the new revision's replicas.
-func (b Builder) To(replicas int) Builder {
+func (b PlanBuilder) To(replicas int) PlanBuilder {
 	b.to = optional{replicas, true}
 	return b
 }
 
 // Capacity sets how many pods of both revisions can run at once.
-func (b Builder) Capacity(pods int) Builder {
+func (b PlanBuilder) Capacity(pods int) PlanBuilder {
 	b.pods = optional{pods, true}
 	return b
 }
 
-// Resources sets the capacity that both revisions share. A resource that it does
-// not name is unlimited. Names may be a quota's, such as requests.nvidia.com/gpu.
-func (b Builder) Resources(capacity corev1.ResourceList) Builder {
+// ResourceCapacity sets a capacity in resources, which needs Costs. A resource that it
+// does not name is unlimited. Names may be a quota's, such as requests.nvidia.com/gpu.
+func (b PlanBuilder) ResourceCapacity(capacity corev1.ResourceList) PlanBuilder {
 	b.resources = amounts(capacity)
 	return b
 }
 
-// KServeQuota is Resources for a ResourceQuota on a Serverless InferenceService.
+// KServeQuota is ResourceCapacity for a ResourceQuota on a Serverless InferenceService.
 // KServe cannot move traffic unless the quota has room for one more new pod, so
 // the plan keeps that free.
-func (b Builder) KServeQuota(quota corev1.ResourceList) Builder {
+func (b PlanBuilder) KServeQuota(quota corev1.ResourceList) PlanBuilder {
 	b.kserveQuota = amounts(quota)
 	return b
 }
 
 // Costs sets what one pod of each revision takes, as [PodCost] counts it.
-func (b Builder) Costs(oldPod, newPod corev1.ResourceList) Builder {
+func (b PlanBuilder) Costs(oldPod, newPod corev1.ResourceList) PlanBuilder {
 	b.oldCost, b.newCost = amounts(oldPod), amounts(newPod)
 	return b
 }
 
 // MinReady sets the fewest ready pods to serve with. The default is the smaller replica count.
-func (b Builder) MinReady(pods int) Builder {
+func (b PlanBuilder) MinReady(pods int) PlanBuilder {
 	b.minReady = optional{pods, true}
 	return b
 }
 
 // MaxStep sets the largest shift of traffic, from 1 to 100 percentage points.
-func (b Builder) MaxStep(percent int) Builder {
+func (b PlanBuilder) MaxStep(percent int) PlanBuilder {
 	b.maxStep = optional{percent, true}
 	return b
 }
 
 // Strategy sets how much of the capacity may be used.
-func (b Builder) Strategy(strategy Strategy) Builder {
+func (b PlanBuilder) Strategy(strategy Strategy) PlanBuilder {
 	b.strategy = strategy
 	return b
 }
 
 // AllowDowntime permits an outage, but only if no plan exists even at a minReady of 1.
-func (b Builder) AllowDowntime() Builder {
+func (b PlanBuilder) AllowDowntime() PlanBuilder {
 	b.allowDowntime = true
 	return b
 }
 
-// Buffer is reusable memory for [Builder.BuildInto]. The zero value is ready. A
+// Buffer is reusable memory for [PlanBuilder.BuildInto]. The zero value is ready. A
 // Buffer serves one goroutine at a time, and must not be copied after use.
 type Buffer struct {
 	stages []Stage
@@ -93,11 +93,11 @@ type Buffer struct {
 
 // Build returns a safe plan with the fewest shifts of traffic. If there is none,
 // the error is a [*NoFitError].
-func (b Builder) Build() (Plan, error) { return b.BuildInto(nil) }
+func (b PlanBuilder) Build() (Plan, error) { return b.BuildInto(nil) }
 
 // BuildInto is Build without allocation. The plan lives in the buffer, and is
 // valid until that is used again. A nil buffer allocates.
-func (b Builder) BuildInto(buffer *Buffer) (Plan, error) {
+func (b PlanBuilder) BuildInto(buffer *Buffer) (Plan, error) {
 	if buffer == nil {
 		buffer = new(Buffer)
 	}
@@ -113,7 +113,7 @@ func (b Builder) BuildInto(buffer *Buffer) (Plan, error) {
 	return plan, err
 }
 
-func (b *Builder) transition(r room) (transition, error) {
+func (b *PlanBuilder) transition(r room) (transition, error) {
 	if problems := b.problems(); len(problems) > 0 {
 		return transition{}, check.Error(problems...)
 	}
@@ -135,20 +135,20 @@ func (b *Builder) transition(r room) (transition, error) {
 }
 
 func (r *rules) withStrategy(limits room, replicas int) room {
-	if r.strategy != ResourceUtil {
+	if r.strategy != StrategyResourceUtil {
 		return limits
 	}
 	return append(limits, limit{corev1.ResourcePods, SourceStrategy, int64(replicas), 1, 1, 0})
 }
 
-func (b *Builder) limitOf(amount podcost.Amount, source Source) limit {
+func (b *PlanBuilder) limitOf(amount podcost.Amount, source Source) limit {
 	if amount.Name == corev1.ResourcePods {
 		return limit{amount.Name, source, amount.Value, 1, 1, 0}
 	}
 	return limit{amount.Name, source, amount.Value, podcost.Find(b.oldCost, amount.Name), podcost.Find(b.newCost, amount.Name), 0}
 }
 
-func (b *Builder) problems() field.ErrorList {
+func (b *PlanBuilder) problems() field.ErrorList {
 	problems := b.check()
 	for _, count := range [...]struct {
 		name string
@@ -169,7 +169,7 @@ func (b *Builder) problems() field.ErrorList {
 	if b.oldCost == nil && (slices.ContainsFunc(b.resources, notPods) || slices.ContainsFunc(b.kserveQuota, notPods)) {
 		problems = append(problems, field.Required(field.NewPath("costs"), "a capacity in resources needs the cost of each revision's pods"))
 	}
-	problems = appendNegative(problems, "resources", b.resources)
+	problems = appendNegative(problems, "resourceCapacity", b.resources)
 	problems = appendNegative(problems, "kserveQuota", b.kserveQuota)
 	problems = appendNegative(problems, "costs.old", b.oldCost)
 	return appendNegative(problems, "costs.new", b.newCost)

@@ -11,20 +11,17 @@ import (
 	"github.com/berth/berth/internal/podcost"
 )
 
-// Capacity is the room that all revisions of a service share. A resource that a
-// list does not name is unlimited in it.
-type Capacity struct {
-	// Physical is what the nodes have for this service. Quota is not placement, so
-	// only the caller can know it.
-	Physical corev1.ResourceList
-	// Quota is what the namespace's quotas allow, less what others use.
-	Quota corev1.ResourceList
-	// QuotaFree is what they would admit right now. Their count can lag behind the pods.
-	QuotaFree corev1.ResourceList
+// Quota is what a namespace's ResourceQuotas leave for all revisions of a service.
+// A resource that a list does not name is unlimited in it.
+type Quota struct {
+	// Allowed is their limits, less what others use.
+	Allowed corev1.ResourceList
+	// Free is what they would admit right now. Their count can lag behind the pods.
+	Free corev1.ResourceList
 }
 
-// Pods returns a capacity of so many pods.
-func Pods(pods int) corev1.ResourceList {
+// PodCapacity returns a capacity of so many pods.
+func PodCapacity(pods int) corev1.ResourceList {
 	return corev1.ResourceList{corev1.ResourcePods: podcost.QuantityOf(corev1.ResourcePods, int64(pods))}
 }
 
@@ -38,10 +35,10 @@ func PodCost(spec corev1.PodSpec, injected ...corev1.Container) corev1.ResourceL
 	return podcost.Cost(podcost.Append(nil, &spec, podcost.Requests), podcost.Append(nil, &spec, podcost.Limits))
 }
 
-// FromQuotas returns the capacity that a namespace's quotas leave for pods like
+// QuotaFor returns what a namespace's quotas leave for pods like
 // this one. others must be all the namespace's pods that are not the service's own.
-func FromQuotas(quotas []corev1.ResourceQuota, pod corev1.PodSpec, others []corev1.Pod) Capacity {
-	var capacity Capacity
+func QuotaFor(quotas []corev1.ResourceQuota, pod corev1.PodSpec, others []corev1.Pod) Quota {
+	var left Quota
 	for i := range quotas {
 		quota := &quotas[i]
 		if !inScope(quota, &pod) {
@@ -55,16 +52,16 @@ func FromQuotas(quotas []corev1.ResourceQuota, pod corev1.PodSpec, others []core
 			name := plainName(key)
 			allowed := podcost.ValueOf(name, hard)
 			if enforced, ok := quota.Status.Hard[key]; ok {
-				lower(&capacity.QuotaFree, name, podcost.ValueOf(name, enforced)-podcost.ValueOf(name, quota.Status.Used[key]))
+				lower(&left.Free, name, podcost.ValueOf(name, enforced)-podcost.ValueOf(name, quota.Status.Used[key]))
 			}
 			if key == "count/pods" {
-				lower(&capacity.Quota, name, allowed-used[key])
+				lower(&left.Allowed, name, allowed-used[key])
 			} else {
-				lower(&capacity.Quota, name, allowed-used[name])
+				lower(&left.Allowed, name, allowed-used[name])
 			}
 		}
 	}
-	return capacity
+	return left
 }
 
 func lower(list *corev1.ResourceList, name corev1.ResourceName, value int64) {

@@ -10,7 +10,7 @@ import (
 
 // Check holds a plan from anywhere against the safety rules of this rollout. The
 // stages are the state after each step. The error names every step at fault.
-func (b Builder) Check(stages []Stage) error {
+func (b PlanBuilder) Check(stages []Stage) error {
 	t, err := b.transition(nil)
 	if err != nil {
 		return err

@@ -8,38 +8,67 @@ import (
 	"github.com/berth/berth/internal/check"
 )
 
-// DeploymentStrategy is for a rollout that the Deployment controller carries out,
-// as in KServe's RawDeployment mode. It returns the strategy that keeps minReady
-// within the capacity, and the replicas to hold meanwhile: shrink to that count
-// before changing the template, and grow after. If there is none, the error is a
-// [*NoFitError].
+// NextForDeployment is [Next] where the Deployment controller runs the stages, as
+// in KServe's RawDeployment mode. The state has the Deployment as its one revision,
+// or none. Once the new template is written the goal names that revision, and
+// RouteReady says that only ready pods of the new template are left.
+//
+// A Deployment that shrinks is scaled first. [ActionCreate] then writes the template,
+// with the strategy that keeps minReady within the capacity. Growing comes last.
 //
 // That controller does not count terminating pods, so a replacement may wait as
 // Pending, or be refused by the quota and tried again, until one has exited.
-func DeploymentStrategy(goal Goal, state State) (appsv1.DeploymentStrategy, int, error) {
+func NextForDeployment(goal Goal, state State) (Step, error) {
+	var problems field.ErrorList
 	if goal.Policy.abort || goal.Policy.pauseAt.given || goal.Policy.maxStep.or(100) < 100 {
-		return appsv1.DeploymentStrategy{}, 0, check.Error(field.Forbidden(field.NewPath("policy"),
+		problems = append(problems, field.Forbidden(field.NewPath("policy"),
 			"a Deployment's traffic follows its pods, so it has no largest step, pause or abort; to go back, roll out the earlier manifest"))
 	}
-	if err := validate(&goal, &state); err != nil {
-		return appsv1.DeploymentStrategy{}, 0, err
+	if len(state.Revisions) > 1 {
+		problems = append(problems, field.TooMany(field.NewPath("state", "Revisions"), len(state.Revisions), 1))
+	}
+	if err := check.Error(append(problems, check.Problems(validate(&goal, &state))...)...); err != nil {
+		return Step{}, err
 	}
 	state.KServe = false
+	if goal.Revision != "" {
+		step, err := Next(goal, state)
+		if step.Reason == ReasonRoutePending {
+			step.Reason = ReasonPodsStarting
+		}
+		return step, err
+	}
 	m := move{goal: goal, state: state}
 	m.cast()
-	t := m.transition(nil)
-	replicas := min(t.from, t.to)
+	return m.byDeadline(m.beginDeployment()), nil
+}
+
+func (m *move) beginDeployment() Step {
+	t, old := m.transition(nil), &m.source
+	step := Step{Action: ActionCreate, Pods: max(1, min(t.from, t.to))}
 	switch {
 	case t.from == 0 && t.endsFit(), m.outage(&t):
-		return appsv1.DeploymentStrategy{Type: appsv1.RecreateDeploymentStrategyType}, max(replicas, 1), nil
-	case !t.worksAt(t.minReady):
-		return appsv1.DeploymentStrategy{}, 0, t.refusal()
+		step.DeploymentStrategy = &appsv1.DeploymentStrategy{Type: appsv1.RecreateDeploymentStrategyType}
+	case t.worksAt(t.minReady):
+		step.DeploymentStrategy = t.rollingUpdate(step.Pods)
+	default:
+		return refused(&t)
 	}
+	switch {
+	case old.asked() > step.Pods:
+		step.Action, step.Revision = ActionScale, old.Name
+	case old.occupies() > old.asked():
+		step.Action, step.Reason, step.Revision = ActionWait, ReasonPodsExiting, old.Name
+	}
+	return step
+}
+
+func (t *transition) rollingUpdate(replicas int) *appsv1.DeploymentStrategy {
 	// The surge must fit beside a full set of either revision.
 	surge := intstr.FromInt32(int32(min(replicas, t.room.mostNew(replicas, false), t.room.mostOld(replicas, false))))
 	unavailable := intstr.FromInt32(int32(replicas - t.minReady))
-	return appsv1.DeploymentStrategy{
+	return &appsv1.DeploymentStrategy{
 		Type:          appsv1.RollingUpdateDeploymentStrategyType,
 		RollingUpdate: &appsv1.RollingUpdateDeployment{MaxSurge: &surge, MaxUnavailable: &unavailable},
-	}, replicas, nil
+	}
 }

@@ -2,7 +2,7 @@
 // run both at full size.
 //
 // Knative starts a whole new revision before it moves any traffic, so under a GPU
-// quota an update hangs for good. [New] plans the stages that get there instead,
+// quota an update hangs for good. [NewPlan] plans the stages that get there instead,
 // or says what is missing. [Next] carries such a plan out, one step at a time,
 // from nothing but what is observed.
 //

@@ -9,8 +9,8 @@ import (
 	"github.com/berth/berth/rollout"
 )
 
-func ExampleNew() {
-	update := rollout.New().From(1).To(2)
+func ExampleNewPlan() {
+	update := rollout.NewPlan().From(1).To(2)
 	plan, _ := update.Capacity(2).Build()
 	fmt.Println(plan.Stages())
 	_, err := update.Capacity(1).Build()
@@ -20,17 +20,17 @@ func ExampleNew() {
 	// no safe rollout from 1 to 2 replicas: pods: needs 2, has 1
 }
 
-func ExampleBuilder_Costs() {
+func ExamplePlanBuilder_Costs() {
 	gpus := func(count string) corev1.ResourceList {
 		return corev1.ResourceList{"nvidia.com/gpu": resource.MustParse(count)}
 	}
-	plan, _ := rollout.New().From(2).To(2).Resources(gpus("5")).Costs(gpus("1"), gpus("2")).Build()
+	plan, _ := rollout.NewPlan().From(2).To(2).ResourceCapacity(gpus("5")).Costs(gpus("1"), gpus("2")).Build()
 	fmt.Println(plan.Stages())
 	// Output: [2/1@0 2/1@50 1/1@50 1/2@50 1/2@100 0/2@100]
 }
 
-func ExampleBuilder_Check() {
-	fmt.Println(rollout.New().From(1).To(1).Capacity(1).Check([]rollout.Stage{{Old: 1, New: 1}, {Old: 1, New: 1, NewPercent: 100}, {New: 1, NewPercent: 100}}))
+func ExamplePlanBuilder_Check() {
+	fmt.Println(rollout.NewPlan().From(1).To(1).Capacity(1).Check([]rollout.Stage{{Old: 1, New: 1}, {Old: 1, New: 1, NewPercent: 100}, {New: 1, NewPercent: 100}}))
 	// Output: steps[0]: Invalid value: "1/1@0": pods: needs 2, has 1; steps[1]: Invalid value: "1/1@100": pods: needs 2, has 1
 }
 
@@ -41,7 +41,7 @@ func ExampleNext() {
 			{Name: "v2", Ready: 1, Min: 1, Max: 1, Routed: true},
 		},
 		RouteReady: true,
-		Capacity:   rollout.Capacity{Physical: rollout.Pods(5)},
+		Capacity:   rollout.PodCapacity(5),
 	})
 	fmt.Println(step)
 	// Output: send 25% of the traffic to v2

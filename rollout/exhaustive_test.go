@@ -20,12 +20,12 @@ type problem struct {
 	capacity, oldCost, newCost [2]int
 }
 
-func (p problem) builder() rollout.Builder {
+func (p problem) builder() rollout.PlanBuilder {
 	list := func(amounts [2]int) []string {
 		return []string{"gpu", strconv.Itoa(amounts[0]), "memory", strconv.Itoa(amounts[1])}
 	}
-	return rollout.New().From(p.from).To(p.to).MinReady(p.minReady).MaxStep(p.maxStep).
-		Resources(Resources(list(p.capacity)...)).Costs(Resources(list(p.oldCost)...), Resources(list(p.newCost)...))
+	return rollout.NewPlan().From(p.from).To(p.to).MinReady(p.minReady).MaxStep(p.maxStep).
+		ResourceCapacity(Resources(list(p.capacity)...)).Costs(Resources(list(p.oldCost)...), Resources(list(p.newCost)...))
 }
 
 func (p problem) podsAllowed(oldPods, newPods int) bool {

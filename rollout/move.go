@@ -41,7 +41,7 @@ func (m *move) cast() Step {
 	abort := m.goal.Policy.abort
 	switch {
 	case serving > 2:
-		return Step{Action: Blocked, Reason: TrafficSplit}
+		return Step{Action: ActionBlocked, Reason: ReasonTrafficSplit}
 	case oldest.Name != newest.Name:
 		m.source, m.dest = newest, oldest
 	case !abort && target.Percent == 100:
@@ -53,7 +53,7 @@ func (m *move) cast() Step {
 	case standby.Routed && !standby.Leaving && target.Percent == 100:
 		m.source, m.dest = target, standby
 	default:
-		return Step{Action: Blocked, Reason: NoWayBack}
+		return Step{Action: ActionBlocked, Reason: ReasonNoWayBack}
 	}
 	return Step{}
 }
@@ -111,8 +111,8 @@ func (m *move) transition(limits room) transition {
 }
 
 func (m *move) limits(limits room) room {
-	limits = m.appendLimits(limits, m.state.Capacity.Physical, SourceCapacity)
-	limits = m.appendLimits(limits, m.state.Capacity.Quota, SourceQuota)
+	limits = m.appendLimits(limits, m.state.Capacity, SourceCapacity)
+	limits = m.appendLimits(limits, m.state.Quota.Allowed, SourceQuota)
 	slices.SortFunc(limits, func(a, b limit) int {
 		return cmp.Or(strings.Compare(string(a.source), string(b.source)), strings.Compare(string(a.name), string(b.name)), cmp.Compare(a.have, b.have))
 	})
@@ -143,7 +143,7 @@ func (m *move) cost(r *Revision, name corev1.ResourceName) int64 {
 
 // quotaFits reports whether the quota, as it counts right now, admits so many more destination pods.
 func (m *move) quotaFits(pods int, spare bool) bool {
-	for key, free := range m.state.Capacity.QuotaFree {
+	for key, free := range m.state.Quota.Free {
 		name := plainName(key)
 		need := times(pods, m.cost(&m.dest, name))
 		if spare {

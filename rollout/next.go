@@ -8,7 +8,7 @@ import "cmp"
 //
 // It trusts ready pods and the route's readiness, never a revision's own, and asks
 // for no pod before its room is free. If no safe plan exists, the first step is
-// Blocked. It also rescues an update that was made without it and is stuck.
+// blocked. It also rescues an update that was made without it and is stuck.
 func Next(goal Goal, state State) (Step, error) {
 	if err := validate(&goal, &state); err != nil {
 		return Step{}, err
@@ -23,10 +23,15 @@ func Next(goal Goal, state State) (Step, error) {
 		t := m.transition(limits[:0])
 		step = m.next(&t)
 	}
-	if goal.Policy.Expired(state.Now) && !step.Ends() {
-		step.Action, step.Reason = Blocked, cmp.Or(step.Reason, StepPending)
+	return m.byDeadline(step), nil
+}
+
+// byDeadline blocks a rollout that is past its deadline.
+func (m *move) byDeadline(step Step) Step {
+	if deadline := m.goal.Policy.deadline; !deadline.IsZero() && m.state.Now.After(deadline) && !step.Ends() {
+		step.Action, step.Reason = ActionBlocked, cmp.Or(step.Reason, ReasonStepPending)
 	}
-	return step, nil
+	return step
 }
 
 // Preview returns the whole plan that [Next] follows, from the start of the rollout.
@@ -84,16 +89,20 @@ func (m *move) next(t *transition) Step {
 	return m.stage(t)
 }
 
-func refused(t *transition) Step { return Step{Action: Blocked, Reason: NoRoom, NoFit: t.refusal()} }
-
-func wait(reason Reason, r *Revision) Step {
-	return Step{Action: Wait, Reason: reason, Revision: r.Name, Pods: r.asked()}
+func refused(t *transition) Step {
+	return Step{Action: ActionBlocked, Reason: ReasonNoRoom, NoFit: t.refusal()}
 }
 
-func scale(r *Revision, pods int) Step { return Step{Action: Scale, Revision: r.Name, Pods: pods} }
+func wait(reason Reason, r *Revision) Step {
+	return Step{Action: ActionWait, Reason: reason, Revision: r.Name, Pods: r.asked()}
+}
+
+func scale(r *Revision, pods int) Step {
+	return Step{Action: ActionScale, Revision: r.Name, Pods: pods}
+}
 
 func (m *move) shift(percent int) Step {
-	return Step{Action: Shift, Revision: m.dest.Name, From: m.source.Name, Percent: percent}
+	return Step{Action: ActionShift, Revision: m.dest.Name, From: m.source.Name, Percent: percent}
 }
 
 // contain takes from the autoscaler, and from the route, what they could do to
@@ -142,11 +151,11 @@ func gone(r *Revision) bool {
 func (m *move) remove(r *Revision, outage bool) Step {
 	switch {
 	case r.Leaving:
-		return wait(PodsExiting, r)
+		return wait(ReasonPodsExiting, r)
 	case r.Ready > 0 && !m.state.RouteReady && !outage:
-		return wait(RoutePending, r)
+		return wait(ReasonRoutePending, r)
 	}
-	return Step{Action: Remove, Revision: r.Name, Outage: outage}
+	return Step{Action: ActionRemove, Revision: r.Name, Outage: outage}
 }
 
 // start brings the new revision up where no old pod serves.
@@ -158,9 +167,9 @@ func (m *move) start(t *transition) Step {
 	case dest.Percent == 100:
 		return m.remove(&m.source, false)
 	case dest.Ready < dest.asked():
-		return wait(PodsStarting, dest)
+		return wait(ReasonPodsStarting, dest)
 	case m.state.FollowsLatest:
-		return wait(RoutePending, dest)
+		return wait(ReasonRoutePending, dest)
 	}
 	return m.shift(100)
 }
@@ -174,12 +183,12 @@ func (m *move) grow(t *transition, pods int) Step {
 		return scale(&m.dest, pods)
 	}
 	if t.from == 0 || m.outage(t) || !m.needsHold(t) {
-		return Step{Action: Create, Pods: pods}
+		return Step{Action: ActionCreate, Pods: pods, SkipsPause: m.goal.Policy.pauseAt.given}
 	}
 	if !m.state.RouteReady {
-		return wait(RoutePending, &m.source)
+		return wait(ReasonRoutePending, &m.source)
 	}
-	return Step{Action: Create, Pods: pods, From: m.source.Name}
+	return Step{Action: ActionCreate, Pods: pods, From: m.source.Name}
 }
 
 // awaitRoom waits while pods that are on their way out still hold what so many destination pods need.
@@ -188,13 +197,13 @@ func (m *move) awaitRoom(t *transition, pods int, spare bool) Step {
 	switch {
 	case t.room.fits(source.occupies(), max(pods, dest.live())+dest.Terminating, spare):
 		if !m.quotaFits(max(0, pods-dest.live()), spare) {
-			return wait(QuotaPending, dest)
+			return wait(ReasonQuotaPending, dest)
 		}
 		return Step{}
 	case source.occupies() > source.asked():
-		return wait(PodsExiting, source)
+		return wait(ReasonPodsExiting, source)
 	case dest.occupies() > dest.asked():
-		return wait(PodsExiting, dest)
+		return wait(ReasonPodsExiting, dest)
 	}
 	return refused(t)
 }
@@ -217,7 +226,7 @@ func (m *move) stage(t *transition) Step {
 	case now.NewPercent < 100 && !failing && !t.room.fits(0, t.to, false):
 		return refused(t)
 	case dest.Ready < now.New:
-		return wait(PodsStarting, dest)
+		return wait(ReasonPodsStarting, dest)
 	case m.pausedAt(now.NewPercent) && now.New > 0:
 		return m.pause()
 	}
@@ -245,14 +254,14 @@ func (m *move) stage(t *transition) Step {
 
 func (m *move) pause() Step {
 	if !m.state.RouteReady {
-		return wait(RoutePending, &m.dest)
+		return wait(ReasonRoutePending, &m.dest)
 	}
-	return Step{Action: Paused, Revision: m.dest.Name, Percent: m.dest.Percent}
+	return Step{Action: ActionPaused, Revision: m.dest.Name, Percent: m.dest.Percent}
 }
 
 func (m *move) shrink(pods int) Step {
 	if pods < m.source.Ready && !m.state.RouteReady {
-		return wait(RoutePending, &m.source)
+		return wait(ReasonRoutePending, &m.source)
 	}
 	return scale(&m.source, pods)
 }
@@ -261,7 +270,7 @@ func (m *move) shrink(pods int) Step {
 func (m *move) moveTraffic(t *transition, percent, keep int) Step {
 	source, dest := &m.source, &m.dest
 	if m.state.FollowsLatest && percent == 100 || !m.state.RouteReady && source.Ready > 0 {
-		return wait(RoutePending, dest)
+		return wait(ReasonRoutePending, dest)
 	}
 	if !m.state.KServe {
 		return m.shift(percent)
@@ -292,11 +301,12 @@ func (m *move) finish(t *transition) Step {
 	t.from, t.to = 0, fewest
 	switch fitting := t.room.mostNew(0, false); {
 	case dest.Staged && !m.state.RouteReady:
-		return wait(RoutePending, dest)
+		return wait(ReasonRoutePending, dest)
 	case fitting < fewest && dest.Ready < fewest:
 		if target := max(1, fitting, dest.serving()); dest.Staged && target > dest.asked() {
 			return m.grow(t, target)
-		} else if dest.Staged && target < dest.asked() {
+		} else if (dest.Staged || m.forward) && target < dest.asked() {
+			// Knative may have moved the traffic by itself, to a revision that still asks for too much.
 			return scale(dest, target)
 		}
 		return refused(t)
@@ -306,17 +316,17 @@ func (m *move) finish(t *transition) Step {
 				return step
 			}
 		}
-		return Step{Action: Release, Revision: dest.Name}
+		return Step{Action: ActionRelease, Revision: dest.Name}
 	case dest.Ready < fewest:
-		return wait(PodsStarting, dest)
+		return wait(ReasonPodsStarting, dest)
 	case !m.state.RouteReady:
-		return wait(RoutePending, dest)
+		return wait(ReasonRoutePending, dest)
 	}
 	for i := range m.state.Revisions {
 		// A routed revision would act on its minimum, and take the room back.
 		if r := &m.state.Revisions[i]; r.Staged && !r.Routed {
-			return Step{Action: Release, Revision: r.Name}
+			return Step{Action: ActionRelease, Revision: r.Name}
 		}
 	}
-	return Step{Action: Done, Revision: dest.Name}
+	return Step{Action: ActionDone, Revision: dest.Name}
 }

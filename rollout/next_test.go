@@ -1,7 +1,6 @@
 package rollout_test
 
 import (
-	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -21,7 +20,7 @@ func held(name string, pods, percent, replicas int) rollout.Revision {
 }
 
 func stateOf(capacity int, revisions ...rollout.Revision) rollout.State {
-	return rollout.State{Revisions: revisions, RouteReady: true, Capacity: rollout.Capacity{Physical: rollout.Pods(capacity)}}
+	return rollout.State{Revisions: revisions, RouteReady: true, Capacity: rollout.PodCapacity(capacity)}
 }
 
 // walk makes each step take effect at once, and returns them all.
@@ -30,27 +29,27 @@ func walk(t *testing.T, goal rollout.Goal, state rollout.State) string {
 	for range 200 {
 		step, err := rollout.Next(goal, state)
 		require.NoError(t, err)
-		require.Equal(t, step.Action == rollout.Blocked, step.Err() != nil)
-		if steps = append(steps, step.String()); step.Ends() || step.Action == rollout.Wait {
+		require.Equal(t, step.Action == rollout.ActionBlocked, step.Err() != nil)
+		if steps = append(steps, step.String()); step.Ends() || step.Action == rollout.ActionWait {
 			break
 		}
-		if step.Action == rollout.Create {
+		if step.Action == rollout.ActionCreate {
 			goal.Revision, state.Revisions = "new", append(state.Revisions, held("new", step.Pods, 0, 0))
 		}
 		for i := range state.Revisions {
 			switch r := &state.Revisions[i]; {
-			case step.Action == rollout.Shift && r.Name == step.From:
+			case step.Action == rollout.ActionShift && r.Name == step.From:
 				r.Percent, state.FollowsLatest = 100-step.Percent, false
 			case r.Name != step.Revision:
-			case step.Action == rollout.Shift:
+			case step.Action == rollout.ActionShift:
 				r.Percent = step.Percent
-			case step.Action == rollout.Scale:
+			case step.Action == rollout.ActionScale:
 				*r = held(r.Name, step.Pods, r.Percent, max(r.Replicas, r.Ready, step.Pods))
-			case step.Action == rollout.Remove:
+			case step.Action == rollout.ActionRemove:
 				*r = rollout.Revision{Name: r.Name, Leaving: true}
-			case step.Action == rollout.Release && goal.Policy.Aborts():
+			case step.Action == rollout.ActionRelease && goal.Policy.Aborts():
 				r.Min, r.Max, r.Ready, r.Staged = r.Replicas, 0, r.Replicas, false
-			case step.Action == rollout.Release:
+			case step.Action == rollout.ActionRelease:
 				r.Min, r.Max, r.Ready, r.Staged = goal.MinReplicas, 0, max(r.Ready, goal.MinReplicas), false
 			}
 		}
@@ -90,6 +89,8 @@ func TestNext(t *testing.T) {
 			"hold new at 1 pod(s); send 100% of the traffic to new; drain old; blocked: no safe rollout from 0 to 2 replicas: pods: needs 2, has 1"},
 		"rescue on one, the old pod Pending": {rollout.Goal{Revision: "new", MinReplicas: 2}, stateOf(1, rollout.Revision{Name: "old", Starting: 1, Min: 1, Max: 1, Percent: 100, Routed: true}, stuck),
 			"hold new at 1 pod(s); send 100% of the traffic to new; drain old; blocked: no safe rollout from 0 to 2 replicas: pods: needs 2, has 1"},
+		"rescue on one, after Knative has moved the traffic": {rollout.Goal{Revision: "new", MinReplicas: 2}, stateOf(1, rollout.Revision{Name: "new", Ready: 1, Starting: 1, Min: 2, Percent: 100, Routed: true}),
+			"hold new at 1 pod(s); blocked: no safe rollout from 0 to 2 replicas: pods: needs 2, has 1"},
 		"load is carried over": {rollout.Goal{MinReplicas: 1, Policy: policy(base.PauseAt(0))}, stateOf(6, rollout.Revision{Name: "old", Ready: 3, Min: 3, Max: 3, Replicas: 3, Autoscaled: true, Percent: 100}),
 			"create the new revision with 3 pod(s); paused with 0% of the traffic on new"},
 		"a pod still exits": {rollout.Goal{Revision: "new", MinReplicas: 2}, stateOf(3, rollout.Revision{Name: "old", Ready: 1, Terminating: 1, Min: 1, Max: 1, Replicas: 2, Percent: 50}, held("new", 1, 50, 0)),
@@ -115,7 +116,7 @@ func TestNextTrustsTheRouteAndTheQuota(t *testing.T) {
 	state.RouteReady = false
 	assert.Equal(t, "wait for the route", walk(t, goal, state))
 
-	state.RouteReady, state.Capacity.QuotaFree = true, rollout.Pods(0)
+	state.RouteReady, state.Quota.Free = true, rollout.PodCapacity(0)
 	assert.Equal(t, "hold old at 1 pod(s); wait for the quota to show its free room", walk(t, goal, state))
 
 	state.Now = time.Unix(2, 0)
@@ -125,35 +126,9 @@ func TestNextTrustsTheRouteAndTheQuota(t *testing.T) {
 
 func TestNextRefusesBadState(t *testing.T) {
 	state := stateOf(-1, rollout.Revision{Name: "old", Ready: -1, Percent: 99})
-	state.Capacity.Quota = Resources(gpu, "1")
+	state.Quota.Allowed = Resources(gpu, "1")
 	_, err := rollout.Next(rollout.Goal{Revision: "absent", MinReplicas: 2, MaxReplicas: 1, Policy: Must(rollout.NewPolicy().Deadline(time.Unix(1, 0)).Build())}, state)
-	Invalid(t, err, "goal.MaxReplicas", "state.Now", "state.Revisions[0]", "state.Revisions", "goal.Revision", "state.Capacity.Physical", "goal.Cost")
-}
-
-func TestDeploymentStrategy(t *testing.T) {
-	for _, tc := range []struct {
-		from, to, capacity int
-		policy             rollout.PolicyBuilder
-		want               string
-	}{
-		{4, 4, 6, rollout.NewPolicy(), "4: surge 2, unavailable 0"},
-		{4, 4, 4, rollout.NewPolicy().MinReady(3), "4: surge 0, unavailable 1"},
-		{1, 2, 2, rollout.NewPolicy(), "1: surge 1, unavailable 0"},
-		{5, 3, 5, rollout.NewPolicy(), "3: surge 2, unavailable 0"},
-		{1, 1, 1, rollout.NewPolicy().AllowDowntime(), "1: Recreate"},
-		{4, 4, 4, rollout.NewPolicy(), "needs 5, has 4"},
-		{4, 4, 9, rollout.NewPolicy().PauseAt(5), "no largest step, pause or abort"},
-	} {
-		strategy, replicas, err := rollout.DeploymentStrategy(rollout.Goal{MinReplicas: tc.to, Policy: Must(tc.policy.Build())}, stateOf(tc.capacity, held("old", tc.from, 100, 0)))
-		switch rolling := strategy.RollingUpdate; {
-		case err != nil:
-			assert.ErrorContains(t, err, tc.want)
-		case rolling == nil:
-			assert.Equal(t, tc.want, fmt.Sprintf("%d: %s", replicas, strategy.Type))
-		default:
-			assert.Equal(t, tc.want, fmt.Sprintf("%d: surge %s, unavailable %s", replicas, rolling.MaxSurge, rolling.MaxUnavailable))
-		}
-	}
+	Invalid(t, err, "goal.MaxReplicas", "state.Now", "state.Revisions[0]", "state.Revisions", "goal.Revision", "state.Capacity", "goal.Cost")
 }
 
 func TestPodCost(t *testing.T) {
@@ -169,7 +144,7 @@ containers:
 	assert.Len(t, spec.Containers, 1)
 }
 
-func TestFromQuotas(t *testing.T) {
+func TestQuotaFor(t *testing.T) {
 	quotas := *Parse[[]corev1.ResourceQuota](`
 - {spec: {hard: {requests.nvidia.com/gpu: 8, nvidia.com/gpu: 1, limits.memory: 10Gi, count/pods: 9, services: 1}},
    status: {hard: {requests.nvidia.com/gpu: 8}, used: {requests.nvidia.com/gpu: 5}}}
@@ -180,19 +155,19 @@ func TestFromQuotas(t *testing.T) {
 - spec: {containers: [{resources: {limits: {nvidia.com/gpu: 2, memory: 1Gi}}}]}
 - {spec: {containers: [{resources: {limits: {nvidia.com/gpu: 2}}}]}, status: {phase: Succeeded}}`)
 	pod := *Parse[corev1.PodSpec]("containers: [{resources: {requests: {cpu: 1}}}]")
-	capacity := rollout.FromQuotas(quotas, pod, others)
-	Is(t, `{nvidia.com/gpu: "6", limits.memory: 9Gi, pods: "7"}`, capacity.Quota)
-	Is(t, `{nvidia.com/gpu: "3"}`, capacity.QuotaFree)
+	quota := rollout.QuotaFor(quotas, pod, others)
+	Is(t, `{nvidia.com/gpu: "6", limits.memory: 9Gi, pods: "7"}`, quota.Allowed)
+	Is(t, `{nvidia.com/gpu: "3"}`, quota.Free)
 	pod.PriorityClassName = "high"
-	Is(t, `"4"`, rollout.FromQuotas(quotas, pod, others).Quota[gpu])
+	Is(t, `"4"`, rollout.QuotaFor(quotas, pod, others).Allowed[gpu])
 }
 
 func hotNext() func() {
 	cost := Resources(gpu, "1", "cpu", "1500m", "memory", "1.5Gi")
 	goal, state := rollout.Goal{Revision: "new", MinReplicas: 4, Cost: cost}, stateOf(6, held("old", 3, 75, 4), held("new", 1, 25, 0))
-	state.Capacity.Quota, state.Capacity.QuotaFree, state.KServe = Resources(gpu, "6", "cpu", "100", "memory", "1Ti"), Resources(gpu, "2"), true
+	state.Quota.Allowed, state.Quota.Free, state.KServe = Resources(gpu, "6", "cpu", "100", "memory", "1Ti"), Resources(gpu, "2"), true
 	return func() {
-		if Must(rollout.Next(goal, state)).Action != rollout.Scale {
+		if Must(rollout.Next(goal, state)).Action != rollout.ActionScale {
 			panic("not the step that is meant to be timed")
 		}
 	}
@@ -204,21 +179,21 @@ func BenchmarkHotNext(b *testing.B) { Benchmark(b, hotNext()) }
 
 func TestWhatCannotEndDoesNotBegin(t *testing.T) {
 	split := func(percents ...int) rollout.State {
-		state := rollout.State{RouteReady: true, Capacity: rollout.Capacity{Physical: rollout.Pods(3)}}
+		state := rollout.State{RouteReady: true, Capacity: rollout.PodCapacity(3)}
 		for i, percent := range percents {
 			state.Revisions = append(state.Revisions, rollout.Revision{Name: string(rune('a' + i)), Ready: 1, Min: 1, Max: 1, Percent: percent, Routed: true})
 		}
 		return state
 	}
-	oneGPU := rollout.State{Capacity: rollout.Capacity{Physical: corev1.ResourceList{"nvidia.com/gpu": resource.MustParse("1")}}}
+	oneGPU := rollout.State{Capacity: corev1.ResourceList{"nvidia.com/gpu": resource.MustParse("1")}}
 	for name, tc := range map[string]struct {
 		goal  rollout.Goal
 		state rollout.State
 		want  rollout.Reason
 	}{
-		"a third revision that is too big": {rollout.Goal{MinReplicas: 50}, split(10, 90), rollout.NoRoom},
-		"three that serve":                 {rollout.Goal{MinReplicas: 1}, split(40, 30, 30), rollout.TrafficSplit},
-		"a cost spelt as in a quota":       {rollout.Goal{MinReplicas: 4, Cost: corev1.ResourceList{"requests.nvidia.com/gpu": resource.MustParse("1")}}, oneGPU, rollout.NoRoom},
+		"a third revision that is too big": {rollout.Goal{MinReplicas: 50}, split(10, 90), rollout.ReasonNoRoom},
+		"three that serve":                 {rollout.Goal{MinReplicas: 1}, split(40, 30, 30), rollout.ReasonTrafficSplit},
+		"a cost spelt as in a quota":       {rollout.Goal{MinReplicas: 4, Cost: corev1.ResourceList{"requests.nvidia.com/gpu": resource.MustParse("1")}}, oneGPU, rollout.ReasonNoRoom},
 	} {
 		step, err := rollout.Next(tc.goal, tc.state)
 		require.NoError(t, err, name)

@@ -14,31 +14,31 @@ import (
 
 const gpu = "nvidia.com/gpu"
 
-func between(from, to int) rollout.Builder { return rollout.New().From(from).To(to) }
+func between(from, to int) rollout.PlanBuilder { return rollout.NewPlan().From(from).To(to) }
 
-func onKServe(from, to int, quota string) rollout.Builder {
+func onKServe(from, to int, quota string) rollout.PlanBuilder {
 	return between(from, to).KServeQuota(Resources("requests."+gpu, quota)).Costs(Resources(gpu, "1"), Resources(gpu, "1"))
 }
 
 func TestPlans(t *testing.T) {
 	for name, tc := range map[string]struct {
-		builder rollout.Builder
+		builder rollout.PlanBuilder
 		want    string
 	}{
 		"1 to 2 on 2":            {between(1, 2).Capacity(2), "[1/1@0 1/1@100 0/1@100 0/2@100]"},
 		"room for both":          {between(4, 4).Capacity(8), "[4/4@0 4/4@100 0/4@100]"},
 		"small steps keep pods":  {between(2, 2).Capacity(4).MaxStep(40), "[2/2@0 2/2@40 2/2@80 2/2@100 0/2@100]"},
-		"resourceUtil dips":      {between(2, 2).Capacity(9).Strategy(rollout.ResourceUtil), "[1/0@0 1/1@0 1/1@100 0/1@100 0/2@100]"},
-		"resourceUtil, unequal":  {between(1, 3).Capacity(9).Strategy(rollout.ResourceUtil), "[1/2@0 1/2@100 0/2@100 0/3@100]"},
+		"resourceUtil dips":      {between(2, 2).Capacity(9).Strategy(rollout.StrategyResourceUtil), "[1/0@0 1/1@0 1/1@100 0/1@100 0/2@100]"},
+		"resourceUtil, unequal":  {between(1, 3).Capacity(9).Strategy(rollout.StrategyResourceUtil), "[1/2@0 1/2@100 0/2@100 0/3@100]"},
 		"from zero":              {between(0, 3).Capacity(3), "[0/3@100]"},
 		"to zero":                {between(3, 0).Capacity(3), "[0/0@100]"},
 		"zero to zero":           {between(0, 0).Capacity(0), "[]"},
 		"outage":                 {between(1, 1).Capacity(1).AllowDowntime(), "[0/0@0 0/1@0 0/1@100]"},
 		"no needless outage":     {between(1, 1).Capacity(2).AllowDowntime(), "[1/1@0 1/1@100 0/1@100]"},
-		"new model needs 2 GPUs": {between(2, 2).Resources(Resources(gpu, "5")).Costs(Resources(gpu, "1"), Resources(gpu, "2")), "[2/1@0 2/1@50 1/1@50 1/2@50 1/2@100 0/2@100]"},
+		"new model needs 2 GPUs": {between(2, 2).ResourceCapacity(Resources(gpu, "5")).Costs(Resources(gpu, "1"), Resources(gpu, "2")), "[2/1@0 2/1@50 1/1@50 1/2@50 1/2@100 0/2@100]"},
 		"KServe keeps one spare": {onKServe(2, 2, "4"), "[2/1@0 2/1@50 1/1@50 1/2@50 1/2@100 0/2@100]"},
 		"KServe hands over":      {onKServe(1, 2, "2"), "[1/1@0 1/1@100 0/1@100 0/2@100]"},
-		"no overflow":            {between(1, 1).Resources(Resources("memory", "1e30")).Costs(Resources("memory", "1Ei"), Resources("memory", "1Pi")), "[1/1@0 1/1@100 0/1@100]"},
+		"no overflow":            {between(1, 1).ResourceCapacity(Resources("memory", "1e30")).Costs(Resources("memory", "1Ei"), Resources("memory", "1Pi")), "[1/1@0 1/1@100 0/1@100]"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			plan, err := tc.builder.Build()
@@ -51,14 +51,14 @@ func TestPlans(t *testing.T) {
 }
 
 func TestRefusalsSayWhatWouldWork(t *testing.T) {
-	for want, builder := range map[string]rollout.Builder{
+	for want, builder := range map[string]rollout.PlanBuilder{
 		"1 to 2 replicas: pods: needs 2, has 1":                                                               between(1, 2).Capacity(1).AllowDowntime(),
 		"1 to 1 replicas: pods: needs 2, has 1; allowing downtime would work":                                 between(1, 1).Capacity(1),
 		"4 to 4 replicas: pods: needs 5, has 4; a minReady of 3 would work":                                   between(4, 4).Capacity(4).AllowDowntime(),
 		"4 to 4 replicas: nvidia.com/gpu: needs 6, has 5 in the quota; a minReady of 3 would work":            onKServe(4, 4, "5"),
 		"1 to 2 replicas: nvidia.com/gpu: needs 3, has 2 in the quota; allowing downtime would work":          onKServe(1, 2, "2").MaxStep(50),
 		"2 to 4 replicas: minReady 3 is above the smaller replica count, 2; a minReady of 2 would work":       between(2, 4).Capacity(9).MinReady(3),
-		"1 to 1 replicas: pods: needs 2, has 1 under the resourceUtil strategy; allowing downtime would work": between(1, 1).Capacity(9).Strategy(rollout.ResourceUtil),
+		"1 to 1 replicas: pods: needs 2, has 1 under the resourceUtil strategy; allowing downtime would work": between(1, 1).Capacity(9).Strategy(rollout.StrategyResourceUtil),
 		"0 to 3 replicas: pods: needs 3, has 2":                                                               between(0, 3).Capacity(2),
 	} {
 		_, err := builder.Build()
@@ -68,12 +68,12 @@ func TestRefusalsSayWhatWouldWork(t *testing.T) {
 }
 
 func TestBadInputNamesTheField(t *testing.T) {
-	_, err := rollout.New().Build()
+	_, err := rollout.NewPlan().Build()
 	Invalid(t, err, "from", "to", "capacity")
 	_, err = between(-1, 100_001).Capacity(-1).MinReady(0).MaxStep(101).Strategy("fast").Build()
 	Invalid(t, err, "from", "to", "capacity", "minReady", "maxStep", "strategy")
-	_, err = between(1, 1).Resources(Resources(gpu, "-1")).Build()
-	Invalid(t, err, "costs", "resources[nvidia.com/gpu]")
+	_, err = between(1, 1).ResourceCapacity(Resources(gpu, "-1")).Build()
+	Invalid(t, err, "costs", "resourceCapacity[nvidia.com/gpu]")
 	_, err = rollout.NewPolicy().PauseAt(100).Abort().MaxStep(0).Build()
 	Invalid(t, err, "pauseAt", "maxStep")
 }
@@ -103,7 +103,7 @@ func TestPlanAsJSON(t *testing.T) {
 
 func TestNothingAliases(t *testing.T) {
 	capacity := Resources(gpu, "2")
-	base := between(1, 2).Resources(capacity).Costs(Resources(gpu, "1"), Resources(gpu, "1"))
+	base := between(1, 2).ResourceCapacity(capacity).Costs(Resources(gpu, "1"), Resources(gpu, "1"))
 	clear(capacity)
 	_ = base.To(9).MinReady(7)
 	var buffer rollout.Buffer
@@ -117,7 +117,7 @@ func TestNothingAliases(t *testing.T) {
 
 func hotPlan(replicas int) func() {
 	var buffer rollout.Buffer
-	builder := between(replicas, replicas).Capacity(replicas+1).Resources(Resources("memory", "1Ei")).Costs(Resources("memory", "1Gi"), Resources("memory", "2Gi"))
+	builder := between(replicas, replicas).Capacity(replicas+1).ResourceCapacity(Resources("memory", "1Ei")).Costs(Resources("memory", "1Gi"), Resources("memory", "2Gi"))
 	return func() { Must(builder.BuildInto(&buffer)) }
 }
 

@@ -16,25 +16,25 @@ type PolicyBuilder struct {
 // NewPolicy starts from the defaults of a plan.
 func NewPolicy() PolicyBuilder { return PolicyBuilder{} }
 
-// MinReady is [Builder.MinReady].
+// MinReady is [PlanBuilder.MinReady].
 func (b PolicyBuilder) MinReady(pods int) PolicyBuilder {
 	b.p.minReady = optional{pods, true}
 	return b
 }
 
-// MaxStep is [Builder.MaxStep].
+// MaxStep is [PlanBuilder.MaxStep].
 func (b PolicyBuilder) MaxStep(percent int) PolicyBuilder {
 	b.p.maxStep = optional{percent, true}
 	return b
 }
 
-// Strategy is [Builder.Strategy].
+// Strategy is [PlanBuilder.Strategy].
 func (b PolicyBuilder) Strategy(strategy Strategy) PolicyBuilder {
 	b.p.strategy = strategy
 	return b
 }
 
-// AllowDowntime is [Builder.AllowDowntime].
+// AllowDowntime is [PlanBuilder.AllowDowntime].
 func (b PolicyBuilder) AllowDowntime() PolicyBuilder {
 	b.p.allowDowntime = true
 	return b
@@ -81,11 +81,5 @@ type Policy struct {
 	deadline time.Time
 }
 
-// Aborts reports whether the policy goes back to the old revision.
+// Aborts reports whether the policy goes back to the old revision, whose own bounds an [ActionRelease] then restores.
 func (p Policy) Aborts() bool { return p.abort }
-
-// Expired reports whether the deadline has passed.
-func (p Policy) Expired(now time.Time) bool { return !p.deadline.IsZero() && now.After(p.deadline) }
-
-// Pauses reports whether the rollout is to stop at a percent.
-func (p Policy) Pauses() bool { return p.pauseAt.given }

@@ -10,11 +10,11 @@ import (
 type Strategy string
 
 const (
-	// Availability may use all of the capacity. It is the default.
-	Availability Strategy = "availability"
-	// ResourceUtil never runs more pods than the larger replica count. Between
+	// StrategyAvailability may use all of the capacity. It is the default.
+	StrategyAvailability Strategy = "availability"
+	// StrategyResourceUtil never runs more pods than the larger replica count. Between
 	// equal counts it therefore serves with one pod fewer, unless minReady says otherwise.
-	ResourceUtil Strategy = "resourceUtil"
+	StrategyResourceUtil Strategy = "resourceUtil"
 )
 
 // optional is a count that tells 0 from not given.
@@ -40,14 +40,14 @@ type rules struct {
 func (r *rules) check() field.ErrorList {
 	problems := check.Range("minReady", r.minReady.or(1), 1, check.MaxReplicas)
 	problems = append(problems, check.Range("maxStep", r.maxStep.or(100), 1, 100)...)
-	if r.strategy != "" && r.strategy != Availability && r.strategy != ResourceUtil {
-		problems = append(problems, field.NotSupported(field.NewPath("strategy"), string(r.strategy), []string{string(Availability), string(ResourceUtil)}))
+	if r.strategy != "" && r.strategy != StrategyAvailability && r.strategy != StrategyResourceUtil {
+		problems = append(problems, field.NotSupported(field.NewPath("strategy"), string(r.strategy), []string{string(StrategyAvailability), string(StrategyResourceUtil)}))
 	}
 	return problems
 }
 
 func (r *rules) minReadyFor(from, to int) int {
-	if r.strategy == ResourceUtil && from == to && from >= 2 {
+	if r.strategy == StrategyResourceUtil && from == to && from >= 2 {
 		return r.minReady.or(from - 1)
 	}
 	return r.minReady.or(min(from, to))

@@ -66,7 +66,7 @@ func (s *simulation) usedGPUs() (used int) {
 func (s *simulation) read(tick int) view {
 	v := view{versions: map[string]int{}, routeVersion: s.routeVersion, gpus: s.gpus}
 	v.state = rollout.State{RouteReady: true, KServe: s.kserve, FollowsLatest: s.following, Now: time.Unix(int64(tick), 0)}
-	v.state.Capacity.Quota = gpuList(s.gpus)
+	v.state.Quota.Allowed = gpuList(s.gpus)
 	for _, r := range s.revisions {
 		v.state.Revisions, v.versions[r.Name] = append(v.state.Revisions, r.Revision), r.version
 		v.state.RouteReady = v.state.RouteReady && r.askedPercent == r.Percent
@@ -77,8 +77,8 @@ func (s *simulation) read(tick int) view {
 
 // apply makes a step's write, unless its guard finds that the read was stale.
 func (s *simulation) apply(step rollout.Step, v view) error {
-	if step.Action == rollout.Create || step.Action == rollout.Shift {
-		if v.routeVersion != s.routeVersion || step.Action == rollout.Shift && s.named(step.Revision).version != v.versions[step.Revision] {
+	if step.Action == rollout.ActionCreate || step.Action == rollout.ActionShift {
+		if v.routeVersion != s.routeVersion || step.Action == rollout.ActionShift && s.named(step.Revision).version != v.versions[step.Revision] {
 			return nil
 		}
 		s.routeVersion++
@@ -86,11 +86,11 @@ func (s *simulation) apply(step rollout.Step, v view) error {
 		return nil
 	}
 	switch step.Action {
-	case rollout.Create:
+	case rollout.ActionCreate:
 		born := s.next
 		born.Min, born.Max, born.Routed, born.Staged, born.Cost, born.grantedGPUs = step.Pods, step.Pods, true, true, gpuList(born.gpus), v.gpus
 		s.revisions, s.target, s.following = append(s.revisions, &born), born.Name, step.From == ""
-	case rollout.Shift:
+	case rollout.ActionShift:
 		dest := s.named(step.Revision)
 		if s.kserve && step.Percent != dest.askedPercent && s.usedGPUs()+s.next.gpus > max(v.gpus, s.gpus) && !s.inOutage && dest.lost == 0 {
 			return fmt.Errorf("%v, for which KServe has no room", step)
@@ -100,7 +100,7 @@ func (s *simulation) apply(step rollout.Step, v view) error {
 		}
 		s.route(dest, step.Percent, step.From)
 		dest.version++
-	case rollout.Scale:
+	case rollout.ActionScale:
 		r := s.named(step.Revision)
 		if r.Replicas == 0 && r.Percent > 0 {
 			r.Replicas, r.Autoscaled = max(r.Min, r.Ready+r.Starting), r.Ready+r.Starting > r.Min
@@ -110,7 +110,7 @@ func (s *simulation) apply(step rollout.Step, v view) error {
 		}
 		r.Min, r.Max, r.Replicas, r.Staged, r.Leaving, r.Routed = step.Pods, step.Pods, max(r.Replicas, step.Pods), true, false, true
 		r.version++
-	case rollout.Remove:
+	case rollout.ActionRemove:
 		r := s.named(step.Revision)
 		if step.Outage && !s.outageOK {
 			return fmt.Errorf("%v, which was not allowed", step)
@@ -118,7 +118,7 @@ func (s *simulation) apply(step rollout.Step, v view) error {
 		r.Replicas = max(r.Replicas, r.Min)
 		r.Min, r.Max, r.Leaving, r.Routed, r.Staged, s.inOutage = 0, 1, true, r.Percent > 0, true, s.inOutage || step.Outage
 		r.version++
-	case rollout.Release:
+	case rollout.ActionRelease:
 		r := s.named(step.Revision)
 		if r.Staged, r.Replicas, r.Autoscaled, r.grantedGPUs = false, 0, false, v.gpus; r.Routed {
 			r.Min, r.Max = r.ownMin, r.ownMax
@@ -267,11 +267,11 @@ func (s *simulation) run(fault int) (end rollout.Step, wrote bool, err error) {
 		switch {
 		case err != nil:
 			return step, wrote, err
-		case step.Action == rollout.Paused:
+		case step.Action == rollout.ActionPaused:
 			s.policy, s.history = base, nil
 		case step.Ends() && v.state.Now.Unix() == int64(tick):
 			return step, wrote, nil
-		case step.Action != rollout.Wait && !step.Ends():
+		case step.Action != rollout.ActionWait && !step.Ends():
 			if wrote, err = true, s.apply(step, v); err != nil {
 				return step, wrote, err
 			}
@@ -301,12 +301,12 @@ func TestSimulatedRolloutsKeepTheRulesAndEnd(t *testing.T) {
 		s, fault := newSimulation(seed)
 		end, wrote, err := s.run(fault)
 		outcomes[fmt.Sprint(end.Action, " ", end.Reason)]++
-		switch blocked := end.Action == rollout.Blocked; {
+		switch blocked := end.Action == rollout.ActionBlocked; {
 		case err != nil:
-		case blocked && !wrote && end.Reason == rollout.NoRoom:
-		case blocked && end.Reason == rollout.NoWayBack && fault == aborted:
-		case blocked && end.Reason == rollout.NoRoom && (fault == capacityShrinks || fault == overtaken):
-		case blocked && end.Reason == rollout.PodsStarting && (fault == neverReady || fault == capacityShrinks):
+		case blocked && !wrote && end.Reason == rollout.ReasonNoRoom:
+		case blocked && end.Reason == rollout.ReasonNoWayBack && fault == aborted:
+		case blocked && end.Reason == rollout.ReasonNoRoom && (fault == capacityShrinks || fault == overtaken):
+		case blocked && end.Reason == rollout.ReasonPodsStarting && (fault == neverReady || fault == capacityShrinks):
 		case blocked:
 			err = errors.New("blocked, although nothing stands in the way")
 		case !slices.ContainsFunc(s.revisions, func(r *simulated) bool {

@@ -33,8 +33,13 @@ type State struct {
 	FollowsLatest bool
 	// KServe says that traffic moves by writes through KServe, each of which needs
 	// quota room for one more new pod.
-	KServe   bool
-	Capacity Capacity
+	KServe bool
+	// Capacity is what the nodes have for all revisions of the service, such as
+	// [PodCapacity] or a number of GPUs. A resource that it does not name is unlimited.
+	// Quota is not placement, so only the caller can know it.
+	Capacity corev1.ResourceList
+	// Quota is what the namespace leaves them, as [QuotaFor] works it out.
+	Quota Quota
 	// Now is compared with the policy's deadline.
 	Now time.Time
 }
@@ -51,12 +56,12 @@ type Revision struct {
 	Min, Max int
 	// Replicas is the most that it has had or asked for since before it was first
 	// scaled, and Autoscaled says that load had put it above its own minimum then.
-	// They decide minReady, so store them with each Scale. 0 means not scaled yet.
+	// They decide minReady, so store them with each [ActionScale]. 0 means not scaled yet.
 	Replicas   int
 	Autoscaled bool
-	// Staged says that something of the rollout is left on it, for Release to undo.
+	// Staged says that something of the rollout is left on it, for [ActionRelease] to undo.
 	Staged bool
-	// Leaving says that Remove has been carried out.
+	// Leaving says that [ActionRemove] has been carried out.
 	Leaving bool
 	// Cost is what one of its pods takes. Nil means the goal's.
 	Cost corev1.ResourceList
@@ -113,10 +118,10 @@ func validate(goal *Goal, state *State) error {
 	if hasNegative(goal.Cost) {
 		problems = append(problems, field.Forbidden(field.NewPath("goal", "Cost"), "must not be negative"))
 	}
-	if hasNegative(state.Capacity.Physical) {
-		problems = append(problems, field.Forbidden(field.NewPath("state", "Capacity", "Physical"), "must not be negative"))
+	if hasNegative(state.Capacity) {
+		problems = append(problems, field.Forbidden(field.NewPath("state", "Capacity"), "must not be negative"))
 	}
-	if goal.Cost == nil && (limitsMoreThanPods(state.Capacity.Physical) || limitsMoreThanPods(state.Capacity.Quota)) {
+	if goal.Cost == nil && (limitsMoreThanPods(state.Capacity) || limitsMoreThanPods(state.Quota.Allowed)) {
 		problems = append(problems, field.Required(field.NewPath("goal", "Cost"), "the capacity is in resources"))
 	}
 	return check.Error(problems...)

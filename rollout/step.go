@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -14,27 +15,27 @@ import (
 type Action string
 
 const (
-	// Scale holds Revision at exactly Pods: its minimum, maximum and initial scale.
-	Scale Action = "scale"
-	// Create starts the new revision with Pods. All traffic must stay on From,
+	// ActionScale holds Revision at exactly Pods: its minimum, maximum and initial scale.
+	ActionScale Action = "scale"
+	// ActionCreate starts the new revision with Pods. All traffic must stay on From,
 	// unless that is empty: it may then follow by itself.
-	Create Action = "create"
-	// Shift gives Revision Percent of the traffic, and From the rest. It should
-	// conflict with any Scale of Revision that was decided from an older read.
-	Shift Action = "shift"
-	// Remove takes Revision out of the route and lets its pods go.
-	Remove Action = "remove"
-	// Release undoes what the rollout left on Revision, and so gives it its true bounds.
-	Release Action = "release"
+	ActionCreate Action = "create"
+	// ActionShift gives Revision Percent of the traffic, and From the rest. It should
+	// conflict with any scaling of Revision that was decided from an older read.
+	ActionShift Action = "shift"
+	// ActionRemove takes Revision out of the route and lets its pods go.
+	ActionRemove Action = "remove"
+	// ActionRelease undoes what the rollout left on Revision, and so gives it its true bounds.
+	ActionRelease Action = "release"
 
-	// Wait asks for nothing but a fresh look, for the Reason.
-	Wait Action = "wait"
-	// Paused means that the policy's percent has been reached.
-	Paused Action = "paused"
-	// Done means that the rollout, or its abort, is complete.
-	Done Action = "done"
-	// Blocked means that no safe step is left, for the Reason. What serves now goes on serving.
-	Blocked Action = "blocked"
+	// ActionWait asks for nothing but a fresh look, for the Reason.
+	ActionWait Action = "wait"
+	// ActionPaused means that the policy's percent has been reached.
+	ActionPaused Action = "paused"
+	// ActionDone means that the rollout, or its abort, is complete.
+	ActionDone Action = "done"
+	// ActionBlocked means that no safe step is left, for the Reason. What serves now goes on serving.
+	ActionBlocked Action = "blocked"
 )
 
 // Reason says what a rollout waits for, or what blocks it.
@@ -42,18 +43,18 @@ type Reason string
 
 // The reasons. Past the deadline, one for waiting is one for being blocked.
 const (
-	PodsStarting Reason = "pods-starting"
-	PodsExiting  Reason = "pods-exiting"
-	RoutePending Reason = "route-pending"
-	// QuotaPending means that the quota still counts pods which are gone.
-	QuotaPending Reason = "quota-pending"
-	// StepPending means that the deadline passed with a step still to be made.
-	StepPending Reason = "step-pending"
-	NoRoom      Reason = "no-room"
-	// NoWayBack means that the old revision has left the route, so an abort comes too late.
-	NoWayBack Reason = "no-way-back"
-	// TrafficSplit means that more than two revisions have traffic.
-	TrafficSplit Reason = "traffic-split"
+	ReasonPodsStarting Reason = "pods-starting"
+	ReasonPodsExiting  Reason = "pods-exiting"
+	ReasonRoutePending Reason = "route-pending"
+	// ReasonQuotaPending means that the quota still counts pods which are gone.
+	ReasonQuotaPending Reason = "quota-pending"
+	// ReasonStepPending means that the deadline passed with a step still to be made.
+	ReasonStepPending Reason = "step-pending"
+	ReasonNoRoom      Reason = "no-room"
+	// ReasonNoWayBack means that the old revision has left the route, so an abort comes too late.
+	ReasonNoWayBack Reason = "no-way-back"
+	// ReasonTrafficSplit means that more than two revisions have traffic.
+	ReasonTrafficSplit Reason = "traffic-split"
 )
 
 // Step is the next thing to do.
@@ -65,19 +66,27 @@ type Step struct {
 	From     string `json:"from,omitempty"`
 	Pods     int    `json:"pods,omitempty"`
 	Percent  int    `json:"percent,omitempty"`
-	// Outage marks a Remove of a revision that still has the traffic.
+	// Outage marks the removal of a revision that still has the traffic.
 	Outage bool `json:"outage,omitempty"`
-	// NoFit has the numbers, if the Reason is NoRoom.
+	// SkipsPause marks the creation of a revision that will get all the traffic although
+	// the policy pauses, because no old pod can keep it.
+	SkipsPause bool `json:"skipsPause,omitempty"`
+	// DeploymentStrategy is what to write with the new template, for Pods replicas.
+	// [NextForDeployment] sets both in each step up to that write.
+	DeploymentStrategy *appsv1.DeploymentStrategy `json:"deploymentStrategy,omitempty"`
+	// NoFit has the numbers, for [ReasonNoRoom].
 	NoFit *NoFitError `json:"noFit,omitempty"`
 }
 
 // Ends reports whether asking again is of no use until something else changes.
-func (s Step) Ends() bool { return s.Action == Done || s.Action == Paused || s.Action == Blocked }
+func (s Step) Ends() bool {
+	return s.Action == ActionDone || s.Action == ActionPaused || s.Action == ActionBlocked
+}
 
-// Err returns why the step is Blocked, or nil. For want of room it is the [*NoFitError].
+// Err returns why the step is blocked, or nil. For want of room it is the [*NoFitError].
 func (s Step) Err() error {
 	switch {
-	case s.Action != Blocked:
+	case s.Action != ActionBlocked:
 		return nil
 	case s.NoFit != nil:
 		return s.NoFit
@@ -88,24 +97,24 @@ func (s Step) Err() error {
 // String returns a line of progress.
 func (s Step) String() string {
 	switch s.Action {
-	case Scale:
+	case ActionScale:
 		return fmt.Sprintf("hold %s at %d pod(s)", s.Revision, s.Pods)
-	case Create:
+	case ActionCreate:
 		return fmt.Sprintf("create the new revision with %d pod(s)", s.Pods)
-	case Shift:
+	case ActionShift:
 		return fmt.Sprintf("send %d%% of the traffic to %s", s.Percent, s.Revision)
-	case Remove:
+	case ActionRemove:
 		if s.Outage {
 			return "stop " + s.Revision + ": the outage begins"
 		}
 		return "drain " + s.Revision
-	case Release:
+	case ActionRelease:
 		return "release " + s.Revision
-	case Wait:
+	case ActionWait:
 		return "wait for " + s.awaited()
-	case Paused:
+	case ActionPaused:
 		return fmt.Sprintf("paused with %d%% of the traffic on %s", s.Percent, s.Revision)
-	case Blocked:
+	case ActionBlocked:
 		return "blocked: " + s.obstacle()
 	}
 	return string(s.Action)
@@ -113,13 +122,13 @@ func (s Step) String() string {
 
 func (s Step) awaited() string {
 	switch s.Reason {
-	case PodsStarting:
+	case ReasonPodsStarting:
 		return fmt.Sprintf("%d pod(s) of %s to be ready", s.Pods, s.Revision)
-	case PodsExiting:
+	case ReasonPodsExiting:
 		return "pods of " + s.Revision + " to exit"
-	case QuotaPending:
+	case ReasonQuotaPending:
 		return "the quota to show its free room"
-	case RoutePending:
+	case ReasonRoutePending:
 		return "the route"
 	}
 	return "the last step to take effect"
@@ -129,9 +138,9 @@ func (s Step) obstacle() string {
 	switch {
 	case s.NoFit != nil:
 		return s.NoFit.Error()
-	case s.Reason == NoWayBack:
+	case s.Reason == ReasonNoWayBack:
 		return "the old revision has left the route; roll out its manifest anew"
-	case s.Reason == TrafficSplit:
+	case s.Reason == ReasonTrafficSplit:
 		return "more than two revisions have traffic; gather it on one or two first"
 	}
 	return "the deadline passed while waiting for " + s.awaited()
@@ -139,6 +148,7 @@ func (s Step) obstacle() string {
 
 // Read is one list request, in the service's namespace, whose result an adapter needs.
 type Read struct {
+	_        [0]func()
 	Resource schema.GroupVersionResource
 	Options  metav1.ListOptions
 }
@@ -151,7 +161,7 @@ type Turn struct {
 	// Writes are to be sent in order. After a conflict, skip the rest and look again.
 	Writes []berth.Write
 	// NewPercent matters only between two separately named services. When the action
-	// is Shift, the host must have its router send this traffic to the new one.
+	// is [ActionShift], the host must have its router send this traffic to the new one.
 	NewPercent int
 	// Findings come with every turn, so that the first has them before anything is written.
 	Findings berth.Findings

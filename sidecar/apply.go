@@ -62,7 +62,7 @@ func (e *edit) run() {
 	if e.w.onKServe() {
 		e.moveBoundsToFields()
 	}
-	if e.w.Platform == KServeRaw {
+	if e.w.Platform == PlatformKServeRaw {
 		e.moveTargetToFields()
 		e.checkRawMetric()
 	}
@@ -132,7 +132,7 @@ func (e *edit) moveBoundsToFields() {
 // moveTargetToFields speaks to KServe's own HPA, which takes both targets as a percent of the request.
 func (e *edit) moveTargetToFields() {
 	measured, goal := Metric(e.want[metric].text), e.want[target]
-	if measured != CPU && measured != Memory {
+	if measured != MetricCPU && measured != MetricMemory {
 		return
 	}
 	e.want[metric], e.want[target], e.want[class] = value{}, value{}, value{}
@@ -147,12 +147,12 @@ func (e *edit) moveTargetToFields() {
 	switch {
 	case e.memoryPercent.set:
 		percent = e.memoryPercent.number
-	case measured == Memory && goal.set:
+	case measured == MetricMemory && goal.set:
 		percent = 100 * goal.number * mebi / e.modelMemory()
 	case goal.set:
-	case cmp.Or(e.w.KServe.ScaleMetric, CPU) == measured:
+	case cmp.Or(e.w.KServe.ScaleMetric, MetricCPU) == measured:
 		percent = float64(e.w.KServe.ScaleTarget)
-	case measured == Memory:
+	case measured == MetricMemory:
 		e.problems = append(e.problems, field.Required(target.path(goal), "KServe's HPA has no default target for memory"))
 	}
 	if goal.set && percent > 100 && len(e.problems) == 0 {
@@ -163,8 +163,8 @@ func (e *edit) moveTargetToFields() {
 
 // checkRawMetric refuses what KServe's webhook would.
 func (e *edit) checkRawMetric() {
-	scaler, measured := e.w.Template.Annotations[serving.AutoscalerAnnotation], cmp.Or(e.w.KServe.ScaleMetric, CPU)
-	if cmp.Or(scaler, "hpa") == "hpa" && measured != CPU && measured != Memory {
+	scaler, measured := e.w.Template.Annotations[serving.AutoscalerAnnotation], cmp.Or(e.w.KServe.ScaleMetric, MetricCPU)
+	if cmp.Or(scaler, "hpa") == "hpa" && measured != MetricCPU && measured != MetricMemory {
 		e.problems = append(e.problems, field.Invalid(field.NewPath("spec", "scaleMetric"), string(measured), "KServe's HPA measures only cpu and memory"))
 	}
 }

@@ -12,17 +12,21 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/hidden"
 )
 
 // fromCluster marks a value that no workload or Tuning set.
 const fromCluster = "cluster"
 
-// Cluster is the settings of a cluster that tuning depends on. It is immutable.
+// Cluster is the settings of a cluster that tuning and rollouts depend on. It is immutable.
 // The zero value has upstream's defaults, with Istio injecting its proxy.
 type Cluster struct {
 	_   [0]func()
 	own *clusterSettings
+	forRollouts
 }
+
+type forRollouts = hidden.Value[hidden.Knative]
 
 type clusterSettings struct {
 	// values holds the defaults of annotations.
@@ -57,7 +61,7 @@ func stockSettings() *clusterSettings {
 	}
 	for k, text := range map[key]string{
 		istioCPURequest: "100m", istioCPULimit: "2", istioMemoryRequest: "128Mi", istioMemoryLimit: "1Gi",
-		queueCPURequest: "25m", burstCapacity: "211", class: string(KPA), minScale: "0", maxScale: "0",
+		queueCPURequest: "25m", burstCapacity: "211", class: string(ClassKPA), minScale: "0", maxScale: "0",
 	} {
 		s.values[k] = k.parse(text, fromCluster)
 	}
@@ -74,10 +78,10 @@ func (c Cluster) settings() *clusterSettings {
 // ClusterBuilder collects where a cluster differs from upstream's defaults. Each
 // method replaces its earlier value.
 type ClusterBuilder struct {
-	autoscaler, deployment, features, defaults map[string]string
-	istio, model, storageInitializer, agent    *corev1.ResourceRequirements
-	istioVersion, knativeVersion               berth.Version
-	noIstio, nativeSidecars                    bool
+	autoscaler, deployment, features, defaults, network map[string]string
+	istio, model, storageInitializer, agent             *corev1.ResourceRequirements
+	istioVersion, knativeVersion                        berth.Version
+	noIstio, nativeSidecars                             bool
 }
 
 // NewCluster starts from upstream's defaults.
@@ -111,6 +115,12 @@ func (b ClusterBuilder) KnativeFeatures(data map[string]string) ClusterBuilder {
 // container-concurrency keys are read.
 func (b ClusterBuilder) KnativeDefaults(data map[string]string) ClusterBuilder {
 	b.defaults = maps.Clone(data)
+	return b
+}
+
+// KnativeNetwork sets the data of Knative's config-network, of which rollouts read rollout-duration.
+func (b ClusterBuilder) KnativeNetwork(data map[string]string) ClusterBuilder {
+	b.network = maps.Clone(data)
 	return b
 }
 
@@ -195,8 +205,8 @@ func (b ClusterBuilder) Build() (Cluster, error) {
 	}
 
 	if b.istio != nil {
-		mesh := New().IstioResources(*b.istio)
-		r.problems = append(append(r.problems, mesh.problems...), mesh.t.values.checkEach()...)
+		mesh := NewTuning().IstioResources(*b.istio)
+		r.problems = append(append(r.problems, mesh.istioProblems...), mesh.t.values.checkEach()...)
 		for k := range queueCPURequest {
 			s.values[k] = mesh.t.values[k]
 			s.values[k].from = fromCluster
@@ -208,7 +218,7 @@ func (b ClusterBuilder) Build() (Cluster, error) {
 	if len(r.problems) > 0 {
 		return Cluster{}, check.Error(r.problems...)
 	}
-	return Cluster{own: s}, nil
+	return Cluster{own: s, forRollouts: hidden.Hide(hidden.Knative{Version: s.knative, Autoscaler: b.autoscaler, Network: b.network})}, nil
 }
 
 type configReader struct {

@@ -2,7 +2,7 @@
 // proxy, Knative's activator and queue-proxy, and the autoscaler.
 //
 // Most of these are set by annotations that nothing checks, and several do not
-// do what they seem to. [New] builds a [Tuning] that writes them right, and
+// do what they seem to. [NewTuning] builds a [Tuning] that writes them right, and
 // [Cluster.Predict] says what a workload's settings will really yield.
 //
 // The packages ksvcsidecar and isvcsidecar do both for whole objects.
@@ -18,6 +18,8 @@ const (
 	CodeIdleInRawMode berth.Code = "idle-in-raw-mode"
 	// CodeIdleSetting: the setting has no effect, given the others or where it stands.
 	CodeIdleSetting berth.Code = "idle-setting"
+	// CodeModelMeshSkipped: a ModelMesh predictor has no pods of its own and was left alone.
+	CodeModelMeshSkipped berth.Code = "modelmesh-skipped"
 	// CodeShadowed: a field of the InferenceService, or the workload's own metric, wins over the setting.
 	CodeShadowed berth.Code = "shadowed"
 	// CodeUnknownKey: an annotation under a known prefix is not one that its owner reads.

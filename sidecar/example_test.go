@@ -12,11 +12,11 @@ import (
 	"github.com/berth/berth/sidecar"
 )
 
-func ExampleNew() {
-	tuning, _ := sidecar.New().
+func ExampleNewTuning() {
+	tuning, _ := sidecar.NewTuning().
 		IstioResources(corev1.ResourceRequirements{Limits: corev1.ResourceList{"cpu": resource.MustParse("4")}}).
 		IstioConcurrencyFollowsLimit().
-		Activator(sidecar.OnlyAtZero).
+		Activator(sidecar.ActivatorOnlyAtZero).
 		Target(10).MinScale(2).ScaleDownDelay(5 * time.Minute).
 		Build()
 
@@ -26,12 +26,12 @@ func ExampleNew() {
 }
 
 func ExampleCluster_Predict() {
-	workload := &sidecar.Workload{Platform: sidecar.Knative}
+	workload := &sidecar.Workload{Platform: sidecar.PlatformKnative}
 	workload.Template.Annotations = map[string]string{"autoscaling.knative.dev/target": "10"}
 
 	cluster, _ := sidecar.NewCluster().KnativeAutoscaler(map[string]string{"target-burst-capacity": "20"}).Build()
 	prediction, _ := cluster.Predict(workload)
-	fmt.Println(prediction.Pods(50), prediction.ActivatorInPath(8, 50), prediction.QoS(), prediction.EnvoyWorkers(64))
+	fmt.Println(prediction.Replicas(50), prediction.ActivatorInPath(8, 50), prediction.QoS(), prediction.EnvoyWorkers(64))
 	// Output: 8 false Burstable 2
 }
 
@@ -41,7 +41,7 @@ func ExampleNewGateway() {
 	deployment.Spec.Template.Spec.Containers = []corev1.Container{{Name: "istio-proxy"}}
 	oneCPU := corev1.ResourceRequirements{Requests: corev1.ResourceList{"cpu": resource.MustParse("1")}}
 
-	gateway, _ := sidecar.NewGateway().Resources(oneCPU).Autoscale(1, 3, 90).RequireOnePerNode(3).Build()
+	gateway, _ := sidecar.NewGateway().Resources(oneCPU).Replicas(1, 3).CPUTarget(90).RequireOnePodPerNode(3).Build()
 	patch, findings, _ := gateway.Patch(deployment)
 	autoscaler, _ := gateway.Autoscaler(deployment)
 

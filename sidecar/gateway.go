@@ -20,7 +20,8 @@ const gatewayContainer = "istio-proxy"
 
 // GatewayBuilder describes how an Istio ingress gateway is to run. Each method replaces its earlier value.
 type GatewayBuilder struct {
-	g Gateway
+	g        Gateway
+	targeted bool
 }
 
 // NewGateway starts with no settings.
@@ -33,21 +34,27 @@ func (b GatewayBuilder) Resources(resources corev1.ResourceRequirements) Gateway
 	return b
 }
 
-// Autoscale sets the bounds, and the percent of the CPU request at which a replica is added.
-func (b GatewayBuilder) Autoscale(minReplicas, maxReplicas, cpuPercent int) GatewayBuilder {
-	b.g.autoscaled, b.g.fewest, b.g.most, b.g.cpuPercent = true, minReplicas, maxReplicas, cpuPercent
+// Replicas sets the bounds of the gateway's autoscaler.
+func (b GatewayBuilder) Replicas(fewest, most int) GatewayBuilder {
+	b.g.autoscaled, b.g.fewest, b.g.most = true, fewest, most
 	return b
 }
 
-// PreferOnePerNode puts replicas on different nodes where it can. It replaces RequireOnePerNode.
-func (b GatewayBuilder) PreferOnePerNode() GatewayBuilder {
+// CPUTarget sets the percent of the CPU request at which that adds a replica. The default is 80.
+func (b GatewayBuilder) CPUTarget(percent int) GatewayBuilder {
+	b.g.cpuPercent, b.targeted = percent, true
+	return b
+}
+
+// PreferOnePodPerNode puts replicas on different nodes where it can. It replaces RequireOnePodPerNode.
+func (b GatewayBuilder) PreferOnePodPerNode() GatewayBuilder {
 	b.g.apart, b.g.hard = true, false
 	return b
 }
 
-// RequireOnePerNode never lets two replicas share a node. The number of nodes
-// that can take one decides whether the gateway can still roll. It replaces PreferOnePerNode.
-func (b GatewayBuilder) RequireOnePerNode(nodes int) GatewayBuilder {
+// RequireOnePodPerNode never lets two replicas share a node. The number of nodes
+// that can take one decides whether the gateway can still roll. It replaces PreferOnePodPerNode.
+func (b GatewayBuilder) RequireOnePodPerNode(nodes int) GatewayBuilder {
 	b.g.apart, b.g.hard, b.g.nodes = true, true, nodes
 	return b
 }
@@ -56,11 +63,16 @@ func (b GatewayBuilder) RequireOnePerNode(nodes int) GatewayBuilder {
 func (b GatewayBuilder) Build() (Gateway, error) {
 	g := b.g
 	problems := check.Resources(field.NewPath("resources"), &g.resources)
+	if !b.targeted {
+		g.cpuPercent = 80
+	} else if !g.autoscaled {
+		problems = append(problems, field.Required(field.NewPath("replicas"), "a CPU target needs bounds to scale within"))
+	}
 	if g.autoscaled {
 		problems = slices.Concat(problems,
-			check.Range("minReplicas", g.fewest, 1, check.MaxReplicas),
-			check.Range("maxReplicas", g.most, max(g.fewest, 1), check.MaxReplicas),
-			check.Range("cpuPercent", g.cpuPercent, 1, 10_000))
+			check.Range("replicas.fewest", g.fewest, 1, check.MaxReplicas),
+			check.Range("replicas.most", g.most, max(g.fewest, 1), check.MaxReplicas),
+			check.Range("cpuTarget", g.cpuPercent, 1, 10_000))
 	}
 	if g.hard {
 		problems = append(problems, check.Range("nodes", g.nodes, 1, 200_000)...)
@@ -147,7 +159,7 @@ func (g Gateway) Patch(deployment *appsv1.Deployment) ([]byte, berth.Findings, e
 // name. Istio's charts can make one too, and two on one target stop each other.
 func (g Gateway) Autoscaler(deployment *appsv1.Deployment) (*autoscalingv2.HorizontalPodAutoscaler, error) {
 	if !g.autoscaled {
-		return nil, check.Error(field.Required(field.NewPath("autoscale"), "the gateway has no bounds"))
+		return nil, check.Error(field.Required(field.NewPath("replicas"), "the gateway has no bounds"))
 	}
 	if _, err := checkGateway(deployment); err != nil {
 		return nil, err

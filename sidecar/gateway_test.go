@@ -23,7 +23,7 @@ func gateway(spec string) *appsv1.Deployment {
 func TestGatewayPatchDoesWhatApplyDoes(t *testing.T) {
 	patched, applied := gateway(""), gateway("")
 	base := sidecar.NewGateway().Resources(requests("cpu", "1"))
-	for _, builder := range []sidecar.GatewayBuilder{base.RequireOnePerNode(3), base.RequireOnePerNode(3), base.PreferOnePerNode(), base.Resources(limits("cpu", "0"))} {
+	for _, builder := range []sidecar.GatewayBuilder{base.RequireOnePodPerNode(3), base.RequireOnePodPerNode(3), base.PreferOnePodPerNode(), base.Resources(limits("cpu", "0"))} {
 		patch, _, err := Must(builder.Build()).Patch(patched)
 		require.NoError(t, err)
 		assert.Contains(t, string(patch), `"resourceVersion":"3"`)
@@ -39,11 +39,11 @@ func TestGatewayPatchDoesWhatApplyDoes(t *testing.T) {
 func TestGatewayAutoscaler(t *testing.T) {
 	Is(t, `{scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: gw}, minReplicas: 1, maxReplicas: 10,
   metrics: [{type: Resource, resource: {name: cpu, target: {type: Utilization, averageUtilization: 90}}}]}`,
-		Must(Must(sidecar.NewGateway().Autoscale(1, 10, 90).Build()).Autoscaler(gateway(""))).Spec)
+		Must(Must(sidecar.NewGateway().Replicas(1, 10).CPUTarget(90).Build()).Autoscaler(gateway(""))).Spec)
 }
 
 func TestGatewayDeadlock(t *testing.T) {
-	deadlock, three := []berth.Code{sidecar.CodeGatewayDeadlock}, sidecar.NewGateway().RequireOnePerNode(3)
+	deadlock, three := []berth.Code{sidecar.CodeGatewayDeadlock}, sidecar.NewGateway().RequireOnePodPerNode(3)
 	for _, tc := range []struct {
 		builder sidecar.GatewayBuilder
 		spec    string
@@ -51,23 +51,30 @@ func TestGatewayDeadlock(t *testing.T) {
 	}{
 		{three, "replicas: 3", deadlock},
 		{three, "replicas: 2", nil},
-		{three.RequireOnePerNode(4), "replicas: 4", nil},
+		{three.RequireOnePodPerNode(4), "replicas: 4", nil},
 		{three, "replicas: 3, strategy: {rollingUpdate: {maxUnavailable: 1}}", nil},
 		{three, "replicas: 3, strategy: {type: Recreate}", nil},
-		{three.Autoscale(1, 4, 80), "", []berth.Code{sidecar.CodeGatewayPending, sidecar.CodeGatewayDeadlock}},
-		{three.PreferOnePerNode(), "replicas: 3", nil},
+		{three.Replicas(1, 4).CPUTarget(80), "", []berth.Code{sidecar.CodeGatewayPending, sidecar.CodeGatewayDeadlock}},
+		{three.PreferOnePodPerNode(), "replicas: 3", nil},
 	} {
 		assert.Equal(t, tc.want, Codes(Must(Must(tc.builder.Build()).Apply(gateway(tc.spec)))), tc.spec)
 	}
 }
 
 func TestBadGatewayInput(t *testing.T) {
-	_, err := sidecar.NewGateway().Autoscale(0, 0, 0).RequireOnePerNode(0).Build()
-	Invalid(t, err, "minReplicas", "maxReplicas", "cpuPercent", "nodes")
+	_, err := sidecar.NewGateway().Replicas(0, 0).CPUTarget(0).RequireOnePodPerNode(0).Build()
+	Invalid(t, err, "replicas.fewest", "replicas.most", "cpuTarget", "nodes")
 	deployment := gateway("")
-	_, err = Must(sidecar.NewGateway().Resources(requests("cpu", "3")).PreferOnePerNode().Build()).Apply(deployment)
+	_, err = Must(sidecar.NewGateway().Resources(requests("cpu", "3")).PreferOnePodPerNode().Build()).Apply(deployment)
 	Invalid(t, err, "spec.template.spec.containers[1].resources.requests[cpu]")
 	assert.Equal(t, gateway(""), deployment)
 	_, _, err = sidecar.Gateway{}.Patch(&appsv1.Deployment{})
 	Invalid(t, err, "metadata.name", "spec.selector", "spec.template.spec.containers")
+}
+
+func TestTheCPUTargetHasADefaultAndNeedsBounds(t *testing.T) {
+	autoscaler := Must(Must(sidecar.NewGateway().Replicas(1, 3).Build()).Autoscaler(gateway("")))
+	assert.EqualValues(t, 80, *autoscaler.Spec.Metrics[0].Resource.Target.AverageUtilization)
+	_, err := sidecar.NewGateway().CPUTarget(50).Build()
+	Invalid(t, err, "replicas")
 }

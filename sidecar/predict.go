@@ -58,11 +58,11 @@ func (c Cluster) PredictInto(buffer *Buffer, workload *Workload) (Prediction, er
 	w.read(&p.values)
 	if p.kserve {
 		p.values[minScale] = p.values[minScale].or(fieldValue(1, "spec.minReplicas"))
-		p.values[class] = p.values[class].or(textValue(string(KPA)))
+		p.values[class] = p.values[class].or(textValue(string(ClassKPA)))
 	}
 	if !p.knative {
-		p.values[class] = textValue(string(HPA))
-		p.values[metric] = p.values[metric].or(textValue(string(CPU)))
+		p.values[class] = textValue(string(ClassHPA))
+		p.values[metric] = p.values[metric].or(textValue(string(MetricCPU)))
 	}
 	model := w.modelResources(settings, &buffer.model)
 	problems := p.values.resolve(settings, model)
@@ -232,7 +232,10 @@ func (p Prediction) Cost() corev1.ResourceList { return podcost.Cost(p.requests,
 // QoS returns the pod's quality-of-service class.
 func (p Prediction) QoS() corev1.PodQOSClass { return p.qos }
 
-// AppendNotGuaranteed appends the names of the containers that keep the pod from Guaranteed.
+// NotGuaranteed returns the names of the containers that keep the pod from Guaranteed.
+func (p Prediction) NotGuaranteed() []string { return p.AppendNotGuaranteed(nil) }
+
+// AppendNotGuaranteed is NotGuaranteed without allocation, if names has room.
 func (p Prediction) AppendNotGuaranteed(names []string) []string { return append(names, p.unequal...) }
 
 // EnvoyWorkers returns how many workers istio-proxy starts on a node with so many

@@ -25,7 +25,7 @@ func workload(platform sidecar.Platform, annotationText, resources string) *side
 }
 
 func predict(annotationText string) sidecar.Prediction {
-	return Must(stock.Predict(workload(sidecar.Knative, annotationText, "")))
+	return Must(stock.Predict(workload(sidecar.PlatformKnative, annotationText, "")))
 }
 
 func TestQueueProxyResources(t *testing.T) {
@@ -40,7 +40,7 @@ func TestQueueProxyResources(t *testing.T) {
 		{stock, "queue/resource-percentage: 29, queue/memory-resource-limit: 1Gi", "{requests: {cpu: 200m}}", "{requests: {cpu: 57m, memory: 1Gi}, limits: {memory: 1Gi}}"},
 		{configured, "", "", `{requests: {cpu: 50m, memory: 400Mi}, limits: {cpu: "1", memory: 800Mi}}`},
 	} {
-		queue, ok := Must(tc.cluster.Predict(workload(sidecar.Knative, tc.annotations, tc.model))).QueueProxy()
+		queue, ok := Must(tc.cluster.Predict(workload(sidecar.PlatformKnative, tc.annotations, tc.model))).QueueProxy()
 		assert.True(t, ok)
 		Is(t, tc.want, queue.Requirements())
 	}
@@ -49,9 +49,9 @@ func TestQueueProxyResources(t *testing.T) {
 func TestQoSAndCost(t *testing.T) {
 	p := predict("")
 	assert.Equal(t, corev1.PodQOSBurstable, p.QoS())
-	assert.Equal(t, []string{"queue-proxy", "istio-proxy", "istio-init"}, p.AppendNotGuaranteed(nil))
+	assert.Equal(t, []string{"queue-proxy", "istio-proxy", "istio-init"}, p.NotGuaranteed())
 
-	w := workload(sidecar.KServeServerless, "", "{}")
+	w := workload(sidecar.PlatformKServeServerless, "", "{}")
 	tuning := Must(tune.Guaranteed(Resources("cpu", "2", "memory", "1Gi"), Resources("cpu", "500m", "memory", "256Mi")).Build())
 	assert.Empty(t, Must(tuning.Apply(w)))
 	assert.Equal(t, corev1.PodQOSGuaranteed, Must(stock.Predict(w)).QoS())
@@ -59,14 +59,14 @@ func TestQoSAndCost(t *testing.T) {
 	w.KServe.StorageInitializer = true
 	assert.Equal(t, []berth.Code{sidecar.CodeNotGuaranteed}, Codes(Must(tuning.Apply(w))))
 	p = Must(stock.Predict(w))
-	assert.Equal(t, []string{"storage-initializer"}, p.AppendNotGuaranteed(nil))
+	assert.Equal(t, []string{"storage-initializer"}, p.NotGuaranteed())
 	Is(t, `{cpu: 3500m, memory: 3328Mi, limits.cpu: 3500m, limits.memory: 3328Mi, pods: "1"}`, p.Cost())
 
 	// A native sidecar runs beside the init containers too.
 	heavy := sidecar.NewCluster().StorageInitializerResources(requests("cpu", "3"))
 	Is(t, "3500m", Must(Must(heavy.Build()).Predict(w)).Request("cpu"))
 	Is(t, `"5"`, Must(Must(heavy.NativeSidecars().Build()).Predict(w)).Request("cpu"))
-	assert.Equal(t, corev1.PodQOSBestEffort, Must(stock.Predict(workload(sidecar.PlainPods, "istio/inject: 'false'", "{}"))).QoS())
+	assert.Equal(t, corev1.PodQOSBestEffort, Must(stock.Predict(workload(sidecar.PlatformPlainPods, "istio/inject: 'false'", "{}"))).QoS())
 }
 
 func TestEnvoyWorkers(t *testing.T) {
@@ -85,11 +85,11 @@ func TestEnvoyWorkers(t *testing.T) {
 }
 
 func TestPodsAndActivator(t *testing.T) {
-	assert.Equal(t, 2, predict("scale/target: 1").Pods(1))
-	assert.Equal(t, 8, predict("scale/target: 10").Pods(50))
-	assert.Equal(t, 5, predict("scale/target: 10, scale/target-utilization-percentage: 100").Pods(50))
+	assert.Equal(t, 2, predict("scale/target: 1").Replicas(1))
+	assert.Equal(t, 8, predict("scale/target: 10").Replicas(50))
+	assert.Equal(t, 5, predict("scale/target: 10, scale/target-utilization-percentage: 100").Replicas(50))
 	bounded := predict("scale/min-scale: 2, scale/max-scale: 4")
-	assert.Equal(t, [2]int{2, 4}, [2]int{bounded.Pods(0), bounded.Pods(1e300)})
+	assert.Equal(t, [2]int{2, 4}, [2]int{bounded.Replicas(0), bounded.Replicas(1e300)})
 
 	tight := predict("scale/target-burst-capacity: 200, scale/min-scale: 2")
 	assert.Equal(t, [2]bool{false, true}, [2]bool{tight.ActivatorInPath(2, 0), tight.ActivatorInPath(2, 1)})
@@ -97,7 +97,7 @@ func TestPodsAndActivator(t *testing.T) {
 	never := predict("scale/target-burst-capacity: 0")
 	assert.Equal(t, [2]bool{true, false}, [2]bool{never.ActivatorInPath(0, 1), never.ActivatorInPath(1, 1e6)})
 	assert.True(t, predict("scale/target-burst-capacity: -1").ActivatorInPath(100, 1))
-	assert.Equal(t, 1, sidecar.Prediction{}.Pods(1), "the zero value does not panic")
+	assert.Equal(t, 1, sidecar.Prediction{}.Replicas(1), "the zero value does not panic")
 }
 
 func TestActivatorInPathNow(t *testing.T) {
@@ -112,26 +112,26 @@ func TestActivatorInPathNow(t *testing.T) {
 }
 
 func TestFindings(t *testing.T) {
-	shadowed := workload(sidecar.KServeServerless, "", "")
+	shadowed := workload(sidecar.PlatformKServeServerless, "", "")
 	shadowed.KServe.ScaleTarget = 5
 	for name, tc := range map[string]struct {
-		builder  sidecar.Builder
+		builder  sidecar.TuningBuilder
 		workload *sidecar.Workload
 		code     berth.Code
 		says     string
 	}{
 		"clamped":             {tune.QueuePercentage(50), workload("", "", ""), sidecar.CodePercentageClamped, "a CPU request of 100m, not 2, a CPU limit of 500m, not 2"},
-		"raw":                 {tune.Activator(sidecar.Always), workload(sidecar.KServeRaw, "", ""), sidecar.CodeIdleInRawMode, "sidecar.activator"},
-		"raw, annotated":      {tune, workload(sidecar.KServeRaw, "scale/target: x", ""), sidecar.CodeIdleInRawMode, "remove it"},
-		"raw, from zero":      {tune.MinScale(0), workload(sidecar.KServeRaw, "", ""), sidecar.CodeIdleInRawMode, "raises a minimum of 0 to 1"},
+		"raw":                 {tune.Activator(sidecar.ActivatorAlways), workload(sidecar.PlatformKServeRaw, "", ""), sidecar.CodeIdleInRawMode, "sidecar.activator"},
+		"raw, annotated":      {tune, workload(sidecar.PlatformKServeRaw, "scale/target: x", ""), sidecar.CodeIdleInRawMode, "remove it"},
+		"raw, from zero":      {tune.MinScale(0), workload(sidecar.PlatformKServeRaw, "", ""), sidecar.CodeIdleInRawMode, "raises a minimum of 0 to 1"},
 		"misspelt":            {tune, workload("", "scale/min_scal: 1", ""), sidecar.CodeUnknownKey, "did you mean autoscaling.knative.dev/min-scale?"},
 		"misspelt in config":  {tune, workload("", "proxy/config: 'concurency: 1'", ""), sidecar.CodeUnknownKey, "did you mean concurrency?"},
-		"no burst capacity":   {tune.Activator(sidecar.OnlyAtZero).HardConcurrency(1), workload("", "", ""), sidecar.CodeNoBurstCapacity, "503 once 10"},
-		"CPU without request": {tune.Metric(sidecar.CPU).Target(80), workload("", "", "{}"), sidecar.CodeNoRequest, "model has no cpu request"},
+		"no burst capacity":   {tune.Activator(sidecar.ActivatorOnlyAtZero).HardConcurrency(1), workload("", "", ""), sidecar.CodeNoBurstCapacity, "503 once 10"},
+		"CPU without request": {tune.Metric(sidecar.MetricCPU).Target(80), workload("", "", "{}"), sidecar.CodeNoRequest, "model has no cpu request"},
 		"a worker per core":   {tune, workload("", "proxy/config: 'concurrency: 0'", ""), sidecar.CodeWorkerPerCore, "every core"},
 		"partial Istio":       {tune, workload("", "istio/proxyCPU: 1", ""), sidecar.CodeIstioPartial, "proxyCPULimit"},
-		"dropped by KServe":   {tune, workload(sidecar.KServeServerless, "scale/min-scale: 3", ""), sidecar.CodeIdleSetting, "use minReplicas"},
-		"pointless retention": {tune.Retention(time.Minute), workload(sidecar.KServeServerless, "", ""), sidecar.CodeIdleSetting, "never scales to zero"},
+		"dropped by KServe":   {tune, workload(sidecar.PlatformKServeServerless, "scale/min-scale: 3", ""), sidecar.CodeIdleSetting, "use minReplicas"},
+		"pointless retention": {tune.Retention(time.Minute), workload(sidecar.PlatformKServeServerless, "", ""), sidecar.CodeIdleSetting, "never scales to zero"},
 		"shadowed":            {tune.Target(10), shadowed, sidecar.CodeShadowed, "spec.scaleTarget: its 5 wins over the 10"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -144,15 +144,15 @@ func TestFindings(t *testing.T) {
 
 func TestApplyIsAllOrNothing(t *testing.T) {
 	for field, tc := range map[string]struct {
-		builder  sidecar.Builder
+		builder  sidecar.TuningBuilder
 		platform sidecar.Platform
 		model    string
 	}{
-		"sidecar.istio.resources.requests[cpu]":         {tune.IstioResources(requests("cpu", "3")), sidecar.Knative, ""},
-		"sidecar.istio.resources.limits[cpu]":           {tune.IstioResources(limits("cpu", "50m")), sidecar.Knative, ""},
-		"spec.containers[0].resources.requests[cpu]":    {tune, sidecar.KServeRaw, "{requests: {cpu: 4}}"},
-		"spec.containers[0].resources.requests[memory]": {tune.MemoryTargetPercent(50), sidecar.Knative, "{}"},
-		"sidecar.autoscaling.target":                    {tune.Metric(sidecar.Memory).Target(4096), sidecar.KServeRaw, ""},
+		"sidecar.istio.resources.requests[cpu]":         {tune.IstioResources(requests("cpu", "3")), sidecar.PlatformKnative, ""},
+		"sidecar.istio.resources.limits[cpu]":           {tune.IstioResources(limits("cpu", "50m")), sidecar.PlatformKnative, ""},
+		"spec.containers[0].resources.requests[cpu]":    {tune, sidecar.PlatformKServeRaw, "{requests: {cpu: 4}}"},
+		"spec.containers[0].resources.requests[memory]": {tune.MemoryTargetPercent(50), sidecar.PlatformKnative, "{}"},
+		"sidecar.autoscaling.target":                    {tune.Metric(sidecar.MetricMemory).Target(4096), sidecar.PlatformKServeRaw, ""},
 		"platform":                                      {tune, "Nomad", ""},
 	} {
 		w := workload(tc.platform, "", tc.model)
@@ -184,14 +184,14 @@ func TestAuthCache(t *testing.T) {
 }
 
 func hotPredict() func() {
-	w, buffer, names := workload(sidecar.KServeServerless, "istio/nativeSidecar: 'true'", ""), new(sidecar.Buffer), make([]string, 0, 8)
+	w, buffer, names := workload(sidecar.PlatformKServeServerless, "istio/nativeSidecar: 'true'", ""), new(sidecar.Buffer), make([]string, 0, 8)
 	w.KServe.StorageInitializer = true
 	Must(Must(everything().Build()).Apply(w))
 	return func() {
 		p := Must(stock.PredictInto(buffer, w))
 		queue, _ := p.QueueProxy()
 		cpu := p.Request(corev1.ResourceCPU)
-		if queue.CPULimit.IsZero() || cpu.IsZero() || p.Pods(2)+p.EnvoyWorkers(64) != 9 || !p.ActivatorInPath(2, 1) || len(p.AppendNotGuaranteed(names)) != 1 {
+		if queue.CPULimit.IsZero() || cpu.IsZero() || p.Replicas(2)+p.EnvoyWorkers(64) != 9 || !p.ActivatorInPath(2, 1) || len(p.AppendNotGuaranteed(names)) != 1 {
 			panic("not the prediction that is meant to be timed")
 		}
 	}

@@ -3,12 +3,14 @@ package sidecar
 import (
 	"encoding/json"
 	"math"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/tree"
 )
 
 // Resources is what one sidecar gets. A zero quantity is not set.
@@ -46,6 +48,26 @@ func putQuantity(list *corev1.ResourceList, name corev1.ResourceName, quantity r
 		*list = corev1.ResourceList{}
 	}
 	(*list)[name] = quantity
+}
+
+// resourceNames is in the order of the keys.
+var resourceNames = [...]corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourceEphemeralStorage}
+
+// setResources replaces a sidecar's values, of which it has a request and a limit for the first count names.
+func (vs *values) setResources(sidecar string, first key, count int, resources corev1.ResourceRequirements) field.ErrorList {
+	var problems field.ErrorList
+	clear(vs[first : first+key(2*count)])
+	for side, list := range []corev1.ResourceList{resources.Requests, resources.Limits} {
+		for _, name := range tree.SortedKeys(list) {
+			if at := slices.Index(resourceNames[:count], name); at >= 0 {
+				vs[first+key(2*at+side)] = quantityValue(list[name])
+				continue
+			}
+			path := settingPath(sidecar).Child("resources", []string{"requests", "limits"}[side]).Key(string(name))
+			problems = append(problems, field.NotSupported(path, string(name), resourceNames[:count]))
+		}
+	}
+	return problems
 }
 
 func (v value) quantity(k key) resource.Quantity {
@@ -121,9 +143,9 @@ var queueConfigKeys = [...][2]string{
 // that gives every queue-proxy of the cluster these resources. It is the only way
 // before Knative 1.11, and restarts the pods of every revision.
 func (c Cluster) QueueConfigPatch(resources corev1.ResourceRequirements) ([]byte, error) {
-	b := New().QueueResources(resources)
+	b := NewTuning().QueueResources(resources)
 	given, merged := b.t.values, b.t.values
-	problems := append(b.problems, given.checkEach()...)
+	problems := append(b.queueProblems, given.checkEach()...)
 	if !given.anySet(queueCPURequest, queueStorageLimit) {
 		problems = append(problems, field.Required(settingPath("queue.resources"), ""))
 	}

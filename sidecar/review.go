@@ -103,6 +103,12 @@ func distance(a, b string) int {
 
 func (r *report) istio(w *Workload, p *Prediction) {
 	if !p.istio {
+		for _, name := range []string{keySpecs[istioCPURequest].name, keySpecs[istioCPULimit].name, keySpecs[istioMemoryRequest].name, keySpecs[istioMemoryLimit].name, proxyConfigKey} {
+			if _, set := w.Template.Annotations[name]; set {
+				r.add(CodeIdleSetting, annotationPath(name), "leave Istio's settings out, or let it inject its proxy", "these pods get no istio-proxy")
+				break
+			}
+		}
 		return
 	}
 	for k := range queueCPURequest {
@@ -155,7 +161,7 @@ func (r *report) knativeScaling(p *Prediction) {
 	if fewest, most := p.Bounds(); most > 0 && most < fewest {
 		idle(minScale, "give a maximum too", fmt.Sprintf("it is above the maximum in force, %d, so the two cannot both hold", most))
 	}
-	if Class(p.value(class).text) == HPA {
+	if Class(p.value(class).text) == ClassHPA {
 		for _, k := range []key{burstCapacity, utilization, activationScale, panicWindow, panicThreshold, scaleDownDelay, retention} {
 			idle(k, "remove it, or scale on concurrency or rps", "the HPA class does not read it")
 		}
@@ -168,7 +174,7 @@ func (r *report) knativeScaling(p *Prediction) {
 		idle(retention, "set the minimum to 0, or remove it", "the service never scales to zero")
 	}
 	hard := p.hardConcurrency
-	if hard > 0 && p.values[target].number > hard && Metric(p.values[metric].text) != RPS {
+	if hard > 0 && p.values[target].number > hard && Metric(p.values[metric].text) != MetricRPS {
 		idle(target, "lower it, or raise the hard limit", fmt.Sprintf("the hard limit of %v takes its place", hard))
 	}
 	if hard > 0 && hard <= smallHardLimit && p.value(burstCapacity).number == 0 {
@@ -188,8 +194,8 @@ func (r *report) rawScaling(t *Tuning, w *Workload) {
 
 func (r *report) requests(w *Workload, p *Prediction) {
 	measured := Metric(p.values[metric].text)
-	onUtilisation := measured == CPU || measured == Memory && !p.knative
-	if fewest, most := p.Bounds(); w.Platform == PlainPods || p.usesKPA() || !onUtilisation || fewest == most || len(p.unrequested) == 0 {
+	onUtilisation := measured == MetricCPU || measured == MetricMemory && !p.knative
+	if fewest, most := p.Bounds(); w.Platform == PlatformPlainPods || p.usesKPA() || !onUtilisation || fewest == most || len(p.unrequested) == 0 {
 		return
 	}
 	r.add(CodeNoRequest, field.NewPath("spec", "containers"), "give each a request",

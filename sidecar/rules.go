@@ -10,10 +10,10 @@ import (
 // classOf returns the class that a built-in metric needs.
 func classOf(name string) Class {
 	switch Metric(name) {
-	case Concurrency, RPS:
-		return KPA
-	case CPU, Memory:
-		return HPA
+	case MetricConcurrency, MetricRPS:
+		return ClassKPA
+	case MetricCPU, MetricMemory:
+		return ClassHPA
 	}
 	return ""
 }
@@ -36,9 +36,9 @@ func (vs *values) checkScaling(settings *clusterSettings, inForce value) field.E
 	}
 	name, measured := Class(inForce.or(settings.values[class]).text), vs[metric]
 	switch {
-	case name != KPA && name != HPA && strings.HasSuffix(string(name), ".knative.dev"):
-		problems = append(problems, field.NotSupported(class.path(inForce), string(name), []Class{KPA, HPA}))
-	case name == KPA && measured.set && classOf(measured.text) != KPA:
+	case name != ClassKPA && name != ClassHPA && strings.HasSuffix(string(name), ".knative.dev"):
+		problems = append(problems, field.NotSupported(class.path(inForce), string(name), []Class{ClassKPA, ClassHPA}))
+	case name == ClassKPA && measured.set && classOf(measured.text) != ClassKPA:
 		problems = append(problems, metric.invalid(measured, "the KPA class measures only concurrency and rps"))
 	}
 	return problems

@@ -13,7 +13,7 @@ func (p *Prediction) cluster() *clusterSettings { return Cluster{own: p.settings
 
 func (p *Prediction) value(k key) value { return p.values[k].or(p.cluster().values[k]) }
 
-func (p *Prediction) usesKPA() bool { return p.knative && Class(p.value(class).text) == KPA }
+func (p *Prediction) usesKPA() bool { return p.knative && Class(p.value(class).text) == ClassKPA }
 
 // Bounds returns the fewest and the most replicas in force. A most of 0 means no limit.
 func (p Prediction) Bounds() (fewest, most int) {
@@ -38,7 +38,7 @@ func (p *Prediction) perPod() (aim, total float64) {
 	}
 	used := settings.concurrencyUtilization
 	switch {
-	case Metric(p.values[metric].text) == RPS:
+	case Metric(p.values[metric].text) == MetricRPS:
 		total, used = p.values[target].numberOr(settings.rpsTarget), 0.7
 	case p.hardConcurrency > 0:
 		total = min(p.values[target].numberOr(p.hardConcurrency), p.hardConcurrency)
@@ -51,10 +51,10 @@ func (p *Prediction) perPod() (aim, total float64) {
 	return max(0.01, total*used), total
 }
 
-// Pods returns the replicas that a steady load settles at. The load is the sum
+// Replicas returns the pods that a steady load settles at. The load is the sum
 // over all pods, in the target's unit: requests in flight, requests a second,
 // percent of one pod's request, or MiB.
-func (p Prediction) Pods(load float64) int {
+func (p Prediction) Replicas(load float64) int {
 	pods := 0
 	if aim, _ := p.perPod(); load > 0 {
 		pods = int(min(math.Ceil(load/aim), math.MaxInt32))
@@ -80,7 +80,7 @@ func (p Prediction) ActivatorInPath(readyPods int, load float64) bool {
 		return true
 	case !p.usesKPA():
 		return false
-	case burst < 0 || p.Pods(load) == 0:
+	case burst < 0 || p.Replicas(load) == 0:
 		return true
 	}
 	_, total := p.perPod()

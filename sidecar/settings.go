@@ -22,8 +22,8 @@ const followLimit = "followLimit"
 type file struct {
 	OldSpellings bool `json:"oldSpellings"`
 	Istio        struct {
-		Resources   fileResources `json:"resources"`
-		Concurrency *scalar       `json:"concurrency"`
+		Resources         fileResources `json:"resources"`
+		MetricConcurrency *scalar       `json:"concurrency"`
 	} `json:"istio"`
 	Queue struct {
 		Resources  fileResources `json:"resources"`
@@ -84,10 +84,10 @@ func (s *scalar) UnmarshalJSON(data []byte) error {
 }
 
 // FromSettings starts from the key sidecar. Build reports what is wrong with it.
-func FromSettings(settings berth.Settings) Builder {
+func FromSettings(settings berth.Settings) TuningBuilder {
 	var f file
 	sections, problems := tree.SplitSettings(settings)
-	b := New().fail(append(problems, (&tree.Decoder{Settings: true}).Decode(sections.Sidecar, &f, field.NewPath("sidecar"))...)...)
+	b := NewTuning().fail(append(problems, (&tree.Decoder{Settings: true}).Decode(sections.Sidecar, &f, field.NewPath("sidecar"))...)...)
 	if len(b.problems) > 0 {
 		return b
 	}
@@ -112,26 +112,26 @@ func FromSettings(settings berth.Settings) Builder {
 		if a.Target != nil {
 			b = b.fail(field.Forbidden(settingPath("autoscaling.memoryTargetPercent"), "give it or target, not both"))
 		}
-		b = b.MemoryTargetPercent(*a.MemoryTargetPercent).set(metric, b.t.values[metric].or(textValue(string(Memory))))
+		b = b.MemoryTargetPercent(*a.MemoryTargetPercent).set(metric, b.t.values[metric].or(textValue(string(MetricMemory))))
 	}
 	return b
 }
 
 // withWords reads the settings that may be a word in place of a number or a full name.
-func (b Builder) withWords(f *file) Builder {
+func (b TuningBuilder) withWords(f *file) TuningBuilder {
 	if when := b.t.values[burstCapacity]; math.IsNaN(when.number) {
 		b = b.set(burstCapacity, value{}).Activator(Activator(when.text))
 	}
 	switch strings.ToLower(b.t.values[class].text) {
 	case "kpa":
-		b = b.Class(KPA)
+		b = b.Class(ClassKPA)
 	case "hpa":
-		b = b.Class(HPA)
+		b = b.Class(ClassHPA)
 	}
-	if f.Istio.Concurrency == nil {
+	if f.Istio.MetricConcurrency == nil {
 		return b
 	}
-	text := string(*f.Istio.Concurrency)
+	text := string(*f.Istio.MetricConcurrency)
 	if text == followLimit {
 		return b.IstioConcurrencyFollowsLimit()
 	}
@@ -144,8 +144,8 @@ func (b Builder) withWords(f *file) Builder {
 
 // FromWorkload starts from the settings that the workload's platform acts on.
 // Build reports what is wrong with them.
-func FromWorkload(workload *Workload) Builder {
-	b := New()
+func FromWorkload(workload *Workload) TuningBuilder {
+	b := NewTuning()
 	if problems := workload.check(); len(problems) > 0 {
 		return b.fail(problems...)
 	}
@@ -155,8 +155,8 @@ func FromWorkload(workload *Workload) Builder {
 	for k := range keyCount {
 		vs[k].text, vs[k].from = vs[k].String(), ""
 	}
-	if workload.Platform == KServeRaw && vs[target].set {
-		if b = b.set(metric, vs[metric].or(textValue(string(CPU)))); Metric(vs[metric].text) == Memory {
+	if workload.Platform == PlatformKServeRaw && vs[target].set {
+		if b = b.set(metric, vs[metric].or(textValue(string(MetricCPU)))); Metric(vs[metric].text) == MetricMemory {
 			b = b.MemoryTargetPercent(vs[target].number)
 		}
 	}
@@ -185,7 +185,7 @@ func (t Tuning) Settings() berth.Settings {
 		switch v := t.values[k]; {
 		case !v.set:
 		case key(k) == burstCapacity && v.number <= 0:
-			put(spec.setting, string(map[float64]Activator{0: OnlyAtZero, -1: Always}[v.number]))
+			put(spec.setting, string(map[float64]Activator{0: ActivatorOnlyAtZero, -1: ActivatorAlways}[v.number]))
 		case spec.syntax == floatSyntax || spec.syntax == intSyntax:
 			put(spec.setting, plainNumber(v.number))
 		default:

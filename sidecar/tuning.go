@@ -88,7 +88,7 @@ func (t *Tuning) complete(want, have *values) {
 // workload's own class stays if it is no class of Knative's.
 func (t *Tuning) classFor(measured, own value) value {
 	needed := classOf(measured.text)
-	if t.values[class].set || needed == "" || own.set && Class(own.text) != KPA && Class(own.text) != HPA {
+	if t.values[class].set || needed == "" || own.set && Class(own.text) != ClassKPA && Class(own.text) != ClassHPA {
 		return t.values[class]
 	}
 	return textValue(string(needed))

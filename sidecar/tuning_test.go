@@ -17,7 +17,7 @@ import (
 )
 
 var (
-	tune     = sidecar.New()
+	tune     = sidecar.NewTuning()
 	prefixes = strings.NewReplacer("istio/", "sidecar.istio.io/", "queue/", "queue.sidecar.serving.knative.dev/", "scale/", "autoscaling.knative.dev/", "proxy/", "proxy.istio.io/")
 )
 
@@ -34,16 +34,16 @@ func limits(pairs ...string) corev1.ResourceRequirements {
 	return corev1.ResourceRequirements{Limits: Resources(pairs...)}
 }
 
-func everything() sidecar.Builder {
+func everything() sidecar.TuningBuilder {
 	return tune.Guaranteed(Resources("cpu", "4", "memory", "1Gi"), Resources("cpu", "2", "memory", "256Mi")).IstioConcurrency(4).BurstCapacity(50.5).
-		Metric(sidecar.RPS).Target(0.5).Utilization(90).MinScale(2).MaxScale(8).InitialScale(3).ActivationScale(2).
+		Metric(sidecar.MetricRPS).Target(0.5).Utilization(90).MinScale(2).MaxScale(8).InitialScale(3).ActivationScale(2).
 		Window(90 * time.Second).PanicWindow(20).PanicThreshold(150).ScaleDownDelay(5 * time.Minute).Retention(1500 * time.Millisecond)
 }
 
 func TestAnnotate(t *testing.T) {
 	const mesh = "istio/proxyMemory: 128Mi, istio/proxyMemoryLimit: 1Gi"
 	for name, tc := range map[string]struct {
-		builder       sidecar.Builder
+		builder       sidecar.TuningBuilder
 		before, after string
 	}{
 		"nothing":              {tune, "a: b", "a: b"},
@@ -54,10 +54,10 @@ func TestAnnotate(t *testing.T) {
 		"merges into YAML":     {tune.IstioConcurrency(4), `proxy/config: "concurrency: 0\nproxyMetadata: {A: '1'}"`, `proxy/config: "concurrency: 4\nproxyMetadata:\n  A: \"1\"\n"`},
 		"merges into JSON":     {tune.IstioConcurrency(4), `proxy/config: '{"a": 1.5}'`, `proxy/config: '{"a":1.5,"concurrency":4}'`},
 		"right text stays":     {tune.IstioConcurrency(4).Target(10).MinScale(2), `proxy/config: '{z: 1, concurrency: 4}', scale/target: "10.0", scale/minScale: 2`, `proxy/config: '{z: 1, concurrency: 4}', scale/target: "10.0", scale/minScale: 2`},
-		"old spelling goes":    {tune.Activator(sidecar.OnlyAtZero), "scale/targetBurstCapacity: 200", "scale/target-burst-capacity: 0"},
-		"old spelling wanted":  {tune.OldSpellings().Activator(sidecar.Always).QueuePercentage(20).Target(1), "scale/target-burst-capacity: 0", "scale/targetBurstCapacity: -1, queue/resourcePercentage: 20, scale/target: 1"},
-		"class follows metric": {tune.Metric(sidecar.CPU), "scale/class: kpa.autoscaling.knative.dev", "scale/class: hpa.autoscaling.knative.dev, scale/metric: cpu"},
-		"a foreign class":      {tune.Metric(sidecar.CPU), "scale/class: example.com", "scale/class: example.com, scale/metric: cpu"},
+		"old spelling goes":    {tune.Activator(sidecar.ActivatorOnlyAtZero), "scale/targetBurstCapacity: 200", "scale/target-burst-capacity: 0"},
+		"old spelling wanted":  {tune.OldSpellings().Activator(sidecar.ActivatorAlways).QueuePercentage(20).Target(1), "scale/target-burst-capacity: 0", "scale/targetBurstCapacity: -1, queue/resourcePercentage: 20, scale/target: 1"},
+		"class follows metric": {tune.Metric(sidecar.MetricCPU), "scale/class: kpa.autoscaling.knative.dev", "scale/class: hpa.autoscaling.knative.dev, scale/metric: cpu"},
+		"a foreign class":      {tune.Metric(sidecar.MetricCPU), "scale/class: example.com", "scale/class: example.com, scale/metric: cpu"},
 		"everything": {everything(), "", `istio/proxyCPU: 4, istio/proxyCPULimit: 4, istio/proxyMemory: 1Gi, istio/proxyMemoryLimit: 1Gi, proxy/config: "concurrency: 4\n",
 queue/cpu-resource-request: 2, queue/cpu-resource-limit: 2, queue/memory-resource-request: 256Mi, queue/memory-resource-limit: 256Mi,
 scale/target-burst-capacity: 50.5, scale/class: kpa.autoscaling.knative.dev, scale/metric: rps, scale/target: 0.5, scale/target-utilization-percentage: 90,
@@ -76,7 +76,7 @@ scale/panic-threshold-percentage: 150, scale/scale-down-delay: 5m, scale/scale-t
 
 func TestBuildChecksTheLimits(t *testing.T) {
 	old := Must(sidecar.NewCluster().Knative(berth.Version{Major: 1, Minor: 7}).KnativeAutoscaler(map[string]string{"max-scale-limit": "5"}).Build())
-	for field, builders := range map[string][]sidecar.Builder{
+	for field, builders := range map[string][]sidecar.TuningBuilder{
 		"istio.concurrency":                         {tune.IstioConcurrency(0)},
 		"istio.resources.requests[cpu]":             {tune.IstioResources(requests("cpu", "-1")), tune.Guaranteed(Resources("memory", "1Gi"), Resources("cpu", "1", "memory", "1Gi"))},
 		"istio.resources.limits[ephemeral-storage]": {tune.IstioResources(limits("ephemeral-storage", "1Gi"))},
@@ -85,7 +85,7 @@ func TestBuildChecksTheLimits(t *testing.T) {
 		"queue.percentage":                          {tune.QueuePercentage(0.05), tune.QueuePercentage(101)},
 		"activator":                                 {tune.Activator("never"), tune.BurstCapacity(-0.5)},
 		"autoscaling.class":                         {tune.Class("keda.autoscaling.knative.dev"), tune.Class("")},
-		"autoscaling.metric":                        {tune.Metric("latency"), tune.Class(sidecar.KPA).Metric(sidecar.CPU), tune.MemoryTargetPercent(5).Metric(sidecar.CPU)},
+		"autoscaling.metric":                        {tune.Metric("latency"), tune.Class(sidecar.ClassKPA).Metric(sidecar.MetricCPU), tune.MemoryTargetPercent(5).Metric(sidecar.MetricCPU)},
 		"autoscaling.target":                        {tune.Target(0), tune.Target(math.NaN()), tune.Target(math.Inf(1))},
 		"autoscaling.memoryTargetPercent":           {tune.MemoryTargetPercent(0)},
 		"autoscaling.hardConcurrency":               {tune.HardConcurrency(1001)},
@@ -102,9 +102,23 @@ func TestBuildChecksTheLimits(t *testing.T) {
 	}
 }
 
+func TestALaterValueReplacesABadOne(t *testing.T) {
+	bad := tune.Activator("never").IstioResources(requests("gpu", "1")).QueueResources(requests("gpu", "1"))
+	_, err := bad.Activator(sidecar.ActivatorAlways).IstioResources(requests("cpu", "1")).QueueResources(requests("cpu", "1")).Build()
+	assert.NoError(t, err)
+}
+
+func TestIstioSettingsWithoutAProxyAreIdle(t *testing.T) {
+	const optOut = `istio/inject: "false"`
+	assert.Empty(t, Must(sidecar.Tuning{}.Apply(workload(sidecar.PlatformKnative, optOut, ""))))
+	for _, builder := range []sidecar.TuningBuilder{tune.IstioConcurrency(2), tune.IstioResources(requests("cpu", "1"))} {
+		assert.Equal(t, []berth.Code{sidecar.CodeIdleSetting}, Codes(Must(Must(builder.Build()).Apply(workload(sidecar.PlatformKnative, optOut, "")))))
+	}
+}
+
 func TestAnnotateRefusesWhatTheResultCannotRun(t *testing.T) {
 	for field, tc := range map[string]struct {
-		builder sidecar.Builder
+		builder sidecar.TuningBuilder
 		before  string
 	}{
 		"sidecar.istio.resources.requests[cpu]":   {tune.IstioResources(requests("cpu", "3")), ""},
@@ -131,17 +145,17 @@ Sidecar:
   activator: onlyAtZero
   autoscaling: {class: hpa, memory-target-percent: 80, hardConcurrency: 4, minScale: 2, window: 2m}`)))
 	built := tune.OldSpellings().IstioConcurrencyFollowsLimit().IstioResources(corev1.ResourceRequirements{Requests: Resources("cpu", "500m"), Limits: Resources("cpu", "4")}).
-		QueuePercentage(2.5).Activator(sidecar.OnlyAtZero).Class(sidecar.HPA).MemoryTargetPercent(80).HardConcurrency(4).MinScale(2).Window(2 * time.Minute)
+		QueuePercentage(2.5).Activator(sidecar.ActivatorOnlyAtZero).Class(sidecar.ClassHPA).MemoryTargetPercent(80).HardConcurrency(4).MinScale(2).Window(2 * time.Minute)
 	assert.Equal(t, Must(built.Build()).Settings(), Must(sidecar.FromSettings(file).Build()).Settings())
 
-	for _, builder := range []sidecar.Builder{built, everything(), tune} {
+	for _, builder := range []sidecar.TuningBuilder{built, everything(), tune} {
 		settings := Must(builder.Build()).Settings()
 		assert.Equal(t, settings, Must(sidecar.FromSettings(settings).Build()).Settings())
 	}
-	tuning, tuned := Must(everything().HardConcurrency(7).Build()), workload(sidecar.Knative, "", "")
+	tuning, tuned := Must(everything().HardConcurrency(7).Build()), workload(sidecar.PlatformKnative, "", "")
 	Must(tuning.Apply(tuned))
 	read := Must(sidecar.FromWorkload(tuned).Build()).Settings()
-	assert.Equal(t, Must(everything().HardConcurrency(7).Class(sidecar.KPA).Build()).Settings(), read)
+	assert.Equal(t, Must(everything().HardConcurrency(7).Class(sidecar.ClassKPA).Build()).Settings(), read)
 }
 
 func TestBadSettingsNameTheKey(t *testing.T) {

@@ -11,10 +11,10 @@ func (t *Tuning) metricOf(measured, scaler value) Metric {
 	switch {
 	case measured.set:
 		return Metric(measured.text)
-	case Class(scaler.or(t.cluster.settings().values[class]).text) == HPA:
-		return CPU
+	case Class(scaler.or(t.cluster.settings().values[class]).text) == ClassHPA:
+		return MetricCPU
 	}
-	return Concurrency
+	return MetricConcurrency
 }
 
 // metricAfter returns what Knative measures once want is written.
@@ -29,7 +29,7 @@ func (t *Tuning) metricAfter(want, have *values) Metric {
 func (t *Tuning) foreignTarget(want, have *values) string {
 	meant, measured := t.metricOf(t.values[metric], t.values[class]), t.metricAfter(want, have)
 	// Without a metric, a target in requests suits both of KPA's.
-	inRequests := !t.values[metric].set && meant == Concurrency && measured == RPS
+	inRequests := !t.values[metric].set && meant == MetricConcurrency && measured == MetricRPS
 	if !want[target].set || meant == measured || inRequests {
 		return ""
 	}

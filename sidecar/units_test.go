@@ -13,41 +13,41 @@ import (
 
 func TestATargetIsNotWrittenInAnotherUnit(t *testing.T) {
 	const onMemory = "scale/class: hpa.autoscaling.knative.dev, scale/metric: memory, scale/target: 800"
-	w, bare := workload(sidecar.Knative, onMemory, ""), Must(tune.Target(10).Build())
+	w, bare := workload(sidecar.PlatformKnative, onMemory, ""), Must(tune.Target(10).Build())
 	assert.Equal(t, []berth.Code{sidecar.CodeShadowed}, Codes(Must(bare.Apply(w))))
 	assert.Equal(t, annotations(onMemory), w.Template.Annotations)
 	Invalid(t, bare.Annotate(annotations(onMemory)), "sidecar.autoscaling.target")
 	assert.NoError(t, bare.Annotate(annotations("scale/metric: rps")))
 
-	w = workload(sidecar.KServeServerless, "", "")
-	w.KServe.ScaleMetric = sidecar.Concurrency
+	w = workload(sidecar.PlatformKServeServerless, "", "")
+	w.KServe.ScaleMetric = sidecar.MetricConcurrency
 	assert.Contains(t, Codes(Must(Must(tune.MemoryTargetPercent(80).Build()).Apply(w))), sidecar.CodeShadowed)
 	assert.Equal(t, annotations("scale/class: kpa.autoscaling.knative.dev"), w.Template.Annotations)
 }
 
 func TestATargetIsNotKeptInAnotherUnit(t *testing.T) {
-	for _, builder := range []sidecar.Builder{tune.Metric(sidecar.Memory), tune.Class(sidecar.HPA)} {
-		_, err := Must(builder.Build()).Apply(workload(sidecar.Knative, "scale/target: 10", ""))
+	for _, builder := range []sidecar.TuningBuilder{tune.Metric(sidecar.MetricMemory), tune.Class(sidecar.ClassHPA)} {
+		_, err := Must(builder.Build()).Apply(workload(sidecar.PlatformKnative, "scale/target: 10", ""))
 		Invalid(t, err, "sidecar.autoscaling.target")
 		Invalid(t, Must(builder.Build()).Annotate(annotations("scale/target: 10")), "sidecar.autoscaling.target")
 	}
-	w := workload(sidecar.KServeServerless, "", "")
+	w := workload(sidecar.PlatformKServeServerless, "", "")
 	w.KServe.ScaleTarget = 10
 	_, err := Must(tune.MemoryTargetPercent(80).Build()).Apply(w)
 	Invalid(t, err, "spec.scaleTarget")
 }
 
 func TestRawCPUTarget(t *testing.T) {
-	w := workload(sidecar.KServeRaw, "", "")
+	w := workload(sidecar.PlatformKServeRaw, "", "")
 	w.KServe.ScaleTarget = 50
-	Must(Must(tune.Metric(sidecar.CPU).Build()).Apply(w))
+	Must(Must(tune.Metric(sidecar.MetricCPU).Build()).Apply(w))
 	assert.Equal(t, 50, w.KServe.ScaleTarget)
-	Must(Must(tune.Metric(sidecar.CPU).Target(60).Build()).Apply(w))
+	Must(Must(tune.Metric(sidecar.MetricCPU).Target(60).Build()).Apply(w))
 	assert.Equal(t, 60, w.KServe.ScaleTarget)
 }
 
 func TestMemoryTargetFollowsKServesContainer(t *testing.T) {
-	w := workload(sidecar.KServeServerless, "", "")
+	w := workload(sidecar.PlatformKServeServerless, "", "")
 	w.Template.Spec.Containers = append(w.Template.Spec.Containers, corev1.Container{Name: "kserve-container", Resources: requests("memory", "1Gi")})
 	Must(Must(tune.MemoryTargetPercent(50).Build()).Apply(w))
 	assert.Equal(t, "512", w.Template.Annotations["autoscaling.knative.dev/target"])

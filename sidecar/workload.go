@@ -8,13 +8,13 @@ import (
 // Platform is what runs a workload's pods.
 type Platform string
 
-// The platforms. An empty one means Knative.
+// The platforms. An empty one means PlatformKnative.
 const (
-	Knative          Platform = "Knative"
-	KServeServerless Platform = "KServeServerless"
-	KServeRaw        Platform = "KServeRaw"
-	// PlainPods is a Deployment, a Job or the like, where only Istio's settings apply.
-	PlainPods Platform = "PlainPods"
+	PlatformKnative          Platform = "Knative"
+	PlatformKServeServerless Platform = "KServeServerless"
+	PlatformKServeRaw        Platform = "KServeRaw"
+	// PlatformPlainPods is a Deployment, a Job or the like, where only Istio's settings apply.
+	PlatformPlainPods Platform = "PlainPods"
 )
 
 // Workload is a pod template, with the fields beside it that tuning reads and
@@ -43,19 +43,23 @@ type KServeFields struct {
 	StorageInitializer, Agent bool
 }
 
-func (w *Workload) onKnative() bool { return w.Platform != KServeRaw && w.Platform != PlainPods }
+func (w *Workload) onKnative() bool {
+	return w.Platform != PlatformKServeRaw && w.Platform != PlatformPlainPods
+}
 
-func (w *Workload) onKServe() bool { return w.Platform == KServeServerless || w.Platform == KServeRaw }
+func (w *Workload) onKServe() bool {
+	return w.Platform == PlatformKServeServerless || w.Platform == PlatformKServeRaw
+}
 
 func (w *Workload) check() field.ErrorList {
 	if w == nil {
 		return field.ErrorList{field.Required(field.NewPath("workload"), "")}
 	}
 	switch w.Platform {
-	case "", Knative, KServeServerless, KServeRaw, PlainPods:
+	case "", PlatformKnative, PlatformKServeServerless, PlatformKServeRaw, PlatformPlainPods:
 		return nil
 	}
-	return field.ErrorList{field.NotSupported(field.NewPath("platform"), string(w.Platform), []Platform{Knative, KServeServerless, KServeRaw, PlainPods})}
+	return field.ErrorList{field.NotSupported(field.NewPath("platform"), string(w.Platform), []Platform{PlatformKnative, PlatformKServeServerless, PlatformKServeRaw, PlatformPlainPods})}
 }
 
 // read returns the settings that the platform will act on.

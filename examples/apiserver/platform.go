@@ -50,7 +50,7 @@ type renderResponse struct {
 }
 
 func (p *platform) renderModel(request renderRequest) (renderResponse, error) {
-	tuned, err := isvcsidecar.Apply(request.Service, p.tuning, isvcsidecar.Options{})
+	tuned, err := isvcsidecar.Apply(request.Service, p.tuning, isvcsidecar.Options{Live: request.Live})
 	if err != nil {
 		return renderResponse{}, err
 	}
@@ -71,17 +71,17 @@ type planRequest struct {
 }
 
 func planRollout(request planRequest) (rollout.Plan, error) {
-	builder := rollout.New().Strategy(request.Strategy)
-	setIfGiven := func(value *int, set func(rollout.Builder, int) rollout.Builder) {
+	builder := rollout.NewPlan().Strategy(request.Strategy)
+	setIfGiven := func(value *int, set func(rollout.PlanBuilder, int) rollout.PlanBuilder) {
 		if value != nil {
 			builder = set(builder, *value)
 		}
 	}
-	setIfGiven(request.From, rollout.Builder.From)
-	setIfGiven(request.To, rollout.Builder.To)
-	setIfGiven(request.Capacity, rollout.Builder.Capacity)
-	setIfGiven(request.MinReady, rollout.Builder.MinReady)
-	setIfGiven(request.MaxStep, rollout.Builder.MaxStep)
+	setIfGiven(request.From, rollout.PlanBuilder.From)
+	setIfGiven(request.To, rollout.PlanBuilder.To)
+	setIfGiven(request.Capacity, rollout.PlanBuilder.Capacity)
+	setIfGiven(request.MinReady, rollout.PlanBuilder.MinReady)
+	setIfGiven(request.MaxStep, rollout.PlanBuilder.MaxStep)
 	if request.AllowDowntime {
 		builder = builder.AllowDowntime()
 	}

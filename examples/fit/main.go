@@ -83,24 +83,21 @@ func readSnapshot(streams cli.Streams, name string, keys []string) (gang.Snapsho
 
 // show prints each domain's room and the choice. It leaves errors to Pin, which has met the same ones.
 func show(to io.Writer, jobSet *unstructured.Unstructured, snapshot gang.Snapshot, colocation gang.Colocation, placement jobsetgang.Placement) {
-	names, members, _ := jobsetgang.Members(jobSet)
-	for i, member := range members {
+	demands, _ := jobsetgang.Rooms(jobSet, snapshot, colocation, jobsetgang.Options{})
+	for _, demand := range demands {
 		chosen := map[string]int{}
 		for _, job := range placement.Jobs {
-			if job.ReplicatedJob == names[i] {
+			if job.ReplicatedJob == demand.ReplicatedJob {
 				chosen[job.Domain.String()]++
 			}
 		}
-		rooms, err := snapshot.Rooms(colocation, member)
-		if err != nil {
-			return
-		}
+		rooms := demand.Rooms
 		if len(rooms) > shownDomains {
 			slices.SortStableFunc(rooms, func(a, b gang.Room) int {
 				return cmp.Or(chosen[b.Domain.String()]-chosen[a.Domain.String()], b.Pods-a.Pods)
 			})
 		}
-		cli.Say(to, "%s: %s has %d Job(s) of %d pod(s)", cli.Name(jobSet), names[i], member.Pods.Replicas(), member.Pods.Size())
+		cli.Say(to, "%s: %s has %d Job(s) of %d pod(s)", cli.Name(jobSet), demand.ReplicatedJob, demand.Jobs, demand.Size)
 		table := tabwriter.NewWriter(to, 0, 0, 2, ' ', 0)
 		cli.Say(table, "  DOMAIN\tROOM\tCHOSEN")
 		for _, room := range rooms[:min(len(rooms), shownDomains)] {

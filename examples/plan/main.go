@@ -20,14 +20,14 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 	capacity := flags.Int("capacity", 0, "pods that can run at once")
 	minReady := flags.Int("min-ready", 0, "fewest ready pods to serve with (default: the smaller replica count)")
 	maxStep := flags.Int("max-step", 100, "largest shift of traffic, in percentage points")
-	strategy := flags.String("strategy", string(rollout.Availability), "availability or resourceUtil")
+	strategy := flags.String("strategy", string(rollout.StrategyAvailability), "availability or resourceUtil")
 	allowDowntime := flags.Bool("allow-downtime", false, "accept an outage if nothing else works")
 	asJSON := cli.JSONFlag(flags, "table")
 	if err := cli.Parse(flags, args, 0, "from", "to", "capacity"); err != nil {
 		return err
 	}
 
-	builder := rollout.New().From(*from).To(*to).Capacity(*capacity).MaxStep(*maxStep).Strategy(rollout.Strategy(*strategy))
+	builder := rollout.NewPlan().From(*from).To(*to).Capacity(*capacity).MaxStep(*maxStep).Strategy(rollout.Strategy(*strategy))
 	if cli.Given(flags, "min-ready") {
 		builder = builder.MinReady(*minReady)
 	}

@@ -55,7 +55,7 @@ func tune(out io.Writer) error {
 	if err := yaml.Unmarshal([]byte(model), service); err != nil {
 		return err
 	}
-	tuning, err := sidecar.New().IstioConcurrencyFollowsLimit().QueuePercentage(50).Activator(sidecar.OnlyAtZero).Target(10).MinScale(2).Build()
+	tuning, err := sidecar.NewTuning().IstioConcurrencyFollowsLimit().QueuePercentage(50).Activator(sidecar.ActivatorOnlyAtZero).Target(10).MinScale(2).Build()
 	if err != nil {
 		return err
 	}
@@ -65,7 +65,7 @@ func tune(out io.Writer) error {
 	if err := errors.Join(err1, err2, err3, show(out, "spec", service.Object["spec"])); err != nil {
 		return err
 	}
-	cli.Say(out, "50 requests at once get %d pods. The pod is %s because of %s.", prediction.Pods(50), prediction.QoS(), strings.Join(prediction.AppendNotGuaranteed(nil), ", "))
+	cli.Say(out, "50 requests at once get %d pods. The pod is %s because of %s.", prediction.Replicas(50), prediction.QoS(), strings.Join(prediction.NotGuaranteed(), ", "))
 	for _, finding := range findings {
 		cli.Say(out, "finding: %s", finding)
 	}
@@ -74,7 +74,7 @@ func tune(out io.Writer) error {
 
 func roll(out io.Writer) error {
 	cli.Say(out, "\n== rollout: from 1 replica to 2, on two GPUs")
-	update := rollout.New().From(1).To(2)
+	update := rollout.NewPlan().From(1).To(2)
 	plan, err := update.Capacity(2).Build()
 	if err != nil {
 		return err

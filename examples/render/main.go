@@ -90,7 +90,7 @@ func (r *renderer) setMarkers(scheduler gang.Scheduler, queue string) error {
 	if scheduler == "" {
 		return nil
 	}
-	builder := gang.Mark(scheduler).Queue(queue)
+	builder := gang.NewMarkers(scheduler).Queue(queue)
 	if r.colocation != nil {
 		builder = builder.Colocate(*r.colocation)
 	}

@@ -22,6 +22,7 @@ import (
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/isvcrollout"
 	"github.com/berth/berth/rollout/ksvcrollout"
+	"github.com/berth/berth/sidecar"
 )
 
 type driver struct {
@@ -31,6 +32,7 @@ type driver struct {
 	// options serves both kinds, as KServe's has all that Knative's has.
 	options            isvcrollout.Options
 	patience, interval time.Duration
+	knative            berth.Version
 
 	client *rest.RESTClient
 	lister *dynamic.DynamicClient
@@ -55,8 +57,9 @@ func (d *driver) connect(ctx context.Context) error {
 		}
 		d.desired.SetNamespace(namespace)
 	}
-	d.options.KnativeAutoscaler, d.options.KnativeNetwork = d.knativeConfig(ctx, "config-autoscaler"), d.knativeConfig(ctx, "config-network")
-	return nil
+	cluster := sidecar.NewCluster().KnativeAutoscaler(d.knativeConfig(ctx, "config-autoscaler")).KnativeNetwork(d.knativeConfig(ctx, "config-network"))
+	d.options.Cluster, err = cluster.Knative(d.knative).Build()
+	return err
 }
 
 // knativeConfig returns a ConfigMap's data. A user who may not read it gets Knative's defaults.
@@ -66,8 +69,8 @@ func (d *driver) knativeConfig(ctx context.Context, name string) map[string]stri
 	if err != nil {
 		return nil
 	}
-	if version, err := berth.ParseVersion(configMap.GetLabels()["app.kubernetes.io/version"]); err == nil && d.options.Knative == (berth.Version{}) {
-		d.options.Knative = version
+	if version, err := berth.ParseVersion(configMap.GetLabels()["app.kubernetes.io/version"]); err == nil && d.knative == (berth.Version{}) {
+		d.knative = version
 	}
 	data, _, _ := unstructured.NestedStringMap(configMap.Object, "data")
 	return data
@@ -89,15 +92,15 @@ func (d *driver) drive(ctx context.Context) error {
 			}
 		}
 		line := turn.Step.String()
-		if turn.Component != "" && turn.Step.Action != rollout.Done {
+		if turn.Component != "" && turn.Step.Action != rollout.ActionDone {
 			line = string(turn.Component) + ": " + line
 		}
-		if turn.Step.Action == rollout.Blocked {
+		if turn.Step.Action == rollout.ActionBlocked {
 			return errors.New(line)
 		}
 		if line != last {
 			cli.Say(d.streams.Out, "%s", line)
-			if last = line; turn.Step.Action != rollout.Wait {
+			if last = line; turn.Step.Action != rollout.ActionWait {
 				deadline = time.Now().Add(d.patience)
 			}
 		}
@@ -123,7 +126,7 @@ func (d *driver) onKServe() bool { return cli.KindOf(d.desired) == cli.Inference
 
 func (d *driver) knativeOptions() ksvcrollout.Options {
 	o := d.options
-	return ksvcrollout.Options{Now: o.Now, Capacity: o.Capacity, Knative: o.Knative, KnativeAutoscaler: o.KnativeAutoscaler, KnativeNetwork: o.KnativeNetwork}
+	return ksvcrollout.Options{Now: o.Now, Capacity: o.Capacity, Cluster: o.Cluster, TrueBounds: o.TrueBounds}
 }
 
 func (d *driver) observe(ctx context.Context) ([]runtime.Object, error) {
@@ -177,9 +180,9 @@ func (d *driver) preview(ctx context.Context) error {
 	}
 	plans := map[berth.Component]rollout.Plan{}
 	if d.onKServe() {
-		plans, err = isvcrollout.Plans(d.desired, observed, policy, d.options)
+		plans, err = isvcrollout.Preview(d.desired, observed, policy, d.options)
 	} else {
-		plans[""], err = ksvcrollout.Plan(d.desired, observed, policy, d.knativeOptions())
+		plans[""], err = ksvcrollout.Preview(d.desired, observed, policy, d.knativeOptions())
 	}
 	if err != nil {
 		return err

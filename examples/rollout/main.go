@@ -28,16 +28,20 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 	capacity := flags.Int("capacity", 0, "most pods that the service may have at once (default: only the quotas limit it)")
 	minReady := flags.Int("min-ready", 0, "fewest ready pods to serve with (default: the smaller replica count)")
 	maxStep := flags.Int("max-step", 100, "largest shift of traffic, in percentage points")
-	strategy := flags.String("strategy", string(rollout.Availability), "availability or resourceUtil")
+	strategy := flags.String("strategy", string(rollout.StrategyAvailability), "availability or resourceUtil")
 	pauseAt := flags.Int("pause-at", 0, "stop with this `percent` of the traffic on the new revision")
 	allowDowntime := flags.Bool("allow-downtime", false, "accept an outage if nothing else works")
 	abort := flags.Bool("abort", false, "go back to the old revision")
 	dryRun := flags.Bool("dry-run", false, "print the plan, and write nothing")
-	flags.BoolVar(&d.options.TrueBounds, "true-bounds", false, "on KServe, prefer a truthful spec to strict capacity")
+	flags.BoolVar(&d.options.TrueBounds, "true-bounds", false, "on KServe, or under a revision name of your own, prefer a truthful spec to strict capacity")
+	flags.Func("default-mode", "KServe's `mode` for a service that names none (default Serverless)", func(value string) (err error) {
+		d.options.DefaultMode, err = berth.ParseMode(value)
+		return err
+	})
 	flags.DurationVar(&d.patience, "timeout", 10*time.Minute, "how long one step may take")
 	flags.DurationVar(&d.interval, "interval", 500*time.Millisecond, "time between two looks at the cluster")
 	flags.Func("knative", "Knative's `version`, such as 1.13 (default: read from the cluster)", func(value string) (err error) {
-		d.options.Knative, err = berth.ParseVersion(value)
+		d.knative, err = berth.ParseVersion(value)
 		return err
 	})
 	if err := cli.Parse(flags, args, 1); err != nil {
@@ -52,7 +56,7 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 
 	d.policy = rollout.NewPolicy().MaxStep(*maxStep).Strategy(rollout.Strategy(*strategy))
 	if cli.Given(flags, "capacity") {
-		d.options.Capacity = rollout.Pods(*capacity)
+		d.options.Capacity = rollout.PodCapacity(*capacity)
 	}
 	if cli.Given(flags, "min-ready") {
 		d.policy = d.policy.MinReady(*minReady)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
+	"github.com/berth/berth/internal/hidden"
 	"github.com/berth/berth/internal/jobset"
 	"github.com/berth/berth/internal/record"
 )
@@ -82,15 +83,15 @@ func (v *view) colocate(colocation gang.Colocation) {
 			v.report(job, findings...)
 		}
 	}
-	v.finishColocation(colocation)
+	v.finishColocation(hidden.Of(colocation))
 }
 
 // finishColocation does the part of colocating that needs the whole JobSet.
-func (v *view) finishColocation(colocation gang.Colocation) {
+func (v *view) finishColocation(wish hidden.Colocation) {
 	for _, job := range v.active() {
-		v.annotate(job, colocation)
-		v.checkAnnotation(job, colocation)
-		if colocation.WholeJobSet() && len(job.afterDone) > 0 && job.template.Annotations[record.Pin] == "" {
+		v.annotate(job, wish)
+		v.checkAnnotation(job, wish)
+		if wish.WholeJobSet && len(job.afterDone) > 0 && job.template.Annotations[record.Pin] == "" {
 			v.report(job, berth.Finding{
 				Code:    gang.CodeStagesMayPart,
 				Field:   "dependsOn",
@@ -99,20 +100,20 @@ func (v *view) finishColocation(colocation gang.Colocation) {
 			})
 		}
 	}
-	v.checkTogether(colocation)
+	v.checkTogether(wish)
 	v.checkGangsAgainstAnnotation(false)
 }
 
 // annotate writes JobSet's own annotation, or removes the one that an earlier Apply wrote.
-func (v *view) annotate(job *replicatedJob, colocation gang.Colocation) {
+func (v *view) annotate(job *replicatedJob, wish hidden.Colocation) {
 	annotations := job.node.Field("template", "metadata", "annotations")
 	own, note := annotations.Key(jobset.ExclusiveAnnotation), annotations.Key(record.Colocation)
 	earlier, problems := record.Read[string](annotations.Strings(), record.Colocation, annotations.Path())
 	v.Fail(problems...)
-	ours, key := earlier != "" && earlier == own.Text(), colocation.RequiredKey()
+	ours, key := earlier != "" && earlier == own.Text(), wish.RequiredKey
 	governing := v.exclusiveAnnotation(job)
 	switch {
-	case !colocation.ByAnnotation():
+	case !wish.ByAnnotation:
 		if ours {
 			own.Delete()
 		}
@@ -127,7 +128,7 @@ func (v *view) annotate(job *replicatedJob, colocation gang.Colocation) {
 }
 
 // checkAnnotation refuses what cannot run beside JobSet's own exclusive placement.
-func (v *view) checkAnnotation(job *replicatedJob, colocation gang.Colocation) {
+func (v *view) checkAnnotation(job *replicatedJob, wish hidden.Colocation) {
 	if !v.leaderGoesFirst(job) {
 		return
 	}
@@ -136,10 +137,10 @@ func (v *view) checkAnnotation(job *replicatedJob, colocation gang.Colocation) {
 	if !job.indexed {
 		refuse("it admits no pod of the NonIndexed " + job.name + ", which has no first pod to follow")
 	}
-	if annotation.Text() == corev1.LabelHostname && colocation.OnePodPerNode() && job.pods.Size() > 1 {
+	if annotation.Text() == corev1.LabelHostname && wish.OnePodPerNode && job.pods.Size() > 1 {
 		refuse(fmt.Sprintf("it keeps the %d pods of each Job of %s on one node, so they cannot each have their own", job.pods.Size(), job.name))
 	}
-	if colocation.WholeJobSet() && colocation.RequiredKey() != "" && v.countJobs() > 1 {
+	if wish.WholeJobSet && wish.RequiredKey != "" && v.countJobs() > 1 {
 		refuse("it narrows every required term to one Job, so it cannot be combined with keeping the whole JobSet together; use a nodeSelector")
 	}
 }
@@ -153,8 +154,8 @@ func (v *view) countJobs() int {
 }
 
 // checkTogether finds the conflicts that no single template shows.
-func (v *view) checkTogether(colocation gang.Colocation) {
-	key := colocation.RequiredKey()
+func (v *view) checkTogether(wish hidden.Colocation) {
+	key := wish.RequiredKey
 	fixedBy := map[string]*replicatedJob{}
 	total := 0
 	for _, job := range v.jobs {
@@ -163,19 +164,19 @@ func (v *view) checkTogether(colocation gang.Colocation) {
 		switch {
 		case job.total() == 0:
 			continue
-		case !job.chosen && colocation.WholeJobSet():
+		case !job.chosen && wish.WholeJobSet:
 			v.Fail(field.Forbidden(field.NewPath("options", "ReplicatedJobs"), "the whole JobSet includes "+job.name+", whose pods would draw the others anywhere"))
 		case !job.chosen || !fixed:
-		case colocation.WholeJobSet() && len(fixedBy) > 0 && fixedBy[value] == nil:
+		case wish.WholeJobSet && len(fixedBy) > 0 && fixedBy[value] == nil:
 			v.Fail(field.Invalid(path, value, "another replicated job is fixed to another domain, so the JobSet cannot be in one"))
-		case !colocation.WholeJobSet() && colocation.ExclusiveKey() == key && fixedBy[value] != nil && len(job.afterDone) == 0:
+		case !wish.WholeJobSet && wish.ExclusiveKey == key && fixedBy[value] != nil && len(job.afterDone) == 0:
 			v.Fail(field.Invalid(path, value, "the exclusive "+fixedBy[value].name+" is fixed to the same domain"))
 		default:
 			fixedBy[value] = job
 		}
 		total += job.total()
 	}
-	if colocation.WholeJobSet() && colocation.OnePodPerNode() && key == corev1.LabelHostname && total > 1 {
+	if wish.WholeJobSet && wish.OnePodPerNode && key == corev1.LabelHostname && total > 1 {
 		v.Fail(field.Forbidden(field.NewPath("onePodPerNode"), fmt.Sprintf("%d pods cannot all be on one node, and each on its own", total)))
 	}
 }

@@ -49,7 +49,7 @@ func ExamplePin() {
 func ExampleMark() {
 	jobSet := newJobSet()
 
-	markers, _ := gang.Mark(gang.Coscheduling).Build()
+	markers, _ := gang.NewMarkers(gang.Coscheduling).Build()
 	podGroups, findings, err := jobsetgang.Mark(jobSet, markers, jobsetgang.Options{})
 
 	fmt.Println(podGroups[0].GetName(), podGroups[0].Object["spec"], findings, err)

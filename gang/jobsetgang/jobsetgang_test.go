@@ -70,7 +70,7 @@ func TestTypedAndUnstructuredGiveTheSame(t *testing.T) {
 			return err
 		},
 		"Mark": func(obj runtime.Object) error {
-			_, _, err := jobsetgang.Mark(obj, Must(gang.Mark(gang.ACK).Colocate(shared).Build()), jobsetgang.Options{Split: true})
+			_, _, err := jobsetgang.Mark(obj, Must(gang.NewMarkers(gang.ACK).Colocate(shared).Build()), jobsetgang.Options{Split: true})
 			return err
 		},
 	} {
@@ -144,7 +144,7 @@ func TestApplyRefuses(t *testing.T) {
 }
 
 func TestGangsFollowTheStages(t *testing.T) {
-	volcano, workers := Must(gang.Mark(gang.Volcano).Build()), job("workers", 2, 2, "", "")
+	volcano, workers := Must(gang.NewMarkers(gang.Volcano).Build()), job("workers", 2, 2, "", "")
 	for text, want := range map[string][]int64{
 		manifest("", "", workers, job("launcher", 1, 1, "", "")):                                             {5},
 		manifest("", "", workers, job("launcher", 1, 1, "dependsOn: [{name: workers, status: Ready}]", "")):  {4, 1},
@@ -162,8 +162,8 @@ func TestGangsFollowTheStages(t *testing.T) {
 }
 
 func TestMarkersAndTheAnnotation(t *testing.T) {
-	w, kueue := job("w", 2, 2, "", ""), gang.Mark(gang.Kueue).Queue("q")
-	for _, builder := range []gang.MarkersBuilder{gang.Mark(gang.Coscheduling), kueue.Colocate(shared)} {
+	w, kueue := job("w", 2, 2, "", ""), gang.NewMarkers(gang.Kueue).Queue("q")
+	for _, builder := range []gang.MarkersBuilder{gang.NewMarkers(gang.Coscheduling), kueue.Colocate(shared)} {
 		_, _, err := jobsetgang.Mark(Object("%s", manifest(annotated, "", w)), Must(builder.Build()), all)
 		Invalid(t, err, atOwn)
 	}
@@ -249,5 +249,17 @@ func TestRetry(t *testing.T) {
 	assert.Equal(t, "rack=c", move.Jobs[0].Domain.String(), "it does not go back to a")
 
 	_, _, err = jobsetgang.Retry(stored, stuckOn("a1")[:1], cluster(gpus), shared, all)
-	Invalid(t, err, "pods")
+	assert.ErrorIs(t, err, jobsetgang.ErrNotStuck)
+}
+
+func TestAnswersSurviveJSON(t *testing.T) {
+	obj, snapshot := Object("%s", manifest("", "", job("w", 1, 2, "", ""))), cluster([]int{2, 3})
+	Is(t, "[{replicatedJob: w, jobs: 1, size: 2, rooms: [{domain: {rack: a}, pods: 2}, {domain: {rack: b}, pods: 3}]}]", Must(jobsetgang.Rooms(obj, snapshot, shared, all)))
+	placement, _, err := jobsetgang.Pin(obj, snapshot, shared, all)
+	require.NoError(t, err)
+	failed := Parse[jobsetgang.Placement]("%s", Must(json.Marshal(placement))).Jobs[0].Domain
+	assert.Equal(t, "rack=a", failed.String())
+	placement, _, err = jobsetgang.Pin(obj, snapshot.Avoiding(failed), shared, all)
+	require.NoError(t, err)
+	assert.Equal(t, "rack=b", placement.Jobs[0].Domain.String())
 }

@@ -13,6 +13,8 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/hidden"
+	"github.com/berth/berth/internal/jobset"
 	"github.com/berth/berth/internal/record"
 )
 
@@ -31,14 +33,14 @@ func Mark(jobSet runtime.Object, markers gang.Markers, options Options) ([]*unst
 		return nil, nil, err
 	}
 	colocation, colocated := markers.Colocation()
-	kueue := markers.Scheduler() == gang.Kueue
-	perJob := markers.Scheduler() == gang.ACK && colocation.RequiredKey() != "" && !colocation.WholeJobSet()
+	wish, kueue := hidden.Of(colocation), markers.Scheduler() == gang.Kueue
+	perJob := markers.Scheduler() == gang.ACK && wish.RequiredKey != "" && !wish.WholeJobSet
 	if v.Name() == "" && !kueue {
 		v.Fail(field.Required(v.Field("metadata", "name").Path(), "the gang is named after the JobSet, so generateName cannot be used"))
 		return nil, nil, v.Err()
 	}
 	pins := v.pins()
-	if options.Split && (perJob || kueue && colocated && colocation.RequiredKey() == "" && !colocation.WholeJobSet()) {
+	if options.Split && (perJob || kueue && colocated && wish.RequiredKey == "" && !wish.WholeJobSet) {
 		v.split(func(job *replicatedJob) bool { return job.chosen })
 	}
 
@@ -55,7 +57,7 @@ func Mark(jobSet runtime.Object, markers gang.Markers, options Options) ([]*unst
 	}
 	v.label(markers)
 	if colocated && !kueue {
-		v.finishColocation(colocation)
+		v.finishColocation(wish)
 	} else {
 		v.checkGangsAgainstAnnotation(kueue && colocated)
 	}
@@ -184,7 +186,7 @@ func (v *view) checkGangsAgainstAnnotation(kueueTopology bool) {
 		case !v.leaderGoesFirst(job):
 		case kueueTopology:
 			v.Fail(field.Forbidden(path, "Kueue pins pods without looking at the affinity that this adds, so they can be stranded; use one or the other"))
-		case gang.InGang(&job.template) && job.pods.Size() > 1:
+		case jobset.InGang(&job.template) && job.pods.Size() > 1:
 			v.Fail(field.Forbidden(path, "it deadlocks with a gang scheduler: no other pod is created until a Job's first is bound, which waits for the others; use an Exclusive colocation instead"))
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
+	"github.com/berth/berth/internal/hidden"
 	"github.com/berth/berth/internal/record"
 )
 
@@ -48,22 +49,34 @@ func Pin(jobSet runtime.Object, snapshot gang.Snapshot, colocation gang.Colocati
 	return placement, findings, nil
 }
 
-// Members returns the replicated jobs that have pods, by name and as package gang
-// takes them, without any earlier pin.
-func Members(jobSet runtime.Object) ([]string, []gang.Member, error) {
-	v, err := open(jobSet, nil)
+// Demand is what one replicated job needs, and the room that there is for it.
+type Demand struct {
+	ReplicatedJob string `json:"replicatedJob"`
+	// Jobs is its replicas, and Size the pods of each.
+	Jobs  int         `json:"jobs"`
+	Size  int         `json:"size"`
+	Rooms []gang.Room `json:"rooms"`
+}
+
+// Rooms is [gang.Snapshot.Rooms] for each replicated job that has pods, as if it were
+// alone and not pinned. It shows a person what [Pin] had to choose from.
+func Rooms(jobSet runtime.Object, snapshot gang.Snapshot, colocation gang.Colocation, options Options) ([]Demand, error) {
+	v, err := open(jobSet, options.ReplicatedJobs)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	var names []string
+	var demands []Demand
 	for _, job := range v.active() {
 		v.fail(job, gang.Reset(&job.template))
-		names = append(names, job.name)
+		alone := []*replicatedJob{job}
+		rooms, err := snapshot.Rooms(colocation, membersOf(alone)[0])
+		v.failMembers(alone, err)
+		demands = append(demands, Demand{job.name, job.pods.Replicas(), job.pods.Size(), rooms})
 	}
 	if err := v.Err(); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	return names, membersOf(v.active()), nil
+	return demands, nil
 }
 
 // stage is replicated jobs that may run at the same time, and where they fit.
@@ -99,7 +112,7 @@ func (v *view) pin(snapshot gang.Snapshot, colocation gang.Colocation, split boo
 		}
 		fits = append(fits, s.fit)
 	}
-	if placement.Remaining, err = snapshot.ChargeStages(fits...); err != nil {
+	if placement.Remaining, err = snapshot.Charge(fits...); err != nil {
 		return Placement{}, err
 	}
 	for _, job := range v.jobs {
@@ -120,7 +133,7 @@ func (v *view) fit(snapshot gang.Snapshot, colocation gang.Colocation) ([]stage,
 	if err := v.Err(); err != nil {
 		return nil, err
 	}
-	for _, jobs := range v.stages(colocation.WholeJobSet()) {
+	for _, jobs := range v.stages(hidden.Of(colocation).WholeJobSet) {
 		fit, err := snapshot.Fit(colocation, membersOf(jobs)...)
 		if noFit := (*gang.NoFitError)(nil); errors.As(err, &noFit) {
 			if noFit.Certain && v.anyInTurn(jobs) {
@@ -139,7 +152,7 @@ func (v *view) checkAnnotationIsCounted(colocation gang.Colocation) {
 	for _, job := range v.active() {
 		annotation := v.exclusiveAnnotation(job)
 		ours := job.node.Field("template", "metadata", "annotations").Key(record.Colocation).Exists()
-		if annotation.Exists() && !ours && annotation.Text() != colocation.ExclusiveKey() {
+		if annotation.Exists() && !ours && annotation.Text() != hidden.Of(colocation).ExclusiveKey {
 			v.Fail(field.Invalid(annotation.Path(), annotation.Text(), "makes each Job exclusive, which the fit must count too; use a colocation that is exclusive on this key"))
 		}
 	}

@@ -1,6 +1,7 @@
 package jobsetgang
 
 import (
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -12,10 +13,14 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
+	"github.com/berth/berth/internal/hidden"
 	"github.com/berth/berth/internal/jobset"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/record"
 )
+
+// ErrNotStuck is the answer of [Retry] for a JobSet none of whose pods waits for a node.
+var ErrNotStuck = errors.New("no pod of the JobSet waits for a node, so moving it would only restart it")
 
 // Move takes a stuck JobSet to other domains.
 type Move struct {
@@ -28,7 +33,8 @@ type Move struct {
 // Retry fits a stuck JobSet again, without the domains where its Jobs are stuck or
 // were stuck before, and counting its own pods as free. Affinity cannot change, so
 // the JobSet is recreated and all its pods start over. The JobSet, as read from
-// the cluster, is not changed; pods must include its own.
+// the cluster, is not changed; pods must include its own. If none of those waits for
+// a node, the error is [ErrNotStuck].
 func Retry(jobSet runtime.Object, pods []corev1.Pod, snapshot gang.Snapshot, colocation gang.Colocation, options Options) (Move, berth.Findings, error) {
 	v, err := open(jobSet, options.ReplicatedJobs)
 	if err != nil {
@@ -38,13 +44,20 @@ func Retry(jobSet runtime.Object, pods []corev1.Pod, snapshot gang.Snapshot, col
 	annotations := v.Field("metadata", "annotations")
 	avoided, problems := record.Read[[]map[string]string](annotations.Strings(), record.Avoided, annotations.Path())
 	v.Fail(problems...)
-	for _, domain := range v.failedDomains(pods, snapshot, colocation) {
+	if err := v.Err(); err != nil {
+		return Move{}, nil, err
+	}
+	own := v.ownPods(pods)
+	if !slices.ContainsFunc(own, func(pod *corev1.Pod) bool { return pod.Spec.NodeName == "" }) {
+		return Move{}, nil, ErrNotStuck
+	}
+	for _, domain := range v.failedDomains(own, snapshot, colocation) {
 		if !slices.ContainsFunc(avoided, func(known map[string]string) bool { return maps.Equal(known, domain) }) {
 			avoided = append(avoided, domain)
 		}
 	}
 	for _, domain := range avoided {
-		snapshot = snapshot.Avoiding(domain)
+		snapshot = snapshot.Avoiding(gang.NewDomain(domain))
 	}
 	if len(avoided) > 0 {
 		annotations.Key(record.Avoided).Set(record.Encode(avoided))
@@ -63,28 +76,36 @@ func Retry(jobSet runtime.Object, pods []corev1.Pod, snapshot gang.Snapshot, col
 	return move, v.findings, nil
 }
 
+// ownPods returns the JobSet's pods that run, or are still to.
+func (v *view) ownPods(pods []corev1.Pod) []*corev1.Pod {
+	var own []*corev1.Pod
+	namespace, name := v.Namespace(), v.Name()
+	for i := range pods {
+		if pod := &pods[i]; pod.Namespace == namespace && pod.Labels[jobset.NameLabel] == name && !podcost.Finished(pod) && pod.DeletionTimestamp == nil {
+			own = append(own, pod)
+		}
+	}
+	return own
+}
+
 // failedDomains returns, for each gang with a pod that waits for a node, the narrowest domains that it is held to.
-func (v *view) failedDomains(pods []corev1.Pod, snapshot gang.Snapshot, colocation gang.Colocation) []map[string]string {
+func (v *view) failedDomains(pods []*corev1.Pod, snapshot gang.Snapshot, colocation gang.Colocation) []map[string]string {
+	wish := hidden.Of(colocation)
 	gangOf := func(pod *corev1.Pod) string {
-		if colocation.WholeJobSet() {
+		if wish.WholeJobSet {
 			return ""
 		}
 		return pod.Labels[jobset.JobKeyLabel]
 	}
 	var waiting, bound []*corev1.Pod
 	anchors, stuck := map[string]string{}, map[string]bool{}
-	for i := range pods {
-		switch pod := &pods[i]; {
-		case pod.Namespace != v.Namespace() || pod.Labels[jobset.NameLabel] != v.Name() || podcost.Finished(pod) || pod.DeletionTimestamp != nil:
-		case pod.Spec.NodeName == "":
+	for _, pod := range pods {
+		if pod.Spec.NodeName == "" {
 			waiting, stuck[gangOf(pod)] = append(waiting, pod), true
-		default:
+		} else {
 			bound = append(bound, pod)
 			anchors[gangOf(pod)] = max(anchors[gangOf(pod)], pod.Spec.NodeName)
 		}
-	}
-	if len(waiting) == 0 {
-		v.Fail(field.Forbidden(field.NewPath("pods"), "no pod of the JobSet waits for a node, so moving it would only restart it"))
 	}
 	slices.SortFunc(waiting, func(a, b *corev1.Pod) int { return strings.Compare(a.Name, b.Name) })
 
@@ -108,7 +129,7 @@ func (v *view) failedDomains(pods []corev1.Pod, snapshot gang.Snapshot, colocati
 		}
 		seen[[2]string{job, anchor}] = true
 		before := len(domains)
-		around, anchored := snapshot.DomainOf(anchor, colocation.RequiredKey())
+		around, anchored := snapshot.DomainOf(anchor, wish.RequiredKey)
 		outer := around.Labels()
 		for _, domain := range vacant[job] {
 			if domain = maps.Clone(domain); !anchored {

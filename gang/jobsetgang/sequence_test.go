@@ -62,7 +62,7 @@ func TestDependsOnMustNameAnEarlierJob(t *testing.T) {
 }
 
 func TestPartsMarkedApartHaveTheirOwnNames(t *testing.T) {
-	obj, volcano := jobSet(job("a", 1, 4, "", ""), job("b", 1, 2, "", "")), Must(gang.Mark(gang.Volcano).Build())
+	obj, volcano := jobSet(job("a", 1, 4, "", ""), job("b", 1, 2, "", "")), Must(gang.NewMarkers(gang.Volcano).Build())
 	names := map[string]bool{}
 	for _, name := range []string{"a", "b"} {
 		podGroups, _, err := jobsetgang.Mark(obj, volcano, jobsetgang.Options{ReplicatedJobs: []string{name}})
@@ -73,7 +73,7 @@ func TestPartsMarkedApartHaveTheirOwnNames(t *testing.T) {
 }
 
 func TestOnlyOurQueueLabelGoes(t *testing.T) {
-	kueue, volcano := Must(gang.Mark(gang.Kueue).Queue("q").Build()), Must(gang.Mark(gang.Volcano).Build())
+	kueue, volcano := Must(gang.NewMarkers(gang.Kueue).Queue("q").Build()), Must(gang.NewMarkers(gang.Volcano).Build())
 	for _, metadata := range []string{"", "labels: {kueue.x-k8s.io/queue-name: q}"} {
 		text := manifest(metadata, "", job("w", 1, 2, "", ""))
 		obj, direct := Object("%s", text), Object("%s", text)
@@ -109,7 +109,7 @@ func TestAPinKeepsItsColocation(t *testing.T) {
 			_, err = jobsetgang.Apply(obj, Must(other.Build()), all)
 			Invalid(t, err, atPin)
 		}
-		_, _, err = jobsetgang.Mark(obj, Must(gang.Mark(gang.ACK).Colocate(Must(racks.Exclusive().Build())).Build()), jobsetgang.Options{Split: true})
+		_, _, err = jobsetgang.Mark(obj, Must(gang.NewMarkers(gang.ACK).Colocate(Must(racks.Exclusive().Build())).Build()), jobsetgang.Options{Split: true})
 		Invalid(t, err, atPin)
 		assert.Equal(t, pinned, obj)
 	}

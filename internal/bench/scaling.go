@@ -25,7 +25,7 @@ func reportScaling() {
 		fmt.Printf("%6d nodes   fit %s, %.1f plain passes   snapshot %s, %d bytes a node\n", size, costs[0], costs[0].time/costs[1].time, costs[2], c.retained()/size)
 	}
 	for _, replicas := range []int{10, 1000, 100_000} {
-		builder, buffer := rollout.New().From(replicas).To(replicas).Capacity(replicas+1), new(rollout.Buffer)
+		builder, buffer := rollout.NewPlan().From(replicas).To(replicas).Capacity(replicas+1), new(rollout.Buffer)
 		fmt.Printf("%6d replicas, one spare: %6d steps   plan %s\n", replicas, must(builder.Build()).Len(), measure(func(int) { must(builder.BuildInto(buffer)) })[0])
 	}
 

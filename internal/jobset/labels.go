@@ -1,4 +1,4 @@
-// Package jobset restates the names that JobSet gives to its Jobs and pods.
+// Package jobset restates the names that JobSet, and gang schedulers, give to its Jobs and pods.
 package jobset
 
 import (

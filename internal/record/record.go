@@ -22,6 +22,7 @@ const (
 	Markers      = Prefix + "markers"
 	Avoided      = Prefix + "avoided"
 	Goal         = Prefix + "goal"
+	Cut          = Prefix + "cut"
 	Adoption     = Prefix + "adoption"
 	// Unpinned sits under Knative's prefix because any other annotation on a
 	// Revision reaches its pods, and so restarts them.

@@ -3,6 +3,7 @@ package serving
 
 import (
 	"maps"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,7 +13,6 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/object"
-	"github.com/berth/berth/internal/record"
 )
 
 // The kinds that the serving adapters read.
@@ -53,10 +53,17 @@ func OpenLive(live runtime.Object, kind object.Kind, doc *object.Doc) (*object.D
 		return nil, nil
 	}
 	opened, err := object.Open(live, kind, field.NewPath("live"))
-	if err == nil && opened.Name() != doc.Name() {
-		err = check.Error(field.Invalid(opened.Field("metadata", "name").Path(), opened.Name(), "must be the same service, "+doc.Name()))
+	if err != nil {
+		return nil, err
 	}
-	return opened, err
+	if opened.Name() != doc.Name() {
+		opened.Fail(field.Invalid(opened.Field("metadata", "name").Path(), opened.Name(), "must be the same service, "+doc.Name()))
+	}
+	// A manifest often leaves its namespace to the client.
+	if own, stored := doc.Namespace(), opened.Namespace(); own != "" && stored != "" && own != stored {
+		opened.Fail(field.Invalid(opened.Field("metadata", "namespace").Path(), stored, "must be the service's own, "+own))
+	}
+	return opened, opened.Err()
 }
 
 // Template returns the workload of a Knative Service.
@@ -161,20 +168,28 @@ func (w Workload) Model() (object.Node, bool) {
 	return object.Node{}, false
 }
 
+const modelContainer = "kserve-container"
+
+// Containers returns where the containers of PodSpec are written.
+func (w Workload) Containers() []object.Node {
+	containers := w.Spec.Field("containers").Items()
+	if model, ok := w.Model(); ok {
+		others := slices.DeleteFunc(containers, func(c object.Node) bool { return c.Field("name").Text() == modelContainer })
+		return append([]object.Node{model}, others...)
+	}
+	return containers
+}
+
 // PodSpec returns the pod as the user wrote it, with a KServe model server as
 // its first container.
 func (w Workload) PodSpec() corev1.PodSpec {
 	spec := object.PodSpec(w.Spec)
-	if model, ok := w.Model(); ok {
-		container := object.Get[corev1.Container](model)
-		container.Name = "kserve-container"
-		others := spec.Containers
-		spec.Containers = []corev1.Container{container}
-		for _, other := range others {
-			if other.Name != container.Name {
-				spec.Containers = append(spec.Containers, other)
-			}
+	if _, ok := w.Model(); ok {
+		spec.Containers = nil
+		for _, container := range w.Containers() {
+			spec.Containers = append(spec.Containers, object.Get[corev1.Container](container))
 		}
+		spec.Containers[0].Name = modelContainer
 	}
 	return spec
 }
@@ -182,33 +197,4 @@ func (w Workload) PodSpec() corev1.PodSpec {
 // Stopped reports whether KServe has been told to remove the service's pods.
 func Stopped(doc *object.Doc) bool {
 	return strings.EqualFold(doc.Field("metadata", "annotations").Key(StopAnnotation).Text(), "true")
-}
-
-// Adoption records that a rollout named an existing revision in the template.
-// That write uses up a generation which no revision shows.
-type Adoption struct {
-	Revision   string `json:"revision"`
-	Generation int64  `json:"generation"`
-}
-
-// Adopted returns the last adoption, and whether it accounts for the template's name.
-func (w Workload) Adopted() (Adoption, bool) {
-	annotations := w.Meta.Field("annotations")
-	adoption, problems := record.Read[Adoption](annotations.Strings(), record.Adoption, annotations.Path())
-	w.Doc().Fail(problems...)
-	return adoption, adoption.Revision != "" && adoption.Revision == w.Meta.Field("name").Text()
-}
-
-// Unname removes the name that an adoption left, under which Knative would refuse any change.
-func (w Workload) Unname() {
-	if _, adopted := w.Adopted(); adopted {
-		w.Meta.Field("name").Delete()
-	}
-}
-
-// Disown removes all that an earlier rollout left in a template.
-func (w Workload) Disown() {
-	w.Unname()
-	w.Annotation(record.Adoption).Delete()
-	w.Annotation(record.Goal).Delete()
 }

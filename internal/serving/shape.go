@@ -171,6 +171,24 @@ func dropDefaults(mapping, defaults map[string]any) {
 	}
 }
 
+// undefaulted drops, in place, every field that some configuration of Knative fills in.
+func (s Shape) undefaulted() Shape {
+	spec, _ := s["spec"].(map[string]any)
+	for _, key := range []string{"containerConcurrency", "timeoutSeconds", "responseStartTimeoutSeconds", "idleTimeoutSeconds", serviceLinks, "securityContext"} {
+		delete(spec, key)
+	}
+	for _, list := range []string{"containers", "initContainers"} {
+		containers, _ := spec[list].([]any)
+		for _, value := range containers {
+			container, _ := value.(map[string]any)
+			for _, key := range []string{"name", "resources", "securityContext", "readinessProbe", "livenessProbe", "startupProbe", "volumeMounts"} {
+				delete(container, key)
+			}
+		}
+	}
+	return s
+}
+
 // Within reports whether other has every value that s has.
 func (s Shape) Within(other Shape) bool { return within(map[string]any(s), map[string]any(other)) }
 

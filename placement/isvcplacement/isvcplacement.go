@@ -70,8 +70,8 @@ func Apply(service runtime.Object, spread placement.Spread, options Options) (be
 	return adapter.Finish(doc, live, findings)
 }
 
-// Pods returns the identity of a component's pods: those of its last created
-// revision, or of the first if it has no status.
+// Pods returns the identity of the pods that a component has, or that writing the
+// service will give. Call it after Apply.
 func Pods(service runtime.Object, component berth.Component, options Options) (placement.Pods, error) {
 	doc, _, jobs, err := open(service, options)
 	if err != nil {
@@ -79,13 +79,7 @@ func Pods(service runtime.Object, component berth.Component, options Options) (p
 	}
 	for _, job := range jobs {
 		if job.Component == component {
-			generation := int64(1)
-			if job.Live != nil {
-				generation = max(job.Live.Created, 1)
-			}
-			pods, err := job.Pods(generation)
-			job.Fail(err)
-			return pods, doc.Err()
+			return job.Identity()
 		}
 	}
 	doc.Fail(field.Invalid(field.NewPath("component"), string(component), "the service has no pods of this component"))
@@ -96,7 +90,7 @@ func open(service runtime.Object, options Options) (doc, live *object.Doc, jobs 
 	if doc, err = object.Open(service, serving.InferenceService, nil); err != nil {
 		return nil, nil, nil, err
 	}
-	if live, err = adapter.OpenLive(options.Live, serving.InferenceService, doc); err != nil {
+	if live, err = serving.OpenLive(options.Live, serving.InferenceService, doc); err != nil {
 		return nil, nil, nil, err
 	}
 	workloads := serving.Components(doc, serving.ModeOf(doc, live, options.DefaultMode))

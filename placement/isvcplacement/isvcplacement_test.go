@@ -158,3 +158,12 @@ func TestLiveMustBeOfTheSameNamespace(t *testing.T) {
 	_, err = isvcplacement.Apply(service("", predictor, ""), spread, options)
 	assert.NoError(t, err)
 }
+
+func TestPodsAreThoseThatApplySelected(t *testing.T) {
+	live := service("uid: u", predictor, created("m-predictor-00001"))
+	options := isvcplacement.Options{Live: live}
+	assert.Equal(t, "m-predictor-00001", Must(isvcplacement.Pods(live, berth.Predictor, isvcplacement.Options{})).AppLabel())
+	next := service("", predictor, "")
+	Must(isvcplacement.Apply(next, spread, options))
+	assert.Equal(t, [2]string{"m-predictor-00002", "m-predictor-00002"}, [2]string{selected(next), Must(isvcplacement.Pods(next, berth.Predictor, options)).AppLabel()})
+}

@@ -5,10 +5,7 @@
 package ksvcplacement
 
 import (
-	"cmp"
-
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
@@ -37,62 +34,47 @@ type Options struct {
 // [placement.Spread.Apply] does, for the revision that writing it will make. Call
 // it last: any later change to the template would move that revision's number.
 func Apply(service runtime.Object, spread placement.Spread, options Options) (berth.Findings, error) {
-	doc, err := object.Open(service, serving.KnativeService, nil)
+	job, live, err := open(service, options)
 	if err != nil {
 		return nil, err
 	}
-	live, err := adapter.OpenLive(options.Live, serving.KnativeService, doc)
-	if err != nil {
-		return nil, err
-	}
-	if options.LiveGeneration < 0 {
-		doc.Fail(check.Range("options.LiveGeneration", options.LiveGeneration, 0, 1<<31)...)
-	}
-	job := adapter.Job{Workload: serving.Template(doc), Spread: spread, Features: options.KnativeFeatures}
-	job.Live = observe(job.Workload, live, options.LiveGeneration)
-	job.Disown()
-	builder := describe(job.Workload)
-	job.Pods = func(generation int64) (placement.Pods, error) { return builder.Generation(generation).Build() }
-
+	job.Spread = spread
 	findings, unchanged := job.Run()
 	if unchanged {
 		keepRolloutNotes(job.Workload, job.Live.Workload)
 	} else if job.Live != nil {
-		refuseReusedName(job.Workload, job.Live)
+		job.RefuseReusedName(job.Live.Workload, job.Live.Assumed)
 	}
-	return adapter.Finish(doc, live, findings)
+	return adapter.Finish(job.Doc(), live, findings)
 }
 
-// Pods returns the identity of the pods of the service's template: those that
-// writing it over Options.Live will give, or else those of its last created revision.
+// Pods returns the identity of the pods that the service has, or that writing it
+// will give. Call it after Apply.
 func Pods(service runtime.Object, options Options) (placement.Pods, error) {
+	job, _, err := open(service, options)
+	if err != nil {
+		return placement.Pods{}, err
+	}
+	return job.Identity()
+}
+
+func open(service runtime.Object, options Options) (job adapter.Job, live *object.Doc, err error) {
 	doc, err := object.Open(service, serving.KnativeService, nil)
 	if err != nil {
-		return placement.Pods{}, err
+		return job, nil, err
 	}
-	live, err := adapter.OpenLive(options.Live, serving.KnativeService, doc)
-	if err != nil {
-		return placement.Pods{}, err
+	if live, err = serving.OpenLive(options.Live, serving.KnativeService, doc); err != nil {
+		return job, nil, err
 	}
-	job := adapter.Job{Workload: serving.Template(doc)}
-	generation := max(created(doc), 1)
-	if live != nil {
-		stored := observe(job.Workload, live, options.LiveGeneration)
-		if generation = cmp.Or(stored.Created, stored.Generation); !sameShape(job.Workload, stored.Workload) {
-			generation = max(stored.Created, stored.Generation) + 1
-		}
+	if options.LiveGeneration < 0 {
+		doc.Fail(check.Range("options.LiveGeneration", options.LiveGeneration, 0, 1<<31)...)
 	}
-	pods, err := describe(job.Workload).Generation(max(generation, 1)).Build()
-	job.Fail(err)
-	return pods, doc.Err()
-}
-
-func sameShape(a, b serving.Workload) bool {
-	return a.LooseShape().Within(b.LooseShape()) && b.LooseShape().Within(a.LooseShape())
-}
-
-func describe(w serving.Workload) placement.KnativeBuilder {
-	return placement.KnativeService(w.Doc().Name()).RevisionName(w.Meta.Field("name").Text()).Labels(w.Labels())
+	job = adapter.Job{Workload: serving.Template(doc), Features: options.KnativeFeatures}
+	job.Live = observe(job.Workload, live, options.LiveGeneration)
+	job.Disown()
+	builder := placement.KnativeService(doc.Name()).RevisionName(job.Meta.Field("name").Text()).Labels(job.Labels())
+	job.Pods = func(generation int64) (placement.Pods, error) { return builder.Generation(generation).Build() }
+	return job, live, nil
 }
 
 // created returns the generation of the last created revision, or 0 if its name does not tell.
@@ -131,15 +113,5 @@ func keepRolloutNotes(w, live serving.Workload) {
 	}
 	for _, key := range []string{record.Adoption, record.Goal} {
 		w.Annotation(key).SetText(live.Annotation(key).Text())
-	}
-}
-
-func refuseReusedName(w serving.Workload, live *adapter.Live) {
-	name, taken := w.Meta.Field("name"), live.Meta.Field("name")
-	if live.Assumed {
-		taken = live.Doc().Field("status", "latestCreatedRevisionName")
-	}
-	if name.Text() != "" && name.Text() == taken.Text() && !w.LooseShape().Within(live.LooseShape()) {
-		w.Doc().Fail(field.Invalid(name.Path(), name.Text(), "Knative refuses a changed template under the live revision's name; choose a new one"))
 	}
 }

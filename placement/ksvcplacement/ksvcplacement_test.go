@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	servingv1 "knative.dev/serving/pkg/apis/serving/v1"
 
@@ -79,6 +80,7 @@ func TestLaggingStatus(t *testing.T) {
 		next := service("", image)
 		assert.True(t, Must(ksvcplacement.Apply(next, spread, ksvcplacement.Options{Live: live})).Has(placement.CodeRevisionUncertain))
 		assert.Equal(t, want, selected(next))
+		assert.Equal(t, want, Must(ksvcplacement.Pods(next, ksvcplacement.Options{Live: live})).AppLabel())
 		assert.Empty(t, Must(ksvcplacement.Apply(service("", image), spread, ksvcplacement.Options{Live: live, LiveGeneration: 2})))
 	}
 
@@ -95,9 +97,31 @@ func TestOwnRevisionNames(t *testing.T) {
 	assert.Equal(t, "web-00008", selected(placed(service("", "v2"), ksvcplacement.Options{Live: live, LiveGeneration: 7})))
 	_, err := ksvcplacement.Apply(service("", "v2"), spread, ksvcplacement.Options{Live: live})
 	Invalid(t, err, "options.LiveGeneration")
+	_, err = ksvcplacement.Pods(service("", "v2"), ksvcplacement.Options{Live: live})
+	Invalid(t, err, "options.LiveGeneration")
 	_, err = ksvcplacement.Apply(service("name: web-blue", "v2"), spread, ksvcplacement.Options{Live: live})
 	Invalid(t, err, "spec.template.metadata.name")
 	assert.Equal(t, "web-blue", Must(ksvcplacement.Pods(live, ksvcplacement.Options{})).AppLabel())
+}
+
+func TestOnlyARemovalThatNoDefaultExplainsNeedsANewName(t *testing.T) {
+	for name, tc := range map[string]struct {
+		add     func(*servingv1.RevisionTemplateSpec)
+		refused bool
+	}{
+		"a variable": {func(live *servingv1.RevisionTemplateSpec) {
+			live.Spec.Containers[0].Env = []corev1.EnvVar{{Name: "A", Value: "1"}}
+		}, true},
+		"a label": {func(live *servingv1.RevisionTemplateSpec) { live.Labels = map[string]string{"a": "1"} }, true},
+		"a default": {func(live *servingv1.RevisionTemplateSpec) {
+			live.Spec.Containers[0].Resources.Requests = Resources("memory", "1Gi")
+		}, false},
+	} {
+		live := deployed(placed(service("name: web-blue", "v1"), ksvcplacement.Options{}), "web-blue")
+		tc.add(&live.Spec.Template)
+		_, err := ksvcplacement.Apply(service("name: web-blue", "v1"), spread, ksvcplacement.Options{Live: live})
+		assert.Equal(t, tc.refused, err != nil, "%s: %v", name, err)
+	}
 }
 
 func TestBadInputLeavesTheServiceAlone(t *testing.T) {

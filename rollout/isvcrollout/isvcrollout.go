@@ -27,33 +27,28 @@ import (
 type Options struct {
 	// Now is compared with the policy's deadline.
 	Now time.Time
-	// Capacity is what the nodes have for this service, such as rollout.Pods(5) or
-	// a number of GPUs. The namespace's quotas count in any case.
+	// Capacity is what the nodes have for this service, such as rollout.PodCapacity(5)
+	// or a number of GPUs. The namespace's quotas count in any case.
 	Capacity corev1.ResourceList
+	// Cluster is where the cluster differs from upstream's defaults. Give it Knative's
+	// release, config-autoscaler and config-network, which decide how pods are held.
+	Cluster sidecar.Cluster
 	// Replaces names another service that this one takes over from, behind the
 	// host's own router. That service is scaled down and at last deleted.
 	Replaces string
 	// NewPercent is the traffic that this router now sends to the new service.
 	NewPercent int
-	// Knative is the cluster's release. Before 1.21, pods are held by writing to
-	// the PodAutoscaler. A revision with autoscaling annotations shows that by itself.
-	Knative berth.Version
-	// KnativeAutoscaler and KnativeNetwork are the data of config-autoscaler and
-	// config-network. Nil means the defaults.
-	KnativeAutoscaler, KnativeNetwork map[string]string
-	// Cluster has the other settings that a pod's cost and bounds depend on.
-	Cluster sidecar.ClusterBuilder
-	// Costs is what one new pod of a component takes. Without an entry it is worked
-	// out from a running pod and the difference between the two specs.
-	Costs map[berth.Component]corev1.ResourceList
-	// DefaultMode is the cluster's mode for a service that names none. Empty means Serverless.
-	DefaultMode berth.Mode
 	// TrueBounds chooses a truthful spec over strict capacity. In Serverless mode any
 	// change to the bounds makes a revision, so the spec keeps those that the new
 	// revision was born with. By default that is the first step's count, and the true
 	// bounds are in force on the revision only. With TrueBounds it is born asking for
 	// its whole minimum, beyond the capacity, until the next step cuts it.
 	TrueBounds bool
+	// Costs is what one new pod of a component takes. Without an entry it is worked
+	// out from a running pod and the difference between the two specs.
+	Costs map[berth.Component]corev1.ResourceList
+	// DefaultMode is the cluster's mode for a service that names none. Empty means Serverless.
+	DefaultMode berth.Mode
 }
 
 // Reads returns the lists to make in the service's namespace, in order, before each [Next].
@@ -69,27 +64,19 @@ func Reads(desired runtime.Object, options Options) ([]rollout.Read, error) {
 // Next returns the next step towards the desired service, and the writes that make
 // it. observed holds lists or single objects. Nothing passed in is changed.
 func Next(desired runtime.Object, observed []runtime.Object, policy rollout.Policy, options Options) (rollout.Turn, error) {
-	r, err := open(desired, observed, policy, options)
+	r, err := drive.Open(serving.InferenceService, desired, observed, policy, drive.Options(options))
 	if err != nil {
 		return rollout.Turn{}, err
 	}
 	return r.Next()
 }
 
-// Plans returns the whole plan of each component, or a [*rollout.NoFitError]. In
+// Preview returns the whole plan of each component, or a [*rollout.NoFitError]. In
 // RawDeployment mode a plan shows what fits, and the Deployment picks its own stages.
-func Plans(desired runtime.Object, observed []runtime.Object, policy rollout.Policy, options Options) (map[berth.Component]rollout.Plan, error) {
-	r, err := open(desired, observed, policy, options)
+func Preview(desired runtime.Object, observed []runtime.Object, policy rollout.Policy, options Options) (map[berth.Component]rollout.Plan, error) {
+	r, err := drive.Open(serving.InferenceService, desired, observed, policy, drive.Options(options))
 	if err != nil {
 		return nil, err
 	}
-	return r.Plans()
-}
-
-func open(desired runtime.Object, observed []runtime.Object, policy rollout.Policy, o Options) (*drive.Rollout, error) {
-	return drive.Open(serving.InferenceService, desired, observed, policy, drive.Options{
-		Now: o.Now, Capacity: o.Capacity, Replaces: o.Replaces, NewPercent: o.NewPercent,
-		Knative: o.Knative, KnativeAutoscaler: o.KnativeAutoscaler, KnativeNetwork: o.KnativeNetwork, Cluster: o.Cluster,
-		Costs: o.Costs, DefaultMode: o.DefaultMode, TrueBounds: o.TrueBounds,
-	})
+	return r.Preview()
 }

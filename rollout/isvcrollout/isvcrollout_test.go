@@ -1,12 +1,16 @@
 package isvcrollout_test
 
 import (
+	"encoding/json"
 	"fmt"
+	"strings"
 	"testing"
 
+	jsonpatch "github.com/evanphx/json-patch/v5"
 	"github.com/kserve/kserve/pkg/apis/serving/v1beta1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/berth/berth"
@@ -76,4 +80,67 @@ func TestWhatCannotBeRolledOut(t *testing.T) {
 	}
 	_, err := isvcrollout.Next(Object(service, 2, "", ""), nil, Must(rollout.NewPolicy().Abort().Build()), isvcrollout.Options{DefaultMode: berth.RawDeployment})
 	Invalid(t, err, "policy")
+
+	// Reads has then left Knative's objects out.
+	serverless := Object(service, 1, "", "")
+	serverless.Object["status"] = map[string]any{"deploymentMode": "Knative"}
+	_, err = isvcrollout.Next(Object(service, 2, "", ""), []runtime.Object{serverless}, rollout.Policy{}, isvcrollout.Options{DefaultMode: berth.RawDeployment})
+	Invalid(t, err, "options.DefaultMode")
+}
+
+// patched returns an object as a write leaves it.
+func patched(obj runtime.Object, write berth.Write) *unstructured.Unstructured {
+	return Object("%s", Must(jsonpatch.MergePatch(Must(json.Marshal(obj)), write.Body)))
+}
+
+func TestCanaryTrafficWaitsForTheNewRevisionToBeTheLatestReadyOne(t *testing.T) {
+	desired, before := Object(service, 2, "", ""), cluster(Object(service, 1, "", ""), 4)
+	live := patched(before[0], Must(isvcrollout.Next(desired, before, rollout.Policy{}, isvcrollout.Options{})).Writes[0])
+	const goal = "berth.berth.github.io/goal"
+	third, digest := strings.ReplaceAll(labels, "00001", "00003"), At(live, "spec", "predictor", "annotations", goal).(string)
+	newPod := Object("%s", strings.ReplaceAll(pod, "00001", "00003"))
+	newPod.SetAnnotations(map[string]string{goal: digest})
+	for latestReady, want := range map[string]string{"m-predictor-00002": "wait for the route", "m-predictor-00003": "send 50% of the traffic to m-predictor-00003"} {
+		observed := append([]runtime.Object{live, newPod,
+			Object(`{apiVersion: serving.knative.dev/v1, kind: Revision, metadata: {name: m-predictor-00003, resourceVersion: "9", %s,
+  annotations: {%s: %q, autoscaling.knative.dev/min-scale: "1", autoscaling.knative.dev/max-scale: "1"}}}`, third, goal, digest),
+			Object(`{apiVersion: serving.knative.dev/v1, kind: Service, metadata: {name: m-predictor, %s},
+  spec: {traffic: [{latestRevision: true, percent: 0}, {revisionName: m-predictor-00001, percent: 100}]},
+  status: {latestCreatedRevisionName: m-predictor-00003, latestReadyRevisionName: %s, conditions: [{type: RoutesReady, status: "True"}],
+    traffic: [{revisionName: %[2]s, percent: 0}, {revisionName: m-predictor-00001, percent: 100}]}}`, labels, latestReady),
+		}, before[1], before[2], before[4], before[5])
+		assert.Equal(t, want, Must(isvcrollout.Next(desired, observed, rollout.Policy{}, isvcrollout.Options{})).Step.String())
+	}
+}
+
+func TestADeploymentThatShrinksKeepsItsFirstPlan(t *testing.T) {
+	util, raw := Must(rollout.NewPolicy().Strategy(rollout.StrategyResourceUtil).Build()), isvcrollout.Options{DefaultMode: berth.RawDeployment}
+	deployment := Object(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: m-predictor, resourceVersion: "7", ` + labels + `}}`)
+	first := func(annotations string) (*unstructured.Unstructured, rollout.Turn, error) {
+		live := Object(strings.Replace(service, "minReplicas: 2", "minReplicas: 3", 1), 1, annotations, "")
+		turn, err := isvcrollout.Next(Object(service, 2, annotations, ""), []runtime.Object{live, deployment, Object(pod), Object(pod), Object(pod)}, util, raw)
+		return live, turn, err
+	}
+	const strategy = "{type: RollingUpdate, rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}"
+	live, cut, err := first("")
+	require.NoError(t, err)
+	require.Equal(t, "[PATCH deployments/m-predictor PATCH inferenceservices/m]", fmt.Sprint(cut.Writes))
+	after := []runtime.Object{patched(deployment, cut.Writes[0]), patched(live, cut.Writes[1]), Object(pod), Object(pod)}
+	Is(t, strategy, At(patched(after[1], Must(isvcrollout.Next(Object(service, 2, "", ""), after, util, raw)).Writes[0]), "spec", "predictor", "deploymentStrategy"))
+
+	live, both, err := first("annotations: {serving.kserve.io/autoscalerClass: none}")
+	require.NoError(t, err)
+	Is(t, strategy, At(patched(live, both.Writes[0]), "spec", "predictor", "deploymentStrategy"))
+
+	_, _, err = first("annotations: {serving.kserve.io/autoscalerClass: external}")
+	Invalid(t, err, "metadata.annotations[serving.kserve.io/autoscalerClass]")
+}
+
+func TestAnUnwantedComponentGoesLast(t *testing.T) {
+	observed := cluster(Object(service, 1, "", "transformer: {containers: [{image: t}]}"), 9)
+	observed[3].(*unstructured.Unstructured).Object["spec"] = *Parse[any](`template: {metadata: {annotations: {autoscaling.knative.dev/min-scale: "2"}}, spec: {}}`)
+	observed[4].(*unstructured.Unstructured).SetAnnotations(map[string]string{"autoscaling.knative.dev/min-scale": "2"})
+	turn := Must(isvcrollout.Next(Object(service, 1, "", ""), observed, rollout.Policy{}, isvcrollout.Options{}))
+	assert.Equal(t, "transformer: drain m-transformer", fmt.Sprint(turn.Component, ": ", turn.Step))
+	Is(t, `{metadata: {resourceVersion: "5"}, spec: {transformer: null}}`, Parse[any]("%s", turn.Writes[0].Body))
 }

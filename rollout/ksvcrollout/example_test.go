@@ -21,7 +21,7 @@ func ExampleNext() {
 	desired.Name, desired.Namespace, desired.Spec.Template.Spec.Containers = "churn", "ml", []corev1.Container{{Image: "example.com/churn"}}
 
 	// Nothing is observed, so the first step makes the service.
-	turn, _ := ksvcrollout.Next(desired, nil, rollout.Policy{}, ksvcrollout.Options{Capacity: rollout.Pods(2)})
+	turn, _ := ksvcrollout.Next(desired, nil, rollout.Policy{}, ksvcrollout.Options{Capacity: rollout.PodCapacity(2)})
 	fmt.Println(turn.Step, turn.Writes)
 	// Output: create the new revision with 1 pod(s) [POST services/churn]
 }
@@ -29,7 +29,7 @@ func ExampleNext() {
 // The whole loop of a host.
 func Example_loop() {
 	roll := func(ctx context.Context, client rest.Interface, desired *servingv1.Service, policy rollout.Policy) error {
-		options := ksvcrollout.Options{Capacity: rollout.Pods(5)}
+		options := ksvcrollout.Options{Capacity: rollout.PodCapacity(5)}
 		reads, err := ksvcrollout.Reads(desired, options)
 		for ; err == nil || apierrors.IsConflict(err); time.Sleep(time.Second) {
 			observed := make([]runtime.Object, len(reads))

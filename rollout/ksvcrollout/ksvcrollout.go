@@ -23,22 +23,23 @@ import (
 type Options struct {
 	// Now is compared with the policy's deadline.
 	Now time.Time
-	// Capacity is what the nodes have for this service, such as rollout.Pods(5) or
-	// a number of GPUs. The namespace's quotas count in any case.
+	// Capacity is what the nodes have for this service, such as rollout.PodCapacity(5)
+	// or a number of GPUs. The namespace's quotas count in any case.
 	Capacity corev1.ResourceList
+	// Cluster is where the cluster differs from upstream's defaults. Give it Knative's
+	// release, config-autoscaler and config-network, which decide how pods are held.
+	Cluster sidecar.Cluster
 	// Replaces names another service that this one takes over from, behind the
 	// host's own router. That service is scaled down and at last deleted.
 	Replaces string
 	// NewPercent is the traffic that this router now sends to the new service.
 	NewPercent int
-	// Knative is the cluster's release. Before 1.21, pods are held by writing to
-	// the PodAutoscaler. A revision with autoscaling annotations shows that by itself.
-	Knative berth.Version
-	// KnativeAutoscaler and KnativeNetwork are the data of config-autoscaler and
-	// config-network. Nil means the defaults.
-	KnativeAutoscaler, KnativeNetwork map[string]string
-	// Cluster has the other settings that a pod's cost and bounds depend on.
-	Cluster sidecar.ClusterBuilder
+	// TrueBounds matters only for a template with a name of its own. Knative refuses any
+	// change to that, so the spec keeps the bounds that the new revision was born with.
+	// By default that is the first step's count, and the true bounds are in force on the
+	// revision only. With TrueBounds it is born asking for its whole minimum, beyond the
+	// capacity, until the next step cuts it.
+	TrueBounds bool
 	// Cost is what one new pod takes. Nil means that it is worked out from a running
 	// pod and the difference between the two specs.
 	Cost corev1.ResourceList
@@ -57,7 +58,7 @@ func Reads(desired runtime.Object, options Options) ([]rollout.Read, error) {
 // it. observed holds lists or single objects. Nothing passed in is changed.
 //
 // When the rollout is done, the service's spec has the desired bounds, they are in
-// force, and there is exactly one new revision.
+// force, and there is exactly one new revision. For a named template see [Options].
 func Next(desired runtime.Object, observed []runtime.Object, policy rollout.Policy, options Options) (rollout.Turn, error) {
 	r, err := open(desired, observed, policy, options)
 	if err != nil {
@@ -66,20 +67,19 @@ func Next(desired runtime.Object, observed []runtime.Object, policy rollout.Poli
 	return r.Next()
 }
 
-// Plan returns the whole plan that [Next] follows, or a [*rollout.NoFitError].
-func Plan(desired runtime.Object, observed []runtime.Object, policy rollout.Policy, options Options) (rollout.Plan, error) {
+// Preview returns the whole plan that [Next] follows, or a [*rollout.NoFitError].
+func Preview(desired runtime.Object, observed []runtime.Object, policy rollout.Policy, options Options) (rollout.Plan, error) {
 	r, err := open(desired, observed, policy, options)
 	if err != nil {
 		return rollout.Plan{}, err
 	}
-	plans, err := r.Plans()
+	plans, err := r.Preview()
 	return plans[""], err
 }
 
 func open(desired runtime.Object, observed []runtime.Object, policy rollout.Policy, o Options) (*drive.Rollout, error) {
 	return drive.Open(serving.KnativeService, desired, observed, policy, drive.Options{
-		Now: o.Now, Capacity: o.Capacity, Replaces: o.Replaces, NewPercent: o.NewPercent,
-		Knative: o.Knative, KnativeAutoscaler: o.KnativeAutoscaler, KnativeNetwork: o.KnativeNetwork, Cluster: o.Cluster,
+		Now: o.Now, Capacity: o.Capacity, Cluster: o.Cluster, Replaces: o.Replaces, NewPercent: o.NewPercent, TrueBounds: o.TrueBounds,
 		Costs: map[berth.Component]corev1.ResourceList{"": o.Cost},
 	})
 }

@@ -17,6 +17,7 @@ import (
 	. "github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/ksvcrollout"
+	"github.com/berth/berth/sidecar"
 )
 
 // Whole rollouts are tested on the real controllers, in internal/e2e. These tests fix the writes.
@@ -52,7 +53,7 @@ func cluster(bounds string) (typed, loose []runtime.Object) {
 	}, loose
 }
 
-var twoPods = ksvcrollout.Options{Capacity: rollout.Pods(2)}
+var twoPods = ksvcrollout.Options{Capacity: rollout.PodCapacity(2)}
 
 func TestTheOldRevisionIsHeldWhereKnativeReadsIt(t *testing.T) {
 	for version, want := range map[berth.Version]string{
@@ -60,7 +61,7 @@ func TestTheOldRevisionIsHeldWhereKnativeReadsIt(t *testing.T) {
 		{Major: 1, Minor: 20}: "/apis/autoscaling.internal.knative.dev/v1alpha1/namespaces/ml/podautoscalers/m-00001",
 	} {
 		typed, loose := cluster(unpinned)
-		options := ksvcrollout.Options{Capacity: rollout.Pods(2), Knative: version}
+		options := ksvcrollout.Options{Capacity: rollout.PodCapacity(2), Cluster: Must(sidecar.NewCluster().Knative(version).Build())}
 		turn := Must(ksvcrollout.Next(desired(2, 1), typed, rollout.Policy{}, options))
 		assert.Equal(t, turn, Must(ksvcrollout.Next(Object(service, "", 2, "v2", 1, "", ""), loose, rollout.Policy{}, options)))
 		require.Len(t, turn.Writes, 1)
@@ -81,7 +82,7 @@ func TestTheNewRevisionIsBornSmallAndWithoutTraffic(t *testing.T) {
 	assert.Equal(t, "5", At(patch, "metadata", "resourceVersion"))
 	assert.Equal(t, "1", At(patch, "spec", "template", "metadata", "annotations", "autoscaling.knative.dev/max-scale"))
 	Is(t, "[{revisionName: m-00001, latestRevision: false, percent: 100}, {latestRevision: true, percent: 0}]", At(patch, "spec", "traffic"))
-	assert.Equal(t, "[1/1@0 1/1@100 0/1@100 0/2@100]", fmt.Sprint(Must(ksvcrollout.Plan(given, typed, rollout.Policy{}, twoPods)).Stages()))
+	assert.Equal(t, "[1/1@0 1/1@100 0/1@100 0/2@100]", fmt.Sprint(Must(ksvcrollout.Preview(given, typed, rollout.Policy{}, twoPods)).Stages()))
 }
 
 func TestQuotaLessWhatOthersUse(t *testing.T) {
@@ -95,7 +96,7 @@ func TestQuotaLessWhatOthersUse(t *testing.T) {
 
 func TestWhatWouldFightTheRolloutIsReportedFirst(t *testing.T) {
 	typed, _ := cluster(unpinned)
-	turn := Must(ksvcrollout.Next(desired(1, 1), typed, rollout.Policy{}, ksvcrollout.Options{KnativeAutoscaler: map[string]string{"enable-scale-to-zero": "false"}}))
+	turn := Must(ksvcrollout.Next(desired(1, 1), typed, rollout.Policy{}, ksvcrollout.Options{Cluster: Must(sidecar.NewCluster().KnativeAutoscaler(map[string]string{"enable-scale-to-zero": "false"}).Build())}))
 	assert.Equal(t, []berth.Code{rollout.CodeOldRevisionDeleted}, Codes(turn.Findings))
 
 	const duration = "serving.knative.dev/rollout-duration"
@@ -104,11 +105,11 @@ func TestWhatWouldFightTheRolloutIsReportedFirst(t *testing.T) {
 		options        ksvcrollout.Options
 		extra          runtime.Object
 	}{
-		"metadata.annotations[" + duration + "]":   {metadata: "annotations: {" + duration + ": 60s}"},
-		"options.KnativeNetwork[rollout-duration]": {options: ksvcrollout.Options{KnativeNetwork: map[string]string{"rollout-duration": "30"}}},
-		"spec.traffic[0].revisionName":             {spec: "traffic: [{revisionName: m-00001, percent: 100}]"},
-		"options.Replaces":                         {options: ksvcrollout.Options{Replaces: "m"}},
-		"observed[4].kind":                         {extra: Parse[corev1.Secret]("metadata: {namespace: ml}")},
+		"metadata.annotations[" + duration + "]": {metadata: "annotations: {" + duration + ": 60s}"},
+		"config-network[rollout-duration]":       {options: ksvcrollout.Options{Cluster: Must(sidecar.NewCluster().KnativeNetwork(map[string]string{"rollout-duration": "30"}).Build())}},
+		"spec.traffic[0].revisionName":           {spec: "traffic: [{revisionName: m-00001, percent: 100}]"},
+		"options.Replaces":                       {options: ksvcrollout.Options{Replaces: "m"}},
+		"observed[4].kind":                       {extra: Parse[corev1.Secret]("metadata: {namespace: ml}")},
 	} {
 		_, err := ksvcrollout.Next(Object(service, tc.metadata, 1, "v2", 1, tc.spec, ""), append(slices.Clone(typed), tc.extra), rollout.Policy{}, tc.options)
 		Invalid(t, err, field)
@@ -143,6 +144,48 @@ func TestAReplacedServiceOutlivesItsFailedRevision(t *testing.T) {
 	loose = append(loose, Object(strings.ReplaceAll(holder, "m-00001", "m-00002"), "serving.knative.dev/v1", "Revision", 8, unpinned))
 	wanted := desired(1, 1)
 	wanted.Name = "n"
-	turn := Must(ksvcrollout.Next(wanted, loose, rollout.Policy{}, ksvcrollout.Options{Capacity: rollout.Pods(2), Replaces: "m"}))
+	turn := Must(ksvcrollout.Next(wanted, loose, rollout.Policy{}, ksvcrollout.Options{Capacity: rollout.PodCapacity(2), Replaces: "m"}))
 	assert.Equal(t, "[PATCH revisions/m-00002]", fmt.Sprint(turn.Writes))
+}
+
+func TestOnlyANamedTemplateHasToChooseItsBounds(t *testing.T) {
+	typed, _ := cluster(pinned)
+	for _, tc := range []struct {
+		name       string
+		trueBounds bool
+		born       any
+		codes      []berth.Code
+	}{
+		{"", false, "1", nil},
+		{"", true, "1", nil},
+		{"m-blue", false, "1", []berth.Code{rollout.CodeSpecBoundsDiffer}},
+		{"m-blue", true, nil, []berth.Code{rollout.CodeBornAtFullSize}},
+	} {
+		wanted := desired(2, 1)
+		wanted.Spec.Template.Name = tc.name
+		turn := Must(ksvcrollout.Next(wanted, typed, rollout.Policy{}, ksvcrollout.Options{Capacity: rollout.PodCapacity(2), TrueBounds: tc.trueBounds}))
+		assert.Equal(t, tc.born, At(Parse[any]("%s", turn.Writes[0].Body), "spec", "template", "metadata", "annotations", "autoscaling.knative.dev/max-scale"), "%+v", tc)
+		assert.Equal(t, tc.codes, Codes(turn.Findings), "%+v", tc)
+	}
+}
+
+func TestAServiceThatSplitsItsTrafficIsNotReplaced(t *testing.T) {
+	_, loose := cluster(pinned)
+	loose[0] = Object(service, "", 1, "v1", 1, "", strings.Replace(serving, "percent: 100}", "percent: 60}, {revisionName: m-00002, percent: 40}", 1))
+	wanted := desired(1, 1)
+	wanted.Name = "n"
+	_, err := ksvcrollout.Next(wanted, loose, rollout.Policy{}, ksvcrollout.Options{Replaces: "m"})
+	Invalid(t, err, "options.Replaces")
+}
+
+func TestAnAbortIsNotDoneUntilKnativeHasTakenTheOldRevisionBack(t *testing.T) {
+	for latest, want := range map[string]rollout.Action{"m-00002": rollout.ActionWait, "m-00001": rollout.ActionDone} {
+		_, loose := cluster(unpinned)
+		live := Parse[servingv1.Service](service, `generation: 1, resourceVersion: "5"`, 1, "v1", 1, "", serving)
+		live.Status.LatestCreatedRevisionName, live.Spec.Template.Name = latest, "m-00001"
+		live.Spec.Template.Annotations["berth.berth.github.io/adoption"] = `{"v":1,"data":{"revision":"m-00001","generation":3}}`
+		live.Spec.Traffic = Parse[servingv1.RouteSpec]("traffic: [{latestRevision: true, percent: 100}]").Traffic
+		loose[0] = live
+		assert.Equal(t, want, Must(ksvcrollout.Next(desired(1, 1), loose, Must(rollout.NewPolicy().Abort().Build()), twoPods)).Step.Action, latest)
+	}
 }

@@ -22,6 +22,9 @@ import (
 type Options struct {
 	// Components names the components to tune. Empty means all. Multi-node workers follow their predictor.
 	Components []berth.Component
+	// Live is the service as the cluster has it, or nil if it has none. It keeps the mode
+	// that it was created in, whatever the default is today.
+	Live runtime.Object
 	// DefaultMode is the cluster's mode for a service that names none. Empty means Serverless.
 	DefaultMode berth.Mode
 }
@@ -85,7 +88,7 @@ func skipped(w serving.Workload, tuning sidecar.Tuning) berth.Findings {
 		return nil
 	}
 	return berth.Findings{{
-		Code:    sidecar.CodeIdleSetting,
+		Code:    sidecar.CodeModelMeshSkipped,
 		Field:   w.Spec.Path().String(),
 		Message: "a ModelMesh predictor has no pods of its own, and was left alone",
 		Cure:    "tune the ServingRuntime instead",
@@ -115,7 +118,11 @@ func open(service runtime.Object, options Options) (*object.Doc, []serving.Workl
 	if err != nil {
 		return nil, nil, err
 	}
-	all := serving.Components(doc, serving.ModeOf(doc, nil, options.DefaultMode))
+	live, err := serving.OpenLive(options.Live, serving.InferenceService, doc)
+	if err != nil {
+		return nil, nil, err
+	}
+	all := serving.Components(doc, serving.ModeOf(doc, live, options.DefaultMode))
 	return doc, slices.DeleteFunc(all, func(w serving.Workload) bool { return w.Component == berth.Worker }), doc.Err()
 }
 

@@ -19,16 +19,16 @@ const manifest = `{apiVersion: serving.kserve.io/v1beta1, kind: InferenceService
 var whole = isvcsidecar.Options{}
 
 func TestEachSettingLandsWhereKServeReadsIt(t *testing.T) {
-	bounded := sidecar.New().MinScale(2).MaxScale(8)
+	bounded := sidecar.NewTuning().MinScale(2).MaxScale(8)
 	for _, tc := range []struct {
 		mode    berth.Mode
-		builder sidecar.Builder
+		builder sidecar.TuningBuilder
 		want    string
 	}{
 		{berth.Serverless, bounded.Target(0.5).HardConcurrency(3), `annotations: {autoscaling.knative.dev/target: "0.5"}, containerConcurrency: 3`},
-		{berth.RawDeployment, bounded.Metric(sidecar.CPU).Target(60), "scaleMetric: cpu, scaleTarget: 60"},
+		{berth.RawDeployment, bounded.Metric(sidecar.MetricCPU).Target(60), "scaleMetric: cpu, scaleTarget: 60"},
 		{berth.RawDeployment, bounded.MemoryTargetPercent(75), "scaleMetric: memory, scaleTarget: 75"},
-		{berth.RawDeployment, bounded.Metric(sidecar.Memory).Target(512), "scaleMetric: memory, scaleTarget: 25"},
+		{berth.RawDeployment, bounded.Metric(sidecar.MetricMemory).Target(512), "scaleMetric: memory, scaleTarget: 25"},
 		{berth.RawDeployment, bounded.Target(10).HardConcurrency(3), ""},
 	} {
 		options := isvcsidecar.Options{DefaultMode: tc.mode}
@@ -44,7 +44,7 @@ func TestEachSettingLandsWhereKServeReadsIt(t *testing.T) {
 
 func TestOneComponentLeavesTheOthersAsTheyRun(t *testing.T) {
 	obj := Object(manifest, `autoscaling.knative.dev/targetBurstCapacity: "5", proxy.istio.io/config: "a: b"`, "sklearn: {}")
-	tuning := Must(sidecar.New().Activator(sidecar.Always).IstioConcurrency(2).Build())
+	tuning := Must(sidecar.NewTuning().Activator(sidecar.ActivatorAlways).IstioConcurrency(2).Build())
 	Must(isvcsidecar.Apply(obj, tuning, isvcsidecar.Options{Components: []berth.Component{berth.Predictor}}))
 	Is(t, `{proxy.istio.io/config: "a: b"}`, obj.GetAnnotations())
 	Is(t, `{autoscaling.knative.dev/target-burst-capacity: "-1", proxy.istio.io/config: "a: b\nconcurrency: 2\n"}`, At(obj, "spec", "predictor", "annotations"))
@@ -63,15 +63,16 @@ func TestReadKnowsWhatKServeInjects(t *testing.T) {
 }
 
 func TestProblemsNameTheirPlace(t *testing.T) {
-	tuning := Must(sidecar.New().MinScale(3).Target(2).Build())
+	tuning := Must(sidecar.NewTuning().MinScale(3).Target(2).Build())
 	findings := Must(isvcsidecar.Apply(Object(manifest, "serving.kserve.io/deploymentMode: ModelMesh", "sklearn: {}"), tuning, whole))
-	assert.Equal(t, "spec.predictor", findings[0].Field)
+	assert.Equal(t, [2]any{sidecar.CodeModelMeshSkipped, "spec.predictor"}, [2]any{findings[0].Code, findings[0].Field})
 	findings = Must(isvcsidecar.Apply(Object(manifest, "", "scaleTarget: 1"), tuning, whole))
 	assert.Equal(t, [2]any{sidecar.CodeShadowed, "spec.predictor.scaleTarget"}, [2]any{findings[0].Code, findings[0].Field})
 
 	for field, predictor := range map[string]string{
-		"spec.predictor.maxReplicas":                   "maxReplicas: 2",
-		"spec.predictor.model.resources.requests[cpu]": "model: {resources: {requests: {cpu: 2}, limits: {cpu: 1}}}",
+		"spec.predictor.containers[0].resources.requests[cpu]": "model: {}, containers: [{name: helper, resources: {requests: {cpu: 2}, limits: {cpu: 1}}}]",
+		"spec.predictor.maxReplicas":                           "maxReplicas: 2",
+		"spec.predictor.model.resources.requests[cpu]":         "model: {resources: {requests: {cpu: 2}, limits: {cpu: 1}}}",
 	} {
 		obj := Object(manifest, "", predictor)
 		_, err := isvcsidecar.Apply(obj, tuning, whole)
@@ -92,4 +93,11 @@ func TestMetricsThatKServeRefuses(t *testing.T) {
 	Invalid(t, apply(raw, "scaleMetric: rps"), "spec.predictor.scaleMetric")
 	assert.NoError(t, apply(hpa, "scaleMetric: cpu"))
 	assert.NoError(t, apply(raw+", serving.kserve.io/autoscalerClass: external", "scaleMetric: rps"))
+}
+
+func TestALiveServiceKeepsItsMode(t *testing.T) {
+	live := Object(manifest, "", "")
+	live.Object["status"] = map[string]any{"deploymentMode": "Standard"}
+	findings := Must(isvcsidecar.Apply(Object(manifest, "", ""), Must(sidecar.NewTuning().Target(2).Build()), isvcsidecar.Options{Live: live}))
+	assert.Equal(t, []berth.Code{sidecar.CodeIdleInRawMode}, Codes(findings))
 }

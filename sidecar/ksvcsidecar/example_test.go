@@ -14,7 +14,7 @@ func ExampleApply() {
 	service := &servingv1.Service{}
 	service.Spec.Template.Spec.Containers = []corev1.Container{{Image: "example.com/router"}}
 
-	tuning, _ := sidecar.New().Activator(sidecar.OnlyAtZero).HardConcurrency(1).Build()
+	tuning, _ := sidecar.NewTuning().Activator(sidecar.ActivatorOnlyAtZero).HardConcurrency(1).Build()
 	findings, _ := ksvcsidecar.Apply(service, tuning, ksvcsidecar.Options{})
 	fmt.Println(*service.Spec.Template.Spec.ContainerConcurrency, findings[0].Code)
 	// Output: 1 no-burst-capacity

@@ -30,13 +30,12 @@ func Apply(service runtime.Object, tuning sidecar.Tuning, _ Options) (berth.Find
 		return nil, err
 	}
 	template := serving.Template(doc)
+	before := template.In(doc.Fork())
 	findings, _ := adapter.Apply(template, tuning)
 	findings = append(findings, checkOwnAnnotations(doc)...)
 	if doc.Changed() {
 		template.Unname()
-		if name := template.Meta.Field("name"); name.Text() != "" && name.Text() == doc.Field("status", "latestCreatedRevisionName").Text() {
-			doc.Fail(field.Invalid(name.Path(), name.Text(), "Knative refuses a changed template under the live revision's name; choose a new one first"))
-		}
+		template.RefuseReusedName(before, true)
 	}
 	if err := doc.Commit(); err != nil {
 		return nil, err

@@ -17,7 +17,7 @@ const manifest = `{apiVersion: serving.knative.dev/v1, kind: Service, metadata: 
   spec: {template: {metadata: {annotations: {%s}}, spec: {containers: [{image: a}, {image: b, ports: [{containerPort: 80}], resources: {requests: {memory: 1Gi}}}]}}}}`
 
 func TestTypedAndUnstructuredGiveTheSame(t *testing.T) {
-	tuning := Must(sidecar.New().MemoryTargetPercent(75).MinScale(2).HardConcurrency(4).Build())
+	tuning := Must(sidecar.NewTuning().MemoryTargetPercent(75).MinScale(2).HardConcurrency(4).Build())
 	const old = `autoscaling.knative.dev/minScale: "1"`
 	typed, loose := Parse[servingv1.Service](manifest, "", old), Object(manifest, "", old)
 	Must(ksvcsidecar.Apply(typed, tuning, ksvcsidecar.Options{}))
@@ -35,7 +35,7 @@ func TestSettingsInTheWrongPlace(t *testing.T) {
 
 	obj := Object(manifest, `autoscaling.knative.dev/target: "1"`, `autoscaling.knative.dev/max-scale: "1"`)
 	before := obj.DeepCopy()
-	_, err := ksvcsidecar.Apply(obj, Must(sidecar.New().MinScale(2).Build()), ksvcsidecar.Options{})
+	_, err := ksvcsidecar.Apply(obj, Must(sidecar.NewTuning().MinScale(2).Build()), ksvcsidecar.Options{})
 	Invalid(t, err, "metadata.annotations[autoscaling.knative.dev/target]", "spec.template.metadata.annotations[autoscaling.knative.dev/max-scale]")
 	assert.Equal(t, before, obj)
 }
@@ -43,7 +43,7 @@ func TestSettingsInTheWrongPlace(t *testing.T) {
 func TestTheLiveRevisionsNameIsNotUsedAgain(t *testing.T) {
 	const stored = `{apiVersion: serving.knative.dev/v1, kind: Service, metadata: {name: a},
   spec: {template: {metadata: {name: %s}, spec: {containers: [{image: i}]}}}, status: {latestCreatedRevisionName: a-0}}`
-	always := Must(sidecar.New().Activator(sidecar.Always).Build())
+	always := Must(sidecar.NewTuning().Activator(sidecar.ActivatorAlways).Build())
 	_, err := ksvcsidecar.Apply(Object(stored, "a-0"), always, ksvcsidecar.Options{})
 	Invalid(t, err, "spec.template.metadata.name")
 	_, err = ksvcsidecar.Apply(Object(stored, "a-1"), always, ksvcsidecar.Options{})

@@ -60,7 +60,7 @@ func (v service) revision(number int) string {
 func (s *sandbox) limitTo(gpus int, byQuota bool) isvcrollout.Options {
 	if !byQuota {
 		s.addGPUs(int64(gpus))
-		return isvcrollout.Options{Capacity: corev1.ResourceList{plane.GPU: rollout.Pods(gpus)[corev1.ResourcePods]}}
+		return isvcrollout.Options{Capacity: corev1.ResourceList{plane.GPU: rollout.PodCapacity(gpus)[corev1.ResourcePods]}}
 	}
 	s.addGPUs(100)
 	quota := parse[corev1.ResourceQuota](s, "metadata: {name: gpus}\nspec: {hard: {requests.nvidia.com/gpu: %d}}", gpus)
@@ -90,7 +90,7 @@ func (s *sandbox) turn(d *drive, deadline time.Time) rollout.Turn {
 	s.Helper()
 	o, policy := d.options, must(d.policy.Deadline(deadline).Build())
 	o.Now = time.Now()
-	forKnative := ksvcrollout.Options{Now: o.Now, Capacity: o.Capacity, Replaces: o.Replaces, NewPercent: o.NewPercent, Knative: o.Knative}
+	forKnative := ksvcrollout.Options{Now: o.Now, Capacity: o.Capacity, Replaces: o.Replaces, NewPercent: o.NewPercent, Cluster: o.Cluster, TrueBounds: o.TrueBounds}
 	reads, err := isvcrollout.Reads(d.desired, o)
 	if d.desired.GetKind() == "Service" {
 		reads, err = ksvcrollout.Reads(d.desired, forKnative)
@@ -139,7 +139,7 @@ func (s *sandbox) drive(d drive) rollout.Step {
 func (s *sandbox) finish(d drive) {
 	s.Helper()
 	step := s.drive(d)
-	require.Equal(s, rollout.Done, step.Action, step.String())
+	require.Equal(s, rollout.ActionDone, step.Action, step.String())
 }
 
 // assertServes checks that one revision has all pods and all traffic, with its true bounds in force.

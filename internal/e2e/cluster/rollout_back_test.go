@@ -36,7 +36,7 @@ func TestATagOutlastsAnAbortBetweenNamedRevisions(t *testing.T) {
 	}
 	s.finish(drive{desired: old, options: options})
 	judge := s.watchSafety(safety{capacity: 3, minReady: 2})
-	require.Equal(t, rollout.Paused, s.drive(drive{desired: next, policy: policy.PauseAt(50), options: options}).Action)
+	require.Equal(t, rollout.ActionPaused, s.drive(drive{desired: next, policy: policy.PauseAt(50), options: options}).Action)
 	assert.Contains(t, tagged(), oldName+"@")
 	s.finish(drive{desired: next, policy: policy.Abort(), options: options})
 	assert.Equal(t, oldName+"@100", tagged())
@@ -55,7 +55,7 @@ func TestAbortMidway(t *testing.T) {
 			s.deploy(old)
 			judge := s.watchSafety(safety{capacity: 5, minReady: 4})
 			paused := s.drive(drive{desired: s.service(next), policy: policy.PauseAt(50), options: options})
-			require.Equal(t, rollout.Paused, paused.Action, paused.String())
+			require.Equal(t, rollout.ActionPaused, paused.Action, paused.String())
 			assert.Equal(t, 50, s.trafficOn(next.revision(2)))
 			s.finish(drive{desired: s.service(next), policy: policy.Abort(), options: options})
 			s.assertServes(old, old.revision(1))
@@ -79,11 +79,13 @@ func TestRevisionThatNeverGetsReady(t *testing.T) {
 			d := drive{desired: s.service(service{p, "", 2, 4, plane.NeverReady + ": x"}), policy: policy.MinReady(3), options: s.limitTo(4, false)}
 			s.deploy(old)
 			judge := s.watchSafety(safety{capacity: 4, minReady: 3})
-			d.until = func(step rollout.Step) bool { return step.Reason == rollout.PodsStarting && len(s.pods(nil)) == 4 }
+			d.until = func(step rollout.Step) bool {
+				return step.Reason == rollout.ReasonPodsStarting && len(s.pods(nil)) == 4
+			}
 			s.drive(d)
 			time.Sleep(settle)
 			step := s.turn(&d, time.Now().Add(-time.Second)).Step
-			assert.Equal(t, [2]any{rollout.Blocked, rollout.PodsStarting}, [2]any{step.Action, step.Reason})
+			assert.Equal(t, [2]any{rollout.ActionBlocked, rollout.ReasonPodsStarting}, [2]any{step.Action, step.Reason})
 			assert.Equal(t, [3]int{4, 3, 100}, [3]int{len(s.pods(nil)), countReady(s.pods(nil)), s.trafficOn(old.revision(1))})
 
 			d.policy, d.until = d.policy.Abort(), nil

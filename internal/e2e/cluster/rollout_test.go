@@ -3,9 +3,7 @@ package cluster_test
 import (
 	"bufio"
 	"fmt"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -15,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	knative "knative.dev/serving/pkg/apis/serving/v1"
 
 	"github.com/berth/berth/internal/e2e/plane"
 	"github.com/berth/berth/rollout"
@@ -85,7 +84,7 @@ func TestRolloutIsRefusedWithNothingWritten(t *testing.T) {
 				s.deploy(service{tc.platform, "", 1, tc.from, ""})
 			}
 			turn := s.turn(&drive{desired: s.service(service{tc.platform, "", 2, tc.to, ""}), options: options}, time.Time{})
-			assert.Equal(t, rollout.Blocked, turn.Step.Action)
+			assert.Equal(t, rollout.ActionBlocked, turn.Step.Action)
 			assert.Contains(t, turn.Step.String(), tc.missing)
 			assert.Empty(t, turn.Writes)
 		})
@@ -111,75 +110,13 @@ func TestRolloutWithAnOutage(t *testing.T) {
 	}
 }
 
-func TestPlainUpdateHangsAndIsRescued(t *testing.T) {
-	t.Parallel()
-	for _, p := range serverless {
-		t.Run(string(p), func(t *testing.T) {
-			t.Parallel()
-			// Whether it hangs is a race inside Knative, so several run side by side, round after round.
-			next := service{p, "", 2, 2, plane.StartAfter + ": 2s"}
-			s := hungUpdate(t, next)
-			judge := s.watchSafety(safety{capacity: 2, minReady: 1, fromFirstSafe: true})
-			s.finish(drive{desired: s.service(next), options: isvcrollout.Options{Capacity: rollout.Pods(2)}})
-			s.assertServes(next, next.revision(2))
-			assert.Len(t, s.revisions(), 2)
-			judge()
-		})
-	}
-}
-
-func hungUpdate(t *testing.T, next service) *sandbox {
-	for range 4 {
-		var round []*sandbox
-		for range 3 {
-			s := (&sandbox{T: t}).neighbour().addGPUs(2)
-			s.create(s.service(service{next.platform, "", 1, 1, ""}))
-			round = append(round, s)
-		}
-		for _, s := range round {
-			s.awaitServing(s.service(next))
-			replace(s, s.service(next), func(*unstructured.Unstructured) *unstructured.Unstructured { return s.service(next) })
-		}
-		time.Sleep(30 * time.Second)
-		for _, s := range round {
-			old, fresh := s.pods(map[string]string{"serving.knative.dev/revision": next.revision(1)}), s.pods(map[string]string{"serving.knative.dev/revision": next.revision(2)})
-			if countReady(old) == 1 && len(fresh) == 2 && countReady(fresh) == 1 && s.trafficOn(next.revision(1)) == 100 {
-				return s
-			}
-		}
-	}
-	t.Fatal("no plain update hung")
-	return nil
-}
-
-func TestRescueOnOneGPU(t *testing.T) {
-	s := newSandbox(t)
-	// A pod that is ready at once can win Knative's race for the route, which leaves nothing to rescue.
-	options, next := s.limitTo(1, false), service{onKnative, "", 2, 2, plane.StartAfter + ": 15s"}
-	// As in the report: the old revision has the traffic and no pod, and the new one holds the GPU.
-	s.create(s.service(service{onKnative, "", 1, 0, ""}))
-	s.awaitServing(s.service(next))
-	s.awaitReady(0, nil)
-	replace(s, s.service(next), func(*unstructured.Unstructured) *unstructured.Unstructured { return s.service(next) })
-	s.eventually(func(c assert.TestingT) { assert.Equal(c, map[string]int{"n": 1, "": 1}, s.perNode(s.pods(nil))) })
-	require.Equal(t, 100, s.trafficOn(next.revision(1)))
-
-	judge := s.watchSafety(safety{capacity: 1, minReady: 1, fromFirstSafe: true})
-	step := s.drive(drive{desired: s.service(next), options: options})
-	assert.Equal(t, rollout.Blocked, step.Action)
-	assert.Contains(t, step.String(), "needs 2, has 1")
-	s.awaitReady(1, nil)
-	assert.Equal(t, 100, s.trafficOn(next.revision(2)))
-	judge()
-}
-
 func TestTwoSpreadRolloutsInARow(t *testing.T) {
 	t.Parallel()
 	for _, p := range serverless {
 		t.Run(string(p), func(t *testing.T) {
 			s := newSandbox(t)
 			options, first := s.limitTo(4, true), s.service(service{p, "", 1, 2, ""})
-			options.Capacity = rollout.Pods(3)
+			options.Capacity = rollout.PodCapacity(3)
 			s.create(s.place(first, nil, byApp))
 			s.awaitReady(2, nil)
 			s.awaitServing(first)
@@ -191,7 +128,7 @@ func TestTwoSpreadRolloutsInARow(t *testing.T) {
 				s.assertServes(next, next.revision(number))
 				s.awaitApps(next.revision(number))
 				again := s.turn(&drive{desired: s.place(s.service(next), stored(s, first), byApp), options: options}, time.Time{})
-				assert.Equal(t, rollout.Done, again.Step.Action, "placing and rolling out again does nothing")
+				assert.Equal(t, rollout.ActionDone, again.Step.Action, "placing and rolling out again does nothing")
 			}
 			assert.Len(t, s.revisions(), 3)
 			judge()
@@ -224,28 +161,6 @@ func TestTwoSeparateServices(t *testing.T) {
 	}
 }
 
-func TestRawRollout(t *testing.T) {
-	t.Parallel()
-	for _, tc := range []struct {
-		from, to, gpus, minReady int
-		byQuota                  bool
-	}{{4, 4, 4, 3, true}, {4, 4, 4, 3, false}, {1, 2, 2, 1, false}, {3, 2, 3, 2, true}} {
-		t.Run(fmt.Sprint(tc), func(t *testing.T) {
-			s := newSandbox(t)
-			options, next := s.limitTo(tc.gpus, tc.byQuota), s.service(service{onRaw, "", 2, tc.to, ""})
-			s.deploy(service{onRaw, "", 1, tc.from, ""})
-			judge := s.watchSafety(safety{capacity: tc.gpus, minReady: tc.minReady, boundOnly: true})
-			s.finish(drive{desired: next, policy: policy.MinReady(tc.minReady), options: options})
-			for _, pod := range s.awaitReady(tc.to, nil) {
-				assert.Equal(t, "example.com/model:2", pod.Spec.Containers[0].Image)
-			}
-			predictor, _, _ := unstructured.NestedMap(stored(s, next).Object, "spec", "predictor")
-			assert.Equal(t, []any{int64(tc.to), nil, nil}, []any{predictor["minReplicas"], predictor["maxReplicas"], predictor["deploymentStrategy"]})
-			judge()
-		})
-	}
-}
-
 func TestComponentsShareTheCapacity(t *testing.T) {
 	t.Parallel()
 	const manifest = isvcHead + `metadata: {name: m, labels: {team: %s}}
@@ -258,7 +173,7 @@ spec: {predictor: {minReplicas: 2, containers: [{name: kserve-container, image: 
 			s.awaitReady(3, nil)
 			s.awaitServing(s.manifest(manifest, "a", 1))
 			judge := s.watchSafety(safety{capacity: capacity, minReady: 1})
-			s.finish(drive{desired: s.manifest(manifest, team, 2), options: isvcrollout.Options{Capacity: rollout.Pods(capacity)}})
+			s.finish(drive{desired: s.manifest(manifest, team, 2), options: isvcrollout.Options{Capacity: rollout.PodCapacity(capacity)}})
 			s.awaitReady(3, nil)
 			assert.Equal(t, [3]int{100, 100, 4}, [3]int{s.trafficOn("m-predictor-00002"), s.trafficOn("m-transformer-00002"), len(s.revisions())})
 			judge()
@@ -277,6 +192,35 @@ func TestTrueBoundsKeepsKServesSpecTrue(t *testing.T) {
 	fewest, _, _ := unstructured.NestedInt64(stored(s, s.service(next)).Object, "spec", "predictor", "minReplicas")
 	assert.EqualValues(t, 3, fewest)
 	judge()
+}
+
+func TestBoundsUnderARevisionNameOfOnesOwn(t *testing.T) {
+	t.Parallel()
+	for _, trueBounds := range []bool{false, true} {
+		t.Run(fmt.Sprint("TrueBounds ", trueBounds), func(t *testing.T) {
+			s := newSandbox(t)
+			options, next := s.limitTo(4, false), s.service(service{onKnative, "", 2, 3, plane.StartAfter + ": 2s"})
+			options.TrueBounds = trueBounds
+			require.NoError(t, unstructured.SetNestedField(next.Object, "m-green", "spec", "template", "metadata", "name"))
+			s.deploy(service{onKnative, "", 1, 3, ""})
+			judge := s.watchSafety(safety{capacity: 4, minReady: 3, boundOnly: trueBounds})
+			// A host that has crashed places the service again, over what the rollout has written.
+			placed := func() *unstructured.Unstructured { return s.place(next.DeepCopy(), stored(s, next), byApp) }
+			s.drive(drive{desired: placed(), options: options, until: func(step rollout.Step) bool { return step.Action == rollout.ActionShift }})
+			s.finish(drive{desired: placed(), options: options})
+			s.holds(func(c assert.TestingT) {
+				assert.Equal(c, [2]int{3, 3}, [2]int{len(s.pods(nil)), countReady(s.pods(map[string]string{"app": "m-green"}))})
+			})
+			assert.Equal(t, []string{"m-00001", "m-green"}, s.revisions())
+			judge()
+
+			live := stored(s, &knative.Service{ObjectMeta: s.serviceOf("m-green")})
+			const fewest = "autoscaling.knative.dev/min-scale"
+			assert.Equal(t, trueBounds, live.Spec.Template.Annotations[fewest] == "3")
+			live.Spec.Template.Annotations[fewest] = "0"
+			assert.ErrorContains(t, kube.Update(s.Context(), live), "without a name change", "which is why there is a choice")
+		})
+	}
 }
 
 func TestRolloutFromZeroPods(t *testing.T) {
@@ -318,28 +262,6 @@ func TestKilledDriverGoesOn(t *testing.T) {
 		_, _ = cmd.Process.Kill(), cmd.Wait()
 	}
 	assert.Greater(t, runs, 3)
-	s.assertServes(next, next.revision(2))
-	judge()
-}
-
-// TestRolloutOnOldKnative runs itself again, on a control plane of its own with Knative Serving v0.40.1.
-func TestRolloutOnOldKnative(t *testing.T) {
-	if os.Getenv("BERTH_E2E_OLD_KNATIVE") == "" {
-		t.Parallel()
-		cmd := exec.CommandContext(t.Context(), "unshare", "--net", filepath.Join(os.Getenv("BERTH_E2E_BIN"), "plane"), "-old-knative", "-state", t.TempDir(),
-			must(os.Executable()), "-test.run", "^"+t.Name()+"$", "-test.v")
-		cmd.Env = append(os.Environ(), "BERTH_E2E_OLD_KNATIVE=1")
-		output, err := cmd.CombinedOutput()
-		require.NoError(t, err, "%s", output)
-		assert.Contains(t, string(output), "PATCH podautoscalers/m-00001")
-		assert.NotContains(t, string(output), "PATCH revisions/")
-		return
-	}
-	s := newSandbox(t)
-	options, next := s.limitTo(3, true), service{onKnative, "", 2, 2, ""}
-	s.deploy(service{onKnative, "", 1, 2, ""})
-	judge := s.watchSafety(safety{capacity: 3, minReady: 2})
-	s.finish(drive{desired: s.service(next), options: options})
 	s.assertServes(next, next.revision(2))
 	judge()
 }

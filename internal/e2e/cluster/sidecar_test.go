@@ -33,15 +33,15 @@ func TestTunedPodsAreAsPredicted(t *testing.T) {
 	t.Parallel()
 	const resources = "resources: {requests: {cpu: 4, memory: 2Gi}, limits: {cpu: 4, memory: 2Gi}}"
 	const container, download = "containers: [{name: kserve-container, image: example.com/server, " + resources + "}]", "sklearn: {storageUri: 's3://models/m'}"
-	base := sidecar.New().Cluster(meshless).MinScale(2).MaxScale(5).IstioConcurrency(3)
-	guaranteed := base.Guaranteed(testkit.Resources("cpu", "1", "memory", "1Gi"), testkit.Resources("cpu", "2", "memory", "256Mi")).Activator(sidecar.OnlyAtZero).Target(2.5).HardConcurrency(20)
+	base := sidecar.NewTuning().Cluster(meshless).MinScale(2).MaxScale(5).IstioConcurrency(3)
+	guaranteed := base.Guaranteed(testkit.Resources("cpu", "1", "memory", "1Gi"), testkit.Resources("cpu", "2", "memory", "256Mi")).Activator(sidecar.ActivatorOnlyAtZero).Target(2.5).HardConcurrency(20)
 	onKServe := func(metadata, predictor string) string {
 		return isvcHead + "metadata: {name: m, annotations: {" + metadata + "}}\nspec: {predictor: {" + predictor + "}}"
 	}
 	knativeService := ksvcHead + "metadata: {name: m}\nspec: {template: {spec: {" + container + "}}}"
 	for name, tc := range map[string]struct {
 		manifest string
-		builder  sidecar.Builder
+		builder  sidecar.TuningBuilder
 		qos      corev1.PodQOSClass
 	}{
 		"knative, guaranteed":    {knativeService, guaranteed, corev1.PodQOSGuaranteed},
@@ -49,7 +49,7 @@ func TestTunedPodsAreAsPredicted(t *testing.T) {
 		"serverless, guaranteed": {onKServe("autoscaling.knative.dev/min-scale: '4'", container), guaranteed, corev1.PodQOSGuaranteed},
 		"serverless, download":   {onKServe("", download), guaranteed, corev1.PodQOSBurstable},
 		"serverless, logger":     {onKServe("", download+", logger: {mode: all}"), base.QueuePercentage(7.5).ScaleDownDelay(time.Minute), corev1.PodQOSBurstable},
-		"raw":                    {onKServe(rawMode, container), guaranteed.Metric(sidecar.CPU).Target(60), corev1.PodQOSGuaranteed},
+		"raw":                    {onKServe(rawMode, container), guaranteed.Metric(sidecar.MetricCPU).Target(60), corev1.PodQOSGuaranteed},
 		"raw, download":          {onKServe(rawMode, download), guaranteed.MemoryTargetPercent(75), corev1.PodQOSBurstable},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -65,7 +65,7 @@ func TestTunedPodsAreAsPredicted(t *testing.T) {
 			}
 			prediction := must(meshless.Predict(workload))
 			s.create(service)
-			pod := s.awaitReady(prediction.Pods(0), nil)[0]
+			pod := s.awaitReady(prediction.Replicas(0), nil)[0]
 
 			assert.Equal(t, [2]corev1.PodQOSClass{tc.qos, tc.qos}, [2]corev1.PodQOSClass{prediction.QoS(), pod.Status.QOSClass})
 			assert.Equal(t, testkit.At(rollout.PodCost(pod.Spec)), testkit.At(prediction.Cost()))
@@ -130,9 +130,9 @@ func TestGatewayDeadlockAgreesWithTheScheduler(t *testing.T) {
 			for i := range tc.nodes {
 				s.addNode(fmt.Sprint("n", i), 8, 0, "a", "z")
 			}
-			builder := sidecar.NewGateway().PreferOnePerNode().Autoscale(tc.replicas, tc.replicas, 90).Resources(corev1.ResourceRequirements{Requests: testkit.Resources("cpu", "1")})
+			builder := sidecar.NewGateway().PreferOnePodPerNode().Replicas(tc.replicas, tc.replicas).CPUTarget(90).Resources(corev1.ResourceRequirements{Requests: testkit.Resources("cpu", "1")})
 			if tc.hard {
-				builder = builder.RequireOnePerNode(tc.nodes)
+				builder = builder.RequireOnePodPerNode(tc.nodes)
 			}
 			deployment := parse[appsv1.Deployment](s, `{metadata: {name: gw}, spec: {replicas: %d, strategy: {%s}, selector: {matchLabels: {app: gw}},
   template: {metadata: {labels: {app: gw}}, spec: {containers: [{name: istio-proxy, image: example.com/proxy}]}}}}`, tc.replicas, tc.strategy)

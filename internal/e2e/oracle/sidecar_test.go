@@ -118,7 +118,7 @@ func TestAnnotationLimits(t *testing.T) {
 			data["max-scale-limit"], data["max-scale"] = "5", "5"
 		}
 		theirs := autoscaling.ValidateAnnotations(t.Context(), Must(autoscalerconfig.NewConfigFromMap(data)), annotations)
-		ours := Must(sidecar.New().Cluster(Must(sidecar.NewCluster().KnativeAutoscaler(data).Build())).Build()).Annotate(annotations)
+		ours := Must(sidecar.NewTuning().Cluster(Must(sidecar.NewCluster().KnativeAutoscaler(data).Build())).Build()).Annotate(annotations)
 		require.Equal(t, theirs == nil, ours == nil, "%v on %v: %v; %v", annotations, data, theirs, ours)
 		verdicts[ours == nil]++
 	}
@@ -170,7 +170,7 @@ func TestAutoscalerTargetsAndActivator(t *testing.T) {
 		if most > 0 {
 			pods = min(pods, most)
 		}
-		require.EqualValues(t, pods, prediction.Pods(state.load), "%v %v %d %v", annotations, data, hard, state)
+		require.EqualValues(t, pods, prediction.Replicas(state.load), "%v %v %d %v", annotations, data, hard, state)
 		require.Equal(t, pods == 0 || result.ExcessBurstCapacity < 0, prediction.ActivatorInPath(state.ready, state.load), "%v %v %d %v", annotations, data, hard, state)
 	}
 }

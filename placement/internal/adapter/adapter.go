@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
@@ -76,16 +75,37 @@ func (j Job) Run() (findings berth.Findings, unchanged bool) {
 		j.Annotation(record.Revision).Delete()
 		return findings, false
 	}
-	if next == 0 {
-		j.Doc().Fail(field.Required(field.NewPath("options", "LiveGeneration"),
-			"the last revision has a name of its own, which does not tell the next number; give the generation, name the revision, or select by stable labels"))
-	}
+	j.require(next)
 	note := prediction{Generation: next, Exact: record.Digest(j.Shape()), Loose: record.Digest(j.LooseShape())}
 	if earlier.Generation == next && !j.Live.Assumed {
 		note.Attempt = earlier.Attempt + 1
 	}
 	j.Annotation(record.Revision).Set(record.Encode(note))
 	return j.doubted(findings, certain), false
+}
+
+// Identity returns the pods that the workload has, or that writing it as it stands will give.
+func (j Job) Identity() (placement.Pods, error) {
+	earlier := j.earlier()
+	current, generation, _ := j.generations(earlier)
+	if current > 0 && j.KeepServiceLinks(j.Live.Workload) && j.sameAsLive(earlier, earlier.Generation > 0) {
+		generation = current
+	}
+	pods, err := j.Pods(max(generation, 1))
+	if j.Fail(err); pods.Generation() > 0 {
+		j.require(generation)
+	}
+	if err := j.Doc().Err(); err != nil {
+		return placement.Pods{}, err
+	}
+	return pods, nil
+}
+
+func (j Job) require(generation int64) {
+	if generation == 0 {
+		j.Doc().Fail(field.Required(field.NewPath("options", "LiveGeneration"),
+			"the last revision has a name of its own, which does not tell the next number; give the generation, name the revision, or select by stable labels"))
+	}
 }
 
 func (j Job) earlier() prediction {
@@ -211,19 +231,6 @@ func (j Job) locate(name string) string {
 		return j.Spec.Path().String() + strings.TrimPrefix(name, "spec")
 	}
 	return name
-}
-
-// OpenLive is [serving.OpenLive], and refuses an object of another namespace.
-func OpenLive(live runtime.Object, kind object.Kind, doc *object.Doc) (*object.Doc, error) {
-	opened, err := serving.OpenLive(live, kind, doc)
-	if err != nil || opened == nil {
-		return nil, err
-	}
-	// A manifest often leaves its namespace to the client.
-	if own, stored := doc.Namespace(), opened.Namespace(); own != "" && stored != "" && own != stored {
-		return nil, check.Error(field.Invalid(opened.Field("metadata", "namespace").Path(), stored, "must be the service's own, "+own))
-	}
-	return opened, nil
 }
 
 // Finish commits the document, unless it or the live one, which may be nil, has a problem.

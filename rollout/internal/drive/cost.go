@@ -60,18 +60,8 @@ func (p *part) podOf(doc *object.Doc) *corev1.Pod {
 }
 
 func (p *part) predict(doc *object.Doc) (sidecar.Prediction, error) {
-	builder := p.Cluster
-	if p.KnativeAutoscaler != nil {
-		builder = builder.KnativeAutoscaler(p.KnativeAutoscaler)
-	}
-	if pods := p.ownPods(); len(pods) > 0 && !slices.ContainsFunc(pods, hasIstio) {
-		builder = builder.WithoutIstio()
-	}
-	cluster, err := builder.Build()
-	if err != nil {
-		return sidecar.Prediction{}, err
-	}
 	var workload *sidecar.Workload
+	var err error
 	if p.Component == "" {
 		workload, err = ksvcsidecar.Read(doc.Unstructured(), ksvcsidecar.Options{})
 	} else {
@@ -80,7 +70,10 @@ func (p *part) predict(doc *object.Doc) (sidecar.Prediction, error) {
 	if err != nil {
 		return sidecar.Prediction{}, err
 	}
-	prediction, err := cluster.Predict(workload)
+	if pods := p.ownPods(); len(pods) > 0 && !slices.ContainsFunc(pods, hasIstio) {
+		workload.Template.Labels = record.Put(workload.Template.Labels, "sidecar.istio.io/inject", "false")
+	}
+	prediction, err := p.Cluster.Predict(workload)
 	return prediction, check.Error(check.Under(field.NewPath(p.Meta.Path().String()), err)...)
 }
 
@@ -101,8 +94,8 @@ func (r *Rollout) ownPods() []*corev1.Pod {
 	return slices.DeleteFunc(r.seen.podsWith(nil), func(pod *corev1.Pod) bool { return !r.owns(pod) })
 }
 
-// capacity returns the room for this part: the service's, less what its other components have or will need.
-func (p *part) capacity() rollout.Capacity {
+// room returns the capacity and the quota for this part: the service's, less what its other components have or will need.
+func (p *part) room() (corev1.ResourceList, rollout.Quota) {
 	others := slices.DeleteFunc(slices.Clone(p.seen.pods), func(pod corev1.Pod) bool { return p.owns(&pod) && !podcost.Finished(&pod) })
 	spec := p.PodSpec()
 	// It is the scopes that matter here, and for those queue-proxy's request counts.
@@ -110,10 +103,9 @@ func (p *part) capacity() rollout.Capacity {
 	if pods := p.pods(); len(pods) > 0 && spec.PriorityClassName == "" {
 		spec.PriorityClassName = pods[0].Spec.PriorityClassName
 	}
-	capacity := rollout.FromQuotas(p.seen.quotas, spec, others)
+	quota := rollout.QuotaFor(p.seen.quotas, spec, others)
 	if p.Component == "" {
-		capacity.Physical = p.Capacity
-		return capacity
+		return p.Capacity, quota
 	}
 
 	reserved := corev1.ResourceList{}
@@ -134,8 +126,8 @@ func (p *part) capacity() rollout.Capacity {
 		}
 		reserved = plus(reserved, other.goal.Cost, more)
 	}
-	capacity.Physical, capacity.Quota = less(p.Capacity, reserved), less(capacity.Quota, reserved)
-	return capacity
+	quota.Allowed = less(quota.Allowed, reserved)
+	return less(p.Capacity, reserved), quota
 }
 
 // plus returns base with so many times the list added, and nothing below zero.

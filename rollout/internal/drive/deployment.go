@@ -1,16 +1,28 @@
 package drive
 
 import (
-	"cmp"
-	"errors"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/record"
+	"github.com/berth/berth/internal/serving"
 	"github.com/berth/berth/rollout"
 )
 
 const strategyField = "deploymentStrategy"
+
+// cut records on a Deployment what it ran before a rollout scaled it down. In the
+// InferenceService it would restart the pods. KServe drops it when the template changes.
+type cut struct {
+	From       int  `json:"from"`
+	To         int  `json:"to"`
+	Autoscaled bool `json:"autoscaled,omitempty"`
+}
+
+func (p *part) deployment() *object.Doc {
+	return p.seen.first(deploymentKind, p.labels(p.desired.Name()))
+}
 
 // observeDeployment shows a RawDeployment component as one revision: the old one
 // until the desired spec has been written, and then the new.
@@ -20,7 +32,7 @@ func (p *part) observeDeployment() {
 	if !ok {
 		return
 	}
-	r := rollout.Revision{Name: p.desired.Name() + "-" + string(p.Component), Percent: 100, Routed: true}
+	r := rollout.Revision{Name: p.nameOf(p.Component), Percent: 100, Routed: true}
 	count(&r, p.pods())
 	r.Min = max(1, stored.Spec.Field("minReplicas").Int(1))
 	r.Max = max(r.Min, stored.Spec.Field("maxReplicas").Int(0))
@@ -28,13 +40,20 @@ func (p *part) observeDeployment() {
 		p.goal.Revision, r.Cost = r.Name, nil
 		r.Staged = len(p.releaseDeployment()) > 0
 		p.state.RouteReady = p.deploymentSettled(stored.Annotation(record.Goal).Text(), &r)
+	} else if deployment := p.deployment(); deployment != nil {
+		annotations := deployment.Field("metadata", "annotations")
+		earlier, problems := record.Read[cut](annotations.Strings(), record.Cut, annotations.Path())
+		// Other bounds mean that the cut was not made, or that someone has undone it.
+		if deployment.Fail(problems...); earlier.To == r.Min && earlier.To == r.Max {
+			r.Replicas, r.Autoscaled = earlier.From, earlier.Autoscaled
+		}
 	}
 	p.state.Revisions = []rollout.Revision{r}
 }
 
 // deploymentSettled reports whether only ready pods of the written spec are left.
 func (p *part) deploymentSettled(goal string, r *rollout.Revision) bool {
-	deployment := p.seen.first(deploymentKind, p.labels(p.desired.Name()))
+	deployment := p.deployment()
 	if deployment == nil || !caughtUp(deployment) || deployment.Field("spec", "template", "metadata", "annotations").Key(record.Goal).Text() != goal {
 		return false
 	}
@@ -44,60 +63,58 @@ func (p *part) deploymentSettled(goal string, r *rollout.Revision) bool {
 }
 
 func (p *part) nextForDeployment() (rollout.Step, []berth.Write, error) {
-	if p.written && !p.policy.Aborts() {
-		step, err := rollout.Next(p.goal, p.state)
-		if step.Reason == rollout.RoutePending {
-			step.Reason = rollout.PodsStarting
-		}
-		if step.Action == rollout.Release {
-			return step, p.releaseDeployment(), err
-		}
-		if step.Action == rollout.Scale {
-			return step, p.holdDeployment(step.Pods), err
-		}
-		return step, nil, err
+	step, err := rollout.NextForDeployment(p.goal, p.state)
+	if step.Action == rollout.ActionScale && !p.written && p.autoscalerClass() == "none" {
+		// KServe then changes the count and the template in one update, and the Deployment scales first.
+		step.Action, step.Revision = rollout.ActionCreate, ""
 	}
-
-	_, replicas, err := rollout.DeploymentStrategy(p.goal, p.state)
-	if old := p.state.Revisions; err == nil && len(old) > 0 && max(old[0].Min, old[0].Ready+old[0].Starting) > replicas {
-		// Nothing records the first count, so the turn after the cut must find a plan of its own.
-		cut, state := old[0], p.state
-		cut.Ready, cut.Starting, cut.Min, cut.Max = replicas, 0, replicas, replicas
-		state.Revisions = []rollout.Revision{cut}
-		_, _, err = rollout.DeploymentStrategy(p.goal, state)
-	}
-	if noFit := (*rollout.NoFitError)(nil); errors.As(err, &noFit) {
-		return rollout.Step{Action: rollout.Blocked, Reason: rollout.NoRoom, NoFit: noFit}, nil, nil
-	} else if err != nil {
-		return rollout.Step{}, nil, err
-	}
-	step, writes := rollout.Step{Action: rollout.Create, Pods: replicas}, []berth.Write(nil)
-	switch old := p.state.Revisions; {
-	case p.live == nil:
-		step.Pods, writes = p.goal.MinReplicas, []berth.Write{p.desired.Creation()}
-	case len(old) > 0 && old[0].Max > replicas && max(old[0].Min, old[0].Ready+old[0].Starting) > replicas:
-		step, writes = rollout.Step{Action: rollout.Scale, Revision: old[0].Name, Pods: replicas}, p.holdDeployment(replicas)
-	case len(old) > 0 && (old[0].Terminating > 0 || old[0].Ready > replicas):
-		step = rollout.Step{Action: rollout.Wait, Reason: rollout.PodsExiting, Revision: old[0].Name}
-	default:
+	var writes []berth.Write
+	switch {
+	case step.Action == rollout.ActionRelease:
+		writes = p.releaseDeployment()
+	case step.Action == rollout.ActionScale && p.written:
+		writes = p.holdDeployment(step.Pods)
+	case step.Action == rollout.ActionScale:
+		writes = append(p.recordCut(step.Pods), p.holdDeployment(step.Pods)...)
+	case step.Action == rollout.ActionCreate && p.live == nil:
+		step.Pods, step.DeploymentStrategy, writes = p.goal.MinReplicas, nil, []berth.Write{p.desired.Creation()}
+	case step.Action == rollout.ActionCreate:
 		writes = p.live.Patch(func(draft *object.Doc) {
-			p.writeComponents(draft, replicas, "")
+			p.writeComponents(draft, step.Pods, "")
 			p.writeDeployment(draft)
 		})
 	}
-	if p.policy.Expired(p.Now) {
-		step.Action, step.Reason, writes = rollout.Blocked, cmp.Or(step.Reason, rollout.StepPending), nil
+	return step, writes, err
+}
+
+func (p *part) autoscalerClass() string {
+	stored, _ := p.stored()
+	return stored.Annotations()[serving.AutoscalerAnnotation]
+}
+
+func (p *part) recordCut(replicas int) []berth.Write {
+	old, deployment := p.state.Revisions[0], p.deployment()
+	if class := p.autoscalerClass(); class == "external" {
+		p.desired.Fail(field.Invalid(p.desired.Field("metadata", "annotations").Key(serving.AutoscalerAnnotation).Path(), class,
+			"the Deployment must shrink first, and only that autoscaler can do it; scale it down there"))
 	}
-	return step, writes, nil
+	if deployment == nil {
+		return nil
+	}
+	running := min(old.Ready+old.Starting, old.Max)
+	note := cut{From: max(old.Replicas, old.Min, running), To: replicas, Autoscaled: old.Autoscaled || running > old.Min}
+	return deployment.Patch(func(draft *object.Doc) {
+		draft.Field("metadata", "annotations").Key(record.Cut).Set(record.Encode(note))
+	})
 }
 
 // writeDeployment puts the component into a draft with the strategy that fits.
 func (p *part) writeDeployment(draft *object.Doc) {
 	p.observe()
 	// A refusal has blocked the whole rollout before any write is sent.
-	strategy, replicas, _ := rollout.DeploymentStrategy(p.goal, p.state)
-	p.writeComponent(draft, replicas, false)
-	p.In(draft).Spec.Field(strategyField).Set(strategy)
+	step, _ := rollout.NextForDeployment(p.goal, p.state)
+	p.writeComponent(draft, step.Pods, false)
+	p.In(draft).Spec.Field(strategyField).Set(step.DeploymentStrategy)
 }
 
 func (p *part) holdDeployment(replicas int) []berth.Write {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/hidden"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/serving"
@@ -18,26 +19,25 @@ import (
 	"github.com/berth/berth/sidecar"
 )
 
-// Options is the union of both adapters' options, which document it.
+// Options is isvcrollout's, which has all that ksvcrollout's has.
 type Options struct {
-	Now                               time.Time
-	Capacity                          corev1.ResourceList
-	Costs                             map[berth.Component]corev1.ResourceList
-	Replaces                          string
-	NewPercent                        int
-	Knative                           berth.Version
-	KnativeAutoscaler, KnativeNetwork map[string]string
-	Cluster                           sidecar.ClusterBuilder
-	DefaultMode                       berth.Mode
-	TrueBounds                        bool
+	Now         time.Time
+	Capacity    corev1.ResourceList
+	Cluster     sidecar.Cluster
+	Replaces    string
+	NewPercent  int
+	TrueBounds  bool
+	Costs       map[berth.Component]corev1.ResourceList
+	DefaultMode berth.Mode
 }
 
 // Rollout is one look at one service.
 type Rollout struct {
 	Options
-	kind   object.Kind
-	policy rollout.Policy
-	seen   *observed
+	kind    object.Kind
+	policy  rollout.Policy
+	knative hidden.Knative
+	seen    *observed
 	// live is nil if the cluster lacks the service, and replaced if it lacks the one to replace.
 	desired, live, replaced *object.Doc
 	parts                   []*part
@@ -50,7 +50,7 @@ func Open(kind object.Kind, desired runtime.Object, objects []runtime.Object, po
 	if err != nil {
 		return nil, err
 	}
-	r := &Rollout{Options: options, kind: kind, policy: policy, desired: doc}
+	r := &Rollout{Options: options, kind: kind, policy: policy, knative: hidden.Of(options.Cluster), desired: doc}
 	doc.Unstore()
 	r.checkOptions()
 	if err := doc.Err(); err != nil {
@@ -83,7 +83,6 @@ func (r *Rollout) checkOptions() {
 			doc.Fail(field.Required(node.Path(), ""))
 		}
 	}
-	doc.Fail(check.Release("options.Knative", r.Knative)...)
 	doc.Fail(check.Range("options.NewPercent", r.NewPercent, 0, 100)...)
 	if r.Replaces != "" && r.Replaces == doc.Name() {
 		doc.Fail(field.Invalid(field.NewPath("options", "Replaces"), r.Replaces, "must be another service; leave it empty to update this one"))
@@ -162,10 +161,9 @@ func (r *Rollout) Next() (rollout.Turn, error) {
 		turns = append(turns, turn)
 	}
 	turn := r.choose(turns)
-	if turn.Step.Action == rollout.Done && !r.policy.Aborts() && r.live != nil {
-		if turn.Writes = r.live.Patch(r.dropComponents); len(turn.Writes) > 0 {
-			turn.Step = rollout.Step{Action: rollout.Remove, Revision: "the components that are no longer wanted"}
-		}
+	if unwanted := r.unwantedComponents(); turn.Step.Action == rollout.ActionDone && !r.policy.Aborts() && len(unwanted) > 0 {
+		turn.Component, turn.Writes = unwanted[0], r.live.Patch(r.dropComponents)
+		turn.Step = rollout.Step{Action: rollout.ActionRemove, Revision: r.nameOf(unwanted[0])}
 	}
 	if err := r.err(); err != nil {
 		return rollout.Turn{}, err
@@ -178,7 +176,9 @@ func (r *Rollout) choose(turns []rollout.Turn) rollout.Turn {
 	first := func(matches func(rollout.Step) bool) int {
 		return slices.IndexFunc(turns, func(turn rollout.Turn) bool { return matches(turn.Step) })
 	}
-	blocked := first(func(s rollout.Step) bool { return s.Action == rollout.Blocked && s.Reason != rollout.NoWayBack })
+	blocked := first(func(s rollout.Step) bool {
+		return s.Action == rollout.ActionBlocked && s.Reason != rollout.ReasonNoWayBack
+	})
 	active := first(func(s rollout.Step) bool { return !s.Ends() })
 	switch {
 	case blocked >= 0 && (active < 0 || blocked < active || !r.parts[active].begun()):
@@ -186,20 +186,20 @@ func (r *Rollout) choose(turns []rollout.Turn) rollout.Turn {
 	case active >= 0:
 		return turns[active]
 	}
-	ended := first(func(s rollout.Step) bool { return s.Action == rollout.Paused })
+	ended := first(func(s rollout.Step) bool { return s.Action == rollout.ActionPaused })
 	if ended < 0 {
-		ended = first(func(s rollout.Step) bool { return s.Action == rollout.Done })
+		ended = first(func(s rollout.Step) bool { return s.Action == rollout.ActionDone })
 	}
 	for i, turn := range turns {
-		if ended >= 0 && turn.Step.Reason == rollout.NoWayBack {
+		if ended >= 0 && turn.Step.Reason == rollout.ReasonNoWayBack {
 			r.note(rollout.CodeNotRolledBack, r.parts[i].Spec, "it was unchanged, or had finished its rollout, and stays as it is", "to go back, roll out the earlier manifest")
 		}
 	}
 	return turns[max(ended, 0)]
 }
 
-// Plans returns each staged component's whole plan.
-func (r *Rollout) Plans() (map[berth.Component]rollout.Plan, error) {
+// Preview returns each staged component's whole plan.
+func (r *Rollout) Preview() (map[berth.Component]rollout.Plan, error) {
 	plans := map[berth.Component]rollout.Plan{}
 	for _, p := range r.staged() {
 		p.observe()

@@ -27,7 +27,7 @@ func (p *part) rolledOut() string {
 
 func (p *part) observeKServe() {
 	p.state.KServe = true
-	for name, room := range p.state.Capacity.Quota {
+	for name, room := range p.state.Quota.Allowed {
 		if cost := podcost.ValueOf(name, p.goal.Cost[name]); cost > 0 && podcost.ValueOf(name, room)/cost == int64(max(p.goal.MinReplicas, 1)) {
 			p.note(rollout.CodeQuotaFull, p.Spec, "its pods will fill the quota: they serve, but KServe then reports the service as not Ready and can change nothing", "leave quota for one more pod")
 		}
@@ -54,7 +54,7 @@ func (p *part) kserveLags() bool {
 
 // nudge touches the spec of a service whose controller is backing off after a full quota, once that has room.
 func (p *part) nudge() []berth.Write {
-	for name, free := range p.state.Capacity.QuotaFree {
+	for name, free := range p.state.Quota.Free {
 		if podcost.ValueOf(name, p.goal.Cost[name]) > podcost.ValueOf(name, free) {
 			return nil
 		}
@@ -89,7 +89,7 @@ func (p *part) kserveCaughtUp(stored serving.Workload) bool {
 // shiftWouldMiss reports whether more canary traffic would reach another revision.
 // It goes to the latest ready one, and a revision is ready a while after its pods.
 func (p *part) shiftWouldMiss(step rollout.Step) bool {
-	return p.Component != "" && step.Action == rollout.Shift && step.Revision == p.route.latestCreated &&
+	return p.Component != "" && step.Action == rollout.ActionShift && step.Revision == p.route.latestCreated &&
 		step.Percent > p.route.percents[step.Revision] && step.Revision != p.route.latestReady
 }
 
@@ -160,11 +160,21 @@ func (p *part) writeComponent(draft *object.Doc, pods int, hold bool) {
 	}
 }
 
-// dropComponents removes from a draft the components that the desired service lacks.
+// unwantedComponents returns those that the live service has and the desired one lacks.
+func (r *Rollout) unwantedComponents() []berth.Component {
+	return slices.DeleteFunc([]berth.Component{berth.Transformer, berth.Explainer}, func(component berth.Component) bool {
+		spec := r.desired.Field("spec", string(component))
+		return r.kind != serving.InferenceService || r.live == nil || spec.Exists() || !spec.In(r.live).Exists()
+	})
+}
+
 func (r *Rollout) dropComponents(draft *object.Doc) {
-	for _, component := range []berth.Component{berth.Transformer, berth.Explainer} {
-		if node := r.desired.Field("spec", string(component)); r.kind == serving.InferenceService && !node.Exists() {
-			node.In(draft).Delete()
-		}
+	for _, component := range r.unwantedComponents() {
+		draft.Field("spec", string(component)).Delete()
 	}
+}
+
+// nameOf stands for a component where it has no revision to name.
+func (r *Rollout) nameOf(component berth.Component) string {
+	return r.desired.Name() + "-" + string(component)
 }

@@ -94,7 +94,7 @@ func (p *part) begun() bool {
 }
 
 func (p *part) observe() {
-	p.state.Capacity = p.capacity()
+	p.state.Capacity, p.state.Quota = p.room()
 	if p.Mode == berth.RawDeployment {
 		p.observeDeployment()
 	} else {
@@ -114,26 +114,26 @@ func (p *part) next() (rollout.Turn, error) {
 		return turn, err
 	}
 	// Until the status names the new revision, it could be taken for one to remove.
-	if p.goal.Revision == unborn && turn.Step.Action != rollout.Blocked {
-		turn.Step = rollout.Step{Action: rollout.Wait, Reason: rollout.StepPending}
+	if p.goal.Revision == unborn && turn.Step.Action != rollout.ActionBlocked {
+		turn.Step = rollout.Step{Action: rollout.ActionWait, Reason: rollout.ReasonStepPending}
 	}
 	step := turn.Step
-	if step.Action == rollout.Create && step.From == "" && p.policy.Pauses() {
+	if step.SkipsPause {
 		p.note(rollout.CodePauseSkipped, p.Spec, "no old pod can keep the traffic, so the new revision gets all of it", "give the live service a minimum of one pod first, and room for another")
 	}
-	if step.Action == rollout.Shift && p.Replaces != "" {
+	if step.Action == rollout.ActionShift && p.Replaces != "" {
 		if turn.NewPercent = step.Percent; step.Revision != p.goal.Revision {
 			turn.NewPercent = 100 - step.Percent
 		}
 		return turn, nil
 	}
 	if p.shiftWouldMiss(step) {
-		turn.Step = rollout.Step{Action: rollout.Wait, Reason: rollout.RoutePending, Revision: step.Revision}
+		turn.Step = rollout.Step{Action: rollout.ActionWait, Reason: rollout.ReasonRoutePending, Revision: step.Revision}
 		return turn, nil
 	}
 	// A step that changes nothing has been made, and has yet to show.
-	if turn.Writes = p.writes(step); len(turn.Writes) == 0 && step.Action != rollout.Wait && !step.Ends() {
-		turn.Step = rollout.Step{Action: rollout.Wait, Reason: rollout.StepPending, Revision: step.Revision}
+	if turn.Writes = p.writes(step); len(turn.Writes) == 0 && step.Action != rollout.ActionWait && !step.Ends() {
+		turn.Step = rollout.Step{Action: rollout.ActionWait, Reason: rollout.ReasonStepPending, Revision: step.Revision}
 	}
 	return turn, nil
 }
@@ -141,19 +141,19 @@ func (p *part) next() (rollout.Turn, error) {
 func (p *part) writes(step rollout.Step) []berth.Write {
 	r := p.revision(step.Revision)
 	switch {
-	case step.Action == rollout.Create:
+	case step.Action == rollout.ActionCreate:
 		return p.create(step.Pods, step.From)
-	case step.Action == rollout.Wait && step.Reason == rollout.RoutePending && p.Component != "":
+	case step.Action == rollout.ActionWait && step.Reason == rollout.ReasonRoutePending && p.Component != "":
 		return p.nudge()
-	case r == nil || r.holder == nil && step.Action != rollout.Remove:
+	case r == nil || r.holder == nil && step.Action != rollout.ActionRemove:
 		return nil
-	case step.Action == rollout.Scale:
+	case step.Action == rollout.ActionScale:
 		return p.scale(r, step.Pods)
-	case step.Action == rollout.Shift:
+	case step.Action == rollout.ActionShift:
 		return append(r.promise(step.Percent), p.setTraffic(map[string]int{step.Revision: step.Percent, step.From: 100 - step.Percent})...)
-	case step.Action == rollout.Remove:
+	case step.Action == rollout.ActionRemove:
 		return p.remove(r, step.Outage)
-	case step.Action == rollout.Release:
+	case step.Action == rollout.ActionRelease:
 		return p.release(r)
 	}
 	return nil
@@ -180,13 +180,20 @@ func (p *part) create(pods int, hold string) []berth.Write {
 	})
 }
 
+// keepsFirstBounds reports whether the spec must keep the bounds that the new revision
+// is born with. KServe makes a revision of any change to them, and Knative refuses any
+// change to a template that has a name of its own.
+func (p *part) keepsFirstBounds() bool { return p.Component != "" || p.Meta.Field("name").Text() != "" }
+
+func (p *part) bornAtFullSize() bool { return p.TrueBounds && p.keepsFirstBounds() }
+
 // stamp marks the part in a draft as this rollout's, and holds it at its first pods.
 func (p *part) stamp(draft *object.Doc, pods int) {
 	w := p.In(draft)
 	w.Annotation(record.Goal).Set(p.digest)
 	// With no traffic, a revision stays at its minimum until the next step holds it there.
 	initial, _ := strconv.Atoi(lookup(p.Annotations(), initialScale))
-	if p.Mode == berth.Serverless && (p.TrueBounds || pods == max(p.goal.MinReplicas, 1) && initial <= pods) {
+	if p.Mode == berth.Serverless && (p.bornAtFullSize() || pods == max(p.goal.MinReplicas, 1) && initial <= pods) {
 		return
 	}
 	annotations := w.Meta.Field("annotations")

@@ -55,7 +55,7 @@ func (p *part) observeRevisions() {
 			p.state.RouteReady = false
 		}
 	}
-	p.checkSettings()
+	p.review()
 
 	p.state.Revisions = nil
 	for _, r := range p.revisions {
@@ -105,7 +105,7 @@ func (p *part) readRevision(name string, route route) *revision {
 	r.Routed = route.covers[name] || inForce || labels["serving.knative.dev/routingState"] == "active"
 	r.Leaving = deleting(r.doc)
 
-	if r.holder = r.doc; p.Knative.Before(1, 21) || passesAutoscalingToPods(r.deployment) {
+	if r.holder = r.doc; p.knative.Version.Before(1, 21) || passesAutoscalingToPods(r.deployment) {
 		r.holder = p.seen.named(serving.PodAutoscaler, name)
 	}
 	annotations := cmp.Or(r.holder, r.doc).Field("metadata", "annotations")
@@ -142,7 +142,7 @@ func passesAutoscalingToPods(deployment *object.Doc) bool {
 }
 
 func (p *part) bound(annotations map[string]string, key string) int {
-	text := cmp.Or(lookup(annotations, key), p.KnativeAutoscaler[strings.TrimPrefix(key, autoscalingPrefix)])
+	text := cmp.Or(lookup(annotations, key), p.knative.Autoscaler[strings.TrimPrefix(key, autoscalingPrefix)])
 	number, _ := strconv.Atoi(text) // Knative's webhook has checked it.
 	return number
 }
@@ -202,46 +202,4 @@ func (p *part) observeHostRouter() {
 	}
 	p.state.FollowsLatest = false
 	p.state.RouteReady = p.goal.Revision == "" || p.policy.Aborts() || p.route.ready && holds(p.live, "Ready")
-}
-
-// checkSettings reports what would fight a staged rollout.
-func (p *part) checkSettings() {
-	const key = "serving.knative.dev/rollout-duration"
-	path, duration := field.NewPath("options", "KnativeNetwork").Key("rollout-duration"), p.KnativeNetwork["rollout-duration"]
-	for _, node := range []object.Node{p.desired.Field("metadata", "annotations").Key(key), p.Annotation(key)} {
-		if strings.Trim(node.Text(), "0s") != "" {
-			path, duration = node.Path(), node.Text()
-		}
-	}
-	if strings.Trim(duration, "0s") != "" && p.Replaces == "" {
-		p.desired.Fail(field.Invalid(path, duration, "Knative would move traffic by the clock, to pods that may not be there; turn rollout-duration off"))
-	}
-	p.checkRevisionName()
-	scaledUp := false
-	for _, r := range p.revisions {
-		scaledUp = scaledUp || r.Percent > 0 && r.Ready+r.Starting > 1
-		if r.Percent > 0 && r.Name != p.goal.Revision && r.doc != nil && !r.replaced && p.keepsLastPod(r) {
-			p.note(rollout.CodeOldRevisionDeleted, p.Spec, r.Name+" cannot scale to zero, so it is deleted once its traffic has moved", "enable scale-to-zero, under the KPA class, to keep it")
-		}
-	}
-	switch several := p.goal.MinReplicas > 1; {
-	case p.written, !several && (!scaledUp || p.TrueBounds):
-	case p.TrueBounds:
-		p.note(rollout.CodeBornAtFullSize, p.Spec, "the new revision asks for all its pods until the next step cuts it, and may take room that others need", "leave TrueBounds off to stay within the capacity")
-	case p.Component != "" || p.Meta.Field("name").Exists():
-		p.note(rollout.CodeSpecBoundsDiffer, p.Spec,
-			"if the new revision starts with another number of pods than its minimum, the spec keeps that count: the true bounds are in force on the revision, but one made outside a rollout would get the spec's",
-			"keep the true bounds in the host; or set TrueBounds on KServe, and leave the template unnamed on Knative")
-	}
-}
-
-// checkRevisionName refuses a template named after a revision that was made from another one.
-func (p *part) checkRevisionName() {
-	if p.Component != "" || p.written || p.policy.Aborts() {
-		return
-	}
-	name := p.Meta.Field("name")
-	if r := p.revision(name.Text()); r != nil && r.doc != nil && r.doc.Field("metadata", "annotations").Key(record.Goal).Text() != p.digest {
-		p.desired.Fail(field.Invalid(name.Path(), name.Text(), "a revision has this name already; choose another, or none"))
-	}
 }

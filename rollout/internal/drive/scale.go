@@ -125,9 +125,9 @@ func (p *part) scale(r *revision, pods int) []berth.Write {
 
 // keepsLastPod reports whether a revision has a pod for as long as it exists.
 func (p *part) keepsLastPod(r *revision) bool {
-	class := cmp.Or(r.doc.Field("metadata", "annotations").Key(autoscalingPrefix+"class").Text(), p.KnativeAutoscaler["pod-autoscaler-class"], string(sidecar.KPA))
-	enabled, err := strconv.ParseBool(p.KnativeAutoscaler["enable-scale-to-zero"])
-	return class != string(sidecar.KPA) || err == nil && !enabled
+	class := cmp.Or(r.doc.Field("metadata", "annotations").Key(autoscalingPrefix+"class").Text(), p.knative.Autoscaler["pod-autoscaler-class"], string(sidecar.ClassKPA))
+	enabled, err := strconv.ParseBool(p.knative.Autoscaler["enable-scale-to-zero"])
+	return class != string(sidecar.ClassKPA) || err == nil && !enabled
 }
 
 func (p *part) remove(r *revision, outage bool) []berth.Write {

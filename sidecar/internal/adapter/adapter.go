@@ -3,6 +3,7 @@
 package adapter
 
 import (
+	"fmt"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -16,13 +17,13 @@ import (
 
 // Read returns the workload as package sidecar takes it.
 func Read(w serving.Workload) *sidecar.Workload {
-	read := &sidecar.Workload{Platform: sidecar.Knative, HardConcurrency: object.Get[*int](w.Spec.Field("containerConcurrency"))}
+	read := &sidecar.Workload{Platform: sidecar.PlatformKnative, HardConcurrency: object.Get[*int](w.Spec.Field("containerConcurrency"))}
 	read.Template.Labels, read.Template.Annotations, read.Template.Spec = w.Labels(), w.Annotations(), w.PodSpec()
 	if w.Component == "" {
 		return read
 	}
-	if read.Platform = sidecar.KServeServerless; w.Mode == berth.RawDeployment {
-		read.Platform = sidecar.KServeRaw
+	if read.Platform = sidecar.PlatformKServeServerless; w.Mode == berth.RawDeployment {
+		read.Platform = sidecar.PlatformKServeRaw
 	}
 	read.KServe = sidecar.KServeFields{
 		MinReplicas:        object.Get[*int](w.Spec.Field("minReplicas")),
@@ -103,12 +104,12 @@ func Apply(w serving.Workload, tuning sidecar.Tuning) (findings berth.Findings, 
 // checkClass refuses what KServe's webhook would, which sees no component's annotations.
 func checkClass(w serving.Workload, tuned *sidecar.Workload) {
 	measured := tuned.KServe.ScaleMetric
-	if tuned.Platform != sidecar.KServeServerless || measured != sidecar.CPU && measured != sidecar.Memory {
+	if tuned.Platform != sidecar.PlatformKServeServerless || measured != sidecar.MetricCPU && measured != sidecar.MetricMemory {
 		return
 	}
-	if class := w.Doc().Field("metadata", "annotations").Key("autoscaling.knative.dev/class"); class.Text() != string(sidecar.HPA) {
+	if class := w.Doc().Field("metadata", "annotations").Key("autoscaling.knative.dev/class"); class.Text() != string(sidecar.ClassHPA) {
 		w.Doc().Fail(field.Invalid(w.Spec.Field("scaleMetric").Path(), string(measured),
-			"KServe refuses it unless the service's own "+class.Path().String()+" is "+string(sidecar.HPA)))
+			"KServe refuses it unless the service's own "+class.Path().String()+" is "+string(sidecar.ClassHPA)))
 	}
 }
 
@@ -142,8 +143,12 @@ func locate(w serving.Workload, name string) string {
 		}
 		return w.Annotation(key).Path().String()
 	}
-	if model, ok := w.Model(); ok && strings.HasPrefix(name, "spec.containers[0]") {
-		return model.Path().String() + strings.TrimPrefix(name, "spec.containers[0]")
+	var index int
+	if _, err := fmt.Sscanf(name, "spec.containers[%d]", &index); err == nil {
+		if containers := w.Containers(); index < len(containers) {
+			_, rest, _ := strings.Cut(name, "]")
+			return containers[index].Path().String() + rest
+		}
 	}
 	if rest, ok := strings.CutPrefix(name, "spec"); ok {
 		return w.Spec.Path().String() + rest

@@ -1,0 +1,32 @@
+// Package hidden lets a core type tell Berth's adapters what its users need not know.
+package hidden
+
+import "github.com/berth/berth"
+
+// Value is embedded, under an unexported alias, in the type that has something to
+// tell. That adds no exported field or method to it.
+type Value[T any] struct{ value T }
+
+// Hide wraps a value.
+func Hide[T any](value T) Value[T] { return Value[T]{value} }
+
+func (v Value[T]) reveal() T { return v.value }
+
+// Of returns what a type has embedded.
+func Of[T any](holder interface{ reveal() T }) T { return holder.reveal() }
+
+// Colocation is what a gang.Colocation asks of a JobSet as a whole.
+type Colocation struct {
+	// RequiredKey is the level that a gang never spans. It is empty at best effort.
+	RequiredKey string
+	// ExclusiveKey is the level at which a gang admits no other Job. It is empty if
+	// domains are shared, or exclusive only at best effort or against a selector.
+	ExclusiveKey                             string
+	WholeJobSet, OnePodPerNode, ByAnnotation bool
+}
+
+// Knative is what a rollout needs of a sidecar.Cluster. The maps are ConfigMaps' data, and are never written to.
+type Knative struct {
+	Version             berth.Version
+	Autoscaler, Network map[string]string
+}
