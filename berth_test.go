@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
@@ -42,4 +44,13 @@ func TestVersion(t *testing.T) {
 func TestNoFindingsAreAnEmptyList(t *testing.T) {
 	assert.Equal(t, "[]", string(Must(json.Marshal(berth.Findings(nil)))))
 	Is(t, "[{code: a, field: b, message: c, cure: d}]", berth.Findings{{Code: "a", Field: "b", Message: "c", Cure: "d"}})
+}
+
+func TestOnlyAStaleReadIsWorthAnotherLook(t *testing.T) {
+	resource := schema.GroupResource{Resource: "services"}
+	conflict, missing, exists := apierrors.NewConflict(resource, "m", nil), apierrors.NewNotFound(resource, "m"), apierrors.NewAlreadyExists(resource, "m")
+	for method, want := range map[string][]error{http.MethodPatch: {conflict, missing}, http.MethodDelete: {conflict, missing}, http.MethodPost: {exists}} {
+		all := []error{nil, conflict, missing, exists, apierrors.NewForbidden(resource, "m", nil)}
+		assert.Equal(t, want, slices.DeleteFunc(all, func(err error) bool { return !berth.Write{Method: method}.Stale(err) }), method)
+	}
 }

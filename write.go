@@ -4,12 +4,13 @@ import (
 	"net/http"
 	"path"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 )
 
 // Write is one request for the host to send to the API server. It carries a
-// precondition, so it fails with a conflict if it was made from a stale read.
+// precondition, so it fails if it was made from a stale read.
 type Write struct {
 	// Method is PATCH, DELETE or POST.
 	Method          string
@@ -34,6 +35,15 @@ func (w Write) ContentType() string {
 		return string(types.MergePatchType)
 	}
 	return "application/json"
+}
+
+// Stale reports whether the API server's error means only that the write was made
+// from a stale read. Skip the writes after it, read again, and decide anew.
+func (w Write) Stale(err error) bool {
+	if w.Method == http.MethodPost {
+		return apierrors.IsAlreadyExists(err)
+	}
+	return apierrors.IsConflict(err) || apierrors.IsNotFound(err)
 }
 
 // String returns the method, the resource and the name.

@@ -158,7 +158,7 @@ type Turn struct {
 	Step Step
 	// Component is the KServe component that the step is for.
 	Component berth.Component
-	// Writes are to be sent in order. After a conflict, skip the rest and look again.
+	// Writes are to be sent in order. After an error that is [berth.Write.Stale], skip the rest and look again.
 	Writes []berth.Write
 	// NewPercent matters only between two separately named services. When the action
 	// is [ActionShift], the host must have its router send this traffic to the new one.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"strings"
 	"time"
 
@@ -113,8 +112,8 @@ func (d *driver) drive(ctx context.Context) error {
 func (d *driver) send(ctx context.Context, writes []berth.Write) error {
 	for _, write := range writes {
 		err := d.client.Verb(write.Method).AbsPath(write.Path()).SetHeader("Content-Type", write.ContentType()).Body(write.Body).Do(ctx).Error()
-		if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) && write.Method != http.MethodPost {
-			return nil // The read was stale. The next look decides anew.
+		if write.Stale(err) {
+			return nil // The next look decides anew.
 		} else if err != nil {
 			return fmt.Errorf("%s: %w", write, err)
 		}

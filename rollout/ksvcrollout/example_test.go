@@ -6,7 +6,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
@@ -31,7 +30,7 @@ func Example_loop() {
 	roll := func(ctx context.Context, client rest.Interface, desired *servingv1.Service, policy rollout.Policy) error {
 		options := ksvcrollout.Options{Capacity: rollout.PodCapacity(5)}
 		reads, err := ksvcrollout.Reads(desired, options)
-		for ; err == nil || apierrors.IsConflict(err); time.Sleep(time.Second) {
+		for ; err == nil; time.Sleep(time.Second) {
 			observed := make([]runtime.Object, len(reads))
 			for i, read := range reads {
 				if observed[i], err = dynamic.New(client).Resource(read.Resource).Namespace(desired.Namespace).List(ctx, read.Options); err != nil {
@@ -43,9 +42,12 @@ func Example_loop() {
 			if turn, err = ksvcrollout.Next(desired, observed, policy, options); turn.Step.Ends() {
 				return turn.Step.Err()
 			}
-			for i := 0; i < len(turn.Writes) && err == nil; i++ {
-				w := turn.Writes[i]
-				err = client.Verb(w.Method).AbsPath(w.Path()).SetHeader("Content-Type", w.ContentType()).Body(w.Body).Do(ctx).Error()
+			for _, w := range turn.Writes {
+				if err := client.Verb(w.Method).AbsPath(w.Path()).SetHeader("Content-Type", w.ContentType()).Body(w.Body).Do(ctx).Error(); w.Stale(err) {
+					break
+				} else if err != nil {
+					return err
+				}
 			}
 		}
 		return err

@@ -8,7 +8,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -127,7 +126,7 @@ func (s *sandbox) drive(d drive) rollout.Step {
 			d.options.NewPercent = turn.NewPercent
 		}
 		for _, write := range turn.Writes {
-			if err := s.send(write); apierrors.IsConflict(err) {
+			if err := s.send(write); write.Stale(err) {
 				break
 			} else {
 				require.NoError(s, err, "%s %s", write, write.Body)
