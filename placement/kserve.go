@@ -2,6 +2,7 @@ package placement
 
 import (
 	"fmt"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -115,9 +116,14 @@ func (b KServeBuilder) Build() (Pods, error) {
 		pods.app = rawPrefix + b.name + "-" + infix + string(pods.component) + suffix
 		longest = pods.app
 	} else {
-		pods.service = b.name + "-" + infix + string(pods.component) + suffix
-		pods.generation, problems = b.revision.resolve(pods.service)
-		pods.revision = revisionName(pods.service, pods.generation)
+		service := b.name + "-" + infix + string(pods.component) + suffix
+		pods.generation, problems = b.revision.resolve(service)
+		// The two names share their memory unless the revision's is hashed.
+		if pods.revision = revisionName(service, pods.generation); strings.HasPrefix(pods.revision, service) {
+			pods.service = pods.revision[:len(service)]
+		} else {
+			pods.service = strings.Clone(service)
+		}
 		pods.app, longest = pods.revision, pods.service
 	}
 	if excess := len(longest) - maxLabel; excess > 0 {

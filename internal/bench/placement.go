@@ -60,6 +60,28 @@ func byDeepCopy(app string) constraints {
 	return withApp(list, app)
 }
 
+// bare is the least that a fresh result can cost: this one answer, written out, in as
+// few allocations as Go allows. It reads no settings and checks nothing.
+func bare(name string) constraints {
+	app := name + "-predictor-00001"
+	block := &struct {
+		list       [3]corev1.TopologySpreadConstraint
+		selectors  [3]metav1.LabelSelector
+		expression [1]metav1.LabelSelectorRequirement
+		values     [1]string
+	}{list: [3]corev1.TopologySpreadConstraint(configured), values: [1]string{"1"}}
+	block.expression[0] = metav1.LabelSelectorRequirement{Key: "tier", Operator: metav1.LabelSelectorOpIn, Values: block.values[:]}
+	block.selectors = [3]metav1.LabelSelector{
+		{MatchLabels: map[string]string{"app": app}},
+		{MatchLabels: map[string]string{"app": app, "team": "risk"}},
+		{MatchLabels: map[string]string{"app": app, "stream": "payments"}, MatchExpressions: block.expression[:]},
+	}
+	for i := range block.list {
+		block.list[i].LabelSelector = &block.selectors[i]
+	}
+	return block.list[:]
+}
+
 func firstRevision(name string) string { return fmt.Sprintf("%s-%s-%05d", name, "predictor", 1) }
 
 func predictor(name string) placement.Pods {
@@ -73,7 +95,7 @@ func mergeRows() []string {
 	for i := range inputs {
 		names[i] = fmt.Sprint("churn-model-", i)
 		apps[i], pods[i] = firstRevision(names[i]), predictor(names[i])
-		for _, other := range []constraints{must(spread.ConstraintsInto(buffer, pods[i])), must(spread.Constraints(pods[i])), byDeepCopy(apps[i])} {
+		for _, other := range []constraints{must(spread.ConstraintsInto(buffer, pods[i])), must(spread.Constraints(pods[i])), byDeepCopy(apps[i]), bare(names[i])} {
 			agree(reflect.DeepEqual(byReflection(apps[i]), other), "the constraints")
 		}
 	}
@@ -85,6 +107,7 @@ func mergeRows() []string {
 		compare("merge-fresh", fresh, func(turn int) { keptConstraints = byReflection(firstRevision(names[turn%inputs])) }),
 	}
 	compare("merge-fresh, DeepCopy", fresh, func(turn int) { keptConstraints = byDeepCopy(firstRevision(names[turn%inputs])) })
+	compare("merge-fresh, bare", fresh, func(turn int) { keptConstraints = bare(names[turn%inputs]) })
 	return rows
 }
 

@@ -38,11 +38,10 @@ func Error(problems ...*field.Error) error {
 
 // Problems undoes Error, so that a caller can add to the list.
 func Problems(err error) field.ErrorList {
-	var invalid *berth.InvalidError
-	switch {
-	case err == nil:
+	if err == nil {
 		return nil
-	case errors.As(err, &invalid):
+	}
+	if invalid := (*berth.InvalidError)(nil); errors.As(err, &invalid) {
 		return invalid.Problems
 	}
 	return field.ErrorList{field.InternalError(field.NewPath("input"), err)}
