@@ -24,6 +24,17 @@ type Buffer struct {
 	labels []map[string]string
 }
 
+// few constraints are the rule: one each for hosts, racks and zones.
+const few = 3
+
+// block makes one allocation of the usual fresh result, but for its maps.
+type block struct {
+	constraints [few]corev1.TopologySpreadConstraint
+	selectors   [few]metav1.LabelSelector
+	expressions [1]metav1.LabelSelectorRequirement
+	texts       [few]string
+}
+
 // options is what a constraint's optional fields point to.
 type options struct {
 	minDomains       int32
@@ -77,6 +88,10 @@ func (s *Spread) write(buffer *Buffer, pods *Pods) ([]corev1.TopologySpreadConst
 		textCount += len(s.rules)
 	}
 
+	if buffer.labels == nil && len(s.rules) <= few && expressionCount <= 1 && textCount <= few {
+		b := new(block)
+		buffer.constraints, buffer.selectors, buffer.expressions, buffer.texts = b.constraints[:], b.selectors[:], b.expressions[:], b.texts[:]
+	}
 	buffer.constraints = slab.Sized(buffer.constraints, len(s.rules))
 	buffer.selectors = slab.Sized(buffer.selectors, len(s.rules))
 	buffer.options = slab.Sized(buffer.options, optionCount)[:0]
@@ -95,11 +110,19 @@ func (b *Buffer) put(index int, r *rule, ours *selection) {
 	}
 	c.LabelSelector = selector
 	if b.labels == nil {
-		selector.MatchLabels = withLabels(nil, r.labels, ours.labels[:ours.count])
+		selector.MatchLabels = map[string]string{}
+		putLabels(selector.MatchLabels, r.labels, ours)
 	} else {
-		b.labels[index] = withLabels(b.labels[index], r.labels, ours.labels[:ours.count])
-		selector.MatchLabels = b.labels[index]
+		selector.MatchLabels = reuseLabels(&b.labels[index], r.labels, ours)
 	}
+	// Each pointer written costs a barrier while the collector runs, and most rules have no list.
+	if len(r.expressions) > 0 || r.MatchLabelKeys != nil || selector.MatchExpressions != nil || ours.key != "" {
+		b.putLists(c, r, ours.key)
+	}
+}
+
+func (b *Buffer) putLists(c *corev1.TopologySpreadConstraint, r *rule, matchLabelKey string) {
+	selector := c.LabelSelector
 	selector.MatchExpressions = slab.Add(&b.expressions, r.expressions...)
 	for i := range selector.MatchExpressions {
 		expression := &selector.MatchExpressions[i]
@@ -108,8 +131,8 @@ func (b *Buffer) put(index int, r *rule, ours *selection) {
 
 	start := len(b.texts)
 	b.texts = append(b.texts, r.MatchLabelKeys...)
-	if ours.key != "" && !slices.Contains(r.MatchLabelKeys, ours.key) {
-		b.texts = append(b.texts, ours.key)
+	if matchLabelKey != "" && !slices.Contains(r.MatchLabelKeys, matchLabelKey) {
+		b.texts = append(b.texts, matchLabelKey)
 	}
 	c.MatchLabelKeys = slab.Since(b.texts, start)
 }
@@ -127,25 +150,30 @@ func (o *options) take(c *corev1.TopologySpreadConstraint) {
 	}
 }
 
-// withLabels overwrites the last use's map, which may be nil and usually has the
-// same keys. Emptying it first would cost more than everything else here.
-func withLabels(labels map[string]string, own, ours []label) map[string]string {
-	if labels == nil {
-		labels = map[string]string{}
+func putLabels(labels map[string]string, own []label, ours *selection) {
+	for i := range own {
+		labels[own[i].key] = own[i].value
 	}
-	distinct := len(own) + len(ours)
+	for i := range ours.count {
+		labels[ours.labels[i].key] = ours.labels[i].value
+	}
+}
+
+// reuseLabels overwrites the last use's map, which usually has the same keys.
+// Emptying it first would cost more than everything else here.
+func reuseLabels(kept *map[string]string, own []label, ours *selection) map[string]string {
+	if *kept == nil {
+		*kept = map[string]string{}
+	}
+	labels, distinct := *kept, len(own)+ours.count
 	for _, l := range own {
-		labels[l.key] = l.value
-		if slices.Contains(ours, l) {
+		if slices.Contains(ours.labels[:ours.count], l) {
 			distinct--
 		}
 	}
-	for _, l := range ours {
-		labels[l.key] = l.value
+	if putLabels(labels, own, ours); len(labels) != distinct {
+		clear(labels)
+		putLabels(labels, own, ours)
 	}
-	if len(labels) == distinct {
-		return labels
-	}
-	clear(labels)
-	return withLabels(labels, own, ours)
+	return labels
 }

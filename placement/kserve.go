@@ -133,7 +133,7 @@ func (b KServeBuilder) Build() (Pods, error) {
 	return pods.withLabels(b.labels, problems)
 }
 
-func (b KServeBuilder) resolveMode() (berth.Mode, field.ErrorList) {
+func (b *KServeBuilder) resolveMode() (berth.Mode, field.ErrorList) {
 	mode, err := berth.ParseMode(string(b.mode))
 	problems := check.Problems(err)
 	switch b.component {

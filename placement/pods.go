@@ -147,7 +147,7 @@ func (p *Pods) label(key string) (value string, present, known bool) {
 }
 
 // withLabels finishes a Serverless or raw identity with the user's labels.
-func (p Pods) withLabels(labels map[string]string, problems field.ErrorList) (Pods, error) {
+func (p *Pods) withLabels(labels map[string]string, problems field.ErrorList) (Pods, error) {
 	if len(labels) > 0 {
 		problems = append(problems, check.Labels(field.NewPath("labels"), labels)...)
 		p.labels = labels
@@ -158,7 +158,7 @@ func (p Pods) withLabels(labels map[string]string, problems field.ErrorList) (Po
 	if len(problems) > 0 {
 		return Pods{}, check.Error(problems...)
 	}
-	return p, nil
+	return *p, nil
 }
 
 func (s *selection) add(key, value string) {

@@ -12,8 +12,8 @@ import (
 )
 
 var (
-	rounds = flag.Int("rounds", 7, "measurements of which each figure is the median")
-	span   = flag.Duration("span", 300*time.Millisecond, "length of one measurement")
+	rounds = flag.Int("rounds", 21, "measurements of which each figure is the median")
+	span   = flag.Duration("span", 100*time.Millisecond, "length of one measurement")
 )
 
 // work is one operation. It gets a different number each time, from which to pick its input.
