@@ -51,6 +51,17 @@ func ExampleSpread_ConstraintsInto() {
 	// map[app:b-00001]
 }
 
+func ExampleSpread_Apply() {
+	var template corev1.PodTemplateSpec
+	spread, _ := placement.NewSpread().Require(corev1.LabelTopologyZone, 1).SelectBy(placement.ByStableLabels).Build()
+	pods, _ := placement.KnativeService("router").Build()
+	findings, err := spread.Apply(&template, pods)
+
+	written := template.Spec.TopologySpreadConstraints[0]
+	fmt.Println(written.LabelSelector.MatchLabels, written.MatchLabelKeys, findings, err)
+	// Output: map[serving.knative.dev/service:router] [serving.knative.dev/revision] [] <nil>
+}
+
 func ExampleNewBudget() {
 	pods, _ := placement.KnativeService("router").Build()
 	budget, _ := placement.NewBudget().MinAvailable(intstr.FromString("80%")).Build()

@@ -46,3 +46,45 @@ func ExampleNext() {
 	fmt.Println(step)
 	// Output: send 25% of the traffic to v2
 }
+
+func ExampleNewPolicy() {
+	canary, _ := rollout.NewPolicy().PauseAt(25).Build()
+	step, _ := rollout.Next(rollout.Goal{Revision: "v2", MinReplicas: 4, Policy: canary}, rollout.State{
+		Revisions: []rollout.Revision{
+			{Name: "v1", Ready: 4, Min: 4, Max: 4, Percent: 75, Routed: true},
+			{Name: "v2", Ready: 1, Min: 1, Max: 1, Percent: 25, Routed: true},
+		},
+		RouteReady: true,
+		Capacity:   rollout.PodCapacity(5),
+	})
+	fmt.Println(step, step.Ends())
+	// Output: paused with 25% of the traffic on v2 true
+}
+
+func ExamplePreview() {
+	serving := rollout.Revision{Name: "v1", Ready: 1, Min: 1, Percent: 100, Routed: true}
+	plan, _ := rollout.Preview(rollout.Goal{MinReplicas: 2}, rollout.State{Revisions: []rollout.Revision{serving}, Capacity: rollout.PodCapacity(2)})
+	fmt.Println(plan.Stages())
+	// Output: [1/1@0 1/1@100 0/1@100 0/2@100]
+}
+
+func ExampleNextForDeployment() {
+	dip, _ := rollout.NewPolicy().MinReady(3).Build()
+	deployment := rollout.Revision{Name: "churn", Ready: 4, Min: 4, Max: 4, Percent: 100}
+	step, _ := rollout.NextForDeployment(rollout.Goal{MinReplicas: 4, Policy: dip}, rollout.State{Revisions: []rollout.Revision{deployment}, Capacity: rollout.PodCapacity(4)})
+	rolling := step.DeploymentStrategy.RollingUpdate
+	fmt.Println(step.Action, step.Pods, rolling.MaxSurge, rolling.MaxUnavailable)
+	// Output: create 4 0 1
+}
+
+func ExampleQuotaFor() {
+	oneGPU := corev1.PodSpec{Containers: []corev1.Container{{
+		Resources: corev1.ResourceRequirements{Limits: corev1.ResourceList{"nvidia.com/gpu": resource.MustParse("1")}},
+	}}}
+	quotas := []corev1.ResourceQuota{{Spec: corev1.ResourceQuotaSpec{Hard: corev1.ResourceList{"requests.nvidia.com/gpu": resource.MustParse("6")}}}}
+	others := []corev1.Pod{{Spec: oneGPU}}
+
+	left, cost := rollout.QuotaFor(quotas, oneGPU, others).Allowed["nvidia.com/gpu"], rollout.PodCost(oneGPU)["nvidia.com/gpu"]
+	fmt.Println(left.Value(), cost.Value())
+	// Output: 5 1
+}

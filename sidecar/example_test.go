@@ -25,6 +25,14 @@ func ExampleNewTuning() {
 	// Output: 100m concurrency: 4
 }
 
+func ExampleTuning_Apply() {
+	workload := &sidecar.Workload{Platform: sidecar.PlatformKServeRaw}
+	tuning, _ := sidecar.NewTuning().MinScale(2).Activator(sidecar.ActivatorAlways).Build()
+	findings, _ := tuning.Apply(workload)
+	fmt.Println(*workload.KServe.MinReplicas, findings[0].Code, findings[0].Field)
+	// Output: 2 idle-in-raw-mode sidecar.activator
+}
+
 func ExampleCluster_Predict() {
 	workload := &sidecar.Workload{Platform: sidecar.PlatformKnative}
 	workload.Template.Annotations = map[string]string{"autoscaling.knative.dev/target": "10"}

@@ -28,15 +28,19 @@ func ExampleApply() {
 	// Output: first-pod-chooses <nil>
 }
 
-func ExamplePin() {
-	jobSet, pods := newJobSet(), []corev1.Pod{}
-	nodes := []corev1.Node{{
-		ObjectMeta: metav1.ObjectMeta{Name: "b1", Labels: map[string]string{"rack": "b"}},
+// nodeIn returns a rack's one node, with room for so many pods.
+func nodeIn(rack, pods string) corev1.Node {
+	return corev1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: rack + "1", Labels: map[string]string{"rack": rack}},
 		Status: corev1.NodeStatus{
-			Allocatable: corev1.ResourceList{"pods": resource.MustParse("110")},
+			Allocatable: corev1.ResourceList{"pods": resource.MustParse(pods)},
 			Conditions:  []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
 		},
-	}}
+	}
+}
+
+func ExamplePin() {
+	jobSet, nodes, pods := newJobSet(), []corev1.Node{nodeIn("a", "2"), nodeIn("b", "4")}, []corev1.Pod{}
 	racks, _ := gang.Colocate("rack").Build()
 
 	snapshot, _ := gang.NewSnapshot(nodes, pods, "rack")
@@ -44,6 +48,28 @@ func ExamplePin() {
 
 	fmt.Println(placement.Jobs[0].Domain, findings, err)
 	// Output: rack=b [] <nil>
+}
+
+func ExampleRooms() {
+	racks, _ := gang.Colocate("rack").Build()
+	snapshot, _ := gang.NewSnapshot([]corev1.Node{nodeIn("a", "2"), nodeIn("b", "4")}, nil, "rack")
+	demands, _ := jobsetgang.Rooms(newJobSet(), snapshot, racks, jobsetgang.Options{})
+	fmt.Println(demands[0].ReplicatedJob, demands[0].Size, demands[0].Rooms)
+	// Output: workers 4 [{rack=a 2} {rack=b 4}]
+}
+
+func ExampleRetry() {
+	stored := newJobSet()
+	stored.Namespace, stored.UID, stored.ResourceVersion = "ml", "1f3c", "7"
+	// One pod has a node in rack a, and another waits.
+	meta := metav1.ObjectMeta{Namespace: "ml", Labels: map[string]string{jobset.JobSetNameKey: "train", jobset.ReplicatedJobNameKey: "workers"}}
+	pods := []corev1.Pod{{ObjectMeta: meta, Spec: corev1.PodSpec{NodeName: "a1"}}, {ObjectMeta: meta}}
+
+	racks, _ := gang.Colocate("rack").Build()
+	snapshot, _ := gang.NewSnapshot([]corev1.Node{nodeIn("a", "1"), nodeIn("b", "4")}, pods, "rack")
+	move, _, _ := jobsetgang.Retry(stored, pods, snapshot, racks, jobsetgang.Options{})
+	fmt.Println(move.Jobs[0].Domain, move.Delete, move.Create)
+	// Output: rack=b DELETE jobsets/train POST jobsets/train
 }
 
 func ExampleMark() {
