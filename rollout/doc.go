@@ -28,6 +28,8 @@ const (
 	CodeQuotaFull berth.Code = "quota-full"
 	// CodeOldRevisionDeleted: the old revision cannot scale to zero, so it is deleted.
 	CodeOldRevisionDeleted berth.Code = "old-revision-deleted"
+	// CodeLastPodKept: on KServe, an aborted revision that cannot scale to zero keeps one pod.
+	CodeLastPodKept berth.Code = "last-pod-kept"
 	// CodePauseSkipped: no old pod can keep the traffic, so the policy's pause does not happen.
 	CodePauseSkipped berth.Code = "pause-skipped"
 	// CodeNotRolledBack: an abort leaves this component as it is, since its old revision has left the route.

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/berth/berth/internal/e2e/plane"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/sidecar"
 )
@@ -27,8 +28,10 @@ func onOwnPlane(t *testing.T, flags ...string) string {
 		return ""
 	}
 	t.Parallel()
-	args := append([]string{"--net", filepath.Join(os.Getenv("BERTH_E2E_BIN"), "plane"), "-state", t.TempDir()}, flags...)
-	cmd := exec.CommandContext(t.Context(), "unshare", append(args, must(os.Executable()), "-test.run", "^"+t.Name()+"$", "-test.v", "-test.parallel", "8")...)
+	// Beside the first plane's, its logs are kept after a failure.
+	state := must(os.MkdirTemp(filepath.Dir(os.Getenv("KUBECONFIG")), t.Name()))
+	args := append([]string{"--net", filepath.Join(os.Getenv("BERTH_E2E_BIN"), "plane"), "-state", state}, flags...)
+	cmd := exec.CommandContext(t.Context(), "unshare", append(args, must(os.Executable()), "-test.run", "^"+t.Name()+"$", "-test.v", "-test.parallel", "10")...)
 	cmd.Env = append(os.Environ(), marker+"=1")
 	output, err := cmd.CombinedOutput()
 	require.NoError(t, err, "%s", output)
@@ -58,24 +61,47 @@ func TestRolloutWithoutScaleToZero(t *testing.T) {
 	config := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "knative-serving", Name: "config-autoscaler"}}
 	require.NoError(t, kube.Patch(t.Context(), config, client.RawPatch(types.MergePatchType, []byte(`{"data":{"enable-scale-to-zero":"false"}}`))))
 	for _, p := range serverless {
-		for _, abort := range []bool{false, true} {
-			t.Run(fmt.Sprint(p, ", abort first: ", abort), func(t *testing.T) {
+		for _, course := range []string{"straight", "abort and retry", "abort and a third", "a third midway", "never ready"} {
+			t.Run(fmt.Sprint(p, ", ", course), func(t *testing.T) {
 				s := newSandbox(t)
 				old, next := service{p, "", 1, 2, ""}, service{p, "", 2, 2, ""}
-				d := drive{desired: s.service(next), options: s.limitTo(3, false)}
-				d.options.Cluster = must(sidecar.NewCluster().KnativeAutoscaler(config.Data).Build())
-				s.deploy(old)
-				assert.True(t, s.turn(&d, time.Time{}).Findings.Has(rollout.CodeOldRevisionDeleted))
-				judge, number := s.watchSafety(safety{capacity: 3, minReady: 2}), 2
-				if abort {
-					require.Equal(t, rollout.ActionPaused, s.drive(drive{desired: d.desired, policy: policy.PauseAt(50), options: d.options}).Action)
-					s.finish(drive{desired: d.desired, policy: policy.Abort(), options: d.options})
-					s.assertServes(old, old.revision(1))
-					number = map[platform]int{onKnative: 4, onKServe: 2}[p]
+				options := s.limitTo(3, false)
+				options.Cluster = must(sidecar.NewCluster().KnativeAutoscaler(config.Data).Build())
+				towards := func(v service, policy rollout.PolicyBuilder) drive {
+					return drive{desired: s.service(v), policy: policy, options: options}
 				}
-				s.finish(d)
-				s.assertServes(next, next.revision(number))
-				assert.Equal(t, []string{next.revision(number)}, s.revisions())
+				s.deploy(old)
+				first := towards(next, policy)
+				assert.True(t, s.turn(&first, time.Time{}).Findings.Has(rollout.CodeOldRevisionDeleted))
+				judge := s.watchSafety(safety{capacity: 3, minReady: 2})
+
+				if course == "never ready" {
+					next.annotations = plane.NeverReady + ": x"
+					stuck := towards(next, policy)
+					stuck.until = func(step rollout.Step) bool {
+						return step.Reason == rollout.ReasonPodsStarting && len(s.pods(nil)) == 3
+					}
+					s.drive(stuck)
+				} else if course != "straight" {
+					require.Equal(t, rollout.ActionPaused, s.drive(towards(next, policy.PauseAt(50))).Action)
+				}
+				if abort := towards(next, policy.Abort()); course != "straight" && course != "a third midway" {
+					s.finish(abort)
+					kept := s.turn(&abort, time.Time{}).Findings.Has(rollout.CodeLastPodKept)
+					assert.Equal(t, p == onKServe && course != "never ready", kept)
+					s.awaitReady(map[bool]int{false: 2, true: 3}[kept], nil)
+					assert.Equal(t, 100, s.trafficOn(old.revision(1)))
+					if p == onKnative || kept {
+						s.awaitServing(s.service(old))
+					}
+				}
+				if course != "straight" && course != "abort and retry" {
+					next = service{p, "", 3, 2, ""}
+				}
+				s.finish(towards(next, policy))
+				s.eventually(func(c assert.TestingT) { assert.Len(c, s.revisions(), 1) })
+				s.assertServes(next, s.revisions()[0])
+				assert.Equal(t, fmt.Sprint("example.com/model:", next.version), s.pods(nil)[0].Spec.Containers[0].Image)
 				judge()
 			})
 		}

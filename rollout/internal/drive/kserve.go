@@ -36,9 +36,34 @@ func (p *part) observeKServe() {
 	if !ok {
 		return
 	}
+	// A revision deleted to make way for another freezes the route as it was, until that one is ready.
+	if latest := p.revision(p.route.latestReady); latest != nil && latest.doc != nil && deleting(latest.doc) && latest.Percent == 0 {
+		p.state.RouteReady = p.route.agreed
+	}
 	// KServe sets the Knative Service's traffic, and cannot while the quota is full.
 	passedOn := p.route.toLatest == stored.Spec.Field(canaryField).Int(100)
 	p.state.RouteReady = p.state.RouteReady && passedOn && !p.kserveLags()
+}
+
+// outlastsAbort reports whether an aborted revision has to keep a pod. KServe always
+// routes to the latest ready one, so deleting it would leave the service unready.
+func (p *part) outlastsAbort(r *revision) bool {
+	return p.Component != "" && p.policy.Aborts() && r.Name == p.route.latestReady && r.Name == p.goal.Revision &&
+		p.Replaces == "" && r.doc != nil && !deleting(r.doc) && p.keepsLastPod(r)
+}
+
+// setLastPodAside counts the pod that a drained revision keeps as room that the service no longer has.
+func (p *part) setLastPodAside(r *revision) {
+	p.note(rollout.CodeLastPodKept, p.Spec, r.Name+" cannot scale to zero, and keeps one pod until the next rollout", "roll out the earlier manifest to free it")
+	switch {
+	case !r.Leaving || r.Ready+r.Starting == 0:
+		return
+	case r.Ready > 0:
+		r.Ready--
+	default:
+		r.Starting--
+	}
+	p.state.Capacity, p.state.Quota.Allowed = less(p.state.Capacity, r.Cost), less(p.state.Quota.Allowed, r.Cost)
 }
 
 // kserveLags reports whether KServe has yet to note that one revision has taken

@@ -17,7 +17,7 @@ func (p *part) review() {
 	scaledUp := false
 	for _, r := range p.revisions {
 		scaledUp = scaledUp || r.Percent > 0 && r.Ready+r.Starting > 1
-		if r.Percent > 0 && r.Name != p.goal.Revision && r.doc != nil && !r.replaced && p.keepsLastPod(r) {
+		if r.Percent > 0 && r.Name != p.goal.Revision && r.doc != nil && !r.replaced && !p.policy.Aborts() && p.keepsLastPod(r) {
 			p.note(rollout.CodeOldRevisionDeleted, p.Spec, r.Name+" cannot scale to zero, so it is deleted once its traffic has moved", "enable scale-to-zero, under the KPA class, to keep it")
 		}
 	}

@@ -63,6 +63,9 @@ func (p *part) observeRevisions() {
 			r.Staged = len(p.release(r)) > 0
 			r.Leaving = r.Leaving || r.unpinned.Drained && len(p.remove(r, false)) == 0
 		}
+		if p.outlastsAbort(r) {
+			p.setLastPodAside(r)
+		}
 		p.state.Revisions = append(p.state.Revisions, r.Revision)
 	}
 }

@@ -38,8 +38,9 @@ type route struct {
 	percents map[string]int
 	covers   map[string]bool
 	// toLatest is the percent that the spec gives to whichever revision is latest.
-	toLatest             int
-	ready, followsLatest bool
+	toLatest int
+	// agreed means that the status has the spec's percents, and ready that the ingress has them too.
+	agreed, ready, followsLatest bool
 }
 
 func readRoute(service *object.Doc) route {
@@ -63,7 +64,8 @@ func readRoute(service *object.Doc) route {
 		}
 		asked[name], r.covers[name] = asked[name]+t.percent(), true
 	}
-	r.ready = caughtUp(service) && holds(service, "RoutesReady") && maps.Equal(asked, r.percents)
+	r.agreed = caughtUp(service) && maps.Equal(asked, r.percents)
+	r.ready = r.agreed && holds(service, "RoutesReady")
 	r.followsLatest = r.toLatest == 100 && r.latestReady != r.latestCreated
 	return r
 }

@@ -140,7 +140,8 @@ func (p *part) remove(r *revision, outage bool) []berth.Write {
 		return p.stop(r)
 	}
 	writes := p.unroute(r)
-	if p.keepsLastPod(r) {
+	outlasts := p.outlastsAbort(r)
+	if p.keepsLastPod(r) && !outlasts {
 		return append(writes, p.deleteRevision(r, len(writes) == 0)...)
 	}
 	note := r.remember()
@@ -152,7 +153,7 @@ func (p *part) remove(r *revision, outage bool) []berth.Write {
 	})...)
 	// Knative keeps the pod of a revision that is still starting until its progress
 	// deadline, and leaves its Deployment alone meanwhile.
-	if len(writes) == 0 && r.Ready == 0 && r.deployment != nil {
+	if len(writes) == 0 && r.Ready == 0 && r.deployment != nil && !outlasts {
 		return r.deployment.Patch(func(draft *object.Doc) { draft.Field("spec", "replicas").Set(0) })
 	}
 	return writes
