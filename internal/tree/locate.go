@@ -15,8 +15,19 @@ var (
 	unprintable     = regexp.MustCompile(`[\x00-\x08\x0B\x0C\x0E-\x1F\x7F-\x84\x86-\x9F\x{FFFE}\x{FFFF}]`)
 )
 
-// locate gives a syntax error of the YAML parser its true line. The parser names
-// none for the first line, for an unknown anchor or for a control character.
+// slips are common causes of syntax errors, which the parser meets only later or describes in its own terms.
+var slips = [...]struct {
+	pattern *regexp.Regexp
+	what    string
+}{
+	{regexp.MustCompile(`(?m)^[ -]*([\w./-]+:)?\x{A0}`), "a no-break space where a space must be"},
+	{regexp.MustCompile(`(?m)^ *\t`), "a tab, and YAML is indented with spaces"},
+	{regexp.MustCompile(`(?m)^ *(//|/\*)`), "a comment of a kind that neither YAML nor JSON has"},
+	{regexp.MustCompile("(?m)^```"), "a Markdown fence"},
+}
+
+// locate gives a syntax error of the YAML parser its true line and cause. The parser
+// names no line for the first one, for an unknown anchor or for a control character.
 func locate(err error, data []byte) error {
 	parts := syntaxMessage.FindStringSubmatch(err.Error())
 	if parts == nil {
@@ -33,14 +44,21 @@ func locate(err error, data []byte) error {
 		line++
 	}
 	// What is missing at the end of the text is missing on its last line.
-	return fmt.Errorf("yaml: line %d: %s", min(line, lineAt(data, len(bytes.TrimRight(data, " \t\r\n")))), problem)
+	line = min(max(line, 1), lineAt(data, len(bytes.TrimRight(data, " \t\r\n"))))
+	for _, slip := range slips {
+		if at := lineOf(slip.pattern, data); at > 0 && at <= line {
+			problem += fmt.Sprintf("; line %d has %s", at, slip.what)
+		}
+	}
+	return fmt.Errorf("yaml: line %d: %s", line, problem)
 }
 
+// lineOf returns the first line with a match, or 0.
 func lineOf(pattern *regexp.Regexp, data []byte) int {
 	if at := pattern.FindIndex(data); at != nil {
 		return lineAt(data, at[0])
 	}
-	return 1
+	return 0
 }
 
 func lineAt(data []byte, offset int) int { return 1 + bytes.Count(data[:offset], []byte("\n")) }
