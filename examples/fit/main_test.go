@@ -33,3 +33,22 @@ func TestFailures(t *testing.T) {
 	clitest.Run(run, "-cluster - -colocate rack @jobset.yaml", "{apiVersion: v1, kind: Node, metadata: {name: a, labels: {rack: 1}}}").Fails(t, 1, "Node/a: metadata.labels[rack]")
 	clitest.Run(run, "-cluster @cluster.json @jobset.yaml", "").Fails(t, 2, "-colocate is required")
 }
+
+// FuzzCluster covers the reader of cluster files, and fitting into whatever it yields.
+func FuzzCluster(f *testing.F) {
+	const node = `{apiVersion: v1, kind: Node, metadata: {name: a, labels: {rack: r}}, spec: {taints: [{key: k, effect: PreferNoSchedule}]},
+  status: {allocatable: {pods: 9, nvidia.com/gpu: 8, cpu: 1e3}, conditions: [{type: Ready, status: "True"}]}}`
+	f.Add(node)
+	f.Add(node + `
+---
+{apiVersion: v1, kind: PodList, items: [{metadata: {labels: {a: b}}, spec: {nodeName: a, resources: {requests: {cpu: 1}}, containers: [{resources: {limits: {nvidia.com/gpu: 1}}}],
+  affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: rack, labelSelector: {matchExpressions: [{key: a, operator: Exists}]}}]}}}}]}`)
+	f.Add(`{"apiVersion": "v1", "kind": "List", "items": [{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "a"}}]}`)
+	f.Fuzz(func(t *testing.T, cluster string) {
+		if result := clitest.Run(run, "-cluster - -colocate rack -o json @jobset.yaml", cluster); result.Code != 0 {
+			result.Fails(t, 1, ": ")
+		} else {
+			require.Contains(t, result.Out, `"rack"`)
+		}
+	})
+}

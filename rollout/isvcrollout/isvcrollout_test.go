@@ -57,7 +57,7 @@ func TestFirstWrite(t *testing.T) {
 			assert.Equal(t, fmt.Sprintf("[%s]", tc.code), fmt.Sprint(Codes(turn.Findings)))
 			require.Len(t, turn.Writes, 1)
 			predictor := At(Parse[any]("%s", turn.Writes[0].Body), "spec", "predictor").(map[string]any)
-			assert.Contains(t, predictor["annotations"], "berth.berth.github.io/goal")
+			assert.Equal(t, "ec448850ea6a", At(predictor, "annotations", "berth.berth.github.io/goal"), "another digest would roll every service out again")
 			delete(predictor, "annotations")
 			Is(t, tc.want, predictor)
 		})
@@ -125,6 +125,7 @@ func TestADeploymentThatShrinksKeepsItsFirstPlan(t *testing.T) {
 	live, cut, err := first("")
 	require.NoError(t, err)
 	require.Equal(t, "[PATCH deployments/m-predictor PATCH inferenceservices/m]", fmt.Sprint(cut.Writes))
+	assert.Equal(t, map[string]string{"berth.berth.github.io/cut": `{"v":1,"data":{"from":3,"to":2}}`}, patched(deployment, cut.Writes[0]).GetAnnotations())
 	after := []runtime.Object{patched(deployment, cut.Writes[0]), patched(live, cut.Writes[1]), Object(pod), Object(pod)}
 	Is(t, strategy, At(patched(after[1], Must(isvcrollout.Next(Object(service, 2, "", ""), after, util, raw)).Writes[0]), "spec", "predictor", "deploymentStrategy"))
 

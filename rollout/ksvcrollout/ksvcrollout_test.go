@@ -80,6 +80,7 @@ func TestTheNewRevisionIsBornSmallAndWithoutTraffic(t *testing.T) {
 	assert.Equal(t, desired(2, 1), given)
 	patch := Parse[any]("%s", turn.Writes[0].Body)
 	assert.Equal(t, "5", At(patch, "metadata", "resourceVersion"))
+	assert.Equal(t, "90518e94e8b5", At(patch, "spec", "template", "metadata", "annotations", "berth.berth.github.io/goal"), "another digest would roll every service out again")
 	assert.Equal(t, "1", At(patch, "spec", "template", "metadata", "annotations", "autoscaling.knative.dev/max-scale"))
 	Is(t, "[{revisionName: m-00001, latestRevision: false, percent: 100}, {latestRevision: true, percent: 0}]", At(patch, "spec", "traffic"))
 	assert.Equal(t, "[1/1@0 1/1@100 0/1@100 0/2@100]", fmt.Sprint(Must(ksvcrollout.Preview(given, typed, rollout.Policy{}, twoPods)).Stages()))

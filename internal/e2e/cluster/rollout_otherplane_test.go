@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path"
 	"path/filepath"
 	"testing"
 	"time"
@@ -20,6 +21,12 @@ import (
 	"github.com/berth/berth/sidecar"
 )
 
+// TestOtherPlanes is not parallel, since two cores cannot start planes beside all other tests.
+func TestOtherPlanes(t *testing.T) {
+	t.Run("OldKnative", rolloutOnOldKnative)
+	t.Run("NoScaleToZero", rolloutsWithoutScaleToZero)
+}
+
 // onOwnPlane runs the test again, on a control plane of its own, and returns its output.
 // In that second run it returns "".
 func onOwnPlane(t *testing.T, flags ...string) string {
@@ -29,9 +36,9 @@ func onOwnPlane(t *testing.T, flags ...string) string {
 	}
 	t.Parallel()
 	// Beside the first plane's, its logs are kept after a failure.
-	state := must(os.MkdirTemp(filepath.Dir(os.Getenv("KUBECONFIG")), t.Name()))
+	state := must(os.MkdirTemp(filepath.Dir(os.Getenv("KUBECONFIG")), path.Base(t.Name())))
 	args := append([]string{"--net", filepath.Join(os.Getenv("BERTH_E2E_BIN"), "plane"), "-state", state}, flags...)
-	cmd := exec.CommandContext(t.Context(), "unshare", append(args, must(os.Executable()), "-test.run", "^"+t.Name()+"$", "-test.v", "-test.parallel", "10")...)
+	cmd := exec.CommandContext(t.Context(), "unshare", append(args, must(os.Executable()), "-test.run", t.Name(), "-test.v", "-test.parallel", "10")...)
 	cmd.Env = append(os.Environ(), marker+"=1")
 	output, err := cmd.CombinedOutput()
 	require.NoError(t, err, "%s", output)
@@ -39,7 +46,7 @@ func onOwnPlane(t *testing.T, flags ...string) string {
 	return string(output)
 }
 
-func TestRolloutOnOldKnative(t *testing.T) {
+func rolloutOnOldKnative(t *testing.T) {
 	if output := onOwnPlane(t, "-old-knative"); output != "" {
 		assert.Contains(t, output, "PATCH podautoscalers/m-00001")
 		assert.NotContains(t, output, "PATCH revisions/")
@@ -54,7 +61,7 @@ func TestRolloutOnOldKnative(t *testing.T) {
 	judge()
 }
 
-func TestRolloutWithoutScaleToZero(t *testing.T) {
+func rolloutsWithoutScaleToZero(t *testing.T) {
 	if onOwnPlane(t) != "" {
 		return
 	}

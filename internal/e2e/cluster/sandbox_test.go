@@ -125,10 +125,9 @@ func (s *sandbox) dump() {
 	for _, pod := range pods.Items {
 		s.Logf("pod %s on %q, %s, ready %v, terminating %v", pod.Name, pod.Spec.NodeName, pod.Status.Phase, isReady(&pod), pod.DeletionTimestamp != nil)
 	}
-	for _, event := range events.Items[:min(len(events.Items), 8)] {
-		if !strings.Contains(event.Message, "the object has been modified") {
-			s.Logf("warning on %s: %.300s", event.InvolvedObject.Name, event.Message)
-		}
+	warnings := slices.DeleteFunc(events.Items, func(e corev1.Event) bool { return strings.Contains(e.Message, "the object has been modified") })
+	for _, event := range warnings[:min(len(warnings), 8)] {
+		s.Logf("warning on %s: %.300s", event.InvolvedObject.Name, event.Message)
 	}
 }
 
