@@ -35,6 +35,9 @@ func TestAnErrorListsEveryProblemAsA422(t *testing.T) {
 func TestVersion(t *testing.T) {
 	version := Must(berth.ParseVersion("v1.30.2-gke.1"))
 	assert.Equal(t, [3]bool{true, false, false}, [3]bool{version.Before(1, 31), version.Before(1, 30), berth.Version{}.Before(9, 9)})
+	const both = `["1.30","current"]`
+	assert.Equal(t, []berth.Version{version, {}}, *Parse[[]berth.Version](both))
+	Is(t, both, []berth.Version{version, {}})
 	for _, text := range []string{"", "1", "latest", "0.0"} {
 		_, err := berth.ParseVersion(text)
 		Invalid(t, err, "version")

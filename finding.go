@@ -9,7 +9,7 @@ import (
 // on them. Each package declares its own.
 type Code string
 
-// Finding reports something that is legal but harmful or idle.
+// Finding reports something that is legal but harmful or idle. It can be a map's key.
 type Finding struct {
 	Code Code `json:"code"`
 	// Field is the path of the field or setting at fault.

@@ -13,11 +13,12 @@ import (
 // precondition, so it fails if it was made from a stale read.
 type Write struct {
 	// Method is PATCH, DELETE or POST.
-	Method          string
-	Resource        schema.GroupVersionResource
-	Namespace, Name string
+	Method    string                      `json:"method"`
+	Resource  schema.GroupVersionResource `json:"resource"`
+	Namespace string                      `json:"namespace"`
+	Name      string                      `json:"name"`
 	// Body is a JSON merge patch, a DeleteOptions, or the object to create.
-	Body []byte
+	Body []byte `json:"body"`
 }
 
 // Path returns the request's path on the API server.

@@ -73,7 +73,7 @@ func TestRoomOnOneNode(t *testing.T) {
 			assert.Equal(t, tc.room, noFit.Best.Pods)
 			assert.True(t, noFit.Certain)
 			if tc.room == 0 {
-				assert.Equal(t, []gang.RuledOut{{Reason: tc.ruledOut, Nodes: 1}}, noFit.RuledOut)
+				assert.Equal(t, []gang.RuledOut{{Message: tc.ruledOut, Nodes: 1}}, noFit.RuledOut)
 			}
 		})
 	}

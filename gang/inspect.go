@@ -122,7 +122,7 @@ func (in *inspection) strength() {
 	_, pinned := in.template.Annotations[record.Pin]
 	_, fixed := in.template.Spec.NodeSelector[c.requiredKey()]
 	switch {
-	case len(c.keys) == 0 || size < 2 || pinned || fixed || in.template.Annotations[ackConstraint] != "":
+	case len(c.keys) == 0 || size < 2 || in.pods.replicas == 0 || pinned || fixed || in.template.Annotations[ackConstraint] != "":
 	case c.bestEffort:
 		in.note(CodeBestEffortIsWeak, "spec.affinity.podAffinity",
 			"a preference competes with the scheduler's wish to spread, and above 100 nodes the peers' domain may not be looked at",

@@ -33,8 +33,10 @@ type NoFitError struct {
 
 // RuledOut is a number of nodes that take no pod, for one reason.
 type RuledOut struct {
-	Reason string `json:"reason"`
-	Nodes  int    `json:"nodes"`
+	_ [0]func()
+	// Message is for a person. Its wording may change between releases.
+	Message string `json:"message"`
+	Nodes   int    `json:"nodes"`
 }
 
 // Error gives the need, the best domain, and what ruled nodes out.
@@ -50,7 +52,7 @@ func (e *NoFitError) Error() string {
 		parts = append(parts, "that is enough for it alone, but not for all the Jobs at once")
 	}
 	for _, out := range e.RuledOut {
-		parts = append(parts, fmt.Sprintf("%d node(s): %s", out.Nodes, out.Reason))
+		parts = append(parts, fmt.Sprintf("%d node(s): %s", out.Nodes, out.Message))
 	}
 	if e.Certain {
 		return strings.Join(parts, "; ") + "; this is certain"
@@ -110,7 +112,7 @@ func (f *fitter) refusal(members []Member) *NoFitError {
 	}
 	delete(nodes, "")
 	for _, reason := range tree.SortedKeys(nodes) {
-		worst.RuledOut = append(worst.RuledOut, RuledOut{reason, nodes[reason]})
+		worst.RuledOut = append(worst.RuledOut, RuledOut{Message: reason, Nodes: nodes[reason]})
 	}
 	slices.SortStableFunc(worst.RuledOut, func(a, b RuledOut) int { return b.Nodes - a.Nodes })
 	return worst

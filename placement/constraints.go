@@ -43,7 +43,7 @@ type options struct {
 
 // Constraints returns the constraints, in order, each selecting the pods. The
 // result shares no memory with anything. It is an error if a constraint's own
-// selector contradicts the pods' labels; [Spread.Check] has the lesser doubts.
+// selector contradicts the pods' labels; [Spread.Review] has the lesser doubts.
 func (s Spread) Constraints(pods Pods) ([]corev1.TopologySpreadConstraint, error) {
 	var fresh Buffer
 	return s.write(&fresh, &pods)

@@ -104,8 +104,8 @@ func (s Spread) SelectBy() SelectBy {
 	return ByApp
 }
 
-// Check reports the constraints whose own selector may match none of the pods.
-func (s Spread) Check(pods Pods) berth.Findings {
+// Review reports the constraints whose own selector may match none of the pods.
+func (s Spread) Review(pods Pods) berth.Findings {
 	var findings berth.Findings
 	for i := range s.rules {
 		findings = append(findings, pods.unmatched(s.rules[i].LabelSelector, constraintsPath().Index(i))...)

@@ -41,7 +41,7 @@ func TestConstraintsKeepTheirOrderAndSelectors(t *testing.T) {
 	Is(t, `[{`+hard+`minDomains: 2, nodeTaintsPolicy: Honor, labelSelector: {matchLabels: {app: web-00001}}},
   {maxSkew: 2, topologyKey: zone, whenUnsatisfiable: ScheduleAnyway, matchLabelKeys: [k], labelSelector: {matchLabels: {tier: "1", app: web-00001}, matchExpressions: [{key: app, operator: Exists}]}},
   {maxSkew: 3, topologyKey: host, whenUnsatisfiable: ScheduleAnyway, labelSelector: {matchLabels: {app: web-00001}}}]`, Must(spread.Constraints(web)))
-	assert.Empty(t, spread.Check(web))
+	assert.Empty(t, spread.Review(web))
 	assert.Nil(t, Must(placement.Spread{}.Constraints(web)))
 }
 
@@ -93,7 +93,7 @@ func TestSelectorsThatCannotOrMayNotMatch(t *testing.T) {
 			assert.Zero(t, *template)
 		} else {
 			assert.Equal(t, []berth.Code{placement.CodeSelectorMayMatchNothing}, Codes(findings), tc.text)
-			assert.Equal(t, findings, spread.Check(web))
+			assert.Equal(t, findings, spread.Review(web))
 		}
 	}
 }

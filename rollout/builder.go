@@ -11,6 +11,7 @@ import (
 )
 
 // PlanBuilder describes a rollout to plan. Each method replaces its earlier value.
+// The plan keeps within every kind of capacity that is given.
 type PlanBuilder struct {
 	rules
 	from, to, pods         optional
@@ -166,8 +167,15 @@ func (b *PlanBuilder) problems() field.ErrorList {
 		problems = append(problems, field.Required(field.NewPath("capacity"), "in pods or in resources"))
 	}
 	notPods := func(amount podcost.Amount) bool { return amount.Name != corev1.ResourcePods }
-	if b.oldCost == nil && (slices.ContainsFunc(b.resources, notPods) || slices.ContainsFunc(b.kserveQuota, notPods)) {
+	costed := func(amount podcost.Amount) bool {
+		named := func(cost podcost.Amount) bool { return cost.Name == amount.Name }
+		return !notPods(amount) || slices.ContainsFunc(b.oldCost, named) || slices.ContainsFunc(b.newCost, named)
+	}
+	switch inResources := slices.ContainsFunc(b.resources, notPods) || slices.ContainsFunc(b.kserveQuota, notPods); {
+	case inResources && (len(b.oldCost) == 0 || len(b.newCost) == 0):
 		problems = append(problems, field.Required(field.NewPath("costs"), "a capacity in resources needs the cost of each revision's pods"))
+	case len(b.resources) > 0 && !slices.ContainsFunc(b.resources, costed):
+		problems = append(problems, field.Invalid(field.NewPath("resourceCapacity"), string(b.resources[0].Name), "is in neither cost, so it would limit nothing; check its name, or give a cost of 0"))
 	}
 	problems = appendNegative(problems, "resourceCapacity", b.resources)
 	problems = appendNegative(problems, "kserveQuota", b.kserveQuota)
@@ -192,7 +200,7 @@ func negative(path *field.Path, amount podcost.Amount) *field.Error {
 func amounts(list corev1.ResourceList) []podcost.Amount {
 	all := podcost.Sorted(list)
 	for i := range all {
-		all[i].Name = plainName(all[i].Name)
+		all[i].Name = podcost.PlainName(all[i].Name)
 	}
 	return all
 }

@@ -49,7 +49,7 @@ func QuotaFor(quotas []corev1.ResourceQuota, pod corev1.PodSpec, others []corev1
 			if !countsPods(key) {
 				continue
 			}
-			name := plainName(key)
+			name := podcost.PlainName(key)
 			allowed := podcost.ValueOf(name, hard)
 			if enforced, ok := quota.Status.Hard[key]; ok {
 				lower(&left.Free, name, podcost.ValueOf(name, enforced)-podcost.ValueOf(name, quota.Status.Used[key]))

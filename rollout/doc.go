@@ -7,7 +7,8 @@
 // from nothing but what is observed.
 //
 // A stage is written old/new@percent: the pods of each revision, and the percent
-// of traffic on the new one. One step changes one of the three. In every stage:
+// of traffic on the new one. Between two counts above zero, one step changes one of
+// the three, and in every stage:
 //
 //  1. All pods fit the capacity, starting and terminating ones included.
 //  2. At least minReady pods are ready.
@@ -24,6 +25,8 @@ const (
 	CodeSpecBoundsDiffer berth.Code = "spec-bounds-differ"
 	// CodeBornAtFullSize: the new revision asks for all its pods until the next step cuts it.
 	CodeBornAtFullSize berth.Code = "born-at-full-size"
+	// CodeCapacityUnused: the pods are not known to use any resource that the capacity names, so it limits nothing.
+	CodeCapacityUnused berth.Code = "capacity-unused"
 	// CodeQuotaFull: the finished service fills its quota, under which KServe reports it as not ready.
 	CodeQuotaFull berth.Code = "quota-full"
 	// CodeOldRevisionDeleted: the old revision cannot scale to zero, so it is deleted.

@@ -37,8 +37,8 @@ func ExamplePlanBuilder_Check() {
 func ExampleNext() {
 	step, _ := rollout.Next(rollout.Goal{Revision: "v2", MinReplicas: 4}, rollout.State{
 		Revisions: []rollout.Revision{
-			{Name: "v1", Ready: 4, Min: 4, Max: 4, Percent: 100, Routed: true},
-			{Name: "v2", Ready: 1, Min: 1, Max: 1, Routed: true},
+			{Name: "v1", Ready: 4, MinReplicas: 4, MaxReplicas: 4, Percent: 100, Routed: true},
+			{Name: "v2", Ready: 1, MinReplicas: 1, MaxReplicas: 1, Routed: true},
 		},
 		RouteReady: true,
 		Capacity:   rollout.PodCapacity(5),
@@ -51,8 +51,8 @@ func ExampleNewPolicy() {
 	canary, _ := rollout.NewPolicy().PauseAt(25).Build()
 	step, _ := rollout.Next(rollout.Goal{Revision: "v2", MinReplicas: 4, Policy: canary}, rollout.State{
 		Revisions: []rollout.Revision{
-			{Name: "v1", Ready: 4, Min: 4, Max: 4, Percent: 75, Routed: true},
-			{Name: "v2", Ready: 1, Min: 1, Max: 1, Percent: 25, Routed: true},
+			{Name: "v1", Ready: 4, MinReplicas: 4, MaxReplicas: 4, Percent: 75, Routed: true},
+			{Name: "v2", Ready: 1, MinReplicas: 1, MaxReplicas: 1, Percent: 25, Routed: true},
 		},
 		RouteReady: true,
 		Capacity:   rollout.PodCapacity(5),
@@ -62,7 +62,7 @@ func ExampleNewPolicy() {
 }
 
 func ExamplePreview() {
-	serving := rollout.Revision{Name: "v1", Ready: 1, Min: 1, Percent: 100, Routed: true}
+	serving := rollout.Revision{Name: "v1", Ready: 1, MinReplicas: 1, Percent: 100, Routed: true}
 	plan, _ := rollout.Preview(rollout.Goal{MinReplicas: 2}, rollout.State{Revisions: []rollout.Revision{serving}, Capacity: rollout.PodCapacity(2)})
 	fmt.Println(plan.Stages())
 	// Output: [1/1@0 1/1@100 0/1@100 0/2@100]
@@ -70,7 +70,7 @@ func ExamplePreview() {
 
 func ExampleNextForDeployment() {
 	dip, _ := rollout.NewPolicy().MinReady(3).Build()
-	deployment := rollout.Revision{Name: "churn", Ready: 4, Min: 4, Max: 4, Percent: 100}
+	deployment := rollout.Revision{Name: "churn", Ready: 4, MinReplicas: 4, MaxReplicas: 4, Percent: 100}
 	step, _ := rollout.NextForDeployment(rollout.Goal{MinReplicas: 4, Policy: dip}, rollout.State{Revisions: []rollout.Revision{deployment}, Capacity: rollout.PodCapacity(4)})
 	rolling := step.DeploymentStrategy.RollingUpdate
 	fmt.Println(step.Action, step.Pods, rolling.MaxSurge, rolling.MaxUnavailable)

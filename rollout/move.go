@@ -121,7 +121,7 @@ func (m *move) limits(limits room) room {
 
 func (m *move) appendLimits(limits room, capacity corev1.ResourceList, source Source) room {
 	for key, quantity := range capacity {
-		name := plainName(key)
+		name := podcost.PlainName(key)
 		l := limit{name: name, source: source, have: podcost.ValueOf(name, quantity), old: m.cost(&m.source, name), new: m.cost(&m.dest, name)}
 		if source == SourceQuota && m.state.KServe {
 			l.spare = costOf(m.goal.Cost, name)
@@ -144,7 +144,7 @@ func (m *move) cost(r *Revision, name corev1.ResourceName) int64 {
 // quotaFits reports whether the quota, as it counts right now, admits so many more destination pods.
 func (m *move) quotaFits(pods int, spare bool) bool {
 	for key, free := range m.state.Quota.Free {
-		name := plainName(key)
+		name := podcost.PlainName(key)
 		need := times(pods, m.cost(&m.dest, name))
 		if spare {
 			need += costOf(m.goal.Cost, name)

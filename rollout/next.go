@@ -1,6 +1,12 @@
 package rollout
 
-import "cmp"
+import (
+	"cmp"
+
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth/internal/check"
+)
 
 // Next returns the next step from the observed state towards the goal. It keeps
 // nothing between calls, so a caller may crash and go on, and two callers get the
@@ -35,11 +41,14 @@ func (m *move) byDeadline(step Step) Step {
 }
 
 // Preview returns the whole plan that [Next] follows, from the start of the rollout.
+// If there is no room for one, the error is a [*NoFitError]. An abort has no preview.
 func Preview(goal Goal, state State) (Plan, error) {
 	if err := validate(&goal, &state); err != nil {
 		return Plan{}, err
 	}
-	goal.Policy.abort = false
+	if goal.Policy.abort {
+		return Plan{}, check.Error(field.Forbidden(field.NewPath("policy"), "a preview shows only the way forward, not an abort"))
+	}
 	m := move{goal: goal, state: state}
 	if step := m.cast(); step.Action != "" {
 		return Plan{}, step.Err()
@@ -102,7 +111,7 @@ func scale(r *Revision, pods int) Step {
 }
 
 func (m *move) shift(percent int) Step {
-	return Step{Action: ActionShift, Revision: m.dest.Name, From: m.source.Name, Percent: percent}
+	return Step{Action: ActionShift, Revision: m.dest.Name, FromRevision: m.source.Name, Percent: percent}
 }
 
 // contain takes from the autoscaler, and from the route, what they could do to
@@ -145,7 +154,7 @@ func (m *move) clear() Step {
 }
 
 func gone(r *Revision) bool {
-	return r.live()+r.Terminating == 0 && (r.Leaving || !r.Routed && r.Min == 0)
+	return r.live()+r.Terminating == 0 && (r.Leaving || !r.Routed && r.MinReplicas == 0)
 }
 
 func (m *move) remove(r *Revision, outage bool) Step {
@@ -188,7 +197,7 @@ func (m *move) grow(t *transition, pods int) Step {
 	if !m.state.RouteReady {
 		return wait(ReasonRoutePending, &m.source)
 	}
-	return Step{Action: ActionCreate, Pods: pods, From: m.source.Name}
+	return Step{Action: ActionCreate, Pods: pods, FromRevision: m.source.Name}
 }
 
 // awaitRoom waits while pods that are on their way out still hold what so many destination pods need.
@@ -293,10 +302,10 @@ func (m *move) moveTraffic(t *transition, percent, keep int) Step {
 func (m *move) finish(t *transition) Step {
 	dest, fewest := &m.dest, m.goal.MinReplicas
 	if !m.forward {
-		fewest = min(t.to, max(dest.replicas(), dest.Min))
+		fewest = min(t.to, max(dest.replicas(), dest.MinReplicas))
 	}
 	if !dest.Staged {
-		fewest = dest.Min
+		fewest = dest.MinReplicas
 	}
 	t.from, t.to = 0, fewest
 	switch fitting := t.room.mostNew(0, false); {

@@ -16,7 +16,7 @@ import (
 
 // held is a revision that a rollout holds at its ready pods.
 func held(name string, pods, percent, replicas int) rollout.Revision {
-	return rollout.Revision{Name: name, Ready: pods, Min: pods, Max: pods, Percent: percent, Replicas: replicas, Routed: true, Staged: true}
+	return rollout.Revision{Name: name, Ready: pods, MinReplicas: pods, MaxReplicas: pods, Percent: percent, PeakReplicas: replicas, Routed: true, Staged: true}
 }
 
 func stateOf(capacity int, revisions ...rollout.Revision) rollout.State {
@@ -38,19 +38,19 @@ func walk(t *testing.T, goal rollout.Goal, state rollout.State) string {
 		}
 		for i := range state.Revisions {
 			switch r := &state.Revisions[i]; {
-			case step.Action == rollout.ActionShift && r.Name == step.From:
+			case step.Action == rollout.ActionShift && r.Name == step.FromRevision:
 				r.Percent, state.FollowsLatest = 100-step.Percent, false
 			case r.Name != step.Revision:
 			case step.Action == rollout.ActionShift:
 				r.Percent = step.Percent
 			case step.Action == rollout.ActionScale:
-				*r = held(r.Name, step.Pods, r.Percent, max(r.Replicas, r.Ready, step.Pods))
+				*r = held(r.Name, step.Pods, r.Percent, max(r.PeakReplicas, r.Ready, step.Pods))
 			case step.Action == rollout.ActionRemove:
 				*r = rollout.Revision{Name: r.Name, Leaving: true}
 			case step.Action == rollout.ActionRelease && goal.Policy.Aborts():
-				r.Min, r.Max, r.Ready, r.Staged = r.Replicas, 0, r.Replicas, false
+				r.MinReplicas, r.MaxReplicas, r.Ready, r.Staged = r.PeakReplicas, 0, r.PeakReplicas, false
 			case step.Action == rollout.ActionRelease:
-				r.Min, r.Max, r.Ready, r.Staged = goal.MinReplicas, 0, max(r.Ready, goal.MinReplicas), false
+				r.MinReplicas, r.MaxReplicas, r.Ready, r.Staged = goal.MinReplicas, 0, max(r.Ready, goal.MinReplicas), false
 			}
 		}
 	}
@@ -60,9 +60,9 @@ func walk(t *testing.T, goal rollout.Goal, state rollout.State) string {
 func TestNext(t *testing.T) {
 	policy := func(b rollout.PolicyBuilder) rollout.Policy { return Must(b.Build()) }
 	base := rollout.NewPolicy()
-	plain := rollout.Revision{Name: "old", Ready: 1, Min: 1, Percent: 100, Routed: true}
-	stuck := rollout.Revision{Name: "new", Ready: 1, Starting: 1, Min: 2, Routed: true}
-	unready := rollout.Revision{Name: "new", Starting: 1, Min: 1, Max: 1, Routed: true}
+	plain := rollout.Revision{Name: "old", Ready: 1, MinReplicas: 1, Percent: 100, Routed: true}
+	stuck := rollout.Revision{Name: "new", Ready: 1, Starting: 1, MinReplicas: 2, Routed: true}
+	unready := rollout.Revision{Name: "new", Starting: 1, MinReplicas: 1, MaxReplicas: 1, Routed: true}
 	following := func(state rollout.State) rollout.State {
 		state.FollowsLatest = true
 		return state
@@ -87,13 +87,13 @@ func TestNext(t *testing.T) {
 			"send 0% of the traffic to new; hold old at 1 pod(s); hold new at 1 pod(s); send 100% of the traffic to new; drain old; release new; done"},
 		"rescue on one": {rollout.Goal{Revision: "new", MinReplicas: 2}, stateOf(1, rollout.Revision{Name: "old", Percent: 100, Routed: true}, stuck),
 			"hold new at 1 pod(s); send 100% of the traffic to new; drain old; blocked: no safe rollout from 0 to 2 replicas: pods: needs 2, has 1"},
-		"rescue on one, the old pod Pending": {rollout.Goal{Revision: "new", MinReplicas: 2}, stateOf(1, rollout.Revision{Name: "old", Starting: 1, Min: 1, Max: 1, Percent: 100, Routed: true}, stuck),
+		"rescue on one, the old pod Pending": {rollout.Goal{Revision: "new", MinReplicas: 2}, stateOf(1, rollout.Revision{Name: "old", Starting: 1, MinReplicas: 1, MaxReplicas: 1, Percent: 100, Routed: true}, stuck),
 			"hold new at 1 pod(s); send 100% of the traffic to new; drain old; blocked: no safe rollout from 0 to 2 replicas: pods: needs 2, has 1"},
-		"rescue on one, after Knative has moved the traffic": {rollout.Goal{Revision: "new", MinReplicas: 2}, stateOf(1, rollout.Revision{Name: "new", Ready: 1, Starting: 1, Min: 2, Percent: 100, Routed: true}),
+		"rescue on one, after Knative has moved the traffic": {rollout.Goal{Revision: "new", MinReplicas: 2}, stateOf(1, rollout.Revision{Name: "new", Ready: 1, Starting: 1, MinReplicas: 2, Percent: 100, Routed: true}),
 			"hold new at 1 pod(s); blocked: no safe rollout from 0 to 2 replicas: pods: needs 2, has 1"},
-		"load is carried over": {rollout.Goal{MinReplicas: 1, Policy: policy(base.PauseAt(0))}, stateOf(6, rollout.Revision{Name: "old", Ready: 3, Min: 3, Max: 3, Replicas: 3, Autoscaled: true, Percent: 100}),
+		"load is carried over": {rollout.Goal{MinReplicas: 1, Policy: policy(base.PauseAt(0))}, stateOf(6, rollout.Revision{Name: "old", Ready: 3, MinReplicas: 3, MaxReplicas: 3, PeakReplicas: 3, Autoscaled: true, Percent: 100}),
 			"create the new revision with 3 pod(s); paused with 0% of the traffic on new"},
-		"a pod still exits": {rollout.Goal{Revision: "new", MinReplicas: 2}, stateOf(3, rollout.Revision{Name: "old", Ready: 1, Terminating: 1, Min: 1, Max: 1, Replicas: 2, Percent: 50}, held("new", 1, 50, 0)),
+		"a pod still exits": {rollout.Goal{Revision: "new", MinReplicas: 2}, stateOf(3, rollout.Revision{Name: "old", Ready: 1, Terminating: 1, MinReplicas: 1, MaxReplicas: 1, PeakReplicas: 2, Percent: 50}, held("new", 1, 50, 0)),
 			"wait for pods of old to exit"},
 		"too late to abort": {rollout.Goal{Revision: "new", MinReplicas: 1, Policy: policy(base.Abort())}, stateOf(2, held("new", 1, 100, 0)),
 			"blocked: the old revision has left the route; roll out its manifest anew"},
@@ -181,7 +181,7 @@ func TestWhatCannotEndDoesNotBegin(t *testing.T) {
 	split := func(percents ...int) rollout.State {
 		state := rollout.State{RouteReady: true, Capacity: rollout.PodCapacity(3)}
 		for i, percent := range percents {
-			state.Revisions = append(state.Revisions, rollout.Revision{Name: string(rune('a' + i)), Ready: 1, Min: 1, Max: 1, Percent: percent, Routed: true})
+			state.Revisions = append(state.Revisions, rollout.Revision{Name: string(rune('a' + i)), Ready: 1, MinReplicas: 1, MaxReplicas: 1, Percent: percent, Routed: true})
 		}
 		return state
 	}

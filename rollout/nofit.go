@@ -10,6 +10,7 @@ import (
 
 // Shortfall is one resource of which there is too little.
 type Shortfall struct {
+	_        [0]func()
 	Resource corev1.ResourceName `json:"resource"`
 	Source   Source              `json:"source"`
 	Need     resource.Quantity   `json:"need"`

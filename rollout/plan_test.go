@@ -128,3 +128,15 @@ func BenchmarkHotPlan(b *testing.B) {
 		b.Run(fmt.Sprint(replicas), func(b *testing.B) { Benchmark(b, hotPlan(replicas)) })
 	}
 }
+
+func TestACapacityMustLimitSomething(t *testing.T) {
+	one := Resources(gpu, "1")
+	_, err := between(2, 2).ResourceCapacity(Resources(gpu, "3")).Costs(nil, one).Build()
+	Invalid(t, err, "costs")
+	_, err = between(2, 2).ResourceCapacity(Resources("gpu", "3")).Costs(one, one).Build()
+	Invalid(t, err, "resourceCapacity")
+	for _, name := range []string{gpu, "requests." + gpu, "limits." + gpu} {
+		_, err = between(2, 2).ResourceCapacity(Resources(name, "2")).Costs(one, one).Build()
+		assert.ErrorContains(t, err, "needs 3, has 2", name)
+	}
+}

@@ -1,8 +1,6 @@
 package rollout
 
 import (
-	"strings"
-
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/internal/check"
@@ -90,12 +88,4 @@ func podsIn(free, cost int64) int {
 		return check.MaxReplicas
 	}
 	return int(min(free/cost, check.MaxReplicas))
-}
-
-// plainName maps a quota's key to the name that costs use.
-func plainName(name corev1.ResourceName) corev1.ResourceName {
-	if name == "count/pods" {
-		return corev1.ResourcePods
-	}
-	return corev1.ResourceName(strings.TrimPrefix(string(name), corev1.DefaultResourceRequestsPrefix))
 }

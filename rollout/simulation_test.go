@@ -88,40 +88,40 @@ func (s *simulation) apply(step rollout.Step, v view) error {
 	switch step.Action {
 	case rollout.ActionCreate:
 		born := s.next
-		born.Min, born.Max, born.Routed, born.Staged, born.Cost, born.grantedGPUs = step.Pods, step.Pods, true, true, gpuList(born.gpus), v.gpus
-		s.revisions, s.target, s.following = append(s.revisions, &born), born.Name, step.From == ""
+		born.MinReplicas, born.MaxReplicas, born.Routed, born.Staged, born.Cost, born.grantedGPUs = step.Pods, step.Pods, true, true, gpuList(born.gpus), v.gpus
+		s.revisions, s.target, s.following = append(s.revisions, &born), born.Name, step.FromRevision == ""
 	case rollout.ActionShift:
 		dest := s.named(step.Revision)
 		if s.kserve && step.Percent != dest.askedPercent && s.usedGPUs()+s.next.gpus > max(v.gpus, s.gpus) && !s.inOutage && dest.lost == 0 {
 			return fmt.Errorf("%v, for which KServe has no room", step)
 		}
-		if source := slices.IndexFunc(v.state.Revisions, func(r rollout.Revision) bool { return r.Name == step.From }); step.Percent-dest.askedPercent > s.maxStep && v.state.Revisions[source].Ready > 0 {
+		if source := slices.IndexFunc(v.state.Revisions, func(r rollout.Revision) bool { return r.Name == step.FromRevision }); step.Percent-dest.askedPercent > s.maxStep && v.state.Revisions[source].Ready > 0 {
 			return fmt.Errorf("%v, which is too large a step", step)
 		}
-		s.route(dest, step.Percent, step.From)
+		s.route(dest, step.Percent, step.FromRevision)
 		dest.version++
 	case rollout.ActionScale:
 		r := s.named(step.Revision)
-		if r.Replicas == 0 && r.Percent > 0 {
-			r.Replicas, r.Autoscaled = max(r.Min, r.Ready+r.Starting), r.Ready+r.Starting > r.Min
+		if r.PeakReplicas == 0 && r.Percent > 0 {
+			r.PeakReplicas, r.Autoscaled = max(r.MinReplicas, r.Ready+r.Starting), r.Ready+r.Starting > r.MinReplicas
 		}
-		if step.Pods > r.Min {
+		if step.Pods > r.MinReplicas {
 			r.grantedGPUs = v.gpus
 		}
-		r.Min, r.Max, r.Replicas, r.Staged, r.Leaving, r.Routed = step.Pods, step.Pods, max(r.Replicas, step.Pods), true, false, true
+		r.MinReplicas, r.MaxReplicas, r.PeakReplicas, r.Staged, r.Leaving, r.Routed = step.Pods, step.Pods, max(r.PeakReplicas, step.Pods), true, false, true
 		r.version++
 	case rollout.ActionRemove:
 		r := s.named(step.Revision)
 		if step.Outage && !s.outageOK {
 			return fmt.Errorf("%v, which was not allowed", step)
 		}
-		r.Replicas = max(r.Replicas, r.Min)
-		r.Min, r.Max, r.Leaving, r.Routed, r.Staged, s.inOutage = 0, 1, true, r.Percent > 0, true, s.inOutage || step.Outage
+		r.PeakReplicas = max(r.PeakReplicas, r.MinReplicas)
+		r.MinReplicas, r.MaxReplicas, r.Leaving, r.Routed, r.Staged, s.inOutage = 0, 1, true, r.Percent > 0, true, s.inOutage || step.Outage
 		r.version++
 	case rollout.ActionRelease:
 		r := s.named(step.Revision)
-		if r.Staged, r.Replicas, r.Autoscaled, r.grantedGPUs = false, 0, false, v.gpus; r.Routed {
-			r.Min, r.Max = r.ownMin, r.ownMax
+		if r.Staged, r.PeakReplicas, r.Autoscaled, r.grantedGPUs = false, 0, false, v.gpus; r.Routed {
+			r.MinReplicas, r.MaxReplicas = r.ownMin, r.ownMax
 		}
 		r.version++
 	}
@@ -141,9 +141,9 @@ func (s *simulation) route(dest *simulated, percent int, from string) {
 func (s *simulation) advance() error {
 	for _, r := range s.revisions {
 		live := r.Ready + r.Starting
-		switch wanted := max(live, r.Min); {
+		switch wanted := max(live, r.MinReplicas); {
 		case s.Intn(2) == 0:
-		case r.Leaving && live > 0, r.Max > 0 && live > r.Max:
+		case r.Leaving && live > 0, r.MaxReplicas > 0 && live > r.MaxReplicas:
 			if r.Terminating++; r.Starting > 0 {
 				r.Starting--
 			} else {
@@ -160,10 +160,10 @@ func (s *simulation) advance() error {
 		if r.Terminating > 0 && s.Intn(4) == 0 {
 			r.Terminating--
 		}
-		if r.Ready >= r.Min && (r.Percent-1)*s.minReady < 100*r.Ready && !r.Leaving {
+		if r.Ready >= r.MinReplicas && (r.Percent-1)*s.minReady < 100*r.Ready && !r.Leaving {
 			r.lost = 0
 		}
-		if s.following && r.Name == s.target && r.Ready >= max(r.Min, 1) {
+		if s.following && r.Name == s.target && r.Ready >= max(r.MinReplicas, 1) {
 			s.route(r, 100, "")
 		}
 	}
@@ -206,7 +206,7 @@ func newSimulation(seed int64) (*simulation, int) {
 	s := &simulation{Rand: rand.New(rand.NewSource(seed)), maxStep: 100}
 	fault := s.Intn(faultKinds)
 	old := &simulated{gpus: 1 + s.Intn(4)/3, askedPercent: 100, ownMin: s.Intn(7)}
-	old.Revision = rollout.Revision{Name: "a", Min: old.ownMin, Ready: old.ownMin, Percent: 100, Routed: true, Cost: gpuList(old.gpus)}
+	old.Revision = rollout.Revision{Name: "a", MinReplicas: old.ownMin, Ready: old.ownMin, Percent: 100, Routed: true, Cost: gpuList(old.gpus)}
 	s.next = simulated{Revision: rollout.Revision{Name: "b"}, gpus: 1 + s.Intn(4)/3, ownMin: 1 + s.Intn(6), neverReady: fault == neverReady}
 	s.revisions, s.kserve = []*simulated{old}, s.Intn(3) == 0
 	s.minReady = min(old.ownMin, s.next.ownMin)
@@ -232,7 +232,7 @@ func newSimulation(seed int64) (*simulation, int) {
 // strike lets the fault happen, and reports whether the caller has changed its mind.
 func (s *simulation) strike(fault int) bool {
 	switch r := s.revisions[s.Intn(len(s.revisions))]; {
-	case fault == podsAreLost && r.Ready > 0 && r.Ready <= r.Min:
+	case fault == podsAreLost && r.Ready > 0 && r.Ready <= r.MinReplicas:
 		r.Ready, r.lost = r.Ready-1, r.lost+1
 	case fault == capacityShrinks && s.gpus > 1:
 		s.gpus--
@@ -289,7 +289,7 @@ func (s *simulation) run(fault int) (end rollout.Step, wrote bool, err error) {
 func describe(v view) string {
 	text := fmt.Sprintf("   [%d GPUs]", v.gpus)
 	for _, r := range v.state.Revisions {
-		text += fmt.Sprintf(" %s: %d+%d-%d of %d..%d @%d", r.Name, r.Ready, r.Starting, r.Terminating, r.Min, r.Max, r.Percent)
+		text += fmt.Sprintf(" %s: %d+%d-%d of %d..%d @%d", r.Name, r.Ready, r.Starting, r.Terminating, r.MinReplicas, r.MaxReplicas, r.Percent)
 	}
 	return text
 }
@@ -310,7 +310,7 @@ func TestSimulatedRolloutsKeepTheRulesAndEnd(t *testing.T) {
 		case blocked:
 			err = errors.New("blocked, although nothing stands in the way")
 		case !slices.ContainsFunc(s.revisions, func(r *simulated) bool {
-			return r.Percent == 100 && r.Ready >= r.ownMin && r.Min == r.ownMin && r.Max == 0 && s.usedGPUs() == (r.Ready+r.Starting+r.Terminating)*r.gpus
+			return r.Percent == 100 && r.Ready >= r.ownMin && r.MinReplicas == r.ownMin && r.MaxReplicas == 0 && s.usedGPUs() == (r.Ready+r.Starting+r.Terminating)*r.gpus
 		}):
 			err = errors.New("done, but not with one revision at its true bounds")
 		}

@@ -52,13 +52,13 @@ type Revision struct {
 	// Percent is its traffic. Routed says that the route lists it, even at 0%.
 	Percent int
 	Routed  bool
-	// Min and Max are the bounds in force. A Max of 0 means no limit.
-	Min, Max int
-	// Replicas is the most that it has had or asked for since before it was first
+	// MinReplicas and MaxReplicas are the bounds in force. A MaxReplicas of 0 means no limit.
+	MinReplicas, MaxReplicas int
+	// PeakReplicas is the most that it has had or asked for since before it was first
 	// scaled, and Autoscaled says that load had put it above its own minimum then.
 	// They decide minReady, so store them with each [ActionScale]. 0 means not scaled yet.
-	Replicas   int
-	Autoscaled bool
+	PeakReplicas int
+	Autoscaled   bool
 	// Staged says that something of the rollout is left on it, for [ActionRelease] to undo.
 	Staged bool
 	// Leaving says that [ActionRemove] has been carried out.
@@ -69,17 +69,17 @@ type Revision struct {
 
 func (r *Revision) live() int { return r.Ready + r.Starting }
 
-func (r *Revision) pinned() bool { return r.Min > 0 && r.Min == r.Max }
+func (r *Revision) pinned() bool { return r.MinReplicas > 0 && r.MinReplicas == r.MaxReplicas }
 
 // asked is the pods that it has, or is about to have, once the autoscaler has acted.
 func (r *Revision) asked() int {
 	switch {
 	case r.Leaving:
 		return 0
-	case r.Max > 0:
-		return min(max(r.live(), r.Min), r.Max)
+	case r.MaxReplicas > 0:
+		return min(max(r.live(), r.MinReplicas), r.MaxReplicas)
 	}
-	return max(r.live(), r.Min)
+	return max(r.live(), r.MinReplicas)
 }
 
 // serving is the ready pods that will stay.
@@ -88,9 +88,11 @@ func (r *Revision) serving() int { return min(r.Ready, r.asked()) }
 // occupies is the pods that hold room, or may at any moment.
 func (r *Revision) occupies() int { return max(r.asked(), r.live()) + r.Terminating }
 
-func (r *Revision) replicas() int { return max(r.Replicas, r.asked()) }
+func (r *Revision) replicas() int { return max(r.PeakReplicas, r.asked()) }
 
-func (r *Revision) autoscaled() bool { return r.Autoscaled || r.Replicas == 0 && r.asked() > r.Min }
+func (r *Revision) autoscaled() bool {
+	return r.Autoscaled || r.PeakReplicas == 0 && r.asked() > r.MinReplicas
+}
 
 func validate(goal *Goal, state *State) error {
 	problems := check.Range("goal.MinReplicas", goal.MinReplicas, 0, check.MaxReplicas)
@@ -104,8 +106,8 @@ func validate(goal *Goal, state *State) error {
 	for i := range state.Revisions {
 		r := &state.Revisions[i]
 		total, found = total+r.Percent, found || r.Name == goal.Revision
-		counts := [...]int{r.Ready, r.Starting, r.Terminating, r.Percent, r.Min, r.Replicas}
-		if r.Name == "" || r.Max < 0 || slices.Min(counts[:]) < 0 || slices.Max(counts[:]) > check.MaxReplicas || hasNegative(r.Cost) {
+		counts := [...]int{r.Ready, r.Starting, r.Terminating, r.Percent, r.MinReplicas, r.PeakReplicas}
+		if r.Name == "" || r.MaxReplicas < 0 || slices.Min(counts[:]) < 0 || slices.Max(counts[:]) > check.MaxReplicas || hasNegative(r.Cost) {
 			problems = append(problems, field.Invalid(field.NewPath("state", "Revisions").Index(i), r.Name, "needs a name, counts from 0 to 100000, and no negative cost"))
 		}
 	}
@@ -138,7 +140,7 @@ func hasNegative(list corev1.ResourceList) bool {
 
 func limitsMoreThanPods(list corev1.ResourceList) bool {
 	for name := range list {
-		if plainName(name) != corev1.ResourcePods {
+		if podcost.PlainName(name) != corev1.ResourcePods {
 			return true
 		}
 	}
@@ -153,7 +155,7 @@ func costOf(cost corev1.ResourceList, name corev1.ResourceName) int64 {
 		return podcost.ValueOf(name, quantity)
 	}
 	for key, quantity := range cost {
-		if plainName(key) == name {
+		if podcost.PlainName(key) == name {
 			return podcost.ValueOf(name, quantity)
 		}
 	}

@@ -17,10 +17,10 @@ type Action string
 const (
 	// ActionScale holds Revision at exactly Pods: its minimum, maximum and initial scale.
 	ActionScale Action = "scale"
-	// ActionCreate starts the new revision with Pods. All traffic must stay on From,
+	// ActionCreate starts the new revision with Pods. All traffic must stay on FromRevision,
 	// unless that is empty: it may then follow by itself.
 	ActionCreate Action = "create"
-	// ActionShift gives Revision Percent of the traffic, and From the rest. It should
+	// ActionShift gives Revision Percent of the traffic, and FromRevision the rest. It should
 	// conflict with any scaling of Revision that was decided from an older read.
 	ActionShift Action = "shift"
 	// ActionRemove takes Revision out of the route and lets its pods go.
@@ -48,7 +48,7 @@ const (
 	ReasonRoutePending Reason = "route-pending"
 	// ReasonQuotaPending means that the quota still counts pods which are gone.
 	ReasonQuotaPending Reason = "quota-pending"
-	// ReasonStepPending means that the deadline passed with a step still to be made.
+	// ReasonStepPending means that a step has yet to be made, or to show.
 	ReasonStepPending Reason = "step-pending"
 	ReasonNoRoom      Reason = "no-room"
 	// ReasonNoWayBack means that the old revision has left the route, so an abort comes too late.
@@ -59,13 +59,13 @@ const (
 
 // Step is the next thing to do.
 type Step struct {
-	_        [0]func()
-	Action   Action `json:"action"`
-	Reason   Reason `json:"reason,omitempty"`
-	Revision string `json:"revision,omitempty"`
-	From     string `json:"from,omitempty"`
-	Pods     int    `json:"pods,omitempty"`
-	Percent  int    `json:"percent,omitempty"`
+	_            [0]func()
+	Action       Action `json:"action"`
+	Reason       Reason `json:"reason,omitempty"`
+	Revision     string `json:"revision,omitempty"`
+	FromRevision string `json:"fromRevision,omitempty"`
+	Pods         int    `json:"pods"`
+	Percent      int    `json:"percent"`
 	// Outage marks the removal of a revision that still has the traffic.
 	Outage bool `json:"outage,omitempty"`
 	// SkipsPause marks the creation of a revision that will get all the traffic although
@@ -140,6 +140,8 @@ func (s Step) obstacle() string {
 		return s.NoFit.Error()
 	case s.Reason == ReasonNoWayBack:
 		return "the old revision has left the route; roll out its manifest anew"
+	case s.Reason == ReasonStepPending:
+		return "the deadline passed with a step still to be made"
 	case s.Reason == ReasonTrafficSplit:
 		return "more than two revisions have traffic; gather it on one or two first"
 	}
@@ -149,20 +151,20 @@ func (s Step) obstacle() string {
 // Read is one list request, in the service's namespace, whose result an adapter needs.
 type Read struct {
 	_        [0]func()
-	Resource schema.GroupVersionResource
-	Options  metav1.ListOptions
+	Resource schema.GroupVersionResource `json:"resource"`
+	Options  metav1.ListOptions          `json:"options"`
 }
 
 // Turn is a step as an adapter returns it, with the writes that carry it out.
 type Turn struct {
-	Step Step
+	Step Step `json:"step"`
 	// Component is the KServe component that the step is for.
-	Component berth.Component
+	Component berth.Component `json:"component,omitempty"`
 	// Writes are to be sent in order. After an error that is [berth.Write.Stale], skip the rest and look again.
-	Writes []berth.Write
+	Writes []berth.Write `json:"writes,omitempty"`
 	// NewPercent matters only between two separately named services. When the action
 	// is [ActionShift], the host must have its router send this traffic to the new one.
-	NewPercent int
+	NewPercent int `json:"newPercent"`
 	// Findings come with every turn, so that the first has them before anything is written.
-	Findings berth.Findings
+	Findings berth.Findings `json:"findings"`
 }

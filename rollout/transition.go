@@ -81,6 +81,9 @@ func (l *limit) short(need int64) Shortfall {
 
 func (t *transition) refusal() *NoFitError {
 	refusal := &NoFitError{From: t.from, To: t.to, MinReady: t.minReady, WorkingMinReady: t.bestMinReady()}
+	if t.from == 0 {
+		refusal.MinReady = 0
+	}
 	refusal.DowntimeWorks = refusal.WorkingMinReady == 0 && t.endsFit()
 	for i := range t.room {
 		if shortfall, short := t.shortfall(&t.room[i], min(t.minReady, t.from, t.to)); short {

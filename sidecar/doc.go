@@ -26,10 +26,10 @@ const (
 	CodeUnknownKey berth.Code = "unknown-key"
 	// CodeNoBurstCapacity: with a small hard limit and no activator, bursts are refused.
 	CodeNoBurstCapacity berth.Code = "no-burst-capacity"
-	// CodeNoRequest: an autoscaler on utilisation lacks a request to measure against.
-	CodeNoRequest berth.Code = "autoscaler-without-request"
-	// CodeIstioPartial: some of Istio's four resource annotations are missing, and get no default.
-	CodeIstioPartial berth.Code = "istio-resources-partial"
+	// CodeAutoscalerWithoutRequest: an autoscaler on utilisation lacks a request to measure against.
+	CodeAutoscalerWithoutRequest berth.Code = "autoscaler-without-request"
+	// CodeIstioResourcesPartial: some of Istio's four resource annotations are missing, and get no default.
+	CodeIstioResourcesPartial berth.Code = "istio-resources-partial"
 	// CodeWorkerPerCore: Envoy starts a worker for every core of the node.
 	CodeWorkerPerCore berth.Code = "worker-per-core"
 	// CodeNotGuaranteed: the sidecars are Guaranteed, but the pod is not.

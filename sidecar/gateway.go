@@ -106,7 +106,7 @@ func (g Gateway) Apply(deployment *appsv1.Deployment) (berth.Findings, error) {
 	}
 	var r report
 	if request := requestOf(resources, corev1.ResourceCPU); g.autoscaled && request.IsZero() {
-		r.add(CodeNoRequest, path, "give it a CPU request", "the HPA cannot work out utilisation, and never scales")
+		r.add(CodeAutoscalerWithoutRequest, path, "give it a CPU request", "the HPA cannot work out utilisation, and never scales")
 	}
 	if g.apart {
 		g.separate(draft)

@@ -113,7 +113,7 @@ func (r *report) istio(w *Workload, p *Prediction) {
 	}
 	for k := range queueCPURequest {
 		if !p.values[k].set && slices.ContainsFunc(p.values[:queueCPURequest], func(v value) bool { return v.set && v.from != fromCluster }) {
-			r.add(CodeIstioPartial, annotationPath(keySpecs[k].name), "set all four, as IstioResources does",
+			r.add(CodeIstioResourcesPartial, annotationPath(keySpecs[k].name), "set all four, as IstioResources does",
 				"it is missing, and the other annotations turn off the mesh's default for it")
 		}
 	}
@@ -198,6 +198,6 @@ func (r *report) requests(w *Workload, p *Prediction) {
 	if fewest, most := p.Bounds(); w.Platform == PlatformPlainPods || p.usesKPA() || !onUtilisation || fewest == most || len(p.unrequested) == 0 {
 		return
 	}
-	r.add(CodeNoRequest, field.NewPath("spec", "containers"), "give each a request",
+	r.add(CodeAutoscalerWithoutRequest, field.NewPath("spec", "containers"), "give each a request",
 		"the HPA cannot work out utilisation, and never scales, while %s has no %s request", strings.Join(p.unrequested, ", "), measured)
 }

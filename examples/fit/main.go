@@ -56,15 +56,15 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 		if !isJobSet(obj) {
 			continue
 		}
-		placement, findings, err := jobsetgang.Pin(obj, snapshot, *colocation, jobsetgang.Options{Split: where.Split})
+		pinning, findings, err := jobsetgang.Pin(obj, snapshot, *colocation, jobsetgang.Options{Split: where.Split})
 		if !*asJSON {
-			show(streams.Err, obj, snapshot, *colocation, placement)
+			show(streams.Err, obj, snapshot, *colocation, pinning)
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", cli.Name(obj), err)
 		}
 		streams.Report(obj, findings)
-		snapshot = placement.Remaining
+		snapshot = pinning.Remaining
 	}
 	return streams.Write(objects, *asJSON)
 }
@@ -82,11 +82,11 @@ func readSnapshot(streams cli.Streams, name string, keys []string) (gang.Snapsho
 }
 
 // show prints each domain's room and the choice. It leaves errors to Pin, which has met the same ones.
-func show(to io.Writer, jobSet *unstructured.Unstructured, snapshot gang.Snapshot, colocation gang.Colocation, placement jobsetgang.Placement) {
-	demands, _ := jobsetgang.Rooms(jobSet, snapshot, colocation, jobsetgang.Options{})
+func show(to io.Writer, jobSet *unstructured.Unstructured, snapshot gang.Snapshot, colocation gang.Colocation, pinning jobsetgang.Pinning) {
+	demands, _ := jobsetgang.Demands(jobSet, snapshot, colocation, jobsetgang.Options{})
 	for _, demand := range demands {
 		chosen := map[string]int{}
-		for _, job := range placement.Jobs {
+		for _, job := range pinning.Jobs {
 			if job.ReplicatedJob == demand.ReplicatedJob {
 				chosen[job.Domain.String()]++
 			}
@@ -97,7 +97,7 @@ func show(to io.Writer, jobSet *unstructured.Unstructured, snapshot gang.Snapsho
 				return cmp.Or(chosen[b.Domain.String()]-chosen[a.Domain.String()], b.Pods-a.Pods)
 			})
 		}
-		cli.Say(to, "%s: %s has %d Job(s) of %d pod(s)", cli.Name(jobSet), demand.ReplicatedJob, demand.Jobs, demand.Size)
+		cli.Say(to, "%s: %s has %d Job(s) of %d pod(s)", cli.Name(jobSet), demand.ReplicatedJob, demand.Replicas, demand.Size)
 		table := tabwriter.NewWriter(to, 0, 0, 2, ' ', 0)
 		cli.Say(table, "  DOMAIN\tROOM\tCHOSEN")
 		for _, room := range rooms[:min(len(rooms), shownDomains)] {

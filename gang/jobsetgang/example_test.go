@@ -44,16 +44,16 @@ func ExamplePin() {
 	racks, _ := gang.Colocate("rack").Build()
 
 	snapshot, _ := gang.NewSnapshot(nodes, pods, "rack")
-	placement, findings, err := jobsetgang.Pin(jobSet, snapshot, racks, jobsetgang.Options{})
+	pinning, findings, err := jobsetgang.Pin(jobSet, snapshot, racks, jobsetgang.Options{})
 
-	fmt.Println(placement.Jobs[0].Domain, findings, err)
+	fmt.Println(pinning.Jobs[0].Domain, findings, err)
 	// Output: rack=b [] <nil>
 }
 
-func ExampleRooms() {
+func ExampleDemands() {
 	racks, _ := gang.Colocate("rack").Build()
 	snapshot, _ := gang.NewSnapshot([]corev1.Node{nodeIn("a", "2"), nodeIn("b", "4")}, nil, "rack")
-	demands, _ := jobsetgang.Rooms(newJobSet(), snapshot, racks, jobsetgang.Options{})
+	demands, _ := jobsetgang.Demands(newJobSet(), snapshot, racks, jobsetgang.Options{})
 	fmt.Println(demands[0].ReplicatedJob, demands[0].Size, demands[0].Rooms)
 	// Output: workers 4 [{rack=a 2} {rack=b 4}]
 }

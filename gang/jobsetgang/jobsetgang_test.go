@@ -191,9 +191,9 @@ func TestPinMustCountTheAnnotation(t *testing.T) {
 	obj := Object("%s", manifest(annotated, "", job("w", 2, 1, "", "")))
 	_, _, err := jobsetgang.Pin(obj, cluster([]int{2, 2}), shared, all)
 	Invalid(t, err, atOwn)
-	placement, _, err := jobsetgang.Pin(obj, cluster([]int{2, 2}), Must(racks.Exclusive().Build()), all)
+	pinning, _, err := jobsetgang.Pin(obj, cluster([]int{2, 2}), Must(racks.Exclusive().Build()), all)
 	require.NoError(t, err)
-	Is(t, "jobs: [{replicatedJob: w, replica: 0, domain: {rack: a}}, {replicatedJob: w, replica: 1, domain: {rack: b}}]", placement)
+	Is(t, "jobs: [{replicatedJob: w, replica: 0, domain: {rack: a}}, {replicatedJob: w, replica: 1, domain: {rack: b}}]", pinning)
 }
 
 func TestSplitKeepsReferencesRight(t *testing.T) {
@@ -208,11 +208,11 @@ func TestSplitKeepsReferencesRight(t *testing.T) {
 	assert.Equal(t, []berth.Code{gang.CodeNeedsSplit}, Codes(findings))
 
 	obj := Object("%s", text)
-	placement, findings, err := jobsetgang.Pin(obj, snapshot, shared, jobsetgang.Options{Split: true})
+	pinning, findings, err := jobsetgang.Pin(obj, snapshot, shared, jobsetgang.Options{Split: true})
 	require.NoError(t, err)
 	assert.Equal(t, []berth.Code{gang.CodeSplit}, Codes(findings))
 	Is(t, `[{replicatedJob: w-0, replica: 0, domain: {rack: a}}, {replicatedJob: w-1, replica: 0, domain: {rack: b}},
-  {replicatedJob: w-2, replica: 0, domain: {rack: b}}, {replicatedJob: d, replica: 0, domain: {rack: b}}]`, placement.Jobs)
+  {replicatedJob: w-2, replica: 0, domain: {rack: b}}, {replicatedJob: d, replica: 0, domain: {rack: b}}]`, pinning.Jobs)
 	Is(t, "{replicatedJob: w-2, podIndex: 1}", At(obj, "spec", "coordinator"))
 	Is(t, "[w-0, w-1, w-2, d]", At(obj, "spec", "successPolicy", "targetReplicatedJobs"))
 	Is(t, "[w-0, w-1, w-2]", At(obj, "spec", "failurePolicy", "rules", 0, "targetReplicatedJobs"))
@@ -256,12 +256,12 @@ func TestRetry(t *testing.T) {
 
 func TestAnswersSurviveJSON(t *testing.T) {
 	obj, snapshot := Object("%s", manifest("", "", job("w", 1, 2, "", ""))), cluster([]int{2, 3})
-	Is(t, "[{replicatedJob: w, jobs: 1, size: 2, rooms: [{domain: {rack: a}, pods: 2}, {domain: {rack: b}, pods: 3}]}]", Must(jobsetgang.Rooms(obj, snapshot, shared, all)))
-	placement, _, err := jobsetgang.Pin(obj, snapshot, shared, all)
+	Is(t, "[{replicatedJob: w, replicas: 1, size: 2, rooms: [{domain: {rack: a}, pods: 2}, {domain: {rack: b}, pods: 3}]}]", Must(jobsetgang.Demands(obj, snapshot, shared, all)))
+	pinning, _, err := jobsetgang.Pin(obj, snapshot, shared, all)
 	require.NoError(t, err)
-	failed := Parse[jobsetgang.Placement]("%s", Must(json.Marshal(placement))).Jobs[0].Domain
+	failed := Parse[jobsetgang.Pinning]("%s", Must(json.Marshal(pinning))).Jobs[0].Domain
 	assert.Equal(t, "rack=a", failed.String())
-	placement, _, err = jobsetgang.Pin(obj, snapshot.Avoiding(failed), shared, all)
+	pinning, _, err = jobsetgang.Pin(obj, snapshot.Avoiding(failed), shared, all)
 	require.NoError(t, err)
-	assert.Equal(t, "rack=b", placement.Jobs[0].Domain.String())
+	assert.Equal(t, "rack=b", pinning.Jobs[0].Domain.String())
 }

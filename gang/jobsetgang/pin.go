@@ -14,8 +14,8 @@ import (
 	"github.com/berth/berth/internal/record"
 )
 
-// Placement is where a JobSet's Jobs go.
-type Placement struct {
+// Pinning is where a JobSet's Jobs go.
+type Pinning struct {
 	Jobs []PlacedJob `json:"jobs"`
 	// Remaining is the snapshot with the JobSet on it, for placing the next one. Of
 	// stages that never overlap, each node holds the one that takes most of it.
@@ -33,34 +33,34 @@ type PlacedJob struct {
 // Pin finds domains that hold the JobSet, as [gang.Snapshot.Fit] does, and writes
 // them and the colocation into it. If there are none, the error is a
 // [*gang.NoFitError]. Stages that never overlap may be given the same room.
-func Pin(jobSet runtime.Object, snapshot gang.Snapshot, colocation gang.Colocation, options Options) (Placement, berth.Findings, error) {
+func Pin(jobSet runtime.Object, snapshot gang.Snapshot, colocation gang.Colocation, options Options) (Pinning, berth.Findings, error) {
 	v, err := open(jobSet, options.ReplicatedJobs)
 	if err != nil {
-		return Placement{}, nil, err
+		return Pinning{}, nil, err
 	}
-	placement, err := v.pin(snapshot, colocation, options.Split)
+	pinning, err := v.pin(snapshot, colocation, options.Split)
 	if err != nil {
-		return Placement{}, nil, err
+		return Pinning{}, nil, err
 	}
 	findings, err := v.finish()
 	if err != nil {
-		return Placement{}, nil, err
+		return Pinning{}, nil, err
 	}
-	return placement, findings, nil
+	return pinning, findings, nil
 }
 
 // Demand is what one replicated job needs, and the room that there is for it.
 type Demand struct {
 	ReplicatedJob string `json:"replicatedJob"`
-	// Jobs is its replicas, and Size the pods of each.
-	Jobs  int         `json:"jobs"`
-	Size  int         `json:"size"`
-	Rooms []gang.Room `json:"rooms"`
+	// Replicas is its Jobs, and Size the pods of each.
+	Replicas int         `json:"replicas"`
+	Size     int         `json:"size"`
+	Rooms    []gang.Room `json:"rooms"`
 }
 
-// Rooms is [gang.Snapshot.Rooms] for each replicated job that has pods, as if it were
+// Demands has [gang.Snapshot.Rooms] for each replicated job that has pods, as if it were
 // alone and not pinned. It shows a person what [Pin] had to choose from.
-func Rooms(jobSet runtime.Object, snapshot gang.Snapshot, colocation gang.Colocation, options Options) ([]Demand, error) {
+func Demands(jobSet runtime.Object, snapshot gang.Snapshot, colocation gang.Colocation, options Options) ([]Demand, error) {
 	v, err := open(jobSet, options.ReplicatedJobs)
 	if err != nil {
 		return nil, err
@@ -85,7 +85,7 @@ type stage struct {
 	fit  gang.Fit
 }
 
-func (v *view) pin(snapshot gang.Snapshot, colocation gang.Colocation, split bool) (Placement, error) {
+func (v *view) pin(snapshot gang.Snapshot, colocation gang.Colocation, split bool) (Pinning, error) {
 	stages, err := v.fit(snapshot, colocation)
 	// The parts fit afresh, which may give another replicated job other domains.
 	for jobs := 0; split && err == nil && jobs < len(v.jobs); {
@@ -96,10 +96,10 @@ func (v *view) pin(snapshot gang.Snapshot, colocation gang.Colocation, split boo
 		stages, err = v.fit(snapshot, colocation)
 	}
 	if err != nil {
-		return Placement{}, err
+		return Pinning{}, err
 	}
 
-	var placement Placement
+	pinning := Pinning{Jobs: []PlacedJob{}}
 	var fits []gang.Fit
 	for _, s := range stages {
 		for member, job := range s.jobs {
@@ -107,13 +107,13 @@ func (v *view) pin(snapshot gang.Snapshot, colocation gang.Colocation, split boo
 			v.fail(job, err)
 			v.report(job, findings...)
 			for replica := range job.pods.Replicas() {
-				placement.Jobs = append(placement.Jobs, PlacedJob{job.name, replica, s.fit.Domain(member, replica)})
+				pinning.Jobs = append(pinning.Jobs, PlacedJob{job.name, replica, s.fit.Domain(member, replica)})
 			}
 		}
 		fits = append(fits, s.fit)
 	}
-	if placement.Remaining, err = snapshot.Charge(fits...); err != nil {
-		return Placement{}, err
+	if pinning.Remaining, err = snapshot.Charge(fits...); err != nil {
+		return Pinning{}, err
 	}
 	for _, job := range v.jobs {
 		if !job.chosen && job.total() > 0 {
@@ -121,7 +121,7 @@ func (v *view) pin(snapshot gang.Snapshot, colocation gang.Colocation, split boo
 		}
 	}
 	v.colocate(colocation)
-	return placement, nil
+	return pinning, nil
 }
 
 func (v *view) fit(snapshot gang.Snapshot, colocation gang.Colocation) ([]stage, error) {

@@ -24,17 +24,18 @@ var ErrNotStuck = errors.New("no pod of the JobSet waits for a node, so moving i
 
 // Move takes a stuck JobSet to other domains.
 type Move struct {
-	Placement
+	Pinning
 	// Delete removes the JobSet and its pods. Create then makes it anew, and fails
 	// as AlreadyExists until they are gone; keep it until it has succeeded.
-	Delete, Create berth.Write
+	Delete berth.Write `json:"delete"`
+	Create berth.Write `json:"create"`
 }
 
 // Retry fits a stuck JobSet again, without the domains where its Jobs are stuck or
 // were stuck before, and counting its own pods as free. Affinity cannot change, so
 // the JobSet is recreated and all its pods start over. The JobSet, as read from
 // the cluster, is not changed; pods must include its own. If none of those waits for
-// a node, the error is [ErrNotStuck].
+// a node, the error is [ErrNotStuck]. How long one may wait is for the host to decide.
 func Retry(jobSet runtime.Object, pods []corev1.Pod, snapshot gang.Snapshot, colocation gang.Colocation, options Options) (Move, berth.Findings, error) {
 	v, err := open(jobSet, options.ReplicatedJobs)
 	if err != nil {
@@ -62,7 +63,7 @@ func Retry(jobSet runtime.Object, pods []corev1.Pod, snapshot gang.Snapshot, col
 	if len(avoided) > 0 {
 		annotations.Key(record.Avoided).Set(record.Encode(avoided))
 	}
-	if move.Placement, err = v.pin(snapshot, colocation, options.Split); err != nil {
+	if move.Pinning, err = v.pin(snapshot, colocation, options.Split); err != nil {
 		return Move{}, nil, err
 	}
 	for _, job := range v.jobs {

@@ -24,14 +24,14 @@ func TestRemainingHoldsEveryStage(t *testing.T) {
 	for _, want := range []string{"a", "b", ""} {
 		obj := jobSet(job("w", 1, 4, "", ""), job("again", 1, 4, after("w"), ""), withoutGPU(job("post", 1, 5, after("again"), "")))
 		obj.SetName("set" + want)
-		placement, _, err := jobsetgang.Pin(obj, snapshot, shared, all)
+		pinning, _, err := jobsetgang.Pin(obj, snapshot, shared, all)
 		if want == "" {
 			assert.ErrorContains(t, err, "no fit: w ")
 			break
 		}
 		require.NoError(t, err)
-		assert.Equal(t, "rack="+want, placement.Jobs[0].Domain.String())
-		snapshot = placement.Remaining
+		assert.Equal(t, "rack="+want, pinning.Jobs[0].Domain.String())
+		snapshot = pinning.Remaining
 	}
 }
 

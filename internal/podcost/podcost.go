@@ -190,6 +190,17 @@ func Sorted(list corev1.ResourceList) []Amount {
 	return amounts
 }
 
+// PlainName maps a quota's key to the name that costs use. An extended resource's limit is its request.
+func PlainName(name corev1.ResourceName) corev1.ResourceName {
+	if name == "count/pods" {
+		return corev1.ResourcePods
+	}
+	if limited, ok := strings.CutPrefix(string(name), "limits."); ok && strings.Contains(limited, "/") {
+		return corev1.ResourceName(limited)
+	}
+	return corev1.ResourceName(strings.TrimPrefix(string(name), corev1.DefaultResourceRequestsPrefix))
+}
+
 // Sort orders amounts by name.
 func Sort(amounts []Amount) {
 	slices.SortFunc(amounts, func(a, b Amount) int { return strings.Compare(string(a.Name), string(b.Name)) })

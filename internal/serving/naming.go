@@ -50,3 +50,20 @@ func (w Workload) RefuseReusedName(live Workload, assumed bool) {
 		w.Doc().Fail(field.Invalid(name.Path(), name.Text(), "Knative refuses a changed template under the live revision's name; choose a new one"))
 	}
 }
+
+// Prediction records which revision the spread selectors were written for, and from what.
+type Prediction struct {
+	Generation int64  `json:"generation"`
+	Exact      string `json:"exact"`
+	Loose      string `json:"loose"`
+	// Attempt grows when the same number must be written again, so that the template changes.
+	Attempt int `json:"attempt,omitempty"`
+}
+
+// Predicted returns the workload's Prediction, which is zero if it has none.
+func (w Workload) Predicted() Prediction {
+	annotations := w.Meta.Field("annotations")
+	prediction, problems := record.Read[Prediction](annotations.Strings(), record.Revision, annotations.Path())
+	w.Doc().Fail(problems...)
+	return prediction
+}

@@ -62,7 +62,9 @@ func Reads(desired runtime.Object, options Options) ([]rollout.Read, error) {
 }
 
 // Next returns the next step towards the desired service, and the writes that make
-// it. observed holds lists or single objects. Nothing passed in is changed.
+// it. observed holds all that [Reads] asks for, as lists or single objects: what it lacks
+// is taken not to exist. Nothing passed in is changed. Lack of room is no error, but a
+// blocked step.
 func Next(desired runtime.Object, observed []runtime.Object, policy rollout.Policy, options Options) (rollout.Turn, error) {
 	r, err := drive.Open(serving.InferenceService, desired, observed, policy, drive.Options(options))
 	if err != nil {

@@ -64,6 +64,19 @@ func TestFirstWrite(t *testing.T) {
 	}
 }
 
+func TestBoundsAreReportedOnlyWhereTheyCostSomething(t *testing.T) {
+	codes := func(observed []runtime.Object, trueBounds bool) []berth.Code {
+		return Codes(Must(isvcrollout.Next(Object(service, 2, "", ""), observed, rollout.Policy{}, isvcrollout.Options{TrueBounds: trueBounds})).Findings)
+	}
+	for _, trueBounds := range []bool{false, true} {
+		assert.Empty(t, codes(nil, trueBounds), "a new service")
+		assert.Empty(t, codes(cluster(Object(service, 1, "", ""), 9), trueBounds), "room for all")
+	}
+	tight := cluster(Object(service, 1, "", ""), 4)
+	tight[0] = patched(tight[0], Must(isvcrollout.Next(Object(service, 2, "", ""), tight, rollout.Policy{}, isvcrollout.Options{})).Writes[0])
+	assert.Equal(t, []berth.Code{rollout.CodeSpecBoundsDiffer}, codes(tight, false), "after the write too")
+}
+
 func TestNothingBeginsUnlessAllCanFinish(t *testing.T) {
 	const transformer = "transformer: {containers: [{image: t, resources: {limits: {nvidia.com/gpu: 1}}}]}"
 	for gpus, others := range map[int]string{3: "", 4: transformer} {
@@ -79,6 +92,8 @@ func TestWhatCannotBeRolledOut(t *testing.T) {
 		Invalid(t, err, field)
 	}
 	_, err := isvcrollout.Next(Object(service, 2, "", ""), nil, Must(rollout.NewPolicy().Abort().Build()), isvcrollout.Options{DefaultMode: berth.RawDeployment})
+	Invalid(t, err, "policy")
+	_, err = isvcrollout.Preview(Object(service, 2, "", ""), nil, Must(rollout.NewPolicy().PauseAt(10).Build()), isvcrollout.Options{DefaultMode: berth.RawDeployment})
 	Invalid(t, err, "policy")
 
 	// Reads has then left Knative's objects out.

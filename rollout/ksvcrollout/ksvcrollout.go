@@ -55,7 +55,9 @@ func Reads(desired runtime.Object, options Options) ([]rollout.Read, error) {
 }
 
 // Next returns the next step towards the desired service, and the writes that make
-// it. observed holds lists or single objects. Nothing passed in is changed.
+// it. observed holds all that [Reads] asks for, as lists or single objects: what it lacks
+// is taken not to exist. Nothing passed in is changed. Lack of room is no error, but a
+// blocked step.
 //
 // When the rollout is done, the service's spec has the desired bounds, they are in
 // force, and there is exactly one new revision. For a named template see [Options].

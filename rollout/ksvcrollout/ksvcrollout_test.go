@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -15,6 +16,8 @@ import (
 
 	"github.com/berth/berth"
 	. "github.com/berth/berth/internal/testkit"
+	"github.com/berth/berth/placement"
+	"github.com/berth/berth/placement/ksvcplacement"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/ksvcrollout"
 	"github.com/berth/berth/sidecar"
@@ -109,6 +112,7 @@ func TestWhatWouldFightTheRolloutIsReportedFirst(t *testing.T) {
 		"metadata.annotations[" + duration + "]": {metadata: "annotations: {" + duration + ": 60s}"},
 		"config-network[rollout-duration]":       {options: ksvcrollout.Options{Cluster: Must(sidecar.NewCluster().KnativeNetwork(map[string]string{"rollout-duration": "30"}).Build())}},
 		"spec.traffic[0].revisionName":           {spec: "traffic: [{revisionName: m-00001, percent: 100}]"},
+		"options.Capacity":                       {options: ksvcrollout.Options{Capacity: rollout.PodCapacity(-1)}},
 		"options.Replaces":                       {options: ksvcrollout.Options{Replaces: "m"}},
 		"observed[4].kind":                       {extra: Parse[corev1.Secret]("metadata: {namespace: ml}")},
 	} {
@@ -189,4 +193,55 @@ func TestAnAbortIsNotDoneUntilKnativeHasTakenTheOldRevisionBack(t *testing.T) {
 		loose[0] = live
 		assert.Equal(t, want, Must(ksvcrollout.Next(desired(1, 1), loose, Must(rollout.NewPolicy().Abort().Build()), twoPods)).Step.Action, latest)
 	}
+}
+
+func TestErrorsNameWhatTheCallerPassed(t *testing.T) {
+	typed, _ := cluster(pinned)
+	inverted := desired(4, 1)
+	inverted.Spec.Template.Annotations["autoscaling.knative.dev/max-scale"] = "2"
+	const annotations = "spec.template.metadata.annotations"
+	for field, tc := range map[string]struct {
+		wanted  *servingv1.Service
+		policy  rollout.PolicyBuilder
+		options ksvcrollout.Options
+	}{
+		annotations + "[autoscaling.knative.dev/max-scale]": {wanted: inverted},
+		annotations + "[autoscaling.knative.dev/min-scale]": {wanted: desired(200_000, 1)},
+		"options.Now":      {wanted: desired(1, 1), policy: rollout.NewPolicy().Deadline(time.Unix(1, 0))},
+		"options.Replaces": {wanted: desired(1, 1), options: ksvcrollout.Options{NewPercent: 5}},
+	} {
+		_, err := ksvcrollout.Next(tc.wanted, typed, Must(tc.policy.Build()), tc.options)
+		Invalid(t, err, field)
+		_, err = ksvcrollout.Preview(tc.wanted, typed, Must(tc.policy.Build()), tc.options)
+		Invalid(t, err, field)
+	}
+	_, err := ksvcrollout.Preview(desired(1, 1), typed, Must(rollout.NewPolicy().Abort().Build()), twoPods)
+	Invalid(t, err, "policy")
+}
+
+func TestACapacityThatLimitsNothingIsReported(t *testing.T) {
+	typed, _ := cluster(pinned)
+	for name, want := range map[string][]berth.Code{"gpu": {rollout.CodeCapacityUnused}, "limits.nvidia.com/gpu": nil, "pods": nil} {
+		turn := Must(ksvcrollout.Next(desired(1, 1), typed, rollout.Policy{}, ksvcrollout.Options{Capacity: Resources(name, "1")}))
+		assert.Equal(t, want, Codes(turn.Findings), name)
+		assert.Equal(t, want == nil, turn.Step.Action == rollout.ActionBlocked, name)
+	}
+}
+
+func TestAPodInTwoListsCountsOnce(t *testing.T) {
+	typed, _ := cluster(pinned)
+	typed[3].(*corev1.PodList).Items[0].Name = "m-00001-a"
+	assert.Equal(t, rollout.ActionCreate, Must(ksvcrollout.Next(desired(1, 1), append(typed, typed...), rollout.Policy{}, twoPods)).Step.Action)
+}
+
+func TestSpreadPlacedWithoutTheLiveServiceIsRefused(t *testing.T) {
+	typed, _ := cluster(pinned)
+	next := func(live runtime.Object) error {
+		wanted := desired(1, 1)
+		Must(ksvcplacement.Apply(wanted, Must(placement.NewSpread().Require("zone", 1).Build()), ksvcplacement.Options{Live: live}))
+		_, err := ksvcrollout.Next(wanted, typed, rollout.Policy{}, twoPods)
+		return err
+	}
+	Invalid(t, next(nil), "spec.template.spec.topologySpreadConstraints")
+	assert.NoError(t, next(typed[0]))
 }

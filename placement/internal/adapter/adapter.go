@@ -45,15 +45,6 @@ type Live struct {
 	Lagging, Settled bool
 }
 
-// prediction records which revision the selectors were written for, and from what.
-type prediction struct {
-	Generation int64  `json:"generation"`
-	Exact      string `json:"exact"`
-	Loose      string `json:"loose"`
-	// Attempt grows when the same number must be written again, so that the template changes.
-	Attempt int `json:"attempt,omitempty"`
-}
-
 // Run writes the constraints, recording any problem on the document. It reports
 // whether the template is known to be the live one.
 func (j Job) Run() (findings berth.Findings, unchanged bool) {
@@ -76,7 +67,7 @@ func (j Job) Run() (findings berth.Findings, unchanged bool) {
 		return findings, false
 	}
 	j.require(next)
-	note := prediction{Generation: next, Exact: record.Digest(j.Shape()), Loose: record.Digest(j.LooseShape())}
+	note := serving.Prediction{Generation: next, Exact: record.Digest(j.Shape()), Loose: record.Digest(j.LooseShape())}
 	if earlier.Generation == next && !j.Live.Assumed {
 		note.Attempt = earlier.Attempt + 1
 	}
@@ -108,19 +99,16 @@ func (j Job) require(generation int64) {
 	}
 }
 
-func (j Job) earlier() prediction {
+func (j Job) earlier() serving.Prediction {
 	if j.Live == nil {
-		return prediction{}
+		return serving.Prediction{}
 	}
-	annotations := j.Live.Meta.Field("annotations")
-	earlier, problems := record.Read[prediction](annotations.Strings(), record.Revision, annotations.Path())
-	j.Doc().Fail(problems...)
-	return earlier
+	return j.Live.Predicted()
 }
 
 // generations returns the generation of the live template and that which a change
 // would get. The first is 0 if there is none, the second if it cannot be known.
-func (j Job) generations(earlier prediction) (current, next int64, certain bool) {
+func (j Job) generations(earlier serving.Prediction) (current, next int64, certain bool) {
 	live := j.Live
 	switch {
 	case live == nil:
@@ -145,7 +133,7 @@ func (j Job) generations(earlier prediction) (current, next int64, certain bool)
 }
 
 // sameAsLive reports whether the workload, written for the live generation, would leave it be.
-func (j Job) sameAsLive(earlier prediction, predicts bool) bool {
+func (j Job) sameAsLive(earlier serving.Prediction, predicts bool) bool {
 	switch loose := record.Digest(j.LooseShape()); {
 	case !predicts:
 		return earlier.Generation == 0 && loose == record.Digest(j.Live.LooseShape())

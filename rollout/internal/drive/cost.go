@@ -3,10 +3,8 @@ package drive
 import (
 	"maps"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/object"
@@ -73,8 +71,7 @@ func (p *part) predict(doc *object.Doc) (sidecar.Prediction, error) {
 	if pods := p.ownPods(); len(pods) > 0 && !slices.ContainsFunc(pods, hasIstio) {
 		workload.Template.Labels = record.Put(workload.Template.Labels, "sidecar.istio.io/inject", "false")
 	}
-	prediction, err := p.Cluster.Predict(workload)
-	return prediction, check.Error(check.Under(field.NewPath(p.Meta.Path().String()), err)...)
+	return p.Cluster.Predict(workload)
 }
 
 func hasIstio(pod *corev1.Pod) bool {
@@ -144,7 +141,7 @@ func plus(base, list corev1.ResourceList, times int) corev1.ResourceList {
 func less(capacity, used corev1.ResourceList) corev1.ResourceList {
 	left := maps.Clone(capacity)
 	for name, quantity := range capacity {
-		if taken := podcost.ValueOf(name, used[corev1.ResourceName(strings.TrimPrefix(string(name), "requests."))]); taken > 0 {
+		if taken := podcost.ValueOf(name, used[podcost.PlainName(name)]); taken > 0 {
 			left[name] = podcost.QuantityOf(name, max(0, podcost.ValueOf(name, quantity)-taken))
 		}
 	}

@@ -34,8 +34,8 @@ func (p *part) observeDeployment() {
 	}
 	r := rollout.Revision{Name: p.nameOf(p.Component), Percent: 100, Routed: true}
 	count(&r, p.pods())
-	r.Min = max(1, stored.Spec.Field("minReplicas").Int(1))
-	r.Max = max(r.Min, stored.Spec.Field("maxReplicas").Int(0))
+	r.MinReplicas = max(1, stored.Spec.Field("minReplicas").Int(1))
+	r.MaxReplicas = max(r.MinReplicas, stored.Spec.Field("maxReplicas").Int(0))
 	if p.written {
 		p.goal.Revision, r.Cost = r.Name, nil
 		r.Staged = len(p.releaseDeployment()) > 0
@@ -44,8 +44,8 @@ func (p *part) observeDeployment() {
 		annotations := deployment.Field("metadata", "annotations")
 		earlier, problems := record.Read[cut](annotations.Strings(), record.Cut, annotations.Path())
 		// Other bounds mean that the cut was not made, or that someone has undone it.
-		if deployment.Fail(problems...); earlier.To == r.Min && earlier.To == r.Max {
-			r.Replicas, r.Autoscaled = earlier.From, earlier.Autoscaled
+		if deployment.Fail(problems...); earlier.To == r.MinReplicas && earlier.To == r.MaxReplicas {
+			r.PeakReplicas, r.Autoscaled = earlier.From, earlier.Autoscaled
 		}
 	}
 	p.state.Revisions = []rollout.Revision{r}
@@ -101,8 +101,8 @@ func (p *part) recordCut(replicas int) []berth.Write {
 	if deployment == nil {
 		return nil
 	}
-	running := min(old.Ready+old.Starting, old.Max)
-	note := cut{From: max(old.Replicas, old.Min, running), To: replicas, Autoscaled: old.Autoscaled || running > old.Min}
+	running := min(old.Ready+old.Starting, old.MaxReplicas)
+	note := cut{From: max(old.PeakReplicas, old.MinReplicas, running), To: replicas, Autoscaled: old.Autoscaled || running > old.MinReplicas}
 	return deployment.Patch(func(draft *object.Doc) {
 		draft.Field("metadata", "annotations").Key(record.Cut).Set(record.Encode(note))
 	})

@@ -70,9 +70,13 @@ func Open(kind object.Kind, desired runtime.Object, objects []runtime.Object, po
 	if err := r.err(); err != nil {
 		return nil, err
 	}
+	if err := r.checkTuning(); err != nil {
+		return nil, err
+	}
 	for _, p := range r.parts {
 		p.measure()
 	}
+	r.reviewCapacity()
 	return r, r.err()
 }
 
@@ -84,6 +88,9 @@ func (r *Rollout) checkOptions() {
 		}
 	}
 	doc.Fail(check.Range("options.NewPercent", r.NewPercent, 0, 100)...)
+	if r.Replaces == "" && r.NewPercent > 0 {
+		doc.Fail(field.Required(field.NewPath("options", "Replaces"), "NewPercent is the traffic between two services"))
+	}
 	if r.Replaces != "" && r.Replaces == doc.Name() {
 		doc.Fail(field.Invalid(field.NewPath("options", "Replaces"), r.Replaces, "must be another service; leave it empty to update this one"))
 	}
@@ -156,7 +163,7 @@ func (r *Rollout) Next() (rollout.Turn, error) {
 	for _, p := range r.staged() {
 		turn, err := p.next()
 		if err != nil {
-			return rollout.Turn{}, err
+			return rollout.Turn{}, p.locate(err)
 		}
 		turns = append(turns, turn)
 	}
@@ -202,9 +209,10 @@ func (r *Rollout) choose(turns []rollout.Turn) rollout.Turn {
 func (r *Rollout) Preview() (map[berth.Component]rollout.Plan, error) {
 	plans := map[berth.Component]rollout.Plan{}
 	for _, p := range r.staged() {
-		p.observe()
+		// Whatever the first turn would refuse, its preview must too.
+		_, refusal := p.next()
 		plan, err := rollout.Preview(p.goal, p.state)
-		if err = cmp.Or(r.err(), err); err != nil {
+		if err = cmp.Or(p.locate(refusal), r.err(), p.locate(err)); err != nil {
 			return nil, err
 		}
 		plans[p.Component] = plan

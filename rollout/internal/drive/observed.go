@@ -81,6 +81,8 @@ func observe(objects []runtime.Object, namespace string) (*observed, error) {
 		slices.SortStableFunc(docs, func(a, b *object.Doc) int { return strings.Compare(a.Name(), b.Name()) })
 	}
 	slices.SortFunc(o.pods, func(a, b corev1.Pod) int { return strings.Compare(a.Name, b.Name) })
+	// Lists that overlap must not count a pod twice.
+	o.pods = slices.CompactFunc(o.pods, func(a, b corev1.Pod) bool { return a.Name != "" && a.Name == b.Name })
 	return o, check.Error(problems...)
 }
 

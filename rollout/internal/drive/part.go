@@ -1,9 +1,11 @@
 package drive
 
 import (
-	"maps"
+	"errors"
+	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -38,29 +40,33 @@ func (r *Rollout) newPart(w serving.Workload) *part {
 	p.service = p.knativeService(r.desired.Name())
 	if stored, ok := p.stored(); ok {
 		wanted, have := w.LooseShape(), stored.LooseShape()
-		// Our own write may have gained defaults that a stock cluster does not have.
+		// What we or placement wrote may have gained defaults that a stock cluster does not have.
 		ours := stored.Annotation(record.Goal).Text() == p.digest
 		if ours || w.Mode == berth.RawDeployment {
-			dropBounds(wanted)
-			dropBounds(have)
+			takeBounds(wanted)
+			takeBounds(have)
 		}
-		p.written = wanted.Within(have) && (ours || have.Within(wanted))
+		p.written = wanted.Within(have) && (ours || stored.Predicted().Exact == p.digest || have.Within(wanted))
 	}
 	return p
 }
 
-func dropBounds(shape serving.Shape) {
-	doc, _ := shape["spec"].(map[string]any)
-	maps.DeleteFunc(doc, func(key string, _ any) bool {
-		return key == "minReplicas" || key == "maxReplicas" || key == "deploymentStrategy"
-	})
-	annotations, _ := shape["annotations"].(map[string]any)
-	for _, key := range boundKeys {
-		delete(annotations, key)
+// takeBounds removes from a shape what a rollout holds, and returns that as text.
+func takeBounds(shape serving.Shape) map[string]string {
+	taken := map[string]string{}
+	for part, keys := range map[string][]string{"spec": {"minReplicas", "maxReplicas", strategyField}, "annotations": boundKeys} {
+		entries, _ := shape[part].(map[string]any)
+		for _, key := range keys {
+			if value, ok := entries[key]; ok {
+				taken[key] = fmt.Sprint(value)
+				delete(entries, key)
+			}
+		}
+		if len(entries) == 0 {
+			delete(shape, part)
+		}
 	}
-	if len(annotations) == 0 {
-		delete(shape, "annotations")
-	}
+	return taken
 }
 
 // stored returns the part in the live object.
@@ -138,11 +144,34 @@ func (p *part) next() (rollout.Turn, error) {
 	return turn, nil
 }
 
+// locate makes an error of package rollout name what the adapter's caller has passed.
+func (p *part) locate(err error) error {
+	var invalid *berth.InvalidError
+	if errors.As(err, &invalid) {
+		for _, problem := range invalid.Problems {
+			if name, ok := strings.CutPrefix(problem.Field, "state."); ok && (name == "Now" || name == "Capacity") {
+				problem.Field = "options." + name
+			} else if problem.Field == "goal.MinReplicas" || problem.Field == "goal.MaxReplicas" {
+				problem.Field = p.bounds().Path().String()
+			}
+		}
+	}
+	return err
+}
+
+// bounds returns where the desired spec has them.
+func (p *part) bounds() object.Node {
+	if p.Component == "" {
+		return p.Annotation(minScale)
+	}
+	return p.Spec.Field("minReplicas")
+}
+
 func (p *part) writes(step rollout.Step) []berth.Write {
 	r := p.revision(step.Revision)
 	switch {
 	case step.Action == rollout.ActionCreate:
-		return p.create(step.Pods, step.From)
+		return p.create(step.Pods, step.FromRevision)
 	case step.Action == rollout.ActionWait && step.Reason == rollout.ReasonRoutePending && p.Component != "":
 		return p.nudge()
 	case r == nil || r.holder == nil && step.Action != rollout.ActionRemove:
@@ -150,7 +179,7 @@ func (p *part) writes(step rollout.Step) []berth.Write {
 	case step.Action == rollout.ActionScale:
 		return p.scale(r, step.Pods)
 	case step.Action == rollout.ActionShift:
-		return append(r.promise(step.Percent), p.setTraffic(map[string]int{step.Revision: step.Percent, step.From: 100 - step.Percent})...)
+		return append(r.promise(step.Percent), p.setTraffic(map[string]int{step.Revision: step.Percent, step.FromRevision: 100 - step.Percent})...)
 	case step.Action == rollout.ActionRemove:
 		return p.remove(r, step.Outage)
 	case step.Action == rollout.ActionRelease:
@@ -185,15 +214,18 @@ func (p *part) create(pods int, hold string) []berth.Write {
 // change to a template that has a name of its own.
 func (p *part) keepsFirstBounds() bool { return p.Component != "" || p.Meta.Field("name").Text() != "" }
 
-func (p *part) bornAtFullSize() bool { return p.TrueBounds && p.keepsFirstBounds() }
+// startsWith reports whether the desired spec as it stands gives a new revision so many
+// pods. With no traffic, that stays at its minimum until the next step holds it there.
+func (p *part) startsWith(pods int) bool {
+	initial, _ := strconv.Atoi(lookup(p.Annotations(), initialScale))
+	return pods == max(p.goal.MinReplicas, 1) && initial <= pods
+}
 
 // stamp marks the part in a draft as this rollout's, and holds it at its first pods.
 func (p *part) stamp(draft *object.Doc, pods int) {
 	w := p.In(draft)
 	w.Annotation(record.Goal).Set(p.digest)
-	// With no traffic, a revision stays at its minimum until the next step holds it there.
-	initial, _ := strconv.Atoi(lookup(p.Annotations(), initialScale))
-	if p.Mode == berth.Serverless && (p.bornAtFullSize() || pods == max(p.goal.MinReplicas, 1) && initial <= pods) {
+	if p.Mode == berth.Serverless && (p.TrueBounds && p.keepsFirstBounds() || p.startsWith(pods)) {
 		return
 	}
 	annotations := w.Meta.Field("annotations")

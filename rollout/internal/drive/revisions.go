@@ -55,7 +55,6 @@ func (p *part) observeRevisions() {
 			p.state.RouteReady = false
 		}
 	}
-	p.review()
 
 	p.state.Revisions = nil
 	for _, r := range p.revisions {
@@ -68,6 +67,7 @@ func (p *part) observeRevisions() {
 		}
 		p.state.Revisions = append(p.state.Revisions, r.Revision)
 	}
+	p.review()
 }
 
 func (p *part) addRevisions(service string, route route, replaced bool) {
@@ -117,16 +117,16 @@ func (p *part) readRevision(name string, route route) *revision {
 	r.unpinned, problems = record.Read[unpinned](have, record.Unpinned, annotations.Path())
 	r.doc.Fail(problems...)
 	_, r.recorded = have[record.Unpinned]
-	r.Replicas, r.Autoscaled = r.unpinned.Replicas, r.unpinned.Autoscaled
-	r.Min, r.Max = p.bound(have, minScale), p.bound(have, maxScale)
+	r.PeakReplicas, r.Autoscaled = r.unpinned.Replicas, r.unpinned.Autoscaled
+	r.MinReplicas, r.MaxReplicas = p.bound(have, minScale), p.bound(have, maxScale)
 	if !holds(r.doc, "Ready") && r.Percent == 0 && !r.unpinned.Drained {
-		r.Min = max(r.Min, p.bound(have, initialScale))
+		r.MinReplicas = max(r.MinReplicas, p.bound(have, initialScale))
 	}
-	if r.Max > 0 {
-		r.Max = max(r.Max, r.Min)
+	if r.MaxReplicas > 0 {
+		r.MaxReplicas = max(r.MaxReplicas, r.MinReplicas)
 	}
 	if labels["serving.knative.dev/routingState"] == "reserve" && !r.Routed {
-		r.Min = 0 // Knative ignores the minimum of a revision that no route reaches.
+		r.MinReplicas = 0 // Knative ignores the minimum of a revision that no route reaches.
 	}
 	return r
 }
@@ -157,7 +157,7 @@ func (p *part) findTarget() {
 	}
 	latest := p.revision(p.route.latestCreated)
 	if latest == nil || latest.doc == nil || !p.madeFromSpec(latest) {
-		latest = &revision{Revision: rollout.Revision{Name: unborn, Min: 1, Max: 1, Routed: true}}
+		latest = &revision{Revision: rollout.Revision{Name: unborn, MinReplicas: 1, MaxReplicas: 1, Routed: true}}
 		p.revisions = append(p.revisions, latest)
 	}
 	p.goal.Revision = latest.Name

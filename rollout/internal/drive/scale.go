@@ -83,10 +83,10 @@ func holdAt(annotations object.Node, pods int) {
 func (r *revision) remember() unpinned {
 	note := r.unpinned
 	if !r.recorded {
-		note.Autoscaled, note.Annotations = r.Ready+r.Starting > r.Min && r.Percent > 0, r.holder.Field("metadata", "annotations").Strings()
+		note.Autoscaled, note.Annotations = r.Ready+r.Starting > r.MinReplicas && r.Percent > 0, r.holder.Field("metadata", "annotations").Strings()
 		maps.DeleteFunc(note.Annotations, func(key, _ string) bool { return !isChanged(key) })
 		if r.Percent > 0 {
-			note.Replicas = max(r.Ready+r.Starting, r.Min)
+			note.Replicas = max(r.Ready+r.Starting, r.MinReplicas)
 		}
 	}
 	return note
@@ -98,7 +98,7 @@ func (r *revision) promise(percent int) []berth.Write {
 		return nil
 	}
 	note := r.remember()
-	note.Replicas, note.Percent = max(note.Replicas, r.Min), percent
+	note.Replicas, note.Percent = max(note.Replicas, r.MinReplicas), percent
 	return r.holder.Patch(func(draft *object.Doc) {
 		draft.Field("metadata", "annotations").Key(record.Unpinned).Set(record.Encode(note))
 	})
