@@ -57,7 +57,8 @@ func (m *move) beginDeployment() Step {
 	switch {
 	case old.asked() > step.Pods:
 		step.Action, step.Revision = ActionScale, old.Name
-	case old.occupies() > old.asked():
+	// An unready pod beyond the count is left by a failed rollout, and goes only with a new template.
+	case old.Terminating > 0 || old.Ready > step.Pods:
 		step.Action, step.Reason, step.Revision = ActionWait, ReasonPodsExiting, old.Name
 	}
 	return step

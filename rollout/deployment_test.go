@@ -15,8 +15,8 @@ func TestNextForDeployment(t *testing.T) {
 	policy := rollout.NewPolicy()
 	util := policy.Strategy(rollout.StrategyResourceUtil)
 	at := func(pods int) rollout.Revision { return held("d", pods, 100, 0) }
-	exiting, loaded := held("d", 2, 100, 3), held("d", 3, 100, 5)
-	exiting.Terminating, loaded.Autoscaled = 1, true
+	exiting, loaded, stuck := held("d", 2, 100, 3), held("d", 3, 100, 5), at(2)
+	exiting.Terminating, loaded.Autoscaled, stuck.Starting = 1, true, 1
 	for name, tc := range map[string]struct {
 		old          rollout.Revision
 		to, capacity int
@@ -27,6 +27,7 @@ func TestNextForDeployment(t *testing.T) {
 		"a dip":                   {at(4), 4, 4, policy.MinReady(3), "create 4: surge 0, unavailable 1"},
 		"growing comes last":      {at(1), 2, 2, policy, "create 1: surge 1, unavailable 0"},
 		"shrinking comes first":   {at(5), 3, 5, policy, "scale 3: surge 2, unavailable 0"},
+		"after a failed rollout":  {stuck, 2, 3, policy, "create 2: surge 1, unavailable 0"},
 		"an outage":               {at(1), 1, 1, policy.AllowDowntime(), "create 1: Recreate"},
 		"before a cut":            {at(3), 2, 9, util, "scale 2: surge 1, unavailable 0"},
 		"during that cut":         {exiting, 2, 9, util, "wait 2: surge 1, unavailable 0"},

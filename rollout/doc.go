@@ -33,6 +33,10 @@ const (
 	CodeOldRevisionDeleted berth.Code = "old-revision-deleted"
 	// CodeLastPodKept: on KServe, an aborted revision that cannot scale to zero keeps one pod.
 	CodeLastPodKept berth.Code = "last-pod-kept"
+	// CodeRefusedByKnative: KServe has accepted the new spec, but Knative does not, so no revision appears.
+	CodeRefusedByKnative berth.Code = "refused-by-knative"
+	// CodeComponentLeftRunning: KServe does not delete the pods of a component that has left the spec.
+	CodeComponentLeftRunning berth.Code = "component-left-running"
 	// CodePauseSkipped: no old pod can keep the traffic, so the policy's pause does not happen.
 	CodePauseSkipped berth.Code = "pause-skipped"
 	// CodeNotRolledBack: an abort leaves this component as it is, since its old revision has left the route.

@@ -48,7 +48,8 @@ func (m *move) cast() Step {
 		m.source, m.dest, m.forward = standby, target, true
 	case !abort:
 		m.source, m.dest, m.forward = oldest, target, true
-	case oldest.Name != "":
+	// After an outage, the old revision has the route but is gone.
+	case oldest.Name != "" && (!oldest.Leaving || target.Name == ""):
 		m.source, m.dest = target, oldest
 	case standby.Routed && !standby.Leaving && target.Percent == 100:
 		m.source, m.dest = target, standby
@@ -81,10 +82,7 @@ func (m *move) transition(limits room) transition {
 	if old.autoscaled() {
 		wanted = max(fewest, min(from, cmp.Or(m.goal.MaxReplicas, from)))
 	}
-	t := transition{from: from, to: wanted, maxStep: policy.maxStep.or(100)}
-	if policy.pauseAt.given {
-		t.maxStep = min(t.maxStep, 99)
-	}
+	t := transition{from: from, to: wanted, maxStep: policy.maxStep.or(100), pauseAt: policy.pauseAt}
 	t.room = policy.withStrategy(m.limits(limits), max(from, wanted))
 	if !m.forward {
 		t.room.reverse()
@@ -100,6 +98,7 @@ func (m *move) transition(limits room) transition {
 	}
 
 	t.room.reverse()
+	t.pauseAt.value = 0
 	// The way back keeps the minReady of the way out. Before a third revision it need go no further.
 	if t.minReady = min(t.minReady, max(from, 1)); policy.abort {
 		t.to = max(from, 1)

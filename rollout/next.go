@@ -241,9 +241,7 @@ func (m *move) stage(t *transition) Step {
 	}
 
 	planner := *t
-	if pause := m.goal.Policy.pauseAt; pause.given && m.forward {
-		planner.maxStep = max(1, min(t.maxStep, pause.value-now.NewPercent))
-	} else if failing {
+	if failing && (!m.forward || !t.pauseAt.given) {
 		planner.maxStep = 100
 	}
 	next := planner.advance(now, spare)
@@ -318,7 +316,9 @@ func (m *move) finish(t *transition) Step {
 			// Knative may have moved the traffic by itself, to a revision that still asks for too much.
 			return scale(dest, target)
 		}
-		return refused(t)
+		step := refused(t)
+		step.NoFit.From = dest.Ready
+		return step
 	case dest.Staged:
 		if fewest > dest.live() {
 			if step := m.awaitRoom(t, fewest, false); step.Action != "" {

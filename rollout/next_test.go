@@ -1,6 +1,7 @@
 package rollout_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -86,21 +87,30 @@ func TestNext(t *testing.T) {
 		"rescue on two": {rollout.Goal{Revision: "new", MinReplicas: 2}, following(stateOf(2, plain, stuck)),
 			"send 0% of the traffic to new; hold old at 1 pod(s); hold new at 1 pod(s); send 100% of the traffic to new; drain old; release new; done"},
 		"rescue on one": {rollout.Goal{Revision: "new", MinReplicas: 2}, stateOf(1, rollout.Revision{Name: "old", Percent: 100, Routed: true}, stuck),
-			"hold new at 1 pod(s); send 100% of the traffic to new; drain old; blocked: no safe rollout from 0 to 2 replicas: pods: needs 2, has 1"},
+			"hold new at 1 pod(s); send 100% of the traffic to new; drain old; blocked: no safe rollout from 1 to 2 replicas: pods: needs 2, has 1"},
 		"rescue on one, the old pod Pending": {rollout.Goal{Revision: "new", MinReplicas: 2}, stateOf(1, rollout.Revision{Name: "old", Starting: 1, MinReplicas: 1, MaxReplicas: 1, Percent: 100, Routed: true}, stuck),
-			"hold new at 1 pod(s); send 100% of the traffic to new; drain old; blocked: no safe rollout from 0 to 2 replicas: pods: needs 2, has 1"},
+			"hold new at 1 pod(s); send 100% of the traffic to new; drain old; blocked: no safe rollout from 1 to 2 replicas: pods: needs 2, has 1"},
 		"rescue on one, after Knative has moved the traffic": {rollout.Goal{Revision: "new", MinReplicas: 2}, stateOf(1, rollout.Revision{Name: "new", Ready: 1, Starting: 1, MinReplicas: 2, Percent: 100, Routed: true}),
-			"hold new at 1 pod(s); blocked: no safe rollout from 0 to 2 replicas: pods: needs 2, has 1"},
+			"hold new at 1 pod(s); blocked: no safe rollout from 1 to 2 replicas: pods: needs 2, has 1"},
 		"load is carried over": {rollout.Goal{MinReplicas: 1, Policy: policy(base.PauseAt(0))}, stateOf(6, rollout.Revision{Name: "old", Ready: 3, MinReplicas: 3, MaxReplicas: 3, PeakReplicas: 3, Autoscaled: true, Percent: 100}),
 			"create the new revision with 3 pod(s); paused with 0% of the traffic on new"},
 		"a pod still exits": {rollout.Goal{Revision: "new", MinReplicas: 2}, stateOf(3, rollout.Revision{Name: "old", Ready: 1, Terminating: 1, MinReplicas: 1, MaxReplicas: 1, PeakReplicas: 2, Percent: 50}, held("new", 1, 50, 0)),
 			"wait for pods of old to exit"},
 		"too late to abort": {rollout.Goal{Revision: "new", MinReplicas: 1, Policy: policy(base.Abort())}, stateOf(2, held("new", 1, 100, 0)),
-			"blocked: the old revision has left the route; roll out its manifest anew"},
+			"blocked: the old revision is gone, or has left the route; roll out its manifest anew"},
+		"an abort after an outage": {rollout.Goal{Revision: "new", MinReplicas: 1, Policy: policy(base.Abort())}, stateOf(1, rollout.Revision{Name: "old", Percent: 100, Leaving: true}, unready),
+			"blocked: the old revision is gone, or has left the route; roll out its manifest anew"},
 		"three with traffic": {rollout.Goal{MinReplicas: 1}, stateOf(9, held("a", 1, 40, 0), held("b", 1, 30, 0), held("c", 1, 30, 0)),
 			"blocked: more than two revisions have traffic; gather it on one or two first"},
 	} {
 		t.Run(name, func(t *testing.T) { assert.Equal(t, tc.want, walk(t, tc.goal, tc.state)) })
+	}
+}
+
+func TestAPreviewShowsThePause(t *testing.T) {
+	for percent, want := range map[int]string{0: "[1/1@0 1/1@100 0/1@100]", 50: "[1/1@0 1/1@50 1/1@100 0/1@100]"} {
+		goal := rollout.Goal{MinReplicas: 1, Policy: Must(rollout.NewPolicy().PauseAt(percent).Build())}
+		assert.Equal(t, want, fmt.Sprint(Must(rollout.Preview(goal, stateOf(2, held("old", 1, 100, 1)))).Stages()))
 	}
 }
 

@@ -51,7 +51,7 @@ const (
 	// ReasonStepPending means that a step has yet to be made, or to show.
 	ReasonStepPending Reason = "step-pending"
 	ReasonNoRoom      Reason = "no-room"
-	// ReasonNoWayBack means that the old revision has left the route, so an abort comes too late.
+	// ReasonNoWayBack means that the old revision is gone or has left the route, so an abort comes too late.
 	ReasonNoWayBack Reason = "no-way-back"
 	// ReasonTrafficSplit means that more than two revisions have traffic.
 	ReasonTrafficSplit Reason = "traffic-split"
@@ -139,7 +139,7 @@ func (s Step) obstacle() string {
 	case s.NoFit != nil:
 		return s.NoFit.Error()
 	case s.Reason == ReasonNoWayBack:
-		return "the old revision has left the route; roll out its manifest anew"
+		return "the old revision is gone, or has left the route; roll out its manifest anew"
 	case s.Reason == ReasonStepPending:
 		return "the deadline passed with a step still to be made"
 	case s.Reason == ReasonTrafficSplit:

@@ -10,6 +10,8 @@ import (
 type transition struct {
 	room                        room
 	from, to, minReady, maxStep int
+	// pauseAt is a percent that no shift passes over.
+	pauseAt optional
 }
 
 // possibleAt reports whether a safe plan exists with this minReady.
@@ -29,7 +31,9 @@ func (t *transition) endsFit() bool {
 
 // handsOver reports whether a rollout at this minReady can do without spare room:
 // one pod takes all traffic, which Knative moves by itself with no further write.
-func (t *transition) handsOver(minReady int) bool { return minReady == 1 && t.maxStep == 100 }
+func (t *transition) handsOver(minReady int) bool {
+	return minReady == 1 && t.maxStep == 100 && !t.pauseAt.given
+}
 
 func (t *transition) worksAt(minReady int) bool {
 	return t.possibleAt(minReady, !t.handsOver(minReady))
@@ -50,6 +54,9 @@ func (t *transition) advance(s Stage, spare bool) Stage {
 		return s
 	}
 	wanted, allowed := min(100, s.NewPercent+t.maxStep), share(s.New, t.minReady)
+	if s.NewPercent < t.pauseAt.value {
+		wanted = min(wanted, t.pauseAt.value)
+	}
 	if s.NewPercent == 100 {
 		s.Old = max(0, t.minReady-s.New)
 		return s

@@ -115,7 +115,7 @@ func (d *driver) send(ctx context.Context, writes []berth.Write) error {
 		if write.Stale(err) {
 			return nil // The next look decides anew.
 		} else if err != nil {
-			return fmt.Errorf("%s: %w", write, err)
+			return fmt.Errorf("%s: %w; run a corrected manifest to go on, or add -abort to undo the steps so far", write, err)
 		}
 	}
 	return nil

@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
@@ -62,6 +63,15 @@ func Digest[T any](data T) string {
 	text, _ := json.Marshal(data)
 	sum := sha256.Sum256(text)
 	return hex.EncodeToString(sum[:6])
+}
+
+// Again returns a value for Goal that has the digest, and yet differs from any written before this generation.
+func Again(digest string, generation int) string { return fmt.Sprint(digest, ".", generation) }
+
+// DigestIn returns the digest in a value of Goal.
+func DigestIn(goal string) string {
+	digest, _, _ := strings.Cut(goal, ".")
+	return digest
 }
 
 // Put sets an annotation or label, or with an empty value removes it, and returns the map.

@@ -43,7 +43,7 @@ func (w Workload) RefuseReusedName(live Workload, assumed bool) {
 		taken = live.Doc().Field("status", "latestCreatedRevisionName")
 	}
 	// A rollout that has written this template holds its own bounds there, and writes it no more.
-	if name.Text() == "" || name.Text() != taken.Text() || live.Annotation(record.Goal).Text() == record.Digest(w.Shape()) {
+	if name.Text() == "" || name.Text() != taken.Text() || record.DigestIn(live.Annotation(record.Goal).Text()) == record.Digest(w.Shape()) {
 		return
 	}
 	if own, stored := w.LooseShape(), live.LooseShape(); !own.Within(stored) || !stored.undefaulted().Within(own) {

@@ -46,7 +46,7 @@ func TestFirstWrite(t *testing.T) {
 		want    string
 		code    berth.Code
 	}{
-		"born small":   {isvcrollout.Options{}, 4, "{minReplicas: 1, maxReplicas: 1, " + serverless + "}", rollout.CodeSpecBoundsDiffer},
+		"born small":   {isvcrollout.Options{}, 4, "{minReplicas: 1, " + serverless + "}", rollout.CodeSpecBoundsDiffer},
 		"true bounds":  {isvcrollout.Options{TrueBounds: true}, 4, "{" + serverless + "}", rollout.CodeBornAtFullSize},
 		"a Deployment": {isvcrollout.Options{DefaultMode: berth.RawDeployment}, 3, "{maxReplicas: 2, sklearn: {storageUri: 's3://m/2'}, deploymentStrategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}}", ""},
 	} {
@@ -140,7 +140,7 @@ func TestADeploymentThatShrinksKeepsItsFirstPlan(t *testing.T) {
 	live, cut, err := first("")
 	require.NoError(t, err)
 	require.Equal(t, "[PATCH deployments/m-predictor PATCH inferenceservices/m]", fmt.Sprint(cut.Writes))
-	assert.Equal(t, map[string]string{"berth.berth.github.io/cut": `{"v":1,"data":{"from":3,"to":2}}`}, patched(deployment, cut.Writes[0]).GetAnnotations())
+	assert.Equal(t, map[string]string{"berth.berth.github.io/cut": `{"v":1,"data":{"goal":"ec448850ea6a","from":3,"to":2}}`}, patched(deployment, cut.Writes[0]).GetAnnotations())
 	after := []runtime.Object{patched(deployment, cut.Writes[0]), patched(live, cut.Writes[1]), Object(pod), Object(pod)}
 	Is(t, strategy, At(patched(after[1], Must(isvcrollout.Next(Object(service, 2, "", ""), after, util, raw)).Writes[0]), "spec", "predictor", "deploymentStrategy"))
 
@@ -156,7 +156,9 @@ func TestAnUnwantedComponentGoesLast(t *testing.T) {
 	observed := cluster(Object(service, 1, "", "transformer: {containers: [{image: t}]}"), 9)
 	observed[3].(*unstructured.Unstructured).Object["spec"] = *Parse[any](`template: {metadata: {annotations: {autoscaling.knative.dev/min-scale: "2"}}, spec: {}}`)
 	observed[4].(*unstructured.Unstructured).SetAnnotations(map[string]string{"autoscaling.knative.dev/min-scale": "2"})
+	observed = append(observed, Object("%s", strings.ReplaceAll(pod, "predictor", "transformer")))
 	turn := Must(isvcrollout.Next(Object(service, 1, "", ""), observed, rollout.Policy{}, isvcrollout.Options{}))
+	assert.Equal(t, []berth.Code{rollout.CodeComponentLeftRunning}, Codes(turn.Findings))
 	assert.Equal(t, "transformer: drain m-transformer", fmt.Sprint(turn.Component, ": ", turn.Step))
 	Is(t, `{metadata: {resourceVersion: "5"}, spec: {transformer: null}}`, Parse[any]("%s", turn.Writes[0].Body))
 }

@@ -181,6 +181,35 @@ spec: {predictor: {minReplicas: 2, containers: [{name: kserve-container, image: 
 	}
 }
 
+func TestAPauseHoldsBackTheComponentThatHasNoRoom(t *testing.T) {
+	const manifest = isvcHead + `metadata: {name: m}
+spec: {predictor: {containers: [{name: kserve-container, image: 'example.com/predictor:%d'}]}, transformer: {containers: [{name: kserve-container, image: 'example.com/transformer:%[1]d'}]}}`
+	s := newSandbox(t).addGPUs(0)
+	s.create(s.manifest(manifest, 1))
+	s.awaitReady(2, nil)
+	s.awaitServing(s.manifest(manifest, 1))
+	judge, d := s.watchSafety(safety{capacity: 3, minReady: 1}), drive{desired: s.manifest(manifest, 2), options: isvcrollout.Options{Capacity: rollout.PodCapacity(3)}}
+	assert.Equal(t, "paused with 50% of the traffic on m-predictor-00002", s.drive(drive{desired: d.desired, policy: policy.PauseAt(50), options: d.options}).String())
+	s.finish(d)
+	assert.Equal(t, 100, s.trafficOn("m-transformer-00002"))
+	judge()
+}
+
+func TestKServeKeepsTheServicesOwnScalingAnnotations(t *testing.T) {
+	s := newSandbox(t)
+	annotated := func(version int) *unstructured.Unstructured {
+		obj := s.service(service{onKServe, "", version, 2, ""})
+		obj.SetAnnotations(map[string]string{"autoscaling.knative.dev/activation-scale": "2", "autoscaling.knative.dev/initial-scale": "2"})
+		return obj
+	}
+	options := s.limitTo(3, false)
+	s.finish(drive{desired: annotated(1), options: options})
+	judge := s.watchSafety(safety{capacity: 3, minReady: 2})
+	s.finish(drive{desired: annotated(2), options: options})
+	s.assertServes(service{onKServe, "", 2, 2, ""}, "m-predictor-00002")
+	judge()
+}
+
 func TestTrueBoundsKeepsKServesSpecTrue(t *testing.T) {
 	s := newSandbox(t)
 	options, next := s.limitTo(4, false), service{onKServe, "", 2, 3, plane.StartAfter + ": 2s"}

@@ -79,10 +79,10 @@ func (p *Plane) callLocally(port int) func(*unstructured.Unstructured) {
 	}
 }
 
-// knativeSettings is where the cluster differs from a stock Knative: for speed, and to let placement through.
+// knativeSettings is where the cluster differs from a stock Knative: for speed, and to let the tests' specs through.
 var knativeSettings = map[string]map[string]any{
 	"config-deployment": {"queue-sidecar-image": "example.com/queue:1", "registries-skipping-tag-resolving": "example.com,index.docker.io"},
-	"config-autoscaler": {"stable-window": "6s", "scale-to-zero-grace-period": "1s"},
+	"config-autoscaler": {"stable-window": "6s", "scale-to-zero-grace-period": "1s", "allow-zero-initial-scale": "true"},
 	"config-logging":    {"loglevel.controller": "error", "loglevel.autoscaler": "error", "loglevel.webhook": "error"},
 	"config-features": {
 		"kubernetes.podspec-topologyspreadconstraints": "enabled", "kubernetes.podspec-affinity": "enabled",

@@ -15,9 +15,11 @@ const strategyField = "deploymentStrategy"
 // cut records on a Deployment what it ran before a rollout scaled it down. In the
 // InferenceService it would restart the pods. KServe drops it when the template changes.
 type cut struct {
-	From       int  `json:"from"`
-	To         int  `json:"to"`
-	Autoscaled bool `json:"autoscaled,omitempty"`
+	// Goal is the digest of the template for which it was made.
+	Goal       string `json:"goal"`
+	From       int    `json:"from"`
+	To         int    `json:"to"`
+	Autoscaled bool   `json:"autoscaled,omitempty"`
 }
 
 func (p *part) deployment() *object.Doc {
@@ -44,7 +46,7 @@ func (p *part) observeDeployment() {
 		annotations := deployment.Field("metadata", "annotations")
 		earlier, problems := record.Read[cut](annotations.Strings(), record.Cut, annotations.Path())
 		// Other bounds mean that the cut was not made, or that someone has undone it.
-		if deployment.Fail(problems...); earlier.To == r.MinReplicas && earlier.To == r.MaxReplicas {
+		if deployment.Fail(problems...); earlier.Goal == p.digest && earlier.To == r.MinReplicas && earlier.To == r.MaxReplicas {
 			r.PeakReplicas, r.Autoscaled = earlier.From, earlier.Autoscaled
 		}
 	}
@@ -102,7 +104,7 @@ func (p *part) recordCut(replicas int) []berth.Write {
 		return nil
 	}
 	running := min(old.Ready+old.Starting, old.MaxReplicas)
-	note := cut{From: max(old.PeakReplicas, old.MinReplicas, running), To: replicas, Autoscaled: old.Autoscaled || running > old.MinReplicas}
+	note := cut{Goal: p.digest, From: max(old.PeakReplicas, old.MinReplicas, running), To: replicas, Autoscaled: old.Autoscaled || running > old.MinReplicas}
 	return deployment.Patch(func(draft *object.Doc) {
 		draft.Field("metadata", "annotations").Key(record.Cut).Set(record.Encode(note))
 	})

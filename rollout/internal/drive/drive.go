@@ -77,6 +77,7 @@ func Open(kind object.Kind, desired runtime.Object, objects []runtime.Object, po
 		p.measure()
 	}
 	r.reviewCapacity()
+	r.reviewUnwanted()
 	return r, r.err()
 }
 
@@ -187,13 +188,17 @@ func (r *Rollout) choose(turns []rollout.Turn) rollout.Turn {
 		return s.Action == rollout.ActionBlocked && s.Reason != rollout.ReasonNoWayBack
 	})
 	active := first(func(s rollout.Step) bool { return !s.Ends() })
+	ended := first(func(s rollout.Step) bool { return s.Action == rollout.ActionPaused })
+	// A paused component keeps both its revisions, so a later one may have to wait for its room.
+	if ended >= 0 && ended < blocked && turns[blocked].Step.Reason == rollout.ReasonNoRoom && !r.parts[blocked].begun() {
+		return turns[ended]
+	}
 	switch {
 	case blocked >= 0 && (active < 0 || blocked < active || !r.parts[active].begun()):
 		return turns[blocked]
 	case active >= 0:
 		return turns[active]
 	}
-	ended := first(func(s rollout.Step) bool { return s.Action == rollout.ActionPaused })
 	if ended < 0 {
 		ended = first(func(s rollout.Step) bool { return s.Action == rollout.ActionDone })
 	}

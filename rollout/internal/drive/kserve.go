@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -42,7 +43,30 @@ func (p *part) observeKServe() {
 	}
 	// KServe sets the Knative Service's traffic, and cannot while the quota is full.
 	passedOn := p.route.toLatest == stored.Spec.Field(canaryField).Int(100)
+	if p.isHeldUp(stored) && (!p.written || p.policy.Aborts()) {
+		passedOn = true // Its canary of 0% would move nothing.
+	}
 	p.state.RouteReady = p.state.RouteReady && passedOn && !p.kserveLags()
+}
+
+// isHeldUp reports whether Knative refuses the spec that a rollout has written. KServe's own
+// webhook lets much through that Knative's does not. A refusal by the quota passes by itself.
+func (p *part) isHeldUp(stored serving.Workload) bool {
+	goal := stored.Annotation(record.Goal).Text()
+	if p.service == nil || goal == "" || p.service.Field("spec", "template", "metadata", "annotations").Key(record.Goal).Text() == goal {
+		return false
+	}
+	complaint := p.kserveComplaint()
+	return strings.Contains(complaint, "denied the request") && !strings.Contains(complaint, "exceeded quota")
+}
+
+func (p *part) kserveComplaint() string {
+	for _, c := range p.live.Field("status", "conditions").Items() {
+		if c.Field("reason").Text() == "ReconcileFailed" {
+			return c.Field("message").Text()
+		}
+	}
+	return ""
 }
 
 // outlastsAbort reports whether an aborted revision has to keep a pod. KServe always

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -41,7 +40,7 @@ func (r *Rollout) newPart(w serving.Workload) *part {
 	if stored, ok := p.stored(); ok {
 		wanted, have := w.LooseShape(), stored.LooseShape()
 		// What we or placement wrote may have gained defaults that a stock cluster does not have.
-		ours := stored.Annotation(record.Goal).Text() == p.digest
+		ours := record.DigestIn(stored.Annotation(record.Goal).Text()) == p.digest
 		if ours || w.Mode == berth.RawDeployment {
 			takeBounds(wanted)
 			takeBounds(have)
@@ -124,6 +123,13 @@ func (p *part) next() (rollout.Turn, error) {
 		turn.Step = rollout.Step{Action: rollout.ActionWait, Reason: rollout.ReasonStepPending}
 	}
 	step := turn.Step
+	if r := p.revision(p.route.latestCreated); step.Action == rollout.ActionWait && p.callsOffOutage(r) {
+		turn.Step = rollout.Step{Action: rollout.ActionWait, Reason: rollout.ReasonPodsExiting, Revision: r.Name}
+		if r.Ready+r.Starting+r.Terminating == 0 {
+			turn.Step, turn.Writes = rollout.Step{Action: rollout.ActionRelease, Revision: r.Name}, r.setFinalizer(false)
+		}
+		return turn, nil
+	}
 	if step.SkipsPause {
 		p.note(rollout.CodePauseSkipped, p.Spec, "no old pod can keep the traffic, so the new revision gets all of it", "give the live service a minimum of one pod first, and room for another")
 	}
@@ -176,6 +182,8 @@ func (p *part) writes(step rollout.Step) []berth.Write {
 		return p.nudge()
 	case r == nil || r.holder == nil && step.Action != rollout.ActionRemove:
 		return nil
+	case step.Action == rollout.ActionWait && step.Reason == rollout.ReasonPodsStarting:
+		return r.wake()
 	case step.Action == rollout.ActionScale:
 		return p.scale(r, step.Pods)
 	case step.Action == rollout.ActionShift:
@@ -186,57 +194,4 @@ func (p *part) writes(step rollout.Step) []berth.Write {
 		return p.release(r)
 	}
 	return nil
-}
-
-// create writes the desired spec with the first pods. Unless hold is empty, that revision keeps the traffic.
-func (p *part) create(pods int, hold string) []berth.Write {
-	if p.live == nil {
-		draft := p.desired.Fork()
-		p.stamp(draft, pods)
-		return []berth.Write{draft.Creation()}
-	}
-	if p.Component != "" {
-		return p.live.Patch(func(draft *object.Doc) { p.writeComponents(draft, pods, hold) })
-	}
-	return p.live.Patch(func(draft *object.Doc) {
-		p.writeTemplate(draft)
-		p.stamp(draft, pods)
-		if hold != "" {
-			draft.Field("spec", "traffic").Set(p.trafficList(map[string]int{hold: 100}, true))
-		} else {
-			p.writeOwnTraffic(draft, "")
-		}
-	})
-}
-
-// keepsFirstBounds reports whether the spec must keep the bounds that the new revision
-// is born with. KServe makes a revision of any change to them, and Knative refuses any
-// change to a template that has a name of its own.
-func (p *part) keepsFirstBounds() bool { return p.Component != "" || p.Meta.Field("name").Text() != "" }
-
-// startsWith reports whether the desired spec as it stands gives a new revision so many
-// pods. With no traffic, that stays at its minimum until the next step holds it there.
-func (p *part) startsWith(pods int) bool {
-	initial, _ := strconv.Atoi(lookup(p.Annotations(), initialScale))
-	return pods == max(p.goal.MinReplicas, 1) && initial <= pods
-}
-
-// stamp marks the part in a draft as this rollout's, and holds it at its first pods.
-func (p *part) stamp(draft *object.Doc, pods int) {
-	w := p.In(draft)
-	w.Annotation(record.Goal).Set(p.digest)
-	if p.Mode == berth.Serverless && (p.TrueBounds && p.keepsFirstBounds() || p.startsWith(pods)) {
-		return
-	}
-	annotations := w.Meta.Field("annotations")
-	if p.Component == "" {
-		holdAt(annotations, pods)
-		return
-	}
-	w.Spec.Field("minReplicas").Set(pods)
-	w.Spec.Field("maxReplicas").Set(pods)
-	if p.Mode == berth.Serverless {
-		annotations.Key(initialScale).Set(strconv.Itoa(pods))
-		annotations.Key(activationScale).Delete()
-	}
 }

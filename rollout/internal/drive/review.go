@@ -12,7 +12,6 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/podcost"
-	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/serving"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/sidecar"
@@ -78,7 +77,7 @@ func (p *part) checkPrediction() {
 	}
 	for _, r := range p.revisions {
 		// A revision of this very template may be newer than the service that was read.
-		if r.doc != nil && !r.replaced && r.doc.Field("metadata", "annotations").Key(record.Goal).Text() != p.digest {
+		if r.doc != nil && !r.replaced && r.digest() != p.digest {
 			used = max(used, int64(r.generation))
 		}
 	}
@@ -114,6 +113,16 @@ func (r *Rollout) reviewCapacity() {
 	}
 }
 
+func (r *Rollout) reviewUnwanted() {
+	for _, component := range []berth.Component{berth.Transformer, berth.Explainer} {
+		spec := r.desired.Field("spec", string(component))
+		if r.kind == serving.InferenceService && !spec.Exists() && len(r.seen.podsWith(map[string]string{serving.InferenceServiceLabel: r.desired.Name(), serving.ComponentLabel: string(component)})) > 0 {
+			r.note(rollout.CodeComponentLeftRunning, spec, "KServe leaves the pods of a removed component running, and they take room",
+				"once requests no longer go there, delete the Knative Service or the Deployment "+r.nameOf(component))
+		}
+	}
+}
+
 // checkTuning refuses the settings that the cluster would, by their places in the object.
 func (r *Rollout) checkTuning() error {
 	unchanged, err := sidecar.NewTuning().Cluster(r.Cluster).Build()
@@ -144,7 +153,7 @@ func (p *part) checkRevisionName() {
 		return
 	}
 	name := p.Meta.Field("name")
-	if r := p.revision(name.Text()); r != nil && r.doc != nil && r.doc.Field("metadata", "annotations").Key(record.Goal).Text() != p.digest {
+	if r := p.revision(name.Text()); r != nil && r.doc != nil && r.digest() != p.digest {
 		p.desired.Fail(field.Invalid(name.Path(), name.Text(), "a revision has this name already; choose another, or none"))
 	}
 }

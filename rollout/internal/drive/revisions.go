@@ -30,6 +30,11 @@ type revision struct {
 	replaced bool
 }
 
+// digest returns that of the template from which a rollout made the revision, if one did.
+func (r *revision) digest() string {
+	return record.DigestIn(r.doc.Field("metadata", "annotations").Key(record.Goal).Text())
+}
+
 func (p *part) revision(name string) *revision {
 	if at := slices.IndexFunc(p.revisions, func(r *revision) bool { return r.Name == name }); at >= 0 {
 		return p.revisions[at]
@@ -155,6 +160,12 @@ func (p *part) findTarget() {
 	if p.goal.Revision = ""; !p.written {
 		return
 	}
+	if stored, _ := p.stored(); p.Component != "" && p.isHeldUp(stored) {
+		p.note(rollout.CodeRefusedByKnative, p.Spec, "KServe last reported: "+p.kserveComplaint(), "roll out a corrected manifest, or the earlier one")
+		if p.policy.Aborts() {
+			return
+		}
+	}
 	latest := p.revision(p.route.latestCreated)
 	if latest == nil || latest.doc == nil || !p.madeFromSpec(latest) {
 		latest = &revision{Revision: rollout.Revision{Name: unborn, MinReplicas: 1, MaxReplicas: 1, Routed: true}}
@@ -171,7 +182,7 @@ func (p *part) madeFromSpec(latest *revision) bool {
 		return adoption.Revision == latest.Name
 	}
 	if goal := stored.Annotation(record.Goal).Text(); goal != "" {
-		return have[record.Goal] == goal && (goal == p.digest || p.configurationCaughtUp())
+		return have[record.Goal] == goal && (record.DigestIn(goal) == p.digest || p.configurationCaughtUp())
 	}
 	return p.configurationCaughtUp() && (p.Component == "" || p.kserveCaughtUp(stored))
 }

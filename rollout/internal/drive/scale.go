@@ -105,8 +105,11 @@ func (r *revision) promise(percent int) []berth.Write {
 }
 
 func (p *part) scale(r *revision, pods int) []berth.Write {
-	// The autoscaler does not wake a revision that has gone inactive. Knative makes a deleted latest one anew.
-	if active, _ := condition(r.doc, "Active"); active == "False" && r.Name == p.goal.Revision && r.Percent == 0 && r.Ready+r.Starting == 0 {
+	if deleting(r.doc) {
+		return r.setFinalizer(false) // Knative then makes it anew.
+	}
+	// A revision that ran out of time to start stays failed. Knative makes a deleted latest one anew, from the spec.
+	if r.inactive() && !holds(r.doc, "Ready") && r.Name == p.goal.Revision && r.Percent == 0 {
 		return append(p.coverTarget(), r.doc.Deletion(metav1.DeletePropagationBackground))
 	}
 	note := r.remember()
@@ -123,6 +126,20 @@ func (p *part) scale(r *revision, pods int) []berth.Write {
 	return writes
 }
 
+func (r *revision) inactive() bool {
+	active, _ := condition(r.doc, "Active")
+	return active == "False" && r.Ready+r.Starting == 0
+}
+
+// wake starts the pods of a revision that has gone inactive. The autoscaler raises none to
+// its minimum until it has metrics, which takes a request or a pod.
+func (r *revision) wake() []berth.Write {
+	if !r.inactive() || !holds(r.doc, "Ready") || r.deployment == nil || r.MinReplicas == 0 {
+		return nil
+	}
+	return r.deployment.Patch(func(draft *object.Doc) { draft.Field("spec", "replicas").Set(r.MinReplicas) })
+}
+
 // keepsLastPod reports whether a revision has a pod for as long as it exists.
 func (p *part) keepsLastPod(r *revision) bool {
 	class := cmp.Or(r.doc.Field("metadata", "annotations").Key(autoscalingPrefix+"class").Text(), p.knative.Autoscaler["pod-autoscaler-class"], string(sidecar.ClassKPA))
@@ -136,7 +153,7 @@ func (p *part) remove(r *revision, outage bool) []berth.Write {
 		return p.deleteService(r)
 	case r.doc == nil || r.holder == nil:
 		return nil
-	case outage || p.holdsForOutage(r):
+	case outage || r.hasFinalizer() && r.Percent == 0:
 		return p.stop(r)
 	}
 	writes := p.unroute(r)
@@ -181,8 +198,14 @@ func (p *part) deleteService(r *revision) []berth.Write {
 	return []berth.Write{front.Deletion(metav1.DeletePropagationBackground)}
 }
 
-func (p *part) holdsForOutage(r *revision) bool {
-	return slices.Contains(object.Get[[]string](r.doc.Field("metadata", "finalizers")), outageFinalizer) && r.Percent == 0
+func (r *revision) hasFinalizer() bool {
+	return slices.Contains(object.Get[[]string](r.doc.Field("metadata", "finalizers")), outageFinalizer)
+}
+
+// callsOffOutage reports whether the latest revision was stopped for an outage, and is now
+// wanted after all. Once it is let go, Knative makes it anew.
+func (p *part) callsOffOutage(r *revision) bool {
+	return r != nil && r.doc != nil && deleting(r.doc) && r.hasFinalizer() && r.Percent == 100 && (p.policy.Aborts() || r.Name == p.goal.Revision)
 }
 
 // stop takes a revision's pods away whether or not it has traffic, in two turns.
