@@ -242,7 +242,7 @@ func TestRetry(t *testing.T) {
 	moved := Object("%s", move.Create.Body)
 	assert.Equal(t, []any{"b", nil, nil}, []any{template(moved, 0, "spec", "nodeSelector", "rack"), At(moved, "status"), At(moved, "metadata", "uid")})
 
-	assert.Equal(t, `{"v":1,"data":[{"rack":"a"}]}`, moved.GetAnnotations()["berth.berth.github.io/avoided"])
+	assert.JSONEq(t, `{"v":1,"data":[{"rack":"a"}]}`, moved.GetAnnotations()["berth.berth.github.io/avoided"])
 
 	moved.SetUID("v")
 	moved.SetResourceVersion("8")
