@@ -27,6 +27,8 @@ const (
 	CodeBornAtFullSize berth.Code = "born-at-full-size"
 	// CodeCapacityUnused: the pods are not known to use any resource that the capacity names, so it limits nothing.
 	CodeCapacityUnused berth.Code = "capacity-unused"
+	// CodeCostAssumed: the ServingRuntime may change, and the new pods are taken to cost what the old ones do.
+	CodeCostAssumed berth.Code = "cost-assumed"
 	// CodeQuotaFull: the finished service fills its quota, under which KServe reports it as not ready.
 	CodeQuotaFull berth.Code = "quota-full"
 	// CodeOldRevisionDeleted: the old revision cannot scale to zero, so it is deleted.

@@ -30,7 +30,7 @@ const (
 	serving = `status: {observedGeneration: 1, latestCreatedRevisionName: m-00001, latestReadyRevisionName: m-00001,
   traffic: [{revisionName: m-00001, percent: 100}], conditions: [{type: RoutesReady, status: "True"}]}`
 	labels   = "namespace: ml, labels: {serving.knative.dev/service: m, serving.knative.dev/revision: m-00001, serving.knative.dev/configurationGeneration: '1'}"
-	holder   = `{apiVersion: %s, kind: %s, metadata: {name: m-00001, uid: u, resourceVersion: "%d", ` + labels + `, annotations: {%s}}}`
+	holder   = `{apiVersion: %s, kind: %s, metadata: {name: m-00001, uid: u, resourceVersion: "%d", ` + labels + `, annotations: {%s}}, spec: {containers: [{resources: {limits: {nvidia.com/gpu: 1}}}]}}`
 	pod      = `{apiVersion: v1, kind: Pod, metadata: {` + labels + `}, spec: {containers: [{resources: {limits: {nvidia.com/gpu: 1}}}]}, status: {conditions: [{type: Ready, status: "True"}]}}`
 	unpinned = `autoscaling.knative.dev/minScale: "1"`
 	pinned   = `autoscaling.knative.dev/min-scale: "1", autoscaling.knative.dev/max-scale: "1"`

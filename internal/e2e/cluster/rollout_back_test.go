@@ -41,8 +41,12 @@ func TestATagOutlastsAnAbortBetweenNamedRevisions(t *testing.T) {
 	s.finish(drive{desired: next, policy: policy.Abort(), options: options})
 	assert.Equal(t, oldName+"@100", tagged())
 	assert.Equal(t, []string{oldName}, s.revisions())
+	assert.Equal(t, rollout.ActionDone, s.turn(&drive{desired: old, options: options}, time.Time{}).Step.Action, "the running manifest")
 	s.finish(drive{desired: next, options: options})
 	assert.Equal(t, nextName+"@100", tagged())
+	s.finish(drive{desired: old, options: options})
+	assert.Equal(t, oldName+"@100", tagged())
+	s.holds(func(c assert.TestingT) { assert.Len(c, s.pods(nil), 2) })
 	judge()
 }
 

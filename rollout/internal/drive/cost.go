@@ -2,6 +2,7 @@ package drive
 
 import (
 	"maps"
+	"reflect"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -36,25 +37,53 @@ func (p *part) measure() {
 			continue
 		}
 		stored, err := p.predict(doc)
-		if pod := p.podOf(doc); err == nil && pod != nil {
-			p.goal.Cost = plus(plus(rollout.PodCost(pod.Spec), wanted.Cost(), 1), stored.Cost(), -1)
+		if running := p.costOf(doc); err == nil && running != nil {
+			// What the spec asks for in so many words holds, however stale the rest.
+			p.goal.Cost = atLeast(plus(plus(running, wanted.Cost(), 1), stored.Cost(), -1), rollout.PodCost(p.PodSpec()))
+			p.reviewRuntime(p.In(doc))
 			return
 		}
 	}
 }
 
-// podOf returns a pod that was made from the service's present spec, or nil.
-func (p *part) podOf(doc *object.Doc) *corev1.Pod {
-	labels := p.labels(doc.Name())
-	if service := p.knativeService(doc.Name()); service != nil {
-		labels[serving.RevisionLabel] = service.Field("status", "latestCreatedRevisionName").Text()
-	}
-	for _, pod := range p.seen.podsWith(labels) {
-		if pod.Annotations[record.Goal] == p.In(doc).Annotation(record.Goal).Text() {
-			return pod
+// costOf returns what a pod of the service's present spec takes, or nil if nothing shows it.
+func (p *part) costOf(doc *object.Doc) corev1.ResourceList {
+	service, pods := p.knativeService(doc.Name()), p.seen.podsWith(p.labels(doc.Name()))
+	if service == nil {
+		// Of a Deployment's pods, prefer one of its present template.
+		goal := p.In(doc).Annotation(record.Goal).Text()
+		if at := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return pod.Annotations[record.Goal] == goal }); len(pods) > 0 {
+			return rollout.PodCost(pods[max(at, 0)].Spec)
 		}
+		return nil
+	}
+	// The Knative Service has what a ServingRuntime adds. Any pod has the rest on top of its revision's.
+	template := rollout.PodCost(object.PodSpec(service.Field("spec", "template", "spec")))
+	latest := service.Field("status", "latestCreatedRevisionName").Text()
+	at := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return pod.Labels[serving.RevisionLabel] == latest })
+	if len(pods) > 0 {
+		pod := pods[max(at, 0)]
+		if revision := p.seen.named(serving.Revision, pod.Labels[serving.RevisionLabel]); revision != nil && revision.Field("spec").Exists() {
+			return plus(plus(rollout.PodCost(pod.Spec), template, 1), rollout.PodCost(object.PodSpec(revision.Field("spec"))), -1)
+		}
+		return rollout.PodCost(pod.Spec)
+	}
+	if stored, err := p.predict(doc); err == nil {
+		return atLeast(stored.Cost(), template)
 	}
 	return nil
+}
+
+// reviewRuntime reports that a cost taken from the running pods is that of another model server.
+func (p *part) reviewRuntime(stored serving.Workload) {
+	server := func(w serving.Workload) [2]any {
+		spec, _ := w.LooseShape()["spec"].(map[string]any)
+		model, _ := spec["model"].(map[string]any)
+		return [2]any{model["modelFormat"], model["runtime"]}
+	}
+	if _, runs := p.Model(); runs && !reflect.DeepEqual(server(p.Workload), server(stored)) {
+		p.note(rollout.CodeCostAssumed, p.Spec, "its ServingRuntime may change, and the new one's resources are taken to be the old one's", "give the component's cost in the options")
+	}
 }
 
 func (p *part) predict(doc *object.Doc) (sidecar.Prediction, error) {
@@ -135,6 +164,11 @@ func plus(base, list corev1.ResourceList, times int) corev1.ResourceList {
 		sum[name] = podcost.QuantityOf(name, max(0, podcost.ValueOf(name, sum[name])+int64(times)*podcost.ValueOf(name, quantity)))
 	}
 	return sum
+}
+
+// atLeast returns the larger amount of each resource.
+func atLeast(list, floor corev1.ResourceList) corev1.ResourceList {
+	return plus(list, plus(floor, list, -1), 1)
 }
 
 // less subtracts from the resources that capacity names.

@@ -19,7 +19,12 @@ func (p *part) create(pods int, hold string) []berth.Write {
 	if p.Component != "" {
 		return p.live.Patch(func(draft *object.Doc) { p.writeComponents(draft, pods, hold) })
 	}
-	return p.live.Patch(func(draft *object.Doc) {
+	var writes []berth.Write
+	// A template named after an earlier revision wakes that one, at its own bounds.
+	if earlier := p.revision(p.Meta.Field("name").Text()); earlier != nil && earlier.holder != nil {
+		writes = p.scale(earlier, pods)
+	}
+	return append(writes, p.live.Patch(func(draft *object.Doc) {
 		p.writeTemplate(draft)
 		p.stamp(draft, pods)
 		if hold != "" {
@@ -27,7 +32,7 @@ func (p *part) create(pods int, hold string) []berth.Write {
 		} else {
 			p.writeOwnTraffic(draft, "")
 		}
-	})
+	})...)
 }
 
 // keepsFirstBounds reports whether the spec must keep the bounds that the new revision

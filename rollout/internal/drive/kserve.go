@@ -50,14 +50,11 @@ func (p *part) observeKServe() {
 }
 
 // isHeldUp reports whether Knative refuses the spec that a rollout has written. KServe's own
-// webhook lets much through that Knative's does not. A refusal by the quota passes by itself.
+// webhook lets much through that Knative's does not, and checks no quota.
 func (p *part) isHeldUp(stored serving.Workload) bool {
 	goal := stored.Annotation(record.Goal).Text()
-	if p.service == nil || goal == "" || p.service.Field("spec", "template", "metadata", "annotations").Key(record.Goal).Text() == goal {
-		return false
-	}
-	complaint := p.kserveComplaint()
-	return strings.Contains(complaint, "denied the request") && !strings.Contains(complaint, "exceeded quota")
+	passedOn := p.service != nil && p.service.Field("spec", "template", "metadata", "annotations").Key(record.Goal).Text() == goal
+	return goal != "" && !passedOn && strings.Contains(p.kserveComplaint(), "denied the request")
 }
 
 func (p *part) kserveComplaint() string {
@@ -112,6 +109,14 @@ func (p *part) nudge() []berth.Write {
 		return nil
 	}
 	return p.live.Patch(func(draft *object.Doc) { p.In(draft).Spec.Field(canaryField).Set(100) })
+}
+
+// unnudge takes out what nudge has put in.
+func (p *part) unnudge() []berth.Write {
+	if stored, _ := p.stored(); stored.Spec.Field(canaryField).Int(0) != 100 || p.Spec.Field(canaryField).Exists() {
+		return nil
+	}
+	return p.live.Patch(func(draft *object.Doc) { p.In(draft).Spec.Field(canaryField).Delete() })
 }
 
 // kserveCaughtUp looks for signs that KServe has not yet passed on a spec that we did not write.

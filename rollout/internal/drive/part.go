@@ -39,6 +39,10 @@ func (r *Rollout) newPart(w serving.Workload) *part {
 	p.service = p.knativeService(r.desired.Name())
 	if stored, ok := p.stored(); ok {
 		wanted, have := w.LooseShape(), stored.LooseShape()
+		// An abort has named the template after the revision that the desired one names itself.
+		if adoption, adopted := stored.Adopted(); adopted && adoption.Revision == wanted["name"] {
+			delete(wanted, "name")
+		}
 		// What we or placement wrote may have gained defaults that a stock cluster does not have.
 		ours := record.DigestIn(stored.Annotation(record.Goal).Text()) == p.digest
 		if ours || w.Mode == berth.RawDeployment {

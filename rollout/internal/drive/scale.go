@@ -252,6 +252,8 @@ func (p *part) release(r *revision) []berth.Write {
 	})
 	if p.Component == "" && r.Percent == 100 && !r.replaced && (target || p.policy.Aborts()) {
 		writes = append(writes, p.settleSpec(r, target)...)
+	} else if p.Component != "" && target {
+		writes = append(writes, p.unnudge()...)
 	}
 	return writes
 }
