@@ -14,25 +14,44 @@ import (
 // Buffer is reusable memory for [Spread.ConstraintsInto]. The zero value is
 // ready. A Buffer serves one goroutine at a time, and must not be copied after use.
 type Buffer struct {
+	memory memory
+	// labels is kept apart from the selectors, where the caller may put a map of their own.
+	labels []map[string]string
+}
+
+// memory holds a result but for its maps. It is passed by value, since each pointer
+// written through another costs a barrier while the collector runs.
+type memory struct {
 	constraints []corev1.TopologySpreadConstraint
 	selectors   []metav1.LabelSelector
 	expressions []metav1.LabelSelectorRequirement
 	texts       []string
 	options     []options
-	// labels is kept apart from the selectors, where the caller may put a map of their
-	// own. It is nil in a Buffer that is used once.
-	labels []map[string]string
 }
 
-// few constraints are the rule: one each for hosts, racks and zones.
-const few = 3
+// size is the lengths that a Spread needs of the lists in memory.
+type size struct{ rules, expressions, texts, options int }
 
-// block makes one allocation of the usual fresh result, but for its maps.
-type block struct {
-	constraints [few]corev1.TopologySpreadConstraint
-	selectors   [few]metav1.LabelSelector
-	expressions [1]metav1.LabelSelectorRequirement
-	texts       [few]string
+func (m memory) sized(n size) memory {
+	return memory{
+		slab.Sized(m.constraints, n.rules), slab.Sized(m.selectors, n.rules),
+		slab.Sized(m.expressions, n.expressions), slab.Sized(m.texts, n.texts), slab.Sized(m.options, n.options),
+	}
+}
+
+// fresh makes one allocation of the usual result: a constraint each for hosts, racks and zones.
+func fresh(n size) memory {
+	const few = 3
+	if n.rules > few || n.expressions > 1 || n.texts > few || n.options > 0 {
+		return memory{}.sized(n)
+	}
+	block := new(struct {
+		constraints [few]corev1.TopologySpreadConstraint
+		selectors   [few]metav1.LabelSelector
+		expressions [1]metav1.LabelSelectorRequirement
+		texts       [few]string
+	})
+	return memory{block.constraints[:n.rules], block.selectors[:], block.expressions[:], block.texts[:], nil}
 }
 
 // options is what a constraint's optional fields point to.
@@ -45,17 +64,12 @@ type options struct {
 // result shares no memory with anything. It is an error if a constraint's own
 // selector contradicts the pods' labels; [Spread.Review] has the lesser doubts.
 func (s Spread) Constraints(pods Pods) ([]corev1.TopologySpreadConstraint, error) {
-	var fresh Buffer
-	return s.write(&fresh, &pods)
+	return s.write(nil, &pods)
 }
 
 // ConstraintsInto is Constraints without allocation. The result lives in the
 // buffer, and is valid until that is used again. A nil buffer allocates.
 func (s Spread) ConstraintsInto(buffer *Buffer, pods Pods) ([]corev1.TopologySpreadConstraint, error) {
-	if buffer == nil {
-		return s.Constraints(pods)
-	}
-	buffer.labels = slab.Sized(buffer.labels, len(s.rules))
 	return s.write(buffer, &pods)
 }
 
@@ -69,72 +83,62 @@ func (s *Spread) write(buffer *Buffer, pods *Pods) ([]corev1.TopologySpreadConst
 	var ours selection
 	pods.fill(&ours, s.stable)
 	var problems field.ErrorList
-	expressionCount, textCount, optionCount := 0, 0, 0
 	for i := range s.rules {
-		r := &s.rules[i]
-		if r.mayClash {
+		if r := &s.rules[i]; r.mayClash {
 			problems = append(problems, r.clashes(&ours, i)...)
-		}
-		expressionCount += len(r.expressions)
-		textCount += r.texts
-		if r.hasOptions {
-			optionCount++
 		}
 	}
 	if len(problems) > 0 {
 		return nil, check.Error(problems...)
 	}
-	if ours.key != "" {
-		textCount += len(s.rules)
-	}
 
-	if buffer.labels == nil && len(s.rules) <= few && expressionCount <= 1 && textCount <= few {
-		b := new(block)
-		buffer.constraints, buffer.selectors, buffer.expressions, buffer.texts = b.constraints[:], b.selectors[:], b.expressions[:], b.texts[:]
-	}
-	buffer.constraints = slab.Sized(buffer.constraints, len(s.rules))
-	buffer.selectors = slab.Sized(buffer.selectors, len(s.rules))
-	buffer.options = slab.Sized(buffer.options, optionCount)[:0]
-	buffer.expressions = slab.Sized(buffer.expressions, expressionCount)[:0]
-	buffer.texts = slab.Sized(buffer.texts, textCount)[:0]
-	for i := range s.rules {
-		buffer.put(i, &s.rules[i], &ours)
-	}
-	return slices.Clip(buffer.constraints), nil
-}
-
-func (b *Buffer) put(index int, r *rule, ours *selection) {
-	c, selector := &b.constraints[index], &b.selectors[index]
-	if *c = r.TopologySpreadConstraint; r.hasOptions {
-		slab.Add(&b.options, options{})[0].take(c)
-	}
-	c.LabelSelector = selector
-	if b.labels == nil {
-		selector.MatchLabels = map[string]string{}
-		putLabels(selector.MatchLabels, r.labels, ours)
+	var m memory
+	if buffer == nil {
+		m = fresh(s.size)
+		for i := range s.rules {
+			labels := map[string]string{}
+			putLabels(labels, s.rules[i].labels, &ours)
+			m.selectors[i].MatchLabels = labels
+		}
 	} else {
-		selector.MatchLabels = reuseLabels(&b.labels[index], r.labels, ours)
+		m = buffer.memory.sized(s.size)
+		buffer.memory, buffer.labels = m, slab.Sized(buffer.labels, len(s.rules))
+		for i := range s.rules {
+			m.selectors[i] = metav1.LabelSelector{MatchLabels: reuseLabels(&buffer.labels[i], s.rules[i].labels, &ours)}
+		}
 	}
-	// Each pointer written costs a barrier while the collector runs, and most rules have no list.
-	if len(r.expressions) > 0 || r.MatchLabelKeys != nil || selector.MatchExpressions != nil || ours.key != "" {
-		b.putLists(c, r, ours.key)
-	}
+	s.fill(m, ours.key)
+	return slices.Clip(m.constraints), nil
 }
 
-func (b *Buffer) putLists(c *corev1.TopologySpreadConstraint, r *rule, matchLabelKey string) {
-	selector := c.LabelSelector
-	selector.MatchExpressions = slab.Add(&b.expressions, r.expressions...)
-	for i := range selector.MatchExpressions {
-		expression := &selector.MatchExpressions[i]
-		expression.Values = slab.Add(&b.texts, expression.Values...)
+// fill writes all but the selectors' labels.
+func (s *Spread) fill(m memory, matchLabelKey string) {
+	copy(m.constraints, s.constraints)
+	expressions, texts, options := m.expressions[:0], m.texts[:0], m.options
+	for i := range s.rules {
+		c, r := &m.constraints[i], &s.rules[i]
+		if c.LabelSelector = &m.selectors[i]; r.hasOptions {
+			options[0].take(c)
+			options = options[1:]
+		}
+		if len(r.expressions) > 0 {
+			first := len(expressions)
+			for _, expression := range r.expressions {
+				start := len(texts)
+				texts = append(texts, expression.Values...)
+				expression.Values = slab.Since(texts, start)
+				expressions = append(expressions, expression)
+			}
+			c.LabelSelector.MatchExpressions = slab.Since(expressions, first)
+		}
+		if r.MatchLabelKeys != nil || matchLabelKey != "" {
+			start := len(texts)
+			if texts = append(texts, r.MatchLabelKeys...); matchLabelKey != "" && !slices.Contains(r.MatchLabelKeys, matchLabelKey) {
+				texts = append(texts, matchLabelKey)
+			}
+			c.MatchLabelKeys = slab.Since(texts, start)
+		}
 	}
-
-	start := len(b.texts)
-	b.texts = append(b.texts, r.MatchLabelKeys...)
-	if matchLabelKey != "" && !slices.Contains(r.MatchLabelKeys, matchLabelKey) {
-		b.texts = append(b.texts, matchLabelKey)
-	}
-	c.MatchLabelKeys = slab.Since(b.texts, start)
 }
 
 // take copies a constraint's optional fields, and points it at the copies.

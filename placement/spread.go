@@ -81,7 +81,7 @@ func (b SpreadBuilder) Build() (Spread, error) {
 		if at := slices.Index(constraint.MatchLabelKeys, appLabel); at >= 0 && !spread.stable {
 			problems = append(problems, keyInSelector(constraintsPath().Index(i).Child("matchLabelKeys").Index(at), appLabel))
 		}
-		spread.rules = append(spread.rules, newRule(constraint))
+		spread.add(constraint)
 	}
 	if len(problems) > 0 {
 		return Spread{}, check.Error(problems...)
@@ -91,9 +91,24 @@ func (b SpreadBuilder) Build() (Spread, error) {
 
 // Spread is an operator's checked constraints. It is immutable. The zero value has none.
 type Spread struct {
-	rules      []rule
-	stable     bool
-	kubernetes berth.Version
+	rules []rule
+	// constraints is those of the rules, in a row for one quick copy.
+	constraints []corev1.TopologySpreadConstraint
+	size        size
+	stable      bool
+	kubernetes  berth.Version
+}
+
+func (s *Spread) add(constraint corev1.TopologySpreadConstraint) {
+	r := newRule(constraint)
+	s.rules, s.constraints = append(s.rules, r), append(s.constraints, constraint)
+	s.size.rules, s.size.expressions, s.size.texts = len(s.rules), s.size.expressions+len(r.expressions), s.size.texts+r.texts
+	if s.stable {
+		s.size.texts++ // For our key in matchLabelKeys.
+	}
+	if r.hasOptions {
+		s.size.options++
+	}
 }
 
 // SelectBy returns the way that the Spread selects pods.
