@@ -3,7 +3,7 @@
 // [Colocate] yields the pod affinity that holds each Job, or a whole JobSet, in
 // one rack or zone, shared or exclusive. Affinity alone lets the first pod choose
 // the domain, whether or not the rest fit there, so a [Snapshot] of the cluster
-// finds a domain that holds the whole gang beforehand. [NewMarkers] writes the markers
+// finds a domain that holds the whole gang beforehand. [Markers] are the labels and objects
 // by which a gang scheduler starts all pods or none.
 //
 // Package jobsetgang applies all three to a JobSet.
