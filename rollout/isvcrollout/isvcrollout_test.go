@@ -162,3 +162,17 @@ func TestAnUnwantedComponentGoesLast(t *testing.T) {
 	assert.Equal(t, "transformer: drain m-transformer", fmt.Sprint(turn.Component, ": ", turn.Step))
 	Is(t, `{metadata: {resourceVersion: "5"}, spec: {transformer: null}}`, Parse[any]("%s", turn.Writes[0].Body))
 }
+
+func TestARevisionThatIsDrainedGetsNoCanaryTraffic(t *testing.T) {
+	// KServe has seen the second revision take over, just before a canary of 0% took the traffic back.
+	live := Object(strings.Replace(service, "m-predictor-00001", "m-predictor-00002", 1), 2, "canaryTrafficPercent: 0", "")
+	observed, second := cluster(live, 9), strings.ReplaceAll(labels, "00001", "00002")
+	observed[3] = Object(`{apiVersion: serving.knative.dev/v1, kind: Service, metadata: {name: m-predictor, %s},
+  spec: {traffic: [{latestRevision: true, percent: 0}, {revisionName: m-predictor-00001, percent: 100}]},
+  status: {latestCreatedRevisionName: m-predictor-00002, latestReadyRevisionName: m-predictor-00002, conditions: [{type: RoutesReady, status: "True"}],
+    traffic: [{revisionName: m-predictor-00002, percent: 0}, {revisionName: m-predictor-00001, percent: 100}]}}`, labels)
+	observed = append(observed, Object("%s", strings.ReplaceAll(pod, "00001", "00002")),
+		Object(`{apiVersion: serving.knative.dev/v1, kind: Revision, metadata: {name: m-predictor-00002, resourceVersion: "9", %s}}`, second))
+	turn := Must(isvcrollout.Next(Object(service, 3, "", ""), observed, rollout.Policy{}, isvcrollout.Options{}))
+	assert.Equal(t, "drain m-predictor-00002 [PATCH revisions/m-predictor-00002]", fmt.Sprint(turn.Step, " ", turn.Writes))
+}

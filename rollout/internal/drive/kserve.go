@@ -149,9 +149,14 @@ func (p *part) shiftWouldMiss(step rollout.Step) bool {
 
 func (p *part) writeCanary(draft *object.Doc, percents map[string]int) {
 	canary := p.In(draft).Spec.Field(canaryField)
-	switch rest := percents[p.rolledOut()]; {
+	// The canary is the latest ready revision, unless that is still the old one.
+	share := percents[p.route.latestReady]
+	if p.route.latestReady == p.rolledOut() && p.route.latestReady != p.route.latestCreated {
+		share = 0
+	}
+	switch {
 	case percents[p.route.latestCreated] != 100:
-		canary.Set(100 - rest)
+		canary.Set(share)
 	case canary.Int(100) != 100:
 		canary.Delete()
 	}
