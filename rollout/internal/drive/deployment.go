@@ -56,7 +56,7 @@ func (p *part) observeDeployment() {
 // deploymentSettled reports whether only ready pods of the written spec are left.
 func (p *part) deploymentSettled(goal string, r *rollout.Revision) bool {
 	deployment := p.deployment()
-	if deployment == nil || !caughtUp(deployment) || deployment.Field("spec", "template", "metadata", "annotations").Key(record.Goal).Text() != goal {
+	if deployment == nil || !caughtUp(deployment) || templateGoal(deployment) != goal {
 		return false
 	}
 	status := deployment.Field("status")

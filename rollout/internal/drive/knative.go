@@ -47,7 +47,6 @@ func (p *part) writeOwnTraffic(draft *object.Doc, kept string) {
 // revision: a template that names an existing revision with the same pod adopts it,
 // whatever its annotations.
 func (p *part) settleSpec(r *revision, target bool) []berth.Write {
-	stored, _ := p.stored()
 	return p.live.Patch(func(draft *object.Doc) {
 		w := p.In(draft)
 		switch annotations := w.Meta.Field("annotations"); {
@@ -59,11 +58,11 @@ func (p *part) settleSpec(r *revision, target bool) []berth.Write {
 				setChanged(annotations, p.trueBounds())
 			}
 			if !maps.Equal(before, annotations.Strings()) {
-				p.adopt(w, r, stored)
+				p.adopt(w, r)
 			}
 		case p.route.latestCreated != r.Name && w.Meta.Field("name").Text() != r.Name:
 			p.restoreTemplate(w, r)
-			p.adopt(w, r, stored)
+			p.adopt(w, r)
 		}
 		if p.route.latestReady == r.Name && p.route.latestCreated == r.Name && caughtUp(p.live) {
 			p.writeOwnTraffic(draft, r.Name)
@@ -71,16 +70,24 @@ func (p *part) settleSpec(r *revision, target bool) []berth.Write {
 	})
 }
 
-func (p *part) adopt(w serving.Workload, r *revision, stored serving.Workload) {
-	generation := int64(0)
-	for _, other := range p.revisions {
-		if !other.replaced {
-			generation = max(generation, int64(other.generation))
+func (p *part) adopt(w serving.Workload, r *revision) {
+	w.Meta.Field("name").Set(r.Name)
+	w.Annotation(record.Adoption).Set(record.Encode(serving.Adoption{Revision: r.Name, Generation: p.lastGeneration(p.revisions) + 1}))
+}
+
+// lastGeneration returns the highest that the service has used up, by one of these revisions or by an adoption.
+func (p *part) lastGeneration(revisions []*revision) int64 {
+	last := int64(0)
+	if stored, ok := p.stored(); ok {
+		adoption, _ := stored.Adopted()
+		last = adoption.Generation
+	}
+	for _, r := range revisions {
+		if !r.replaced {
+			last = max(last, int64(r.generation))
 		}
 	}
-	earlier, _ := stored.Adopted()
-	w.Meta.Field("name").Set(r.Name)
-	w.Annotation(record.Adoption).Set(record.Encode(serving.Adoption{Revision: r.Name, Generation: max(generation, earlier.Generation) + 1}))
+	return last
 }
 
 // restoreTemplate writes the template that an old revision was made from, with its true bounds.

@@ -53,7 +53,7 @@ func (p *part) observeKServe() {
 // webhook lets much through that Knative's does not, and checks no quota.
 func (p *part) isHeldUp(stored serving.Workload) bool {
 	goal := stored.Annotation(record.Goal).Text()
-	passedOn := p.service != nil && p.service.Field("spec", "template", "metadata", "annotations").Key(record.Goal).Text() == goal
+	passedOn := p.service != nil && templateGoal(p.service) == goal
 	return goal != "" && !passedOn && strings.Contains(p.kserveComplaint(), "denied the request")
 }
 
@@ -219,11 +219,17 @@ func (p *part) writeComponent(draft *object.Doc, pods int, hold bool) {
 	}
 }
 
-// unwantedComponents returns those that the live service has and the desired one lacks.
-func (r *Rollout) unwantedComponents() []berth.Component {
+// absentComponents returns the optional ones that a desired InferenceService lacks.
+func (r *Rollout) absentComponents() []berth.Component {
 	return slices.DeleteFunc([]berth.Component{berth.Transformer, berth.Explainer}, func(component berth.Component) bool {
-		spec := r.desired.Field("spec", string(component))
-		return r.kind != serving.InferenceService || r.live == nil || spec.Exists() || !spec.In(r.live).Exists()
+		return r.kind != serving.InferenceService || r.desired.Field("spec", string(component)).Exists()
+	})
+}
+
+// unwantedComponents returns those of them that the live service has.
+func (r *Rollout) unwantedComponents() []berth.Component {
+	return slices.DeleteFunc(r.absentComponents(), func(component berth.Component) bool {
+		return r.live == nil || !r.live.Field("spec", string(component)).Exists()
 	})
 }
 

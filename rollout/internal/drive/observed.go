@@ -16,6 +16,7 @@ import (
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/podcost"
+	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/serving"
 	"github.com/berth/berth/internal/tree"
 	"github.com/berth/berth/rollout"
@@ -196,6 +197,11 @@ func holds(doc *object.Doc, name string) bool {
 
 func caughtUp(doc *object.Doc) bool {
 	return doc.Field("status", "observedGeneration").Int(0) >= doc.Field("metadata", "generation").Int(0)
+}
+
+// templateGoal returns the goal that a Deployment's or a Knative Service's template is marked with.
+func templateGoal(doc *object.Doc) string {
+	return doc.Field("spec", "template", "metadata", "annotations").Key(record.Goal).Text()
 }
 
 func deleting(doc *object.Doc) bool { return doc.Field("metadata", "deletionTimestamp").Exists() }

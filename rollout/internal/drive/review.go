@@ -70,18 +70,9 @@ func (p *part) checkPrediction() {
 	if predicted == 0 || p.written || p.policy.Aborts() {
 		return
 	}
-	used := int64(0)
-	if stored, ok := p.stored(); ok {
-		adoption, _ := stored.Adopted()
-		used = adoption.Generation
-	}
-	for _, r := range p.revisions {
-		// A revision of this very template may be newer than the service that was read.
-		if r.doc != nil && !r.replaced && r.digest() != p.digest {
-			used = max(used, int64(r.generation))
-		}
-	}
-	if predicted <= used {
+	// A revision of this very template may be newer than the service that was read.
+	others := slices.DeleteFunc(slices.Clone(p.revisions), func(r *revision) bool { return r.doc == nil || r.digest() == p.digest })
+	if predicted <= p.lastGeneration(others) {
 		p.desired.Fail(field.Forbidden(p.Spec.Field("topologySpreadConstraints").Path(),
 			fmt.Sprintf("they select revision %d, and would match no pod of the new one; apply placement again, with the live service", predicted)))
 	}
@@ -114,10 +105,9 @@ func (r *Rollout) reviewCapacity() {
 }
 
 func (r *Rollout) reviewUnwanted() {
-	for _, component := range []berth.Component{berth.Transformer, berth.Explainer} {
-		spec := r.desired.Field("spec", string(component))
-		if r.kind == serving.InferenceService && !spec.Exists() && len(r.seen.podsWith(map[string]string{serving.InferenceServiceLabel: r.desired.Name(), serving.ComponentLabel: string(component)})) > 0 {
-			r.note(rollout.CodeComponentLeftRunning, spec, "KServe leaves the pods of a removed component running, and they take room",
+	for _, component := range r.absentComponents() {
+		if len(r.seen.podsWith(map[string]string{serving.InferenceServiceLabel: r.desired.Name(), serving.ComponentLabel: string(component)})) > 0 {
+			r.note(rollout.CodeComponentLeftRunning, r.desired.Field("spec", string(component)), "KServe leaves the pods of a removed component running, and they take room",
 				"once requests no longer go there, delete the Knative Service or the Deployment "+r.nameOf(component))
 		}
 	}

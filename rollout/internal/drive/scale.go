@@ -220,7 +220,7 @@ func (r *revision) setFinalizer(wanted bool) []berth.Write {
 	return r.doc.Patch(func(draft *object.Doc) {
 		node := draft.Field("metadata", "finalizers")
 		finalizers := object.Get[[]string](node)
-		if has := slices.Contains(finalizers, outageFinalizer); wanted && !has {
+		if has := r.hasFinalizer(); wanted && !has {
 			node.Set(append(finalizers, outageFinalizer))
 		} else if has && !wanted {
 			node.Set(slices.DeleteFunc(finalizers, func(name string) bool { return name == outageFinalizer }))
