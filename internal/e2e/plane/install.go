@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -118,7 +119,7 @@ func (p *Plane) startKnative() error {
 	); err != nil {
 		return err
 	}
-	for i, name := range []string{"webhook", "controller", "autoscaler"} {
+	for i, name := range []string{"webhook", "autoscaler", "controller"} {
 		env := []string{
 			"SYSTEM_NAMESPACE=knative-serving", "METRICS_DOMAIN=knative.dev/serving", "POD_NAME=" + name, "POD_IP=198.18.255.1",
 			"WEBHOOK_NAME=webhook", "WEBHOOK_PORT=443", "KUBE_API_QPS=500", "KUBE_API_BURST=1000", "METRICS_PROMETHEUS_HOST=127.0.0.1",
@@ -130,8 +131,22 @@ func (p *Plane) startKnative() error {
 		if err := p.spawn("knative-"+name, filepath.Join(p.Bin, dir, name), env); err != nil {
 			return err
 		}
+		// The controller wants this port too. If it wins, the autoscaler stops without a word, and every service stays at one pod.
+		if name == "autoscaler" {
+			if err := p.await("the autoscaler's port", func() error { return p.dial("127.0.0.1:8080") }); err != nil {
+				return err
+			}
+		}
 	}
 	return nil
+}
+
+func (p *Plane) dial(address string) error {
+	connection, err := new(net.Dialer).DialContext(p.ctx, "tcp", address)
+	if err != nil {
+		return err
+	}
+	return connection.Close()
 }
 
 const knativeServices = `
