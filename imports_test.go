@@ -27,7 +27,7 @@ const module = "github.com/berth/berth"
 
 var (
 	core     = []string{"placement", "rollout", "sidecar", "gang"}
-	allowed  = regexp.MustCompile(`^([^.]*|k8s\.io/(api|apimachinery)/.*|sigs\.k8s\.io/yaml.*|` + module + `(/internal/.*)?)$`)
+	allowed  = regexp.MustCompile(`^([^.]*|k8s\.io/(api|apimachinery)/.*|sigs\.k8s\.io/(yaml.*|json)|golang\.org/x/text/.*|github\.com/evanphx/json-patch/v5|` + module + `(/internal/.*)?)$`)
 	impure   = regexp.MustCompile(`^(unsafe|os(/.*)?|log(/.*)?|math/rand.*|k8s\.io/klog.*)$`)
 	upstream = regexp.MustCompile(`knative\.dev/|github\.com/kserve/|sigs\.k8s\.io/jobset|k8s\.io/client-go`)
 )
@@ -52,7 +52,7 @@ func libraryFiles(t *testing.T, visit func(dir string, isTest bool, file *ast.Fi
 func TestImportRules(t *testing.T) {
 	libraryFiles(t, func(dir string, isTest bool, file *ast.File) {
 		top, _, _ := strings.Cut(dir, "/")
-		isAdapter := slices.Contains(core, top) && dir != top
+		isAdapter := slices.Contains(core, top) && dir != top || dir == "internal/tune"
 		for _, spec := range file.Imports {
 			imported := Must(strconv.Unquote(spec.Path.Value))
 			own := strings.TrimPrefix(imported, module+"/")

@@ -23,7 +23,11 @@ type Write struct {
 
 // Path returns the request's path on the API server.
 func (w Write) Path() string {
-	collection := path.Join("/apis", w.Resource.Group, w.Resource.Version, "namespaces", w.Namespace, w.Resource.Resource)
+	root := "/apis"
+	if w.Resource.Group == "" {
+		root = "/api"
+	}
+	collection := path.Join(root, w.Resource.Group, w.Resource.Version, "namespaces", w.Namespace, w.Resource.Resource)
 	if w.Method == http.MethodPost {
 		return collection
 	}

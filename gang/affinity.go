@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/check"
-	"github.com/berth/berth/internal/jobset"
 	"github.com/berth/berth/internal/slab"
+	"github.com/berth/berth/internal/workload"
 )
 
 // Buffer is reusable memory for [Colocation.AffinityInto] and [Snapshot.FitInto].
@@ -135,13 +135,13 @@ func (t *terms) together(topologyKey string, p *Pods, whole bool) corev1.PodAffi
 		return t.sameSet(topologyKey, p, "")
 	case whole && t.keysExist:
 		// The last attempt's lingering pods must not anchor this one.
-		return t.sameSet(topologyKey, p, jobset.RestartAttemptLabel)
+		return t.sameSet(topologyKey, p, workload.RestartAttemptLabel)
 	case whole:
 		return t.sameSet(topologyKey, p, "")
 	}
-	t.want(jobset.ReplicatedJobLabel, metav1.LabelSelectorOpIn, p.job)
+	t.want(workload.ReplicatedJobLabel, metav1.LabelSelectorOpIn, p.job)
 	if p.replicas > 1 {
-		return t.sameSet(topologyKey, p, jobset.JobKeyLabel)
+		return t.sameSet(topologyKey, p, workload.JobKeyLabel)
 	}
 	return t.sameSet(topologyKey, p, "")
 }
@@ -173,7 +173,7 @@ func (c *Colocation) writeExclusion(t *terms, p *Pods) {
 	key, value, known := p.key, p.value, p.named()
 	perJob := p.inJobSet && !c.whole
 	if perJob {
-		key, value, known = jobset.JobKeyLabel, p.jobKey, p.jobKey != ""
+		key, value, known = workload.JobKeyLabel, p.jobKey, p.jobKey != ""
 	}
 
 	if c.against != nil {
@@ -197,8 +197,8 @@ func (c *Colocation) writeExclusion(t *terms, p *Pods) {
 		others = corev1.PodAffinityTerm{TopologyKey: c.exclusiveKey, LabelSelector: t.selector()}
 		t.want(corev1.LabelMetadataName, metav1.LabelSelectorOpNotIn, p.namespace)
 	case p.inJobSet:
-		t.want(jobset.UIDLabel, metav1.LabelSelectorOpExists)
-		others = t.except(c.exclusiveKey, jobset.UIDLabel, "", false)
+		t.want(workload.JobSetUIDLabel, metav1.LabelSelectorOpExists)
+		others = t.except(c.exclusiveKey, workload.JobSetUIDLabel, "", false)
 	default:
 		return
 	}

@@ -9,8 +9,8 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
-	"github.com/berth/berth/internal/jobset"
 	"github.com/berth/berth/internal/podcost"
+	"github.com/berth/berth/internal/workload"
 )
 
 // Charge returns the snapshot with the gang's pods on it, for placing the next
@@ -71,7 +71,7 @@ func (s *Snapshot) chargeSpot(f *fitter, at *spot, used []int32) {
 		labels[l.key] = l.value
 	}
 	if labels[t.pods.key] = t.pods.value; t.pods.inJobSet {
-		labels[jobset.ReplicatedJobLabel], labels[jobset.JobKeyLabel], labels[jobset.UIDLabel] = t.pods.job, "", ""
+		labels[workload.ReplicatedJobLabel], labels[workload.JobKeyLabel], labels[workload.JobSetUIDLabel] = t.pods.job, "", ""
 	}
 	var repelling *corev1.Affinity
 	if c := f.colocation; c.byAnnotation {

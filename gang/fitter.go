@@ -7,9 +7,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/berth/berth/internal/jobset"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/slab"
+	"github.com/berth/berth/internal/workload"
 )
 
 // fitter is one question to a snapshot: its scratch space, and then its answer.
@@ -96,7 +96,7 @@ func (f *fitter) giveBackOwn(members []Member) {
 			if p.value != pods.value || r.requests == nil || r.namespace != cmp.Or(pods.namespace, corev1.NamespaceDefault) || f.isOwn(p.owner) {
 				continue
 			}
-			if job, _ := s.podLabels.value(p.owner, jobset.ReplicatedJobLabel); pods.inJobSet && job != pods.job && !strings.HasPrefix(pods.job, job+"-") {
+			if job, _ := s.podLabels.value(p.owner, workload.ReplicatedJobLabel); pods.inJobSet && job != pods.job && !strings.HasPrefix(pods.job, job+"-") {
 				continue
 			}
 			if len(f.ownNodes) == 0 {

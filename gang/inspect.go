@@ -11,8 +11,8 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
-	"github.com/berth/berth/internal/jobset"
 	"github.com/berth/berth/internal/record"
+	"github.com/berth/berth/internal/workload"
 )
 
 // manyPods is where affinity on every pod starts to cost the scheduler tens of seconds.
@@ -159,11 +159,11 @@ func (in *inspection) matches(selector *metav1.LabelSelector) bool {
 }
 
 func (in *inspection) singlesOutJob(term *corev1.PodAffinityTerm) bool {
-	return slices.ContainsFunc(term.MatchLabelKeys, namesJob) || in.c.whole && check.Mentions(term.LabelSelector, jobset.ReplicatedJobLabel)
+	return slices.ContainsFunc(term.MatchLabelKeys, namesJob) || in.c.whole && check.Mentions(term.LabelSelector, workload.ReplicatedJobLabel)
 }
 
 func namesJob(key string) bool {
-	return key == jobset.JobKeyLabel || key == jobset.JobIndexLabel || strings.HasSuffix(key, "job-name") && key != jobset.ReplicatedJobLabel || strings.HasSuffix(key, "controller-uid")
+	return key == workload.JobKeyLabel || key == workload.JobIndexLabel || strings.HasSuffix(key, "job-name") && key != workload.ReplicatedJobLabel || strings.HasSuffix(key, "controller-uid")
 }
 
 // label returns what is known of one of the pods' labels. Those that the
@@ -172,9 +172,9 @@ func (p *Pods) label(own map[string]string, key string) (value string, present, 
 	switch {
 	case key == p.key:
 		return p.value, true, p.named()
-	case p.inJobSet && key == jobset.ReplicatedJobLabel:
+	case p.inJobSet && key == workload.ReplicatedJobLabel:
 		return p.job, true, true
-	case p.inJobSet && (strings.HasPrefix(key, jobset.LabelPrefix) || strings.HasPrefix(key, "batch.kubernetes.io/") || key == "job-name" || key == "controller-uid"):
+	case p.inJobSet && (strings.HasPrefix(key, workload.JobSetPrefix) || strings.HasPrefix(key, "batch.kubernetes.io/") || key == "job-name" || key == "controller-uid"):
 		return "", true, false
 	}
 	value, present = own[key]

@@ -17,10 +17,10 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
-	"github.com/berth/berth/internal/jobset"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/workload"
 )
 
 const (
@@ -122,7 +122,7 @@ func (g *group) mark(template *corev1.PodTemplateSpec, pods Pods) (berth.Finding
 	unmark(template, earlier)
 	ours, refusals := g.markers(template, &pods)
 	problems = append(problems, refusals...)
-	for _, key := range []string{jobset.ACKGroupLabel, jobset.CoschedulingGroupLabel} {
+	for _, key := range []string{workload.ACKGroupLabel, workload.CoschedulingGroupLabel} {
 		if _, have := template.Labels[key]; have && ours.Labels[key] == "" && g.scheduler != Kueue {
 			problems = append(problems, field.Forbidden(field.NewPath("metadata", "labels").Key(key), "the pods are in another scheduler's gang already"))
 		}
@@ -184,14 +184,14 @@ func (g *group) markers(template *corev1.PodTemplateSpec, pods *Pods) (marked, f
 	case Kueue:
 		return g.kueueMarkers(template, pods)
 	case ACK:
-		ours.Labels = map[string]string{jobset.ACKGroupLabel: g.name, ackSizeLabel: strconv.Itoa(g.size)}
+		ours.Labels = map[string]string{workload.ACKGroupLabel: g.name, ackSizeLabel: strconv.Itoa(g.size)}
 		if key := g.colocation.requiredKey(); key != "" {
 			ours.Annotations = map[string]string{ackConstraint: g.ackConstraint(key)}
 		}
 	case Coscheduling:
-		ours.Labels, scheduler = map[string]string{jobset.CoschedulingGroupLabel: g.name}, cmp.Or(g.schedulerName, "scheduler-plugins-scheduler")
+		ours.Labels, scheduler = map[string]string{workload.CoschedulingGroupLabel: g.name}, cmp.Or(g.schedulerName, "scheduler-plugins-scheduler")
 	case Volcano:
-		ours.Annotations, scheduler = map[string]string{jobset.VolcanoGroupAnnotation: g.name}, cmp.Or(g.schedulerName, "volcano")
+		ours.Annotations, scheduler = map[string]string{workload.VolcanoGroupAnnotation: g.name}, cmp.Or(g.schedulerName, "volcano")
 	}
 	switch own := template.Spec.SchedulerName; own {
 	case scheduler:

@@ -10,8 +10,8 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
-	"github.com/berth/berth/internal/jobset"
 	"github.com/berth/berth/internal/record"
+	"github.com/berth/berth/internal/workload"
 )
 
 // pinned records what Pin wrote, so that Reset can take it out.
@@ -198,9 +198,9 @@ func (fit Fit) keepJobsApart(template *corev1.PodTemplateSpec, member int, note 
 		ours.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution = []corev1.PodAffinityTerm{t.together(key, pods, false)}
 	}
 	if !f.rivals || f.colocation.bestEffort {
-		t.want(jobset.ReplicatedJobLabel, metav1.LabelSelectorOpIn, pods.job)
+		t.want(workload.ReplicatedJobLabel, metav1.LabelSelectorOpIn, pods.job)
 		siblings := t.sameSet(key, pods, "")
-		siblings.MismatchLabelKeys = []string{jobset.JobKeyLabel}
+		siblings.MismatchLabelKeys = []string{workload.JobKeyLabel}
 		ours.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution = []corev1.PodAffinityTerm{siblings}
 	}
 	addTerms(&template.Spec, ours, &note.PodTerms)

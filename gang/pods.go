@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/check"
-	"github.com/berth/berth/internal/jobset"
+	"github.com/berth/berth/internal/workload"
 )
 
 // generatedLength is how many characters the API server adds to a generateName.
@@ -25,7 +25,7 @@ type PodsBuilder struct {
 // ReplicatedJob starts from one Job of one pod in a JobSet. The JobSet's name may
 // be empty if the API server is to generate it.
 func ReplicatedJob(jobSet, name string) PodsBuilder {
-	return PodsBuilder{pods: Pods{key: jobset.NameLabel, value: jobSet, job: name, inJobSet: true, replicas: 1, size: 1}, completions: -1}
+	return PodsBuilder{pods: Pods{key: workload.JobSetNameLabel, value: jobSet, job: name, inJobSet: true, replicas: 1, size: 1}, completions: -1}
 }
 
 // Labelled starts from one gang whose pods, and no others in their namespace,
@@ -79,7 +79,7 @@ func (b PodsBuilder) Build() (Pods, error) {
 		return Pods{}, check.Error(problems...)
 	}
 	if p.inJobSet && p.replicas == 1 && p.value != "" && p.namespace != "" {
-		p.jobKey = jobset.JobKey(p.namespace, p.value+"-"+p.job+"-0")
+		p.jobKey = workload.JobKey(p.namespace, p.value+"-"+p.job+"-0")
 	}
 	return p, nil
 }

@@ -9,9 +9,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/check"
-	"github.com/berth/berth/internal/jobset"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/slab"
+	"github.com/berth/berth/internal/workload"
 )
 
 // MaxNodes is the size of the largest cluster that a Snapshot takes.
@@ -171,7 +171,7 @@ func (s *Snapshot) readPods(pods []corev1.Pod, numbers map[string]int32) field.E
 		}
 		s.addHolds(who, node, pod.Namespace, pod.Spec.Affinity)
 		// Under JobSet's annotation only a Job's first pod has the terms.
-		if key, exclusive := pod.Annotations[jobset.ExclusiveAnnotation]; exclusive {
+		if key, exclusive := pod.Annotations[workload.ExclusiveAnnotation]; exclusive {
 			s.addHolds(who, node, pod.Namespace, exclusiveOfJobs(key))
 		}
 	}
@@ -214,7 +214,7 @@ func (s *Snapshot) addHolds(who, node int32, namespace string, affinity *corev1.
 }
 
 func exclusiveOfJobs(topologyKey string) *corev1.Affinity {
-	anyJob := metav1.LabelSelectorRequirement{Key: jobset.JobKeyLabel, Operator: metav1.LabelSelectorOpExists}
+	anyJob := metav1.LabelSelectorRequirement{Key: workload.JobKeyLabel, Operator: metav1.LabelSelectorOpExists}
 	return &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{
 		TopologyKey:       topologyKey,
 		LabelSelector:     &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{anyJob}},

@@ -10,7 +10,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
-	"github.com/berth/berth/internal/serving"
+	"github.com/berth/berth/internal/workload"
 )
 
 const (
@@ -104,7 +104,7 @@ func (p *Pods) fill(s *selection, stable bool) {
 		}
 	case p.revision != "":
 		p.addStable(s)
-		s.key = serving.RevisionLabel
+		s.key = workload.RevisionLabel
 	default:
 		p.addStable(s)
 		s.key = hashLabel
@@ -113,11 +113,11 @@ func (p *Pods) fill(s *selection, stable bool) {
 
 func (p *Pods) addStable(s *selection) {
 	if p.component == "" {
-		s.add(serving.ServiceLabel, p.name)
+		s.add(workload.ServiceLabel, p.name)
 		return
 	}
-	s.add(serving.InferenceServiceLabel, p.name)
-	s.add(serving.ComponentLabel, string(p.component))
+	s.add(workload.InferenceServiceLabel, p.name)
+	s.add(workload.ComponentLabel, string(p.component))
 }
 
 // label returns what is known of one label. A label can be present with a value
@@ -129,17 +129,17 @@ func (p *Pods) label(key string) (value string, present, known bool) {
 		return p.app, true, true
 	case key == hashLabel:
 		return "", true, false
-	case kserve && key == serving.InferenceServiceLabel:
+	case kserve && key == workload.InferenceServiceLabel:
 		return p.name, true, true
-	case kserve && key == serving.ComponentLabel:
+	case kserve && key == workload.ComponentLabel:
 		return string(p.component), true, true
-	case knative && (key == serving.ServiceLabel || key == serving.ConfigurationLabel):
+	case knative && (key == workload.ServiceLabel || key == workload.ConfigurationLabel):
 		return p.service, true, true
-	case knative && key == serving.RevisionLabel:
+	case knative && key == workload.RevisionLabel:
 		return p.revision, true, true
-	case knative && key == serving.GenerationLabel:
+	case knative && key == workload.GenerationLabel:
 		return strconv.FormatInt(p.generation, 10), true, p.generation > 0
-	case knative && (key == serving.ServiceLabel+"UID" || key == serving.ConfigurationLabel+"UID" || key == serving.RevisionLabel+"UID"):
+	case knative && (key == workload.ServiceLabel+"UID" || key == workload.ConfigurationLabel+"UID" || key == workload.RevisionLabel+"UID"):
 		return "", true, false
 	}
 	value, present = p.labels[key]

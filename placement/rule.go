@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/check"
-	"github.com/berth/berth/internal/serving"
+	"github.com/berth/berth/internal/workload"
 )
 
 // rule is a constraint laid out for quick copying.
@@ -35,7 +35,7 @@ func newRule(c corev1.TopologySpreadConstraint) rule {
 	for _, expression := range r.expressions {
 		r.texts += len(expression.Values)
 	}
-	for _, key := range []string{appLabel, hashLabel, serving.ServiceLabel, serving.RevisionLabel, serving.InferenceServiceLabel, serving.ComponentLabel} {
+	for _, key := range []string{appLabel, hashLabel, workload.ServiceLabel, workload.RevisionLabel, workload.InferenceServiceLabel, workload.ComponentLabel} {
 		r.mayClash = r.mayClash || check.Mentions(c.LabelSelector, key) || slices.Contains(c.MatchLabelKeys, key)
 	}
 	return r

@@ -27,9 +27,8 @@ func NewSpread() SpreadBuilder { return SpreadBuilder{} }
 func FromSettings(settings berth.Settings) SpreadBuilder {
 	var b SpreadBuilder
 	sections, problems := tree.SplitSettings(settings)
-	decoder := tree.Decoder{Settings: true}
-	problems = append(problems, decoder.Decode(sections.SelectBy, &b.by, field.NewPath("selectBy"))...)
-	b.problems = append(problems, decoder.Decode(sections.Constraints, &b.constraints, constraintsPath())...)
+	problems = append(problems, tree.DecodeSettings(sections.SelectBy, &b.by, field.NewPath("selectBy"))...)
+	b.problems = append(problems, tree.DecodeSettings(sections.Constraints, &b.constraints, constraintsPath())...)
 	return b
 }
 

@@ -1,9 +1,15 @@
 package rollout
 
 import (
+	"cmp"
+	"errors"
+	"strings"
+
 	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth/internal/tree"
 
 	"github.com/berth/berth/internal/check"
 )
@@ -27,11 +33,19 @@ func NextForDeployment(goal Goal, state State) (Step, error) {
 	if len(state.Revisions) > 1 {
 		problems = append(problems, field.TooMany(field.NewPath("state", "Revisions"), len(state.Revisions), 1))
 	}
+	if own := goal.DeploymentStrategy; own != nil {
+		if _, _, err := fenceposts(own, 1); err != nil {
+			problems = append(problems, tree.Problem(field.NewPath("goal", "DeploymentStrategy"), err))
+		}
+	}
+	if state.Recreates && !goal.Policy.allowDowntime {
+		problems = append(problems, field.Forbidden(field.NewPath("state", "Recreates"), "this change replaces the whole Deployment, which is an outage; undo it, or allow downtime"))
+	}
 	if err := check.Error(append(problems, check.Problems(validate(&goal, &state))...)...); err != nil {
 		return Step{}, err
 	}
 	state.KServe = false
-	if goal.Revision != "" {
+	if goal.Revision != "" || state.Deleted {
 		step, err := Next(goal, state)
 		if step.Reason == ReasonRoutePending {
 			step.Reason = ReasonPodsStarting
@@ -39,22 +53,34 @@ func NextForDeployment(goal Goal, state State) (Step, error) {
 		return step, err
 	}
 	m := move{goal: goal, state: state}
-	m.cast()
-	return m.byDeadline(m.beginDeployment()), nil
+	m.assignRoles()
+	step := m.beginDeployment()
+	if step.Action == ActionScale && state.ScaledByOthers {
+		return Step{}, check.Error(field.Forbidden(field.NewPath("state", "ScaledByOthers"), "the Deployment must shrink first, and only its external autoscaler can do it; scale it down there"))
+	}
+	return m.byDeadline(step), nil
 }
 
 func (m *move) beginDeployment() Step {
 	t, old := m.transition(nil), &m.source
-	step := Step{Action: ActionCreate, Pods: max(1, min(t.from, t.to))}
-	switch {
+	step := Step{Action: ActionCreate, Pods: t.replicas()}
+	recreate := &appsv1.DeploymentStrategy{Type: appsv1.RecreateDeploymentStrategyType}
+	switch minReady, stays := m.ownStrategy(&t); {
+	case m.state.Absent && t.endsFit():
+		step.Pods = m.goal.MinReplicas
+	case m.state.Recreates && t.endsFit():
+		step.DeploymentStrategy, step.Outage = recreate, true
+	case stays:
+		step.DeploymentStrategy, step.Outage = m.goal.DeploymentStrategy.DeepCopy(), minReady == 0 && t.from > 0
 	case t.from == 0 && t.endsFit(), m.outage(&t):
-		step.DeploymentStrategy = &appsv1.DeploymentStrategy{Type: appsv1.RecreateDeploymentStrategyType}
+		step.DeploymentStrategy = recreate
 	case t.worksAt(t.minReady):
 		step.DeploymentStrategy = t.rollingUpdate(step.Pods)
 	default:
 		return refused(&t)
 	}
 	switch {
+	case old.asked() > step.Pods && m.state.ScalesWithTemplate:
 	case old.asked() > step.Pods:
 		step.Action, step.Revision = ActionScale, old.Name
 	// An unready pod beyond the count is left by a failed rollout, and goes only with a new template.
@@ -62,6 +88,43 @@ func (m *move) beginDeployment() Step {
 		step.Action, step.Reason, step.Revision = ActionWait, ReasonPodsExiting, old.Name
 	}
 	return step
+}
+
+// replicas is the count at which a Deployment's template changes.
+func (t *transition) replicas() int { return max(1, min(t.from, t.to)) }
+
+// ownStrategy returns the ready pods that the goal's strategy keeps, and whether it can stay.
+func (m *move) ownStrategy(t *transition) (minReady int, stays bool) {
+	if m.goal.DeploymentStrategy == nil {
+		return 0, false
+	}
+	replicas := t.replicas()
+	surge, unavailable, err := fenceposts(m.goal.DeploymentStrategy, replicas)
+	minReady = replicas - unavailable
+	return minReady, err == nil && t.endsFit() && t.room.fits(replicas, surge, false) && t.room.fits(surge, replicas, false) && minReady >= m.goal.Policy.minReady.value
+}
+
+// fenceposts returns how far above and below the replicas a strategy goes, as the Deployment controller rounds them.
+func fenceposts(strategy *appsv1.DeploymentStrategy, replicas int) (surge, unavailable int, err error) {
+	if strategy.Type == appsv1.RecreateDeploymentStrategyType {
+		return 0, replicas, nil
+	}
+	given, quarter := cmp.Or(strategy.RollingUpdate, &appsv1.RollingUpdateDeployment{}), intstr.FromString("25%")
+	surge, surgeErr := intstr.GetScaledValueFromIntOrPercent(cmp.Or(given.MaxSurge, &quarter), replicas, true)
+	unavailable, err = intstr.GetScaledValueFromIntOrPercent(cmp.Or(given.MaxUnavailable, &quarter), replicas, false)
+	isZero := func(value *intstr.IntOrString) bool { return value != nil && strings.Trim(value.String(), "0%") == "" }
+	if cmp.Or(surgeErr, err) != nil || min(surge, unavailable) < 0 || isZero(given.MaxSurge) && isZero(given.MaxUnavailable) {
+		return 0, 0, errors.New("maxSurge and maxUnavailable must each be an unquoted number or a percent, and not both 0")
+	}
+	return min(surge, replicas), min(max(unavailable, 1-surge), replicas), nil
+}
+
+// Surge returns how many pods beyond Pods the step's DeploymentStrategy may run.
+func (s Step) Surge() (pods int) {
+	if s.DeploymentStrategy != nil {
+		pods, _, _ = fenceposts(s.DeploymentStrategy, s.Pods)
+	}
+	return pods
 }
 
 func (t *transition) rollingUpdate(replicas int) *appsv1.DeploymentStrategy {

@@ -41,6 +41,12 @@ const (
 	CodeComponentLeftRunning berth.Code = "component-left-running"
 	// CodePauseSkipped: no old pod can keep the traffic, so the policy's pause does not happen.
 	CodePauseSkipped berth.Code = "pause-skipped"
+	// CodeTemplateAltered: the cluster has dropped or changed something in the template that the rollout wrote.
+	CodeTemplateAltered berth.Code = "template-altered"
+	// CodeStrategyStopsAll: the Deployment's own strategy stays, and may stop all old pods first.
+	CodeStrategyStopsAll berth.Code = "strategy-stops-all"
+	// CodeServerSideApply: a later server-side apply does not take out what a rollout leaves.
+	CodeServerSideApply berth.Code = "server-side-apply"
 	// CodeNotRolledBack: an abort leaves this component as it is, since its old revision has left the route.
 	CodeNotRolledBack berth.Code = "not-rolled-back"
 )

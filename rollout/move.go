@@ -12,8 +12,8 @@ import (
 
 // move is a rollout seen as traffic going from one revision to another. Going
 // forward, aborting, and backing out of a second revision to make way for a third
-// differ only in which revision plays which part. A part that nobody plays is the
-// zero Revision.
+// differ only in which revision is the source and which the destination. A role that
+// nobody has is the zero Revision.
 type move struct {
 	goal         Goal
 	state        State
@@ -21,8 +21,8 @@ type move struct {
 	forward      bool
 }
 
-// cast gives out the parts. It returns a step only if there is no move to make.
-func (m *move) cast() Step {
+// assignRoles chooses the source and the destination. It returns a step only if there is no move to make.
+func (m *move) assignRoles() Step {
 	var target, oldest, newest, standby Revision
 	serving := 0
 	for _, r := range m.state.Revisions {

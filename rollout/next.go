@@ -21,7 +21,10 @@ func Next(goal Goal, state State) (Step, error) {
 	}
 	var limits [16]limit
 	m := move{goal: goal, state: state}
-	step := m.cast()
+	if state.Deleted {
+		return m.byDeadline(m.outwait()), nil
+	}
+	step := m.assignRoles()
 	if step.Action == "" {
 		step = m.refuseThird(limits[:0])
 	}
@@ -29,7 +32,7 @@ func Next(goal Goal, state State) (Step, error) {
 		t := m.transition(limits[:0])
 		step = m.next(&t)
 	}
-	return m.byDeadline(step), nil
+	return m.byDeadline(m.whenPossible(step)), nil
 }
 
 // byDeadline blocks a rollout that is past its deadline.
@@ -50,7 +53,7 @@ func Preview(goal Goal, state State) (Plan, error) {
 		return Plan{}, check.Error(field.Forbidden(field.NewPath("policy"), "a preview shows only the way forward, not an abort"))
 	}
 	m := move{goal: goal, state: state}
-	if step := m.cast(); step.Action != "" {
+	if step := m.assignRoles(); step.Action != "" {
 		return Plan{}, step.Err()
 	}
 	if step := m.refuseThird(nil); step.Action != "" {
@@ -60,6 +63,11 @@ func Preview(goal Goal, state State) (Plan, error) {
 		return Plan{}, nil
 	}
 	t := m.transition(nil)
+	if minReady, stays := m.ownStrategy(&t); t.from > 0 && (stays && minReady == 0 || state.Recreates) {
+		return t.outagePlan(nil), nil
+	} else if stays {
+		t.minReady = minReady
+	}
 	return t.plan(nil, goal.Policy.allowDowntime)
 }
 
@@ -83,7 +91,7 @@ func (m *move) next(t *transition) Step {
 	if !m.born() && !m.outage(t) && !t.startable() {
 		return refused(t)
 	}
-	if step := m.contain(t); step.Action != "" {
+	if step := m.pinDown(t); step.Action != "" {
 		return step
 	}
 	if step := m.clear(); step.Action != "" {
@@ -94,6 +102,9 @@ func (m *move) next(t *transition) Step {
 	}
 	if t.from == 0 || m.outage(t) {
 		return m.start(t)
+	}
+	if step := m.retreat(t); step.Action != "" {
+		return step
 	}
 	return m.stage(t)
 }
@@ -114,14 +125,16 @@ func (m *move) shift(percent int) Step {
 	return Step{Action: ActionShift, Revision: m.dest.Name, FromRevision: m.source.Name, Percent: percent}
 }
 
-// contain takes from the autoscaler, and from the route, what they could do to
+// pinDown takes from the autoscaler, and from the route, what they could do to
 // the room and the rules by themselves.
-func (m *move) contain(t *transition) Step {
+func (m *move) pinDown(t *transition) Step {
 	source, dest := &m.source, &m.dest
 	// Cutting a revision makes it Ready, which must not hand it all the traffic.
 	if m.born() && m.state.FollowsLatest && dest.Percent < 100 && source.Ready > 0 && m.needsHold(t) {
 		if m.state.KServe && !m.quotaFits(0, true) {
 			return refused(t)
+		} else if m.state.ShiftPending {
+			return Step{Action: ActionWait, Reason: ReasonStepPending, Revision: dest.Name}
 		}
 		return m.shift(dest.Percent)
 	}
@@ -333,7 +346,7 @@ func (m *move) finish(t *transition) Step {
 	}
 	for i := range m.state.Revisions {
 		// A routed revision would act on its minimum, and take the room back.
-		if r := &m.state.Revisions[i]; r.Staged && !r.Routed {
+		if r := &m.state.Revisions[i]; r.Staged && !r.Routed && (!r.Leaving || r.Kept) {
 			return Step{Action: ActionRelease, Revision: r.Name}
 		}
 	}

@@ -42,13 +42,16 @@ func (t *transition) plan(stages []Stage, allowDowntime bool) (Plan, error) {
 			stage = t.advance(stage, spare)
 		}
 	case allowDowntime && !t.worksAt(1):
-		plan.outage = true
-		stages = append(stages, Stage{}, Stage{New: t.to}, end)
+		return t.outagePlan(stages), nil
 	default:
 		return Plan{}, t.refusal()
 	}
 	plan.stages = stages
 	return plan, nil
+}
+
+func (t *transition) outagePlan(stages []Stage) Plan {
+	return Plan{from: t.from, outage: true, stages: append(stages, Stage{}, Stage{New: t.to}, Stage{New: t.to, NewPercent: 100})}
 }
 
 // Len returns the number of steps.

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -20,6 +21,9 @@ type Goal struct {
 	// Cost is what one of its pods takes.
 	Cost   corev1.ResourceList
 	Policy Policy
+	// DeploymentStrategy is the user's own, if there is one. [NextForDeployment] keeps it if it
+	// fits the room and the policy's MinReady. Without a MinReady it may dip as far as it likes.
+	DeploymentStrategy *appsv1.DeploymentStrategy
 }
 
 // State is what is observed. It may be stale if writes are guarded, but must be
@@ -42,6 +46,17 @@ type State struct {
 	Quota Quota
 	// Now is compared with the policy's deadline.
 	Now time.Time
+
+	// Deleted says that the service has been deleted, and something is left of it. Absent says that it does not exist.
+	Deleted, Absent bool
+	// ShiftPending says that traffic has been written, and has yet to reach the route's spec.
+	ShiftPending bool
+	// RouteStalled says that the route's controller is backing off, and a write would wake it.
+	RouteStalled bool
+	// These are for [NextForDeployment]. Recreates says that the new template replaces all pods at once, whatever
+	// the strategy. ScalesWithTemplate says that a new count and template can be one write, since the count is then
+	// applied first. ScaledByOthers says that only an external autoscaler can change the count.
+	Recreates, ScalesWithTemplate, ScaledByOthers bool
 }
 
 // Revision is one revision as observed.
@@ -61,10 +76,22 @@ type Revision struct {
 	Autoscaled   bool
 	// Staged says that something of the rollout is left on it, for [ActionRelease] to undo.
 	Staged bool
-	// Leaving says that [ActionRemove] has been carried out.
-	Leaving bool
+	// Leaving says that [ActionRemove] has been carried out. Such a revision gets no
+	// [ActionRelease], unless Kept says that its object is still there to be restored.
+	Leaving, Kept bool
 	// Cost is what one of its pods takes. Nil means the goal's.
 	Cost corev1.ResourceList
+
+	// PendingPercent is the traffic that it has been given, less that which is in force.
+	PendingPercent int
+	// Unmade says that the cluster has yet to make it, or to make it again, so that nothing can be written to it.
+	Unmade bool
+	// Stopped says that it was removed for an outage, and would come back if it were released.
+	Stopped bool
+	// Asleep says that it has no pod, and that its minimum alone will not start one.
+	Asleep bool
+	// Unreachable says that more traffic, if sent to it now, would reach another revision.
+	Unreachable bool
 }
 
 func (r *Revision) live() int { return r.Ready + r.Starting }

@@ -50,7 +50,9 @@ const (
 	ReasonQuotaPending Reason = "quota-pending"
 	// ReasonStepPending means that a step has yet to be made, or to show.
 	ReasonStepPending Reason = "step-pending"
-	ReasonNoRoom      Reason = "no-room"
+	// ReasonServiceExiting means that the service has been deleted, and what it owned has yet to go.
+	ReasonServiceExiting Reason = "service-exiting"
+	ReasonNoRoom         Reason = "no-room"
 	// ReasonNoWayBack means that the old revision is gone or has left the route, so an abort comes too late.
 	ReasonNoWayBack Reason = "no-way-back"
 	// ReasonTrafficSplit means that more than two revisions have traffic.
@@ -66,7 +68,10 @@ type Step struct {
 	FromRevision string `json:"fromRevision,omitempty"`
 	Pods         int    `json:"pods"`
 	Percent      int    `json:"percent"`
-	// Outage marks the removal of a revision that still has the traffic.
+	// Nudge marks a wait that will not end by itself, for a revision that is Asleep or a route that has stalled.
+	Nudge bool `json:"nudge,omitempty"`
+	// Outage marks the removal of a revision that still has the traffic, or a Deployment's
+	// update that may stop all its pods although there is room not to.
 	Outage bool `json:"outage,omitempty"`
 	// SkipsPause marks the creation of a revision that will get all the traffic although
 	// the policy pauses, because no old pod can keep it.
@@ -130,6 +135,8 @@ func (s Step) awaited() string {
 		return "the quota to show its free room"
 	case ReasonRoutePending:
 		return "the route"
+	case ReasonServiceExiting:
+		return "what is left of the deleted service to go"
 	}
 	return "the last step to take effect"
 }

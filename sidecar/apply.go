@@ -13,7 +13,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
-	"github.com/berth/berth/internal/serving"
+	"github.com/berth/berth/internal/workload"
 )
 
 // Apply writes each setting where the workload's platform reads it, and reports
@@ -136,7 +136,7 @@ func (e *edit) moveTargetToFields() {
 		return
 	}
 	e.want[metric], e.want[target], e.want[class] = value{}, value{}, value{}
-	if scaler := e.w.Template.Annotations[serving.AutoscalerAnnotation]; scaler != "" && scaler != "hpa" {
+	if scaler := e.w.Template.Annotations[workload.AutoscalerAnnotation]; scaler != "" && scaler != "hpa" {
 		e.add(CodeIdleSetting, metric.path(value{}), "configure that autoscaler instead", "the service's autoscalerClass is %s, which does not read it", scaler)
 		return
 	}
@@ -163,7 +163,7 @@ func (e *edit) moveTargetToFields() {
 
 // checkRawMetric refuses what KServe's webhook would.
 func (e *edit) checkRawMetric() {
-	scaler, measured := e.w.Template.Annotations[serving.AutoscalerAnnotation], cmp.Or(e.w.KServe.ScaleMetric, MetricCPU)
+	scaler, measured := e.w.Template.Annotations[workload.AutoscalerAnnotation], cmp.Or(e.w.KServe.ScaleMetric, MetricCPU)
 	if cmp.Or(scaler, "hpa") == "hpa" && measured != MetricCPU && measured != MetricMemory {
 		e.problems = append(e.problems, field.Invalid(field.NewPath("spec", "scaleMetric"), string(measured), "KServe's HPA measures only cpu and memory"))
 	}

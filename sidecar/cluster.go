@@ -218,7 +218,7 @@ func (b ClusterBuilder) Build() (Cluster, error) {
 	if len(r.problems) > 0 {
 		return Cluster{}, check.Error(r.problems...)
 	}
-	return Cluster{own: s, forRollouts: hidden.Hide(hidden.Knative{Version: s.knative, Autoscaler: b.autoscaler, Network: b.network})}, nil
+	return Cluster{own: s, forRollouts: hidden.Hide(hidden.Knative{Version: s.knative, Autoscaler: b.autoscaler, Network: b.network, NoScaleToZero: s.noScaleToZero})}, nil
 }
 
 type configReader struct {

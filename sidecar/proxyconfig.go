@@ -52,7 +52,7 @@ func parseProxyConfig(text string) (map[string]any, error) {
 	if err != nil || len(documents) == 0 {
 		return map[string]any{}, err
 	}
-	config, ok := tree.Plain(documents[0]).(map[string]any)
+	config, ok := documents[0].(map[string]any)
 	if !ok || len(documents) > 1 {
 		return nil, errors.New("must be one YAML or JSON mapping")
 	}

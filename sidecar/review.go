@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/internal/serving"
 	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/workload"
 )
 
 // smallHardLimit is the largest hard limit at which a pod's own queue, ten times
@@ -184,7 +184,7 @@ func (r *report) knativeScaling(p *Prediction) {
 }
 
 func (r *report) rawScaling(t *Tuning, w *Workload) {
-	if fewest := w.KServe.MinReplicas; fewest != nil && *fewest == 0 && w.Template.Annotations[serving.AutoscalerAnnotation] != "keda" {
+	if fewest := w.KServe.MinReplicas; fewest != nil && *fewest == 0 && w.Template.Annotations[workload.AutoscalerAnnotation] != "keda" {
 		r.add(CodeIdleInRawMode, field.NewPath("spec", "minReplicas"), "run the service Serverless", "KServe's HPA raises a minimum of 0 to 1")
 	}
 	if most := t.values[maxScale]; most.set && most.number == 0 {

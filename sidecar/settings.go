@@ -87,7 +87,7 @@ func (s *scalar) UnmarshalJSON(data []byte) error {
 func FromSettings(settings berth.Settings) TuningBuilder {
 	var f file
 	sections, problems := tree.SplitSettings(settings)
-	b := NewTuning().fail(append(problems, (&tree.Decoder{Settings: true}).Decode(sections.Sidecar, &f, field.NewPath("sidecar"))...)...)
+	b := NewTuning().fail(append(problems, tree.DecodeSettings(sections.Sidecar, &f, field.NewPath("sidecar"))...)...)
 	if len(b.problems) > 0 {
 		return b
 	}

@@ -15,8 +15,8 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
 	"github.com/berth/berth/internal/hidden"
-	"github.com/berth/berth/internal/jobset"
 	"github.com/berth/berth/internal/record"
+	"github.com/berth/berth/internal/workload"
 )
 
 // Options narrows what a call changes. The zero value covers the whole JobSet.
@@ -51,9 +51,9 @@ type reliance struct {
 func (v *view) pins() []reliance {
 	var pins []reliance
 	for _, job := range v.active() {
-		if notes := job.template.Annotations; notes[record.Pin] != "" {
-			path := job.templateNode().Field("metadata", "annotations").Key(record.Pin).Path()
-			pins = append(pins, reliance{job.name, notes[record.Colocation] + v.exclusiveAnnotation(job).Text(), path})
+		if notes := job.draft.Annotations; notes[record.Pin] != "" {
+			path := job.Annotation(record.Pin).Path()
+			pins = append(pins, reliance{job.Role, notes[record.Colocation] + v.exclusiveAnnotation(job).Text(), path})
 		}
 	}
 	return pins
@@ -78,9 +78,8 @@ func (v *view) checkPinsHold(earlier []reliance) {
 func (v *view) colocate(colocation gang.Colocation) {
 	for _, job := range v.jobs {
 		if job.chosen {
-			findings, err := colocation.Apply(&job.template, job.pods)
-			v.fail(job, err)
-			v.report(job, findings...)
+			findings, err := colocation.Apply(&job.draft, job.pods)
+			job.Record(findings, err)
 		}
 	}
 	v.finishColocation(hidden.Of(colocation))
@@ -91,13 +90,8 @@ func (v *view) finishColocation(wish hidden.Colocation) {
 	for _, job := range v.active() {
 		v.annotate(job, wish)
 		v.checkAnnotation(job, wish)
-		if wish.WholeJobSet && len(job.afterDone) > 0 && job.template.Annotations[record.Pin] == "" {
-			v.report(job, berth.Finding{
-				Code:    gang.CodeStagesMayPart,
-				Field:   "dependsOn",
-				Message: "finished pods anchor nothing, so this stage may land in another domain than " + job.afterDone[0],
-				Cure:    "choose the domain beforehand, with Pin",
-			})
+		if wish.WholeJobSet && len(job.Job.AfterDone) > 0 && job.draft.Annotations[record.Pin] == "" {
+			job.note(gang.CodeStagesMayPart, "dependsOn", "finished pods anchor nothing, so this stage may land in another domain than "+job.Job.AfterDone[0], "choose the domain beforehand, with Pin")
 		}
 	}
 	v.checkTogether(wish)
@@ -106,10 +100,9 @@ func (v *view) finishColocation(wish hidden.Colocation) {
 
 // annotate writes JobSet's own annotation, or removes the one that an earlier Apply wrote.
 func (v *view) annotate(job *replicatedJob, wish hidden.Colocation) {
-	annotations := job.node.Field("template", "metadata", "annotations")
-	own, note := annotations.Key(jobset.ExclusiveAnnotation), annotations.Key(record.Colocation)
-	earlier, problems := record.Read[string](annotations.Strings(), record.Colocation, annotations.Path())
-	v.Fail(problems...)
+	annotations := job.Entry.Field("template", "metadata", "annotations")
+	own, note := annotations.Key(workload.ExclusiveAnnotation), annotations.Key(record.Colocation)
+	earlier := record.At[string](annotations.Key(record.Colocation))
 	ours, key := earlier != "" && earlier == own.Text(), wish.RequiredKey
 	governing := v.exclusiveAnnotation(job)
 	switch {
@@ -120,7 +113,7 @@ func (v *view) annotate(job *replicatedJob, wish hidden.Colocation) {
 		note.Delete()
 	case governing.Text() == key:
 	case governing.Exists() && !ours:
-		v.Fail(field.Invalid(governing.Path(), governing.Text(), "is already exclusive on another key than "+key))
+		governing.Reject("is already exclusive on another key than " + key)
 	default:
 		own.Set(key)
 		note.Set(record.Encode(key))
@@ -133,22 +126,21 @@ func (v *view) checkAnnotation(job *replicatedJob, wish hidden.Colocation) {
 		return
 	}
 	annotation := v.exclusiveAnnotation(job)
-	refuse := func(why string) { v.Fail(field.Forbidden(annotation.Path(), why)) }
-	if !job.indexed {
-		refuse("it admits no pod of the NonIndexed " + job.name + ", which has no first pod to follow")
+	if !job.Job.Indexed {
+		annotation.Forbid("it admits no pod of the NonIndexed " + job.Role + ", which has no first pod to follow")
 	}
-	if annotation.Text() == corev1.LabelHostname && wish.OnePodPerNode && job.pods.Size() > 1 {
-		refuse(fmt.Sprintf("it keeps the %d pods of each Job of %s on one node, so they cannot each have their own", job.pods.Size(), job.name))
+	if annotation.Text() == corev1.LabelHostname && wish.OnePodPerNode && job.Size > 1 {
+		annotation.Forbid(fmt.Sprintf("it keeps the %d pods of each Job of %s on one node, so they cannot each have their own", job.Size, job.Role))
 	}
 	if wish.WholeJobSet && wish.RequiredKey != "" && v.countJobs() > 1 {
-		refuse("it narrows every required term to one Job, so it cannot be combined with keeping the whole JobSet together; use a nodeSelector")
+		annotation.Forbid("it narrows every required term to one Job, so it cannot be combined with keeping the whole JobSet together; use a nodeSelector")
 	}
 }
 
 func (v *view) countJobs() int {
 	jobs := 0
 	for _, job := range v.active() {
-		jobs += job.pods.Replicas()
+		jobs += job.Groups
 	}
 	return jobs
 }
@@ -159,18 +151,18 @@ func (v *view) checkTogether(wish hidden.Colocation) {
 	fixedBy := map[string]*replicatedJob{}
 	total := 0
 	for _, job := range v.jobs {
-		path := job.templateNode().Field("spec", "nodeSelector").Key(key).Path()
-		value, fixed := job.template.Spec.NodeSelector[key]
+		path := job.Spec.Field("nodeSelector").Key(key).Path()
+		value, fixed := job.draft.Spec.NodeSelector[key]
 		switch {
 		case job.total() == 0:
 			continue
 		case !job.chosen && wish.WholeJobSet:
-			v.Fail(field.Forbidden(field.NewPath("options", "ReplicatedJobs"), "the whole JobSet includes "+job.name+", whose pods would draw the others anywhere"))
+			v.Fail(field.Forbidden(field.NewPath("options", "ReplicatedJobs"), "the whole JobSet includes "+job.Role+", whose pods would draw the others anywhere"))
 		case !job.chosen || !fixed:
 		case wish.WholeJobSet && len(fixedBy) > 0 && fixedBy[value] == nil:
 			v.Fail(field.Invalid(path, value, "another replicated job is fixed to another domain, so the JobSet cannot be in one"))
-		case !wish.WholeJobSet && wish.ExclusiveKey == key && fixedBy[value] != nil && len(job.afterDone) == 0:
-			v.Fail(field.Invalid(path, value, "the exclusive "+fixedBy[value].name+" is fixed to the same domain"))
+		case !wish.WholeJobSet && wish.ExclusiveKey == key && fixedBy[value] != nil && len(job.Job.AfterDone) == 0:
+			v.Fail(field.Invalid(path, value, "the exclusive "+fixedBy[value].Role+" is fixed to the same domain"))
 		default:
 			fixedBy[value] = job
 		}

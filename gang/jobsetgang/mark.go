@@ -14,8 +14,8 @@ import (
 	"github.com/berth/berth/gang"
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/hidden"
-	"github.com/berth/berth/internal/jobset"
 	"github.com/berth/berth/internal/record"
+	"github.com/berth/berth/internal/workload"
 )
 
 // kueuePodSets is the most replicated jobs that Kueue v0.17 takes.
@@ -49,7 +49,7 @@ func Mark(jobSet runtime.Object, markers gang.Markers, options Options) ([]*unst
 	for _, jobs := range gangs {
 		name := cmp.Or(v.Name(), "gang")
 		if len(gangs) > 1 || !v.allChosen() {
-			name += "/" + jobs[0].name
+			name += "/" + jobs[0].Role
 		}
 		if podGroup := v.mark(markers, name, jobs); podGroup != nil {
 			podGroups = append(podGroups, podGroup)
@@ -73,7 +73,7 @@ func startTogether(a, b *replicatedJob) bool {
 	same := func(x, y []string) bool {
 		return len(x) == len(y) && !slices.ContainsFunc(x, func(name string) bool { return !slices.Contains(y, name) })
 	}
-	return same(a.after, b.after) && same(a.afterDone, b.afterDone)
+	return same(a.Job.After, b.Job.After) && same(a.Job.AfterDone, b.Job.AfterDone)
 }
 
 // gangs groups the chosen replicated jobs that have pods.
@@ -91,20 +91,10 @@ func (v *view) gangs(together func(a, b *replicatedJob) bool) [][]*replicatedJob
 
 func (v *view) mark(markers gang.Markers, name string, jobs []*replicatedJob) *unstructured.Unstructured {
 	podGroup, findings, err := markers.Apply(name, membersOf(jobs)...)
-	v.failMembers(jobs, err)
-	for _, finding := range findings {
-		var job *replicatedJob
-		job, finding.Field = memberAt(jobs, finding.Field)
-		v.report(job, finding)
-	}
+	recordMembers(jobs, findings, err)
 	for _, job := range jobs {
-		if job.waves && markers.Scheduler() != gang.Kueue {
-			v.report(job, berth.Finding{
-				Code:    gang.CodeMarkerCaveat,
-				Field:   "size",
-				Message: "the Job has more completions than run at once, and its last pods may be too few to make a gang",
-				Cure:    "make parallelism and completions equal",
-			})
+		if job.Job.Completions > job.Size && markers.Scheduler() != gang.Kueue {
+			job.note(gang.CodeMarkerCaveat, "size", "the Job has more completions than run at once, and its last pods may be too few to make a gang", "make parallelism and completions equal")
 		}
 	}
 	return podGroup
@@ -113,7 +103,7 @@ func (v *view) mark(markers gang.Markers, name string, jobs []*replicatedJob) *u
 func membersOf(jobs []*replicatedJob) []gang.Member {
 	members := make([]gang.Member, len(jobs))
 	for i, job := range jobs {
-		members[i] = gang.Member{Pods: job.pods, Template: &job.template}
+		members[i] = gang.Member{Pods: job.pods, Template: &job.draft}
 	}
 	return members
 }
@@ -128,11 +118,16 @@ func memberAt(jobs []*replicatedJob, path string) (*replicatedJob, string) {
 	return jobs[index], rest
 }
 
-func (v *view) failMembers(jobs []*replicatedJob, err error) {
+// recordMembers gives each of the jobs what package gang has said of it.
+func recordMembers(jobs []*replicatedJob, findings berth.Findings, err error) {
+	var job *replicatedJob
 	for _, problem := range check.Problems(err) {
-		job, rest := memberAt(jobs, problem.Field)
-		problem.Field = job.locate(rest)
-		v.Fail(problem)
+		job, problem.Field = memberAt(jobs, problem.Field)
+		job.Record(nil, check.Error(problem))
+	}
+	for _, finding := range findings {
+		job, finding.Field = memberAt(jobs, finding.Field)
+		job.Record(berth.Findings{finding}, nil)
 	}
 }
 
@@ -142,12 +137,8 @@ type ownerMarks struct {
 }
 
 func (v *view) label(markers gang.Markers) {
-	caveat := func(path *field.Path, message, cure string) {
-		v.findings = append(v.findings, berth.Finding{Code: gang.CodeMarkerCaveat, Field: path.String(), Message: message, Cure: cure})
-	}
-	labels, annotations := v.Field("metadata", "labels"), v.Field("metadata", "annotations")
-	earlier, problems := record.Read[ownerMarks](annotations.Strings(), record.Markers, annotations.Path())
-	v.Fail(problems...)
+	labels, annotations := v.Labels(), v.Annotations()
+	earlier := record.At[ownerMarks](annotations.Key(record.Markers))
 	wanted, ours := markers.OwnerLabels(), map[string]string{}
 	for key, value := range earlier.Labels {
 		switch label := labels.Key(key); {
@@ -162,7 +153,7 @@ func (v *view) label(markers gang.Markers) {
 		label := labels.Key(key)
 		old := label.Text()
 		if old != "" && old != value {
-			caveat(label.Path(), "the JobSet was in the queue "+old+", and is now in "+value, "give that queue to keep it there")
+			label.Note(gang.CodeMarkerCaveat, "the JobSet was in the queue "+old+", and is now in "+value, "give that queue to keep it there")
 		}
 		if old != value {
 			label.Set(value)
@@ -175,7 +166,7 @@ func (v *view) label(markers gang.Markers) {
 		note.Delete()
 	}
 	if markers.Scheduler() == gang.Kueue && len(v.jobs) > kueuePodSets {
-		caveat(v.Field("spec", "replicatedJobs").Path(), fmt.Sprintf("Kueue v0.17 admits no workload of more than %d replicated jobs", kueuePodSets), "use fewer, or a Kueue that takes more")
+		v.Field("spec", "replicatedJobs").Note(gang.CodeMarkerCaveat, fmt.Sprintf("Kueue v0.17 admits no workload of more than %d replicated jobs", kueuePodSets), "use fewer, or a Kueue that takes more")
 	}
 }
 
@@ -186,7 +177,7 @@ func (v *view) checkGangsAgainstAnnotation(kueueTopology bool) {
 		case !v.leaderGoesFirst(job):
 		case kueueTopology:
 			v.Fail(field.Forbidden(path, "Kueue pins pods without looking at the affinity that this adds, so they can be stranded; use one or the other"))
-		case jobset.InGang(&job.template) && job.pods.Size() > 1:
+		case workload.InGang(&job.draft) && job.Size > 1:
 			v.Fail(field.Forbidden(path, "it deadlocks with a gang scheduler: no other pod is created until a Job's first is bound, which waits for the others; use an Exclusive colocation instead"))
 		}
 	}

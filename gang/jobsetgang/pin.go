@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
@@ -67,11 +66,11 @@ func Demands(jobSet runtime.Object, snapshot gang.Snapshot, colocation gang.Colo
 	}
 	var demands []Demand
 	for _, job := range v.active() {
-		v.fail(job, gang.Reset(&job.template))
+		job.Record(nil, gang.Reset(&job.draft))
 		alone := []*replicatedJob{job}
 		rooms, err := snapshot.Rooms(colocation, membersOf(alone)[0])
-		v.failMembers(alone, err)
-		demands = append(demands, Demand{job.name, job.pods.Replicas(), job.pods.Size(), rooms})
+		recordMembers(alone, nil, err)
+		demands = append(demands, Demand{job.Role, job.Groups, job.Size, rooms})
 	}
 	if err := v.Err(); err != nil {
 		return nil, err
@@ -103,11 +102,10 @@ func (v *view) pin(snapshot gang.Snapshot, colocation gang.Colocation, split boo
 	var fits []gang.Fit
 	for _, s := range stages {
 		for member, job := range s.jobs {
-			findings, err := s.fit.Pin(&job.template, member)
-			v.fail(job, err)
-			v.report(job, findings...)
-			for replica := range job.pods.Replicas() {
-				pinning.Jobs = append(pinning.Jobs, PlacedJob{job.name, replica, s.fit.Domain(member, replica)})
+			findings, err := s.fit.Pin(&job.draft, member)
+			job.Record(findings, err)
+			for replica := range job.Groups {
+				pinning.Jobs = append(pinning.Jobs, PlacedJob{job.Role, replica, s.fit.Domain(member, replica)})
 			}
 		}
 		fits = append(fits, s.fit)
@@ -117,7 +115,7 @@ func (v *view) pin(snapshot gang.Snapshot, colocation gang.Colocation, split boo
 	}
 	for _, job := range v.jobs {
 		if !job.chosen && job.total() > 0 {
-			v.report(job, berth.Finding{Code: gang.CodeNotModelled, Field: "name", Message: "its pods were not counted, and may take the room of the others", Cure: "pin all replicated jobs"})
+			job.note(gang.CodeNotModelled, "name", "its pods were not counted, and may take the room of the others", "pin all replicated jobs")
 		}
 	}
 	v.colocate(colocation)
@@ -127,7 +125,7 @@ func (v *view) pin(snapshot gang.Snapshot, colocation gang.Colocation, split boo
 func (v *view) fit(snapshot gang.Snapshot, colocation gang.Colocation) ([]stage, error) {
 	var stages []stage
 	for _, job := range v.active() {
-		v.fail(job, gang.Reset(&job.template))
+		job.Record(nil, gang.Reset(&job.draft))
 	}
 	v.checkAnnotationIsCounted(colocation)
 	if err := v.Err(); err != nil {
@@ -141,7 +139,7 @@ func (v *view) fit(snapshot gang.Snapshot, colocation gang.Colocation) ([]stage,
 			}
 			return nil, err
 		}
-		v.failMembers(jobs, err)
+		recordMembers(jobs, nil, err)
 		stages = append(stages, stage{jobs, fit})
 	}
 	return stages, v.Err()
@@ -151,9 +149,9 @@ func (v *view) fit(snapshot gang.Snapshot, colocation gang.Colocation) ([]stage,
 func (v *view) checkAnnotationIsCounted(colocation gang.Colocation) {
 	for _, job := range v.active() {
 		annotation := v.exclusiveAnnotation(job)
-		ours := job.node.Field("template", "metadata", "annotations").Key(record.Colocation).Exists()
+		ours := job.Entry.Field("template", "metadata", "annotations").Key(record.Colocation).Exists()
 		if annotation.Exists() && !ours && annotation.Text() != hidden.Of(colocation).ExclusiveKey {
-			v.Fail(field.Invalid(annotation.Path(), annotation.Text(), "makes each Job exclusive, which the fit must count too; use a colocation that is exclusive on this key"))
+			annotation.Reject("makes each Job exclusive, which the fit must count too; use a colocation that is exclusive on this key")
 		}
 	}
 }
@@ -162,7 +160,7 @@ func (v *view) checkAnnotationIsCounted(colocation gang.Colocation) {
 func (v *view) anyInTurn(jobs []*replicatedJob) bool {
 	done := v.doneBefore()
 	return slices.ContainsFunc(jobs, func(later *replicatedJob) bool {
-		return slices.ContainsFunc(jobs, func(earlier *replicatedJob) bool { return done[later.name][earlier.name] })
+		return slices.ContainsFunc(jobs, func(earlier *replicatedJob) bool { return done[later.Role][earlier.Role] })
 	})
 }
 
@@ -180,12 +178,12 @@ func anyFitsNowhere(snapshot gang.Snapshot, colocation gang.Colocation, jobs []*
 func (v *view) doneBefore() map[string]map[string]bool {
 	done := map[string]map[string]bool{}
 	for _, job := range v.jobs {
-		done[job.name] = map[string]bool{}
-		for _, name := range job.after {
-			maps.Copy(done[job.name], done[name])
+		done[job.Role] = map[string]bool{}
+		for _, name := range job.Job.After {
+			maps.Copy(done[job.Role], done[name])
 		}
-		for _, name := range job.afterDone {
-			done[job.name][name] = true
+		for _, name := range job.Job.AfterDone {
+			done[job.Role][name] = true
 		}
 	}
 	return done
@@ -198,7 +196,7 @@ func (v *view) stages(asOne bool) [][]*replicatedJob {
 	active, start := v.active(), 0
 	for cut := 1; cut <= len(active); cut++ {
 		overlaps := func(later *replicatedJob) bool {
-			return asOne || slices.ContainsFunc(active[:cut], func(earlier *replicatedJob) bool { return !done[later.name][earlier.name] })
+			return asOne || slices.ContainsFunc(active[:cut], func(earlier *replicatedJob) bool { return !done[later.Role][earlier.Role] })
 		}
 		if !slices.ContainsFunc(active[cut:], overlaps) {
 			stages, start = append(stages, active[start:cut]), cut

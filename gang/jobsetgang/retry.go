@@ -14,9 +14,9 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
 	"github.com/berth/berth/internal/hidden"
-	"github.com/berth/berth/internal/jobset"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/record"
+	"github.com/berth/berth/internal/workload"
 )
 
 // ErrNotStuck is the answer of [Retry] for a JobSet none of whose pods waits for a node.
@@ -42,9 +42,8 @@ func Retry(jobSet runtime.Object, pods []corev1.Pod, snapshot gang.Snapshot, col
 		return Move{}, nil, err
 	}
 	move := Move{Delete: v.Deletion(metav1.DeletePropagationForeground)}
-	annotations := v.Field("metadata", "annotations")
-	avoided, problems := record.Read[[]map[string]string](annotations.Strings(), record.Avoided, annotations.Path())
-	v.Fail(problems...)
+	annotations := v.Annotations()
+	avoided := record.At[[]map[string]string](annotations.Key(record.Avoided))
 	if err := v.Err(); err != nil {
 		return Move{}, nil, err
 	}
@@ -69,12 +68,11 @@ func Retry(jobSet runtime.Object, pods []corev1.Pod, snapshot gang.Snapshot, col
 	for _, job := range v.jobs {
 		job.save()
 	}
-	v.Unstore()
 	move.Create = v.Creation()
 	if err := v.Err(); err != nil {
 		return Move{}, nil, err
 	}
-	return move, v.findings, nil
+	return move, v.Findings(), nil
 }
 
 // ownPods returns the JobSet's pods that run, or are still to.
@@ -82,7 +80,7 @@ func (v *view) ownPods(pods []corev1.Pod) []*corev1.Pod {
 	var own []*corev1.Pod
 	namespace, name := v.Namespace(), v.Name()
 	for i := range pods {
-		if pod := &pods[i]; pod.Namespace == namespace && pod.Labels[jobset.NameLabel] == name && !podcost.Finished(pod) && pod.DeletionTimestamp == nil {
+		if pod := &pods[i]; pod.Namespace == namespace && pod.Labels[workload.JobSetNameLabel] == name && !podcost.Finished(pod) && pod.DeletionTimestamp == nil {
 			own = append(own, pod)
 		}
 	}
@@ -96,7 +94,7 @@ func (v *view) failedDomains(pods []*corev1.Pod, snapshot gang.Snapshot, colocat
 		if wish.WholeJobSet {
 			return ""
 		}
-		return pod.Labels[jobset.JobKeyLabel]
+		return pod.Labels[workload.JobKeyLabel]
 	}
 	var waiting, bound []*corev1.Pod
 	anchors, stuck := map[string]string{}, map[string]bool{}
@@ -117,14 +115,14 @@ func (v *view) failedDomains(pods []*corev1.Pod, snapshot gang.Snapshot, colocat
 	running := slices.DeleteFunc(bound, func(pod *corev1.Pod) bool { return stuck[gangOf(pod)] })
 	pinned, vacant := map[string][]map[string]string{}, map[string][]map[string]string{}
 	for _, job := range v.jobs {
-		pinned[job.name] = pinnedDomains(&job.template, keys)
-		vacant[job.name] = unoccupied(pinned[job.name], job.name, running, snapshot, keys[0])
+		pinned[job.Role] = pinnedDomains(&job.draft, keys)
+		vacant[job.Role] = unoccupied(pinned[job.Role], job.Role, running, snapshot, keys[0])
 	}
 
 	var domains []map[string]string
 	seen, unclear := map[[2]string]bool{}, false
 	for _, pod := range waiting {
-		job, anchor := pod.Labels[jobset.ReplicatedJobLabel], anchors[gangOf(pod)]
+		job, anchor := pod.Labels[workload.ReplicatedJobLabel], anchors[gangOf(pod)]
 		if seen[[2]string{job, anchor}] {
 			continue
 		}
@@ -219,7 +217,7 @@ func unoccupied(domains []map[string]string, job string, running []*corev1.Pod, 
 	domains = slices.Clone(domains)
 	seen := map[string]bool{}
 	for _, pod := range running {
-		if node := pod.Spec.NodeName; len(domains) > 0 && pod.Labels[jobset.ReplicatedJobLabel] == job && !seen[node] {
+		if node := pod.Spec.NodeName; len(domains) > 0 && pod.Labels[workload.ReplicatedJobLabel] == job && !seen[node] {
 			seen[node] = true
 			if at, ok := snapshot.DomainOf(node, innermost); ok {
 				labels := at.Labels()

@@ -9,10 +9,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
-	"github.com/berth/berth/internal/jobset"
 	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/internal/workload"
 )
 
 // maxDependencies is JobSet's limit on one dependsOn.
@@ -25,11 +24,11 @@ func (v *view) split(wanted func(*replicatedJob) bool) {
 	var list []any
 	var chosen []string
 	for _, job := range v.jobs {
-		names := []string{job.name}
-		if wanted(job) && job.pods.Replicas() > 1 {
-			v.fail(job, gang.Reset(&job.template))
+		names := []string{job.Role}
+		if wanted(job) && job.Groups > 1 {
+			job.Record(nil, gang.Reset(&job.draft))
 			names = v.nameParts(job)
-			parts[job.name] = names
+			parts[job.Role] = names
 		}
 		job.save()
 		for index, name := range names {
@@ -44,36 +43,34 @@ func (v *view) split(wanted func(*replicatedJob) bool) {
 	}
 	v.Field("spec", "replicatedJobs").Set(list)
 	v.redirect(parts)
-	v.read(chosen)
+	v.Read(workload.Options{})
+	v.choose(chosen)
 }
 
 func (v *view) nameParts(job *replicatedJob) []string {
 	if order := v.Field("spec", "startupPolicy", "startupPolicyOrder"); order.Text() == "InOrder" {
-		v.Fail(field.Forbidden(order.Path(), "would start the parts of "+job.name+" one after another; use dependsOn"))
+		order.Forbid("would start the parts of " + job.Role + " one after another; use dependsOn")
 	}
-	names := make([]string, job.pods.Replicas())
+	names := make([]string, job.Groups)
 	for i := range names {
-		names[i] = job.name + "-" + strconv.Itoa(i)
+		names[i] = job.Role + "-" + strconv.Itoa(i)
 	}
-	v.findings = append(v.findings, berth.Finding{
-		Code:    gang.CodeSplit,
-		Field:   job.node.Path().String(),
-		Message: fmt.Sprintf("%s is now %s to %s, each of one Job, so its pods have other names and their job-index is 0", job.name, names[0], names[len(names)-1]),
-		Cure:    "references in the JobSet were rewritten; mend any that are outside it, or put together at run time",
-	})
+	job.Entry.Note(gang.CodeSplit,
+		fmt.Sprintf("%s is now %s to %s, each of one Job, so its pods have other names and their job-index is 0", job.Role, names[0], names[len(names)-1]),
+		"references in the JobSet were rewritten; mend any that are outside it, or put together at run time")
 	return names
 }
 
 func partOf(job *replicatedJob, name string, index int) any {
-	if name == job.name {
-		return job.node.Raw()
+	if name == job.Role {
+		return job.Entry.Raw()
 	}
-	mapping, _ := job.node.Raw().(map[string]any)
-	part := object.Of(mapping, nil)
+	mapping, _ := job.Entry.Raw().(map[string]any)
+	part := object.Of(mapping)
 	part.Field("name").Set(name)
 	part.Field("replicas").Set(1)
 	// What the pods learn about their place among the replicas must stay true.
-	facts := map[string]string{jobset.JobIndexLabel: strconv.Itoa(index), jobset.LabelPrefix + "replicatedjob-replicas": strconv.Itoa(job.pods.Replicas()), jobset.ReplicatedJobLabel: job.name}
+	facts := map[string]string{workload.JobIndexLabel: strconv.Itoa(index), workload.JobSetPrefix + "replicatedjob-replicas": strconv.Itoa(job.Groups), workload.ReplicatedJobLabel: job.Role}
 	for _, list := range []string{"initContainers", "containers"} {
 		for _, container := range part.Field("template", "spec", "template", "spec", list).Items() {
 			for _, env := range container.Field("env").Items() {
@@ -85,7 +82,7 @@ func partOf(job *replicatedJob, name string, index int) any {
 			}
 		}
 	}
-	return part.Unstructured().Object
+	return part.Field().Raw()
 }
 
 // redirect points every reference to a split replicated job at its parts.
@@ -117,7 +114,7 @@ func (v *view) redirect(parts map[string][]string) {
 	pattern := regexp.MustCompile(`(^|[^a-z0-9-])((?:` + strings.Join(hosts, "|") + `)-\d+)-(\d+(?:[^\d-]|$)|\$)`)
 	for _, job := range spec.Field("replicatedJobs").Items() {
 		pod := job.Field("template", "spec", "template", "spec")
-		pod.Set(redirectWithin(object.Of(map[string]any{"spec": pod.Raw()}, nil).Field("spec").Raw(), parts, pattern))
+		pod.Set(redirectWithin(pod.Raw(), parts, pattern))
 	}
 }
 
@@ -129,7 +126,7 @@ func (v *view) redirectDependencies(dependsOn object.Node, parts map[string][]st
 		}
 	}
 	if len(list) > maxDependencies {
-		v.Fail(field.Forbidden(dependsOn.Path(), fmt.Sprintf("would have %d entries after the split, and JobSet takes %d", len(list), maxDependencies)))
+		dependsOn.Forbid(fmt.Sprintf("would have %d entries after the split, and JobSet takes %d", len(list), maxDependencies))
 	} else if len(list) > 0 {
 		dependsOn.Set(list)
 	}
@@ -159,16 +156,16 @@ func redirectWithin(value any, parts map[string][]string, hosts *regexp.Regexp) 
 		}
 	case map[string]any:
 		labels, _ := value["matchLabels"].(map[string]any)
-		if name, _ := labels[jobset.ReplicatedJobLabel].(string); parts[name] != nil {
+		if name, _ := labels[workload.ReplicatedJobLabel].(string); parts[name] != nil {
 			expressions, _ := value["matchExpressions"].([]any)
-			value["matchExpressions"] = append(expressions, map[string]any{"key": jobset.ReplicatedJobLabel, "operator": "In", "values": []any{name}})
-			delete(labels, jobset.ReplicatedJobLabel)
+			value["matchExpressions"] = append(expressions, map[string]any{"key": workload.ReplicatedJobLabel, "operator": "In", "values": []any{name}})
+			delete(labels, workload.ReplicatedJobLabel)
 		}
 		for key := range value {
 			value[key] = redirectWithin(value[key], parts, hosts)
 		}
-		if value["key"] == jobset.ReplicatedJobLabel && value["values"] != nil {
-			value["values"] = expand(object.Get[[]string](object.Of(value, nil).Field("values")), parts)
+		if value["key"] == workload.ReplicatedJobLabel && value["values"] != nil {
+			value["values"] = expand(object.Get[[]string](object.Of(value).Field("values")), parts)
 		}
 	}
 	return value

@@ -29,4 +29,5 @@ type Colocation struct {
 type Knative struct {
 	Version             berth.Version
 	Autoscaler, Network map[string]string
+	NoScaleToZero       bool
 }

@@ -1,10 +1,10 @@
 package object
 
 import (
+	"maps"
 	"reflect"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/tree"
@@ -32,10 +32,11 @@ func (n Node) then(next step) Node { return Node{n.doc, append(slices.Clip(n.ste
 
 // Field descends through fields.
 func (n Node) Field(keys ...string) Node {
+	steps := append(make([]step, 0, len(n.steps)+len(keys)), n.steps...)
 	for _, key := range keys {
-		n = n.then(step{key, structField})
+		steps = append(steps, step{key, structField})
 	}
-	return n
+	return Node{n.doc, steps}
 }
 
 // Key returns an entry of a map whose keys are data, such as annotations.
@@ -63,187 +64,137 @@ func (n Node) Path() *field.Path {
 	return path
 }
 
-// Raw returns the value, or nil. It shares memory with the Doc.
-func (n Node) Raw() any {
-	var value any = n.doc.root
+// value returns what is there, which is not valid where JSON would have nothing.
+func (n Node) value() reflect.Value {
+	value := concrete(n.doc.root)
 	for depth, step := range n.steps {
-		if value == nil {
-			return nil
+		switch kind := value.Kind(); {
+		case kind == reflect.Invalid:
+		case step.index >= 0 && kind == reflect.Slice && step.index < value.Len():
+			value = value.Index(step.index)
+		case step.index >= 0:
+			value = reflect.Value{}
+		case kind == reflect.Struct:
+			value = fieldOf(value, step.key)
+		case kind == reflect.Map:
+			value = Node{n.doc, n.steps[:depth]}.entry(value, step)
+		default:
+			n.doc.Fail(tree.WrongType(Node{n.doc, n.steps[:depth]}.Path(), value.Interface(), "a mapping"))
+			return reflect.Value{}
 		}
-		if step.index >= 0 {
-			list, _ := value.([]any)
-			if step.index >= len(list) {
-				return nil
-			}
-			value = list[step.index]
-			continue
-		}
-		parent := Node{n.doc, n.steps[:depth]}
-		mapping, ok := value.(map[string]any)
-		if !ok {
-			n.doc.Fail(tree.WrongType(parent.Path(), value, "a mapping"))
-			return nil
-		}
-		if value, ok = mapping[step.key]; !ok && step.index == structField {
-			parent.refuseMisspelling(mapping, step.key)
-		}
+		value = concrete(value)
 	}
 	return value
 }
 
-func (n Node) refuseMisspelling(mapping map[string]any, right string) {
-	folded := tree.Fold(right)
-	for _, key := range tree.SortedKeys(mapping) {
-		if tree.Fold(key) == folded {
-			n.doc.Fail(tree.Misspelt(n.Path(), key, right))
+func concrete(value reflect.Value) reflect.Value {
+	for value.Kind() == reflect.Pointer || value.Kind() == reflect.Interface {
+		value = value.Elem()
+	}
+	return value
+}
+
+func fieldOf(owner reflect.Value, name string) reflect.Value {
+	if known, ok := tree.FieldsOf(owner.Type())[name]; ok {
+		if value := owner.FieldByIndex(known.Index); !known.OmitEmpty || !isEmpty(value) {
+			return value
 		}
 	}
+	return reflect.Value{}
+}
+
+func isEmpty(value reflect.Value) bool {
+	kind := value.Kind()
+	return (kind == reflect.Map || kind == reflect.Slice) && value.Len() == 0 || kind != reflect.Struct && (!value.IsValid() || value.IsZero())
+}
+
+func (n Node) entry(owner reflect.Value, step step) reflect.Value {
+	mapping, plain := owner.Interface().(map[string]any)
+	if !plain {
+		return owner.MapIndex(reflect.ValueOf(step.key).Convert(owner.Type().Key()))
+	}
+	value, ok := mapping[step.key]
+	if !ok && step.index == structField {
+		if written := tree.Respelt(mapping, step.key); written != "" {
+			n.doc.Fail(tree.Misspelt(n.Path(), written, step.key))
+		}
+	}
+	return reflect.ValueOf(value)
 }
 
 // Exists reports whether the node has a value.
-func (n Node) Exists() bool { return n.Raw() != nil }
+func (n Node) Exists() bool { return n.value().IsValid() }
 
-// Get decodes the node. The zero T stands for an absent one.
-func Get[T any](n Node) T {
-	var value T
-	if raw := n.Raw(); raw != nil {
-		n.doc.Fail(n.doc.decoder.Decode(raw, &value, n.Path())...)
+// Raw returns a copy of the value in its JSON form, or nil.
+func (n Node) Raw() any {
+	value := n.value()
+	if !value.IsValid() {
+		return nil
 	}
-	return value
+	return n.plain(value.Interface())
+}
+
+func (n Node) plain(value any) any {
+	copied, err := tree.Copy(value)
+	if err != nil {
+		n.doc.Fail(tree.Problem(n.Path(), err))
+	}
+	return copied
+}
+
+// Get reads the node. The zero T stands for an absent one. The result may share
+// memory with the caller's object, so it must not be changed or handed out.
+func Get[T any](n Node) (result T) {
+	switch value, target := n.value(), reflect.ValueOf(&result).Elem(); {
+	case !value.IsValid():
+	case value.Type() == target.Type():
+		target.Set(value)
+	case value.Kind() == reflect.Struct && target.Kind() == reflect.Struct:
+		// KServe has a type of its own for a pod spec, with the same fields.
+		for name, known := range tree.FieldsOf(target.Type()) {
+			if from, to := fieldOf(value, name), target.FieldByIndex(known.Index); from.IsValid() && from.Type() == to.Type() {
+				to.Set(from)
+			}
+		}
+	case n.doc.typed():
+		n.doc.Fail(tree.Decode(n.Raw(), &result, n.Path())...)
+	default:
+		n.doc.Fail(tree.Decode(value.Interface(), &result, n.Path())...)
+	}
+	return result
 }
 
 // Text returns a string.
-func (n Node) Text() string { return Get[string](n) }
+func (n Node) Text() string {
+	if value := n.value(); value.Kind() == reflect.String {
+		return value.String()
+	} else if !value.IsValid() {
+		return ""
+	}
+	return Get[string](n)
+}
 
 // Int returns a whole number, or fallback if the node is absent.
 func (n Node) Int(fallback int) int {
-	if !n.Exists() {
+	if value := n.value(); value.CanInt() {
+		return int(value.Int())
+	} else if !value.IsValid() {
 		return fallback
 	}
 	return Get[int](n)
 }
 
 // Strings returns a copy of a map of strings.
-func (n Node) Strings() map[string]string { return Get[map[string]string](n) }
+func (n Node) Strings() map[string]string { return maps.Clone(Get[map[string]string](n)) }
 
 // Items returns the items of a list.
-func (n Node) Items() []Node {
-	items := make([]Node, len(Get[[]any](n)))
-	for i := range items {
-		items[i] = n.then(step{index: i})
+func (n Node) Items() (items []Node) {
+	value := n.value()
+	if value.IsValid() && value.Kind() != reflect.Slice {
+		n.doc.Fail(tree.WrongType(n.Path(), value.Interface(), "a list"))
+	}
+	for i := 0; value.Kind() == reflect.Slice && i < value.Len(); i++ {
+		items = append(items, n.then(step{index: i}))
 	}
 	return items
-}
-
-// Set stores a copy of value's JSON form, creating the mappings on the way.
-func (n Node) Set(value any) {
-	copied, err := tree.Copy(value)
-	if err != nil {
-		n.doc.Fail(tree.Problem(n.Path(), err))
-		return
-	}
-	if !reflect.DeepEqual(n.Raw(), copied) {
-		n.store(copied)
-		n.doc.written = append(n.doc.written, n)
-	}
-}
-
-func (n Node) store(value any) {
-	parent, last := n.parent(), n.steps[len(n.steps)-1]
-	switch container := parent.Raw().(type) {
-	case nil:
-		parent.store(map[string]any{last.key: value})
-	case map[string]any:
-		container[last.key] = value
-	case []any:
-		if last.index >= 0 {
-			container[last.index] = value
-		}
-	}
-}
-
-func (n Node) parent() Node { return Node{n.doc, n.steps[:len(n.steps)-1]} }
-
-// Delete removes the node, and the mappings that this leaves empty if they only group fields.
-func (n Node) Delete() {
-	parent, key := n.parent(), n.steps[len(n.steps)-1].key
-	mapping, _ := parent.Raw().(map[string]any)
-	if _, ok := mapping[key]; !ok {
-		return
-	}
-	delete(mapping, key)
-	n.doc.written = append(n.doc.written, n)
-	if len(mapping) == 0 && len(parent.steps) > 0 {
-		switch parent.steps[len(parent.steps)-1].key {
-		case "metadata", "labels", "annotations", "nodeSelector", "affinity", "podAffinity", "podAntiAffinity", "nodeAffinity":
-			parent.Delete()
-		}
-	}
-}
-
-// SetOrDelete is Set, or Delete if value is nil.
-func (n Node) SetOrDelete(value any) {
-	if value == nil {
-		n.Delete()
-	} else {
-		n.Set(value)
-	}
-}
-
-// SetText stores a string, or removes the node if that is empty.
-func (n Node) SetText(text string) {
-	if text != "" {
-		n.Set(text)
-	} else if n.Text() != "" {
-		n.Delete()
-	}
-}
-
-// SetStrings makes a map of strings hold exactly the entries.
-func (n Node) SetStrings(entries map[string]string) {
-	before := n.Strings()
-	for key, value := range entries {
-		if old, ok := before[key]; !ok || old != value {
-			n.Key(key).Set(value)
-		}
-	}
-	for key := range before {
-		if _, ok := entries[key]; !ok {
-			n.Key(key).Delete()
-		}
-	}
-}
-
-// SetList makes a list hold the items. One that is there already keeps its text,
-// and the fields that T does not know.
-func SetList[T any](n Node, items []T) {
-	before, raw := Get[[]T](n), Get[[]any](n)
-	if len(items) == 0 {
-		if len(before) > 0 {
-			n.Delete()
-		}
-		return
-	}
-	list := make([]any, len(items))
-	for i, item := range items {
-		list[i] = item
-		if at := slices.IndexFunc(before, func(old T) bool { return equality.Semantic.DeepEqual(old, item) }); at >= 0 {
-			list[i] = raw[at]
-			before, raw = slices.Delete(before, at, at+1), slices.Delete(raw, at, at+1)
-		}
-	}
-	n.Set(list)
-}
-
-// IsEmpty reports whether a raw value is one that omitempty would leave out.
-func IsEmpty(value any) bool {
-	reflected := reflect.ValueOf(value)
-	switch reflected.Kind() {
-	case reflect.Invalid:
-		return true
-	case reflect.Map, reflect.Slice:
-		return reflected.Len() == 0
-	default:
-		return reflected.IsZero()
-	}
 }

@@ -1,20 +1,19 @@
 // Package object is the one view through which adapters read and write
-// Kubernetes objects, typed or unstructured. It works on their JSON form, so
-// fields that the linked types do not know survive, and no adapter has to
-// compile Knative, KServe or JobSet.
+// Kubernetes objects, typed or unstructured. It goes by JSON names, so no adapter
+// has to compile Knative, KServe or JobSet. A typed object is read where it
+// lies, and copied only at the first write.
 package object
 
 import (
-	"encoding/json"
 	"fmt"
 	"reflect"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/tree"
 )
@@ -41,14 +40,17 @@ func (k Kind) Resource() schema.GroupVersionResource {
 	return schema.FromAPIVersionAndKind(k.APIVersion, k.Name).GroupVersion().WithResource(strings.ToLower(k.Name) + "s")
 }
 
-// Doc is a private copy of an object. It collects the problems met while reading.
+// Doc is a draft of an object. It collects the problems and findings met on the way.
 type Doc struct {
-	source   runtime.Object
-	root     map[string]any
-	base     *field.Path
-	decoder  tree.Decoder
-	written  []Node
-	problems field.ErrorList
+	Kind   Kind
+	source runtime.Object
+	// root is a pointer to a typed object, or a plain mapping. While shared, others read it too.
+	root            reflect.Value
+	shared, changed bool
+	base            *field.Path
+	problems        field.ErrorList
+	findings        berth.Findings
+	reported        map[berth.Finding]bool
 }
 
 // IsNil reports whether obj is nil, or a nil pointer in an interface.
@@ -57,49 +59,52 @@ func IsNil(obj runtime.Object) bool {
 	return obj == nil || value.Kind() == reflect.Pointer && value.IsNil()
 }
 
-// Open copies obj, which must be of the kind. Paths in errors start at base,
-// which is nil for the main object of a call.
+// Open starts a draft of obj, which must be of the kind. Paths in errors start at
+// base, which is nil for the main object of a call.
 func Open(obj runtime.Object, kind Kind, base *field.Path) (*Doc, error) {
 	if IsNil(obj) {
 		return nil, check.Error(field.Required(base.Child("kind"), "the "+kind.Name+" is nil"))
 	}
-	var content any = obj
-	loose, isLoose := obj.(runtime.Unstructured)
-	if isLoose {
-		content = loose.UnstructuredContent()
-	} else if !kind.Has(obj) {
-		return nil, check.Error(field.Invalid(base.Child("kind"), fmt.Sprintf("%T", obj), "must be a "+kind.APIVersion+" "+kind.Name))
-	}
-	copied, err := tree.Copy(content)
-	if err != nil {
-		return nil, check.Error(tree.Problem(base.Child("object"), err))
-	}
-	doc := &Doc{source: obj, base: base}
-	doc.root, _ = copied.(map[string]any)
-	if isLoose {
+	doc := &Doc{Kind: kind, source: obj, root: reflect.ValueOf(obj), shared: true, base: base}
+	if loose, ok := obj.(runtime.Unstructured); ok {
+		// The copy also turns whatever Go values the caller has put in into plain ones.
+		doc.own(loose.UnstructuredContent())
 		doc.expect("apiVersion", kind.APIVersion)
 		doc.expect("kind", kind.Name)
-	} else {
-		doc.root["apiVersion"], doc.root["kind"] = kind.APIVersion, kind.Name
+	} else if !kind.Has(obj) {
+		doc.Fail(field.Invalid(base.Child("kind"), fmt.Sprintf("%T", obj), "must be a "+kind.APIVersion+" "+kind.Name))
 	}
 	return doc, doc.Err()
 }
 
-// Of wraps a copy of an unstructured mapping of any kind.
-func Of(content map[string]any, base *field.Path) *Doc {
-	doc := &Doc{base: base, root: map[string]any{}}
-	if copied, err := tree.Copy(content); err != nil {
-		doc.Fail(tree.Problem(base.Child("object"), err))
-	} else {
-		doc.root, _ = copied.(map[string]any)
+// Of returns a draft of a plain mapping of any kind.
+func Of(content map[string]any) *Doc { return &Doc{root: reflect.ValueOf(content), shared: true} }
+
+func (d *Doc) own(content any) {
+	copied, err := tree.Copy(content)
+	if err != nil {
+		copied = map[string]any{"apiVersion": d.Kind.APIVersion, "kind": d.Kind.Name}
+		d.Fail(tree.Problem(d.base.Child("object"), err))
 	}
-	return doc
+	d.root, d.shared = reflect.ValueOf(copied), false
 }
 
 func (d *Doc) expect(key, want string) {
 	if node := d.Field(key); node.Text() != want {
 		d.Fail(field.NotSupported(node.Path(), node.Text(), []string{want}))
 	}
+}
+
+func (d *Doc) typed() bool { return d.root.Kind() == reflect.Pointer }
+
+// edit returns the root, for writing.
+func (d *Doc) edit() reflect.Value {
+	if d.changed = true; d.shared && d.typed() {
+		d.root, d.shared = reflect.ValueOf(d.root.Interface().(runtime.Object).DeepCopyObject()), false
+	} else if d.shared {
+		d.own(d.root.Interface())
+	}
+	return d.root
 }
 
 // Field returns a node below the top level.
@@ -110,6 +115,12 @@ func (d *Doc) Name() string { return d.Field("metadata", "name").Text() }
 
 // Namespace returns metadata.namespace.
 func (d *Doc) Namespace() string { return d.Field("metadata", "namespace").Text() }
+
+// Labels returns where the object's own labels are.
+func (d *Doc) Labels() Node { return d.Field("metadata", "labels") }
+
+// Annotations returns where the object's own annotations are.
+func (d *Doc) Annotations() Node { return d.Field("metadata", "annotations") }
 
 // Stored reports whether the object was read from a cluster.
 func (d *Doc) Stored() bool {
@@ -122,54 +133,68 @@ func (d *Doc) Fail(problems ...*field.Error) { d.problems = append(d.problems, p
 // Err returns the problems so far.
 func (d *Doc) Err() error { return check.Error(d.problems...) }
 
-// Changed reports whether any write so far altered a value.
-func (d *Doc) Changed() bool { return len(d.written) > 0 }
-
-// Fork returns an independent copy that cannot be committed.
-func (d *Doc) Fork() *Doc { return Of(d.root, d.base) }
-
-// Unstructured returns the document as it stands, sharing its memory.
-func (d *Doc) Unstructured() *unstructured.Unstructured {
-	return &unstructured.Unstructured{Object: d.root}
-}
-
-// Commit writes the changes to the object that was opened, unless there is any problem.
-func (d *Doc) Commit() error {
-	if len(d.problems) > 0 || !d.Changed() {
-		return d.Err()
-	}
-	if loose, ok := d.source.(runtime.Unstructured); ok {
-		loose.SetUnstructuredContent(d.root)
-		return nil
-	}
-	target := reflect.ValueOf(d.source).Elem()
-	fresh := reflect.New(target.Type())
-	data, err := json.Marshal(d.root)
-	if err == nil {
-		err = json.Unmarshal(data, fresh.Interface())
-	}
-	var kept any
-	if err == nil {
-		kept, err = tree.Copy(fresh.Interface())
-	}
-	if err != nil {
-		return check.Error(tree.Problem(d.base.Child("object"), err))
-	}
-	d.refuseDroppedFields(kept)
-	if len(d.problems) == 0 {
-		typeMeta := d.source.GetObjectKind().GroupVersionKind()
-		target.Set(fresh.Elem())
-		d.source.GetObjectKind().SetGroupVersionKind(typeMeta)
-	}
-	return d.Err()
-}
-
-func (d *Doc) refuseDroppedFields(kept any) {
-	after := &Doc{}
-	after.root, _ = kept.(map[string]any)
-	for _, node := range d.written {
-		if !IsEmpty(node.Raw()) && node.In(after).Raw() == nil {
-			d.Fail(field.Forbidden(node.Path(), fmt.Sprintf("this release of %T has no such field; pass the object unstructured", d.source)))
+// Report records findings, each once.
+func (d *Doc) Report(findings ...berth.Finding) {
+	for _, finding := range findings {
+		if d.reported == nil {
+			d.reported = map[berth.Finding]bool{}
+		}
+		if !d.reported[finding] {
+			d.reported[finding], d.findings = true, append(d.findings, finding)
 		}
 	}
+}
+
+// Findings returns the findings so far.
+func (d *Doc) Findings() berth.Findings { return d.findings }
+
+// Note records a finding about the node.
+func (n Node) Note(code berth.Code, message, cure string) {
+	n.doc.Report(berth.Finding{Code: code, Field: n.Path().String(), Message: message, Cure: cure})
+}
+
+// Forbid records that the node may not be as it is.
+func (n Node) Forbid(why string) { n.doc.Fail(field.Forbidden(n.Path(), why)) }
+
+// Reject records that the node's value is wrong.
+func (n Node) Reject(why string) { n.doc.Fail(field.Invalid(n.Path(), n.Raw(), why)) }
+
+// Require records a problem if the node is absent or an empty text.
+func (n Node) Require(why string) {
+	if value := n.value(); !value.IsValid() || value.Kind() == reflect.String && value.Len() == 0 {
+		n.doc.Fail(field.Required(n.Path(), why))
+	}
+}
+
+// Changed reports whether any write so far altered a value.
+func (d *Doc) Changed() bool { return d.changed }
+
+// Fork returns an independent draft that cannot be committed.
+func (d *Doc) Fork() *Doc {
+	d.shared = true
+	return &Doc{Kind: d.Kind, source: d.source, root: d.root, shared: true, base: d.base}
+}
+
+// Plain returns a fork in the unstructured form, which has room for any field.
+func (d *Doc) Plain() *Doc {
+	fork := d.Fork()
+	if d.typed() {
+		fork.own(d.root.Interface())
+		fork.Field("apiVersion").Set(d.Kind.APIVersion)
+		fork.Field("kind").Set(d.Kind.Name)
+	}
+	return fork
+}
+
+// Commit writes the changes to the object that was opened and returns the findings, unless there is any problem.
+func (d *Doc) Commit() (berth.Findings, error) {
+	switch {
+	case len(d.problems) > 0:
+		return nil, d.Err()
+	case d.changed && d.typed():
+		reflect.ValueOf(d.source).Elem().Set(d.root.Elem())
+	case d.changed:
+		d.source.(runtime.Unstructured).SetUnstructuredContent(d.root.Interface().(map[string]any))
+	}
+	return d.findings, nil
 }

@@ -6,10 +6,11 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
-	"fmt"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth/internal/object"
 )
 
 // The annotation keys.
@@ -25,6 +26,8 @@ const (
 	Goal         = Prefix + "goal"
 	Cut          = Prefix + "cut"
 	Adoption     = Prefix + "adoption"
+	// Outage is the finalizer that keeps a deleted revision until its pods are gone.
+	Outage = Prefix + "outage"
 	// Unpinned sits under Knative's prefix because any other annotation on a
 	// Revision reaches its pods, and so restarts them.
 	Unpinned = "autoscaling.knative.dev/berth-unpinned"
@@ -44,18 +47,33 @@ func Encode[T any](data T) string {
 }
 
 // Read decodes the annotation under key. An absent one yields the zero T.
-func Read[T any](annotations map[string]string, key string, path *field.Path) (T, field.ErrorList) {
+func Read[T any](annotations map[string]string, key string, path *field.Path) (data T, _ field.ErrorList) {
+	if text, given := annotations[key]; given {
+		if read, ok := decode[T](text); ok {
+			return read, nil
+		}
+		return data, field.ErrorList{field.Invalid(path.Key(key), text, unreadable)}
+	}
+	return data, nil
+}
+
+// At is Read for an annotation in an object, whose document learns of any problem.
+func At[T any](annotation object.Node) (data T) {
+	if annotation.Exists() {
+		if read, ok := decode[T](annotation.Text()); ok {
+			return read
+		}
+		annotation.Reject(unreadable)
+	}
+	return data
+}
+
+const unreadable = "is not a record of format 1: it was edited, or written by a newer Berth; restore or remove it"
+
+func decode[T any](text string) (T, bool) {
 	var read envelope[T]
-	text, ok := annotations[key]
-	if !ok {
-		return read.Data, nil
-	}
-	var none T
-	if err := json.Unmarshal([]byte(text), &read); err != nil || read.Version != version {
-		detail := fmt.Sprintf("is not a record of format %d: it was edited, or written by a newer Berth; restore or remove it", version)
-		return none, field.ErrorList{field.Invalid(path.Key(key), text, detail)}
-	}
-	return read.Data, nil
+	err := json.Unmarshal([]byte(text), &read)
+	return read.Data, err == nil && read.Version == version
 }
 
 // Digest returns a short fingerprint of plain data.
@@ -65,8 +83,8 @@ func Digest[T any](data T) string {
 	return hex.EncodeToString(sum[:6])
 }
 
-// Again returns a value for Goal that has the digest, and yet differs from any written before this generation.
-func Again(digest string, generation int) string { return fmt.Sprint(digest, ".", generation) }
+// Again returns a value for Goal that has the digest, and yet differs from the plain one by a mark.
+func Again(digest, mark string) string { return digest + "." + mark }
 
 // DigestIn returns the digest in a value of Goal.
 func DigestIn(goal string) string {

@@ -2,236 +2,161 @@ package tree
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
-	"math"
 	"reflect"
 	"slices"
-	"strconv"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
-// Decoder fills structs from parsed documents, by their json tags. The zero
-// value reads manifests as the API server does: unknown keys pass, and a string
-// must be a string. It refuses a known key in another letter case, which the API
-// server would drop.
-type Decoder struct {
-	// Settings makes it read an operator's file: keys match in any style,
-	// unknown keys are errors, and a whole number may stand for a string.
-	Settings bool
-
-	structs  map[reflect.Type]map[string]structField
-	problems field.ErrorList
+// Decode fills what target points to from a manifest's value, and returns every
+// problem. Unknown keys pass, but not a known one in another letter case, which
+// the API server would drop.
+func Decode(value, target any, path *field.Path) field.ErrorList {
+	return decoder{}.decode(value, reflect.ValueOf(target).Elem(), path)
 }
 
-type structField struct {
-	name  string
-	index []int
+// DecodeSettings is Decode for an operator's file: keys match in any style,
+// unknown keys are errors, and a number may stand for a string.
+func DecodeSettings(value, target any, path *field.Path) field.ErrorList {
+	return decoder{settings: true}.decode(value, reflect.ValueOf(target).Elem(), path)
 }
 
-// Decode fills what target points to, and returns every problem.
-func (d *Decoder) Decode(value, target any, path *field.Path) field.ErrorList {
-	d.problems = nil
-	d.decode(value, reflect.ValueOf(target).Elem(), path)
-	return d.problems
-}
+// decoder walks mappings and lists, which is where keys are matched and paths come
+// from. Single values are encoding/json's.
+type decoder struct{ settings bool }
 
-func (d *Decoder) fail(problem *field.Error) { d.problems = append(d.problems, problem) }
-
-func (d *Decoder) decode(value any, target reflect.Value, path *field.Path) {
-	if value == nil {
-		return
-	}
-	if literal, ok := value.(Literal); ok && d.Settings && literal.octal() {
-		d.fail(field.Invalid(path, literal.Text, fmt.Sprintf("YAML reads this as %v; drop the leading zero, or put a text in quotes", literal.Value)))
-		return
-	}
-	switch custom := target.Addr().Interface().(type) {
-	case *resource.Quantity:
-		d.decodeQuantity(value, custom, path)
-		return
-	case json.Unmarshaler:
-		data, err := json.Marshal(value)
-		if err == nil {
-			err = custom.UnmarshalJSON(data)
-		}
-		if err != nil {
-			d.fail(Problem(path, err))
-		}
-		return
-	}
-	switch target.Kind() {
-	case reflect.Interface:
-		target.Set(reflect.ValueOf(value))
-	case reflect.Pointer:
+func (d decoder) decode(value any, target reflect.Value, path *field.Path) (problems field.ErrorList) {
+	source := reflect.ValueOf(value)
+	_, custom := target.Addr().Interface().(json.Unmarshaler)
+	switch kind := target.Kind(); {
+	case value == nil:
+	case kind == reflect.Interface:
+		target.Set(source)
+	case kind == reflect.Pointer:
 		target.Set(reflect.New(target.Type().Elem()))
-		d.decode(value, target.Elem(), path)
-	case reflect.Struct:
-		d.decodeStruct(value, target, path)
-	case reflect.Map:
-		d.decodeMap(value, target, path)
-	case reflect.Slice:
-		d.decodeSlice(value, target, path)
-	case reflect.String:
-		d.decodeString(value, target, path)
+		return d.decode(value, target.Elem(), path)
+	case kind == reflect.String && source.Kind() == reflect.String && !custom:
+		target.SetString(source.String())
+	case kind == reflect.Struct && source.Kind() == reflect.Map && !custom:
+		return d.decodeStruct(asMapping(source), target, path)
+	case kind == reflect.Map && source.Kind() == reflect.Map:
+		mapping := asMapping(source)
+		target.Set(reflect.MakeMapWithSize(target.Type(), len(mapping)))
+		for _, key := range SortedKeys(mapping) {
+			entry := reflect.New(target.Type().Elem()).Elem()
+			problems = append(problems, d.decodeEntry(mapping[key], entry, path.Key(key))...)
+			target.SetMapIndex(reflect.ValueOf(key).Convert(target.Type().Key()), entry)
+		}
+	case kind == reflect.Slice && source.Kind() == reflect.Slice:
+		target.Set(reflect.MakeSlice(target.Type(), source.Len(), source.Len()))
+		for i := range source.Len() {
+			problems = append(problems, d.decodeEntry(source.Index(i).Interface(), target.Index(i), path.Index(i))...)
+		}
 	default:
-		d.decodeNumberOrBool(value, target, path)
+		if problem := d.decodeScalar(value, target, path); problem != nil {
+			return field.ErrorList{problem}
+		}
 	}
+	return problems
 }
 
-func (d *Decoder) decodeStruct(value any, target reflect.Value, path *field.Path) {
-	mapping, ok := asMapping(value)
+// asMapping accepts the map types that the various config decoders produce.
+func asMapping(source reflect.Value) map[string]any {
+	mapping, ok := source.Interface().(map[string]any)
 	if !ok {
-		d.fail(WrongType(path, value, "a mapping"))
-		return
+		mapping = make(map[string]any, source.Len())
+		for entries := source.MapRange(); entries.Next(); {
+			mapping[fmt.Sprint(entries.Key().Interface())] = entries.Value().Interface()
+		}
 	}
-	fields := d.fieldsOf(target.Type())
+	return mapping
+}
+
+func (d decoder) decodeStruct(mapping map[string]any, target reflect.Value, path *field.Path) (problems field.ErrorList) {
+	fields := FieldsOf(target.Type())
 	var written []string
 	for _, key := range SortedKeys(mapping) {
-		known, ok := fields[Fold(key)]
+		known, ok := fields[key]
+		if !ok {
+			known, ok = fields[Respelt(fields, key)]
+		}
 		switch {
-		case !ok && d.Settings:
-			d.fail(unknownKey(path.Child(key), fields))
+		case !ok && d.settings:
+			problems = append(problems, field.Forbidden(path.Child(key), "unknown key; the keys here are "+strings.Join(SortedKeys(fields), ", ")))
 		case !ok:
-		case !d.Settings && key != known.name:
-			d.fail(Misspelt(path, key, known.name))
-		case slices.Contains(written, known.name):
-			d.fail(field.Forbidden(path.Child(key), known.name+" is set twice, in two spellings"))
+		case !d.settings && key != known.Name:
+			problems = append(problems, Misspelt(path, key, known.Name))
+		case slices.Contains(written, known.Name):
+			problems = append(problems, field.Forbidden(path.Child(key), known.Name+" is set twice, in two spellings"))
 		default:
-			written = append(written, known.name)
-			d.decode(mapping[key], target.FieldByIndex(known.index), path.Child(known.name))
+			written = append(written, known.Name)
+			problems = append(problems, d.decode(mapping[key], target.FieldByIndex(known.Index), path.Child(known.Name))...)
 		}
 	}
+	return problems
 }
 
-func (d *Decoder) fieldsOf(structType reflect.Type) map[string]structField {
-	if fields, ok := d.structs[structType]; ok {
-		return fields
+func (d decoder) decodeEntry(value any, target reflect.Value, path *field.Path) field.ErrorList {
+	if value == nil && d.settings {
+		return field.ErrorList{field.Required(path, `has no value; quote it if "null" or "" is meant`)}
 	}
-	fields := map[string]structField{}
-	for i := range structType.NumField() {
-		declared := structType.Field(i)
-		name, _, _ := strings.Cut(declared.Tag.Get("json"), ",")
-		if name == "" && declared.Anonymous {
-			for key, inner := range d.fieldsOf(declared.Type) {
-				fields[key] = structField{inner.name, append([]int{i}, inner.index...)}
-			}
-		} else if name != "" && name != "-" {
-			fields[Fold(name)] = structField{name, declared.Index}
-		}
-	}
-	if d.structs == nil {
-		d.structs = map[reflect.Type]map[string]structField{}
-	}
-	d.structs[structType] = fields
-	return fields
+	return d.decode(value, target, path)
 }
 
-func (d *Decoder) decodeMap(value any, target reflect.Value, path *field.Path) {
-	mapping, ok := asMapping(value)
-	if !ok {
-		d.fail(WrongType(path, value, "a mapping"))
-		return
-	}
-	target.Set(reflect.MakeMapWithSize(target.Type(), len(mapping)))
-	for _, key := range SortedKeys(mapping) {
-		entry := reflect.New(target.Type().Elem()).Elem()
-		d.decodeEntry(mapping[key], entry, path.Key(key))
-		target.SetMapIndex(reflect.ValueOf(key).Convert(target.Type().Key()), entry)
-	}
-}
-
-func (d *Decoder) decodeSlice(value any, target reflect.Value, path *field.Path) {
-	list, ok := asList(value)
-	if !ok {
-		d.fail(WrongType(path, value, "a list"))
-		return
-	}
-	target.Set(reflect.MakeSlice(target.Type(), len(list), len(list)))
-	for i, item := range list {
-		d.decodeEntry(item, target.Index(i), path.Index(i))
-	}
-}
-
-func (d *Decoder) decodeEntry(value any, target reflect.Value, path *field.Path) {
-	if value == nil && d.Settings {
-		d.fail(field.Required(path, `has no value; quote it if "null" or "" is meant`))
-	}
-	d.decode(value, target, path)
-}
-
-func (d *Decoder) decodeString(value any, target reflect.Value, path *field.Path) {
+func (d decoder) decodeScalar(value any, target reflect.Value, path *field.Path) *field.Error {
 	literal, isLiteral := value.(Literal)
-	reflected := reflect.ValueOf(value)
-	whole, isWhole := asInt(value)
-	switch {
-	case reflected.Kind() == reflect.String:
-		target.SetString(reflected.String())
-	case isLiteral && !literal.Exact():
-		d.fail(field.Invalid(path, literal.Text, fmt.Sprintf("YAML reads this as %v; put it in quotes", literal.Value)))
-	case isLiteral && d.Settings:
-		target.SetString(literal.Text)
-	case isWhole && d.Settings:
-		target.SetString(strconv.FormatInt(whole, 10))
-	default:
-		d.fail(WrongType(path, value, "a string"))
+	if isLiteral && literal.octal() {
+		return field.Invalid(path, literal.Text, fmt.Sprintf("YAML reads this as %v; drop the leading zero, or put a text in quotes", literal.Value))
 	}
-}
-
-func (d *Decoder) decodeNumberOrBool(value any, target reflect.Value, path *field.Path) {
-	if literal, ok := value.(Literal); ok {
-		value = literal.Value
-	}
-	whole, isWhole := asInt(value)
-	fraction, isFraction := value.(float64)
-	truth, isBool := value.(bool)
-	switch {
-	case target.CanInt() && isWhole && !target.OverflowInt(whole):
-		target.SetInt(whole)
-	case target.CanInt() && isWhole:
-		d.fail(field.Invalid(path, whole, "is out of range"))
-	case target.CanInt():
-		d.fail(WrongType(path, value, "a whole number"))
-	case target.CanFloat() && isWhole:
-		target.SetFloat(float64(whole))
-	case target.CanFloat() && isFraction:
-		target.SetFloat(fraction)
-	case target.CanFloat():
-		d.fail(WrongType(path, value, "a number"))
-	case target.Kind() == reflect.Bool && isBool:
-		target.SetBool(truth)
-	default:
-		d.fail(WrongType(path, value, "true or false"))
-	}
-}
-
-func (d *Decoder) decodeQuantity(value any, target *resource.Quantity, path *field.Path) {
-	if literal, ok := value.(Literal); ok {
-		value = literal.Value
-	}
-	text := fmt.Sprint(value)
-	if whole, ok := asInt(value); ok {
-		text = strconv.FormatInt(whole, 10)
-	}
-	quantity, err := ParseQuantity(text)
+	data, err := json.Marshal(value)
 	if err != nil {
-		d.fail(field.Invalid(path, text, err.Error()))
+		return Problem(path, err)
 	}
-	*target = quantity
+	whole := strings.Trim(string(data), "-0123456789") == ""
+	switch into := target.Addr().Interface().(type) {
+	case *resource.Quantity:
+		text := strings.Trim(string(data), `"`)
+		if *into, err = ParseQuantity(text); err != nil {
+			return field.Invalid(path, text, err.Error())
+		}
+	case json.Unmarshaler:
+		if err := into.UnmarshalJSON(data); err != nil {
+			return Problem(path, err)
+		}
+	default:
+		switch isText := target.Kind() == reflect.String && d.settings; {
+		case isText && isLiteral && !literal.exact():
+			return field.Invalid(path, literal.Text, fmt.Sprintf("YAML reads this as %v; put it in quotes", literal.Value))
+		case isText && isLiteral:
+			target.SetString(literal.Text)
+		case isText && whole:
+			target.SetString(string(data))
+		case !errors.As(json.Unmarshal(data, into), new(*json.UnmarshalTypeError)):
+		case whole && target.CanInt():
+			return field.Invalid(path, json.Number(data), "is out of range")
+		default:
+			return WrongType(path, value, wanted(target))
+		}
+	}
+	return nil
 }
 
-func asInt(value any) (int64, bool) {
-	reflected := reflect.ValueOf(value)
-	switch {
-	case reflected.CanInt():
-		return reflected.Int(), true
-	case reflected.CanUint() && reflected.Uint() <= math.MaxInt64:
-		return int64(reflected.Uint()), true
-	case reflected.CanFloat():
-		number := reflected.Float()
-		return int64(number), number == math.Trunc(number) && math.Abs(number) <= 1<<53
+func wanted(target reflect.Value) string {
+	switch kind := target.Kind(); {
+	case kind == reflect.String:
+		return "a string"
+	case kind == reflect.Bool:
+		return "true or false"
+	case kind == reflect.Slice:
+		return "a list"
+	case target.CanInt():
+		return "a whole number"
+	case target.CanFloat():
+		return "a number"
 	}
-	return 0, false
+	return "a mapping"
 }

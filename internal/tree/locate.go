@@ -24,6 +24,7 @@ var slips = [...]struct {
 	{regexp.MustCompile(`(?m)^ *\t`), "a tab, and YAML is indented with spaces"},
 	{regexp.MustCompile(`(?m)^ *(//|/\*)`), "a comment of a kind that neither YAML nor JSON has"},
 	{regexp.MustCompile("(?m)^```"), "a Markdown fence"},
+	{regexp.MustCompile(`\x00`), "a zero byte, as in UTF-16 without a byte-order mark; save it as UTF-8"},
 }
 
 // locate gives a syntax error of the YAML parser its true line and cause. The parser

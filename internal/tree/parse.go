@@ -4,17 +4,16 @@ package tree
 
 import (
 	"bytes"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strconv"
-	"unicode/utf16"
-	"unicode/utf8"
 
-	"k8s.io/apimachinery/pkg/util/validation/field"
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+	strictjson "sigs.k8s.io/json"
 	yaml "sigs.k8s.io/yaml/goyaml.v2"
 )
 
@@ -24,14 +23,14 @@ const MaxDepth = 200
 var errTooDeep = fmt.Errorf("nested deeper than %d levels", MaxDepth)
 
 // Literal is an unquoted scalar that is neither a string nor a plainly written
-// integer, with the text that it had in the file.
+// integer, with the text that it had in the file. [Copy] replaces it with its value.
 type Literal struct {
 	Text  string
 	Value any
 }
 
-// Exact reports whether the value prints as it was written.
-func (l Literal) Exact() bool { return fmt.Sprint(l.Value) == l.Text }
+// exact reports whether the value prints as it was written.
+func (l Literal) exact() bool { return fmt.Sprint(l.Value) == l.Text }
 
 // octal reports whether a leading zero has made it another whole number than it looks.
 func (l Literal) octal() bool {
@@ -48,12 +47,14 @@ func (l Literal) MarshalYAML() (any, error) { return l.Value, nil }
 
 // Parse reads every document that is not empty.
 func Parse(data []byte) ([]any, error) {
-	data, err := toUTF8(data)
+	data, _, err := transform.Bytes(transform.Chain(unicode.BOMOverride(transform.Nop), encoding.UTF8Validator), data)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("line %d: the text is not UTF-8; save it as UTF-8", lineAt(data, len(data)))
 	}
-	start := bytes.TrimLeft(data, " \t\r\n")
-	if !bytes.HasPrefix(start, []byte("{")) {
+	// Joined files have a byte-order mark at the start of any line.
+	data = bytes.ReplaceAll(data, []byte("\n\uFEFF"), []byte("\n"))
+	inside, braced := bytes.CutPrefix(bytes.TrimSpace(data), []byte("{"))
+	if !braced {
 		return parseYAML(data)
 	}
 	documents, jsonErr := parseJSON(data)
@@ -62,15 +63,49 @@ func Parse(data []byte) ([]any, error) {
 	}
 	// YAML's flow style opens with a brace too.
 	documents, err = parseYAML(data)
-	if err != nil && bytes.HasPrefix(bytes.TrimLeft(start[1:], " \t\r\n"), []byte(`"`)) {
+	if err != nil && bytes.HasPrefix(bytes.TrimSpace(inside), []byte(`"`)) {
 		return nil, jsonErr
 	}
 	return documents, err
 }
 
-// Problem turns an error of Parse into one that names a field.
-func Problem(path *field.Path, err error) *field.Error {
-	return field.Invalid(path, field.OmitValueType{}, err.Error())
+func parseJSON(data []byte) (documents []any, _ error) {
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.UseNumber()
+	for {
+		var document any
+		start := decoder.InputOffset()
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return documents, nil
+		} else if err != nil {
+			syntax := &json.SyntaxError{Offset: int64(len(data))}
+			errors.As(err, &syntax)
+			return nil, fmt.Errorf("json: line %d: %w", lineAt(data, min(int(syntax.Offset), len(data))), err)
+		}
+		// encoding/json lets a repeated key win silently.
+		if repeats, _ := strictjson.UnmarshalStrict(data[start:decoder.InputOffset()], new(any), strictjson.DisallowDuplicateFields); len(repeats) > 0 {
+			return nil, fmt.Errorf("json: a key is set twice: %w", repeats[0])
+		}
+		if document, err := rewrite(document, 0, jsonLiteral); err != nil {
+			return nil, err
+		} else if document != nil {
+			documents = append(documents, document)
+		}
+	}
+}
+
+func jsonLiteral(value any) (any, error) {
+	switch value := value.(type) {
+	case bool:
+		return Literal{strconv.FormatBool(value), value}, nil
+	case json.Number:
+		if whole, err := value.Int64(); err == nil {
+			return whole, nil
+		}
+		fraction, err := value.Float64()
+		return Literal{value.String(), fraction}, err
+	}
+	return value, nil
 }
 
 func parseYAML(data []byte) ([]any, error) {
@@ -92,41 +127,4 @@ func parseYAML(data []byte) ([]any, error) {
 			documents = append(documents, document.Value)
 		}
 	}
-}
-
-func toUTF8(data []byte) ([]byte, error) {
-	var order binary.ByteOrder
-	switch {
-	case bytes.HasPrefix(data, []byte{0xFF, 0xFE}):
-		order = binary.LittleEndian
-	case bytes.HasPrefix(data, []byte{0xFE, 0xFF}):
-		order = binary.BigEndian
-	case len(data) > 1 && (data[0] == 0 || data[1] == 0):
-		return nil, errors.New("the text looks like UTF-16 without a byte-order mark; save it as UTF-8")
-	default:
-		return checkUTF8(data)
-	}
-	if len(data)%2 != 0 {
-		return nil, errors.New("the UTF-16 text ends in the middle of a character")
-	}
-	units := make([]uint16, len(data)/2)
-	for i := range units {
-		units[i] = order.Uint16(data[2*i:])
-	}
-	return checkUTF8([]byte(string(utf16.Decode(units))))
-}
-
-// checkUTF8 refuses other encodings, which encoding/json would silently mangle,
-// and drops byte-order marks, which joined files have at the start of any line.
-func checkUTF8(data []byte) ([]byte, error) {
-	if !utf8.Valid(data) {
-		lines := bytes.Split(data, []byte("\n"))
-		bad := slices.IndexFunc(lines, func(line []byte) bool { return !utf8.Valid(line) })
-		return nil, fmt.Errorf("line %d: the text is not UTF-8; save it as UTF-8", bad+1)
-	}
-	data = bytes.TrimPrefix(data, []byte("\uFEFF"))
-	if joined := []byte("\n\uFEFF"); bytes.Contains(data, joined) {
-		data = bytes.ReplaceAll(data, joined, []byte("\n"))
-	}
-	return data, nil
 }

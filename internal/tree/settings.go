@@ -12,6 +12,6 @@ type Sections struct {
 // SplitSettings finds the sections, and reports keys that are none of them.
 func SplitSettings(settings map[string]any) (Sections, field.ErrorList) {
 	var sections Sections
-	problems := (&Decoder{Settings: true}).Decode(settings, &sections, nil)
+	problems := DecodeSettings(settings, &sections, nil)
 	return sections, problems
 }

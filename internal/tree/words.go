@@ -22,6 +22,18 @@ func Fold(key string) string {
 	}, key)
 }
 
+// Respelt returns the first key of a map that is this one in another style, or "".
+func Respelt[V any](mapping map[string]V, key string) (found string) {
+	const separators = "_- \t\u00a0"
+	for other := range mapping {
+		alike := strings.EqualFold(other, key) || (strings.ContainsAny(other, separators) || strings.ContainsAny(key, separators)) && Fold(other) == Fold(key)
+		if alike && (found == "" || other < found) {
+			found = other
+		}
+	}
+	return found
+}
+
 // Misspelt reports a key that Kubernetes would drop for its spelling.
 func Misspelt(parent *field.Path, written, right string) *field.Error {
 	return field.Forbidden(parent.Child(written), fmt.Sprintf("Kubernetes would ignore this key; write %q", right))
@@ -43,12 +55,9 @@ func WrongType(path *field.Path, value any, want string) *field.Error {
 	return field.TypeInvalid(path, value, "must be "+want)
 }
 
-func unknownKey(path *field.Path, fields map[string]structField) *field.Error {
-	names := make([]string, 0, len(fields))
-	for _, key := range SortedKeys(fields) {
-		names = append(names, fields[key].name)
-	}
-	return field.Forbidden(path, "unknown key; the keys here are "+strings.Join(names, ", "))
+// Problem turns an error into one that names a field.
+func Problem(path *field.Path, err error) *field.Error {
+	return field.Invalid(path, field.OmitValueType{}, err.Error())
 }
 
 var errQuantity = errors.New("must be a quantity, such as 500m, 2 or 1Gi")

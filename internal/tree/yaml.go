@@ -3,6 +3,7 @@ package tree
 import (
 	"fmt"
 	"math"
+	"reflect"
 	"strconv"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -53,8 +54,8 @@ func measure(value any, depth int, room *int) error {
 		return errTooDeep
 	}
 	children, _ := value.([]any)
-	if mapping, ok := asMapping(value); ok {
-		for key, child := range mapping {
+	if source := reflect.ValueOf(value); source.Kind() == reflect.Map {
+		for key, child := range asMapping(source) {
 			*room -= len(key)
 			children = append(children, child)
 		}

@@ -5,8 +5,8 @@
 package isvcplacement
 
 import (
+	"cmp"
 	"fmt"
-	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime"
@@ -16,7 +16,7 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/record"
-	"github.com/berth/berth/internal/serving"
+	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/placement/internal/adapter"
 )
@@ -45,80 +45,55 @@ type Options struct {
 // later change to a component, or to the service's labels or annotations, would
 // move that revision's number.
 func Apply(service runtime.Object, spread placement.Spread, options Options) (berth.Findings, error) {
-	doc, live, jobs, err := open(service, options)
+	w, err := open(service, options)
 	if err != nil {
 		return nil, err
 	}
-	var findings berth.Findings
-	for _, job := range jobs {
-		if job.Mode == berth.ModelMesh {
-			findings = append(findings, berth.Finding{
-				Code:    placement.CodeModelMeshSkipped,
-				Field:   job.Spec.Path().String(),
-				Message: "a ModelMesh predictor has no pods of its own, and was left alone",
-				Cure:    "spread the ServingRuntime's pods instead",
-			})
+	stored := cmp.Or(w.Live, w.Fork())
+	for _, t := range w.Templates {
+		if t.Mode == berth.ModelMesh {
+			t.Spec.Note(placement.CodeModelMeshSkipped, "a ModelMesh predictor has no pods of its own, and was left alone", "spread the ServingRuntime's pods instead")
 			continue
 		}
+		job := newJob(t, stored, w.Live == nil, options)
 		job.Spread = spread
-		found, unchanged := job.Run()
-		if unchanged {
-			job.Annotation(record.Goal).SetText(job.Live.Annotation(record.Goal).Text())
-		}
-		findings = slices.Concat(findings, found, checkHostName(job), checkCanaries(job))
+		job.Run()
+		checkHostName(job)
+		checkCanaries(job)
 	}
-	return adapter.Finish(doc, live, findings)
+	return w.Commit()
 }
 
 // Pods returns the identity of the pods that a component has, or that writing the
 // service will give. Call it after Apply.
 func Pods(service runtime.Object, component berth.Component, options Options) (placement.Pods, error) {
-	doc, _, jobs, err := open(service, options)
+	w, err := open(service, options)
 	if err != nil {
 		return placement.Pods{}, err
 	}
-	for _, job := range jobs {
-		if job.Component == component {
-			return job.Identity()
-		}
+	found := w.Find(string(component), field.NewPath("component"))
+	if len(found) == 0 {
+		return placement.Pods{}, w.Err()
 	}
-	doc.Fail(field.Invalid(field.NewPath("component"), string(component), "the service has no pods of this component"))
-	return placement.Pods{}, doc.Err()
+	return newJob(found[0], cmp.Or(w.Live, w.Fork()), w.Live == nil, options).Identity()
 }
 
-func open(service runtime.Object, options Options) (doc, live *object.Doc, jobs []adapter.Job, err error) {
-	if doc, err = object.Open(service, serving.InferenceService, nil); err != nil {
-		return nil, nil, nil, err
-	}
-	if live, err = serving.OpenLive(options.Live, serving.InferenceService, doc); err != nil {
-		return nil, nil, nil, err
-	}
-	workloads := serving.Components(doc, serving.ModeOf(doc, live, options.DefaultMode))
-	if err := doc.Err(); err != nil {
-		return nil, nil, nil, err
-	}
-	stored := live
-	if stored == nil {
-		stored = doc.Fork()
-	}
-	for _, w := range workloads {
-		jobs = append(jobs, newJob(w, stored, live == nil, options))
-	}
-	return doc, live, jobs, nil
+func open(service runtime.Object, options Options) (*workload.Workload, error) {
+	return workload.InferenceService.Open(service, workload.Options{Live: options.Live, DefaultMode: options.DefaultMode})
 }
 
-func newJob(w serving.Workload, stored *object.Doc, assumed bool, options Options) adapter.Job {
-	job := adapter.Job{Workload: w, Features: options.KnativeFeatures}
-	builder := placement.InferenceService(w.Doc().Name()).Component(w.Component).Mode(w.Mode)
-	if w.Component == berth.Predictor || w.Component == berth.Worker {
-		builder = builder.Labels(options.RuntimeLabels).PredictorName(w.Meta.Field("name").Text())
+func newJob(t workload.Template, stored *object.Doc, assumed bool, options Options) adapter.Job {
+	job := adapter.Job{Template: t, Features: options.KnativeFeatures}
+	builder := placement.InferenceService(t.Doc().Name()).Component(t.Component()).Mode(t.Mode)
+	if t.Component() == berth.Predictor || t.Component() == berth.Worker {
+		builder = builder.Labels(options.RuntimeLabels).PredictorName(t.Meta.Field("name").Text())
 	}
-	builder = builder.Labels(w.Labels())
+	builder = builder.Labels(t.Labels())
 	suffixed := options.DefaultSuffix
 
-	latest := stored.Field("status", "components").Key(string(w.Component)).Field("latestCreatedRevision")
+	latest := stored.Field("status", "components").Key(t.Role).Field("latestCreatedRevision")
 	// Stopping a service deletes its Knative Services, so numbers start again.
-	exists := w.Mode == berth.Serverless && !serving.Stopped(stored) && w.In(stored).Spec.Exists()
+	exists := t.Mode == berth.Serverless && !workload.Stopped(stored) && t.In(stored).Spec.Exists()
 	switch {
 	case exists && latest.Text() != "":
 		next, err := builder.After(latest.Text()).Build()
@@ -126,11 +101,11 @@ func newJob(w serving.Workload, stored *object.Doc, assumed bool, options Option
 			next, err = builder.DefaultSuffix().After(latest.Text()).Build()
 		}
 		if _, otherFault := builder.Build(); err != nil && otherFault == nil {
-			w.Doc().Fail(field.Invalid(latest.Path(), latest.Text(), "is not a revision of this component, so the next one cannot be told from it"))
+			t.Doc().Fail(field.Invalid(latest.Path(), latest.Text(), "is not a revision of this component, so the next one cannot be told from it"))
 		}
-		job.Live = &adapter.Live{Workload: w.In(stored), Assumed: assumed, Created: max(next.Generation()-1, 0)}
+		job.Live = &adapter.Live{Template: t.In(stored), Assumed: assumed, Created: max(next.Generation()-1, 0)}
 	case exists && !assumed && stored.Stored():
-		job.Live = &adapter.Live{Workload: w.In(stored)}
+		job.Live = &adapter.Live{Template: t.In(stored)}
 	}
 	// observedGeneration tells nothing: KServe copies it from one component's Knative Service.
 	job.Doubtful = exists && stored.Stored() && !stored.Field("status", "components").Exists()
@@ -141,36 +116,20 @@ func newJob(w serving.Workload, stored *object.Doc, assumed bool, options Option
 	return job
 }
 
-func checkHostName(job adapter.Job) berth.Findings {
+func checkHostName(job adapter.Job) {
 	pods, err := job.Pods(1)
-	if err != nil || job.Mode != berth.RawDeployment || job.Component == berth.Worker {
-		return nil
+	host := strings.TrimPrefix(pods.AppLabel(), "isvc.") + "-" + cmp.Or(job.Doc().Namespace(), "default")
+	if err == nil && job.Mode == berth.RawDeployment && job.Component() != berth.Worker && len(host) > validation.DNS1123LabelMaxLength {
+		job.Doc().Field("metadata", "name").Note(placement.CodeHostNameTooLong,
+			fmt.Sprintf("KServe's default domain template needs %q to fit in 63 characters, and otherwise starts no pod", host),
+			"shorten the name, or change the cluster's domainTemplate")
 	}
-	namespace := job.Doc().Namespace()
-	if namespace == "" {
-		namespace = "default"
-	}
-	host := strings.TrimPrefix(pods.AppLabel(), "isvc.") + "-" + namespace
-	if len(host) <= validation.DNS1123LabelMaxLength {
-		return nil
-	}
-	return berth.Findings{{
-		Code:    placement.CodeHostNameTooLong,
-		Field:   "metadata.name",
-		Message: fmt.Sprintf("KServe's default domain template needs %q to fit in 63 characters, and otherwise starts no pod", host),
-		Cure:    "shorten the name, or change the cluster's domainTemplate",
-	}}
 }
 
-func checkCanaries(job adapter.Job) berth.Findings {
+func checkCanaries(job adapter.Job) {
 	canaries := job.Doc().Field("spec", "canary")
-	if job.Component != berth.Predictor || job.Spread.SelectBy() != placement.ByApp || len(canaries.Items()) == 0 || !job.Annotation(record.Spread).Exists() {
-		return nil
+	if job.Component() == berth.Predictor && job.Spread.SelectBy() == placement.ByApp && len(canaries.Items()) > 0 && job.Annotation(record.Spread).Exists() {
+		canaries.Note(placement.CodeSelectorMayMatchNothing,
+			"a canary inherits the predictor's constraints but has an app label of its own, so its pods are not spread", "select by stable labels")
 	}
-	return berth.Findings{{
-		Code:    placement.CodeSelectorMayMatchNothing,
-		Field:   canaries.Path().String(),
-		Message: "a canary inherits the predictor's constraints but has an app label of its own, so its pods are not spread",
-		Cure:    "select by stable labels",
-	}}
 }

@@ -10,8 +10,7 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/object"
-	"github.com/berth/berth/internal/record"
-	"github.com/berth/berth/internal/serving"
+	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/placement/internal/adapter"
 )
@@ -34,47 +33,37 @@ type Options struct {
 // [placement.Spread.Apply] does, for the revision that writing it will make. Call
 // it last: any later change to the template would move that revision's number.
 func Apply(service runtime.Object, spread placement.Spread, options Options) (berth.Findings, error) {
-	job, live, err := open(service, options)
+	w, job, err := open(service, options)
 	if err != nil {
 		return nil, err
 	}
 	job.Spread = spread
-	findings, unchanged := job.Run()
-	if unchanged {
-		keepRolloutNotes(job.Workload, job.Live.Workload)
-	} else if job.Live != nil {
-		job.RefuseReusedName(job.Live.Workload, job.Live.Assumed)
-	}
-	return adapter.Finish(job.Doc(), live, findings)
+	job.Run()
+	return w.Commit()
 }
 
 // Pods returns the identity of the pods that the service has, or that writing it
 // will give. Call it after Apply.
 func Pods(service runtime.Object, options Options) (placement.Pods, error) {
-	job, _, err := open(service, options)
+	_, job, err := open(service, options)
 	if err != nil {
 		return placement.Pods{}, err
 	}
 	return job.Identity()
 }
 
-func open(service runtime.Object, options Options) (job adapter.Job, live *object.Doc, err error) {
-	doc, err := object.Open(service, serving.KnativeService, nil)
-	if err != nil {
-		return job, nil, err
-	}
-	if live, err = serving.OpenLive(options.Live, serving.KnativeService, doc); err != nil {
-		return job, nil, err
+func open(service runtime.Object, options Options) (w *workload.Workload, job adapter.Job, err error) {
+	if w, err = workload.KnativeService.Open(service, workload.Options{Live: options.Live}); err != nil {
+		return nil, job, err
 	}
 	if options.LiveGeneration < 0 {
-		doc.Fail(check.Range("options.LiveGeneration", options.LiveGeneration, 0, 1<<31)...)
+		w.Fail(check.Range("options.LiveGeneration", options.LiveGeneration, 0, 1<<31)...)
 	}
-	job = adapter.Job{Workload: serving.Template(doc), Features: options.KnativeFeatures}
-	job.Live = observe(job.Workload, live, options.LiveGeneration)
+	job = adapter.Job{Template: w.Templates[0], Features: options.KnativeFeatures, Live: observe(w.Templates[0], w.Live, options.LiveGeneration)}
 	job.Disown()
-	builder := placement.KnativeService(doc.Name()).RevisionName(job.Meta.Field("name").Text()).Labels(job.Labels())
+	builder := placement.KnativeService(w.Name()).RevisionName(job.Meta.Field("name").Text()).Labels(job.Labels())
 	job.Pods = func(generation int64) (placement.Pods, error) { return builder.Generation(generation).Build() }
-	return job, live, nil
+	return w, job, nil
 }
 
 // created returns the generation of the last created revision, or 0 if its name does not tell.
@@ -83,7 +72,7 @@ func created(doc *object.Doc) int64 {
 	return max(next.Generation()-1, 0)
 }
 
-func observe(incoming serving.Workload, stored *object.Doc, generation int64) *adapter.Live {
+func observe(incoming workload.Template, stored *object.Doc, generation int64) *adapter.Live {
 	live := &adapter.Live{Assumed: stored == nil, Generation: generation}
 	if doc := incoming.Doc(); live.Assumed {
 		if !doc.Stored() && generation == 0 && doc.Field("status", "latestCreatedRevisionName").Text() == "" {
@@ -91,7 +80,7 @@ func observe(incoming serving.Workload, stored *object.Doc, generation int64) *a
 		}
 		stored = doc.Fork()
 	}
-	live.Workload, live.Created = incoming.In(stored), created(stored)
+	live.Template, live.Created = incoming.In(stored), created(stored)
 	if written := stored.Field("metadata", "generation").Int(0); written > 0 {
 		live.Settled = stored.Field("status", "observedGeneration").Int(0) >= written
 		live.Lagging = !live.Settled
@@ -103,15 +92,4 @@ func observe(incoming serving.Workload, stored *object.Doc, generation int64) *a
 		live.Created, live.Named = 0, true
 	}
 	return live
-}
-
-// keepRolloutNotes restores what a rollout left in the live template, since
-// dropping it would be a change.
-func keepRolloutNotes(w, live serving.Workload) {
-	if adoption, adopted := live.Adopted(); adopted {
-		w.Meta.Field("name").Set(adoption.Revision)
-	}
-	for _, key := range []string{record.Adoption, record.Goal} {
-		w.Annotation(key).SetText(live.Annotation(key).Text())
-	}
 }

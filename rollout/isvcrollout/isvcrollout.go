@@ -16,10 +16,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/internal/object"
-	"github.com/berth/berth/internal/serving"
+	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
-	"github.com/berth/berth/rollout/internal/drive"
+	"github.com/berth/berth/rollout/internal/flow"
+	"github.com/berth/berth/rollout/internal/observe"
 	"github.com/berth/berth/sidecar"
 )
 
@@ -53,12 +53,7 @@ type Options struct {
 
 // Reads returns the lists to make in the service's namespace, in order, before each [Next].
 func Reads(desired runtime.Object, options Options) ([]rollout.Read, error) {
-	doc, err := object.Open(desired, serving.InferenceService, nil)
-	if err != nil {
-		return nil, err
-	}
-	onKnative := serving.ModeOf(doc, nil, options.DefaultMode) != berth.RawDeployment
-	return drive.Reads(serving.InferenceService, onKnative, doc.Name(), options.Replaces), doc.Err()
+	return observe.Reads(workload.InferenceService, desired, observe.Options(options))
 }
 
 // Next returns the next step towards the desired service, and the writes that make
@@ -66,19 +61,18 @@ func Reads(desired runtime.Object, options Options) ([]rollout.Read, error) {
 // is taken not to exist. Nothing passed in is changed. Lack of room is no error, but a
 // blocked step.
 func Next(desired runtime.Object, observed []runtime.Object, policy rollout.Policy, options Options) (rollout.Turn, error) {
-	r, err := drive.Open(serving.InferenceService, desired, observed, policy, drive.Options(options))
-	if err != nil {
-		return rollout.Turn{}, err
-	}
-	return r.Next()
+	return flow.Next(workload.InferenceService, desired, observed, policy, observe.Options(options))
 }
 
 // Preview returns the whole plan of each component, or a [*rollout.NoFitError]. In
 // RawDeployment mode a plan shows what fits, and the Deployment picks its own stages.
 func Preview(desired runtime.Object, observed []runtime.Object, policy rollout.Policy, options Options) (map[berth.Component]rollout.Plan, error) {
-	r, err := drive.Open(serving.InferenceService, desired, observed, policy, drive.Options(options))
-	if err != nil {
-		return nil, err
-	}
-	return r.Preview()
+	return flow.Preview(workload.InferenceService, desired, observed, policy, observe.Options(options))
+}
+
+// Release returns the writes that free the revisions of a service which was deleted during an outage, and
+// nothing while the service exists. [Next] frees them too, but goes on to create the service.
+// Only its name and namespace are read.
+func Release(service runtime.Object, observed []runtime.Object) ([]berth.Write, error) {
+	return flow.Release(workload.InferenceService, service, observed)
 }

@@ -12,10 +12,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/internal/object"
-	"github.com/berth/berth/internal/serving"
+	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
-	"github.com/berth/berth/rollout/internal/drive"
+	"github.com/berth/berth/rollout/internal/flow"
+	"github.com/berth/berth/rollout/internal/observe"
 	"github.com/berth/berth/sidecar"
 )
 
@@ -47,11 +47,7 @@ type Options struct {
 
 // Reads returns the lists to make in the service's namespace, in order, before each [Next].
 func Reads(desired runtime.Object, options Options) ([]rollout.Read, error) {
-	doc, err := object.Open(desired, serving.KnativeService, nil)
-	if err != nil {
-		return nil, err
-	}
-	return drive.Reads(serving.KnativeService, true, doc.Name(), options.Replaces), doc.Err()
+	return observe.Reads(workload.KnativeService, desired, options.general())
 }
 
 // Next returns the next step towards the desired service, and the writes that make
@@ -62,26 +58,25 @@ func Reads(desired runtime.Object, options Options) ([]rollout.Read, error) {
 // When the rollout is done, the service's spec has the desired bounds, they are in
 // force, and there is exactly one new revision. For a named template see [Options].
 func Next(desired runtime.Object, observed []runtime.Object, policy rollout.Policy, options Options) (rollout.Turn, error) {
-	r, err := open(desired, observed, policy, options)
-	if err != nil {
-		return rollout.Turn{}, err
-	}
-	return r.Next()
+	return flow.Next(workload.KnativeService, desired, observed, policy, options.general())
 }
 
 // Preview returns the whole plan that [Next] follows, or a [*rollout.NoFitError].
 func Preview(desired runtime.Object, observed []runtime.Object, policy rollout.Policy, options Options) (rollout.Plan, error) {
-	r, err := open(desired, observed, policy, options)
-	if err != nil {
-		return rollout.Plan{}, err
-	}
-	plans, err := r.Preview()
+	plans, err := flow.Preview(workload.KnativeService, desired, observed, policy, options.general())
 	return plans[""], err
 }
 
-func open(desired runtime.Object, observed []runtime.Object, policy rollout.Policy, o Options) (*drive.Rollout, error) {
-	return drive.Open(serving.KnativeService, desired, observed, policy, drive.Options{
+// Release returns the writes that free the revisions of a service which was deleted during an outage, and
+// nothing while the service exists. [Next] frees them too, but goes on to create the service.
+// Only its name and namespace are read.
+func Release(service runtime.Object, observed []runtime.Object) ([]berth.Write, error) {
+	return flow.Release(workload.KnativeService, service, observed)
+}
+
+func (o Options) general() observe.Options {
+	return observe.Options{
 		Now: o.Now, Capacity: o.Capacity, Cluster: o.Cluster, Replaces: o.Replaces, NewPercent: o.NewPercent, TrueBounds: o.TrueBounds,
 		Costs: map[berth.Component]corev1.ResourceList{"": o.Cost},
-	})
+	}
 }

@@ -22,19 +22,15 @@ func ParseCluster(data []byte) ([]corev1.Node, []corev1.Pod, error) {
 	}
 	var nodes []corev1.Node
 	var pods []corev1.Pod
-	var reader object.Reader
 	for _, obj := range objects {
+		doc := object.Of(obj.Object)
 		switch KindOf(obj) {
 		case "/Node":
-			var node corev1.Node
-			node, err = object.Decode[corev1.Node](&reader, obj.Object)
-			nodes = append(nodes, node)
+			nodes = append(nodes, object.Get[corev1.Node](doc.Field()))
 		case "/Pod":
-			var pod corev1.Pod
-			pod, err = reader.Pod(obj.Object)
-			pods = append(pods, pod)
+			pods = append(pods, object.Pod(doc))
 		}
-		if err != nil {
+		if err := doc.Err(); err != nil {
 			return nil, nil, fmt.Errorf("%s: %w", Name(obj), err)
 		}
 	}

@@ -80,7 +80,10 @@ func ParseManifests(data []byte) ([]*unstructured.Unstructured, error) {
 	}
 	var objects []*unstructured.Unstructured
 	for i, document := range documents {
-		if objects, err = appendObjects(objects, document, nil); err != nil {
+		if document, err = tree.Copy(document); err == nil {
+			objects, err = appendObjects(objects, document, nil)
+		}
+		if err != nil {
 			return nil, fmt.Errorf("document %d: %w", i+1, err)
 		}
 	}
@@ -99,8 +102,7 @@ func appendObjects(objects []*unstructured.Unstructured, value any, path *field.
 	var list struct {
 		Items []any `json:"items"`
 	}
-	var decoder tree.Decoder
-	problems := decoder.Decode(mapping, &head, path)
+	problems := tree.Decode(mapping, &head, path)
 	if len(problems) == 0 {
 		problems = checkKind(head.APIVersion, head.Kind, path)
 	}
@@ -108,13 +110,13 @@ func appendObjects(objects []*unstructured.Unstructured, value any, path *field.
 	metadata, _ := mapping["metadata"].(map[string]any)
 	named := metadata["name"] != nil || metadata["generateName"] != nil
 	if head.Kind == "List" || strings.HasSuffix(head.Kind, "List") && !named {
-		problems = append(problems, decoder.Decode(mapping, &list, path)...)
+		problems = append(problems, tree.Decode(mapping, &list, path)...)
 	}
 	if len(problems) > 0 {
 		return nil, &berth.InvalidError{Problems: problems}
 	}
 	if head.Kind != "List" && list.Items == nil {
-		return append(objects, &unstructured.Unstructured{Object: tree.Plain(mapping).(map[string]any)}), nil
+		return append(objects, &unstructured.Unstructured{Object: mapping}), nil
 	}
 	for i, item := range list.Items {
 		// The API server leaves the kind off the items of a typed list.

@@ -3,22 +3,19 @@
 package adapter
 
 import (
-	"strings"
-
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/record"
-	"github.com/berth/berth/internal/serving"
+	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/placement"
 )
 
 // Job is one workload to spread.
 type Job struct {
-	serving.Workload
+	workload.Template
 	Spread placement.Spread
 	// Pods builds the identity of a generation's pods.
 	Pods func(generation int64) (placement.Pods, error)
@@ -32,7 +29,7 @@ type Job struct {
 
 // Live is the stored form of the workload.
 type Live struct {
-	serving.Workload
+	workload.Template
 	// Assumed means that it is the incoming object itself, which may hold edits
 	// that the cluster has not seen.
 	Assumed bool
@@ -45,45 +42,56 @@ type Live struct {
 	Lagging, Settled bool
 }
 
-// Run writes the constraints, recording any problem on the document. It reports
-// whether the template is known to be the live one.
-func (j Job) Run() (findings berth.Findings, unchanged bool) {
+// Run writes the constraints, recording problems and findings on the document.
+func (j Job) Run() {
 	earlier := j.earlier()
 	current, next, certain := j.generations(earlier)
 	certain = certain && !j.Doubtful
-	if j.Live != nil && j.KeepServiceLinks(j.Live.Workload) && current > 0 {
+	if j.Live != nil && j.KeepServiceLinks(j.Live.Template) && current > 0 {
 		trial := j
-		trial.Workload = j.In(j.Doc().Fork())
-		if _, predicts := trial.write(current); trial.Doc().Err() == nil && trial.sameAsLive(earlier, predicts) {
-			findings, _ = j.write(current)
-			j.Annotation(record.Revision).SetText(j.Live.Annotation(record.Revision).Text())
-			return j.doubted(findings, certain || !predicts), true
+		trial.Template = j.In(j.Doc().Fork())
+		if predicts := trial.write(current); trial.Doc().Err() == nil && trial.sameAsLive(earlier, predicts) {
+			j.write(current)
+			j.keepNotes()
+			j.doubt(certain || !predicts)
+			return
 		}
 	}
-
-	findings, predicts := j.write(max(next, 1))
-	if !predicts {
+	if j.write(max(next, 1)) {
+		j.require(next)
+		note := workload.Prediction{Generation: next, Exact: j.Digest(), Loose: record.Digest(j.LooseShape())}
+		if earlier.Generation == next && j.Live != nil && !j.Live.Assumed {
+			note.Attempt = earlier.Attempt + 1
+		}
+		j.Annotation(record.Revision).Set(record.Encode(note))
+		j.doubt(certain)
+	} else {
 		j.Annotation(record.Revision).Delete()
-		return findings, false
 	}
-	j.require(next)
-	note := serving.Prediction{Generation: next, Exact: record.Digest(j.Shape()), Loose: record.Digest(j.LooseShape())}
-	if earlier.Generation == next && !j.Live.Assumed {
-		note.Attempt = earlier.Attempt + 1
+	if j.Live != nil && j.Kind == workload.KnativeService {
+		j.RefuseReusedName(j.Live.Template, j.Live.Assumed)
 	}
-	j.Annotation(record.Revision).Set(record.Encode(note))
-	return j.doubted(findings, certain), false
+}
+
+// keepNotes restores what Berth has left in the live template, since dropping it would be a change.
+func (j Job) keepNotes() {
+	if adoption, adopted := j.Live.Adopted(); adopted {
+		j.Meta.Field("name").Set(adoption.Revision)
+	}
+	for _, key := range []string{record.Revision, record.Adoption, record.Goal} {
+		j.Annotation(key).SetText(j.Live.Annotation(key).Text())
+	}
 }
 
 // Identity returns the pods that the workload has, or that writing it as it stands will give.
 func (j Job) Identity() (placement.Pods, error) {
 	earlier := j.earlier()
 	current, generation, _ := j.generations(earlier)
-	if current > 0 && j.KeepServiceLinks(j.Live.Workload) && j.sameAsLive(earlier, earlier.Generation > 0) {
+	if current > 0 && j.KeepServiceLinks(j.Live.Template) && j.sameAsLive(earlier, earlier.Generation > 0) {
 		generation = current
 	}
 	pods, err := j.Pods(max(generation, 1))
-	if j.Fail(err); pods.Generation() > 0 {
+	if j.Record(nil, err); pods.Generation() > 0 {
 		j.require(generation)
 	}
 	if err := j.Doc().Err(); err != nil {
@@ -99,16 +107,16 @@ func (j Job) require(generation int64) {
 	}
 }
 
-func (j Job) earlier() serving.Prediction {
+func (j Job) earlier() workload.Prediction {
 	if j.Live == nil {
-		return serving.Prediction{}
+		return workload.Prediction{}
 	}
-	return j.Live.Predicted()
+	return record.At[workload.Prediction](j.Live.Annotation(record.Revision))
 }
 
 // generations returns the generation of the live template and that which a change
 // would get. The first is 0 if there is none, the second if it cannot be known.
-func (j Job) generations(earlier serving.Prediction) (current, next int64, certain bool) {
+func (j Job) generations(earlier workload.Prediction) (current, next int64, certain bool) {
 	live := j.Live
 	switch {
 	case live == nil:
@@ -133,101 +141,51 @@ func (j Job) generations(earlier serving.Prediction) (current, next int64, certa
 }
 
 // sameAsLive reports whether the workload, written for the live generation, would leave it be.
-func (j Job) sameAsLive(earlier serving.Prediction, predicts bool) bool {
-	switch loose := record.Digest(j.LooseShape()); {
+func (j Job) sameAsLive(earlier workload.Prediction, predicts bool) bool {
+	switch {
 	case !predicts:
-		return earlier.Generation == 0 && loose == record.Digest(j.Live.LooseShape())
+		likeness, sameBounds := j.Compare(j.Live.Template)
+		return earlier.Generation == 0 && likeness == workload.Same && sameBounds
 	case j.Live.Assumed && earlier.Generation > 0:
 		// The digest from before the webhooks tells their defaults from an edit.
-		return loose == earlier.Loose
+		return record.Digest(j.LooseShape()) == earlier.Loose
 	}
 	// A wrong "same" would leave a dead selector, so no default is assumed here.
-	exact := record.Digest(j.Shape())
-	return exact == record.Digest(j.Live.Shape()) || exact == earlier.Exact
+	exact := j.Digest()
+	return exact == earlier.Exact || exact == j.Live.Digest()
 }
 
-func (j Job) doubted(findings berth.Findings, certain bool) berth.Findings {
-	if certain {
-		return findings
+func (j Job) doubt(certain bool) {
+	if !certain {
+		j.Spec.Field("topologySpreadConstraints").Note(placement.CodeRevisionUncertain,
+			"the live status lags behind the last write, and Knative may merge or skip quick edits, so the selector may name the wrong revision",
+			"apply again once the status has caught up, or select by stable labels")
 	}
-	return append(findings, berth.Finding{
-		Code:    placement.CodeRevisionUncertain,
-		Field:   j.Spec.Field("topologySpreadConstraints").Path().String(),
-		Message: "the live status lags behind the last write, and Knative may merge or skip quick edits, so the selector may name the wrong revision",
-		Cure:    "apply again once the status has caught up, or select by stable labels",
-	})
 }
 
 // write applies the Spread for one generation, and reports whether the result depends on it.
-func (j Job) write(generation int64) (findings berth.Findings, predicts bool) {
+func (j Job) write(generation int64) (predicts bool) {
 	pods, err := j.Pods(generation)
-	if err != nil {
-		j.Fail(err)
-		return nil, false
+	if j.Record(nil, err); err != nil {
+		return false
 	}
 	noteKey := record.Spread
-	if j.Component == berth.Worker {
+	if j.Component() == berth.Worker {
 		noteKey = record.WorkerSpread
 	}
 	constraints := j.Spec.Field("topologySpreadConstraints")
 	var template corev1.PodTemplateSpec
 	template.Annotations = record.Put(nil, record.Spread, j.Annotation(noteKey).Text())
 	template.Spec.TopologySpreadConstraints = object.Get[[]corev1.TopologySpreadConstraint](constraints)
-	findings, err = j.Spread.Apply(&template, pods)
-	if err != nil {
-		j.Fail(err)
-		return nil, false
-	}
-	for i := range findings {
-		findings[i].Field = j.locate(findings[i].Field)
+	findings, err := j.Spread.Apply(&template, pods)
+	if j.Record(findings, err); err != nil {
+		return false
 	}
 	note := template.Annotations[record.Spread]
 	object.SetList(constraints, template.Spec.TopologySpreadConstraints)
 	j.Annotation(noteKey).SetText(note)
 	if note != "" && j.Mode == berth.Serverless && j.Features != nil && !placement.SpreadFlag.EnabledIn(j.Features) {
-		j.Doc().Fail(field.Forbidden(constraints.Path(), "Knative refuses this unless "+string(placement.SpreadFlag)+" is enabled in config-features"))
+		constraints.Forbid("Knative refuses this unless " + string(placement.SpreadFlag) + " is enabled in config-features")
 	}
-	return findings, note != "" && j.Spread.SelectBy() == placement.ByApp && pods.Generation() > 0 && pods.AppLabel() == pods.Revision()
-}
-
-// Fail records an error of package placement, with its fields' places in the object.
-func (j Job) Fail(err error) {
-	for _, problem := range check.Problems(err) {
-		problem.Field = j.locate(problem.Field)
-		j.Doc().Fail(problem)
-	}
-}
-
-func (j Job) locate(name string) string {
-	meta := j.Meta.Path().String()
-	switch {
-	case name == "name":
-		return "metadata.name"
-	case name == "mode":
-		return j.Spec.Path().String()
-	case name == "revisionName" || name == "predictorName":
-		return meta + ".name"
-	case strings.HasPrefix(name, "labels["):
-		key := strings.TrimSuffix(strings.TrimPrefix(name, "labels["), "]")
-		if !j.Meta.Field("labels").Key(key).Exists() {
-			return "metadata." + name
-		}
-		return meta + "." + name
-	case strings.HasPrefix(name, "metadata."):
-		return meta + strings.TrimPrefix(name, "metadata")
-	case strings.HasPrefix(name, "spec."):
-		return j.Spec.Path().String() + strings.TrimPrefix(name, "spec")
-	}
-	return name
-}
-
-// Finish commits the document, unless it or the live one, which may be nil, has a problem.
-func Finish(doc, live *object.Doc, findings berth.Findings) (berth.Findings, error) {
-	if live != nil {
-		doc.Fail(check.Problems(live.Err())...)
-	}
-	if err := doc.Commit(); err != nil {
-		return nil, err
-	}
-	return findings, nil
+	return note != "" && j.Spread.SelectBy() == placement.ByApp && pods.Generation() > 0 && pods.AppLabel() == pods.Revision()
 }

@@ -1,4 +1,4 @@
-package drive_test
+package flow_test
 
 import (
 	"bytes"
@@ -128,6 +128,9 @@ func TestTurnsOnRecordedClusters(t *testing.T) {
 				require.NoError(t, json.Unmarshal(input, &call))
 				turn, err := call.next()
 				require.NoError(t, err, "line %d", i+1)
+				// The files show a nudge as a wait with writes.
+				assert.Equal(t, turn.Step.Action == rollout.ActionWait && len(turn.Writes) > 0, turn.Step.Nudge, "line %d", i+1)
+				turn.Step.Nudge = false
 				if have := readable(turn); !*update {
 					assert.JSONEq(t, string(l.Turn), string(have), "line %d", i+1)
 				} else if !jsonpatch.Equal(l.Turn, have) {

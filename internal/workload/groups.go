@@ -1,4 +1,4 @@
-package jobset
+package workload
 
 import (
 	"cmp"

@@ -1,0 +1,93 @@
+package workload
+
+import (
+	"crypto/sha1"
+	"encoding/hex"
+
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth/internal/object"
+)
+
+// JobSet has a template for each replicated job, whose groups are its Jobs.
+var JobSet = &Kind{
+	Kind:       object.Kind{APIVersion: "jobset.x-k8s.io/v1alpha2", Name: "JobSet", GoPackage: "api/jobset/v1alpha2"},
+	OwnerLabel: JobSetNameLabel, RoleLabel: ReplicatedJobLabel,
+	templates: jobSetTemplates, place: jobSetPlace,
+}
+
+// The labels on every JobSet pod, and JobSet's own annotations for exclusive placement.
+const (
+	JobSetPrefix        = "jobset.sigs.k8s.io/"
+	JobSetNameLabel     = JobSetPrefix + "jobset-name"
+	JobSetUIDLabel      = JobSetPrefix + "jobset-uid"
+	ReplicatedJobLabel  = JobSetPrefix + "replicatedjob-name"
+	JobIndexLabel       = JobSetPrefix + "job-index"
+	JobKeyLabel         = JobSetPrefix + "job-key"
+	RestartAttemptLabel = JobSetPrefix + "restart-attempt"
+
+	ExclusiveAnnotation    = "alpha.jobset.sigs.k8s.io/exclusive-topology"
+	NodeSelectorAnnotation = "alpha.jobset.sigs.k8s.io/node-selector"
+)
+
+// JobKey returns the value of JobKeyLabel.
+func JobKey(namespace, job string) string {
+	sum := sha1.Sum([]byte(namespace + "/" + job))
+	return hex.EncodeToString(sum[:])
+}
+
+func jobSetTemplates(w *Workload, _ Options) (templates []Template) {
+	if w.Field("metadata", "generateName").Text() == "" {
+		w.Field("metadata", "name").Require("")
+	}
+	list, listed := w.Field("spec", "replicatedJobs"), map[string]bool{}
+	inOrder := w.Field("spec", "startupPolicy", "startupPolicyOrder").Text() == "InOrder"
+	for i, entry := range list.Items() {
+		t := replicatedJob(entry, listed)
+		if listed[t.Role] {
+			w.Fail(field.Duplicate(entry.Field("name").Path(), t.Role))
+		}
+		if inOrder && i > 0 {
+			t.Job.After = append(t.Job.After, templates[i-1].Role)
+		}
+		templates, listed[t.Role] = append(templates, t), true
+	}
+	if len(templates) == 0 {
+		w.Fail(field.Required(list.Path(), ""))
+	}
+	return templates
+}
+
+func replicatedJob(entry object.Node, earlier map[string]bool) Template {
+	spec := entry.Field("template", "spec")
+	job := &Job{Indexed: spec.Field("completionMode").Text() != "NonIndexed", Completions: spec.Field("completions").Int(-1)}
+	if job.Indexed && spec.Field("parallelism").Exists() {
+		spec.Field("completions").Require("JobSet makes its Jobs Indexed, and cannot create one that has parallelism but no completions")
+	}
+	for _, dependency := range entry.Field("dependsOn").Items() {
+		name := dependency.Field("name")
+		if job.After = append(job.After, name.Text()); !earlier[name.Text()] {
+			name.Reject("must name a replicated job that is listed before this one")
+		}
+		if dependency.Field("status").Text() == "Complete" {
+			job.AfterDone = append(job.AfterDone, name.Text())
+		}
+	}
+	parallelism := spec.Field("parallelism").Int(1)
+	return Template{
+		Role: entry.Field("name").Text(), Spec: spec.Field("template", "spec"), Meta: spec.Field("template", "metadata"), Entry: entry,
+		Groups: entry.Field("replicas").Int(1), Size: min(parallelism, spec.Field("completions").Int(parallelism)), Job: job,
+	}
+}
+
+func jobSetPlace(t Template, word string) (object.Node, bool) {
+	switch word {
+	case "jobSet":
+		return t.Doc().Field("metadata", "name"), true
+	case "namespace":
+		return t.Doc().Field("metadata", "namespace"), true
+	case "size":
+		return t.Entry.Field("template", "spec", "parallelism"), true
+	}
+	return t.Entry.Field(word), word == "name" || word == "replicas" || word == "dependsOn"
+}

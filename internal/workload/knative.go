@@ -1,0 +1,124 @@
+package workload
+
+import (
+	"cmp"
+	"strconv"
+	"strings"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/object"
+)
+
+// KnativeService has one template, of which each change makes a revision.
+var KnativeService = &Kind{
+	Kind:       object.Kind{APIVersion: "serving.knative.dev/v1", Name: "Service", GoPackage: "serving/pkg/apis/serving/v1"},
+	OwnerLabel: ServiceLabel,
+	templates:  knativeTemplates, place: servingPlace, stockDefaults: knativeStockDefaults, otherDefaults: knativeOtherDefaults,
+}
+
+// Knative's labels and annotations.
+const (
+	ServiceLabel       = "serving.knative.dev/service"
+	ConfigurationLabel = "serving.knative.dev/configuration"
+	RevisionLabel      = "serving.knative.dev/revision"
+	GenerationLabel    = "serving.knative.dev/configurationGeneration"
+
+	AutoscalingPrefix = "autoscaling.knative.dev/"
+	MinScale          = AutoscalingPrefix + "min-scale"
+	MaxScale          = AutoscalingPrefix + "max-scale"
+	InitialScale      = AutoscalingPrefix + "initial-scale"
+	ActivationScale   = AutoscalingPrefix + "activation-scale"
+)
+
+// BoundKeys are the annotations that say how many pods a revision has, in both spellings.
+var BoundKeys = []string{MinScale, MaxScale, InitialScale, ActivationScale, oldSpelling(MinScale), oldSpelling(MaxScale), oldSpelling(InitialScale)}
+
+func oldSpelling(key string) string { return strings.Replace(key, "-scale", "Scale", 1) }
+
+// Bound returns one of those, or else the value in Knative's config-autoscaler, or else 0.
+func Bound(annotations, autoscaler map[string]string, key string) int {
+	text := annotations[key]
+	if text == "" {
+		text = cmp.Or(annotations[oldSpelling(key)], autoscaler[strings.TrimPrefix(key, AutoscalingPrefix)], "0")
+	}
+	number, _ := strconv.Atoi(text) // Knative's webhook checks it.
+	return number
+}
+
+// TemplateOf returns the template of a listed Knative Service, or of a Deployment, which has it in the same place.
+func TemplateOf(doc *object.Doc) Template {
+	return Template{Kind: KnativeService, Spec: doc.Field("spec", "template", "spec"), Meta: doc.Field("spec", "template", "metadata")}
+}
+
+func knativeTemplates(w *Workload, _ Options) []Template {
+	entry := w.Field("spec", "template")
+	meta := entry.Field("metadata")
+	return []Template{{Mode: berth.Serverless, Spec: entry.Field("spec"), Meta: meta, Entry: entry, Groups: Bound(meta.Field("annotations").Strings(), nil, MinScale), Size: 1}}
+}
+
+func servingPlace(t Template, word string) (object.Node, bool) {
+	switch word {
+	case "name":
+		return t.Doc().Field("metadata", "name"), true
+	case "revisionName", "predictorName":
+		return t.Meta.Field("name"), true
+	}
+	return t.Spec, word == "mode"
+}
+
+const serviceLinks = "enableServiceLinks"
+
+// KeepServiceLinks copies enableServiceLinks from the live template of a Knative
+// Service, and reports whether the two now agree on it. Knative fills it in only
+// at creation, so an update without it would make a revision of any template.
+func (t Template) KeepServiceLinks(live Template) bool {
+	own, stored := t.Spec.Field(serviceLinks), live.Spec.Field(serviceLinks).Raw()
+	if t.Kind == KnativeService && !own.Exists() && stored == false {
+		own.Set(false)
+	}
+	return t.Kind != KnativeService || own.Exists() == (stored != nil) && object.Get[bool](own) == (stored == true)
+}
+
+func knativeStockDefaults(shape Shape) {
+	spec := shape.at("spec")
+	spec.drop(Shape{"containerConcurrency": int64(0), "timeoutSeconds": int64(300)})
+	for i, container := range spec.each("containers") {
+		container.drop(Shape{"name": "user-container"}, Shape{"name": "user-container-" + strconv.Itoa(i)})
+		probe := container.at("readinessProbe")
+		probe.drop(Shape{"successThreshold": int64(1), "failureThreshold": int64(3), "timeoutSeconds": int64(1)})
+		probe.at("tcpSocket").drop(Shape{"port": int64(0)})
+		probe.at("httpGet").drop(Shape{"port": int64(0)})
+		dropProtocols(container)
+	}
+}
+
+func knativeOtherDefaults(own, stored Shape) {
+	readOnly := map[string]bool{}
+	for _, volume := range stored.at("spec").each("volumes") {
+		name, _ := volume["name"].(string)
+		readOnly[name] = volume["secret"] != nil || volume["configMap"] != nil || volume["projected"] != nil || volume["hostPath"] != nil || volume["csi"] != nil || volume["image"] != nil
+	}
+	for _, list := range []string{"containers", "initContainers"} {
+		ours, theirs := own.at("spec").each(list), stored.at("spec").each(list)
+		for i := range min(len(ours), len(theirs)) {
+			if ours[i]["name"] == nil {
+				theirs[i].omit("name")
+			}
+			for _, mount := range append(ours[i].each("volumeMounts"), theirs[i].each("volumeMounts")...) {
+				if name, _ := mount["name"].(string); readOnly[name] {
+					mount.omit("readOnly")
+				}
+			}
+		}
+	}
+}
+
+// withoutConfigurable drops every field that some configuration of Knative fills in.
+func (s Shape) withoutConfigurable() Shape {
+	spec := s.at("spec")
+	spec.omit("containerConcurrency", "timeoutSeconds", "responseStartTimeoutSeconds", "idleTimeoutSeconds", serviceLinks, "securityContext")
+	for _, container := range append(spec.each("containers"), spec.each("initContainers")...) {
+		container.omit("name", "resources", "securityContext", "readinessProbe", "livenessProbe", "startupProbe", "volumeMounts")
+	}
+	return s
+}

@@ -1,0 +1,192 @@
+package workload
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/object"
+)
+
+// InferenceService has a template for its predictor, the predictor's workers, its transformer and its explainer.
+var InferenceService = &Kind{
+	Kind:       object.Kind{APIVersion: "serving.kserve.io/v1beta1", Name: "InferenceService", GoPackage: "pkg/apis/serving/v1beta1"},
+	OwnerLabel: InferenceServiceLabel, RoleLabel: ComponentLabel, SharesMetadata: true,
+	templates: kserveTemplates, place: servingPlace, stockDefaults: kserveStockDefaults, otherDefaults: kserveOtherDefaults,
+}
+
+// KServe's labels, annotations and fields.
+const (
+	InferenceServiceLabel = "serving.kserve.io/inferenceservice"
+	ComponentLabel        = "component"
+
+	ModeAnnotation       = "serving.kserve.io/deploymentMode"
+	StopAnnotation       = "serving.kserve.io/stop"
+	AutoscalerAnnotation = "serving.kserve.io/autoscalerClass"
+
+	CanaryField   = "canaryTrafficPercent"
+	StrategyField = "deploymentStrategy"
+
+	modelContainer = "kserve-container"
+)
+
+// BoundFields are those of a component that say how many pods it has, and how they are replaced.
+var BoundFields = []string{"minReplicas", "maxReplicas", StrategyField}
+
+// switches are the fields of a component that turn a feature on by being there.
+var switches = []string{"batcher", "logger"}
+
+// podFields are those that KServe passes on to a Knative Service or a Deployment as they are.
+var podFields = []string{"containers", "initContainers", "volumes", "nodeSelector", "affinity", "tolerations", "serviceAccountName", "containerConcurrency"}
+
+// frameworks are the fields in which a component holds its model server.
+var frameworks = []string{
+	"model", "sklearn", "xgboost", "tensorflow", "pytorch", "triton", "onnx",
+	"huggingface", "pmml", "lightgbm", "paddle", "alibi", "art",
+}
+
+func kserveTemplates(w *Workload, options Options) (templates []Template) {
+	mode, predictor := ModeOf(w.Doc, w.Live, options.DefaultMode), w.Field("spec", "predictor")
+	add := func(role berth.Component, spec, meta object.Node) {
+		if role == berth.Predictor || spec.Exists() {
+			templates = append(templates, Template{Role: string(role), Mode: mode, Spec: spec, Meta: meta, Entry: spec, Groups: meta.Field("minReplicas").Int(1), Size: 1})
+		}
+	}
+	add(berth.Predictor, predictor, predictor)
+	add(berth.Worker, predictor.Field("workerSpec"), predictor)
+	if mode == berth.ModelMesh {
+		mode = berth.Serverless // ModelMesh hosts predictors only.
+	}
+	for _, role := range []berth.Component{berth.Transformer, berth.Explainer} {
+		spec := w.Field("spec", string(role))
+		add(role, spec, spec)
+	}
+	return templates
+}
+
+// Model returns the field that holds a model server in place of the first container, or "".
+func (t Template) Model() string {
+	for _, name := range frameworks {
+		if t.Kind == InferenceService && t.Spec.Field(name).Exists() {
+			return name
+		}
+	}
+	return ""
+}
+
+// Server returns what chooses a model's ServingRuntime: its format, and the runtime if it names one.
+func (t Template) Server() [3]string {
+	model := t.Spec.Field(t.Model())
+	return [3]string{cmp.Or(model.Field("modelFormat", "name").Text(), t.Model()), model.Field("modelFormat", "version").Text(), model.Field("runtime").Text()}
+}
+
+// ModeOf resolves an InferenceService's mode as KServe does: the status, the
+// annotation, then the cluster's default. live may be nil.
+func ModeOf(doc, live *object.Doc, fallback berth.Mode) berth.Mode {
+	mode := berth.Serverless
+	parse := func(text string, path *field.Path) {
+		var err error
+		mode, err = berth.ParseMode(text)
+		for _, problem := range check.Problems(err) {
+			problem.Field = path.String()
+			doc.Fail(problem)
+		}
+	}
+	if fallback != "" {
+		parse(string(fallback), field.NewPath("options", "DefaultMode"))
+	}
+	sources := []object.Node{doc.Annotations().Key(ModeAnnotation), doc.Field("status", "deploymentMode")}
+	if live != nil {
+		sources = append(sources, sources[1].In(live))
+	}
+	for _, source := range sources {
+		if text := source.Text(); text != "" {
+			parse(text, source.Path())
+		}
+	}
+	return mode
+}
+
+// Stopped reports whether KServe has been told to remove the service's pods.
+func Stopped(doc *object.Doc) bool {
+	return strings.EqualFold(doc.Annotations().Key(StopAnnotation).Text(), "true")
+}
+
+// NeverOnPods are the annotations of an InferenceService whose change makes no revision.
+var NeverOnPods = []string{"modelFormat", ModeAnnotation, LastApplied}
+
+// IsKServesOwn reports whether a label or annotation is one that KServe adds to an InferenceService.
+func IsKServesOwn(key string) bool {
+	return strings.HasPrefix(key, "internal.serving.kserve.io/") || key == "modelClass" || key == "serviceEnvelope"
+}
+
+func kserveStockDefaults(shape Shape) {
+	spec := shape.at("spec")
+	spec.drop(Shape{"automountServiceAccountToken": false})
+	containers := spec.each("containers")
+	for _, framework := range frameworks {
+		model := spec.at(framework)
+		if model == nil {
+			continue
+		}
+		containers = append(containers, model)
+		// The webhook rewrites a predictor's framework as a model of that format.
+		if framework != "model" && framework != "alibi" && framework != "art" {
+			model["modelFormat"], spec["model"] = map[string]any{"name": framework}, spec[framework]
+			delete(spec, framework)
+		}
+		protocol := "v1"
+		if model.at("modelFormat")["name"] == "triton" {
+			protocol = "v2"
+		}
+		model.drop(Shape{"protocolVersion": protocol})
+	}
+	for _, container := range containers {
+		container.drop(Shape{"name": modelContainer})
+		for _, side := range []string{"requests", "limits"} {
+			container.at("resources").at(side).drop(Shape{"cpu": "1", "memory": canonicalQuantity("2Gi")})
+		}
+		dropProtocols(container)
+	}
+}
+
+func kserveOtherDefaults(own, stored Shape) {
+	for _, name := range []string{"labels", "annotations"} {
+		maps.DeleteFunc(stored.at(name), func(key string, _ any) bool { return IsKServesOwn(key) && own.at(name)[key] == nil })
+	}
+	for _, spec := range []Shape{own.at("spec"), stored.at("spec")} {
+		// The webhook renames the first container, whatever it was called.
+		if containers := spec.each("containers"); len(containers) > 0 {
+			containers[0].omit("name")
+		}
+		for _, container := range spec.each("initContainers") {
+			dropProtocols(container)
+		}
+	}
+	ours, theirs := own.at("spec").at("model"), stored.at("spec").at("model")
+	runtime, _ := ours["runtime"].(string)
+	if format := ours.at("modelFormat")["name"]; ours["protocolVersion"] == nil &&
+		(format == "onnx" || format == "huggingface" || strings.HasSuffix(runtime, "mlserver") || strings.HasSuffix(runtime, "tritonserver")) {
+		theirs.drop(Shape{"protocolVersion": "v2"})
+	}
+	for _, name := range []string{"env", "args"} {
+		given, _ := ours[name].([]any)
+		if list, _ := theirs[name].([]any); len(list) > len(given) {
+			theirs[name] = append(list[:len(given)], slices.DeleteFunc(list[len(given):], addedForRuntime)...)
+		}
+	}
+}
+
+// addedForRuntime reports whether a variable or an argument is one that KServe appends for a model server.
+func addedForRuntime(item any) bool {
+	variable, _ := item.(map[string]any)
+	name, _ := variable["name"].(string)
+	return item == "--model-control-mode=explicit" || slices.Contains([]string{
+		"MLSERVER_MODEL_NAME", "MLSERVER_MODEL_URI", "MLSERVER_LOAD_MODELS_AT_STARTUP", "MLSERVER_MODEL_IMPLEMENTATION", "PROTOCOL_VERSION",
+	}, name)
+}

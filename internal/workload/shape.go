@@ -1,0 +1,145 @@
+package workload
+
+import (
+	"reflect"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/berth/berth/internal/record"
+	"github.com/berth/berth/internal/tree"
+)
+
+// LastApplied is where kubectl apply keeps the manifest that it last sent.
+const LastApplied = "kubectl.kubernetes.io/last-applied-configuration"
+
+// Shape is everything about a template whose change makes a new revision, as plain
+// data. Clusters hold digests of Shape and LooseShape, so neither may ever change.
+type Shape map[string]any
+
+// Shape returns the template as written, less Berth's notes about revisions.
+func (t Template) Shape() Shape {
+	shape := t.written()
+	dropEmpty(map[string]any(shape), "")
+	return shape
+}
+
+func (t Template) written() Shape {
+	annotations, labels, name := Shape{}, map[string]any{}, ""
+	for key, value := range t.Annotations() {
+		annotations[key] = value
+	}
+	for key, value := range t.Labels() {
+		labels[key] = value
+	}
+	annotations.omit(record.Revision, record.Goal, record.Adoption)
+	annotations.omit(NeverOnPods...)
+	shape := Shape{"labels": labels, "annotations": map[string]any(annotations), "spec": t.Spec.Raw()}
+	shape.at("spec").omit(CanaryField, "labels", "annotations")
+	if t.Kind == KnativeService {
+		shape.at("spec").drop(Shape{serviceLinks: false}) // See KeepServiceLinks.
+		if _, adopted := t.Adopted(); !adopted {
+			name = t.Meta.Field("name").Text()
+		}
+	} else {
+		annotations.omit(MinScale, MaxScale)
+	}
+	shape["name"] = name
+	return shape
+}
+
+// Digest returns the fingerprint with which a rollout stamps the template.
+func (t Template) Digest() string { return record.Digest(t.Shape()) }
+
+// Fingerprint is Digest without what a rollout holds while it runs.
+func (t Template) Fingerprint() string {
+	shape := t.written()
+	shape.takeBounds()
+	dropEmpty(map[string]any(shape), "")
+	return record.Digest(shape)
+}
+
+// LooseShape is Shape without the commonest values that stock webhooks fill in.
+// Any that is learnt of later belongs in the kind's otherDefaults, which no digest sees.
+func (t Template) LooseShape() Shape {
+	shape := t.Shape()
+	t.Kind.stockDefaults(shape)
+	dropEmpty(map[string]any(shape), "")
+	return shape
+}
+
+// dropEmpty removes what a round trip through Go types adds or loses, and spells
+// quantities as those types do.
+func dropEmpty(value any, name string) {
+	switch value := value.(type) {
+	case []any:
+		for _, item := range value {
+			dropEmpty(item, name)
+		}
+	case map[string]any:
+		if name == "labels" || name == "annotations" || name == "matchLabels" || name == "nodeSelector" {
+			return
+		}
+		for key, child := range value {
+			if name == "requests" || name == "limits" {
+				value[key] = canonicalQuantity(child)
+			} else if dropEmpty(child, key); isZero(child) && child != false && child != int64(0) {
+				delete(value, key)
+			}
+		}
+	}
+}
+
+func isZero(value any) bool {
+	reflected := reflect.ValueOf(value)
+	if kind := reflected.Kind(); kind == reflect.Map || kind == reflect.Slice {
+		return reflected.Len() == 0
+	}
+	return value == nil || reflected.IsZero()
+}
+
+func canonicalQuantity(value any) any {
+	var quantity resource.Quantity
+	if len(tree.Decode(value, &quantity, nil)) > 0 {
+		return value
+	}
+	return resource.NewMilliQuantity(quantity.MilliValue(), resource.DecimalSI).String()
+}
+
+// at returns the mapping under a key, or nil.
+func (s Shape) at(key string) Shape {
+	mapping, _ := s[key].(map[string]any)
+	return mapping
+}
+
+// each returns the mappings in the list under a key.
+func (s Shape) each(key string) (mappings []Shape) {
+	list, _ := s[key].([]any)
+	for _, item := range list {
+		mapping, _ := item.(map[string]any)
+		mappings = append(mappings, mapping)
+	}
+	return mappings
+}
+
+func (s Shape) omit(keys ...string) {
+	for _, key := range keys {
+		delete(s, key)
+	}
+}
+
+// drop removes the entries that have these values.
+func (s Shape) drop(defaults ...Shape) {
+	for _, entries := range defaults {
+		for key, value := range entries {
+			if s[key] == value {
+				delete(s, key)
+			}
+		}
+	}
+}
+
+func dropProtocols(container Shape) {
+	for _, port := range container.each("ports") {
+		port.drop(Shape{"protocol": "TCP"})
+	}
+}

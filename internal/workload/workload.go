@@ -1,0 +1,106 @@
+// Package workload is the one model of the objects that Berth works on. Whatever
+// its kind, an object is a few pod templates. Only the kind's own file knows where they are.
+package workload
+
+import (
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/object"
+)
+
+// Kind is what differs from one kind of workload to the next.
+type Kind struct {
+	object.Kind
+	// OwnerLabel has the object's name on all its pods, and RoleLabel, if there is one, the template's role.
+	OwnerLabel, RoleLabel string
+	// SharesMetadata says that the object's own labels and annotations reach the pods of every template.
+	SharesMetadata bool
+	// templates finds the pod templates.
+	templates func(w *Workload, options Options) []Template
+	// place finds what a core package's builder calls by a plain word, such as "name".
+	place func(t Template, word string) (object.Node, bool)
+	// stockDefaults removes from a shape the values that the kind's webhooks fill in, and otherDefaults
+	// from a stored one whatever else they have made of the desired one. See [Template.LooseShape].
+	stockDefaults func(shape Shape)
+	otherDefaults func(own, stored Shape)
+}
+
+// Options is what an object does not show.
+type Options struct {
+	// Live is the object as the cluster has it. It may be nil.
+	Live runtime.Object
+	// DefaultMode is the cluster's mode for an InferenceService that names none.
+	DefaultMode berth.Mode
+}
+
+// Workload is an object being read or edited.
+type Workload struct {
+	*object.Doc
+	Kind *Kind
+	// Live is nil if the cluster is not known to have the object.
+	Live      *object.Doc
+	Templates []Template
+}
+
+// Open reads an object of the kind, and its live form.
+func (k *Kind) Open(obj runtime.Object, options Options) (*Workload, error) {
+	doc, err := object.Open(obj, k.Kind, nil)
+	if err != nil {
+		return nil, err
+	}
+	w := &Workload{Doc: doc, Kind: k}
+	if !object.IsNil(options.Live) {
+		if w.Live, err = object.Open(options.Live, k.Kind, field.NewPath("live")); err != nil {
+			return nil, err
+		}
+		if w.Live.Name() != w.Name() {
+			w.Live.Field("metadata", "name").Reject("must be the same service, " + w.Name())
+		}
+		// A manifest often leaves its namespace to the client.
+		if own, stored := w.Namespace(), w.Live.Namespace(); own != "" && stored != "" && own != stored {
+			w.Live.Field("metadata", "namespace").Reject("must be the service's own, " + own)
+		}
+	}
+	w.Read(options)
+	return w, w.Err()
+}
+
+// Read finds the templates anew.
+func (w *Workload) Read(options Options) {
+	w.Templates = w.Kind.templates(w, options)
+	for i := range w.Templates {
+		w.Templates[i].Kind = w.Kind
+		w.Templates[i].Spec.Require("")
+	}
+}
+
+// Find returns the template with a role, or records under the caller's path that there is none.
+func (w *Workload) Find(role string, path *field.Path) []Template {
+	var roles []string
+	for i, t := range w.Templates {
+		if roles = append(roles, t.Role); t.Role == role {
+			return w.Templates[i : i+1]
+		}
+	}
+	w.Fail(field.NotSupported(path, role, roles))
+	return nil
+}
+
+// Err returns the problems of the object and of its live form.
+func (w *Workload) Err() error {
+	if w.Live != nil {
+		w.Fail(check.Problems(w.Live.Err())...)
+	}
+	return w.Doc.Err()
+}
+
+// Commit writes the changes to the object and returns the findings, unless there is any problem.
+func (w *Workload) Commit() (berth.Findings, error) {
+	if err := w.Err(); err != nil {
+		return nil, err
+	}
+	return w.Doc.Commit()
+}

@@ -1,0 +1,70 @@
+// Package backend turns a step into the writes that carry it out, one file a platform. It decides nothing.
+package backend
+
+import (
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/internal/record"
+	"github.com/berth/berth/internal/workload"
+	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/observe"
+)
+
+// Order is a step for one component.
+type Order struct {
+	*observe.Component
+	rollout.Step
+}
+
+// Writes carries out an order. With a creation, along has the other components that the same write starts.
+func Writes(order Order, along []Order) []berth.Write {
+	switch c := order.Component; {
+	case order.Action == rollout.ActionCreate && c.Live == nil:
+		return []berth.Write{createService(order)}
+	case order.Action == rollout.ActionCreate && c.OnKServe():
+		return startComponents(order, along)
+	case c.IsRaw():
+		return deployment{c}.writes(order.Step)
+	case c.OnKServe():
+		return revisions{c, kserve{c}}.writes(order.Step)
+	default:
+		return revisions{c, knative{c}}.writes(order.Step)
+	}
+}
+
+func createService(order Order) berth.Write {
+	draft := order.Desired.Plain()
+	for _, c := range order.Components {
+		c.In(draft).Annotation(record.Goal).Set(c.Stamp)
+	}
+	if !order.IsRaw() {
+		startWith(order, draft)
+	}
+	return draft.Creation()
+}
+
+// startWith holds the revision of the component in a draft at the order's pods.
+func startWith(order Order, draft *object.Doc) {
+	switch t := order.In(draft); {
+	case order.TrueBounds && order.KeepsFirstBounds() || order.TrueBoundsSuit(order.Pods):
+	case order.OnKServe():
+		kserve{order.Component}.startWith(t, order.Pods)
+	default:
+		holdAt(t.Meta.Field("annotations"), order.Pods)
+	}
+}
+
+// keepApplied keeps kubectl's record of the last manifest true, where there is one. It is the desired
+// service with these fields as the draft has them, so that the next kubectl apply takes out what a rollout left.
+func keepApplied(s *observe.Service, draft *object.Doc, left ...object.Node) {
+	note := draft.Annotations().Key(workload.LastApplied)
+	if !note.Exists() {
+		return
+	}
+	applied := s.Desired.Unstored()
+	note.In(applied).Delete()
+	for _, node := range left {
+		node.In(applied).Set(node.In(draft).Raw())
+	}
+	note.Set(string(applied.JSON()) + "\n")
+}

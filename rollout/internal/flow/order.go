@@ -1,0 +1,56 @@
+package flow
+
+import (
+	"slices"
+
+	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/backend"
+)
+
+// choose picks the component whose turn it is. They go one after another, and none begins unless all can finish.
+func choose(orders []backend.Order) backend.Order {
+	first := func(matches func(backend.Order) bool) int { return slices.IndexFunc(orders, matches) }
+	blocked := first(func(o backend.Order) bool {
+		return o.Action == rollout.ActionBlocked && o.Reason != rollout.ReasonNoWayBack
+	})
+	active := first(func(o backend.Order) bool { return !o.Ends() })
+	ended := first(func(o backend.Order) bool { return o.Action == rollout.ActionPaused })
+	startsAll := active >= 0 && orders[active].Action == rollout.ActionCreate && orders[active].SharedChange
+	switch unready := first(func(o backend.Order) bool { return o.IsRaw() && !o.Written && o.Action != rollout.ActionCreate }); {
+	// A paused component keeps both its revisions, so a later one may have to wait for its room.
+	case ended >= 0 && ended < blocked && orders[blocked].Reason == rollout.ReasonNoRoom && !orders[blocked].Begun():
+		return orders[ended]
+	case blocked >= 0 && (active < 0 || blocked < active || !orders[active].Begun() || startsAll):
+		return orders[blocked]
+	// A Deployment shrinks before its template changes, even if another's write is to change it.
+	case startsAll && unready >= 0:
+		return orders[unready]
+	case active >= 0:
+		return orders[active]
+	case ended < 0:
+		ended = first(func(o backend.Order) bool { return o.Action == rollout.ActionDone })
+	}
+	for _, order := range orders {
+		if ended >= 0 && order.Reason == rollout.ReasonNoWayBack {
+			order.Spec.Note(rollout.CodeNotRolledBack, "it was unchanged, or had finished its rollout, and stays as it is", "to go back, roll out the earlier manifest")
+		}
+	}
+	return orders[max(ended, 0)]
+}
+
+// along returns how the other components start, if the chosen order's write gives them a new template too.
+func along(chosen backend.Order, orders []backend.Order) (others []backend.Order) {
+	for _, c := range chosen.Components {
+		if !chosen.SharedChange || c == chosen.Component || c.Written {
+			continue
+		}
+		order := backend.Order{Component: c, Step: rollout.Step{Action: rollout.ActionCreate, Pods: c.SharedPods}}
+		if c.IsRaw() {
+			order = orders[slices.Index(chosen.Components, c)]
+		} else if c.Stored != nil {
+			order.FromRevision = chosen.NameOf(c.Component())
+		}
+		others = append(others, order)
+	}
+	return others
+}

@@ -1,0 +1,137 @@
+package observe
+
+import (
+	"maps"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/internal/workload"
+)
+
+// Target is an entry of a Knative Service's traffic.
+type Target struct {
+	RevisionName   string `json:"revisionName,omitempty"`
+	LatestRevision bool   `json:"latestRevision"`
+	Percent        int    `json:"percent"`
+	Tag            string `json:"tag,omitempty"`
+}
+
+// NewTarget returns the entry for a revision, or with no name for the latest one.
+func NewTarget(name string, percent int, tag string) Target {
+	return Target{name, name == "", percent, tag}
+}
+
+// targets reads a list of traffic, with the defaults that the webhook would add.
+func targets(list object.Node) (all []Target) {
+	for _, entry := range list.Items() {
+		all = append(all, NewTarget(entry.Field("revisionName").Text(), entry.Field("percent").Int(0), entry.Field("tag").Text()))
+	}
+	return all
+}
+
+func askedOf(service *object.Doc) []Target {
+	if asked := targets(service.Field("spec", "traffic")); len(asked) > 0 {
+		return asked
+	}
+	return []Target{NewTarget("", 100, "")}
+}
+
+// Route is a Knative Service's traffic, as asked for and as in force.
+type Route struct {
+	LatestCreated, LatestReady string
+	// Covers has the revisions that the spec reaches.
+	Covers map[string]bool
+
+	// service is nil if there is none.
+	service        *object.Doc
+	asked, inForce map[string]int
+	// toLatest is the percent that the spec gives to whichever revision is latest.
+	toLatest int
+	// agreed means that the status has the spec's percents, and ready that the ingress has them too.
+	agreed, ready bool
+}
+
+// routeOf returns the component's route in the named service.
+func (c *Component) routeOf(name string) Route {
+	r := Route{Covers: map[string]bool{}, asked: map[string]int{}, inForce: map[string]int{}}
+	if !c.OnKServe() {
+		r.service = c.seen.docs[knativeKind][name]
+	} else if all := c.seen.labelled(knativeKind, c.Selector(name)); len(all) > 0 {
+		r.service = all[0]
+	}
+	if r.service == nil {
+		return r
+	}
+	status := r.service.Field("status")
+	r.LatestCreated, r.LatestReady = status.Field("latestCreatedRevisionName").Text(), status.Field("latestReadyRevisionName").Text()
+	for _, t := range targets(status.Field("traffic")) {
+		r.inForce[t.RevisionName] += t.Percent
+	}
+	for _, t := range askedOf(r.service) {
+		name := t.RevisionName
+		if name == "" {
+			name, r.Covers[r.LatestCreated], r.toLatest = r.LatestReady, true, r.toLatest+t.Percent
+		}
+		r.asked[name], r.Covers[name] = r.asked[name]+t.Percent, true
+	}
+	r.agreed = caughtUp(r.service) && maps.Equal(r.asked, r.inForce)
+	r.ready = r.agreed && isTrue(r.service, "RoutesReady")
+	return r
+}
+
+// Serving returns the percents in force of the revisions that have traffic.
+func (r *Route) Serving() map[string]int {
+	percents := maps.Clone(r.inForce)
+	maps.DeleteFunc(percents, func(_ string, percent int) bool { return percent == 0 })
+	return percents
+}
+
+// FinalTraffic returns the desired Knative Service's traffic. After an abort, kept names the revision that stands in for the desired one.
+func (c *Component) FinalTraffic(kept string) []Target {
+	list := askedOf(c.Desired.Doc)
+	for i := range list {
+		if list[i].RevisionName != "" && kept != "" {
+			list[i].RevisionName = kept
+		}
+	}
+	return list
+}
+
+// MissingMetadata returns the desired Knative Service's own labels and annotations that the live one lacks.
+func (c *Component) MissingMetadata() (missing []object.Node) {
+	for _, entries := range []object.Node{c.Desired.Labels(), c.Desired.Annotations()} {
+		for key, value := range entries.Strings() {
+			have := entries.Key(key).In(c.Live)
+			if key != workload.LastApplied && (!have.Exists() || have.Text() != value && !strings.HasPrefix(key, "serving.knative.dev/")) {
+				missing = append(missing, entries.Key(key))
+			}
+		}
+	}
+	return missing
+}
+
+// observeHostRouter takes the traffic from the caller, who routes between the two services.
+func (c *Component) observeHostRouter() {
+	var old *Revision
+	for _, r := range c.Revisions {
+		if serves := r.Replaced && r.served > 0; serves && old != nil {
+			c.Desired.Fail(field.Invalid(field.NewPath("options", "Replaces"), c.Replaces, "it splits its traffic between revisions; send it all to one first"))
+		} else if serves && c.Service.Replaced != nil {
+			old = r
+		}
+		r.Percent, r.PendingPercent = 0, 0
+		r.Leaving = r.Leaving && r.Doc != nil || isGone(r.Owner)
+	}
+	if old != nil {
+		old.Percent = 100 - c.NewPercent
+	}
+	if target := c.Revision(c.Goal.Revision); target != nil && (old != nil || c.NewPercent == 100) {
+		target.Percent = c.NewPercent
+	} else if target == nil && c.NewPercent > 0 {
+		c.Desired.Fail(field.Invalid(field.NewPath("options", "NewPercent"), c.NewPercent, "the new service does not run the desired spec, so it must have no traffic"))
+	}
+	c.State.FollowsLatest = false
+	c.State.RouteReady = c.Goal.Revision == "" || c.Policy.Aborts() || c.Route.ready && isTrue(c.Live, "Ready")
+}

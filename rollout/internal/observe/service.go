@@ -1,0 +1,226 @@
+// Package observe turns listed objects into facts: a [rollout.State] for each of a
+// service's templates, and what a backend must know to carry out a step. It decides nothing.
+package observe
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/hidden"
+	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/internal/record"
+	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/workload"
+	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/sidecar"
+)
+
+// Options is isvcrollout's, which has all that ksvcrollout's has.
+type Options struct {
+	Now         time.Time
+	Capacity    corev1.ResourceList
+	Cluster     sidecar.Cluster
+	Replaces    string
+	NewPercent  int
+	TrueBounds  bool
+	Costs       map[berth.Component]corev1.ResourceList
+	DefaultMode berth.Mode
+}
+
+// Service is one look at one service.
+type Service struct {
+	Options
+	Policy rollout.Policy
+	// Desired collects the problems and findings.
+	Desired *workload.Workload
+	// Live is nil if the cluster lacks the service, and Replaced if it lacks the one to replace.
+	Live, Replaced *object.Doc
+	Components     []*Component
+	// SharedChange says that labels or annotations change which all components inherit, so that one write starts them all.
+	SharedChange bool
+	// Unwanted are the components that only the live service has.
+	Unwanted []berth.Component
+
+	knative hidden.Knative
+	seen    *objects
+}
+
+// Component is one template of the desired service, and what the cluster has of it.
+type Component struct {
+	*Service
+	workload.Template
+	Goal  rollout.Goal
+	State rollout.State
+	// Stored is the template in the live service, or nil.
+	Stored *workload.Template
+	// Written says that it is the desired one, but for its bounds. If not, Stamp is the mark to write it with.
+	Written bool
+	Stamp   string
+	// SharedPods is what it starts with when a SharedChange writes it along with another.
+	SharedPods int
+	// Route and Revisions are for Serverless pods, and Deployment, which may be nil, for the others.
+	Route      Route
+	Revisions  []*Revision
+	Deployment *object.Doc
+
+	digest     string
+	likeness   workload.Likeness
+	sameBounds bool
+	revisions  map[string]*Revision
+}
+
+func open(kind *workload.Kind, desired runtime.Object, options Options) (*workload.Workload, error) {
+	w, err := kind.Open(desired, workload.Options{DefaultMode: options.DefaultMode})
+	if err != nil {
+		return nil, err
+	}
+	// The names go into selectors and paths.
+	for path, name := range map[*field.Path]string{field.NewPath("metadata", "name"): w.Name(), field.NewPath("options", "Replaces"): options.Replaces} {
+		if name != "" {
+			w.Fail(check.Each(path, name, validation.IsDNS1123Label(name))...)
+		}
+	}
+	w.Field("metadata", "name").Require("")
+	return w, w.Err()
+}
+
+// Look reads the desired service and the listed objects.
+func Look(kind *workload.Kind, desired runtime.Object, lists []runtime.Object, policy rollout.Policy, options Options) (*Service, error) {
+	w, err := open(kind, desired, options)
+	if err != nil {
+		return nil, err
+	}
+	s := &Service{Options: options, Policy: policy, Desired: w, knative: hidden.Of(options.Cluster)}
+	if s.checkOptions(); w.Err() != nil {
+		return nil, w.Err()
+	}
+	if s.seen, err = sortOut(lists, w.Namespace()); err != nil {
+		return nil, err
+	}
+	s.Live, s.Replaced = s.seen.docs[kind.Kind][w.Name()], s.seen.docs[kind.Kind][s.Replaces]
+	// Each phase needs the one before to have found no problem.
+	for _, phase := range []func(){s.findComponents, s.checkTuning, s.observeComponents} {
+		if phase(); s.Err() != nil {
+			return nil, s.Err()
+		}
+	}
+	return s, nil
+}
+
+func (s *Service) findComponents() {
+	mode := s.modeInForce()
+	for _, t := range s.Desired.Templates {
+		t.Mode = mode
+		t.Disown()
+		c := &Component{Service: s, Template: t, digest: t.Digest(), SharedPods: 1}
+		c.Goal.Policy, c.State.Now = s.Policy, s.Now
+		if stored, ok := t.Within(s.Live); ok {
+			c.Stored = &stored
+		}
+		c.checkTemplate()
+		s.Components = append(s.Components, c)
+	}
+	s.findSharedChanges()
+}
+
+func (s *Service) observeComponents() {
+	for _, c := range s.Components {
+		c.measure()
+		if !c.IsRaw() {
+			c.readRevisions()
+		}
+		c.compare()
+	}
+	// Dropping a label that someone has added to the live service makes a revision too.
+	if s.SharedChange && slices.ContainsFunc(s.Components, func(c *Component) bool { return !c.Written }) {
+		for _, c := range s.Components {
+			c.Written = c.Written && c.likeness == workload.Same
+		}
+	}
+	s.reviewCapacity()
+	s.reviewUnwanted()
+	s.reviewApply()
+	if !s.observeStates(true) {
+		s.observeStates(false)
+	}
+	for _, c := range s.Staged() {
+		if !c.IsRaw() {
+			c.review()
+		}
+	}
+}
+
+// observeStates fills in the states. If whole, a SharedChange is to start each component at its minimum, and the result says whether that fits.
+func (s *Service) observeStates(whole bool) (fits bool) {
+	for _, c := range s.Components {
+		if c.SharedPods = 1; whole && !c.IsRaw() {
+			c.SharedPods = max(c.Goal.MinReplicas, 1)
+		}
+	}
+	fits = true
+	for _, c := range s.Staged() {
+		c.observeRoom(whole)
+		if c.IsRaw() {
+			c.observeDeployment()
+		} else {
+			c.observeRevisions()
+		}
+		fits = fits && (!s.SharedChange || c.Written || !c.IsRaw() && c.firstPods() >= c.SharedPods)
+	}
+	return fits
+}
+
+// Staged returns the components that roll in stages. Between two services the
+// predictor does, and the other components are there or not as a whole.
+func (s *Service) Staged() []*Component {
+	if s.Replaces != "" {
+		return s.Components[:1]
+	}
+	return s.Components
+}
+
+// Err returns the problems met so far, in the desired service or in any listed object.
+func (s *Service) Err() error {
+	problems := check.Problems(s.Desired.Err())
+	for _, kind := range readKinds {
+		for _, name := range tree.SortedKeys(s.seen.docs[kind]) {
+			problems = append(problems, check.Problems(s.seen.docs[kind][name].Err())...)
+		}
+	}
+	return check.Error(problems...)
+}
+
+// Begun reports whether anything has been written for the component.
+func (c *Component) Begun() bool {
+	return c.Written || slices.ContainsFunc(c.Revisions, func(r *Revision) bool { return r.Staged })
+}
+
+func (c *Component) pods() []*corev1.Pod { return c.seen.podsWith(c.Selector(c.Desired.Name())) }
+
+// Abandoned returns the revisions that the outage's finalizer still holds, of a service that has been deleted.
+func Abandoned(kind *workload.Kind, service runtime.Object, lists []runtime.Object) ([]*object.Doc, error) {
+	doc, err := object.Open(service, kind.Kind, nil)
+	if err != nil {
+		return nil, err
+	}
+	doc.Field("metadata", "name").Require("")
+	doc.Field("metadata", "namespace").Require("")
+	seen, err := sortOut(lists, doc.Namespace())
+	if err = cmp.Or(doc.Err(), err); err != nil || !isGone(seen.docs[kind.Kind][doc.Name()]) {
+		return nil, err
+	}
+	revisions := seen.labelled(revisionKind, map[string]string{kind.OwnerLabel: doc.Name()})
+	return slices.DeleteFunc(revisions, func(revision *object.Doc) bool { return !hasFinalizer(revision) }), nil
+}
+
+func hasFinalizer(doc *object.Doc) bool {
+	return slices.Contains(object.Get[[]string](doc.Field("metadata", "finalizers")), record.Outage)
+}

@@ -1,0 +1,98 @@
+package observe
+
+import (
+	"slices"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/internal/record"
+	"github.com/berth/berth/internal/workload"
+	"github.com/berth/berth/rollout"
+)
+
+// compare answers "is our template written?", and chooses the stamp in case it is not.
+func (c *Component) compare() {
+	if c.Stamp = c.digest; c.Stored == nil {
+		return
+	}
+	live := *c.Stored
+	// Without a new revision, KServe would take a canary of 0% for a rollback to a drained one.
+	if latest := c.Revision(c.Route.LatestCreated); c.OnKServe() && latest != nil && record.DigestIn(latest.stamp) == c.digest {
+		c.Stamp = c.freshStamp()
+	}
+	if c.likeness, c.sameBounds = c.Compare(live); c.Stamps(live) {
+		c.Written = c.likeness == workload.Same || c.clusterMadeTheDifference(live)
+		return
+	}
+	// Without a stamp only known defaults count, unless placement has noted this very template.
+	placed := record.At[workload.Prediction](live.Annotation(record.Revision)).Exact == c.digest
+	c.Written = (c.sameBounds || c.IsRaw()) && (c.likeness == workload.Same || placed && c.likeness == workload.Extended)
+}
+
+func (c *Component) freshStamp() string {
+	return record.Again(c.digest, strconv.Itoa(c.Live.Field("metadata", "generation").Int(0)))
+}
+
+// clusterMadeTheDifference tells what the cluster has done to a template that we
+// stamped from what someone has edited since. The first revision under that stamp is
+// what our write became, and an edit makes a second. Where nothing shows it, the template
+// is written once more, under a stamp that says what was found, and is taken if it comes back alike.
+func (c *Component) clusterMadeTheDifference(live workload.Template) bool {
+	stamp, found := live.Annotation(record.Goal).Text(), record.Again(c.digest, live.Fingerprint())
+	first, several := c.firstUnder(stamp)
+	if c.likeness == workload.Extended && (!several || live.HeldBy(*first)) {
+		return true
+	}
+	if !several && (stamp == found || first != nil && live.HeldBy(*first) && runsModelOf(*first, live) && (c.HeldBy(live) || !c.HeldBy(*first))) {
+		c.Spec.Note(rollout.CodeTemplateAltered, "the cluster has stored something else than was written, and that is what is rolled out",
+			"compare the live object with the manifest: a field is unknown to the cluster, or a webhook changes it")
+		return true
+	}
+	if stamp == found {
+		c.Stamp = c.freshStamp()
+	} else if first != nil || c.IsRaw() {
+		c.Stamp = found
+	}
+	return false
+}
+
+// firstUnder returns the first of the newest revisions that have a stamp, or nil.
+func (c *Component) firstUnder(stamp string) (first *workload.Template, several bool) {
+	for i := len(c.Revisions) - 1; i >= 0; i-- {
+		if r := c.Revisions[i]; r.stamp == stamp && !r.Replaced {
+			first, several = &workload.Template{Kind: workload.KnativeService, Spec: r.Doc.Field("spec"), Meta: r.Doc.Field("metadata")}, first != nil
+		} else if first != nil {
+			break
+		}
+	}
+	return first, several
+}
+
+// runsModelOf reports whether a Knative template has the images and the model of a KServe component.
+func runsModelOf(made, component workload.Template) bool {
+	source := made.Annotation("internal.serving.kserve.io/storage-initializer-sourceuri")
+	if uri := component.Spec.Field(component.Model(), "storageUri"); component.Model() != "" && uri.Exists() && source.Exists() && source.Text() != uri.Text() {
+		return false
+	}
+	containers := object.PodSpec(made.Spec).Containers
+	return !slices.ContainsFunc(component.Pod().Spec.Containers, func(wanted corev1.Container) bool {
+		return wanted.Image != "" && !slices.ContainsFunc(containers, func(c corev1.Container) bool { return c.Image == wanted.Image })
+	})
+}
+
+// isOfLiveSpec reports whether the last created revision is that of the live spec, not of the one before.
+func (c *Component) isOfLiveSpec(latest *Revision) bool {
+	if adoption, adopted := c.Stored.Adopted(); adopted {
+		return adoption.Revision == latest.Name
+	}
+	service := c.Route.service
+	_, reason := condition(service, "ConfigurationsReady")
+	configured := caughtUp(service) && reason != "OutOfDate"
+	if stamp := c.Stored.Annotation(record.Goal).Text(); stamp != "" {
+		return latest.stamp == stamp && (record.DigestIn(stamp) == c.digest || configured)
+	}
+	passedOn := workload.TemplateOf(service)
+	return configured && (!c.OnKServe() || passedOn.Annotation(workload.MinScale).Text() == strconv.Itoa(c.Stored.Spec.Field("minReplicas").Int(1)) && runsModelOf(passedOn, *c.Stored))
+}

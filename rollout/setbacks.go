@@ -1,0 +1,71 @@
+package rollout
+
+import "slices"
+
+// retreat sends traffic back from a new revision that has lost all its pods, as far as the
+// old pods can take it, and regrows those. The new one keeps a pod, so that the rollout can go on.
+func (m *move) retreat(t *transition) Step {
+	source, dest := &m.source, &m.dest
+	lost := dest.Ready == 0 && dest.Percent > 0
+	if !m.forward || m.state.FollowsLatest || dest.asked() == 0 || source.serving() == 0 || !source.Routed || !lost && dest.Percent <= share(dest.asked(), t.minReady) {
+		return Step{}
+	}
+	back := min(share(source.serving(), t.minReady), 100-share(dest.serving(), t.minReady))
+	if !lost {
+		back = min(back, source.Percent+t.maxStep)
+	}
+	regrown := min(t.minReady, t.room.mostOld(dest.occupies(), true)-source.Terminating)
+	switch fewer := max(1, t.room.mostNew(t.minReady, true)); {
+	case back > source.Percent+source.PendingPercent && !m.state.ShiftPending:
+		return Step{Action: ActionShift, Revision: source.Name, FromRevision: dest.Name, Percent: back}
+	case !lost || source.asked() >= t.minReady:
+	case regrown > source.asked():
+		return scale(source, regrown)
+	case fewer < dest.asked():
+		return scale(dest, fewer)
+	}
+	return Step{}
+}
+
+// outwait lets go of what is left of a deleted service.
+func (m *move) outwait() Step {
+	if at := slices.IndexFunc(m.state.Revisions, func(r Revision) bool { return r.Staged && r.Kept }); at >= 0 {
+		return Step{Action: ActionRelease, Revision: m.state.Revisions[at].Name}
+	}
+	return Step{Action: ActionWait, Reason: ReasonServiceExiting}
+}
+
+// whenPossible waits for the cluster where it cannot take a step yet, and ends a wait that would not end by itself.
+func (m *move) whenPossible(step Step) Step {
+	var r, target, revived Revision
+	for _, candidate := range m.state.Revisions {
+		if candidate.Name == step.Revision {
+			r = candidate
+		}
+		if candidate.Name == m.goal.Revision {
+			target = candidate
+		}
+		// The outage is called off, by an abort or by the old manifest.
+		if candidate.Stopped && candidate.Percent == 100 && (m.goal.Policy.abort || candidate.Name == m.goal.Revision) {
+			revived = candidate
+		}
+	}
+	waits, shifts := step.Action == ActionWait, step.Action == ActionShift
+	switch {
+	case step.Action == ActionBlocked:
+	// Until the new revision is known by name, it could be taken for one to remove.
+	case target.Unmade:
+		return Step{Action: ActionWait, Reason: ReasonStepPending}
+	case waits && revived.live()+revived.Terminating > 0:
+		return Step{Action: ActionWait, Reason: ReasonPodsExiting, Revision: revived.Name}
+	case waits && revived.Stopped:
+		return Step{Action: ActionRelease, Revision: revived.Name}
+	case shifts && r.Unreachable && step.Percent > r.Percent:
+		return Step{Action: ActionWait, Reason: ReasonRoutePending, Revision: r.Name}
+	case !waits && !step.Ends() && r.Unmade, shifts && r.PendingPercent != 0 && step.Percent == r.Percent+r.PendingPercent:
+		return Step{Action: ActionWait, Reason: ReasonStepPending, Revision: r.Name}
+	case waits:
+		step.Nudge = step.Reason == ReasonPodsStarting && r.Asleep || step.Reason == ReasonRoutePending && m.state.RouteStalled && m.quotaFits(0, true)
+	}
+	return step
+}
