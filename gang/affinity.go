@@ -18,7 +18,7 @@ import (
 // be copied after use.
 type Buffer struct {
 	terms  terms
-	fitter fitter
+	answer answer
 }
 
 // terms is the memory of one affinity.
@@ -52,9 +52,9 @@ func (c Colocation) AffinityInto(buffer *Buffer, pods Pods) (*corev1.Affinity, e
 		return nil, check.Unbuilt("colocation")
 	case !pods.built():
 		return nil, check.Unbuilt("pods")
-	case c.byAnnotation && !pods.inJobSet:
+	case c.byAnnotation && !pods.inJobSet():
 		return nil, check.Error(field.Forbidden(field.NewPath("exclusiveByAnnotation"), "only a JobSet has that annotation"))
-	case c.onePerNode && c.requiredKey() == corev1.LabelHostname && c.gangSize(&pods) > 1:
+	case c.rules.OnePerNode && c.rules.RequiredKey() == corev1.LabelHostname && c.gangSize(&pods) > 1:
 		return nil, check.Error(field.Forbidden(field.NewPath("onePodPerNode"), fmt.Sprintf("%d pods cannot all be on one node, and each on its own", c.gangSize(&pods))))
 	}
 	var t *terms
@@ -73,10 +73,10 @@ func (c Colocation) AffinityInto(buffer *Buffer, pods Pods) (*corev1.Affinity, e
 }
 
 func (c *Colocation) gangSize(p *Pods) int {
-	if c.whole {
-		return p.replicas * p.size
+	if c.rules.Whole {
+		return p.id.Groups * p.id.Size
 	}
-	return p.size
+	return p.id.Size
 }
 
 func (t *terms) reset(c *Colocation) {
@@ -87,14 +87,14 @@ func (t *terms) reset(c *Colocation) {
 }
 
 func (c *Colocation) write(t *terms, p *Pods) {
-	if !c.byAnnotation && len(c.keys) > 0 {
-		preferred := len(c.keys)
-		if !c.bestEffort {
+	if !c.byAnnotation && len(c.rules.Keys) > 0 {
+		preferred := len(c.rules.Keys)
+		if !c.rules.BestEffort {
 			preferred--
-			t.add(t.together(c.keys[preferred], p, c.whole), 0)
+			t.add(t.together(c.rules.Keys[preferred], p, c.rules.Whole), 0)
 		}
-		for i, key := range c.keys[:preferred] {
-			t.add(t.together(key, p, c.whole), int32(100*(preferred-i)/preferred))
+		for i, key := range c.rules.Keys[:preferred] {
+			t.add(t.together(key, p, c.rules.Whole), int32(100*(preferred-i)/preferred))
 		}
 		t.attract = corev1.PodAffinity{
 			RequiredDuringSchedulingIgnoredDuringExecution:  slab.Since(t.required, 0),
@@ -104,10 +104,10 @@ func (c *Colocation) write(t *terms, p *Pods) {
 	}
 
 	required, preferred := len(t.required), len(t.preferred)
-	if c.exclusive && !c.byAnnotation {
+	if c.rules.Exclusive && !c.byAnnotation {
 		c.writeExclusion(t, p)
 	}
-	if c.onePerNode {
+	if c.rules.OnePerNode {
 		t.add(t.sameSet(corev1.LabelHostname, p, ""), 0)
 	}
 	if len(t.required) > required || len(t.preferred) > preferred {
@@ -131,7 +131,7 @@ func (t *terms) add(term corev1.PodAffinityTerm, weight int32) {
 // together selects the pod's own gang.
 func (t *terms) together(topologyKey string, p *Pods, whole bool) corev1.PodAffinityTerm {
 	switch {
-	case !p.inJobSet:
+	case !p.inJobSet():
 		return t.sameSet(topologyKey, p, "")
 	case whole && t.keysExist:
 		// The last attempt's lingering pods must not anchor this one.
@@ -139,8 +139,8 @@ func (t *terms) together(topologyKey string, p *Pods, whole bool) corev1.PodAffi
 	case whole:
 		return t.sameSet(topologyKey, p, "")
 	}
-	t.want(workload.ReplicatedJobLabel, metav1.LabelSelectorOpIn, p.job)
-	if p.replicas > 1 {
+	t.want(workload.ReplicatedJobLabel, metav1.LabelSelectorOpIn, p.id.Role)
+	if p.id.Groups > 1 {
 		return t.sameSet(topologyKey, p, workload.JobKeyLabel)
 	}
 	return t.sameSet(topologyKey, p, "")
@@ -148,13 +148,13 @@ func (t *terms) together(topologyKey string, p *Pods, whole bool) corev1.PodAffi
 
 // sameSet selects the pods of the JobSet, and among them those with the pod's own value of a key.
 func (t *terms) sameSet(topologyKey string, p *Pods, alsoKey string) corev1.PodAffinityTerm {
-	if p.named() {
-		t.want(p.key, metav1.LabelSelectorOpIn, p.value)
+	if p.id.Named() {
+		t.want(p.id.Key, metav1.LabelSelectorOpIn, p.id.Value)
 	}
 	term := corev1.PodAffinityTerm{TopologyKey: topologyKey, LabelSelector: t.selector()}
 	start := len(t.texts)
-	if !p.named() {
-		t.texts = append(t.texts, p.key)
+	if !p.id.Named() {
+		t.texts = append(t.texts, p.id.Key)
 	}
 	if alsoKey != "" {
 		t.texts = append(t.texts, alsoKey)
@@ -166,39 +166,39 @@ func (t *terms) sameSet(topologyKey string, p *Pods, alsoKey string) corev1.PodA
 
 func (c *Colocation) writeExclusion(t *terms, p *Pods) {
 	weight := int32(0)
-	if c.bestEffort {
+	if c.rules.BestEffort {
 		weight = 100
 	}
 	// The label that tells this gang from the others, and its value if that is known.
-	key, value, known := p.key, p.value, p.named()
-	perJob := p.inJobSet && !c.whole
+	key, value, known := p.id.Key, p.id.Value, p.id.Named()
+	perJob := p.inJobSet() && !c.rules.Whole
 	if perJob {
 		key, value, known = workload.JobKeyLabel, p.jobKey, p.jobKey != ""
 	}
 
-	if c.against != nil {
-		t.wantAll(c.againstPods)
+	if c.rules.Against != nil {
+		t.wantAll(c.rules.AgainstPods)
 	} else {
 		t.want(key, metav1.LabelSelectorOpExists)
 	}
-	others := t.except(c.exclusiveKey, key, value, known)
-	if c.against == nil || c.againstNamespaces != nil {
-		others.NamespaceSelector = t.namespaces(c.againstIn...)
+	others := t.except(c.rules.ExclusiveKey, key, value, known)
+	if c.rules.Against == nil || c.rules.AgainstNamespaces != nil {
+		others.NamespaceSelector = t.namespaces(c.rules.AgainstIn...)
 	}
 	t.add(others, weight)
-	if c.against != nil || perJob {
+	if c.rules.Against != nil || perJob {
 		return
 	}
 
 	// A name is unique only in its namespace, so namesakes need a term of their own.
 	switch {
-	case p.namespace != "":
+	case p.id.Namespace != "":
 		t.want(key, metav1.LabelSelectorOpExists)
-		others = corev1.PodAffinityTerm{TopologyKey: c.exclusiveKey, LabelSelector: t.selector()}
-		t.want(corev1.LabelMetadataName, metav1.LabelSelectorOpNotIn, p.namespace)
-	case p.inJobSet:
+		others = corev1.PodAffinityTerm{TopologyKey: c.rules.ExclusiveKey, LabelSelector: t.selector()}
+		t.want(corev1.LabelMetadataName, metav1.LabelSelectorOpNotIn, p.id.Namespace)
+	case p.inJobSet():
 		t.want(workload.JobSetUIDLabel, metav1.LabelSelectorOpExists)
-		others = t.except(c.exclusiveKey, workload.JobSetUIDLabel, "", false)
+		others = t.except(c.rules.ExclusiveKey, workload.JobSetUIDLabel, "", false)
 	default:
 		return
 	}

@@ -34,11 +34,11 @@ func (c Colocation) Apply(template *corev1.PodTemplateSpec, pods Pods) (berth.Fi
 	if len(digests) > 0 {
 		draft.Annotations = record.Put(draft.Annotations, record.Colocation, record.Encode(digests))
 	}
-	if !pods.inJobSet {
+	if !pods.inJobSet() {
 		if draft.Labels == nil {
 			draft.Labels = map[string]string{}
 		}
-		draft.Labels[pods.key] = pods.value
+		draft.Labels[pods.id.Key] = pods.id.Value
 	}
 	*template = *draft
 	return inspection.findings, nil

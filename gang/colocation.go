@@ -10,6 +10,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/hidden"
 )
 
@@ -24,7 +25,7 @@ type ColocationBuilder struct {
 // Colocate keeps the pods of each Job in one domain: on nodes that share a value
 // of this label. Domains are shared with other Jobs unless made exclusive.
 func Colocate(topologyKey string) ColocationBuilder {
-	return ColocationBuilder{Colocation{keys: []string{topologyKey}}}
+	return ColocationBuilder{Colocation{rules: fit.Rules{Keys: []string{topologyKey}}}}
 }
 
 // OnePodPerNode asks for nothing but that no two pods of the JobSet share a node.
@@ -33,26 +34,26 @@ func OnePodPerNode() ColocationBuilder { return ColocationBuilder{}.OnePodPerNod
 // Within appends wider levels, innermost first. Only the outermost is then
 // required, and the others are preferred, inner ones weighing more.
 func (b ColocationBuilder) Within(topologyKeys ...string) ColocationBuilder {
-	b.c.keys = append(slices.Clip(b.c.keys), topologyKeys...)
+	b.c.rules.Keys = append(slices.Clip(b.c.rules.Keys), topologyKeys...)
 	return b
 }
 
 // BestEffort turns colocation and exclusiveness into preferences.
 func (b ColocationBuilder) BestEffort() ColocationBuilder {
-	b.c.bestEffort = true
+	b.c.rules.BestEffort = true
 	return b
 }
 
 // Exclusive keeps the Jobs of all JobSets, in any namespace and of any priority,
 // out of a Job's innermost domain. Other pods are not kept out.
 func (b ColocationBuilder) Exclusive() ColocationBuilder {
-	b.c.exclusive = true
+	b.c.rules.Exclusive = true
 	return b
 }
 
 // ExclusiveAt is Exclusive at another of the hierarchy's levels.
 func (b ColocationBuilder) ExclusiveAt(topologyKey string) ColocationBuilder {
-	b.c.exclusiveKey = topologyKey
+	b.c.rules.ExclusiveKey = topologyKey
 	return b.Exclusive()
 }
 
@@ -60,7 +61,7 @@ func (b ColocationBuilder) ExclusiveAt(topologyKey string) ColocationBuilder {
 // Jobs. The gang's own pods are left out of the selection. A nil namespace
 // selector means the gang's namespace, and an empty one means all.
 func (b ColocationBuilder) ExclusiveAgainst(pods metav1.LabelSelector, namespaces *metav1.LabelSelector) ColocationBuilder {
-	b.c.against, b.c.againstNamespaces = pods.DeepCopy(), namespaces.DeepCopy()
+	b.c.rules.Against, b.c.rules.AgainstNamespaces = pods.DeepCopy(), namespaces.DeepCopy()
 	return b.Exclusive()
 }
 
@@ -75,13 +76,13 @@ func (b ColocationBuilder) ExclusiveByAnnotation() ColocationBuilder {
 
 // WholeJobSet makes the gang all the pods of the JobSet, not those of each Job.
 func (b ColocationBuilder) WholeJobSet() ColocationBuilder {
-	b.c.whole = true
+	b.c.rules.Whole = true
 	return b
 }
 
 // OnePodPerNode lets no two pods of the JobSet share a node, even at best effort.
 func (b ColocationBuilder) OnePodPerNode() ColocationBuilder {
-	b.c.onePerNode = true
+	b.c.rules.OnePerNode = true
 	return b
 }
 
@@ -95,26 +96,26 @@ func (b ColocationBuilder) Kubernetes(version berth.Version) ColocationBuilder {
 // Build checks the keys and selectors, and that the wishes go together.
 func (b ColocationBuilder) Build() (Colocation, error) {
 	c := b.c
-	problems := append(checkLevels("topologyKeys", c.keys), check.Release("kubernetes", c.kubernetes)...)
+	problems := append(checkLevels("topologyKeys", c.rules.Keys), check.Release("kubernetes", c.kubernetes)...)
 	switch {
-	case len(c.keys) == 0 && (!c.onePerNode || c.exclusive || c.whole || c.bestEffort):
+	case len(c.rules.Keys) == 0 && (!c.rules.OnePerNode || c.rules.Exclusive || c.rules.Whole || c.rules.BestEffort):
 		problems = append(problems, field.Required(field.NewPath("topologyKeys"), "start from Colocate"))
-	case c.exclusive && c.exclusiveKey == "":
-		c.exclusiveKey = c.keys[0]
-	case c.exclusive && !slices.Contains(c.keys, c.exclusiveKey):
-		problems = append(problems, field.NotSupported(field.NewPath("exclusiveAt"), c.exclusiveKey, c.keys))
+	case c.rules.Exclusive && c.rules.ExclusiveKey == "":
+		c.rules.ExclusiveKey = c.rules.Keys[0]
+	case c.rules.Exclusive && !slices.Contains(c.rules.Keys, c.rules.ExclusiveKey):
+		problems = append(problems, field.NotSupported(field.NewPath("exclusiveAt"), c.rules.ExclusiveKey, c.rules.Keys))
 	}
-	if c.byAnnotation && (len(c.keys) > 1 || c.bestEffort || c.whole || c.against != nil) {
+	if c.byAnnotation && (len(c.rules.Keys) > 1 || c.rules.BestEffort || c.rules.Whole || c.rules.Against != nil) {
 		problems = append(problems, field.Forbidden(field.NewPath("exclusiveByAnnotation"), "JobSet's annotation has no hierarchy, best effort, selector or whole-JobSet form"))
 	}
 	problems = append(problems, c.checkAgainst()...)
 	if len(problems) > 0 {
 		return Colocation{}, check.Error(problems...)
 	}
-	c.againstPods, c.againstIn = check.Expressions(c.against), check.Expressions(c.againstNamespaces)
-	wish := hidden.Colocation{RequiredKey: c.requiredKey(), WholeJobSet: c.whole, OnePodPerNode: c.onePerNode, ByAnnotation: c.byAnnotation}
-	if !c.bestEffort && c.against == nil {
-		wish.ExclusiveKey = c.exclusiveKey
+	c.rules.AgainstPods, c.rules.AgainstIn = check.Expressions(c.rules.Against), check.Expressions(c.rules.AgainstNamespaces)
+	wish := hidden.Colocation{RequiredKey: c.rules.RequiredKey(), WholeJobSet: c.rules.Whole, OnePodPerNode: c.rules.OnePerNode, ByAnnotation: c.byAnnotation}
+	if !c.rules.BestEffort && c.rules.Against == nil {
+		wish.ExclusiveKey = c.rules.ExclusiveKey
 	}
 	c.forJobSets = hidden.Hide(wish)
 	return c, nil
@@ -139,9 +140,9 @@ func checkLevels(name string, keys []string) field.ErrorList {
 
 func (c *Colocation) checkAgainst() field.ErrorList {
 	path := field.NewPath("exclusiveAgainst")
-	problems := append(check.Selector(path.Child("pods"), c.against), check.Selector(path.Child("namespaces"), c.againstNamespaces)...)
-	everywhere := c.againstNamespaces != nil && len(check.Expressions(c.againstNamespaces)) == 0
-	if c.against != nil && everywhere && !c.bestEffort && len(check.Expressions(c.against)) == 0 {
+	problems := append(check.Selector(path.Child("pods"), c.rules.Against), check.Selector(path.Child("namespaces"), c.rules.AgainstNamespaces)...)
+	everywhere := c.rules.AgainstNamespaces != nil && len(check.Expressions(c.rules.AgainstNamespaces)) == 0
+	if c.rules.Against != nil && everywhere && !c.rules.BestEffort && len(check.Expressions(c.rules.Against)) == 0 {
 		problems = append(problems, field.Forbidden(path.Child("pods"), "every pod of every namespace includes the DaemonSets', so no domain would ever be free"))
 	}
 	return problems
@@ -149,28 +150,15 @@ func (c *Colocation) checkAgainst() field.ErrorList {
 
 // Colocation is a checked wish for where a gang's pods go. It is immutable.
 type Colocation struct {
-	keys                          []string
-	bestEffort, whole, onePerNode bool
-	exclusive, byAnnotation       bool
-	exclusiveKey                  string
-	against, againstNamespaces    *metav1.LabelSelector
-	// againstPods and againstIn are those two selectors as lists.
-	againstPods, againstIn []metav1.LabelSelectorRequirement
-	kubernetes             berth.Version
+	rules        fit.Rules
+	byAnnotation bool
+	kubernetes   berth.Version
 	forJobSets
 }
 
 type forJobSets = hidden.Value[hidden.Colocation]
 
 // TopologyKeys returns the levels, innermost first, as [NewSnapshot] takes them.
-func (c Colocation) TopologyKeys() []string { return slices.Clone(c.keys) }
+func (c Colocation) TopologyKeys() []string { return slices.Clone(c.rules.Keys) }
 
-// requiredKey returns the level that a gang never spans. It is empty at best effort.
-func (c *Colocation) requiredKey() string {
-	if c.bestEffort || len(c.keys) == 0 {
-		return ""
-	}
-	return c.keys[len(c.keys)-1]
-}
-
-func (c *Colocation) built() bool { return len(c.keys) > 0 || c.onePerNode }
+func (c *Colocation) built() bool { return len(c.rules.Keys) > 0 || c.rules.OnePerNode }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"strings"
 
+	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/tree"
 )
 
@@ -11,32 +12,26 @@ import (
 // zero value is the whole cluster.
 type Domain struct {
 	// A snapshot's domain is a place in its topology, which takes no allocation. Any other has labels.
-	topology *topology
-	place    place
-	labels   []label
+	place  fit.Domain
+	labels []fit.Label
 }
 
 // NewDomain returns the domain of the nodes that have all these labels.
 func NewDomain(labels map[string]string) Domain {
 	var d Domain
 	for _, key := range tree.SortedKeys(labels) {
-		d.labels = append(d.labels, label{key, labels[key]})
+		d.labels = append(d.labels, fit.Label{Key: key, Value: labels[key]})
 	}
 	return d
 }
 
-func (d Domain) path() []label {
-	if d.topology == nil {
-		return d.labels
-	}
-	return d.topology.path(d.place)
-}
+func (d Domain) path() []fit.Label { return append(d.place.Path(), d.labels...) }
 
 // Labels returns the node labels that select the domain.
 func (d Domain) Labels() map[string]string {
 	labels := map[string]string{}
 	for _, l := range d.path() {
-		labels[l.key] = l.value
+		labels[l.Key] = l.Value
 	}
 	return labels
 }
@@ -45,7 +40,7 @@ func (d Domain) Labels() map[string]string {
 func (d Domain) String() string {
 	var parts []string
 	for _, l := range d.path() {
-		parts = append(parts, l.key+"="+l.value)
+		parts = append(parts, l.Key+"="+l.Value)
 	}
 	if len(parts) == 0 {
 		return "the whole cluster"

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/fit"
 )
 
 // Member is one template of a gang, such as a replicated job.
@@ -18,8 +19,24 @@ type Member struct {
 
 // Fit is where each Job of a gang goes. It is immutable.
 type Fit struct {
-	_ [0]func()
-	f *fitter
+	_     [0]func()
+	found *answer
+}
+
+// answer is the memory of one fit.
+type answer struct {
+	solver     fit.Solver
+	colocation Colocation
+	pods       []Pods
+	members    []fit.Member
+}
+
+// answer is empty for the zero Fit.
+func (f Fit) answer() *answer {
+	if f.found == nil {
+		return new(answer)
+	}
+	return f.found
 }
 
 // Fit finds domains that hold all the members' Jobs at once, or none.
@@ -38,37 +55,25 @@ func (s Snapshot) FitInto(buffer *Buffer, colocation Colocation, members ...Memb
 	if buffer == nil {
 		buffer = new(Buffer)
 	}
-	f := &buffer.fitter
-	if err := f.open(&s, &colocation, members); err != nil {
+	if err := checkFit(&s, &colocation, members); err != nil {
 		return Fit{}, err
 	}
-	if f.solve(members) {
-		return Fit{f: f}, nil
+	a := &buffer.answer
+	a.colocation, a.pods, a.members = colocation, a.pods[:0], a.members[:0]
+	for _, m := range members {
+		a.pods, a.members = append(a.pods, m.Pods), append(a.members, fit.Member{Pods: m.Pods.id, Template: m.Template})
 	}
-	return Fit{}, f.refusal(members)
+	defer clear(a.members) // The templates are the caller's.
+	if a.solver.Solve(&s.room, &colocation.rules, a.members) {
+		return Fit{found: a}, nil
+	}
+	return Fit{}, noFit(a.solver.Refusal(a.members), a.pods)
 }
 
 // Domain returns where one Job of a member goes. Both are counted from 0. It is
 // the zero Domain for a Job that has no pods, or is not there.
-func (fit Fit) Domain(member, replica int) Domain {
-	if s := fit.spotOf(member, replica); s != nil {
-		return Domain{topology: fit.f.snapshot.topology, place: place{fit.f.level, s.bin}}
-	}
-	return Domain{}
-}
-
-func (fit Fit) spotOf(member, replica int) *spot {
-	if fit.f == nil || replica < 0 {
-		return nil
-	}
-	for i := range fit.f.spots {
-		if s := &fit.f.spots[i]; int(s.member) == member {
-			if replica -= int(s.jobs); replica < 0 {
-				return s
-			}
-		}
-	}
-	return nil
+func (f Fit) Domain(member, replica int) Domain {
+	return Domain{place: f.answer().solver.Domain(member, replica)}
 }
 
 // Room is how many pods of one member a domain holds.
@@ -80,26 +85,19 @@ type Room struct {
 // Rooms returns the room for a member's pods in each domain of the colocation's
 // levels, innermost level first.
 func (s Snapshot) Rooms(colocation Colocation, member Member) ([]Room, error) {
-	f, members := new(fitter), []Member{member}
-	if err := f.open(&s, &colocation, members); err != nil {
+	if err := checkFit(&s, &colocation, []Member{member}); err != nil {
 		return nil, err
 	}
-	f.measure(members, colocation.exclusive && !colocation.bestEffort)
 	var rooms []Room
-	for _, key := range colocation.keys {
-		level := int32(slices.Index(s.keys, key))
-		for index, d := range s.levels[level] {
-			if d.labelled {
-				rooms = append(rooms, Room{Domain{topology: s.topology, place: place{level, int32(index)}}, f.roomIn(0, &d)})
-			}
-		}
+	for _, room := range s.room.Rooms(&colocation.rules, fit.Member{Pods: member.Pods.id, Template: member.Template}) {
+		rooms = append(rooms, Room{Domain{place: room.Domain}, room.Pods})
 	}
 	return rooms, nil
 }
 
 func checkFit(s *Snapshot, c *Colocation, members []Member) error {
 	switch {
-	case s.topology == nil:
+	case s.room.Keys() == nil:
 		return check.Error(field.Required(field.NewPath("snapshot"), "must come from NewSnapshot"))
 	case !c.built():
 		return check.Unbuilt("colocation")
@@ -108,8 +106,8 @@ func checkFit(s *Snapshot, c *Colocation, members []Member) error {
 	}
 	var problems field.ErrorList
 	below := -1
-	for i, key := range c.keys {
-		level := slices.Index(s.keys, key)
+	for i, key := range c.rules.Keys {
+		level := slices.Index(s.room.Keys(), key)
 		if level <= below {
 			problems = append(problems, field.Invalid(field.NewPath("topologyKeys").Index(i), key, "must be one of the snapshot's keys, and in their order"))
 		}
@@ -120,7 +118,7 @@ func checkFit(s *Snapshot, c *Colocation, members []Member) error {
 		if own := members[i].check(); len(own) > 0 {
 			problems = append(problems, check.Under(field.NewPath("members").Index(i), check.Error(own...))...)
 		}
-		total += members[i].Pods.replicas * members[i].Pods.size
+		total += members[i].Pods.id.Groups * members[i].Pods.id.Size
 	}
 	return check.Error(append(problems, check.Range("members.pods", total, 0, check.MaxReplicas)...)...)
 }

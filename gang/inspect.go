@@ -29,8 +29,8 @@ type inspection struct {
 
 func (in *inspection) run() {
 	p := in.pods
-	if own, ok := in.template.Labels[p.key]; ok && !p.inJobSet && own != p.value {
-		in.refuse(field.NewPath("metadata", "labels").Key(p.key), "must be the gang's label, "+p.value)
+	if own, ok := in.template.Labels[p.id.Key]; ok && !p.inJobSet() && own != p.id.Value {
+		in.refuse(field.NewPath("metadata", "labels").Key(p.id.Key), "must be the gang's label, "+p.id.Value)
 	}
 	if affinity := in.template.Spec.Affinity; affinity != nil {
 		lists := listsOf(affinity.DeepCopy())
@@ -41,7 +41,7 @@ func (in *inspection) run() {
 			in.repulsion(&(*lists[1].required)[i], requiredPath(lists[1].name).Index(i))
 		}
 	}
-	if key := kueueTopologyOf(in.template); key != "" && (in.c.requiredKey() != "" || in.c.onePerNode) {
+	if key := kueueTopologyOf(in.template); key != "" && (in.c.rules.RequiredKey() != "" || in.c.rules.OnePerNode) {
 		in.refuse(annotationsPath().Key(key), "Kueue pins pods without looking at their affinity, so required terms can strand them; use one or the other")
 	}
 	in.spread()
@@ -65,30 +65,30 @@ func (in *inspection) note(code berth.Code, path, message, cure string) {
 // pod only if it matches all required terms at once, so they are not independent.
 func (in *inspection) attraction(term *corev1.PodAffinityTerm, path *field.Path) {
 	switch {
-	case in.c.requiredKey() == "":
+	case in.c.rules.RequiredKey() == "":
 	case !in.selectsOwnPods(term):
 		in.refuse(path, "a pod counts only if it matches every required term, and none can match both this and the colocation, so nothing would ever be scheduled; make it preferred, or use a nodeSelector")
-	case in.c.whole && in.singlesOutJob(term):
+	case in.c.rules.Whole && in.singlesOutJob(term):
 		in.refuse(path, "a pod counts only if it matches every required term, so this narrows the colocation to each Job, and the JobSet would silently part; make it preferred")
-	case !in.c.whole && in.pods.inJobSet && in.pods.replicas > 1 && !in.singlesOutJob(term):
+	case !in.c.rules.Whole && in.pods.inJobSet() && in.pods.id.Groups > 1 && !in.singlesOutJob(term):
 		in.refuse(path, "a pod counts only if it matches every required term, so the colocation narrows this to each Job, and it would silently stop holding the Jobs together; use a nodeSelector")
 	}
 }
 
 // repulsion checks a required anti-affinity term of the user's.
 func (in *inspection) repulsion(term *corev1.PodAffinityTerm, path *field.Path) {
-	required := in.c.requiredKey()
+	required := in.c.rules.RequiredKey()
 	if required == "" || term.TopologyKey != required || !in.selectsOwnPods(term) {
 		return
 	}
-	if len(term.MismatchLabelKeys) == 0 && in.c.gangSize(in.pods) > 1 || in.c.whole && in.pods.replicas > 1 && slices.ContainsFunc(term.MismatchLabelKeys, namesJob) {
+	if len(term.MismatchLabelKeys) == 0 && in.c.gangSize(in.pods) > 1 || in.c.rules.Whole && in.pods.id.Groups > 1 && slices.ContainsFunc(term.MismatchLabelKeys, namesJob) {
 		in.refuse(path, fmt.Sprintf("it keeps the gang's own pods out of one %s, where the colocation needs them all", required))
 	}
 }
 
 func (in *inspection) spread() {
 	for i, constraint := range in.template.Spec.TopologySpreadConstraints {
-		if constraint.WhenUnsatisfiable == corev1.DoNotSchedule && slices.Contains(in.c.keys, constraint.TopologyKey) &&
+		if constraint.WhenUnsatisfiable == corev1.DoNotSchedule && slices.Contains(in.c.rules.Keys, constraint.TopologyKey) &&
 			in.c.gangSize(in.pods) > int(constraint.MaxSkew) && in.matches(constraint.LabelSelector) {
 			in.note(CodeSpreadFightsColocation, field.NewPath("spec", "topologySpreadConstraints").Index(i).String(),
 				fmt.Sprintf("it lets one %s have only %d more of these pods than another, so they cannot gather there", constraint.TopologyKey, constraint.MaxSkew),
@@ -99,18 +99,18 @@ func (in *inspection) spread() {
 
 func (in *inspection) exclusion() {
 	c := in.c
-	if !c.exclusive || c.bestEffort {
+	if !c.rules.Exclusive || c.rules.BestEffort {
 		return
 	}
-	if value, fixed := in.template.Spec.NodeSelector[c.exclusiveKey]; fixed && !c.whole && in.pods.replicas > 1 && (c.against == nil || in.matches(c.against)) {
-		in.refuse(field.NewPath("spec", "nodeSelector").Key(c.exclusiveKey), fmt.Sprintf("%d exclusive Jobs cannot all be in %s", in.pods.replicas, value))
+	if value, fixed := in.template.Spec.NodeSelector[c.rules.ExclusiveKey]; fixed && !c.rules.Whole && in.pods.id.Groups > 1 && (c.rules.Against == nil || in.matches(c.rules.Against)) {
+		in.refuse(field.NewPath("spec", "nodeSelector").Key(c.rules.ExclusiveKey), fmt.Sprintf("%d exclusive Jobs cannot all be in %s", in.pods.id.Groups, value))
 	}
 	if in.template.Spec.PriorityClassName != "" && !c.byAnnotation {
 		in.note(CodeBlocksPreemption, "spec.priorityClassName",
 			"the scheduler does not evict across nodes, so this Job cannot take a domain from an exclusive Job of lower priority",
 			"use ExclusiveByAnnotation, which excludes equal priorities only")
 	}
-	if c.against != nil && !slices.ContainsFunc(c.againstPods, needsLabel) {
+	if c.rules.Against != nil && !slices.ContainsFunc(c.rules.AgainstPods, needsLabel) {
 		in.note(CodeWideExclusion, "exclusiveAgainst.pods",
 			"the selector matches pods without any label, so a DaemonSet in those namespaces leaves no domain free, and later pods are kept out too",
 			"add an In or Exists requirement")
@@ -120,26 +120,26 @@ func (in *inspection) exclusion() {
 func (in *inspection) strength() {
 	c, size := in.c, in.c.gangSize(in.pods)
 	_, pinned := in.template.Annotations[record.Pin]
-	_, fixed := in.template.Spec.NodeSelector[c.requiredKey()]
+	_, fixed := in.template.Spec.NodeSelector[c.rules.RequiredKey()]
 	switch {
-	case len(c.keys) == 0 || size < 2 || in.pods.replicas == 0 || pinned || fixed || in.template.Annotations[ackConstraint] != "":
-	case c.bestEffort:
+	case len(c.rules.Keys) == 0 || size < 2 || in.pods.id.Groups == 0 || pinned || fixed || in.template.Annotations[ackConstraint] != "":
+	case c.rules.BestEffort:
 		in.note(CodeBestEffortIsWeak, "spec.affinity.podAffinity",
 			"a preference competes with the scheduler's wish to spread, and above 100 nodes the peers' domain may not be looked at",
 			"choose the domain beforehand, with Snapshot.Fit or jobsetgang.Pin")
 	default:
 		in.note(CodeFirstPodChooses, "spec.affinity.podAffinity",
-			fmt.Sprintf("the first pod fixes the %s, and if the other %d do not fit there they wait", c.requiredKey(), size-1),
+			fmt.Sprintf("the first pod fixes the %s, and if the other %d do not fit there they wait", c.rules.RequiredKey(), size-1),
 			"choose the domain beforehand, with Snapshot.Fit or jobsetgang.Pin")
 	}
-	if total := in.pods.replicas * in.pods.size; total >= manyPods && !c.byAnnotation {
+	if total := in.pods.id.Groups * in.pods.id.Size; total >= manyPods && !c.byAnnotation {
 		in.note(CodeSlowScheduling, "spec.affinity", fmt.Sprintf("terms on each of %d pods slow the scheduler several times", total),
 			"use ExclusiveByAnnotation, which puts terms on one pod of each Job")
 	}
 }
 
 func (in *inspection) selectsOwnPods(term *corev1.PodAffinityTerm) bool {
-	namespace := in.pods.namespace
+	namespace := in.pods.id.Namespace
 	inScope := term.NamespaceSelector != nil || len(term.Namespaces) == 0 || namespace == "" || slices.Contains(term.Namespaces, namespace)
 	return inScope && in.matches(term.LabelSelector)
 }
@@ -150,7 +150,7 @@ func (in *inspection) matches(selector *metav1.LabelSelector) bool {
 		return false
 	}
 	for _, expression := range check.Expressions(selector) {
-		value, present, known := in.pods.label(in.template.Labels, expression.Key)
+		value, present, known := in.pods.id.Label(in.template.Labels, expression.Key)
 		if known && !check.Satisfies(&expression, value, present) || !known && expression.Operator == metav1.LabelSelectorOpDoesNotExist {
 			return false
 		}
@@ -159,24 +159,9 @@ func (in *inspection) matches(selector *metav1.LabelSelector) bool {
 }
 
 func (in *inspection) singlesOutJob(term *corev1.PodAffinityTerm) bool {
-	return slices.ContainsFunc(term.MatchLabelKeys, namesJob) || in.c.whole && check.Mentions(term.LabelSelector, workload.ReplicatedJobLabel)
+	return slices.ContainsFunc(term.MatchLabelKeys, namesJob) || in.c.rules.Whole && check.Mentions(term.LabelSelector, workload.ReplicatedJobLabel)
 }
 
 func namesJob(key string) bool {
 	return key == workload.JobKeyLabel || key == workload.JobIndexLabel || strings.HasSuffix(key, "job-name") && key != workload.ReplicatedJobLabel || strings.HasSuffix(key, "controller-uid")
-}
-
-// label returns what is known of one of the pods' labels. Those that the
-// controllers add are present, with values that differ from pod to pod.
-func (p *Pods) label(own map[string]string, key string) (value string, present, known bool) {
-	switch {
-	case key == p.key:
-		return p.value, true, p.named()
-	case p.inJobSet && key == workload.ReplicatedJobLabel:
-		return p.job, true, true
-	case p.inJobSet && (strings.HasPrefix(key, workload.JobSetPrefix) || strings.HasPrefix(key, "batch.kubernetes.io/") || key == "job-name" || key == "controller-uid"):
-		return "", true, false
-	}
-	value, present = own[key]
-	return value, present, true
 }

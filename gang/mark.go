@@ -94,10 +94,10 @@ func (g *group) check(name string) field.ErrorList {
 		if own := member.check(); len(own) > 0 {
 			return append(problems, check.Under(path, check.Error(own...))...)
 		}
-		g.jobs, g.size = g.jobs+member.Pods.replicas, g.size+member.Pods.replicas*member.Pods.size
+		g.jobs, g.size = g.jobs+member.Pods.id.Groups, g.size+member.Pods.id.Groups*member.Pods.id.Size
 		first := &g.members[0]
-		if member.Pods.namespace != first.Pods.namespace {
-			problems = append(problems, field.Invalid(path.Child("namespace"), member.Pods.namespace, "a gang lives in one namespace"))
+		if member.Pods.id.Namespace != first.Pods.id.Namespace {
+			problems = append(problems, field.Invalid(path.Child("namespace"), member.Pods.id.Namespace, "a gang lives in one namespace"))
 		}
 		if class := member.Template.Spec.PriorityClassName; g.scheduler != Kueue && class != first.Template.Spec.PriorityClassName {
 			problems = append(problems, field.Invalid(path.Child("spec", "priorityClassName"), class, "the pods of a gang need one priority, or other pods come between them"))
@@ -109,9 +109,9 @@ func (g *group) check(name string) field.ErrorList {
 	switch {
 	case c.byAnnotation && g.size > g.jobs:
 		refuse("JobSet's annotation creates no other pod until a Job's first is bound, which the scheduler holds until the others exist; use Exclusive")
-	case g.scheduler == ACK && c.requiredKey() != "" && !c.whole && g.jobs > 1:
+	case g.scheduler == ACK && c.rules.RequiredKey() != "" && !c.rules.Whole && g.jobs > 1:
 		refuse(fmt.Sprintf("ACK puts a whole gang into one domain, so it cannot give each of %d Jobs its own; split the replicated job, or colocate the whole JobSet", g.jobs))
-	case g.scheduler == Kueue && c.whole && len(g.members) > 1:
+	case g.scheduler == Kueue && c.rules.Whole && len(g.members) > 1:
 		refuse("Kueue has no way to put several replicated jobs into one domain")
 	}
 	return problems
@@ -140,7 +140,7 @@ func (g *group) mark(template *corev1.PodTemplateSpec, pods Pods) (berth.Finding
 		return nil, nil
 	}
 	findings, err := g.colocation.Apply(template, pods)
-	if g.scheduler == ACK && g.colocation.bestEffort {
+	if g.scheduler == ACK && g.colocation.rules.BestEffort {
 		findings = append(findings, berth.Finding{
 			Code:    CodeMarkerCaveat,
 			Field:   "metadata.annotations",
@@ -185,7 +185,7 @@ func (g *group) markers(template *corev1.PodTemplateSpec, pods *Pods) (marked, f
 		return g.kueueMarkers(template, pods)
 	case ACK:
 		ours.Labels = map[string]string{workload.ACKGroupLabel: g.name, ackSizeLabel: strconv.Itoa(g.size)}
-		if key := g.colocation.requiredKey(); key != "" {
+		if key := g.colocation.rules.RequiredKey(); key != "" {
 			ours.Annotations = map[string]string{ackConstraint: g.ackConstraint(key)}
 		}
 	case Coscheduling:
@@ -232,15 +232,15 @@ func (g *group) kueueMarkers(template *corev1.PodTemplateSpec, pods *Pods) (mark
 		problems = append(problems, field.Forbidden(field.NewPath("spec", "affinity"), "Kueue pins pods without looking at their affinity, so its required pod terms can strand them"))
 	}
 	var ours marked
-	switch sliced := pods.replicas > 1 && !c.whole; {
-	case sliced && c.bestEffort:
+	switch sliced := pods.id.Groups > 1 && !c.rules.Whole; {
+	case sliced && c.rules.BestEffort:
 		problems = append(problems, field.Forbidden(field.NewPath("replicas"), "Kueue has no best effort for each of several Jobs; make the colocation strict, or split the replicated job"))
 	case sliced:
-		ours.Annotations = map[string]string{kueueSlice: c.requiredKey(), kueueSliceSize: strconv.Itoa(pods.size)}
-	case c.bestEffort:
-		ours.Annotations = map[string]string{kueuePreferred: c.keys[0]}
+		ours.Annotations = map[string]string{kueueSlice: c.rules.RequiredKey(), kueueSliceSize: strconv.Itoa(pods.id.Size)}
+	case c.rules.BestEffort:
+		ours.Annotations = map[string]string{kueuePreferred: c.rules.Keys[0]}
 	default:
-		ours.Annotations = map[string]string{kueueRequired: c.requiredKey()}
+		ours.Annotations = map[string]string{kueueRequired: c.rules.RequiredKey()}
 	}
 	return ours, problems
 }
@@ -274,7 +274,7 @@ func (g *group) podGroup() *unstructured.Unstructured {
 	}
 	podGroup := &unstructured.Unstructured{Object: map[string]any{"apiVersion": apiVersion, "kind": "PodGroup", "spec": spec}}
 	podGroup.SetName(g.name)
-	podGroup.SetNamespace(g.members[0].Pods.namespace)
+	podGroup.SetNamespace(g.members[0].Pods.id.Namespace)
 	return podGroup
 }
 
@@ -282,7 +282,7 @@ func (g *group) minResources() map[string]any {
 	totals := corev1.ResourceList{}
 	for _, member := range g.members {
 		for name, request := range podcost.List(&member.Template.Spec, podcost.Requests) {
-			request.Mul(int64(member.Pods.replicas * member.Pods.size))
+			request.Mul(int64(member.Pods.id.Groups * member.Pods.id.Size))
 			request.Add(totals[name])
 			totals[name] = request
 		}

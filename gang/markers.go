@@ -90,8 +90,8 @@ func (b MarkersBuilder) Build() (Markers, error) {
 	only("nodeSelectors", len(m.nodeSelectors) > 0, ACK)
 	only("schedulerName", m.schedulerName != "", Coscheduling, Volcano)
 	only("timeout", m.timeout != 0, Coscheduling)
-	only("colocation.exclusive", c.exclusive, ACK, Coscheduling, Volcano)
-	only("colocation.onePodPerNode", c.onePerNode, ACK, Coscheduling, Volcano)
+	only("colocation.exclusive", c.rules.Exclusive, ACK, Coscheduling, Volcano)
+	only("colocation.onePodPerNode", c.rules.OnePerNode, ACK, Coscheduling, Volcano)
 
 	if m.queue != "" {
 		problems = append(problems, check.Each(field.NewPath("queue"), m.queue, append(validation.IsDNS1123Subdomain(m.queue), validation.IsValidLabelValue(m.queue)...))...)
@@ -107,7 +107,7 @@ func (b MarkersBuilder) Build() (Markers, error) {
 	for i := range m.nodeSelectors {
 		problems = append(problems, check.Selector(field.NewPath("nodeSelectors").Index(i), &m.nodeSelectors[i])...)
 	}
-	if m.scheduler == ACK && len(m.nodeSelectors) > 0 && c.requiredKey() == "" {
+	if m.scheduler == ACK && len(m.nodeSelectors) > 0 && c.rules.RequiredKey() == "" {
 		problems = append(problems, field.Required(field.NewPath("colocation"), "ACK's node selectors belong to a strict topology constraint"))
 	}
 	if len(problems) > 0 {

@@ -6,8 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
-
+	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/tree"
 )
 
@@ -60,82 +59,15 @@ func (e *NoFitError) Error() string {
 	return strings.Join(parts, "; ") + "; not every way was tried, so this is not certain"
 }
 
-// tally remembers the first reason that emptied each node. A nil one notes nothing.
-type tally struct {
-	reasons []string
-}
-
-func (t *tally) note(counts []int32, reason, detail string) {
-	if t == nil {
-		return
+func noFit(r *fit.Refusal, pods []Pods) *NoFitError {
+	id := &pods[r.Member].id
+	e := &NoFitError{Member: r.Member, Name: cmp.Or(id.Role, id.Value), Jobs: r.Times, Need: r.Need, JobsThatFit: r.TimesThatFit, Certain: r.Certain}
+	if r.Best != nil {
+		e.Best = &Room{Domain{place: r.Best.Domain}, r.Best.Pods}
 	}
-	reason += detail
-	for node, count := range counts {
-		if count == 0 && t.reasons[node] == "" {
-			t.reasons[node] = reason
-		}
+	for _, reason := range tree.SortedKeys(r.RuledOut) {
+		e.RuledOut = append(e.RuledOut, RuledOut{Message: reason, Nodes: r.RuledOut[reason]})
 	}
-}
-
-func (t *tally) noteTaint(node int, taint *corev1.Taint) {
-	reason := "cordoned"
-	if taint.Key != corev1.TaintNodeUnschedulable {
-		reason = "untolerated taint " + taint.ToString()
-	}
-	t.reasons[node] = cmp.Or(t.reasons[node], reason)
-}
-
-// refusal explains the last attempt, which was on the outermost level.
-func (f *fitter) refusal(members []Member) *NoFitError {
-	var worst *NoFitError
-	for _, member := range f.order {
-		e := f.explain(int(member))
-		if worst == nil || e.JobsThatFit*worst.Jobs < worst.JobsThatFit*e.Jobs {
-			worst = e
-		}
-	}
-	worst.Certain = !f.doubtful || worst.JobsThatFit < worst.Jobs
-
-	s := &f.snapshot
-	why := &tally{reasons: make([]string, len(s.names))}
-	for level := len(s.keys) - 1; level >= int(f.level); level-- {
-		for _, d := range s.levels[level] {
-			for node := d.start; node < d.end && !d.labelled; node++ {
-				why.reasons[node] = cmp.Or(why.reasons[node], "no label "+s.keys[level])
-			}
-		}
-	}
-	f.count(make([]int32, len(s.names)), &members[worst.Member], f.shapes[f.teams[worst.Member].shape].requests, why)
-	nodes := map[string]int{}
-	for _, reason := range why.reasons {
-		nodes[reason]++
-	}
-	delete(nodes, "")
-	for _, reason := range tree.SortedKeys(nodes) {
-		worst.RuledOut = append(worst.RuledOut, RuledOut{Message: reason, Nodes: nodes[reason]})
-	}
-	slices.SortStableFunc(worst.RuledOut, func(a, b RuledOut) int { return b.Nodes - a.Nodes })
-	return worst
-}
-
-func (f *fitter) explain(member int) *NoFitError {
-	t := &f.teams[member]
-	e := &NoFitError{Member: member, Name: cmp.Or(t.pods.job, t.pods.value), Jobs: t.pods.replicas, Need: t.pods.size}
-	if f.colocation.whole {
-		e.Jobs, e.Need = 1, f.demandOf(t.shape)
-	}
-	f.restart()
-	for bin := range int32(len(f.bins())) {
-		p, room := place{f.level, bin}, f.room[f.slot(bin, t.shape)]
-		if f.snapshot.at(p).labelled && (e.Best == nil || room > e.Best.Pods) {
-			e.Best = &Room{Domain{topology: f.snapshot.topology, place: p}, room}
-		}
-		if !f.rivals || f.spans() {
-			e.JobsThatFit += room / e.Need
-		} else if room >= e.Need && !f.isTaken(p) {
-			e.JobsThatFit, *f.claim(p) = e.JobsThatFit+1, true
-		}
-	}
-	e.JobsThatFit = min(e.JobsThatFit, e.Jobs)
+	slices.SortStableFunc(e.RuledOut, func(a, b RuledOut) int { return b.Nodes - a.Nodes })
 	return e
 }

@@ -2,7 +2,8 @@ package gang
 
 import (
 	"fmt"
-	"slices"
+
+	"k8s.io/apimachinery/pkg/labels"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -28,24 +29,23 @@ type pinned struct {
 // scheduler gives each first pod, the rest fit, as long as no other pod takes the
 // room. Where one template cannot promise that, there is a finding. The template
 // needs the colocation's own terms too, from [Colocation.Apply].
-func (fit Fit) Pin(template *corev1.PodTemplateSpec, member int) (berth.Findings, error) {
-	f, spots := fit.f, fit.spotsOf(member)
-	if f == nil || member < 0 || member >= len(f.teams) {
+func (f Fit) Pin(template *corev1.PodTemplateSpec, member int) (berth.Findings, error) {
+	if member < 0 || member >= len(f.answer().pods) {
 		return nil, check.Error(field.Invalid(field.NewPath("member"), member, "the fit has no such member"))
 	}
 	draft := template.DeepCopy()
 	if err := unpin(draft); err != nil {
 		return nil, err
 	}
-	findings := notModelled(draft)
-	if len(spots) > 0 {
-		note := f.restrictNodes(&draft.Spec, spots)
-		if len(spots) > 1 {
-			findings = append(findings, fit.keepJobsApart(draft, member, &note)...)
+	findings, layout := notModelled(draft), f.found.solver.Layout(member)
+	if layout.Domains > 0 {
+		note := f.restrictNodes(&draft.Spec, member)
+		if layout.Domains > 1 {
+			findings = append(findings, f.keepJobsApart(draft, member, &note)...)
 		}
 		draft.Annotations = record.Put(draft.Annotations, record.Pin, record.Encode(note))
 	}
-	if slices.ContainsFunc(spots, func(s spot) bool { return s.contested }) {
+	if layout.Contested {
 		findings = append(findings, berth.Finding{
 			Code:    CodeSharedNodes,
 			Field:   "spec",
@@ -58,57 +58,19 @@ func (fit Fit) Pin(template *corev1.PodTemplateSpec, member int) (berth.Findings
 }
 
 // NeedsSplit reports whether a member's Jobs need a template each to be sure to land whole.
-func (fit Fit) NeedsSplit(member int) bool {
-	spots := fit.spotsOf(member)
-	if len(spots) < 2 {
-		return false
-	}
-	f, values := fit.f, map[int32]bool{}
-	for _, s := range spots {
-		class := f.bins()[s.bin].class
-		if s.jobs > 1 || values[class] {
-			return true
-		}
-		values[class] = true
-	}
-	return f.spans() || f.colocation.kubernetes.Before(1, 31) && !f.colocation.byAnnotation
+func (f Fit) NeedsSplit(member int) bool {
+	a := f.answer()
+	layout := a.solver.Layout(member)
+	return layout.Domains > 1 && (!layout.OnePerValue || a.colocation.kubernetes.Before(1, 31) && !a.colocation.byAnnotation)
 }
 
-func (fit Fit) spotsOf(member int) []spot {
-	if fit.f == nil {
-		return nil
-	}
-	first, _ := slices.BinarySearchFunc(fit.f.spots, member, func(s spot, member int) int { return int(s.member) - member })
-	end := first
-	for end < len(fit.f.spots) && int(fit.f.spots[end].member) == member {
-		end++
-	}
-	return fit.f.spots[first:end]
-}
-
-// restrictNodes puts what all spots share in the nodeSelector, and the rest in node affinity.
-func (f *fitter) restrictNodes(spec *corev1.PodSpec, spots []spot) pinned {
-	s := &f.snapshot
-	common := place{f.level, spots[0].bin}
-	for _, at := range spots {
-		for s.ancestor(place{f.level, at.bin}, common.level) != common {
-			common = s.ancestor(common, common.level+1)
-		}
-	}
-	var note pinned
-	for _, l := range s.path(common) {
-		if _, own := spec.NodeSelector[l.key]; !own {
-			spec.NodeSelector, note.NodeSelector = withLabel(spec.NodeSelector, l), withLabel(note.NodeSelector, l)
-		}
-	}
-	var choices []corev1.NodeSelectorTerm
-	for i := range spots {
-		if at := &spots[i]; at.picks != nil {
-			choices = f.chooseNodes(choices, at.picks)
-		} else if at.parts != nil || len(spots) > 1 {
-			for _, p := range f.placesOf(at) {
-				choices = choose(choices, s.path(p)[len(s.path(common)):])
-			}
+// restrictNodes puts what all the member's nodes share in the nodeSelector, and the rest in node affinity.
+func (f Fit) restrictNodes(spec *corev1.PodSpec, member int) (note pinned) {
+	shared, choices := f.found.solver.Nodes(member)
+	for _, l := range shared {
+		if _, own := spec.NodeSelector[l.Key]; !own {
+			added := labels.Set{l.Key: l.Value}
+			spec.NodeSelector, note.NodeSelector = labels.Merge(spec.NodeSelector, added), labels.Merge(note.NodeSelector, added)
 		}
 	}
 	if len(choices) > 0 {
@@ -118,47 +80,6 @@ func (f *fitter) restrictNodes(spec *corev1.PodSpec, spots []spot) pinned {
 		setNodeTerms(spec, terms)
 	}
 	return note
-}
-
-func withLabel(labels map[string]string, l label) map[string]string {
-	if labels == nil {
-		labels = map[string]string{}
-	}
-	labels[l.key] = l.value
-	return labels
-}
-
-func (f *fitter) chooseNodes(choices []corev1.NodeSelectorTerm, picks []pick) []corev1.NodeSelectorTerm {
-	for _, p := range picks {
-		// A field selector takes one name a term, so the label is shorter where it is the name.
-		name := f.snapshot.names[p.node]
-		if host, _ := f.snapshot.labels.value(p.node, corev1.LabelHostname); host == name {
-			choices = choose(choices, []label{{corev1.LabelHostname, host}})
-			continue
-		}
-		choices = append(choices, corev1.NodeSelectorTerm{
-			MatchFields: []corev1.NodeSelectorRequirement{{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{name}}},
-		})
-	}
-	return choices
-}
-
-// choose adds a path to the choices, joining it to the last one if only its innermost value differs.
-func choose(choices []corev1.NodeSelectorTerm, path []label) []corev1.NodeSelectorTerm {
-	var term corev1.NodeSelectorTerm
-	for _, l := range path {
-		term.MatchExpressions = append(term.MatchExpressions, corev1.NodeSelectorRequirement{Key: l.key, Operator: corev1.NodeSelectorOpIn, Values: []string{l.value}})
-	}
-	if len(choices) == 0 {
-		return append(choices, term)
-	}
-	last, inner := choices[len(choices)-1].MatchExpressions, len(path)-1
-	sameParent := func(e corev1.NodeSelectorRequirement, l label) bool { return e.Key == l.key && e.Values[0] == l.value }
-	if len(last) != len(path) || last[inner].Key != path[inner].key || !slices.EqualFunc(last[:inner], path[:inner], sameParent) {
-		return append(choices, term)
-	}
-	last[inner].Values = append(last[inner].Values, path[inner].value)
-	return choices
 }
 
 // intersect returns the terms that a node meets if it meets one of each list.
@@ -178,27 +99,27 @@ func intersect(own, choices []corev1.NodeSelectorTerm) []corev1.NodeSelectorTerm
 }
 
 // keepJobsApart makes each of several Jobs take one of the chosen domains, whole and to itself.
-func (fit Fit) keepJobsApart(template *corev1.PodTemplateSpec, member int, note *pinned) berth.Findings {
-	f, pods := fit.f, &fit.f.teams[member].pods
+func (f Fit) keepJobsApart(template *corev1.PodTemplateSpec, member int, note *pinned) berth.Findings {
+	c, pods, layout := &f.found.colocation, &f.found.pods[member], f.found.solver.Layout(member)
 	// A required term of the template's own would combine with ours.
-	if fit.NeedsSplit(member) || f.colocation.bestEffort && hasOwnTerms(template, 0) {
+	if f.NeedsSplit(member) || c.rules.BestEffort && hasOwnTerms(template, 0) {
 		return berth.Findings{{
 			Code:    CodeNeedsSplit,
 			Field:   "replicas",
-			Message: fmt.Sprintf("the %d Jobs fit, but one template cannot tell each where to go, so the scheduler may start too many in one domain and strand them", pods.replicas),
+			Message: fmt.Sprintf("the %d Jobs fit, but one template cannot tell each where to go, so the scheduler may start too many in one domain and strand them", pods.id.Groups),
 			Cure:    "split the replicated job into one for each Job, as jobsetgang's Options.Split does",
 		}}
 	}
-	if f.colocation.byAnnotation {
+	if c.byAnnotation {
 		return nil
 	}
-	key, t := f.snapshot.keys[f.level], &terms{keysExist: true}
+	key, t := layout.Key, &terms{keysExist: true}
 	ours := &corev1.Affinity{PodAffinity: &corev1.PodAffinity{}, PodAntiAffinity: &corev1.PodAntiAffinity{}}
-	if key != f.colocation.requiredKey() {
+	if key != c.rules.RequiredKey() {
 		ours.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution = []corev1.PodAffinityTerm{t.together(key, pods, false)}
 	}
-	if !f.rivals || f.colocation.bestEffort {
-		t.want(workload.ReplicatedJobLabel, metav1.LabelSelectorOpIn, pods.job)
+	if !layout.Rivals || c.rules.BestEffort {
+		t.want(workload.ReplicatedJobLabel, metav1.LabelSelectorOpIn, pods.id.Role)
 		siblings := t.sameSet(key, pods, "")
 		siblings.MismatchLabelKeys = []string{workload.JobKeyLabel}
 		ours.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution = []corev1.PodAffinityTerm{siblings}

@@ -1,16 +1,13 @@
 package gang
 
 import (
-	"cmp"
-	"slices"
-
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
-	"github.com/berth/berth/internal/podcost"
-	"github.com/berth/berth/internal/slab"
+	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/workload"
 )
 
@@ -20,37 +17,7 @@ const MaxNodes = 200_000
 // Snapshot is the free room of a cluster at one moment. It is immutable, shares
 // no memory with the objects that it was made from, and is safe to use from many goroutines.
 type Snapshot struct {
-	*topology
-	// resources names the columns of free, each of which has an entry for every node.
-	resources []corev1.ResourceName
-	free      [][]int64
-	// residents are the placed pods that have labels, and podLabels those labels.
-	residents []resident
-	podLabels labelIndex
-	holds     []hold
-	avoided   []map[string]string
-}
-
-// slotsColumn holds the pods that a node still takes.
-const slotsColumn = 0
-
-type resident struct {
-	node      int32
-	namespace string
-	// requests is nil for a pod that Charge added, which is nobody's own.
-	requests []podcost.Amount
-}
-
-// hold is a placed pod's required anti-affinity, which keeps other pods out of its domain.
-type hold struct {
-	// resident is the pod, or -1.
-	resident   int32
-	domain     label
-	pods       []metav1.LabelSelectorRequirement
-	namespaces []string
-	// inSelected is whether it also covers the namespaces that meet selected.
-	inSelected bool
-	selected   []metav1.LabelSelectorRequirement
+	room fit.Snapshot
 }
 
 // NewSnapshot reads all nodes, and the pods of all namespaces. The topology keys,
@@ -66,154 +33,20 @@ func NewSnapshot(nodes []corev1.Node, pods []corev1.Pod, topologyKeys ...string)
 	if len(problems) > 0 {
 		return Snapshot{}, check.Error(problems...)
 	}
-	s := Snapshot{topology: &topology{keys: slices.Clone(topologyKeys), labels: labelIndex{}}, podLabels: labelIndex{}}
-	numbers, problems := s.readNodes(nodes)
-	if problems = append(problems, s.readPods(pods, numbers)...); len(problems) > 0 {
+	// Under JobSet's annotation only a Job's first pod has the terms.
+	room, problems := fit.NewSnapshot(nodes, pods, topologyKeys, func(pod *corev1.Pod) *corev1.Affinity {
+		return exclusiveOfJobs(pod.Annotations[workload.ExclusiveAnnotation])
+	})
+	if len(problems) > 0 {
 		return Snapshot{}, check.Error(problems...)
 	}
-	return s, nil
-}
-
-func (s *Snapshot) readNodes(nodes []corev1.Node) (map[string]int32, field.ErrorList) {
-	var problems field.ErrorList
-	s.names, s.taintsOf, s.taintSets = make([]string, len(nodes)), make([]int32, len(nodes)), [][]corev1.Taint{nil}
-	s.addColumn(corev1.ResourcePods)
-	numbers, taintSets := make(map[string]int32, len(nodes)), map[string]int32{"": 0}
-	// Most nodes have the same keys. The limit keeps one odd node from costing much.
-	if len(nodes) > 0 && len(nodes[0].Labels) <= 64 {
-		s.labels.reserve(nodes[0].Labels, len(nodes))
-	}
-	var signature []byte
-	for number, index := range s.arrange(nodes) {
-		node := &nodes[index]
-		if numbers[node.Name] = int32(number); len(numbers) <= number-len(problems) || node.Name == "" {
-			problems = append(problems, field.Invalid(field.NewPath("nodes").Index(int(index)).Child("metadata", "name"), node.Name, "every node needs a name of its own"))
-		}
-		s.names[number] = node.Name
-		s.labels.add(number, node.Labels)
-		for name, quantity := range node.Status.Allocatable {
-			s.free[s.addColumn(name)][number] = podcost.ValueOf(name, quantity)
-		}
-		if !isReady(node) {
-			s.unready = append(s.unready, int32(number))
-		}
-		if len(node.Spec.Taints) > 0 || node.Spec.Unschedulable {
-			s.taintsOf[number], signature = s.internTaints(node, taintSets, signature[:0])
-		}
-	}
-	return numbers, problems
-}
-
-func isReady(node *corev1.Node) bool {
-	for i := range node.Status.Conditions {
-		if condition := &node.Status.Conditions[i]; condition.Type == corev1.NodeReady {
-			return condition.Status == corev1.ConditionTrue
-		}
-	}
-	return false
-}
-
-// internTaints returns the entry for the taints that keep pods off a node. A cordon counts as one.
-func (s *Snapshot) internTaints(node *corev1.Node, known map[string]int32, signature []byte) (int32, []byte) {
-	var room [8]corev1.Taint
-	taints := room[:0]
-	if node.Spec.Unschedulable {
-		taints = append(taints, corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule})
-	}
-	for _, taint := range node.Spec.Taints {
-		if taint.Effect == corev1.TaintEffectNoSchedule || taint.Effect == corev1.TaintEffectNoExecute {
-			taints = append(taints, corev1.Taint{Key: taint.Key, Value: taint.Value, Effect: taint.Effect})
-		}
-	}
-	for _, taint := range taints {
-		for _, part := range [...]string{taint.Key, taint.Value, string(taint.Effect)} {
-			signature = append(append(signature, part...), 0)
-		}
-	}
-	entry, ok := known[string(signature)]
-	if !ok {
-		entry = int32(len(s.taintSets))
-		known[string(signature)], s.taintSets = entry, append(s.taintSets, slices.Clone(taints))
-	}
-	return entry, signature
-}
-
-func (s *Snapshot) addColumn(name corev1.ResourceName) int {
-	column := slices.Index(s.resources, name)
-	if column < 0 {
-		column = len(s.resources)
-		s.resources, s.free = append(s.resources, name), append(s.free, make([]int64, len(s.names)))
-	}
-	return column
-}
-
-func (s *Snapshot) readPods(pods []corev1.Pod, numbers map[string]int32) field.ErrorList {
-	var problems field.ErrorList
-	var requests, kept []podcost.Amount
-	for i := range pods {
-		pod := &pods[i]
-		// The scheduler keeps room for a pod that waits on a preemption.
-		node, placed := numbers[cmp.Or(pod.Spec.NodeName, pod.Status.NominatedNodeName)]
-		if !placed || podcost.Finished(pod) {
-			continue
-		}
-		requests = append(podcost.Append(requests[:0], &pod.Spec, podcost.Requests), podcost.Amount{Name: corev1.ResourcePods, Value: 1})
-		if slices.ContainsFunc(requests, func(a podcost.Amount) bool { return a.Value < 0 }) {
-			problems = append(problems, field.Invalid(field.NewPath("pods").Index(i).Child("spec"), pod.Name, "requests a negative amount"))
-		}
-		s.take(s.free, node, requests, 1)
-		who := int32(-1)
-		if len(pod.Labels) > 0 {
-			if cap(kept)-len(kept) < len(requests) {
-				kept = make([]podcost.Amount, 0, max(1024, len(requests)))
-			}
-			who = s.addResident(resident{node, pod.Namespace, slab.Add(&kept, requests...)}, pod.Labels)
-		}
-		s.addHolds(who, node, pod.Namespace, pod.Spec.Affinity)
-		// Under JobSet's annotation only a Job's first pod has the terms.
-		if key, exclusive := pod.Annotations[workload.ExclusiveAnnotation]; exclusive {
-			s.addHolds(who, node, pod.Namespace, exclusiveOfJobs(key))
-		}
-	}
-	return problems
-}
-
-// take subtracts so many pods' requests from a node's room in free.
-func (s *Snapshot) take(free [][]int64, node int32, requests []podcost.Amount, pods int64) {
-	for _, request := range requests {
-		if column := slices.Index(s.resources, request.Name); column >= 0 {
-			free[column][node] = max(free[column][node]-pods*request.Value, -podcost.Max)
-		}
-	}
-}
-
-func (s *Snapshot) addResident(r resident, labels map[string]string) int32 {
-	s.podLabels.add(len(s.residents), labels)
-	s.residents = append(s.residents, r)
-	return int32(len(s.residents) - 1)
-}
-
-func (s *Snapshot) addHolds(who, node int32, namespace string, affinity *corev1.Affinity) {
-	if affinity == nil || affinity.PodAntiAffinity == nil {
-		return
-	}
-	for _, term := range affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution {
-		value, ok := s.labels.value(node, term.TopologyKey)
-		if !ok || term.LabelSelector == nil {
-			continue
-		}
-		h := hold{
-			resident: who, domain: label{term.TopologyKey, value}, pods: check.Expressions(term.LabelSelector.DeepCopy()),
-			namespaces: slices.Clone(term.Namespaces), inSelected: term.NamespaceSelector != nil, selected: check.Expressions(term.NamespaceSelector.DeepCopy()),
-		}
-		if len(h.namespaces) == 0 && !h.inSelected {
-			h.namespaces = []string{namespace}
-		}
-		s.holds = append(s.holds, h)
-	}
+	return Snapshot{room}, nil
 }
 
 func exclusiveOfJobs(topologyKey string) *corev1.Affinity {
+	if topologyKey == "" {
+		return nil
+	}
 	anyJob := metav1.LabelSelectorRequirement{Key: workload.JobKeyLabel, Operator: metav1.LabelSelectorOpExists}
 	return &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{
 		TopologyKey:       topologyKey,
@@ -224,22 +57,38 @@ func exclusiveOfJobs(topologyKey string) *corev1.Affinity {
 
 // Avoiding returns the snapshot without the nodes of a domain that has been tried
 // and failed. The zero Domain avoids nothing.
-func (s Snapshot) Avoiding(domain Domain) Snapshot {
-	if labels := domain.Labels(); len(labels) > 0 {
-		s.avoided = append(slices.Clip(s.avoided), labels)
-	}
-	return s
-}
+func (s Snapshot) Avoiding(domain Domain) Snapshot { return Snapshot{s.room.Avoiding(domain.Labels())} }
 
 // DomainOf returns the domain that a node is in, at the level of a topology key.
 func (s Snapshot) DomainOf(node, topologyKey string) (Domain, bool) {
-	if s.topology == nil {
-		return Domain{}, false
+	place, found := s.room.DomainOf(node, topologyKey)
+	return Domain{place: place}, found
+}
+
+// Charge returns the snapshot with the gang's pods on it, for placing the next
+// gang. The fit must have come from this very snapshot.
+//
+// It fills the nodes of each domain in order. The scheduler may choose others, which
+// leaves the same room for pods of the same shape, but not always for another.
+//
+// Several fits stand for stages that run one after another: each node gives up the
+// most that any one of them takes there. For gangs that run together, fit and charge each in turn.
+func (s Snapshot) Charge(fits ...Fit) (Snapshot, error) {
+	solvers := make([]*fit.Solver, len(fits))
+	for i := range fits {
+		solvers[i] = &fits[i].answer().solver
 	}
-	number, level := int32(slices.Index(s.names, node)), slices.Index(s.keys, topologyKey)
-	if number < 0 || level < 0 {
-		return Domain{}, false
+	room, own := s.room.Charge(solvers, func(index, member int) (repelling *corev1.Affinity) {
+		if c := fits[index].found.colocation; c.byAnnotation {
+			repelling = exclusiveOfJobs(c.rules.ExclusiveKey)
+		} else if c.rules.Exclusive {
+			c.kubernetes, c.rules.OnePerNode = berth.Version{}, false
+			repelling, _ = c.Affinity(fits[index].found.pods[member]) // Neither of its errors can arise now.
+		}
+		return repelling
+	})
+	if !own {
+		return Snapshot{}, check.Error(field.Invalid(field.NewPath("fit"), field.OmitValueType{}, "must come from this snapshot, or it may count room that is gone"))
 	}
-	index := slices.IndexFunc(s.levels[level], func(d domain) bool { return number < d.end })
-	return Domain{topology: s.topology, place: place{int32(level), int32(index)}}, s.levels[level][index].labelled
+	return Snapshot{room}, nil
 }

@@ -62,7 +62,7 @@ func (m *move) whenPossible(step Step) Step {
 		return Step{Action: ActionRelease, Revision: revived.Name}
 	case shifts && r.Unreachable && step.Percent > r.Percent:
 		return Step{Action: ActionWait, Reason: ReasonRoutePending, Revision: r.Name}
-	case !waits && !step.Ends() && r.Unmade, shifts && r.PendingPercent != 0 && step.Percent == r.Percent+r.PendingPercent:
+	case !waits && !step.Ends() && r.Unmade, shifts && r.Staged && r.PendingPercent != 0 && step.Percent == r.Percent+r.PendingPercent:
 		return Step{Action: ActionWait, Reason: ReasonStepPending, Revision: r.Name}
 	case waits:
 		step.Nudge = step.Reason == ReasonPodsStarting && r.Asleep || step.Reason == ReasonRoutePending && m.state.RouteStalled && m.quotaFits(0, true)

@@ -1,4 +1,4 @@
-package gang
+package fit
 
 import (
 	"cmp"
@@ -9,18 +9,17 @@ import (
 
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/slab"
-	"github.com/berth/berth/internal/workload"
 )
 
-// fitter is one question to a snapshot: its scratch space, and then its answer.
+// Solver is one question to a snapshot: its scratch space, and then its answer.
 //
 // It works in four phases. measure counts, node by node, the pods of each shape
 // that fit. Then, level by level, the counts are summed into bins, the domains of
-// that level; Jobs are put into bins, greedily and then by a bounded search; and
-// settle narrows each bin to the nodes or inner domains that its Jobs need.
-type fitter struct {
-	snapshot   Snapshot
-	colocation Colocation
+// that level; groups are put into bins, greedily and then by a bounded search; and
+// settle narrows each bin to the nodes or inner domains that its groups need.
+type Solver struct {
+	snapshot Snapshot
+	rules    Rules
 	// innermost and outermost are the levels to try.
 	innermost, outermost int32
 	// free is the snapshot's, or a copy with the gang's own pods given back.
@@ -28,28 +27,28 @@ type fitter struct {
 	own         []bool
 	ownNodes    []int32
 
-	teams    []team
+	members  []measuredMember
 	shapes   []shape
 	amounts  []podcost.Amount
-	labels   []label
+	labels   []Label
 	counts   []int32
-	held     map[label]struct{}
+	held     map[Label]struct{}
 	heldKeys []string
 	// before and matched serve count.
 	before, matched []int32
 
 	attempt
-	// spots is the answer. parts and picks are the slabs that they point into.
-	spots []spot
-	parts []place
-	picks []pick
+	// assignments is the answer. parts and nodes are the slabs that they point into.
+	assignments []assignment
+	parts       []place
+	nodes       []nodeShare
 }
 
-// team is a member, without any of the caller's memory.
-type team struct {
+// measuredMember is a member, without any of the caller's memory.
+type measuredMember struct {
 	pods   Pods
 	shape  int
-	labels []label
+	labels []Label
 }
 
 // shape is the pods that request the same, and fit the same nodes.
@@ -57,47 +56,46 @@ type shape struct {
 	requests []podcost.Amount
 }
 
-// spot is some Jobs of one member in one bin.
-type spot struct {
-	member, bin, jobs int32
-	// parts are the inner domains, or picks the nodes, that they keep to. Without
+// assignment is some groups of one member in one bin.
+type assignment struct {
+	member, bin, groups int32
+	// parts are the inner domains, or nodes the nodes, that they keep to. Without
 	// either they have the whole bin.
 	parts []place
-	picks []pick
+	nodes []nodeShare
 	// contested means that pods of another shape may take room that these need.
 	contested bool
 }
 
-type pick struct{ node, pods int32 }
+type nodeShare struct{ node, pods int32 }
 
-func (f *fitter) open(s *Snapshot, c *Colocation, members []Member) error {
-	if err := checkFit(s, c, members); err != nil {
-		return err
-	}
-	f.snapshot, f.colocation = *s, *c
+func (f *Solver) open(s *Snapshot, c *Rules, members []Member) {
+	f.snapshot, f.rules = *s, *c
 	f.innermost, f.outermost = int32(len(s.keys)), int32(len(s.keys))
-	if len(c.keys) > 0 {
-		f.innermost = int32(slices.Index(s.keys, c.keys[0]))
+	if len(c.Keys) > 0 {
+		f.innermost = int32(slices.Index(s.keys, c.Keys[0]))
 	}
-	if key := c.requiredKey(); key != "" {
+	if key := c.RequiredKey(); key != "" {
 		f.outermost = int32(slices.Index(s.keys, key))
 	}
 	f.giveBackOwn(members)
-	return nil
 }
 
-func (f *fitter) giveBackOwn(members []Member) {
+func (f *Solver) giveBackOwn(members []Member) {
 	s := &f.snapshot
 	f.free, f.ownNodes = s.free, f.ownNodes[:0]
 	for i := range members {
 		pods := &members[i].Pods
-		for _, p := range s.podLabels.of(pods.key) {
+		for _, p := range s.podLabels.of(pods.Key) {
 			r := &s.residents[p.owner]
-			if p.value != pods.value || r.requests == nil || r.namespace != cmp.Or(pods.namespace, corev1.NamespaceDefault) || f.isOwn(p.owner) {
+			if p.value != pods.Value || r.requests == nil || r.namespace != cmp.Or(pods.Namespace, corev1.NamespaceDefault) || f.isOwn(p.owner) {
 				continue
 			}
-			if job, _ := s.podLabels.value(p.owner, workload.ReplicatedJobLabel); pods.inJobSet && job != pods.job && !strings.HasPrefix(pods.job, job+"-") {
-				continue
+			// A role that has been split keeps its pods.
+			if pods.Controller != nil {
+				if role, _ := s.podLabels.value(p.owner, pods.Controller.RoleKey); role != pods.Role && !strings.HasPrefix(pods.Role, role+"-") {
+					continue
+				}
 			}
 			if len(f.ownNodes) == 0 {
 				f.own, f.freed = slab.Zeroed(f.own, len(s.residents)), slab.Sized(f.freed, len(s.free))
@@ -113,11 +111,11 @@ func (f *fitter) giveBackOwn(members []Member) {
 	slices.Sort(f.ownNodes)
 }
 
-func (f *fitter) isOwn(resident int32) bool {
+func (f *Solver) isOwn(resident int32) bool {
 	return len(f.ownNodes) > 0 && resident >= 0 && f.own[resident]
 }
 
-func (f *fitter) hasOwnPods(d *domain) bool {
+func (f *Solver) hasOwnPods(d *domain) bool {
 	if len(f.ownNodes) == 0 {
 		return false
 	}
@@ -125,15 +123,16 @@ func (f *fitter) hasOwnPods(d *domain) bool {
 	return at < len(f.ownNodes) && f.ownNodes[at] < d.end
 }
 
-// solve tries inner levels before outer. Where exclusiveness is only preferred, it
-// gives that up before closeness.
-func (f *fitter) solve(members []Member) bool {
-	c := &f.colocation
+// Solve finds domains that hold all the members' groups at once, and reports whether there are any. The rules' keys must be the
+// snapshot's, in their order. It tries inner levels before outer. Where exclusiveness is only preferred, it gives that up before closeness.
+func (f *Solver) Solve(s *Snapshot, rules *Rules, members []Member) bool {
+	f.open(s, rules, members)
+	c := &f.rules
 	f.doubtful = false
-	optional := c.exclusive && c.bestEffort
+	optional := c.Exclusive && c.BestEffort
 	for level := f.innermost; level <= f.outermost; level++ {
 		if level == f.innermost || optional {
-			f.measure(members, c.exclusive)
+			f.measure(members, c.Exclusive)
 		}
 		if f.solveAt(level) {
 			return true
@@ -148,7 +147,7 @@ func (f *fitter) solve(members []Member) bool {
 }
 
 // solveAt tries separate nodes before shared ones.
-func (f *fitter) solveAt(level int32) bool {
+func (f *Solver) solveAt(level int32) bool {
 	found := f.try(level, false) || len(f.shapes) > 1 && f.try(level, true)
 	if found {
 		f.settle()
@@ -156,9 +155,9 @@ func (f *fitter) solveAt(level int32) bool {
 	return found
 }
 
-func (f *fitter) measure(members []Member, exclusive bool) {
+func (f *Solver) measure(members []Member, exclusive bool) {
 	nodes := len(f.snapshot.names)
-	f.teams, f.shapes, f.amounts, f.labels, f.counts = f.teams[:0], f.shapes[:0], f.amounts[:0], f.labels[:0], f.counts[:0]
+	f.members, f.shapes, f.amounts, f.labels, f.counts = f.members[:0], f.shapes[:0], f.amounts[:0], f.labels[:0], f.counts[:0]
 	f.exclusive, f.rivals = exclusive, false
 	for i := range members {
 		m := &members[i]
@@ -177,14 +176,14 @@ func (f *fitter) measure(members []Member, exclusive bool) {
 		}
 		start := len(f.labels)
 		for key, value := range m.Template.Labels {
-			f.labels = append(f.labels, label{key, value})
+			f.labels = append(f.labels, Label{key, value})
 		}
-		f.teams = append(f.teams, team{m.Pods, same, slab.Since(f.labels, start)})
-		f.rivals = f.rivals || f.exclusive && !f.colocation.whole && m.mayMeet(f.colocation.againstPods)
+		f.members = append(f.members, measuredMember{m.Pods, same, slab.Since(f.labels, start)})
+		f.rivals = f.rivals || f.exclusive && !f.rules.Whole && m.mayMeet(f.rules.AgainstPods)
 	}
 }
 
-func (f *fitter) requestsOf(m *Member) []podcost.Amount {
+func (f *Solver) requestsOf(m *Member) []podcost.Amount {
 	start := len(f.amounts)
 	f.amounts = podcost.Append(f.amounts, &m.Template.Spec, podcost.Requests)
 	kept := slices.DeleteFunc(f.amounts[start:], func(a podcost.Amount) bool { return a.Value <= 0 })
@@ -193,12 +192,12 @@ func (f *fitter) requestsOf(m *Member) []podcost.Amount {
 	return slab.Since(f.amounts, start)
 }
 
-func (f *fitter) countsOf(shape int) []int32 {
+func (f *Solver) countsOf(shape int) []int32 {
 	nodes := len(f.snapshot.names)
 	return f.counts[shape*nodes : (shape+1)*nodes]
 }
 
-func (f *fitter) roomIn(shape int, d *domain) int {
+func (f *Solver) roomIn(shape int, d *domain) int {
 	room := 0
 	for _, count := range f.countsOf(shape)[d.start:d.end] {
 		room += int(count)

@@ -1,4 +1,4 @@
-package gang
+package fit
 
 import (
 	"math"
@@ -17,10 +17,10 @@ const mostSlots = 1 << 17
 
 // count works out how many of a member's pods each node takes by itself. Each
 // filter is one pass over a column. why, unless nil, learns what emptied each node.
-func (f *fitter) count(counts []int32, m *Member, requests []podcost.Amount, why *tally) {
+func (f *Solver) count(counts []int32, m *Member, requests []podcost.Amount, why *tally) {
 	s, spec := &f.snapshot, &m.Template.Spec
 	most := int64(mostSlots)
-	if f.colocation.onePerNode {
+	if f.rules.OnePerNode {
 		most = 1
 	}
 	for node, slots := range f.free[slotsColumn] {
@@ -78,7 +78,7 @@ func limitBy(counts []int32, free []int64, request int64) {
 	}
 }
 
-func (f *fitter) avoid(counts []int32, domain map[string]string) {
+func (f *Solver) avoid(counts []int32, domain map[string]string) {
 	f.matched = append(f.matched[:0], counts...)
 	for key, value := range domain {
 		f.snapshot.labels.require(f.matched, key, corev1.NodeSelectorOpIn, value)
@@ -88,7 +88,7 @@ func (f *fitter) avoid(counts []int32, domain map[string]string) {
 	}
 }
 
-func (f *fitter) requireTolerations(counts []int32, tolerations []corev1.Toleration, why *tally) {
+func (f *Solver) requireTolerations(counts []int32, tolerations []corev1.Toleration, why *tally) {
 	s := &f.snapshot
 	// For each set, 1 if it is tolerated, and otherwise 0.
 	f.matched = slab.Sized(f.matched, len(s.taintSets))
@@ -124,7 +124,7 @@ func firstUntolerated(taints []corev1.Taint, tolerations []corev1.Toleration) *c
 	return nil
 }
 
-func (f *fitter) requireAffinity(counts []int32, selector *corev1.NodeSelector) {
+func (f *Solver) requireAffinity(counts []int32, selector *corev1.NodeSelector) {
 	if selector == nil {
 		return
 	}
@@ -150,12 +150,12 @@ func (f *fitter) requireAffinity(counts []int32, selector *corev1.NodeSelector) 
 
 // requireUnheld empties the domains that keep the member's pods out, and those
 // that have pods which an exclusive member must stay away from.
-func (f *fitter) requireUnheld(counts []int32, m *Member) {
+func (f *Solver) requireUnheld(counts []int32, m *Member) {
 	s := &f.snapshot
 	clear(f.held)
 	f.heldKeys = f.heldKeys[:0]
-	for i := range s.holds {
-		h := &s.holds[i]
+	for i := range s.exclusions {
+		h := &s.exclusions[i]
 		if _, known := f.held[h.domain]; !known && !f.isOwn(h.resident) && h.repels(m) {
 			f.hold(h.domain)
 		}
@@ -165,50 +165,50 @@ func (f *fitter) requireUnheld(counts []int32, m *Member) {
 	}
 	for _, key := range f.heldKeys {
 		for _, p := range s.labels.of(key) {
-			if _, held := f.held[label{key, p.value}]; held {
+			if _, held := f.held[Label{key, p.value}]; held {
 				counts[p.owner] = 0
 			}
 		}
 	}
 }
 
-func (f *fitter) hold(domain label) {
+func (f *Solver) hold(domain Label) {
 	if f.held == nil {
-		f.held = map[label]struct{}{}
+		f.held = map[Label]struct{}{}
 	}
-	if f.held[domain] = struct{}{}; !slices.Contains(f.heldKeys, domain.key) {
-		f.heldKeys = append(f.heldKeys, domain.key)
+	if f.held[domain] = struct{}{}; !slices.Contains(f.heldKeys, domain.Key) {
+		f.heldKeys = append(f.heldKeys, domain.Key)
 	}
 }
 
-func (f *fitter) holdOccupied(pods *Pods) {
-	s, c := &f.snapshot, &f.colocation
+func (f *Solver) holdOccupied(pods *Pods) {
+	s, c := &f.snapshot, &f.rules
 	f.matched = slab.Sized(f.matched, len(s.residents))
 	for i := range f.matched {
 		f.matched[i] = 1
 	}
-	if c.against == nil {
-		s.podLabels.require(f.matched, pods.key, corev1.NodeSelectorOpExists)
+	if c.Against == nil {
+		s.podLabels.require(f.matched, pods.Key, corev1.NodeSelectorOpExists)
 	}
-	for _, e := range c.againstPods {
+	for _, e := range c.AgainstPods {
 		s.podLabels.require(f.matched, e.Key, corev1.NodeSelectorOperator(e.Operator), e.Values...)
 	}
 	for i, matches := range f.matched {
 		r := &s.residents[i]
-		if matches == 0 || f.isOwn(int32(i)) || !namespaceMayMeet(r.namespace, c.againstIn) {
+		if matches == 0 || f.isOwn(int32(i)) || !namespaceMayMeet(r.namespace, c.AgainstIn) {
 			continue
 		}
-		if c.against != nil && c.againstNamespaces == nil && pods.namespace != "" && pods.namespace != r.namespace {
+		if c.Against != nil && c.AgainstNamespaces == nil && pods.Namespace != "" && pods.Namespace != r.namespace {
 			continue
 		}
-		if value, ok := s.labels.value(r.node, c.exclusiveKey); ok {
-			f.hold(label{c.exclusiveKey, value})
+		if value, ok := s.labels.value(r.node, c.ExclusiveKey); ok {
+			f.hold(Label{c.ExclusiveKey, value})
 		}
 	}
 }
 
-func (h *hold) repels(m *Member) bool {
-	namespace := m.Pods.namespace
+func (h *exclusion) repels(m *Member) bool {
+	namespace := m.Pods.Namespace
 	if namespace != "" && !slices.Contains(h.namespaces, namespace) && (!h.inSelected || !namespaceMayMeet(namespace, h.selected)) {
 		return false
 	}
@@ -219,12 +219,12 @@ func (h *hold) repels(m *Member) bool {
 func (m *Member) mayMeet(expressions []metav1.LabelSelectorRequirement) bool {
 	for i := range expressions {
 		e := &expressions[i]
-		value, present, known := m.Pods.label(m.Template.Labels, e.Key)
+		value, present, known := m.Pods.Label(m.Template.Labels, e.Key)
 		if known && !check.Satisfies(e, value, present) {
 			return false
 		}
-		// A listed name or key is another Job's.
-		if !known && (e.Operator == metav1.LabelSelectorOpDoesNotExist || e.Operator == metav1.LabelSelectorOpIn && (namesJob(e.Key) || e.Key == m.Pods.key)) {
+		// A listed name or key is another group's.
+		if !known && (e.Operator == metav1.LabelSelectorOpDoesNotExist || e.Operator == metav1.LabelSelectorOpIn && (e.Key == m.Pods.Key || m.Pods.Controller.NamesGroup(e.Key))) {
 			return false
 		}
 	}

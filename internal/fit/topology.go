@@ -1,4 +1,4 @@
-package gang
+package fit
 
 import (
 	"slices"
@@ -128,10 +128,10 @@ func (t *topology) ancestor(p place, level int32) place {
 }
 
 // path returns the labels of a domain and its ancestors, outermost first.
-func (t *topology) path(p place) []label {
-	var path []label
+func (t *topology) path(p place) []Label {
+	var path []Label
 	for ; int(p.level) < len(t.keys); p = t.ancestor(p, p.level+1) {
-		path = append(path, label{t.keys[p.level], t.at(p).value})
+		path = append(path, Label{t.keys[p.level], t.at(p).value})
 	}
 	slices.Reverse(path)
 	return path

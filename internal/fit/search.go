@@ -1,4 +1,4 @@
-package gang
+package fit
 
 import (
 	"cmp"
@@ -11,24 +11,24 @@ const (
 	// searchEffort is the steps that one attempt may take. It is a count, not a
 	// time, so that the answer is the same on every machine.
 	searchEffort = 2_000_000
-	// searchedJobs is the most Jobs that the search is started for.
-	searchedJobs = 1000
+	// searchedGroups is the most groups that the search is started for.
+	searchedGroups = 1000
 )
 
 // spend takes steps from the effort, and reports whether there were any.
-func (f *fitter) spend(steps int) bool {
+func (f *Solver) spend(steps int) bool {
 	if f.effort -= steps; f.effort < 0 {
 		f.doubtful = true
 	}
 	return f.effort >= 0
 }
 
-// search tries every way to put the Jobs into bins, until the effort runs out.
-func (f *fitter) search() bool {
-	f.jobs = f.jobs[:0]
+// search tries every way to put the groups into bins, until the effort runs out.
+func (f *Solver) search() bool {
+	f.groups = f.groups[:0]
 	for _, member := range f.order {
-		for range f.teams[member].pods.replicas {
-			if f.jobs = append(f.jobs, member); len(f.jobs) > searchedJobs {
+		for range f.members[member].pods.Groups {
+			if f.groups = append(f.groups, member); len(f.groups) > searchedGroups {
 				f.doubtful = true
 				return false
 			}
@@ -37,25 +37,25 @@ func (f *fitter) search() bool {
 	return f.searchFrom(0)
 }
 
-func (f *fitter) searchFrom(job int) bool {
-	if job == len(f.jobs) {
+func (f *Solver) searchFrom(group int) bool {
+	if group == len(f.groups) {
 		return true
 	}
-	member, first := f.jobs[job], int32(0)
-	t := &f.teams[member]
-	if job > 0 && f.jobs[job-1] == member {
-		first = f.spots[job-1].bin // Jobs of one member are alike, so one order of them is enough.
+	member, first := f.groups[group], int32(0)
+	t := &f.members[member]
+	if group > 0 && f.groups[group-1] == member {
+		first = f.assignments[group-1].bin // groups of one member are alike, so one order of them is enough.
 	}
 	var seenRoom [16]int
 	tried := seenRoom[:0]
 	for bin := first; int(bin) < len(f.bins()) && f.spend(1); bin++ {
 		slot := f.slot(bin, t.shape)
 		left := f.room[slot] - f.demand[slot]
-		if left < t.pods.size || slices.Contains(tried, left) {
+		if left < t.pods.Size || slices.Contains(tried, left) {
 			continue
 		}
 		if f.spans() {
-			if f.cover(job, bin, f.firstUnit(bin), t.pods.size, len(f.parts)) {
+			if f.cover(group, bin, f.firstUnit(bin), t.pods.Size, len(f.parts)) {
 				return true
 			}
 			continue
@@ -63,7 +63,7 @@ func (f *fitter) searchFrom(job int) bool {
 		if !f.tryPut(member, bin, 1) {
 			continue
 		}
-		if f.searchFrom(job + 1) {
+		if f.searchFrom(group + 1) {
 			return true
 		}
 		f.undo()
@@ -76,7 +76,7 @@ func (f *fitter) searchFrom(job int) bool {
 }
 
 // units returns the exclusive domains inside a bin, as a range on their level.
-func (f *fitter) units(bin int32) (first, end int32) {
+func (f *Solver) units(bin int32) (first, end int32) {
 	first, end = bin, bin+1
 	for level := f.level; level > f.exclusiveLevel && first < end; level-- {
 		first, end = f.snapshot.levels[level][first].firstChild, f.snapshot.levels[level][end-1].endChild
@@ -84,13 +84,13 @@ func (f *fitter) units(bin int32) (first, end int32) {
 	return first, end
 }
 
-func (f *fitter) firstUnit(bin int32) int32 {
+func (f *Solver) firstUnit(bin int32) int32 {
 	first, _ := f.units(bin)
 	return first
 }
 
 // unitRoom returns the room in an exclusive domain that is still to be had.
-func (f *fitter) unitRoom(unit int32, shape int) int {
+func (f *Solver) unitRoom(unit int32, shape int) int {
 	p := place{f.exclusiveLevel, unit}
 	if d := f.snapshot.at(p); d.labelled && !f.isTaken(p) {
 		return f.roomIn(shape, d)
@@ -98,12 +98,12 @@ func (f *fitter) unitRoom(unit int32, shape int) int {
 	return 0
 }
 
-// cover tries every set of exclusive domains in a bin that holds one Job, and goes on to the next Job.
-func (f *fitter) cover(job int, bin, from int32, need, start int) bool {
-	member := f.jobs[job]
+// cover tries every set of exclusive domains in a bin that holds one group, and goes on to the next group.
+func (f *Solver) cover(group int, bin, from int32, need, start int) bool {
+	member := f.groups[group]
 	if need <= 0 {
 		f.put(member, bin, 1)
-		if f.spots[job].parts = slab.Since(f.parts, start); f.searchFrom(job + 1) {
+		if f.assignments[group].parts = slab.Since(f.parts, start); f.searchFrom(group + 1) {
 			return true
 		}
 		f.undo()
@@ -111,12 +111,12 @@ func (f *fitter) cover(job int, bin, from int32, need, start int) bool {
 	}
 	_, end := f.units(bin)
 	for unit := from; unit < end && f.spend(4); unit++ {
-		room, p := f.unitRoom(unit, f.teams[member].shape), place{f.exclusiveLevel, unit}
+		room, p := f.unitRoom(unit, f.members[member].shape), place{f.exclusiveLevel, unit}
 		if room == 0 {
 			continue
 		}
 		*f.claim(p), f.parts = true, append(f.parts, p)
-		if f.cover(job, bin, unit+1, need-room, start) {
+		if f.cover(group, bin, unit+1, need-room, start) {
 			return true
 		}
 		*f.claim(p), f.parts = false, f.parts[:len(f.parts)-1]
@@ -124,12 +124,12 @@ func (f *fitter) cover(job int, bin, from int32, need, start int) bool {
 	return false
 }
 
-// spanGreedily gives one Job the fewest free exclusive domains of the best bin.
-func (f *fitter) spanGreedily(member int32) bool {
-	t := &f.teams[member]
-	f.rank(t.shape, t.pods.size, false)
+// spanGreedily gives one group the fewest free exclusive domains of the best bin.
+func (f *Solver) spanGreedily(member int32) bool {
+	t := &f.members[member]
+	f.rank(t.shape, t.pods.Size, false)
 	for _, c := range f.ranked {
-		start, need := len(f.parts), t.pods.size
+		start, need := len(f.parts), t.pods.Size
 		for need > 0 {
 			unit, room := f.bestUnit(c.index, t.shape, need)
 			if room == 0 {
@@ -140,7 +140,7 @@ func (f *fitter) spanGreedily(member int32) bool {
 		}
 		if need <= 0 {
 			f.put(member, c.index, 1)
-			f.spots[len(f.spots)-1].parts = slab.Since(f.parts, start)
+			f.assignments[len(f.assignments)-1].parts = slab.Since(f.parts, start)
 			return true
 		}
 		for _, p := range f.parts[start:] {
@@ -152,7 +152,7 @@ func (f *fitter) spanGreedily(member int32) bool {
 }
 
 // bestUnit returns the tightest domain that holds the need, or else the largest.
-func (f *fitter) bestUnit(bin int32, shape, need int) (best int32, bestRoom int) {
+func (f *Solver) bestUnit(bin int32, shape, need int) (best int32, bestRoom int) {
 	first, end := f.units(bin)
 	for unit := first; unit < end; unit++ {
 		room := f.unitRoom(unit, shape)

@@ -1,4 +1,4 @@
-package gang
+package fit
 
 import (
 	"slices"
@@ -7,7 +7,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-type label struct{ key, value string }
+// Label is a key with its value.
+type Label struct{ Key, Value string }
 
 // posting is one node's or pod's value of a label.
 type posting struct {

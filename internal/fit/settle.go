@@ -1,4 +1,4 @@
-package gang
+package fit
 
 import (
 	"cmp"
@@ -7,43 +7,43 @@ import (
 	"github.com/berth/berth/internal/slab"
 )
 
-// settle orders the spots, and narrows each to the nodes or inner domains that it needs.
-func (f *fitter) settle() {
+// settle orders the assignments, and narrows each to the nodes or inner domains that it needs.
+func (f *Solver) settle() {
 	if !f.spans() {
-		slices.SortFunc(f.spots, func(a, b spot) int {
-			return cmp.Or(int(a.bin-b.bin), f.teams[a.member].shape-f.teams[b.member].shape, int(a.member-b.member))
+		slices.SortFunc(f.assignments, func(a, b assignment) int {
+			return cmp.Or(int(a.bin-b.bin), f.members[a.member].shape-f.members[b.member].shape, int(a.member-b.member))
 		})
-		f.mergeSpots()
-		for i := range f.spots {
-			s := &f.spots[i]
-			if i == 0 || f.spots[i-1].bin != s.bin {
+		f.mergeAssignments()
+		for i := range f.assignments {
+			s := &f.assignments[i]
+			if i == 0 || f.assignments[i-1].bin != s.bin {
 				f.holds(s.bin)
-			} else if last := &f.spots[i-1]; f.teams[last.member].shape == f.teams[s.member].shape {
-				s.parts, s.picks, s.contested = last.parts, last.picks, last.contested
+			} else if last := &f.assignments[i-1]; f.members[last.member].shape == f.members[s.member].shape {
+				s.parts, s.nodes, s.contested = last.parts, last.nodes, last.contested
 				continue
 			}
 			f.narrow(s)
 		}
 	}
-	slices.SortStableFunc(f.spots, func(a, b spot) int { return int(a.member - b.member) })
+	slices.SortStableFunc(f.assignments, func(a, b assignment) int { return int(a.member - b.member) })
 }
 
-// mergeSpots joins the Jobs that the search put into one bin one by one.
-func (f *fitter) mergeSpots() {
-	merged := f.spots[:0]
-	for _, s := range f.spots {
+// mergeAssignments joins the groups that the search put into one bin one by one.
+func (f *Solver) mergeAssignments() {
+	merged := f.assignments[:0]
+	for _, s := range f.assignments {
 		if last := len(merged) - 1; last >= 0 && merged[last].bin == s.bin && merged[last].member == s.member {
-			merged[last].jobs += s.jobs
+			merged[last].groups += s.groups
 		} else {
 			merged = append(merged, s)
 		}
 	}
-	f.spots = merged
+	f.assignments = merged
 }
 
 // narrow works on the bin that holds was last asked about.
-func (f *fitter) narrow(s *spot) {
-	h, shape := &f.sharer, f.teams[s.member].shape
+func (f *Solver) narrow(s *assignment) {
+	h, shape := &f.division, f.members[s.member].shape
 	if !slices.Contains(h.contested, true) {
 		start := len(f.parts)
 		if f.level > f.innermost {
@@ -52,24 +52,24 @@ func (f *fitter) narrow(s *spot) {
 		s.parts = slab.Since(f.parts, start)
 		return
 	}
-	position, start := slices.Index(h.wanted, shape), len(f.picks)
+	position, start := slices.Index(h.wanted, shape), len(f.nodes)
 	for node := range h.nodes {
 		pods := h.given[h.at(position, node)]
 		if pods == 0 {
 			continue
 		}
-		f.picks = append(f.picks, pick{h.start + node, pods})
+		f.nodes = append(f.nodes, nodeShare{h.start + node, pods})
 		for other := range h.wanted {
 			s.contested = s.contested || other != position && h.contested[node] && h.given[h.at(other, node)] > 0
 		}
 	}
-	s.picks = slab.Since(f.picks, start)
+	s.nodes = slab.Since(f.nodes, start)
 }
 
 // largestChildren lists in f.children the fewest inner domains that hold so many
 // pods: the largest, and last the tightest for the rest. It returns that rest, or
 // 0 if the labelled ones do not suffice.
-func (f *fitter) largestChildren(p place, shape, pods int) (rest int) {
+func (f *Solver) largestChildren(p place, shape, pods int) (rest int) {
 	f.children = f.children[:0]
 	for child := f.snapshot.at(p).firstChild; child < f.snapshot.at(p).endChild; child++ {
 		if d := &f.snapshot.levels[p.level-1][child]; d.labelled {
@@ -94,7 +94,7 @@ func (f *fitter) largestChildren(p place, shape, pods int) (rest int) {
 }
 
 // gather appends to f.parts the inner domains of p that so many pods should keep to.
-func (f *fitter) gather(p place, shape, pods int) {
+func (f *Solver) gather(p place, shape, pods int) {
 	for top := p.level; ; {
 		rest := 0
 		if p.level > f.innermost {
@@ -115,7 +115,7 @@ func (f *fitter) gather(p place, shape, pods int) {
 }
 
 // spreadIn returns how many of a bin's inner domains so many pods would take.
-func (f *fitter) spreadIn(bin int32, shape, pods int) int {
+func (f *Solver) spreadIn(bin int32, shape, pods int) int {
 	if f.largestChildren(place{f.level, bin}, shape, pods) == 0 {
 		return len(f.children) + 1
 	}

@@ -1,4 +1,4 @@
-package gang
+package fit
 
 import (
 	"cmp"
@@ -8,21 +8,21 @@ import (
 	"github.com/berth/berth/internal/slab"
 )
 
-// attempt is the state of putting Jobs into the bins of one level.
+// attempt is the state of putting groups into the bins of one level.
 type attempt struct {
-	// exclusive is whether others' domains are off limits, and rivals whether the gang's own Jobs repel each other.
+	// exclusive is whether others' domains are off limits, and rivals whether the gang's own groups repel each other.
 	exclusive, rivals bool
 	level             int32
 	sharing           bool
 	// room and demand are pods, by bin and then shape.
 	room, demand []int
-	// taken marks the label values that an exclusive Job has, and visited those that the member at hand has.
+	// taken marks the label values that an exclusive group has, and visited those that the member at hand has.
 	taken, visited []bool
 	exclusiveLevel int32
-	order, jobs    []int32
+	order, groups  []int32
 	ranked         []candidate
 	children       []candidate
-	sharer         sharer
+	division       division
 
 	// effort is the steps that the search has left, and doubtful whether it ever ran out.
 	effort   int
@@ -32,7 +32,7 @@ type attempt struct {
 // candidate is a domain with what ranks it.
 type candidate struct {
 	index int32
-	// spread is how many inner domains the Job would take.
+	// spread is how many inner domains the group would take.
 	spread, room int
 	foreign      bool
 }
@@ -48,16 +48,16 @@ func tighter(a, b candidate) int {
 	return cmp.Or(a.spread-b.spread, a.room-b.room, int(a.index-b.index))
 }
 
-func (f *fitter) bins() []domain { return f.snapshot.levels[f.level] }
+func (f *Solver) bins() []domain { return f.snapshot.levels[f.level] }
 
-func (f *fitter) slot(bin int32, shape int) int { return int(bin)*len(f.shapes) + shape }
+func (f *Solver) slot(bin int32, shape int) int { return int(bin)*len(f.shapes) + shape }
 
-// spans reports whether each Job takes several exclusive domains inside its bin.
-func (f *fitter) spans() bool { return f.rivals && f.level > f.exclusiveLevel }
+// spans reports whether each group takes several exclusive domains inside its bin.
+func (f *Solver) spans() bool { return f.rivals && f.level > f.exclusiveLevel }
 
-func (f *fitter) try(level int32, sharing bool) bool {
+func (f *Solver) try(level int32, sharing bool) bool {
 	f.level, f.sharing, f.effort = level, sharing, searchEffort
-	f.exclusiveLevel = int32(slices.Index(f.snapshot.keys, f.colocation.exclusiveKey))
+	f.exclusiveLevel = int32(slices.Index(f.snapshot.keys, f.rules.ExclusiveKey))
 	f.room = slab.Zeroed(f.room, len(f.bins())*len(f.shapes))
 	for bin := range f.bins() {
 		for shape := range f.shapes {
@@ -67,12 +67,12 @@ func (f *fitter) try(level int32, sharing bool) bool {
 		}
 	}
 	f.order = f.order[:0]
-	for member := range f.teams {
-		if pods := &f.teams[member].pods; pods.replicas*pods.size > 0 {
+	for member := range f.members {
+		if pods := &f.members[member].pods; pods.Groups*pods.Size > 0 {
 			f.order = append(f.order, int32(member))
 		}
 	}
-	slices.SortStableFunc(f.order, func(a, b int32) int { return f.teams[b].pods.size - f.teams[a].pods.size })
+	slices.SortStableFunc(f.order, func(a, b int32) int { return f.members[b].pods.Size - f.members[a].pods.Size })
 
 	f.restart()
 	switch {
@@ -80,7 +80,7 @@ func (f *fitter) try(level int32, sharing bool) bool {
 		return true
 	case f.overAsked():
 		return false
-	case f.colocation.whole:
+	case f.rules.Whole:
 		return f.packWhole()
 	case f.packGreedily():
 		return true
@@ -89,24 +89,24 @@ func (f *fitter) try(level int32, sharing bool) bool {
 	return !f.greedyIsExact() && !f.hopeless() && f.search()
 }
 
-func (f *fitter) restart() {
-	f.demand, f.spots, f.parts, f.picks = slab.Zeroed(f.demand, len(f.room)), f.spots[:0], f.parts[:0], f.picks[:0]
+func (f *Solver) restart() {
+	f.demand, f.assignments, f.parts, f.nodes = slab.Zeroed(f.demand, len(f.room)), f.assignments[:0], f.parts[:0], f.nodes[:0]
 	if f.rivals {
 		f.taken = slab.Zeroed(f.taken, f.snapshot.values[f.exclusiveLevel])
 	}
 }
 
-// greedyIsExact holds for Jobs of one size and shape: wherever one goes, it
+// greedyIsExact holds for groups of one size and shape: wherever one goes, it
 // leaves room for exactly one fewer.
-func (f *fitter) greedyIsExact() bool {
-	first, last := &f.teams[f.order[0]].pods, &f.teams[f.order[len(f.order)-1]].pods
-	alone := len(f.order) == 1 && first.replicas == 1
-	return !f.spans() && (alone || len(f.shapes) == 1 && first.size == last.size)
+func (f *Solver) greedyIsExact() bool {
+	first, last := &f.members[f.order[0]].pods, &f.members[f.order[len(f.order)-1]].pods
+	alone := len(f.order) == 1 && first.Groups == 1
+	return !f.spans() && (alone || len(f.shapes) == 1 && first.Size == last.Size)
 }
 
 // overAsked reports whether the shapes together need more of a resource than the
 // nodes that they can use have free. It comes before packing, which is slow to fail.
-func (f *fitter) overAsked() bool {
+func (f *Solver) overAsked() bool {
 	if len(f.shapes) < 2 {
 		return false
 	}
@@ -114,12 +114,12 @@ func (f *fitter) overAsked() bool {
 		// The sums can pass an int64, and the margin covers their rounding.
 		const margin = 1 + 1e-9
 		need := 0.0
-		for i := range f.teams {
-			t, request := &f.teams[i], int64(1)
+		for i := range f.members {
+			t, request := &f.members[i], int64(1)
 			if column != slotsColumn {
 				request = podcost.Find(f.shapes[t.shape].requests, name)
 			}
-			need += float64(request) * float64(t.pods.replicas*t.pods.size)
+			need += float64(request) * float64(t.pods.Groups*t.pods.Size)
 		}
 		free, nodes := 0.0, len(f.snapshot.names)
 		for node := 0; node < nodes && free < need; node++ {
@@ -138,67 +138,67 @@ func (f *fitter) overAsked() bool {
 }
 
 // hopeless reports whether some member, or some shape, cannot fit even by itself.
-func (f *fitter) hopeless() bool {
+func (f *Solver) hopeless() bool {
 	for _, member := range f.order {
-		t := &f.teams[member]
-		jobs, spare := 0, 0
+		t := &f.members[member]
+		groups, spare := 0, 0
 		for bin := range f.bins() {
 			room := f.room[f.slot(int32(bin), t.shape)]
-			jobs, spare = jobs+room/t.pods.size, spare+room
+			groups, spare = groups+room/t.pods.Size, spare+room
 		}
-		for i := range f.teams {
-			if other := &f.teams[i]; other.shape == t.shape {
-				spare -= other.pods.replicas * other.pods.size
+		for i := range f.members {
+			if other := &f.members[i]; other.shape == t.shape {
+				spare -= other.pods.Groups * other.pods.Size
 			}
 		}
-		if jobs < t.pods.replicas || spare < 0 {
+		if groups < t.pods.Groups || spare < 0 {
 			return true
 		}
 	}
 	return false
 }
 
-func (f *fitter) packWhole() bool {
-	lead := &f.teams[f.order[0]]
+func (f *Solver) packWhole() bool {
+	lead := &f.members[f.order[0]]
 	f.rank(lead.shape, f.demandOf(lead.shape), false)
 	for _, c := range f.ranked {
 		for _, member := range f.order {
-			f.put(member, c.index, f.teams[member].pods.replicas)
+			f.put(member, c.index, f.members[member].pods.Groups)
 		}
 		if f.holds(c.index) {
 			return true
 		}
-		for len(f.spots) > 0 {
+		for len(f.assignments) > 0 {
 			f.undo()
 		}
 	}
 	return false
 }
 
-func (f *fitter) demandOf(shape int) int {
+func (f *Solver) demandOf(shape int) int {
 	pods := 0
-	for i := range f.teams {
-		if t := &f.teams[i]; t.shape == shape {
-			pods += t.pods.replicas * t.pods.size
+	for i := range f.members {
+		if t := &f.members[i]; t.shape == shape {
+			pods += t.pods.Groups * t.pods.Size
 		}
 	}
 	return pods
 }
 
 // packGreedily prefers the layouts that one template can guarantee: all of a
-// member's Jobs in one bin, or each in its own.
-func (f *fitter) packGreedily() bool {
+// member's groups in one bin, or each in its own.
+func (f *Solver) packGreedily() bool {
 	for _, member := range f.order {
-		replicas := f.teams[member].pods.replicas
+		groups := f.members[member].pods.Groups
 		switch {
 		case f.spans():
-			for range replicas {
+			for range groups {
 				if !f.spanGreedily(member) {
 					return false
 				}
 			}
-		case (replicas == 1 || !f.rivals) && f.packTogether(member):
-		case replicas == 1:
+		case (groups == 1 || !f.rivals) && f.packTogether(member):
+		case groups == 1:
 			return false
 		case !f.packApart(member) && (f.rivals || !f.packTightly(member)):
 			return false
@@ -207,11 +207,11 @@ func (f *fitter) packGreedily() bool {
 	return true
 }
 
-func (f *fitter) packTogether(member int32) bool {
-	t := &f.teams[member]
-	f.rank(t.shape, t.pods.replicas*t.pods.size, len(f.shapes) == 1)
+func (f *Solver) packTogether(member int32) bool {
+	t := &f.members[member]
+	f.rank(t.shape, t.pods.Groups*t.pods.Size, len(f.shapes) == 1)
 	for _, c := range f.ranked {
-		if f.tryPut(member, c.index, t.pods.replicas) {
+		if f.tryPut(member, c.index, t.pods.Groups) {
 			return true
 		}
 	}
@@ -219,33 +219,33 @@ func (f *fitter) packTogether(member int32) bool {
 }
 
 // packApart uses each label value once, since the scheduler cannot tell namesakes apart.
-func (f *fitter) packApart(member int32) bool {
-	t, before := &f.teams[member], len(f.spots)
+func (f *Solver) packApart(member int32) bool {
+	t, before := &f.members[member], len(f.assignments)
 	f.visited = slab.Zeroed(f.visited, f.snapshot.values[f.level])
-	f.rank(t.shape, t.pods.size, false)
+	f.rank(t.shape, t.pods.Size, false)
 	for _, c := range f.ranked {
 		if class := f.bins()[c.index].class; !f.visited[class] && f.tryPut(member, c.index, 1) {
-			if f.visited[class] = true; len(f.spots)-before == t.pods.replicas {
+			if f.visited[class] = true; len(f.assignments)-before == t.pods.Groups {
 				return true
 			}
 		}
 	}
-	for len(f.spots) > before {
+	for len(f.assignments) > before {
 		f.undo()
 	}
 	return false
 }
 
-func (f *fitter) packTightly(member int32) bool {
-	t := &f.teams[member]
-	left := t.pods.replicas
-	f.rank(t.shape, t.pods.size, false)
+func (f *Solver) packTightly(member int32) bool {
+	t := &f.members[member]
+	left := t.pods.Groups
+	f.rank(t.shape, t.pods.Size, false)
 	for _, c := range f.ranked {
-		jobs := min(left, c.room/t.pods.size)
-		for jobs > 0 && !f.tryPut(member, c.index, jobs) {
-			jobs--
+		groups := min(left, c.room/t.pods.Size)
+		for groups > 0 && !f.tryPut(member, c.index, groups) {
+			groups--
 		}
-		if left -= jobs; left == 0 {
+		if left -= groups; left == 0 {
 			return true
 		}
 	}
@@ -253,7 +253,7 @@ func (f *fitter) packTightly(member int32) bool {
 }
 
 // rank lists the open bins that have room for so many pods of a shape, best first.
-func (f *fitter) rank(shape, pods int, bestOnly bool) {
+func (f *Solver) rank(shape, pods int, bestOnly bool) {
 	f.ranked = f.ranked[:0]
 	for bin := range int32(len(f.bins())) {
 		slot := f.slot(bin, shape)
@@ -274,36 +274,36 @@ func (f *fitter) rank(shape, pods int, bestOnly bool) {
 }
 
 // claim returns the mark of the exclusive domain around p.
-func (f *fitter) claim(p place) *bool {
+func (f *Solver) claim(p place) *bool {
 	return &f.taken[f.snapshot.at(f.snapshot.ancestor(p, f.exclusiveLevel)).class]
 }
 
-func (f *fitter) isTaken(p place) bool { return f.rivals && *f.claim(p) }
+func (f *Solver) isTaken(p place) bool { return f.rivals && *f.claim(p) }
 
-func (f *fitter) tryPut(member, bin int32, jobs int) bool {
+func (f *Solver) tryPut(member, bin int32, groups int) bool {
 	if f.isTaken(place{f.level, bin}) {
 		return false
 	}
-	if f.put(member, bin, jobs); f.holds(bin) {
+	if f.put(member, bin, groups); f.holds(bin) {
 		return true
 	}
 	f.undo()
 	return false
 }
 
-func (f *fitter) put(member, bin int32, jobs int) {
-	f.spots = append(f.spots, spot{member: member, bin: bin, jobs: int32(jobs)})
-	f.account(&f.spots[len(f.spots)-1], 1)
+func (f *Solver) put(member, bin int32, groups int) {
+	f.assignments = append(f.assignments, assignment{member: member, bin: bin, groups: int32(groups)})
+	f.account(&f.assignments[len(f.assignments)-1], 1)
 }
 
-func (f *fitter) undo() {
-	f.account(&f.spots[len(f.spots)-1], -1)
-	f.spots = f.spots[:len(f.spots)-1]
+func (f *Solver) undo() {
+	f.account(&f.assignments[len(f.assignments)-1], -1)
+	f.assignments = f.assignments[:len(f.assignments)-1]
 }
 
-func (f *fitter) account(s *spot, sign int) {
-	t := &f.teams[s.member]
-	f.demand[f.slot(s.bin, t.shape)] += sign * int(s.jobs) * t.pods.size
+func (f *Solver) account(s *assignment, sign int) {
+	t := &f.members[s.member]
+	f.demand[f.slot(s.bin, t.shape)] += sign * int(s.groups) * t.pods.Size
 	if f.rivals && !f.spans() {
 		*f.claim(place{f.level, s.bin}) = sign > 0
 	}

@@ -1,4 +1,4 @@
-package gang
+package fit
 
 import (
 	"slices"
@@ -7,13 +7,13 @@ import (
 	"github.com/berth/berth/internal/slab"
 )
 
-// sharer divides the nodes of one bin between pods of several shapes.
+// division divides the nodes of one bin between pods of several shapes.
 //
 // Pods of one shape never strand each other: wherever one lands, the bin holds
 // exactly one fewer. Two shapes can, on any node that cannot take as many of both
 // as might come. Such a node is contested, and goes to one shape only, unless
 // there is no other way.
-type sharer struct {
+type division struct {
 	start, nodes int32
 	// wanted is the shapes in the bin, fewest pods first, and demand their pods by shape.
 	wanted []int
@@ -25,9 +25,9 @@ type sharer struct {
 	effort int
 }
 
-// holds reports whether a bin takes all that has been put into it, leaving the division in f.sharer.
-func (f *fitter) holds(bin int32) bool {
-	h := &f.sharer
+// holds reports whether a bin takes all that has been put into it, leaving the division in f.division.
+func (f *Solver) holds(bin int32) bool {
+	h := &f.division
 	h.demand, h.wanted = f.demand[f.slot(bin, 0):f.slot(bin+1, 0)], h.wanted[:0]
 	for shape, pods := range h.demand {
 		if pods > f.room[f.slot(bin, shape)] {
@@ -69,13 +69,13 @@ func (f *fitter) holds(bin int32) bool {
 	return found
 }
 
-func (h *sharer) at(position int, node int32) int { return position*int(h.nodes) + int(node) }
+func (h *division) at(position int, node int32) int { return position*int(h.nodes) + int(node) }
 
 // left returns what a node has of a resource once the first shapes have their pods.
-func (f *fitter) left(node int32, column, positions int) int64 {
-	h := &f.sharer
+func (f *Solver) left(node int32, column, positions int) int64 {
+	h := &f.division
 	left := f.free[column][h.start+node]
-	if column == slotsColumn && f.colocation.onePerNode {
+	if column == slotsColumn && f.rules.OnePerNode {
 		left = min(left, 1)
 	}
 	for i, shape := range h.wanted[:positions] {
@@ -89,9 +89,9 @@ func (f *fitter) left(node int32, column, positions int) int64 {
 }
 
 // overflows reports whether a node cannot take all that given has for it.
-func (f *fitter) overflows(node int32) bool {
+func (f *Solver) overflows(node int32) bool {
 	for column := range f.free {
-		if left := f.left(node, column, len(f.sharer.wanted)); left < 0 && left < f.free[column][f.sharer.start+node] {
+		if left := f.left(node, column, len(f.division.wanted)); left < 0 && left < f.free[column][f.division.start+node] {
 			return true
 		}
 	}
@@ -99,8 +99,8 @@ func (f *fitter) overflows(node int32) bool {
 }
 
 // roomOn returns the pods that a node still takes of the shape at a position.
-func (f *fitter) roomOn(position int, node int32) int {
-	h := &f.sharer
+func (f *Solver) roomOn(position int, node int32) int {
+	h := &f.division
 	shape := h.wanted[position]
 	room := int64(f.countsOf(shape)[h.start+node])
 	if room == 0 || !h.contested[node] || !h.usedBefore(position, node) {
@@ -116,7 +116,7 @@ func (f *fitter) roomOn(position int, node int32) int {
 	return int(max(room, 0))
 }
 
-func (h *sharer) usedBefore(position int, node int32) bool {
+func (h *division) usedBefore(position int, node int32) bool {
 	for i := range position {
 		if h.given[h.at(i, node)] > 0 {
 			return true
@@ -126,8 +126,8 @@ func (h *sharer) usedBefore(position int, node int32) bool {
 }
 
 // divide gives the shape at a position its remaining pods on the nodes from one on, and then the later shapes theirs.
-func (f *fitter) divide(position int, from int32, need int) bool {
-	h := &f.sharer
+func (f *Solver) divide(position int, from int32, need int) bool {
+	h := &f.division
 	if need == 0 {
 		return position+1 == len(h.wanted) || f.divide(position+1, 0, h.demand[h.wanted[position+1]])
 	}

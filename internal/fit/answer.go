@@ -1,0 +1,83 @@
+package fit
+
+import "slices"
+
+// Domain is a place in a snapshot's topology. The zero value is the whole cluster.
+type Domain struct {
+	topology *topology
+	place    place
+}
+
+// Path returns the labels of the domain and its ancestors, outermost first.
+func (d Domain) Path() []Label {
+	if d.topology == nil {
+		return nil
+	}
+	return d.topology.path(d.place)
+}
+
+// Room is how many pods of one member a domain holds.
+type Room struct {
+	Domain Domain
+	Pods   int
+}
+
+// Domain returns where one group of a member goes. It is zero for a group that has no pods, or is not there.
+func (f *Solver) Domain(member, group int) Domain {
+	for _, s := range f.assignmentsOf(member) {
+		if group >= 0 && group < int(s.groups) {
+			return Domain{f.snapshot.topology, place{f.level, s.bin}}
+		}
+		group -= int(s.groups)
+	}
+	return Domain{}
+}
+
+func (f *Solver) assignmentsOf(member int) []assignment {
+	at := func(member int) int {
+		index, _ := slices.BinarySearchFunc(f.assignments, member, func(s assignment, member int) int { return int(s.member) - member })
+		return index
+	}
+	return f.assignments[at(member):at(member+1)]
+}
+
+// Layout is how a member's groups lie.
+type Layout struct {
+	// Domains is how many they take, on the level of Key, which is empty for the whole cluster.
+	Domains int
+	Key     string
+	// OnePerValue says that each group has a value of that label to itself, and is whole in it.
+	OnePerValue bool
+	// Rivals says that the groups already keep each other out, and Contested that pods of another shape may take their room.
+	Rivals, Contested bool
+}
+
+// Layout returns that of a member.
+func (f *Solver) Layout(member int) Layout {
+	assignments, values := f.assignmentsOf(member), map[int32]bool{}
+	layout := Layout{Domains: len(assignments), OnePerValue: !f.spans(), Rivals: f.rivals}
+	if int(f.level) < len(f.snapshot.Keys()) {
+		layout.Key = f.snapshot.keys[f.level]
+	}
+	for _, s := range assignments {
+		class := f.bins()[s.bin].class
+		layout.OnePerValue, layout.Contested, values[class] = layout.OnePerValue && s.groups == 1 && !values[class], layout.Contested || s.contested, true
+	}
+	return layout
+}
+
+// Rooms returns the room for a member's pods in each domain of the rules' levels, innermost level first.
+func (s *Snapshot) Rooms(rules *Rules, member Member) (rooms []Room) {
+	f, members := new(Solver), []Member{member}
+	f.open(s, rules, members)
+	f.measure(members, rules.Exclusive && !rules.BestEffort)
+	for _, key := range rules.Keys {
+		level := int32(slices.Index(s.keys, key))
+		for index, d := range s.levels[level] {
+			if d.labelled {
+				rooms = append(rooms, Room{Domain{s.topology, place{level, int32(index)}}, f.roomIn(0, &d)})
+			}
+		}
+	}
+	return rooms
+}

@@ -1,0 +1,73 @@
+// Package fit answers where pods go, and whether that is certain. It knows no kind of workload:
+// pods come as members, each so many groups of one template, under rules for where a group may be.
+package fit
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Rules say how close together the pods of a group must be, and who may be near them.
+type Rules struct {
+	// Keys are the topology levels, innermost first.
+	Keys []string
+	// Whole makes all members one group.
+	BestEffort, Whole, OnePerNode bool
+	// Exclusive keeps other groups out of a group's domain on the level of ExclusiveKey, or if Against is given the pods that it selects.
+	Exclusive                  bool
+	ExclusiveKey               string
+	Against, AgainstNamespaces *metav1.LabelSelector
+	// AgainstPods and AgainstIn are those two selectors as lists.
+	AgainstPods, AgainstIn []metav1.LabelSelectorRequirement
+}
+
+// RequiredKey returns the level that a group never spans. It is empty at best effort.
+func (r *Rules) RequiredKey() string {
+	if r.BestEffort || len(r.Keys) == 0 {
+		return ""
+	}
+	return r.Keys[len(r.Keys)-1]
+}
+
+// Member is one template, and the pods that it makes.
+type Member struct {
+	Pods     Pods
+	Template *corev1.PodTemplateSpec
+}
+
+// Pods is the identity of a template's pods.
+type Pods struct {
+	// Key and Value are the label that all members' pods have. Under a Controller, an empty Value is one that is not known yet.
+	Key, Value      string
+	Namespace, Role string
+	Groups, Size    int
+	// Controller is nil if nothing but Key is added to the template's labels.
+	Controller *Controller
+}
+
+// Controller is what the maker of the pods does to their labels.
+type Controller struct {
+	// RoleKey has the Role.
+	RoleKey string
+	// Always are the other labels that every pod gets.
+	Always []string
+	// Adds reports whether it sets a label, to a value that differs from pod to pod, and NamesGroup whether such a label tells one group from all others.
+	Adds, NamesGroup func(key string) bool
+}
+
+// Named reports whether Value is known.
+func (p *Pods) Named() bool { return p.Controller == nil || p.Value != "" }
+
+// Label returns what is known of one of the pods' labels, given the template's own.
+func (p *Pods) Label(own map[string]string, key string) (value string, present, known bool) {
+	switch {
+	case key == p.Key:
+		return p.Value, true, p.Named()
+	case p.Controller != nil && key == p.Controller.RoleKey:
+		return p.Role, true, true
+	case p.Controller != nil && p.Controller.Adds(key):
+		return "", true, false
+	}
+	value, present = own[key]
+	return value, present, true
+}
