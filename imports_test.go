@@ -27,7 +27,7 @@ const module = "github.com/berth/berth"
 
 var (
 	core     = []string{"placement", "rollout", "sidecar", "gang"}
-	allowed  = regexp.MustCompile(`^([^.]*|k8s\.io/(api|apimachinery)/.*|sigs\.k8s\.io/(yaml.*|json)|golang\.org/x/text/.*|github\.com/evanphx/json-patch/v5|` + module + `(/internal/.*)?)$`)
+	allowed  = regexp.MustCompile(`^([^.]*|k8s\.io/(api|apimachinery)/.*|k8s\.io/utils/ptr|sigs\.k8s\.io/(yaml.*|json)|golang\.org/x/text/.*|github\.com/evanphx/json-patch/v5|` + module + `(/internal/.*)?)$`)
 	impure   = regexp.MustCompile(`^(unsafe|os(/.*)?|log(/.*)?|math/rand.*|k8s\.io/klog.*)$`)
 	upstream = regexp.MustCompile(`knative\.dev/|github\.com/kserve/|sigs\.k8s\.io/jobset|k8s\.io/client-go`)
 )
@@ -59,7 +59,8 @@ func TestImportRules(t *testing.T) {
 			switch {
 			case !isTest:
 				assert.True(t, allowed.MatchString(imported) || isAdapter && own != imported, "%s imports %s", dir, imported)
-				assert.NotRegexp(t, impure, imported, dir)
+				// The cluster in memory draws its delays from a seed.
+				assert.False(t, impure.MatchString(imported) && (dir != "rollout/rollouttest" || imported != "math/rand"), "%s imports %s", dir, imported)
 				assert.False(t, dir == "." && own != imported && own != "internal/tree", "the root is a leaf, but imports %s", imported)
 			case !isAdapter:
 				assert.NotRegexp(t, upstream, imported, "the tests of %s", dir)

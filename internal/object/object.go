@@ -25,6 +25,9 @@ type Kind struct {
 	GoPackage string
 }
 
+// CoreKind returns a kind of the core group, such as Pod.
+func CoreKind(name string) Kind { return Kind{APIVersion: "v1", Name: name, GoPackage: "api/core/v1"} }
+
 // Has reports whether an object, which must not be nil, is of the kind.
 func (k Kind) Has(obj runtime.Object) bool {
 	if loose, ok := obj.(runtime.Unstructured); ok {

@@ -16,6 +16,13 @@ var KnativeService = &Kind{
 	templates:  knativeTemplates, place: servingPlace, stockDefaults: knativeStockDefaults, otherDefaults: knativeOtherDefaults,
 }
 
+// The kinds that Knative makes of a template.
+var (
+	Revision      = object.Kind{APIVersion: KnativeService.APIVersion, Name: "Revision", GoPackage: KnativeService.GoPackage}
+	PodAutoscaler = object.Kind{APIVersion: "autoscaling.internal.knative.dev/v1alpha1", Name: "PodAutoscaler", GoPackage: "serving/pkg/apis/autoscaling/v1alpha1"}
+	Deployment    = object.Kind{APIVersion: "apps/v1", Name: "Deployment", GoPackage: "api/apps/v1"}
+)
+
 // Knative's labels and annotations.
 const (
 	ServiceLabel       = "serving.knative.dev/service"

@@ -54,7 +54,7 @@ func (c *Component) costOf(t workload.Template, predicted sidecar.Prediction) co
 		return atLeast(predicted.Cost(), template)
 	}
 	pod := preferred(pods, func(pod *corev1.Pod) bool { return pod.Labels[workload.RevisionLabel] == route.LatestCreated })
-	if revision := c.seen.docs[revisionKind][pod.Labels[workload.RevisionLabel]]; revision != nil && revision.Field("spec").Exists() {
+	if revision := c.seen.docs[workload.Revision][pod.Labels[workload.RevisionLabel]]; revision != nil && revision.Field("spec").Exists() {
 		return plus(plus(rollout.PodCost(pod.Spec), template, 1), rollout.PodCost(object.PodSpec(revision.Field("spec"))), -1)
 	}
 	return rollout.PodCost(pod.Spec)

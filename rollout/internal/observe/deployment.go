@@ -31,7 +31,7 @@ func (c *Component) CutTo(replicas int) Cut {
 // observeDeployment shows a RawDeployment component as one revision: the old one
 // until the desired spec has been written, and then the new.
 func (c *Component) observeDeployment() {
-	deployments, pods := c.seen.labelled(deploymentKind, c.Selector(c.Desired.Name())), c.pods()
+	deployments, pods := c.seen.labelled(workload.Deployment, c.Selector(c.Desired.Name())), c.pods()
 	c.State.Absent, c.State.Deleted = c.Live == nil, isGone(c.Live) && (c.Live != nil || len(deployments)+len(pods) > 0)
 	if c.Goal.DeploymentStrategy = object.Get[*appsv1.DeploymentStrategy](c.Spec.Field(workload.StrategyField)); c.Stored == nil {
 		return

@@ -20,15 +20,10 @@ import (
 )
 
 var (
-	knativeKind    = workload.KnativeService.Kind
-	revisionKind   = object.Kind{APIVersion: knativeKind.APIVersion, Name: "Revision", GoPackage: knativeKind.GoPackage}
-	autoscalerKind = object.Kind{APIVersion: "autoscaling.internal.knative.dev/v1alpha1", Name: "PodAutoscaler", GoPackage: "serving/pkg/apis/autoscaling/v1alpha1"}
-	deploymentKind = object.Kind{APIVersion: "apps/v1", Name: "Deployment", GoPackage: "api/apps/v1"}
-	podKind        = object.Kind{APIVersion: "v1", Name: "Pod", GoPackage: "api/core/v1"}
-	quotaKind      = object.Kind{APIVersion: "v1", Name: "ResourceQuota", GoPackage: "api/core/v1"}
+	knativeKind, podKind, quotaKind = workload.KnativeService.Kind, object.CoreKind("Pod"), object.CoreKind("ResourceQuota")
 
 	// readKinds has specs before the pods that follow from them, so that no pod is older than its spec.
-	readKinds = []object.Kind{workload.InferenceService.Kind, knativeKind, revisionKind, autoscalerKind, deploymentKind, podKind, quotaKind}
+	readKinds = []object.Kind{workload.InferenceService.Kind, knativeKind, workload.Revision, workload.PodAutoscaler, workload.Deployment, podKind, quotaKind}
 )
 
 // Reads lists what to observe for the desired service, and for the one that it replaces.
@@ -45,7 +40,7 @@ func Reads(kind *workload.Kind, desired runtime.Object, options Options) ([]roll
 	for _, read := range readKinds[slices.Index(readKinds, kind.Kind)+1:] {
 		if read == podKind || read == quotaKind {
 			reads = append(reads, rollout.Read{Resource: read.Resource()})
-		} else if read == deploymentKind || !w.Templates[0].IsRaw() {
+		} else if read == workload.Deployment || !w.Templates[0].IsRaw() {
 			reads = append(reads, rollout.Read{Resource: read.Resource(), Options: metav1.ListOptions{LabelSelector: kind.OwnerLabel + " in (" + strings.Join(names, ",") + ")"}})
 		}
 	}

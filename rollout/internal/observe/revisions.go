@@ -64,7 +64,7 @@ func (c *Component) addRevisions(service string, route Route) {
 		return c.revisions[name]
 	}
 	// A deleted revision lives on in its pods, and for a while in the route.
-	for _, doc := range c.seen.labelled(revisionKind, selector) {
+	for _, doc := range c.seen.labelled(workload.Revision, selector) {
 		named(doc.Name()).Doc = doc
 	}
 	for _, pod := range c.seen.podsWith(selector) {
@@ -77,7 +77,7 @@ func (c *Component) addRevisions(service string, route Route) {
 			named(name).served = route.inForce[name]
 		}
 	}
-	for _, deployment := range c.seen.labelled(deploymentKind, selector) {
+	for _, deployment := range c.seen.labelled(workload.Deployment, selector) {
 		if r := c.revisions[deployment.Labels().Key(workload.RevisionLabel).Text()]; r != nil {
 			r.Deployment = deployment
 		}
@@ -108,7 +108,7 @@ func (c *Component) readRevision(r *Revision, route Route) {
 	r.KeepsLastPod = class != string(sidecar.ClassKPA) || c.knative.NoScaleToZero
 	r.Stopped = r.Leaving && r.Finalizer && r.Name == c.Route.LatestCreated
 	if r.Autoscaler = r.Doc; c.knative.Version.Before(1, 21) || passesAutoscalingToPods(r.Deployment) {
-		r.Autoscaler = c.seen.docs[autoscalerKind][r.Name]
+		r.Autoscaler = c.seen.docs[workload.PodAutoscaler][r.Name]
 	}
 	r.Unmade = r.Autoscaler == nil || r.Leaving && !r.Finalizer
 	c.readBounds(r)

@@ -217,7 +217,7 @@ func Abandoned(kind *workload.Kind, service runtime.Object, lists []runtime.Obje
 	if err = cmp.Or(doc.Err(), err); err != nil || !isGone(seen.docs[kind.Kind][doc.Name()]) {
 		return nil, err
 	}
-	revisions := seen.labelled(revisionKind, map[string]string{kind.OwnerLabel: doc.Name()})
+	revisions := seen.labelled(workload.Revision, map[string]string{kind.OwnerLabel: doc.Name()})
 	return slices.DeleteFunc(revisions, func(revision *object.Doc) bool { return !hasFinalizer(revision) }), nil
 }
 

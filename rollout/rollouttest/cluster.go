@@ -1,0 +1,205 @@
+// Package rollouttest is a cluster in memory, for testing rollouts without one.
+//
+// It answers [rollout.Read]s and takes [berth.Write]s. As the API server and the
+// webhooks do, it fills in defaults, drops zero values and unknown fields, respells
+// quantities, and refuses stale writes. With each [Cluster.Tick] it plays Knative,
+// KServe, the Deployment controller, the quota, the scheduler and the kubelets.
+//
+// It has no load, so services rest at their minimum, and no ServingRuntime. Its scheduler
+// counts only requests. The fields of a pod spec are those of the linked k8s.io/api.
+package rollouttest
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math/rand"
+	"net/http"
+	"sync"
+
+	jsonpatch "github.com/evanphx/json-patch/v5"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/rollout"
+)
+
+// Options is how a cluster behaves. The zero value has no delays.
+type Options struct {
+	// Delay is how many ticks a controller takes, on average, to act on an object.
+	Delay int
+	// Seed chooses the delays. The same seed and calls give the same history.
+	Seed int64
+	// Ready says whether a pod's containers are healthy, and is asked at each tick. Nil means that all are.
+	// It must neither change the pod nor call the cluster.
+	Ready func(*corev1.Pod) bool
+}
+
+// Cluster holds Knative Services, InferenceServices, what their controllers make, Pods,
+// ResourceQuotas and Nodes. Without a Node, all pods have room. It is safe for concurrent use.
+type Cluster struct {
+	lock    sync.Mutex
+	options Options
+	random  *rand.Rand
+	store
+	// configurations stands for the objects of that name, and templates for ReplicaSets, by the uid of a Knative Service and of a pod.
+	configurations map[string]configuration
+	templates      map[string]*corev1.PodTemplateSpec
+}
+
+// New returns an empty cluster.
+func New(options Options) *Cluster {
+	return &Cluster{
+		options: options, random: rand.New(rand.NewSource(options.Seed)), store: store{objects: map[*kind][]metav1.Object{}, plain: map[metav1.Object]map[string]any{}},
+		configurations: map[string]configuration{}, templates: map[string]*corev1.PodTemplateSpec{},
+	}
+}
+
+// Apply creates objects, or replaces them, as kubectl would. They may be typed or unstructured. A new one
+// keeps its status, so that a test can start from what a real cluster had. It stops at the first error.
+func (c *Cluster) Apply(objects ...runtime.Object) error {
+	c.lock.Lock()
+	defer c.lock.Unlock()
+	for _, obj := range objects {
+		k, err := kindWhere(func(k *kind) bool { return !object.IsNil(obj) && k.Has(obj) }, fmt.Sprintf("%T", obj))
+		if err != nil {
+			return err
+		}
+		data, err := json.Marshal(obj)
+		if err != nil {
+			return err
+		}
+		next, err := k.decode(data)
+		if err != nil {
+			return err
+		}
+		if old := c.get(k, next.GetNamespace(), next.GetName()); old == nil {
+			err = c.create(k, next)
+		} else {
+			next.SetFinalizers(old.GetFinalizers())
+			err = c.update(k, old, next)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// List answers reads in a namespace, with one *unstructured.UnstructuredList for each.
+func (c *Cluster) List(namespace string, reads ...rollout.Read) ([]runtime.Object, error) {
+	c.lock.Lock()
+	defer c.lock.Unlock()
+	var lists []runtime.Object
+	for _, read := range reads {
+		k, err := kindAt(read.Resource)
+		byLabels, labelErr := labels.Parse(read.Options.LabelSelector)
+		byFields, fieldErr := fields.ParseSelector(read.Options.FieldSelector)
+		if err = errors.Join(err, labelErr, fieldErr); err != nil {
+			return nil, err
+		}
+		list := &unstructured.UnstructuredList{Object: map[string]any{"apiVersion": k.APIVersion, "kind": k.Name + "List"}}
+		for _, obj := range c.objects[k] {
+			if (k == nodes || obj.GetNamespace() == namespace) && byLabels.Matches(labels.Set(obj.GetLabels())) && byFields.Matches(fields.Set{"metadata.name": obj.GetName()}) {
+				list.Items = append(list.Items, unstructured.Unstructured{Object: runtime.DeepCopyJSON(c.content(k, obj))})
+			}
+		}
+		lists = append(lists, list)
+	}
+	return lists, nil
+}
+
+// Write carries out a write. Its errors are those of the API server, so that [berth.Write.Stale] knows them.
+func (c *Cluster) Write(write berth.Write) error {
+	c.lock.Lock()
+	defer c.lock.Unlock()
+	k, err := kindAt(write.Resource)
+	if err != nil {
+		return err
+	}
+	old, body := c.get(k, write.Namespace, write.Name), write.Body
+	switch {
+	case write.Method == http.MethodPost && old != nil:
+		return apierrors.NewAlreadyExists(write.Resource.GroupResource(), write.Name)
+	case write.Method == http.MethodPost:
+	case old == nil:
+		return apierrors.NewNotFound(write.Resource.GroupResource(), write.Name)
+	case write.Method == http.MethodDelete:
+		return c.deleteAsAsked(k, old, body)
+	case write.Method == http.MethodPatch:
+		current, _ := json.Marshal(c.content(k, old)) // It is plain data.
+		if body, err = jsonpatch.MergePatch(current, body); err != nil {
+			return apierrors.NewBadRequest(err.Error())
+		}
+	default:
+		return apierrors.NewMethodNotSupported(write.Resource.GroupResource(), write.Method)
+	}
+	next, err := k.decode(body)
+	if err != nil {
+		return err
+	}
+	if next.SetNamespace(write.Namespace); old == nil {
+		return c.create(k, next)
+	}
+	return c.update(k, old, next)
+}
+
+func (c *Cluster) deleteAsAsked(k *kind, obj metav1.Object, body []byte) error {
+	var options metav1.DeleteOptions
+	if err := json.Unmarshal(body, &options); err != nil && len(body) > 0 {
+		return apierrors.NewBadRequest(err.Error())
+	}
+	if p := options.Preconditions; p != nil && (p.UID != nil && *p.UID != obj.GetUID() || p.ResourceVersion != nil && *p.ResourceVersion != obj.GetResourceVersion()) {
+		return k.conflict(obj)
+	}
+	if policy := options.PropagationPolicy; policy != nil && *policy == metav1.DeletePropagationForeground && obj.GetDeletionTimestamp() == nil {
+		obj.SetFinalizers(append(obj.GetFinalizers(), metav1.FinalizerDeleteDependents))
+	}
+	c.delete(k, obj)
+	return nil
+}
+
+// Tick lets each controller look at each of its objects once, unless it is delayed.
+func (c *Cluster) Tick() {
+	c.lock.Lock()
+	defer c.lock.Unlock()
+	reconcile(c, inferenceServices, c.runKServe)
+	reconcile(c, services, c.runConfiguration)
+	reconcile(c, revisions, c.runRevision)
+	reconcile(c, deployments, c.runDeployment)
+	reconcile(c, pods, c.runPod)
+	reconcile(c, services, c.runRoute)
+	reconcile(c, quotas, c.runQuota)
+	for _, k := range []*kind{inferenceServices, services, revisions, autoscalers, deployments, pods} {
+		reconcile(c, k, func(obj metav1.Object) { c.collect(k, obj) })
+	}
+}
+
+func reconcile[T any](c *Cluster, k *kind, run func(T)) {
+	for _, obj := range all[T](c, k) {
+		if c.random.Intn(1+max(c.options.Delay, 0)) == 0 {
+			run(obj)
+		}
+	}
+}
+
+func kindAt(resource schema.GroupVersionResource) (*kind, error) {
+	return kindWhere(func(k *kind) bool { return k.Resource() == resource }, resource.String())
+}
+
+func kindWhere(matches func(*kind) bool, what string) (*kind, error) {
+	for _, k := range []*kind{services, inferenceServices, revisions, autoscalers, deployments, pods, quotas, nodes} {
+		if matches(k) {
+			return k, nil
+		}
+	}
+	return nil, apierrors.NewBadRequest(what + " is of no kind that this cluster has")
+}

@@ -1,0 +1,171 @@
+package rollouttest
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
+
+	"github.com/berth/berth/internal/workload"
+)
+
+const routingState = "serving.knative.dev/routingState"
+
+// configuration is the template that Knative last made a revision of.
+type configuration struct {
+	template   revisionTemplate
+	generation int
+}
+
+func (c *Cluster) revisionsOf(s *service) []*revision {
+	return slices.DeleteFunc(all[*revision](c, revisions), func(r *revision) bool {
+		return r.Namespace != s.Namespace || r.Labels[workload.ServiceLabel] != s.Name
+	})
+}
+
+func (r *revision) generation() int {
+	number, _ := strconv.Atoi(r.Labels[workload.GenerationLabel])
+	return number
+}
+
+func (r *revision) ready() bool { return r != nil && r.Status.Conditions.hold("Ready") }
+
+func (c *Cluster) runConfiguration(s *service) {
+	config, known := c.configurations[string(s.UID)]
+	if !known && s.Status.LatestCreated != "" {
+		config.template = s.Spec.Template
+		for _, r := range c.revisionsOf(s) {
+			config.generation = max(config.generation, r.generation())
+		}
+	} else if !reflect.DeepEqual(config.template, s.Spec.Template) && !equality.Semantic.DeepEqual(config.template, s.Spec.Template) {
+		config.generation++
+	}
+	config.template = s.Spec.Template
+	c.configurations[string(s.UID)] = config
+
+	name := cmp.Or(config.template.Name, fmt.Sprintf("%s-%05d", s.Name, config.generation))
+	if c.get(revisions, s.Namespace, name) == nil && s.DeletionTimestamp == nil {
+		template := clone(config.template)
+		r := &revision{ObjectMeta: metav1.ObjectMeta{Name: name, Namespace: s.Namespace, Annotations: template.Annotations}, Spec: template.Spec}
+		r.Labels = labels.Merge(template.Labels, labels.Set{workload.ServiceLabel: s.Name, workload.GenerationLabel: strconv.Itoa(config.generation), routingState: "pending"})
+		_ = c.create(revisions, r) // The service's webhook has checked the same.
+		return
+	}
+	set(c, s, &s.Status.LatestCreated, name)
+	latest := find[*revision](c, revisions, s, s.Status.LatestReady)
+	for _, r := range c.revisionsOf(s) {
+		if r.ready() && (latest == nil || r.generation() > latest.generation()) {
+			latest = r
+		}
+	}
+	if created := find[*revision](c, revisions, s, name); created.ready() {
+		latest = created
+	}
+	if latest != nil {
+		set(c, s, &s.Status.LatestReady, latest.Name)
+	}
+}
+
+// runRoute writes the traffic into the status at one look, and calls it ready at the next, when the ingress has it.
+func (c *Cluster) runRoute(s *service) {
+	traffic, frozen, reached := slices.Clone(s.Spec.Traffic), false, map[string]bool{}
+	for i := range traffic {
+		t := &traffic[i]
+		if t.LatestRevision {
+			t.RevisionName, reached[s.Status.LatestCreated] = s.Status.LatestReady, true
+		}
+		reached[t.RevisionName], frozen = true, frozen || !find[*revision](c, revisions, s, t.RevisionName).ready()
+	}
+	inForce := !frozen && slices.Equal(traffic, s.Status.Traffic)
+	if !frozen {
+		set(c, s, &s.Status.Traffic, traffic)
+	}
+	config := c.configurations[string(s.UID)]
+	configured := reflect.DeepEqual(config.template, s.Spec.Template) && s.Status.LatestCreated == cmp.Or(config.template.Name, fmt.Sprintf("%s-%05d", s.Name, config.generation))
+	made := conditionOf("ConfigurationsReady", configured && s.Status.LatestReady == s.Status.LatestCreated, "Unknown", map[bool]string{false: "OutOfDate"}[configured])
+	set(c, s, &s.Status.ObservedGeneration, s.Generation)
+	set(c, s, &s.Status.Conditions, conditions{made, conditionOf("Ready", inForce && made.Status == "True", "Unknown", ""), conditionOf("RoutesReady", inForce, "Unknown", "")})
+
+	for _, t := range s.Status.Traffic {
+		reached[t.RevisionName] = true
+	}
+	for _, r := range c.revisionsOf(s) {
+		if reached[r.Name] {
+			set[map[string]string](c, r, &r.Labels, labels.Merge(r.Labels, labels.Set{routingState: "active"}))
+		} else if r.Name != s.Status.LatestCreated && inForce || r.Labels[routingState] == "active" && (inForce || frozen) {
+			set[map[string]string](c, r, &r.Labels, labels.Merge(r.Labels, labels.Set{routingState: "reserve"}))
+		}
+	}
+}
+
+// runRevision is the revision's controller and its autoscaler.
+func (c *Cluster) runRevision(r *revision) {
+	if r.DeletionTimestamp != nil {
+		return
+	}
+	fewest, most := workload.Bound(r.Annotations, nil, workload.MinScale), workload.Bound(r.Annotations, nil, workload.MaxScale)
+	initial := workload.Bound(r.Annotations, map[string]string{"initial-scale": "1"}, workload.InitialScale)
+	if r.Labels[routingState] == "reserve" {
+		fewest, initial = 0, 0
+	}
+	// A revision that has been ready once has had its first pods, and says nothing of their number after that.
+	born := r.ready() || r.Status.Conditions.get("Ready").Reason == "FailedCreate" && r.Status.Conditions.get("Active").Status != "Unknown"
+	if !born {
+		fewest = max(fewest, initial)
+	}
+	if most > 0 {
+		fewest = min(fewest, most)
+	}
+	deployment := find[*appsv1.Deployment](c, deployments, r, r.Name+"-deployment")
+	if deployment == nil {
+		c.deploy(r, fewest)
+		return
+	}
+	ready := int(deployment.Status.ReadyReplicas)
+	// The last pod of a revision that is still starting stays.
+	if !born && fewest == 0 && ready == 0 {
+		fewest = min(int(*deployment.Spec.Replicas), 1)
+	}
+	c.scale(deployment, int32(fewest))
+	born = born || ready >= fewest && (ready > 0 || r.Labels[routingState] != "reserve")
+
+	isReady, active := conditionOf("Ready", born, "Unknown", "Deploying"), conditionOf("Active", born, "Unknown", "Queued")
+	if len(deployment.Status.Conditions) > 0 && deployment.Status.Conditions[0].Type == appsv1.DeploymentReplicaFailure {
+		isReady = conditionOf("Ready", false, "False", "FailedCreate")
+	}
+	if born && fewest == 0 {
+		active = conditionOf("Active", false, "False", "NoTraffic")
+	}
+	set(c, r, &r.Status.Conditions, conditions{active, isReady})
+	if autoscaler := find[*metav1.PartialObjectMetadata](c, autoscalers, r, r.Name); autoscaler != nil {
+		set(c, autoscaler, &autoscaler.Annotations, maps.Clone(r.Annotations))
+	}
+}
+
+func (c *Cluster) deploy(r *revision, replicas int) {
+	own := labels.Set{workload.RevisionLabel: r.Name}
+	meta := metav1.ObjectMeta{Name: r.Name, Namespace: r.Namespace, Labels: labels.Merge(labels.Merge(labels.Set{"app": r.Name}, r.Labels), own)}
+	delete(meta.Labels, routingState)
+	pod := corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: meta.Labels, Annotations: maps.Clone(r.Annotations)}, Spec: *r.Spec.DeepCopy()}
+	maps.DeleteFunc(pod.Annotations, func(key, _ string) bool { return strings.HasPrefix(key, workload.AutoscalingPrefix) })
+	pod.Spec.Containers = append(pod.Spec.Containers, corev1.Container{
+		Name: "queue-proxy", Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("25m")}},
+	})
+	// Neither kind has a webhook.
+	if c.get(autoscalers, r.Namespace, r.Name) == nil {
+		_ = c.create(autoscalers, &metav1.PartialObjectMetadata{ObjectMeta: meta})
+	}
+	meta.Name += "-deployment"
+	_ = c.create(deployments, &appsv1.Deployment{ObjectMeta: meta, Spec: appsv1.DeploymentSpec{Replicas: ptr.To(int32(replicas)), Selector: &metav1.LabelSelector{MatchLabels: own}, Template: pod}})
+}

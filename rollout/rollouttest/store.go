@@ -1,0 +1,220 @@
+package rollouttest
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"maps"
+	"reflect"
+	"slices"
+	"strconv"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/workload"
+)
+
+// kind is a kind with the Go type that holds it here. Passing through that type is what drops and respells.
+type kind struct {
+	object.Kind
+	goType reflect.Type
+}
+
+var (
+	services          = &kind{workload.KnativeService.Kind, reflect.TypeFor[service]()}
+	inferenceServices = &kind{workload.InferenceService.Kind, reflect.TypeFor[inferenceService]()}
+	revisions         = &kind{workload.Revision, reflect.TypeFor[revision]()}
+	autoscalers       = &kind{workload.PodAutoscaler, reflect.TypeFor[metav1.PartialObjectMetadata]()}
+	deployments       = &kind{workload.Deployment, reflect.TypeFor[appsv1.Deployment]()}
+	pods              = &kind{object.CoreKind("Pod"), reflect.TypeFor[corev1.Pod]()}
+	quotas            = &kind{object.CoreKind("ResourceQuota"), reflect.TypeFor[corev1.ResourceQuota]()}
+	nodes             = &kind{object.CoreKind("Node"), reflect.TypeFor[corev1.Node]()}
+)
+
+func (k *kind) decode(data []byte) (metav1.Object, error) {
+	obj := reflect.New(k.goType).Interface().(metav1.Object)
+	if err := utiljson.Unmarshal(data, obj); err != nil {
+		return nil, apierrors.NewBadRequest(err.Error())
+	}
+	if obj.GetName() == "" {
+		return nil, apierrors.NewBadRequest("metadata.name is required")
+	}
+	if k != nodes {
+		obj.SetNamespace(cmp.Or(obj.GetNamespace(), metav1.NamespaceDefault))
+	}
+	return obj, nil
+}
+
+func (k *kind) conflict(obj metav1.Object) error {
+	return apierrors.NewConflict(k.Resource().GroupResource(), obj.GetName(), errors.New("the object has been modified"))
+}
+
+// store is the API server's memory. Objects are in the order of their creation.
+type store struct {
+	objects map[*kind][]metav1.Object
+	// plain has the unstructured form of those that have been read since they changed.
+	plain   map[metav1.Object]map[string]any
+	version int
+}
+
+func all[T any](c *Cluster, k *kind) (found []T) {
+	for _, obj := range c.objects[k] {
+		found = append(found, obj.(T))
+	}
+	return found
+}
+
+func (s *store) get(k *kind, namespace, name string) metav1.Object {
+	for _, obj := range s.objects[k] {
+		if obj.GetName() == name && obj.GetNamespace() == namespace {
+			return obj
+		}
+	}
+	return nil
+}
+
+// find returns the object of a name in another's namespace, or the zero T.
+func find[T any](c *Cluster, k *kind, beside metav1.Object, name string) T {
+	found, _ := c.get(k, beside.GetNamespace(), name).(T)
+	return found
+}
+
+func (s *store) content(k *kind, obj metav1.Object) map[string]any {
+	if s.plain[obj] == nil {
+		copied, _ := tree.Copy(obj) // It was JSON before.
+		content := copied.(map[string]any)
+		content["apiVersion"], content["kind"] = k.APIVersion, k.Name
+		s.plain[obj] = dropNulls(content).(map[string]any)
+	}
+	return s.plain[obj]
+}
+
+func dropNulls(value any) any {
+	switch value := value.(type) {
+	case map[string]any:
+		maps.DeleteFunc(value, func(_ string, child any) bool { return dropNulls(child) == nil })
+	case []any:
+		for _, item := range value {
+			dropNulls(item)
+		}
+	}
+	return value
+}
+
+func (s *store) touch(obj metav1.Object) {
+	s.version++
+	obj.SetResourceVersion(strconv.Itoa(s.version))
+	delete(s.plain, obj)
+}
+
+// set is a controller's write to one field of an object.
+func set[T any](c *Cluster, obj metav1.Object, field *T, value T) {
+	if !reflect.DeepEqual(*field, value) {
+		*field = value
+		c.touch(obj)
+	}
+}
+
+func clone[T any](value T) (copied T) {
+	data, _ := json.Marshal(value)
+	_ = json.Unmarshal(data, &copied) // It is what Marshal wrote.
+	return copied
+}
+
+func (c *Cluster) create(k *kind, obj metav1.Object) error {
+	if err := c.admit(obj, nil); err != nil {
+		return err
+	}
+	c.touch(obj)
+	obj.SetUID(cmp.Or(obj.GetUID(), types.UID("uid-"+obj.GetResourceVersion())))
+	obj.SetGeneration(max(obj.GetGeneration(), 1))
+	c.objects[k] = append(c.objects[k], obj)
+	return nil
+}
+
+func (c *Cluster) update(k *kind, old, next metav1.Object) error {
+	if version := next.GetResourceVersion(); version != "" && version != old.GetResourceVersion() {
+		return k.conflict(old)
+	}
+	if err := c.admit(next, old); err != nil {
+		return err
+	}
+	stored, incoming := reflect.ValueOf(old).Elem(), reflect.ValueOf(next).Elem()
+	next.SetUID(old.GetUID())
+	next.SetResourceVersion(old.GetResourceVersion())
+	next.SetDeletionTimestamp(old.GetDeletionTimestamp())
+	next.SetGeneration(old.GetGeneration())
+	if spec := stored.FieldByName("Spec"); spec.IsValid() && !equality.Semantic.DeepEqual(spec.Interface(), incoming.FieldByName("Spec").Interface()) {
+		next.SetGeneration(old.GetGeneration() + 1)
+	}
+	if status := stored.FieldByName("Status"); status.IsValid() && k != nodes {
+		incoming.FieldByName("Status").Set(status)
+	}
+	incoming.FieldByName("TypeMeta").Set(stored.FieldByName("TypeMeta"))
+	if !equality.Semantic.DeepEqual(old, next) {
+		stored.Set(incoming)
+		c.touch(old)
+	}
+	if old.GetDeletionTimestamp() != nil {
+		c.delete(k, old)
+	}
+	return nil
+}
+
+// delete removes an object, or marks it if a finalizer or a kubelet has yet to let it go.
+func (c *Cluster) delete(k *kind, obj metav1.Object) {
+	if pod, isPod := obj.(*corev1.Pod); len(obj.GetFinalizers()) == 0 && (!isPod || pod.Spec.NodeName == "") {
+		c.remove(k, obj)
+	} else if obj.GetDeletionTimestamp() == nil {
+		obj.SetDeletionTimestamp(&metav1.Time{Time: metav1.Unix(1, 0).UTC()})
+		c.touch(obj)
+	}
+}
+
+func (c *Cluster) remove(k *kind, obj metav1.Object) {
+	c.objects[k] = slices.DeleteFunc(c.objects[k], func(other metav1.Object) bool { return other == obj })
+	delete(c.plain, obj)
+	delete(c.templates, string(obj.GetUID()))
+}
+
+// ownerOf returns what made an object, which is nil if that is gone, and whether anything did.
+func (c *Cluster) ownerOf(k *kind, obj metav1.Object) (owner metav1.Object, owned bool) {
+	labels := obj.GetLabels()
+	switch revision, inference := labels[workload.RevisionLabel], labels[workload.InferenceServiceLabel]; {
+	case k == pods && revision != "":
+		return c.get(deployments, obj.GetNamespace(), revision+"-deployment"), true
+	case k == pods && inference != "":
+		return c.get(deployments, obj.GetNamespace(), inference+"-"+labels[workload.ComponentLabel]), true
+	case k == revisions:
+		return c.get(services, obj.GetNamespace(), labels[workload.ServiceLabel]), true
+	case k == autoscalers || k == deployments && revision != "":
+		return c.get(revisions, obj.GetNamespace(), revision), true
+	case k == services || k == deployments:
+		return c.get(inferenceServices, obj.GetNamespace(), inference), inference != ""
+	}
+	return nil, false
+}
+
+// collect is the garbage collector.
+func (c *Cluster) collect(k *kind, obj metav1.Object) {
+	if owner, owned := c.ownerOf(k, obj); owned && (owner == nil || owner.GetDeletionTimestamp() != nil) {
+		c.delete(k, obj)
+	}
+	if !slices.Contains(obj.GetFinalizers(), metav1.FinalizerDeleteDependents) {
+		return
+	}
+	label := map[*kind]string{inferenceServices: workload.InferenceServiceLabel, services: workload.ServiceLabel, revisions: workload.RevisionLabel}[k]
+	if len(c.podsWith(obj, map[string]string{label: obj.GetName()})) == 0 {
+		obj.SetFinalizers(slices.DeleteFunc(obj.GetFinalizers(), func(name string) bool { return name == metav1.FinalizerDeleteDependents }))
+		c.touch(obj)
+		c.delete(k, obj)
+	}
+}
