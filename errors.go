@@ -1,8 +1,10 @@
 package berth
 
 import (
-	"net/http"
 	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -35,17 +37,9 @@ func (e *InvalidError) Unwrap() []error {
 // Status returns the error as an API server would send it: a 422 with one cause
 // for each problem.
 func (e *InvalidError) Status() metav1.Status {
-	causes := make([]metav1.StatusCause, len(e.Problems))
-	for i, problem := range e.Problems {
-		causes[i] = metav1.StatusCause{Type: metav1.CauseType(problem.Type), Field: problem.Field, Message: problem.ErrorBody()}
-	}
-	return metav1.Status{
-		Status:  metav1.StatusFailure,
-		Code:    http.StatusUnprocessableEntity,
-		Reason:  metav1.StatusReasonInvalid,
-		Message: e.Error(),
-		Details: &metav1.StatusDetails{Causes: causes},
-	}
+	status := apierrors.NewInvalid(schema.GroupKind{}, "", e.Problems).ErrStatus
+	status.Message = e.Error()
+	return status
 }
 
 func invalid(problems ...*field.Error) error {

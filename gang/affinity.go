@@ -52,7 +52,7 @@ func (c Colocation) AffinityInto(buffer *Buffer, pods Pods) (*corev1.Affinity, e
 		return nil, check.Unbuilt("colocation")
 	case !pods.built():
 		return nil, check.Unbuilt("pods")
-	case c.byAnnotation && !pods.inJobSet():
+	case c.rules.ByController && !pods.inJobSet():
 		return nil, check.Error(field.Forbidden(field.NewPath("exclusiveByAnnotation"), "only a JobSet has that annotation"))
 	case c.rules.OnePerNode && c.rules.RequiredKey() == corev1.LabelHostname && c.gangSize(&pods) > 1:
 		return nil, check.Error(field.Forbidden(field.NewPath("onePodPerNode"), fmt.Sprintf("%d pods cannot all be on one node, and each on its own", c.gangSize(&pods))))
@@ -87,7 +87,7 @@ func (t *terms) reset(c *Colocation) {
 }
 
 func (c *Colocation) write(t *terms, p *Pods) {
-	if !c.byAnnotation && len(c.rules.Keys) > 0 {
+	if !c.rules.ByController && len(c.rules.Keys) > 0 {
 		preferred := len(c.rules.Keys)
 		if !c.rules.BestEffort {
 			preferred--
@@ -104,7 +104,7 @@ func (c *Colocation) write(t *terms, p *Pods) {
 	}
 
 	required, preferred := len(t.required), len(t.preferred)
-	if c.rules.Exclusive && !c.byAnnotation {
+	if c.rules.Exclusive && !c.rules.ByController {
 		c.writeExclusion(t, p)
 	}
 	if c.rules.OnePerNode {

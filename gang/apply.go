@@ -3,6 +3,8 @@ package gang
 import (
 	"slices"
 
+	"k8s.io/apimachinery/pkg/labels"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -23,11 +25,10 @@ func (c Colocation) Apply(template *corev1.PodTemplateSpec, pods Pods) (berth.Fi
 		return nil, err
 	}
 	draft := template.DeepCopy()
-	problems := removeColocation(draft)
 	inspection := inspection{c: &c, pods: &pods, template: draft}
-	inspection.run()
-	if problems = append(problems, inspection.problems...); len(problems) > 0 {
-		return nil, check.Error(problems...)
+	inspection.Fail(removeColocation(draft)...)
+	if inspection.run(); inspection.Err() != nil {
+		return nil, inspection.Err()
 	}
 	var digests []string
 	addTerms(&draft.Spec, ours, &digests)
@@ -35,13 +36,10 @@ func (c Colocation) Apply(template *corev1.PodTemplateSpec, pods Pods) (berth.Fi
 		draft.Annotations = record.Put(draft.Annotations, record.Colocation, record.Encode(digests))
 	}
 	if !pods.inJobSet() {
-		if draft.Labels == nil {
-			draft.Labels = map[string]string{}
-		}
-		draft.Labels[pods.id.Key] = pods.id.Value
+		draft.Labels = labels.Merge(draft.Labels, labels.Set{pods.id.Key: pods.id.Value})
 	}
 	*template = *draft
-	return inspection.findings, nil
+	return inspection.Findings, nil
 }
 
 // termLists gives the four lists of pod terms one shape.

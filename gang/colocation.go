@@ -70,7 +70,7 @@ func (b ColocationBuilder) ExclusiveAgainst(pods metav1.LabelSelector, namespace
 // higher priority preempt. It is strict, has one level, needs Indexed Jobs, and
 // deadlocks under a gang scheduler. Only jobsetgang can write it.
 func (b ColocationBuilder) ExclusiveByAnnotation() ColocationBuilder {
-	b.c.byAnnotation = true
+	b.c.rules.ByController = true
 	return b.Exclusive()
 }
 
@@ -105,7 +105,7 @@ func (b ColocationBuilder) Build() (Colocation, error) {
 	case c.rules.Exclusive && !slices.Contains(c.rules.Keys, c.rules.ExclusiveKey):
 		problems = append(problems, field.NotSupported(field.NewPath("exclusiveAt"), c.rules.ExclusiveKey, c.rules.Keys))
 	}
-	if c.byAnnotation && (len(c.rules.Keys) > 1 || c.rules.BestEffort || c.rules.Whole || c.rules.Against != nil) {
+	if c.rules.ByController && (len(c.rules.Keys) > 1 || c.rules.BestEffort || c.rules.Whole || c.rules.Against != nil) {
 		problems = append(problems, field.Forbidden(field.NewPath("exclusiveByAnnotation"), "JobSet's annotation has no hierarchy, best effort, selector or whole-JobSet form"))
 	}
 	problems = append(problems, c.checkAgainst()...)
@@ -113,11 +113,7 @@ func (b ColocationBuilder) Build() (Colocation, error) {
 		return Colocation{}, check.Error(problems...)
 	}
 	c.rules.AgainstPods, c.rules.AgainstIn = check.Expressions(c.rules.Against), check.Expressions(c.rules.AgainstNamespaces)
-	wish := hidden.Colocation{RequiredKey: c.rules.RequiredKey(), WholeJobSet: c.rules.Whole, OnePodPerNode: c.rules.OnePerNode, ByAnnotation: c.byAnnotation}
-	if !c.rules.BestEffort && c.rules.Against == nil {
-		wish.ExclusiveKey = c.rules.ExclusiveKey
-	}
-	c.forJobSets = hidden.Hide(wish)
+	c.forJobSets = hidden.Hide(c.rules)
 	return c, nil
 }
 
@@ -150,13 +146,12 @@ func (c *Colocation) checkAgainst() field.ErrorList {
 
 // Colocation is a checked wish for where a gang's pods go. It is immutable.
 type Colocation struct {
-	rules        fit.Rules
-	byAnnotation bool
-	kubernetes   berth.Version
+	rules      fit.Rules
+	kubernetes berth.Version
 	forJobSets
 }
 
-type forJobSets = hidden.Value[hidden.Colocation]
+type forJobSets = hidden.Value[fit.Rules]
 
 // TopologyKeys returns the levels, innermost first, as [NewSnapshot] takes them.
 func (c Colocation) TopologyKeys() []string { return slices.Clone(c.rules.Keys) }

@@ -9,7 +9,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/workload"
@@ -23,14 +22,13 @@ type inspection struct {
 	c        *Colocation
 	pods     *Pods
 	template *corev1.PodTemplateSpec
-	problems field.ErrorList
-	findings berth.Findings
+	check.Report
 }
 
 func (in *inspection) run() {
 	p := in.pods
 	if own, ok := in.template.Labels[p.id.Key]; ok && !p.inJobSet() && own != p.id.Value {
-		in.refuse(field.NewPath("metadata", "labels").Key(p.id.Key), "must be the gang's label, "+p.id.Value)
+		in.Forbid(field.NewPath("metadata", "labels").Key(p.id.Key), "must be the gang's label, "+p.id.Value)
 	}
 	if affinity := in.template.Spec.Affinity; affinity != nil {
 		lists := listsOf(affinity.DeepCopy())
@@ -42,7 +40,7 @@ func (in *inspection) run() {
 		}
 	}
 	if key := kueueTopologyOf(in.template); key != "" && (in.c.rules.RequiredKey() != "" || in.c.rules.OnePerNode) {
-		in.refuse(annotationsPath().Key(key), "Kueue pins pods without looking at their affinity, so required terms can strand them; use one or the other")
+		in.Forbid(annotationsPath().Key(key), "Kueue pins pods without looking at their affinity, so required terms can strand them; use one or the other")
 	}
 	in.spread()
 	in.exclusion()
@@ -53,25 +51,17 @@ func requiredPath(list string) *field.Path {
 	return field.NewPath("spec", "affinity", list, "requiredDuringSchedulingIgnoredDuringExecution")
 }
 
-func (in *inspection) refuse(path *field.Path, why string) {
-	in.problems = append(in.problems, field.Forbidden(path, why))
-}
-
-func (in *inspection) note(code berth.Code, path, message, cure string) {
-	in.findings = append(in.findings, berth.Finding{Code: code, Field: path, Message: message, Cure: cure})
-}
-
 // attraction checks a required term of the user's. The scheduler counts a placed
 // pod only if it matches all required terms at once, so they are not independent.
 func (in *inspection) attraction(term *corev1.PodAffinityTerm, path *field.Path) {
 	switch {
 	case in.c.rules.RequiredKey() == "":
 	case !in.selectsOwnPods(term):
-		in.refuse(path, "a pod counts only if it matches every required term, and none can match both this and the colocation, so nothing would ever be scheduled; make it preferred, or use a nodeSelector")
+		in.Forbid(path, "a pod counts only if it matches every required term, and none can match both this and the colocation, so nothing would ever be scheduled; make it preferred, or use a nodeSelector")
 	case in.c.rules.Whole && in.singlesOutJob(term):
-		in.refuse(path, "a pod counts only if it matches every required term, so this narrows the colocation to each Job, and the JobSet would silently part; make it preferred")
+		in.Forbid(path, "a pod counts only if it matches every required term, so this narrows the colocation to each Job, and the JobSet would silently part; make it preferred")
 	case !in.c.rules.Whole && in.pods.inJobSet() && in.pods.id.Groups > 1 && !in.singlesOutJob(term):
-		in.refuse(path, "a pod counts only if it matches every required term, so the colocation narrows this to each Job, and it would silently stop holding the Jobs together; use a nodeSelector")
+		in.Forbid(path, "a pod counts only if it matches every required term, so the colocation narrows this to each Job, and it would silently stop holding the Jobs together; use a nodeSelector")
 	}
 }
 
@@ -82,7 +72,7 @@ func (in *inspection) repulsion(term *corev1.PodAffinityTerm, path *field.Path) 
 		return
 	}
 	if len(term.MismatchLabelKeys) == 0 && in.c.gangSize(in.pods) > 1 || in.c.rules.Whole && in.pods.id.Groups > 1 && slices.ContainsFunc(term.MismatchLabelKeys, namesJob) {
-		in.refuse(path, fmt.Sprintf("it keeps the gang's own pods out of one %s, where the colocation needs them all", required))
+		in.Forbid(path, fmt.Sprintf("it keeps the gang's own pods out of one %s, where the colocation needs them all", required))
 	}
 }
 
@@ -90,7 +80,7 @@ func (in *inspection) spread() {
 	for i, constraint := range in.template.Spec.TopologySpreadConstraints {
 		if constraint.WhenUnsatisfiable == corev1.DoNotSchedule && slices.Contains(in.c.rules.Keys, constraint.TopologyKey) &&
 			in.c.gangSize(in.pods) > int(constraint.MaxSkew) && in.matches(constraint.LabelSelector) {
-			in.note(CodeSpreadFightsColocation, field.NewPath("spec", "topologySpreadConstraints").Index(i).String(),
+			in.Note(CodeSpreadFightsColocation, field.NewPath("spec", "topologySpreadConstraints").Index(i).String(),
 				fmt.Sprintf("it lets one %s have only %d more of these pods than another, so they cannot gather there", constraint.TopologyKey, constraint.MaxSkew),
 				"remove it, or spread on a narrower key")
 		}
@@ -103,15 +93,15 @@ func (in *inspection) exclusion() {
 		return
 	}
 	if value, fixed := in.template.Spec.NodeSelector[c.rules.ExclusiveKey]; fixed && !c.rules.Whole && in.pods.id.Groups > 1 && (c.rules.Against == nil || in.matches(c.rules.Against)) {
-		in.refuse(field.NewPath("spec", "nodeSelector").Key(c.rules.ExclusiveKey), fmt.Sprintf("%d exclusive Jobs cannot all be in %s", in.pods.id.Groups, value))
+		in.Forbid(field.NewPath("spec", "nodeSelector").Key(c.rules.ExclusiveKey), fmt.Sprintf("%d exclusive Jobs cannot all be in %s", in.pods.id.Groups, value))
 	}
-	if in.template.Spec.PriorityClassName != "" && !c.byAnnotation {
-		in.note(CodeBlocksPreemption, "spec.priorityClassName",
+	if in.template.Spec.PriorityClassName != "" && !c.rules.ByController {
+		in.Note(CodeBlocksPreemption, "spec.priorityClassName",
 			"the scheduler does not evict across nodes, so this Job cannot take a domain from an exclusive Job of lower priority",
 			"use ExclusiveByAnnotation, which excludes equal priorities only")
 	}
 	if c.rules.Against != nil && !slices.ContainsFunc(c.rules.AgainstPods, needsLabel) {
-		in.note(CodeWideExclusion, "exclusiveAgainst.pods",
+		in.Note(CodeWideExclusion, "exclusiveAgainst.pods",
 			"the selector matches pods without any label, so a DaemonSet in those namespaces leaves no domain free, and later pods are kept out too",
 			"add an In or Exists requirement")
 	}
@@ -124,16 +114,16 @@ func (in *inspection) strength() {
 	switch {
 	case len(c.rules.Keys) == 0 || size < 2 || in.pods.id.Groups == 0 || pinned || fixed || in.template.Annotations[ackConstraint] != "":
 	case c.rules.BestEffort:
-		in.note(CodeBestEffortIsWeak, "spec.affinity.podAffinity",
+		in.Note(CodeBestEffortIsWeak, "spec.affinity.podAffinity",
 			"a preference competes with the scheduler's wish to spread, and above 100 nodes the peers' domain may not be looked at",
 			"choose the domain beforehand, with Snapshot.Fit or jobsetgang.Pin")
 	default:
-		in.note(CodeFirstPodChooses, "spec.affinity.podAffinity",
+		in.Note(CodeFirstPodChooses, "spec.affinity.podAffinity",
 			fmt.Sprintf("the first pod fixes the %s, and if the other %d do not fit there they wait", c.rules.RequiredKey(), size-1),
 			"choose the domain beforehand, with Snapshot.Fit or jobsetgang.Pin")
 	}
-	if total := in.pods.id.Groups * in.pods.id.Size; total >= manyPods && !c.byAnnotation {
-		in.note(CodeSlowScheduling, "spec.affinity", fmt.Sprintf("terms on each of %d pods slow the scheduler several times", total),
+	if total := in.pods.id.Groups * in.pods.id.Size; total >= manyPods && !c.rules.ByController {
+		in.Note(CodeSlowScheduling, "spec.affinity", fmt.Sprintf("terms on each of %d pods slow the scheduler several times", total),
 			"use ExclusiveByAnnotation, which puts terms on one pod of each Job")
 	}
 }
@@ -146,16 +136,7 @@ func (in *inspection) selectsOwnPods(term *corev1.PodAffinityTerm) bool {
 
 // matches reports whether a selector can match the pods.
 func (in *inspection) matches(selector *metav1.LabelSelector) bool {
-	if selector == nil {
-		return false
-	}
-	for _, expression := range check.Expressions(selector) {
-		value, present, known := in.pods.id.Label(in.template.Labels, expression.Key)
-		if known && !check.Satisfies(&expression, value, present) || !known && expression.Operator == metav1.LabelSelectorOpDoesNotExist {
-			return false
-		}
-	}
-	return true
+	return selector != nil && in.pods.id.MayMeet(in.template.Labels, check.Expressions(selector), false)
 }
 
 func (in *inspection) singlesOutJob(term *corev1.PodAffinityTerm) bool {

@@ -54,26 +54,20 @@ func (m Markers) Apply(name string, members ...Member) (*unstructured.Unstructur
 	if problems := g.check(name); len(problems) > 0 {
 		return nil, nil, check.Error(problems...)
 	}
-	var findings berth.Findings
-	var problems field.ErrorList
+	var report check.Report
 	drafts := make([]*corev1.PodTemplateSpec, len(members))
 	for i, member := range members {
 		drafts[i] = member.Template.DeepCopy()
 		found, err := g.mark(drafts[i], member.Pods)
-		path := field.NewPath("members").Index(i)
-		problems = append(problems, check.Under(path, err)...)
-		for _, finding := range found {
-			finding.Field = path.String() + "." + finding.Field
-			findings = append(findings, finding)
-		}
+		report.Take(found, err, check.Below(field.NewPath("members").Index(i)))
 	}
-	if len(problems) > 0 {
-		return nil, nil, check.Error(problems...)
+	if err := report.Err(); err != nil {
+		return nil, nil, err
 	}
 	for i, member := range members {
 		*member.Template = *drafts[i]
 	}
-	return g.podGroup(), findings, nil
+	return g.podGroup(), report.Findings, nil
 }
 
 // group is one gang being marked.
@@ -107,7 +101,7 @@ func (g *group) check(name string) field.ErrorList {
 	c := &g.colocation
 	refuse := func(why string) { problems = append(problems, field.Forbidden(field.NewPath("colocation"), why)) }
 	switch {
-	case c.byAnnotation && g.size > g.jobs:
+	case c.rules.ByController && g.size > g.jobs:
 		refuse("JobSet's annotation creates no other pod until a Job's first is bound, which the scheduler holds until the others exist; use Exclusive")
 	case g.scheduler == ACK && c.rules.RequiredKey() != "" && !c.rules.Whole && g.jobs > 1:
 		refuse(fmt.Sprintf("ACK puts a whole gang into one domain, so it cannot give each of %d Jobs its own; split the replicated job, or colocate the whole JobSet", g.jobs))

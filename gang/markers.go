@@ -110,10 +110,7 @@ func (b MarkersBuilder) Build() (Markers, error) {
 	if m.scheduler == ACK && len(m.nodeSelectors) > 0 && c.rules.RequiredKey() == "" {
 		problems = append(problems, field.Required(field.NewPath("colocation"), "ACK's node selectors belong to a strict topology constraint"))
 	}
-	if len(problems) > 0 {
-		return Markers{}, check.Error(problems...)
-	}
-	return m, nil
+	return check.Built(m, problems)
 }
 
 // Markers is a checked description of a gang for one scheduler. It is immutable.

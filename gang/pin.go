@@ -37,31 +37,30 @@ func (f Fit) Pin(template *corev1.PodTemplateSpec, member int) (berth.Findings, 
 	if err := unpin(draft); err != nil {
 		return nil, err
 	}
-	findings, layout := notModelled(draft), f.found.solver.Layout(member)
+	var report check.Report
+	noteUnmodelled(&report, draft)
+	layout := f.found.solver.Layout(member)
 	if layout.Domains > 0 {
 		note := f.restrictNodes(&draft.Spec, member)
 		if layout.Domains > 1 {
-			findings = append(findings, f.keepJobsApart(draft, member, &note)...)
+			f.keepJobsApart(&report, draft, member, &note)
 		}
 		draft.Annotations = record.Put(draft.Annotations, record.Pin, record.Encode(note))
 	}
 	if layout.Contested {
-		findings = append(findings, berth.Finding{
-			Code:    CodeSharedNodes,
-			Field:   "spec",
-			Message: "these pods fit only by sharing nodes with pods of another shape, and the scheduler may fill those nodes so that one is left over",
-			Cure:    "free a node, or give the replicated jobs the same requests",
-		})
+		report.Note(CodeSharedNodes, "spec",
+			"these pods fit only by sharing nodes with pods of another shape, and the scheduler may fill those nodes so that one is left over",
+			"free a node, or give the replicated jobs the same requests")
 	}
 	*template = *draft
-	return findings, nil
+	return report.Findings, nil
 }
 
 // NeedsSplit reports whether a member's Jobs need a template each to be sure to land whole.
 func (f Fit) NeedsSplit(member int) bool {
 	a := f.answer()
 	layout := a.solver.Layout(member)
-	return layout.Domains > 1 && (!layout.OnePerValue || a.colocation.kubernetes.Before(1, 31) && !a.colocation.byAnnotation)
+	return layout.Domains > 1 && (!layout.OnePerValue || a.colocation.kubernetes.Before(1, 31) && !a.colocation.rules.ByController)
 }
 
 // restrictNodes puts what all the member's nodes share in the nodeSelector, and the rest in node affinity.
@@ -99,19 +98,17 @@ func intersect(own, choices []corev1.NodeSelectorTerm) []corev1.NodeSelectorTerm
 }
 
 // keepJobsApart makes each of several Jobs take one of the chosen domains, whole and to itself.
-func (f Fit) keepJobsApart(template *corev1.PodTemplateSpec, member int, note *pinned) berth.Findings {
+func (f Fit) keepJobsApart(report *check.Report, template *corev1.PodTemplateSpec, member int, note *pinned) {
 	c, pods, layout := &f.found.colocation, &f.found.pods[member], f.found.solver.Layout(member)
 	// A required term of the template's own would combine with ours.
 	if f.NeedsSplit(member) || c.rules.BestEffort && hasOwnTerms(template, 0) {
-		return berth.Findings{{
-			Code:    CodeNeedsSplit,
-			Field:   "replicas",
-			Message: fmt.Sprintf("the %d Jobs fit, but one template cannot tell each where to go, so the scheduler may start too many in one domain and strand them", pods.id.Groups),
-			Cure:    "split the replicated job into one for each Job, as jobsetgang's Options.Split does",
-		}}
+		report.Note(CodeNeedsSplit, "replicas",
+			fmt.Sprintf("the %d Jobs fit, but one template cannot tell each where to go, so the scheduler may start too many in one domain and strand them", pods.id.Groups),
+			"split the replicated job into one for each Job, as jobsetgang's Options.Split does")
+		return
 	}
-	if c.byAnnotation {
-		return nil
+	if c.rules.ByController {
+		return
 	}
 	key, t := layout.Key, &terms{keysExist: true}
 	ours := &corev1.Affinity{PodAffinity: &corev1.PodAffinity{}, PodAntiAffinity: &corev1.PodAntiAffinity{}}
@@ -125,7 +122,6 @@ func (f Fit) keepJobsApart(template *corev1.PodTemplateSpec, member int, note *p
 		ours.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution = []corev1.PodAffinityTerm{siblings}
 	}
 	addTerms(&template.Spec, ours, &note.PodTerms)
-	return nil
 }
 
 // Reset takes out of a template what Pin and Colocation.Apply wrote, so that its

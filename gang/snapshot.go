@@ -37,10 +37,7 @@ func NewSnapshot(nodes []corev1.Node, pods []corev1.Pod, topologyKeys ...string)
 	room, problems := fit.NewSnapshot(nodes, pods, topologyKeys, func(pod *corev1.Pod) *corev1.Affinity {
 		return exclusiveOfJobs(pod.Annotations[workload.ExclusiveAnnotation])
 	})
-	if len(problems) > 0 {
-		return Snapshot{}, check.Error(problems...)
-	}
-	return Snapshot{room}, nil
+	return check.Built(Snapshot{room}, problems)
 }
 
 func exclusiveOfJobs(topologyKey string) *corev1.Affinity {
@@ -79,7 +76,7 @@ func (s Snapshot) Charge(fits ...Fit) (Snapshot, error) {
 		solvers[i] = &fits[i].answer().solver
 	}
 	room, own := s.room.Charge(solvers, func(index, member int) (repelling *corev1.Affinity) {
-		if c := fits[index].found.colocation; c.byAnnotation {
+		if c := fits[index].found.colocation; c.rules.ByController {
 			repelling = exclusiveOfJobs(c.rules.ExclusiveKey)
 		} else if c.rules.Exclusive {
 			c.kubernetes, c.rules.OnePerNode = berth.Version{}, false

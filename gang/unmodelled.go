@@ -5,19 +5,18 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/berth/berth"
+	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/record"
 )
 
-// notModelled reports what the scheduler will weigh, and fitting did not.
-func notModelled(template *corev1.PodTemplateSpec) berth.Findings {
+// noteUnmodelled reports what the scheduler will weigh, and fitting did not.
+func noteUnmodelled(report *check.Report, template *corev1.PodTemplateSpec) {
 	spec := &template.Spec
 	hostPort := func(c corev1.Container) bool {
 		return slices.ContainsFunc(c.Ports, func(p corev1.ContainerPort) bool { return p.HostPort != 0 || spec.HostNetwork })
 	}
 	claims := func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil }
 	hard := func(c corev1.TopologySpreadConstraint) bool { return c.WhenUnsatisfiable == corev1.DoNotSchedule }
-	var findings berth.Findings
 	for _, use := range []struct {
 		used        bool
 		field, what string
@@ -32,15 +31,11 @@ func notModelled(template *corev1.PodTemplateSpec) berth.Findings {
 		{spec.NodeName != "", "spec.nodeName", "a fixed node"},
 	} {
 		if use.used {
-			findings = append(findings, berth.Finding{
-				Code:    CodeNotModelled,
-				Field:   use.field,
-				Message: "fitting does not count " + use.what + ", so the chosen domain may hold fewer pods than it seems",
-				Cure:    "say the same with a nodeSelector or OnePodPerNode, or be ready to retry",
-			})
+			report.Note(CodeNotModelled, use.field,
+				"fitting does not count "+use.what+", so the chosen domain may hold fewer pods than it seems",
+				"say the same with a nodeSelector or OnePodPerNode, or be ready to retry")
 		}
 	}
-	return findings
 }
 
 // hasOwnTerms reports whether the attracting (0) or repelling (1) list has a

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/labels"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -54,21 +56,24 @@ func (s Spread) Apply(template *corev1.PodTemplateSpec, pods Pods) (berth.Findin
 		return nil, check.Error(problems...)
 	}
 
-	entries, findings := s.arrange(existing, earlier)
+	var report check.Report
 	var ours selection
 	pods.fill(&ours, s.stable)
 	var constraints []corev1.TopologySpreadConstraint
 	var notes []written
-	for _, e := range entries {
+	for _, e := range s.arrange(&report, existing, earlier) {
 		path := spec.Child("topologySpreadConstraints").Index(e.index)
-		clashes := e.clashes(&ours)
+		var clashes field.ErrorList
+		if r := newRule(e.constraint); e.selects {
+			clashes = r.clashes(&ours, e.index)
+		}
 		if e.operator {
 			path = constraintsPath().Index(e.index)
 			problems = append(problems, clashes...)
 		} else {
 			problems = append(problems, check.Under(spec, check.Error(clashes...))...)
 		}
-		findings = append(findings, pods.unmatched(e.constraint.LabelSelector, path)...)
+		pods.noteUnmatched(&report, e.constraint.LabelSelector, path)
 		if e.selects {
 			notes = append(notes, e.addSelection(&ours))
 		}
@@ -84,27 +89,23 @@ func (s Spread) Apply(template *corev1.PodTemplateSpec, pods Pods) (berth.Findin
 	}
 	template.Annotations = record.Put(template.Annotations, record.Spread, note)
 	template.Spec.TopologySpreadConstraints = constraints
-	return findings, nil
+	return report.Findings, nil
 }
 
 // arrange lists the template's own constraints and the operator's. The operator's
 // take the places that they had, so that an unchanged list keeps its order.
-func (s Spread) arrange(existing []corev1.TopologySpreadConstraint, earlier []written) ([]entry, berth.Findings) {
+func (s Spread) arrange(report *check.Report, existing []corev1.TopologySpreadConstraint, earlier []written) []entry {
 	found := make([]entry, len(existing))
 	for i := range existing {
 		found[i] = recognise(existing[i], i, earlier)
 	}
-	var findings berth.Findings
 	var incoming []entry
 	for i := range s.rules {
 		c := &s.rules[i].TopologySpreadConstraint
 		if own := slices.IndexFunc(found, func(e entry) bool { return !e.operator && slotOf(&e.constraint) == slotOf(c) }); own >= 0 {
-			findings = append(findings, berth.Finding{
-				Code:    CodeConstraintOverridden,
-				Field:   field.NewPath("spec", "topologySpreadConstraints").Index(own).String(),
-				Message: fmt.Sprintf("the workload's own %s constraint on %s wins over the operator's", c.WhenUnsatisfiable, c.TopologyKey),
-				Cure:    "remove it to get the operator's",
-			})
+			report.Note(CodeConstraintOverridden, field.NewPath("spec", "topologySpreadConstraints").Index(own).String(),
+				fmt.Sprintf("the workload's own %s constraint on %s wins over the operator's", c.WhenUnsatisfiable, c.TopologyKey),
+				"remove it to get the operator's")
 			continue
 		}
 		incoming = append(incoming, entry{*c.DeepCopy(), i, true, true})
@@ -117,7 +118,7 @@ func (s Spread) arrange(existing []corev1.TopologySpreadConstraint, earlier []wr
 			entries, incoming = append(entries, incoming[0]), incoming[1:]
 		}
 	}
-	return append(entries, incoming...), findings
+	return append(entries, incoming...)
 }
 
 // recognise takes an earlier Apply's additions off a constraint, if they are intact.
@@ -147,14 +148,6 @@ func recognise(existing corev1.TopologySpreadConstraint, index int, earlier []wr
 	return e
 }
 
-func (e *entry) clashes(ours *selection) field.ErrorList {
-	if !e.selects {
-		return nil
-	}
-	r := newRule(e.constraint)
-	return r.clashes(ours, e.index)
-}
-
 func (e *entry) addSelection(ours *selection) written {
 	c := &e.constraint
 	if c.LabelSelector == nil {
@@ -167,7 +160,7 @@ func (e *entry) addSelection(ours *selection) written {
 	for key := range c.LabelSelector.MatchLabels {
 		delete(note.Labels, key)
 	}
-	c.LabelSelector.MatchLabels = merged(c.LabelSelector.MatchLabels, note.Labels)
+	c.LabelSelector.MatchLabels = labels.Merge(c.LabelSelector.MatchLabels, note.Labels)
 	if ours.key != "" && !slices.Contains(c.MatchLabelKeys, ours.key) {
 		c.MatchLabelKeys, note.MatchLabelKey = append(c.MatchLabelKeys, ours.key), ours.key
 	}

@@ -1,7 +1,6 @@
 package placement
 
 import (
-	"maps"
 	"strconv"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -155,10 +154,7 @@ func (p *Pods) withLabels(labels map[string]string, problems field.ErrorList) (P
 			p.app, p.ownApp = own, true
 		}
 	}
-	if len(problems) > 0 {
-		return Pods{}, check.Error(problems...)
-	}
-	return *p, nil
+	return check.Built(*p, problems)
 }
 
 func (s *selection) add(key, value string) {
@@ -172,11 +168,4 @@ func (s *selection) matchLabels() map[string]string {
 		labels[l.key] = l.value
 	}
 	return labels
-}
-
-func merged(base, over map[string]string) map[string]string {
-	all := make(map[string]string, len(base)+len(over))
-	maps.Copy(all, base)
-	maps.Copy(all, over)
-	return all
 }

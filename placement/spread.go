@@ -82,10 +82,7 @@ func (b SpreadBuilder) Build() (Spread, error) {
 		}
 		spread.add(constraint)
 	}
-	if len(problems) > 0 {
-		return Spread{}, check.Error(problems...)
-	}
-	return spread, nil
+	return check.Built(spread, problems)
 }
 
 // Spread is an operator's checked constraints. It is immutable. The zero value has none.
@@ -120,11 +117,11 @@ func (s Spread) SelectBy() SelectBy {
 
 // Review reports the constraints whose own selector may match none of the pods.
 func (s Spread) Review(pods Pods) berth.Findings {
-	var findings berth.Findings
+	var report check.Report
 	for i := range s.rules {
-		findings = append(findings, pods.unmatched(s.rules[i].LabelSelector, constraintsPath().Index(i))...)
+		pods.noteUnmatched(&report, s.rules[i].LabelSelector, constraintsPath().Index(i))
 	}
-	return findings
+	return report.Findings
 }
 
 func constraintsPath() *field.Path { return field.NewPath("topologySpreadConstraints") }

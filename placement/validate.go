@@ -100,9 +100,8 @@ func keyInSelector(path *field.Path, key string) *field.Error {
 	return field.Invalid(path, key, "the selector would name this key too, and Kubernetes refuses a key in both it and matchLabelKeys")
 }
 
-// unmatched reports each part of a selector that the pods are not known to meet.
-func (p *Pods) unmatched(selector *metav1.LabelSelector, path *field.Path) berth.Findings {
-	var findings berth.Findings
+// noteUnmatched reports each part of a selector that the pods are not known to meet.
+func (p *Pods) noteUnmatched(report *check.Report, selector *metav1.LabelSelector, path *field.Path) {
 	for _, expression := range check.Expressions(selector) {
 		value, present, known := p.label(expression.Key)
 		if !known && expression.Operator != metav1.LabelSelectorOpIn && expression.Operator != metav1.LabelSelectorOpDoesNotExist {
@@ -110,12 +109,9 @@ func (p *Pods) unmatched(selector *metav1.LabelSelector, path *field.Path) berth
 		}
 		if known && check.Satisfies(&expression, value, present) {
 			if p.generation > 0 && value == p.revision && expression.Operator == metav1.LabelSelectorOpIn {
-				findings = append(findings, berth.Finding{
-					Code:    CodeSelectorMayMatchNothing,
-					Field:   path.Child("labelSelector").String(),
-					Message: fmt.Sprintf("it names the revision %s, but any change to the template makes another, whose pods it will not match", value),
-					Cure:    "leave the selector out, so that it follows the pods",
-				})
+				report.Note(CodeSelectorMayMatchNothing, path.Child("labelSelector").String(),
+					fmt.Sprintf("it names the revision %s, but any change to the template makes another, whose pods it will not match", value),
+					"leave the selector out, so that it follows the pods")
 			}
 			continue
 		}
@@ -125,12 +121,8 @@ func (p *Pods) unmatched(selector *metav1.LabelSelector, path *field.Path) berth
 		} else if present {
 			has = "get that label from the cluster"
 		}
-		findings = append(findings, berth.Finding{
-			Code:    CodeSelectorMayMatchNothing,
-			Field:   path.Child("labelSelector").String(),
-			Message: fmt.Sprintf("it asks for %s %s %v, but the pods with app=%s %s, so they may not be spread at all", expression.Key, expression.Operator, expression.Values, p.app, has),
-			Cure:    "give the pods that label, or take it out of the selector",
-		})
+		report.Note(CodeSelectorMayMatchNothing, path.Child("labelSelector").String(),
+			fmt.Sprintf("it asks for %s %s %v, but the pods with app=%s %s, so they may not be spread at all", expression.Key, expression.Operator, expression.Values, p.app, has),
+			"give the pods that label, or take it out of the selector")
 	}
-	return findings
 }

@@ -3,6 +3,8 @@ package rollout
 import (
 	"slices"
 
+	"github.com/berth/berth/internal/tree"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -15,8 +17,8 @@ import (
 type PlanBuilder struct {
 	rules
 	from, to, pods         optional
-	resources, kserveQuota []podcost.Amount
-	oldCost, newCost       []podcost.Amount
+	resources, kserveQuota corev1.ResourceList
+	oldCost, newCost       corev1.ResourceList
 }
 
 // NewPlan starts a plan, which needs From, To, and a capacity in pods or resources.
@@ -43,7 +45,7 @@ func (b PlanBuilder) Capacity(pods int) PlanBuilder {
 // ResourceCapacity sets a capacity in resources, which needs Costs. A resource that it
 // does not name is unlimited. Names may be a quota's, such as requests.nvidia.com/gpu.
 func (b PlanBuilder) ResourceCapacity(capacity corev1.ResourceList) PlanBuilder {
-	b.resources = amounts(capacity)
+	b.resources = podcost.Rounded(capacity)
 	return b
 }
 
@@ -51,13 +53,13 @@ func (b PlanBuilder) ResourceCapacity(capacity corev1.ResourceList) PlanBuilder 
 // KServe cannot move traffic unless the quota has room for one more new pod, so
 // the plan keeps that free.
 func (b PlanBuilder) KServeQuota(quota corev1.ResourceList) PlanBuilder {
-	b.kserveQuota = amounts(quota)
+	b.kserveQuota = podcost.Rounded(quota)
 	return b
 }
 
 // Costs sets what one pod of each revision takes, as [PodCost] counts it.
 func (b PlanBuilder) Costs(oldPod, newPod corev1.ResourceList) PlanBuilder {
-	b.oldCost, b.newCost = amounts(oldPod), amounts(newPod)
+	b.oldCost, b.newCost = podcost.Rounded(oldPod), podcost.Rounded(newPod)
 	return b
 }
 
@@ -123,14 +125,7 @@ func (b *PlanBuilder) transition(r room) (transition, error) {
 	if b.pods.given {
 		r = append(r, limit{corev1.ResourcePods, SourceCapacity, int64(b.pods.value), 1, 1, 0})
 	}
-	for _, amount := range b.resources {
-		r = append(r, b.limitOf(amount, SourceCapacity))
-	}
-	for _, amount := range b.kserveQuota {
-		l := b.limitOf(amount, SourceQuota)
-		l.spare = l.new
-		r = append(r, l)
-	}
+	r = r.with(b.resources, SourceCapacity, b.oldCost, b.newCost).with(b.kserveQuota, SourceQuota, b.oldCost, b.newCost).sparing(true, b.newCost)
 	t.room = b.withStrategy(r, max(t.from, t.to))
 	return t, nil
 }
@@ -140,13 +135,6 @@ func (r *rules) withStrategy(limits room, replicas int) room {
 		return limits
 	}
 	return append(limits, limit{corev1.ResourcePods, SourceStrategy, int64(replicas), 1, 1, 0})
-}
-
-func (b *PlanBuilder) limitOf(amount podcost.Amount, source Source) limit {
-	if amount.Name == corev1.ResourcePods {
-		return limit{amount.Name, source, amount.Value, 1, 1, 0}
-	}
-	return limit{amount.Name, source, amount.Value, podcost.Find(b.oldCost, amount.Name), podcost.Find(b.newCost, amount.Name), 0}
 }
 
 func (b *PlanBuilder) problems() field.ErrorList {
@@ -166,41 +154,33 @@ func (b *PlanBuilder) problems() field.ErrorList {
 	if !b.pods.given && b.resources == nil && b.kserveQuota == nil {
 		problems = append(problems, field.Required(field.NewPath("capacity"), "in pods or in resources"))
 	}
-	notPods := func(amount podcost.Amount) bool { return amount.Name != corev1.ResourcePods }
-	costed := func(amount podcost.Amount) bool {
-		named := func(cost podcost.Amount) bool { return cost.Name == amount.Name }
-		return !notPods(amount) || slices.ContainsFunc(b.oldCost, named) || slices.ContainsFunc(b.newCost, named)
+	costed := len(b.resources) == 0
+	for name := range b.resources {
+		name = podcost.PlainName(name)
+		costed = costed || name == corev1.ResourcePods || names(b.oldCost, name) || names(b.newCost, name)
 	}
-	switch inResources := slices.ContainsFunc(b.resources, notPods) || slices.ContainsFunc(b.kserveQuota, notPods); {
-	case inResources && (len(b.oldCost) == 0 || len(b.newCost) == 0):
+	switch {
+	case (limitsMoreThanPods(b.resources) || limitsMoreThanPods(b.kserveQuota)) && (len(b.oldCost) == 0 || len(b.newCost) == 0):
 		problems = append(problems, field.Required(field.NewPath("costs"), "a capacity in resources needs the cost of each revision's pods"))
-	case len(b.resources) > 0 && !slices.ContainsFunc(b.resources, costed):
-		problems = append(problems, field.Invalid(field.NewPath("resourceCapacity"), string(b.resources[0].Name), "is in neither cost, so it would limit nothing; check its name, or give a cost of 0"))
+	case !costed:
+		problems = append(problems, field.Invalid(field.NewPath("resourceCapacity"), string(tree.SortedKeys(b.resources)[0]), "is in neither cost, so it would limit nothing; check its name, or give a cost of 0"))
 	}
-	problems = appendNegative(problems, "resourceCapacity", b.resources)
-	problems = appendNegative(problems, "kserveQuota", b.kserveQuota)
-	problems = appendNegative(problems, "costs.old", b.oldCost)
-	return appendNegative(problems, "costs.new", b.newCost)
+	return slices.Concat(problems, negatives("resourceCapacity", b.resources), negatives("kserveQuota", b.kserveQuota), negatives("costs.old", b.oldCost), negatives("costs.new", b.newCost))
 }
 
-func appendNegative(problems field.ErrorList, name string, list []podcost.Amount) field.ErrorList {
-	for _, amount := range list {
-		if amount.Value < 0 {
-			problems = append(problems, negative(field.NewPath(name), amount))
+func names(cost corev1.ResourceList, name corev1.ResourceName) bool {
+	_, named := lookUp(cost, name)
+	return named
+}
+
+func negatives(path string, list corev1.ResourceList) (problems field.ErrorList) {
+	if !hasNegative(list) {
+		return nil
+	}
+	for _, name := range tree.SortedKeys(list) {
+		if amount := list[name]; amount.Sign() < 0 {
+			problems = append(problems, field.Invalid(field.NewPath(path).Key(string(podcost.PlainName(name))), amount.String(), "must not be negative"))
 		}
 	}
 	return problems
-}
-
-func negative(path *field.Path, amount podcost.Amount) *field.Error {
-	quantity := podcost.QuantityOf(amount.Name, amount.Value)
-	return field.Invalid(path.Key(string(amount.Name)), quantity.String(), "must not be negative")
-}
-
-func amounts(list corev1.ResourceList) []podcost.Amount {
-	all := podcost.Sorted(list)
-	for i := range all {
-		all[i].Name = podcost.PlainName(all[i].Name)
-	}
-	return all
 }

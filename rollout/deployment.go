@@ -1,15 +1,12 @@
 package rollout
 
 import (
-	"cmp"
-	"errors"
-	"strings"
-
 	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/workload"
 
 	"github.com/berth/berth/internal/check"
 )
@@ -34,7 +31,7 @@ func NextForDeployment(goal Goal, state State) (Step, error) {
 		problems = append(problems, field.TooMany(field.NewPath("state", "Revisions"), len(state.Revisions), 1))
 	}
 	if own := goal.DeploymentStrategy; own != nil {
-		if _, _, err := fenceposts(own, 1); err != nil {
+		if _, _, err := workload.Fenceposts(own, 1); err != nil {
 			problems = append(problems, tree.Problem(field.NewPath("goal", "DeploymentStrategy"), err))
 		}
 	}
@@ -99,32 +96,9 @@ func (m *move) ownStrategy(t *transition) (minReady int, stays bool) {
 		return 0, false
 	}
 	replicas := t.replicas()
-	surge, unavailable, err := fenceposts(m.goal.DeploymentStrategy, replicas)
+	surge, unavailable, err := workload.Fenceposts(m.goal.DeploymentStrategy, replicas)
 	minReady = replicas - unavailable
 	return minReady, err == nil && t.endsFit() && t.room.fits(replicas, surge, false) && t.room.fits(surge, replicas, false) && minReady >= m.goal.Policy.minReady.value
-}
-
-// fenceposts returns how far above and below the replicas a strategy goes, as the Deployment controller rounds them.
-func fenceposts(strategy *appsv1.DeploymentStrategy, replicas int) (surge, unavailable int, err error) {
-	if strategy.Type == appsv1.RecreateDeploymentStrategyType {
-		return 0, replicas, nil
-	}
-	given, quarter := cmp.Or(strategy.RollingUpdate, &appsv1.RollingUpdateDeployment{}), intstr.FromString("25%")
-	surge, surgeErr := intstr.GetScaledValueFromIntOrPercent(cmp.Or(given.MaxSurge, &quarter), replicas, true)
-	unavailable, err = intstr.GetScaledValueFromIntOrPercent(cmp.Or(given.MaxUnavailable, &quarter), replicas, false)
-	isZero := func(value *intstr.IntOrString) bool { return value != nil && strings.Trim(value.String(), "0%") == "" }
-	if cmp.Or(surgeErr, err) != nil || min(surge, unavailable) < 0 || isZero(given.MaxSurge) && isZero(given.MaxUnavailable) {
-		return 0, 0, errors.New("maxSurge and maxUnavailable must each be an unquoted number or a percent, and not both 0")
-	}
-	return min(surge, replicas), min(max(unavailable, 1-surge), replicas), nil
-}
-
-// Surge returns how many pods beyond Pods the step's DeploymentStrategy may run.
-func (s Step) Surge() (pods int) {
-	if s.DeploymentStrategy != nil {
-		pods, _, _ = fenceposts(s.DeploymentStrategy, s.Pods)
-	}
-	return pods
 }
 
 func (t *transition) rollingUpdate(replicas int) *appsv1.DeploymentStrategy {

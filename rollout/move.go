@@ -3,7 +3,6 @@ package rollout
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -110,41 +109,22 @@ func (m *move) transition(limits room) transition {
 }
 
 func (m *move) limits(limits room) room {
-	limits = m.appendLimits(limits, m.state.Capacity, SourceCapacity)
-	limits = m.appendLimits(limits, m.state.Quota.Allowed, SourceQuota)
-	slices.SortFunc(limits, func(a, b limit) int {
-		return cmp.Or(strings.Compare(string(a.source), string(b.source)), strings.Compare(string(a.name), string(b.name)), cmp.Compare(a.have, b.have))
-	})
-	return limits
+	old, fresh := m.cost(&m.source), m.cost(&m.dest)
+	return limits.with(m.state.Capacity, SourceCapacity, old, fresh).with(m.state.Quota.Allowed, SourceQuota, old, fresh).sparing(m.state.KServe, m.goal.Cost)
 }
 
-func (m *move) appendLimits(limits room, capacity corev1.ResourceList, source Source) room {
-	for key, quantity := range capacity {
-		name := podcost.PlainName(key)
-		l := limit{name: name, source: source, have: podcost.ValueOf(name, quantity), old: m.cost(&m.source, name), new: m.cost(&m.dest, name)}
-		if source == SourceQuota && m.state.KServe {
-			l.spare = costOf(m.goal.Cost, name)
-		}
-		// What neither revision uses cannot stand in their way, even if others overdraw it.
-		if l.old > 0 || l.new > 0 {
-			limits = append(limits, l)
-		}
-	}
-	return limits
-}
-
-func (m *move) cost(r *Revision, name corev1.ResourceName) int64 {
+func (m *move) cost(r *Revision) corev1.ResourceList {
 	if r.Cost == nil {
-		return costOf(m.goal.Cost, name)
+		return m.goal.Cost
 	}
-	return costOf(r.Cost, name)
+	return r.Cost
 }
 
 // quotaFits reports whether the quota, as it counts right now, admits so many more destination pods.
 func (m *move) quotaFits(pods int, spare bool) bool {
 	for key, free := range m.state.Quota.Free {
 		name := podcost.PlainName(key)
-		need := times(pods, m.cost(&m.dest, name))
+		need := times(pods, costOf(m.cost(&m.dest), name))
 		if spare {
 			need += costOf(m.goal.Cost, name)
 		}

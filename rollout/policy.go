@@ -66,10 +66,7 @@ func (b PolicyBuilder) Build() (Policy, error) {
 	if b.p.abort && b.p.pauseAt.given {
 		problems = append(problems, field.Forbidden(field.NewPath("pauseAt"), "an abort does not pause"))
 	}
-	if len(problems) > 0 {
-		return Policy{}, check.Error(problems...)
-	}
-	return b.p, nil
+	return check.Built(b.p, problems)
 }
 
 // Policy is how a rollout is carried out. It is immutable. The zero value has the defaults.

@@ -1,6 +1,9 @@
 package rollout
 
 import (
+	"cmp"
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/internal/check"
@@ -29,6 +32,30 @@ type limit struct {
 
 // room is all the limits. Its methods take whether the spare room must stay free.
 type room []limit
+
+// with appends a limit for each resource of a capacity, in the order of their names.
+func (r room) with(capacity corev1.ResourceList, source Source, oldCost, newCost corev1.ResourceList) room {
+	start := len(r)
+	for key, quantity := range capacity {
+		name := podcost.PlainName(key)
+		// What neither revision uses cannot stand in their way, even if others overdraw it.
+		if l := (limit{name, source, podcost.ValueOf(name, quantity), costOf(oldCost, name), costOf(newCost, name), 0}); l.old > 0 || l.new > 0 {
+			r = append(r, l)
+		}
+	}
+	slices.SortFunc(r[start:], func(a, b limit) int { return cmp.Or(cmp.Compare(a.name, b.name), cmp.Compare(a.have, b.have)) })
+	return r
+}
+
+// sparing keeps quota for one more pod, if writes go through KServe.
+func (r room) sparing(kserve bool, cost corev1.ResourceList) room {
+	for i := range r {
+		if kserve && r[i].source == SourceQuota {
+			r[i].spare = costOf(cost, r[i].name)
+		}
+	}
+	return r
+}
 
 // times saturates, since memory in bytes times 100,000 pods can overflow.
 func times(pods int, cost int64) int64 {

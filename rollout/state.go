@@ -178,13 +178,19 @@ func costOf(cost corev1.ResourceList, name corev1.ResourceName) int64 {
 	if name == corev1.ResourcePods {
 		return 1
 	}
+	value, _ := lookUp(cost, name)
+	return value
+}
+
+// lookUp finds a resource under its plain name, or under a quota's.
+func lookUp(cost corev1.ResourceList, name corev1.ResourceName) (int64, bool) {
 	if quantity, ok := cost[name]; ok {
-		return podcost.ValueOf(name, quantity)
+		return podcost.ValueOf(name, quantity), true
 	}
 	for key, quantity := range cost {
 		if podcost.PlainName(key) == name {
-			return podcost.ValueOf(name, quantity)
+			return podcost.ValueOf(name, quantity), true
 		}
 	}
-	return 0
+	return 0, false
 }

@@ -27,19 +27,19 @@ func (t Tuning) Apply(workload *Workload) (berth.Findings, error) {
 	e.w.Template.Annotations = map[string]string{}
 	maps.Copy(e.w.Template.Annotations, workload.Template.Annotations)
 	e.run()
-	if len(e.problems) > 0 {
-		return nil, check.Error(e.problems...)
+	if len(e.Problems) > 0 {
+		return nil, check.Error(e.Problems...)
 	}
 	prediction, err := t.cluster.Predict(&e.w)
 	if err != nil {
 		return nil, e.blameSettings(err)
 	}
-	e.findings = append(e.findings, review(&t, &e.w, &prediction)...)
+	e.review(&t, &e.w, &prediction)
 	if len(e.w.Template.Annotations) == 0 && workload.Template.Annotations == nil {
 		e.w.Template.Annotations = nil
 	}
 	*workload = e.w
-	return e.findings, nil
+	return e.Findings, nil
 }
 
 // edit is one Apply in progress, on a copy of the workload.
@@ -48,7 +48,6 @@ type edit struct {
 	report
 	w          Workload
 	want, have values
-	problems   field.ErrorList
 }
 
 func (e *edit) run() {
@@ -57,7 +56,7 @@ func (e *edit) run() {
 	annotations := e.w.Template.Annotations
 	proxyConfig, problem := e.mergeProxyConfig(annotations[proxyConfigKey], &e.want, &e.have)
 	if problem != nil {
-		e.problems = append(e.problems, problem)
+		e.Fail(problem)
 	}
 	if e.w.onKServe() {
 		e.moveBoundsToFields()
@@ -88,7 +87,7 @@ func (e *edit) tuneKnative() {
 		e.want[target] = value{}
 	}
 	if problem := e.checkKeptTarget(&e.want, &e.have); problem != nil {
-		e.problems = append(e.problems, problem)
+		e.Fail(problem)
 	}
 	for _, k := range []key{metric, target} {
 		if own := e.have[k]; e.want[k].set && (own.from == "spec.scaleMetric" || own.from == "spec.scaleTarget") && !k.same(own, e.want[k]) {
@@ -108,7 +107,7 @@ func (e *edit) modelMemory() float64 {
 			return milli(request)
 		}
 	}
-	e.problems = append(e.problems, field.Required(field.NewPath("spec", "containers").Index(max(e.w.model(), 0)).Child("resources", "requests").Key("memory"),
+	e.Fail(field.Required(field.NewPath("spec", "containers").Index(max(e.w.model(), 0)).Child("resources", "requests").Key("memory"),
 		"the memory target is worked out from it"))
 	return 1
 }
@@ -153,10 +152,10 @@ func (e *edit) moveTargetToFields() {
 	case cmp.Or(e.w.KServe.ScaleMetric, MetricCPU) == measured:
 		percent = float64(e.w.KServe.ScaleTarget)
 	case measured == MetricMemory:
-		e.problems = append(e.problems, field.Required(target.path(goal), "KServe's HPA has no default target for memory"))
+		e.Fail(field.Required(target.path(goal), "KServe's HPA has no default target for memory"))
 	}
-	if goal.set && percent > 100 && len(e.problems) == 0 {
-		e.problems = append(e.problems, target.invalid(goal, fmt.Sprintf("is %.0f%% of the request, and KServe takes at most 100%%", percent)))
+	if goal.set && percent > 100 && len(e.Problems) == 0 {
+		e.Fail(target.invalid(goal, fmt.Sprintf("is %.0f%% of the request, and KServe takes at most 100%%", percent)))
 	}
 	e.w.KServe.ScaleMetric, e.w.KServe.ScaleTarget = measured, int(math.Ceil(percent))
 }
@@ -165,7 +164,7 @@ func (e *edit) moveTargetToFields() {
 func (e *edit) checkRawMetric() {
 	scaler, measured := e.w.Template.Annotations[workload.AutoscalerAnnotation], cmp.Or(e.w.KServe.ScaleMetric, MetricCPU)
 	if cmp.Or(scaler, "hpa") == "hpa" && measured != MetricCPU && measured != MetricMemory {
-		e.problems = append(e.problems, field.Invalid(field.NewPath("spec", "scaleMetric"), string(measured), "KServe's HPA measures only cpu and memory"))
+		e.Fail(field.Invalid(field.NewPath("spec", "scaleMetric"), string(measured), "KServe's HPA measures only cpu and memory"))
 	}
 }
 

@@ -215,10 +215,7 @@ func (b ClusterBuilder) Build() (Cluster, error) {
 	r.resources(&s.model, b.model, "modelResources")
 	r.resources(&s.storageInitializer, b.storageInitializer, "storageInitializerResources")
 	r.resources(&s.agent, b.agent, "agentResources")
-	if len(r.problems) > 0 {
-		return Cluster{}, check.Error(r.problems...)
-	}
-	return Cluster{own: s, forRollouts: hidden.Hide(hidden.Knative{Version: s.knative, Autoscaler: b.autoscaler, Network: b.network, NoScaleToZero: s.noScaleToZero})}, nil
+	return check.Built(Cluster{own: s, forRollouts: hidden.Hide(hidden.Knative{Version: s.knative, Autoscaler: b.autoscaler, Network: b.network, NoScaleToZero: s.noScaleToZero})}, r.problems)
 }
 
 type configReader struct {

@@ -9,11 +9,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/workload"
 )
 
 const gatewayContainer = "istio-proxy"
@@ -77,10 +77,7 @@ func (b GatewayBuilder) Build() (Gateway, error) {
 	if g.hard {
 		problems = append(problems, check.Range("nodes", g.nodes, 1, 200_000)...)
 	}
-	if len(problems) > 0 {
-		return Gateway{}, check.Error(problems...)
-	}
-	return g, nil
+	return check.Built(g, problems)
 }
 
 // Gateway is checked settings for a gateway's Deployment. It is immutable.
@@ -115,7 +112,7 @@ func (g Gateway) Apply(deployment *appsv1.Deployment) (berth.Findings, error) {
 		g.reviewRollout(draft, &r)
 	}
 	*deployment = *draft
-	return r.findings, nil
+	return r.Findings, nil
 }
 
 func (g *Gateway) putResources(resources *corev1.ResourceRequirements) {
@@ -243,22 +240,8 @@ func (g *Gateway) reviewRollout(deployment *appsv1.Deployment, r *report) {
 	if replicas > g.nodes {
 		r.add(CodeGatewayPending, path, "lower the replicas, or only prefer one a node", "%d replicas do not fit on %d nodes, and the rest stay Pending", replicas, g.nodes)
 	}
-	if deployment.Spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType {
-		return
-	}
-	rolling := deployment.Spec.Strategy.RollingUpdate
-	if rolling == nil {
-		rolling = &appsv1.RollingUpdateDeployment{}
-	}
-	scaled := func(bound *intstr.IntOrString, roundUp bool) int {
-		pods, _ := intstr.GetScaledValueFromIntOrPercent(intstr.ValueOrDefault(bound, intstr.FromString("25%")), replicas, roundUp)
-		return pods // The API server has checked the text.
-	}
-	unavailable := scaled(rolling.MaxUnavailable, false)
-	if unavailable == 0 && scaled(rolling.MaxSurge, true) == 0 {
-		unavailable = 1
-	}
-	if g.nodes <= replicas-unavailable {
+	// The API server has checked the strategy.
+	if _, unavailable, _ := workload.Fenceposts(&deployment.Spec.Strategy, replicas); g.nodes <= replicas-unavailable {
 		r.add(CodeGatewayDeadlock, path, "only prefer one a node, add a node, or raise maxUnavailable",
 			"with %d replicas on %d nodes and %d allowed to be unavailable, no new pod finds a node and no old one may leave, so the next rollout hangs", replicas, g.nodes, unavailable)
 	}

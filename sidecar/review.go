@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/tree"
 	"github.com/berth/berth/internal/workload"
 )
@@ -18,17 +19,14 @@ import (
 // as long, is easily overrun.
 const smallHardLimit = 10
 
-type report struct {
-	findings berth.Findings
-}
+type report struct{ check.Report }
 
 func (r *report) add(code berth.Code, path *field.Path, cure, format string, args ...any) {
-	r.findings = append(r.findings, berth.Finding{Code: code, Field: path.String(), Message: fmt.Sprintf(format, args...), Cure: cure})
+	r.Note(code, path.String(), fmt.Sprintf(format, args...), cure)
 }
 
 // review finds what is harmful or idle in a tuned workload.
-func review(t *Tuning, w *Workload, p *Prediction) berth.Findings {
-	var r report
+func (r *report) review(t *Tuning, w *Workload, p *Prediction) {
 	r.keys(w)
 	r.istio(w, p)
 	if p.knative {
@@ -42,7 +40,6 @@ func review(t *Tuning, w *Workload, p *Prediction) berth.Findings {
 		r.add(CodeNotGuaranteed, field.NewPath("spec"), "give them CPU and memory limits equal to their requests; KServe's own containers are set for the whole cluster",
 			"the pod is %s because of %s", p.qos, strings.Join(p.unequal, ", "))
 	}
-	return r.findings
 }
 
 func knownKeys() []string {

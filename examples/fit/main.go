@@ -70,15 +70,11 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 }
 
 func readSnapshot(streams cli.Streams, name string, keys []string) (gang.Snapshot, error) {
-	data, err := streams.Read(name, cli.MaxClusterBytes)
+	cluster, err := cli.Load(streams, name, cli.MaxClusterBytes, cli.ParseCluster)
 	if err != nil {
 		return gang.Snapshot{}, err
 	}
-	nodes, pods, err := cli.ParseCluster(data)
-	if err != nil {
-		return gang.Snapshot{}, fmt.Errorf("%s: %w", name, err)
-	}
-	return gang.NewSnapshot(nodes, pods, keys...)
+	return gang.NewSnapshot(cluster.Nodes, cluster.Pods, keys...)
 }
 
 // show prints each domain's room and the choice. It leaves errors to Pin, which has met the same ones.

@@ -35,6 +35,8 @@ type driver struct {
 
 	client *rest.RESTClient
 	lister *dynamic.DynamicClient
+	// observed is the last look at the cluster.
+	observed []runtime.Object
 }
 
 func (d *driver) connect(ctx context.Context) error {
@@ -149,19 +151,15 @@ func (d *driver) observe(ctx context.Context) ([]runtime.Object, error) {
 	return observed, nil
 }
 
-func (d *driver) next(ctx context.Context, deadline time.Time) (rollout.Turn, error) {
-	observed, err := d.observe(ctx)
-	if err != nil {
-		return rollout.Turn{}, err
+func (d *driver) next(ctx context.Context, deadline time.Time) (turn rollout.Turn, err error) {
+	if d.observed, err = d.observe(ctx); err != nil {
+		return turn, err
 	}
-	policy, err := d.policy.Deadline(deadline).Build()
-	if err != nil {
-		return rollout.Turn{}, err
-	}
+	policy, _ := d.policy.Deadline(deadline).Build() // run has checked it.
 	if d.onKServe() {
-		return isvcrollout.Next(d.desired, observed, policy, d.options)
+		return isvcrollout.Next(d.desired, d.observed, policy, d.options)
 	}
-	return ksvcrollout.Next(d.desired, observed, policy, d.knativeOptions())
+	return ksvcrollout.Next(d.desired, d.observed, policy, d.knativeOptions())
 }
 
 func (d *driver) preview(ctx context.Context) error {
@@ -169,19 +167,12 @@ func (d *driver) preview(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	observed, err := d.observe(ctx)
-	if err != nil {
-		return err
-	}
-	policy, err := d.policy.Build()
-	if err != nil {
-		return err
-	}
+	policy, _ := d.policy.Build() // run has checked it.
 	plans := map[berth.Component]rollout.Plan{}
 	if d.onKServe() {
-		plans, err = isvcrollout.Preview(d.desired, observed, policy, d.options)
+		plans, err = isvcrollout.Preview(d.desired, d.observed, policy, d.options)
 	} else {
-		plans[""], err = ksvcrollout.Preview(d.desired, observed, policy, d.knativeOptions())
+		plans[""], err = ksvcrollout.Preview(d.desired, d.observed, policy, d.knativeOptions())
 	}
 	if err != nil {
 		return err

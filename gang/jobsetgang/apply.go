@@ -14,6 +14,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
+	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/hidden"
 	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/workload"
@@ -86,12 +87,12 @@ func (v *view) colocate(colocation gang.Colocation) {
 }
 
 // finishColocation does the part of colocating that needs the whole JobSet.
-func (v *view) finishColocation(wish hidden.Colocation) {
+func (v *view) finishColocation(wish fit.Rules) {
 	for _, job := range v.active() {
 		v.annotate(job, wish)
 		v.checkAnnotation(job, wish)
-		if wish.WholeJobSet && len(job.Job.AfterDone) > 0 && job.draft.Annotations[record.Pin] == "" {
-			job.note(gang.CodeStagesMayPart, "dependsOn", "finished pods anchor nothing, so this stage may land in another domain than "+job.Job.AfterDone[0], "choose the domain beforehand, with Pin")
+		if wish.Whole && len(job.Job.AfterDone) > 0 && job.draft.Annotations[record.Pin] == "" {
+			v.Note(gang.CodeStagesMayPart, job.Locate("dependsOn"), "finished pods anchor nothing, so this stage may land in another domain than "+job.Job.AfterDone[0], "choose the domain beforehand, with Pin")
 		}
 	}
 	v.checkTogether(wish)
@@ -99,14 +100,14 @@ func (v *view) finishColocation(wish hidden.Colocation) {
 }
 
 // annotate writes JobSet's own annotation, or removes the one that an earlier Apply wrote.
-func (v *view) annotate(job *replicatedJob, wish hidden.Colocation) {
+func (v *view) annotate(job *replicatedJob, wish fit.Rules) {
 	annotations := job.Entry.Field("template", "metadata", "annotations")
 	own, note := annotations.Key(workload.ExclusiveAnnotation), annotations.Key(record.Colocation)
 	earlier := record.At[string](annotations.Key(record.Colocation))
-	ours, key := earlier != "" && earlier == own.Text(), wish.RequiredKey
+	ours, key := earlier != "" && earlier == own.Text(), wish.RequiredKey()
 	governing := v.exclusiveAnnotation(job)
 	switch {
-	case !wish.ByAnnotation:
+	case !wish.ByController:
 		if ours {
 			own.Delete()
 		}
@@ -121,7 +122,7 @@ func (v *view) annotate(job *replicatedJob, wish hidden.Colocation) {
 }
 
 // checkAnnotation refuses what cannot run beside JobSet's own exclusive placement.
-func (v *view) checkAnnotation(job *replicatedJob, wish hidden.Colocation) {
+func (v *view) checkAnnotation(job *replicatedJob, wish fit.Rules) {
 	if !v.leaderGoesFirst(job) {
 		return
 	}
@@ -129,10 +130,10 @@ func (v *view) checkAnnotation(job *replicatedJob, wish hidden.Colocation) {
 	if !job.Job.Indexed {
 		annotation.Forbid("it admits no pod of the NonIndexed " + job.Role + ", which has no first pod to follow")
 	}
-	if annotation.Text() == corev1.LabelHostname && wish.OnePodPerNode && job.Size > 1 {
+	if annotation.Text() == corev1.LabelHostname && wish.OnePerNode && job.Size > 1 {
 		annotation.Forbid(fmt.Sprintf("it keeps the %d pods of each Job of %s on one node, so they cannot each have their own", job.Size, job.Role))
 	}
-	if wish.WholeJobSet && wish.RequiredKey != "" && v.countJobs() > 1 {
+	if wish.Whole && wish.RequiredKey() != "" && v.countJobs() > 1 {
 		annotation.Forbid("it narrows every required term to one Job, so it cannot be combined with keeping the whole JobSet together; use a nodeSelector")
 	}
 }
@@ -146,8 +147,8 @@ func (v *view) countJobs() int {
 }
 
 // checkTogether finds the conflicts that no single template shows.
-func (v *view) checkTogether(wish hidden.Colocation) {
-	key := wish.RequiredKey
+func (v *view) checkTogether(wish fit.Rules) {
+	key := wish.RequiredKey()
 	fixedBy := map[string]*replicatedJob{}
 	total := 0
 	for _, job := range v.jobs {
@@ -156,19 +157,19 @@ func (v *view) checkTogether(wish hidden.Colocation) {
 		switch {
 		case job.total() == 0:
 			continue
-		case !job.chosen && wish.WholeJobSet:
+		case !job.chosen && wish.Whole:
 			v.Fail(field.Forbidden(field.NewPath("options", "ReplicatedJobs"), "the whole JobSet includes "+job.Role+", whose pods would draw the others anywhere"))
 		case !job.chosen || !fixed:
-		case wish.WholeJobSet && len(fixedBy) > 0 && fixedBy[value] == nil:
+		case wish.Whole && len(fixedBy) > 0 && fixedBy[value] == nil:
 			v.Fail(field.Invalid(path, value, "another replicated job is fixed to another domain, so the JobSet cannot be in one"))
-		case !wish.WholeJobSet && wish.ExclusiveKey == key && fixedBy[value] != nil && len(job.Job.AfterDone) == 0:
+		case !wish.Whole && wish.SoleKey() == key && fixedBy[value] != nil && len(job.Job.AfterDone) == 0:
 			v.Fail(field.Invalid(path, value, "the exclusive "+fixedBy[value].Role+" is fixed to the same domain"))
 		default:
 			fixedBy[value] = job
 		}
 		total += job.total()
 	}
-	if wish.WholeJobSet && wish.OnePodPerNode && key == corev1.LabelHostname && total > 1 {
+	if wish.Whole && wish.OnePerNode && key == corev1.LabelHostname && total > 1 {
 		v.Fail(field.Forbidden(field.NewPath("onePodPerNode"), fmt.Sprintf("%d pods cannot all be on one node, and each on its own", total)))
 	}
 }

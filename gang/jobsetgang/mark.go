@@ -12,7 +12,6 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
-	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/hidden"
 	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/workload"
@@ -34,13 +33,13 @@ func Mark(jobSet runtime.Object, markers gang.Markers, options Options) ([]*unst
 	}
 	colocation, colocated := markers.Colocation()
 	wish, kueue := hidden.Of(colocation), markers.Scheduler() == gang.Kueue
-	perJob := markers.Scheduler() == gang.ACK && wish.RequiredKey != "" && !wish.WholeJobSet
+	perJob := markers.Scheduler() == gang.ACK && wish.RequiredKey() != "" && !wish.Whole
 	if v.Name() == "" && !kueue {
 		v.Fail(field.Required(v.Field("metadata", "name").Path(), "the gang is named after the JobSet, so generateName cannot be used"))
 		return nil, nil, v.Err()
 	}
 	pins := v.pins()
-	if options.Split && (perJob || kueue && colocated && wish.RequiredKey == "" && !wish.WholeJobSet) {
+	if options.Split && (perJob || kueue && colocated && wish.RequiredKey() == "" && !wish.Whole) {
 		v.split(func(job *replicatedJob) bool { return job.chosen })
 	}
 
@@ -91,10 +90,10 @@ func (v *view) gangs(together func(a, b *replicatedJob) bool) [][]*replicatedJob
 
 func (v *view) mark(markers gang.Markers, name string, jobs []*replicatedJob) *unstructured.Unstructured {
 	podGroup, findings, err := markers.Apply(name, membersOf(jobs)...)
-	recordMembers(jobs, findings, err)
+	v.record(jobs, findings, err)
 	for _, job := range jobs {
 		if job.Job.Completions > job.Size && markers.Scheduler() != gang.Kueue {
-			job.note(gang.CodeMarkerCaveat, "size", "the Job has more completions than run at once, and its last pods may be too few to make a gang", "make parallelism and completions equal")
+			v.Note(gang.CodeMarkerCaveat, job.Locate("size"), "the Job has more completions than run at once, and its last pods may be too few to make a gang", "make parallelism and completions equal")
 		}
 	}
 	return podGroup
@@ -108,27 +107,15 @@ func membersOf(jobs []*replicatedJob) []gang.Member {
 	return members
 }
 
-// memberAt splits a path that may start with members[i].
-func memberAt(jobs []*replicatedJob, path string) (*replicatedJob, string) {
-	var index int
-	if _, err := fmt.Sscanf(path, "members[%d]", &index); err != nil {
-		return jobs[0], path
-	}
-	_, rest, _ := strings.Cut(path, ".")
-	return jobs[index], rest
-}
-
-// recordMembers gives each of the jobs what package gang has said of it.
-func recordMembers(jobs []*replicatedJob, findings berth.Findings, err error) {
-	var job *replicatedJob
-	for _, problem := range check.Problems(err) {
-		job, problem.Field = memberAt(jobs, problem.Field)
-		job.Record(nil, check.Error(problem))
-	}
-	for _, finding := range findings {
-		job, finding.Field = memberAt(jobs, finding.Field)
-		job.Record(berth.Findings{finding}, nil)
-	}
+// record notes what package gang has said of the jobs as members, whose paths may start with members[i].
+func (v *view) record(jobs []*replicatedJob, findings berth.Findings, err error) {
+	v.Take(findings, err, func(path string) string {
+		var index int
+		if _, err := fmt.Sscanf(path, "members[%d]", &index); err == nil {
+			_, path, _ = strings.Cut(path, ".")
+		}
+		return jobs[index].Locate(path)
+	})
 }
 
 // ownerMarks records the labels that Mark put on the JobSet itself, so that the next one can take them out.

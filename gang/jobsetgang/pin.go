@@ -69,7 +69,7 @@ func Demands(jobSet runtime.Object, snapshot gang.Snapshot, colocation gang.Colo
 		job.Record(nil, gang.Reset(&job.draft))
 		alone := []*replicatedJob{job}
 		rooms, err := snapshot.Rooms(colocation, membersOf(alone)[0])
-		recordMembers(alone, nil, err)
+		v.record(alone, nil, err)
 		demands = append(demands, Demand{job.Role, job.Groups, job.Size, rooms})
 	}
 	if err := v.Err(); err != nil {
@@ -115,7 +115,7 @@ func (v *view) pin(snapshot gang.Snapshot, colocation gang.Colocation, split boo
 	}
 	for _, job := range v.jobs {
 		if !job.chosen && job.total() > 0 {
-			job.note(gang.CodeNotModelled, "name", "its pods were not counted, and may take the room of the others", "pin all replicated jobs")
+			v.Note(gang.CodeNotModelled, job.Locate("name"), "its pods were not counted, and may take the room of the others", "pin all replicated jobs")
 		}
 	}
 	v.colocate(colocation)
@@ -131,7 +131,7 @@ func (v *view) fit(snapshot gang.Snapshot, colocation gang.Colocation) ([]stage,
 	if err := v.Err(); err != nil {
 		return nil, err
 	}
-	for _, jobs := range v.stages(hidden.Of(colocation).WholeJobSet) {
+	for _, jobs := range v.stages(hidden.Of(colocation).Whole) {
 		fit, err := snapshot.Fit(colocation, membersOf(jobs)...)
 		if noFit := (*gang.NoFitError)(nil); errors.As(err, &noFit) {
 			if noFit.Certain && v.anyInTurn(jobs) {
@@ -139,7 +139,7 @@ func (v *view) fit(snapshot gang.Snapshot, colocation gang.Colocation) ([]stage,
 			}
 			return nil, err
 		}
-		recordMembers(jobs, nil, err)
+		v.record(jobs, nil, err)
 		stages = append(stages, stage{jobs, fit})
 	}
 	return stages, v.Err()
@@ -150,7 +150,7 @@ func (v *view) checkAnnotationIsCounted(colocation gang.Colocation) {
 	for _, job := range v.active() {
 		annotation := v.exclusiveAnnotation(job)
 		ours := job.Entry.Field("template", "metadata", "annotations").Key(record.Colocation).Exists()
-		if annotation.Exists() && !ours && annotation.Text() != hidden.Of(colocation).ExclusiveKey {
+		if annotation.Exists() && !ours && annotation.Text() != hidden.Of(colocation).SoleKey() {
 			annotation.Reject("makes each Job exclusive, which the fit must count too; use a colocation that is exclusive on this key")
 		}
 	}

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/labels"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -72,7 +74,7 @@ func Retry(jobSet runtime.Object, pods []corev1.Pod, snapshot gang.Snapshot, col
 	if err := v.Err(); err != nil {
 		return Move{}, nil, err
 	}
-	return move, v.Findings(), nil
+	return move, v.Findings, nil
 }
 
 // ownPods returns the JobSet's pods that run, or are still to.
@@ -91,7 +93,7 @@ func (v *view) ownPods(pods []corev1.Pod) []*corev1.Pod {
 func (v *view) failedDomains(pods []*corev1.Pod, snapshot gang.Snapshot, colocation gang.Colocation) []map[string]string {
 	wish := hidden.Of(colocation)
 	gangOf := func(pod *corev1.Pod) string {
-		if wish.WholeJobSet {
+		if wish.Whole {
 			return ""
 		}
 		return pod.Labels[workload.JobKeyLabel]
@@ -128,12 +130,12 @@ func (v *view) failedDomains(pods []*corev1.Pod, snapshot gang.Snapshot, colocat
 		}
 		seen[[2]string{job, anchor}] = true
 		before := len(domains)
-		around, anchored := snapshot.DomainOf(anchor, wish.RequiredKey)
+		around, anchored := snapshot.DomainOf(anchor, wish.RequiredKey())
 		outer := around.Labels()
 		for _, domain := range vacant[job] {
 			if domain = maps.Clone(domain); !anchored {
 				domains = append(domains, domain)
-			} else if agree(domain, outer) {
+			} else if !labels.Conflicts(domain, outer) {
 				maps.Copy(domain, outer)
 				domains = append(domains, domain)
 			}
@@ -220,20 +222,10 @@ func unoccupied(domains []map[string]string, job string, running []*corev1.Pod, 
 		if node := pod.Spec.NodeName; len(domains) > 0 && pod.Labels[workload.ReplicatedJobLabel] == job && !seen[node] {
 			seen[node] = true
 			if at, ok := snapshot.DomainOf(node, innermost); ok {
-				labels := at.Labels()
-				domains = slices.DeleteFunc(domains, func(domain map[string]string) bool { return agree(domain, labels) })
+				occupied := at.Labels()
+				domains = slices.DeleteFunc(domains, func(domain map[string]string) bool { return !labels.Conflicts(domain, occupied) })
 			}
 		}
 	}
 	return domains
-}
-
-// agree reports whether two sets of labels differ on no key that both have.
-func agree(a, b map[string]string) bool {
-	for key, value := range a {
-		if other, ok := b[key]; ok && other != value {
-			return false
-		}
-	}
-	return true
 }

@@ -3,6 +3,8 @@ package jobsetgang
 import (
 	"slices"
 
+	"k8s.io/utils/ptr"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -85,11 +87,6 @@ func (v *view) leaderGoesFirst(job *replicatedJob) bool {
 	return v.exclusiveAnnotation(job).Exists() && !strategy(v.Field("metadata")) && !strategy(job.Entry.Field("template", "metadata"))
 }
 
-// note records a finding about one of the job's fields, named as package gang would.
-func (j *replicatedJob) note(code berth.Code, name, message, cure string) {
-	j.Record(berth.Findings{{Code: code, Field: name, Message: message, Cure: cure}}, nil)
-}
-
 // save writes back the parts of a template that package gang edits.
 func (j *replicatedJob) save() {
 	const required, preferred = "requiredDuringSchedulingIgnoredDuringExecution", "preferredDuringSchedulingIgnoredDuringExecution"
@@ -112,13 +109,7 @@ func (j *replicatedJob) save() {
 	}
 }
 
-func orZero[T any](pointer *T) T {
-	if pointer == nil {
-		var zero T
-		return zero
-	}
-	return *pointer
-}
+func orZero[T any](pointer *T) (zero T) { return ptr.Deref(pointer, zero) }
 
 // finish writes everything back, unless there is any problem.
 func (v *view) finish() (berth.Findings, error) {

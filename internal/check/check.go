@@ -4,7 +4,6 @@ package check
 import (
 	"errors"
 	"fmt"
-	"slices"
 
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -111,18 +110,6 @@ func Release(name string, version berth.Version) field.ErrorList {
 		return nil
 	}
 	return field.ErrorList{field.Invalid(field.NewPath(name), version.String(), "must be a release such as 1.21, not a Go module's version such as v0.48")}
-}
-
-// Under moves the problems of err below a path, for an adapter that knows where
-// the values came from.
-func Under(path *field.Path, err error) field.ErrorList {
-	problems := slices.Clone(Problems(err))
-	for i, problem := range problems {
-		moved := *problem
-		moved.Field = path.String() + "." + problem.Field
-		problems[i] = &moved
-	}
-	return problems
 }
 
 // ObjectMeta checks the metadata of an object that is about to be created. The

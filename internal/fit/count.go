@@ -212,23 +212,7 @@ func (h *exclusion) repels(m *Member) bool {
 	if namespace != "" && !slices.Contains(h.namespaces, namespace) && (!h.inSelected || !namespaceMayMeet(namespace, h.selected)) {
 		return false
 	}
-	return m.mayMeet(h.pods)
-}
-
-// mayMeet reports whether a selector that is meant for other gangs can match the member's pods.
-func (m *Member) mayMeet(expressions []metav1.LabelSelectorRequirement) bool {
-	for i := range expressions {
-		e := &expressions[i]
-		value, present, known := m.Pods.Label(m.Template.Labels, e.Key)
-		if known && !check.Satisfies(e, value, present) {
-			return false
-		}
-		// A listed name or key is another group's.
-		if !known && (e.Operator == metav1.LabelSelectorOpDoesNotExist || e.Operator == metav1.LabelSelectorOpIn && (e.Key == m.Pods.Key || m.Pods.Controller.NamesGroup(e.Key))) {
-			return false
-		}
-	}
-	return true
+	return m.Pods.MayMeet(m.Template.Labels, h.pods, true)
 }
 
 // namespaceMayMeet knows only a namespace's name, and takes any other label to match.

@@ -4,6 +4,10 @@ import (
 	"slices"
 	"strconv"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/berth/berth/internal/check"
+
 	corev1 "k8s.io/api/core/v1"
 )
 
@@ -83,17 +87,10 @@ func (x labelIndex) require(counts []int32, key string, operator corev1.NodeSele
 }
 
 func meets(value string, operator corev1.NodeSelectorOperator, values []string) bool {
-	switch operator {
-	case corev1.NodeSelectorOpIn:
-		return slices.Contains(values, value)
-	case corev1.NodeSelectorOpNotIn:
-		return !slices.Contains(values, value)
-	case corev1.NodeSelectorOpExists:
-		return true
-	case corev1.NodeSelectorOpGt, corev1.NodeSelectorOpLt:
-		have, err := strconv.ParseInt(value, 10, 64)
-		bound, _ := strconv.ParseInt(values[0], 10, 64) // checkNodeAffinity has parsed it.
-		return err == nil && have != bound && have > bound == (operator == corev1.NodeSelectorOpGt)
+	if operator != corev1.NodeSelectorOpGt && operator != corev1.NodeSelectorOpLt {
+		return check.Satisfies(&metav1.LabelSelectorRequirement{Operator: metav1.LabelSelectorOperator(operator), Values: values}, value, true)
 	}
-	return false
+	have, err := strconv.ParseInt(value, 10, 64)
+	bound, _ := strconv.ParseInt(values[0], 10, 64) // The caller has checked it.
+	return err == nil && have != bound && have > bound == (operator == corev1.NodeSelectorOpGt)
 }

@@ -5,6 +5,8 @@ package fit
 import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/berth/berth/internal/check"
 )
 
 // Rules say how close together the pods of a group must be, and who may be near them.
@@ -14,7 +16,8 @@ type Rules struct {
 	// Whole makes all members one group.
 	BestEffort, Whole, OnePerNode bool
 	// Exclusive keeps other groups out of a group's domain on the level of ExclusiveKey, or if Against is given the pods that it selects.
-	Exclusive                  bool
+	// ByController says that the pods' controller sees to that, and not terms in their template.
+	Exclusive, ByController    bool
 	ExclusiveKey               string
 	Against, AgainstNamespaces *metav1.LabelSelector
 	// AgainstPods and AgainstIn are those two selectors as lists.
@@ -22,11 +25,19 @@ type Rules struct {
 }
 
 // RequiredKey returns the level that a group never spans. It is empty at best effort.
-func (r *Rules) RequiredKey() string {
+func (r Rules) RequiredKey() string {
 	if r.BestEffort || len(r.Keys) == 0 {
 		return ""
 	}
 	return r.Keys[len(r.Keys)-1]
+}
+
+// SoleKey returns the level on which a group admits no other. It is empty at best effort, or against a selector.
+func (r Rules) SoleKey() string {
+	if r.BestEffort || r.Against != nil {
+		return ""
+	}
+	return r.ExclusiveKey
 }
 
 // Member is one template, and the pods that it makes.
@@ -58,8 +69,8 @@ type Controller struct {
 // Named reports whether Value is known.
 func (p *Pods) Named() bool { return p.Controller == nil || p.Value != "" }
 
-// Label returns what is known of one of the pods' labels, given the template's own.
-func (p *Pods) Label(own map[string]string, key string) (value string, present, known bool) {
+// label returns what is known of one of the pods' labels, given the template's own.
+func (p *Pods) label(own map[string]string, key string) (value string, present, known bool) {
 	switch {
 	case key == p.Key:
 		return p.Value, true, p.Named()
@@ -70,4 +81,19 @@ func (p *Pods) Label(own map[string]string, key string) (value string, present, 
 	}
 	value, present = own[key]
 	return value, present, true
+}
+
+// MayMeet reports whether a selector can match the pods. In one that is meant for others, a listed name or key is another group's.
+func (p *Pods) MayMeet(own map[string]string, expressions []metav1.LabelSelectorRequirement, forOthers bool) bool {
+	for i := range expressions {
+		e := &expressions[i]
+		value, present, known := p.label(own, e.Key)
+		if known && !check.Satisfies(e, value, present) {
+			return false
+		}
+		if !known && (e.Operator == metav1.LabelSelectorOpDoesNotExist || forOthers && e.Operator == metav1.LabelSelectorOpIn && (e.Key == p.Key || p.Controller.NamesGroup(e.Key))) {
+			return false
+		}
+	}
+	return true
 }

@@ -179,7 +179,7 @@ func (f *Solver) measure(members []Member, exclusive bool) {
 			f.labels = append(f.labels, Label{key, value})
 		}
 		f.members = append(f.members, measuredMember{m.Pods, same, slab.Since(f.labels, start)})
-		f.rivals = f.rivals || f.exclusive && !f.rules.Whole && m.mayMeet(f.rules.AgainstPods)
+		f.rivals = f.rivals || f.exclusive && !f.rules.Whole && m.Pods.MayMeet(m.Template.Labels, f.rules.AgainstPods, true)
 	}
 }
 

@@ -15,16 +15,6 @@ func (v Value[T]) reveal() T { return v.value }
 // Of returns what a type has embedded.
 func Of[T any](holder interface{ reveal() T }) T { return holder.reveal() }
 
-// Colocation is what a gang.Colocation asks of a JobSet as a whole.
-type Colocation struct {
-	// RequiredKey is the level that a gang never spans. It is empty at best effort.
-	RequiredKey string
-	// ExclusiveKey is the level at which a gang admits no other Job. It is empty if
-	// domains are shared, or exclusive only at best effort or against a selector.
-	ExclusiveKey                             string
-	WholeJobSet, OnePodPerNode, ByAnnotation bool
-}
-
 // Knative is what a rollout needs of a sidecar.Cluster. The maps are ConfigMaps' data, and are never written to.
 type Knative struct {
 	Version             berth.Version

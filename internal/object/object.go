@@ -51,9 +51,7 @@ type Doc struct {
 	root            reflect.Value
 	shared, changed bool
 	base            *field.Path
-	problems        field.ErrorList
-	findings        berth.Findings
-	reported        map[berth.Finding]bool
+	check.Report
 }
 
 // IsNil reports whether obj is nil, or a nil pointer in an interface.
@@ -130,34 +128,13 @@ func (d *Doc) Stored() bool {
 	return d.Field("metadata", "uid").Text() != "" || d.Field("metadata", "resourceVersion").Text() != ""
 }
 
-// Fail records problems.
-func (d *Doc) Fail(problems ...*field.Error) { d.problems = append(d.problems, problems...) }
-
-// Err returns the problems so far.
-func (d *Doc) Err() error { return check.Error(d.problems...) }
-
-// Report records findings, each once.
-func (d *Doc) Report(findings ...berth.Finding) {
-	for _, finding := range findings {
-		if d.reported == nil {
-			d.reported = map[berth.Finding]bool{}
-		}
-		if !d.reported[finding] {
-			d.reported[finding], d.findings = true, append(d.findings, finding)
-		}
-	}
-}
-
-// Findings returns the findings so far.
-func (d *Doc) Findings() berth.Findings { return d.findings }
-
 // Note records a finding about the node.
 func (n Node) Note(code berth.Code, message, cure string) {
-	n.doc.Report(berth.Finding{Code: code, Field: n.Path().String(), Message: message, Cure: cure})
+	n.doc.Note(code, n.Path().String(), message, cure)
 }
 
 // Forbid records that the node may not be as it is.
-func (n Node) Forbid(why string) { n.doc.Fail(field.Forbidden(n.Path(), why)) }
+func (n Node) Forbid(why string) { n.doc.Forbid(n.Path(), why) }
 
 // Reject records that the node's value is wrong.
 func (n Node) Reject(why string) { n.doc.Fail(field.Invalid(n.Path(), n.Raw(), why)) }
@@ -192,12 +169,12 @@ func (d *Doc) Plain() *Doc {
 // Commit writes the changes to the object that was opened and returns the findings, unless there is any problem.
 func (d *Doc) Commit() (berth.Findings, error) {
 	switch {
-	case len(d.problems) > 0:
+	case len(d.Problems) > 0:
 		return nil, d.Err()
 	case d.changed && d.typed():
 		reflect.ValueOf(d.source).Elem().Set(d.root.Elem())
 	case d.changed:
 		d.source.(runtime.Unstructured).SetUnstructuredContent(d.root.Interface().(map[string]any))
 	}
-	return d.findings, nil
+	return d.Findings, nil
 }

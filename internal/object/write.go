@@ -35,7 +35,7 @@ func (d *Doc) Patch(edit func(draft *Doc)) []berth.Write {
 	before := d.Plain()
 	draft := before.Fork()
 	edit(draft)
-	if d.Fail(draft.problems...); reflect.DeepEqual(before.root.Interface(), draft.root.Interface()) {
+	if d.Fail(draft.Problems...); reflect.DeepEqual(before.root.Interface(), draft.root.Interface()) {
 		return nil
 	}
 	// What only the draft has is in the patch, where the version makes it conditional.

@@ -180,14 +180,13 @@ func Find(amounts []Amount, name corev1.ResourceName) int64 {
 	return 0
 }
 
-// Sorted returns a resource list as amounts, in the order of their names.
-func Sorted(list corev1.ResourceList) []Amount {
-	amounts := make([]Amount, 0, len(list))
+// Rounded returns a copy of a list in the scheduler's units, which ValueOf reads without allocating.
+func Rounded(list corev1.ResourceList) corev1.ResourceList {
+	rounded := make(corev1.ResourceList, len(list))
 	for name, quantity := range list {
-		amounts = append(amounts, Amount{name, ValueOf(name, quantity)})
+		rounded[name] = QuantityOf(name, ValueOf(name, quantity))
 	}
-	Sort(amounts)
-	return amounts
+	return rounded
 }
 
 // PlainName maps a quota's key to the name that costs use. An extended resource's limit is its request.

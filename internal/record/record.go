@@ -47,33 +47,29 @@ func Encode[T any](data T) string {
 }
 
 // Read decodes the annotation under key. An absent one yields the zero T.
-func Read[T any](annotations map[string]string, key string, path *field.Path) (data T, _ field.ErrorList) {
+func Read[T any](annotations map[string]string, key string, path *field.Path) (none T, _ field.ErrorList) {
 	if text, given := annotations[key]; given {
-		if read, ok := decode[T](text); ok {
-			return read, nil
-		}
-		return data, field.ErrorList{field.Invalid(path.Key(key), text, unreadable)}
+		return decode[T](text, path.Key(key))
 	}
-	return data, nil
+	return none, nil
 }
 
 // At is Read for an annotation in an object, whose document learns of any problem.
 func At[T any](annotation object.Node) (data T) {
 	if annotation.Exists() {
-		if read, ok := decode[T](annotation.Text()); ok {
-			return read
-		}
-		annotation.Reject(unreadable)
+		var problems field.ErrorList
+		data, problems = decode[T](annotation.Text(), annotation.Path())
+		annotation.Doc().Fail(problems...)
 	}
 	return data
 }
 
-const unreadable = "is not a record of format 1: it was edited, or written by a newer Berth; restore or remove it"
-
-func decode[T any](text string) (T, bool) {
+func decode[T any](text string, path *field.Path) (none T, _ field.ErrorList) {
 	var read envelope[T]
-	err := json.Unmarshal([]byte(text), &read)
-	return read.Data, err == nil && read.Version == version
+	if err := json.Unmarshal([]byte(text), &read); err != nil || read.Version != version {
+		return none, field.ErrorList{field.Invalid(path, text, "is not a record of format 1: it was edited, or written by a newer Berth; restore or remove it")}
+	}
+	return read.Data, nil
 }
 
 // Digest returns a short fingerprint of plain data.

@@ -39,8 +39,9 @@ func (d decoder) decode(value any, target reflect.Value, path *field.Path) (prob
 	case kind == reflect.Pointer:
 		target.Set(reflect.New(target.Type().Elem()))
 		return d.decode(value, target.Elem(), path)
-	case kind == reflect.String && source.Kind() == reflect.String && !custom:
-		target.SetString(source.String())
+	case kind == source.Kind() && (kind == reflect.String || kind == reflect.Bool) && !custom,
+		source.CanInt() && target.CanInt() && !target.OverflowInt(source.Int()) && !custom:
+		target.Set(source.Convert(target.Type()))
 	case kind == reflect.Struct && source.Kind() == reflect.Map && !custom:
 		return d.decodeStruct(asMapping(source), target, path)
 	case kind == reflect.Map && source.Kind() == reflect.Map:

@@ -6,10 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/util/validation/field"
-
 	"github.com/berth/berth"
-	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/object"
 )
 
@@ -89,16 +86,13 @@ func (t Template) Server() [3]string {
 // annotation, then the cluster's default. live may be nil.
 func ModeOf(doc, live *object.Doc, fallback berth.Mode) berth.Mode {
 	mode := berth.Serverless
-	parse := func(text string, path *field.Path) {
+	parse := func(text, path string) {
 		var err error
 		mode, err = berth.ParseMode(text)
-		for _, problem := range check.Problems(err) {
-			problem.Field = path.String()
-			doc.Fail(problem)
-		}
+		doc.Take(nil, err, func(string) string { return path })
 	}
 	if fallback != "" {
-		parse(string(fallback), field.NewPath("options", "DefaultMode"))
+		parse(string(fallback), "options.DefaultMode")
 	}
 	sources := []object.Node{doc.Annotations().Key(ModeAnnotation), doc.Field("status", "deploymentMode")}
 	if live != nil {
@@ -106,7 +100,7 @@ func ModeOf(doc, live *object.Doc, fallback berth.Mode) berth.Mode {
 	}
 	for _, source := range sources {
 		if text := source.Text(); text != "" {
-			parse(text, source.Path())
+			parse(text, source.Path().String())
 		}
 	}
 	return mode

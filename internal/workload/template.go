@@ -9,7 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/object"
 )
 
@@ -113,18 +112,10 @@ func (t Template) Pod() (pod corev1.PodTemplateSpec) {
 }
 
 // Record notes what a core package has said of this template, with each field's place in the object.
-func (t Template) Record(findings berth.Findings, err error) {
-	for _, problem := range check.Problems(err) {
-		problem.Field = t.locate(problem.Field)
-		t.Doc().Fail(problem)
-	}
-	for _, finding := range findings {
-		finding.Field = t.locate(finding.Field)
-		t.Doc().Report(finding)
-	}
-}
+func (t Template) Record(findings berth.Findings, err error) { t.Doc().Take(findings, err, t.Locate) }
 
-func (t Template) locate(path string) string {
+// Locate returns the place in the object of what a core package calls by this path.
+func (t Template) Locate(path string) string {
 	if node, known := t.Kind.place(t, path); known {
 		return node.Path().String()
 	}

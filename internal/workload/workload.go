@@ -7,7 +7,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/object"
 )
 
@@ -92,7 +91,7 @@ func (w *Workload) Find(role string, path *field.Path) []Template {
 // Err returns the problems of the object and of its live form.
 func (w *Workload) Err() error {
 	if w.Live != nil {
-		w.Fail(check.Problems(w.Live.Err())...)
+		w.Fail(w.Live.Problems...)
 	}
 	return w.Doc.Err()
 }

@@ -79,7 +79,10 @@ func (c *Cluster) runConfiguration(s *service) {
 
 // runRoute writes the traffic into the status at one look, and calls it ready at the next, when the ingress has it.
 func (c *Cluster) runRoute(s *service) {
-	traffic, frozen, reached := slices.Clone(s.Spec.Traffic), false, map[string]bool{}
+	// The route takes longer than the configuration, so it sees the revision of a new template.
+	config := c.configurations[string(s.UID)]
+	configured := reflect.DeepEqual(config.template, s.Spec.Template) && s.Status.LatestCreated == cmp.Or(config.template.Name, fmt.Sprintf("%s-%05d", s.Name, config.generation))
+	traffic, frozen, reached := slices.Clone(s.Spec.Traffic), !configured, map[string]bool{}
 	for i := range traffic {
 		t := &traffic[i]
 		if t.LatestRevision {
@@ -91,8 +94,6 @@ func (c *Cluster) runRoute(s *service) {
 	if !frozen {
 		set(c, s, &s.Status.Traffic, traffic)
 	}
-	config := c.configurations[string(s.UID)]
-	configured := reflect.DeepEqual(config.template, s.Spec.Template) && s.Status.LatestCreated == cmp.Or(config.template.Name, fmt.Sprintf("%s-%05d", s.Name, config.generation))
 	made := conditionOf("ConfigurationsReady", configured && s.Status.LatestReady == s.Status.LatestCreated, "Unknown", map[bool]string{false: "OutOfDate"}[configured])
 	set(c, s, &s.Status.ObservedGeneration, s.Generation)
 	set(c, s, &s.Status.Conditions, conditions{made, conditionOf("Ready", inForce && made.Status == "True", "Unknown", ""), conditionOf("RoutesReady", inForce, "Unknown", "")})

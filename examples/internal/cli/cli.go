@@ -2,7 +2,6 @@
 package cli
 
 import (
-	"bytes"
 	"errors"
 	"flag"
 	"fmt"
@@ -105,26 +104,28 @@ func List(value string) []string {
 	return items
 }
 
-// Read returns a file, or standard input for "-", refusing one above limit bytes.
-func (s Streams) Read(name string, limit int64) ([]byte, error) {
+// Load parses a file, or standard input for "-", refusing one above limit bytes.
+func Load[T any](s Streams, name string, limit int64, parse func([]byte) (T, error)) (parsed T, _ error) {
 	source, tooLarge := s.In, fmt.Errorf("%s: larger than the limit of %d MiB", name, limit>>20)
 	if name != "-" {
 		file, err := os.Open(name)
 		if err != nil {
-			return nil, err
+			return parsed, err
 		}
 		defer func() { _ = file.Close() }()
 		if info, err := file.Stat(); err == nil && info.Size() > limit {
-			return nil, tooLarge
+			return parsed, tooLarge
 		}
 		source = file
 	}
-	var data bytes.Buffer
-	if _, err := data.ReadFrom(io.LimitReader(source, limit+1)); err != nil {
-		return nil, fmt.Errorf("%s: %w", name, err)
+	data, err := io.ReadAll(io.LimitReader(source, limit+1))
+	if int64(len(data)) > limit {
+		return parsed, tooLarge
+	} else if err == nil {
+		parsed, err = parse(data)
 	}
-	if int64(data.Len()) > limit {
-		return nil, tooLarge
+	if err != nil {
+		return parsed, fmt.Errorf("%s: %w", name, err)
 	}
-	return data.Bytes(), nil
+	return parsed, nil
 }

@@ -44,28 +44,12 @@ func (s Streams) Settings(name string) (berth.Settings, error) {
 	if name == "" {
 		return nil, nil
 	}
-	data, err := s.Read(name, berth.MaxSettingsBytes)
-	if err != nil {
-		return nil, err
-	}
-	settings, err := berth.ParseSettings(data)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", name, err)
-	}
-	return settings, nil
+	return Load(s, name, berth.MaxSettingsBytes, berth.ParseSettings)
 }
 
 // Manifests reads a file of manifests.
 func (s Streams) Manifests(name string) ([]*unstructured.Unstructured, error) {
-	data, err := s.Read(name, MaxManifestBytes)
-	if err != nil {
-		return nil, err
-	}
-	objects, err := ParseManifests(data)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", name, err)
-	}
-	return objects, nil
+	return Load(s, name, MaxManifestBytes, ParseManifests)
 }
 
 // ParseManifests reads YAML or JSON: one object, many, or a List.

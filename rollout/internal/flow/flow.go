@@ -7,7 +7,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/backend"
@@ -34,7 +33,7 @@ func Next(kind *workload.Kind, desired runtime.Object, lists []runtime.Object, p
 	if err := s.Err(); err != nil {
 		return rollout.Turn{}, err
 	}
-	turn.Findings = s.Desired.Findings()
+	turn.Findings = s.Desired.Findings
 	return turn, nil
 }
 
@@ -87,8 +86,9 @@ func decideEach(kind *workload.Kind, desired runtime.Object, lists []runtime.Obj
 		}
 		// Deployments that one write starts surge at the same time.
 		for _, later := range s.Staged()[i+1:] {
-			if s.SharedChange {
-				later.Reserve(c.Goal.Cost, step.Surge())
+			if s.SharedChange && step.DeploymentStrategy != nil {
+				surge, _, _ := workload.Fenceposts(step.DeploymentStrategy, step.Pods)
+				later.Reserve(c.Goal.Cost, surge)
 			}
 		}
 		orders = append(orders, backend.Order{Component: c, Step: step})
@@ -103,8 +103,6 @@ func locate(c *observe.Component, err error) error {
 		"goal.DeploymentStrategy": c.Spec.Field(workload.StrategyField).Path().String(), "state.Recreates": c.Meta.Field("name").Path().String(),
 		"state.ScaledByOthers": c.Desired.Annotations().Key(workload.AutoscalerAnnotation).Path().String(),
 	}
-	for _, problem := range check.Problems(err) {
-		problem.Field = cmp.Or(places[problem.Field], problem.Field)
-	}
-	return err
+	c.Desired.Take(nil, err, func(path string) string { return cmp.Or(places[path], path) })
+	return c.Desired.Err()
 }

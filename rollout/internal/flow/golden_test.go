@@ -119,7 +119,7 @@ func TestTurnsOnRecordedClusters(t *testing.T) {
 	for _, file := range files {
 		t.Run(filepath.Base(file), func(t *testing.T) {
 			t.Parallel()
-			input, lines := []byte("{}"), bytes.Split(bytes.TrimSpace(Must(os.ReadFile(file))), []byte("\n"))
+			input, lines := []byte("{}"), linesOf(file)
 			for i, line := range lines {
 				var l look
 				var call recordedCall

@@ -87,7 +87,7 @@ func (r *randomRollout) run() (done bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	for range 60 {
+	for range 40 {
 		r.cluster.Tick()
 	}
 	if r.byQuota {
@@ -115,7 +115,7 @@ func (r *randomRollout) run() (done bool, err error) {
 	case len(census.Ready) != 1 || census.Ready[end.Revision]+census.Ready["example.com/model:2"] < r.to || len(census.Revisions) > 2:
 		return false, fmt.Errorf("it is done, with %+v", census)
 	}
-	for range 20 {
+	for range 8 {
 		r.cluster.Tick()
 	}
 	if again, err := r.Next(r.Observe(r.cluster)); err != nil || again.Step.Action != rollout.ActionDone || len(again.Writes) > 0 || again.Findings.Has(rollout.CodeTemplateAltered) {

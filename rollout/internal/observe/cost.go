@@ -31,7 +31,7 @@ func (c *Component) measure() {
 			stored, err := c.predict(t)
 			if running := c.costOf(t, stored); err == nil && running != nil {
 				// What the spec asks for in so many words holds, however stale the rest.
-				c.Goal.Cost = atLeast(plus(plus(running, wanted.Cost(), 1), stored.Cost(), -1), rollout.PodCost(c.Pod().Spec))
+				c.Goal.Cost = atLeast(plus(plus(running, wanted.Cost(), 1), stored.Cost(), -1), rollout.PodCost(c.pod))
 				c.reviewRuntime(t)
 				return
 			}
@@ -90,7 +90,7 @@ func (s *Service) ownPods() []*corev1.Pod {
 // have or will need. A SharedChange starts the later ones at once, and if whole the earlier ones count too.
 func (c *Component) observeRoom(whole bool) {
 	others := slices.DeleteFunc(slices.Clone(c.seen.pods), func(pod corev1.Pod) bool { return c.owns(&pod) && !podcost.Finished(&pod) })
-	spec := c.Pod().Spec
+	spec := c.pod
 	// It is the scopes that matter here, and for those queue-proxy's request counts.
 	spec.Overhead = c.Goal.Cost
 	if pods := c.pods(); len(pods) > 0 && spec.PriorityClassName == "" {

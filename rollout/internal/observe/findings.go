@@ -89,10 +89,7 @@ func (s *Service) reviewCapacity() {
 		}
 	}
 	if len(s.Capacity) > 0 {
-		s.Desired.Report(berth.Finding{
-			Code: rollout.CodeCapacityUnused, Field: "options.Capacity",
-			Message: "the pods are not known to use any of its resources, so it limits nothing", Cure: "check its names, or give the pods' cost",
-		})
+		s.Desired.Note(rollout.CodeCapacityUnused, "options.Capacity", "the pods are not known to use any of its resources, so it limits nothing", "check its names, or give the pods' cost")
 	}
 }
 

@@ -124,7 +124,18 @@ func (c *Component) kserveLags() bool {
 			return false
 		}
 	}
-	return c.Route.inForce[c.Route.LatestReady] == 100 && c.rolledOut() != c.Route.LatestReady
+	latest := c.Revision(c.Route.LatestReady)
+	return latest != nil && latest.Percent == 100 && c.rolledOut() != latest.Name && !c.fillsQuota(latest.Ready)
+}
+
+// fillsQuota reports whether so many new pods leave no quota for the one that KServe dry-runs, so that it notes and changes nothing.
+func (c *Component) fillsQuota(pods int) bool {
+	for name, room := range c.State.Quota.Allowed {
+		if cost := podcost.ValueOf(name, c.Goal.Cost[name]); cost > 0 && podcost.ValueOf(name, room)/cost == int64(pods) {
+			return true
+		}
+	}
+	return false
 }
 
 // withoutLastPod counts the pod that a drained revision has to keep as room that the service no longer has.
@@ -141,10 +152,8 @@ func (c *Component) reviewKServe() {
 	if c.Written && c.knativeRefuses() {
 		c.Spec.Note(rollout.CodeRefusedByKnative, "KServe last reported: "+c.kserveComplaint(), "roll out a corrected manifest, or the earlier one")
 	}
-	for name, room := range c.State.Quota.Allowed {
-		if cost := podcost.ValueOf(name, c.Goal.Cost[name]); c.State.KServe && cost > 0 && podcost.ValueOf(name, room)/cost == int64(max(c.Goal.MinReplicas, 1)) {
-			c.Spec.Note(rollout.CodeQuotaFull, "its pods will fill the quota: they serve, but KServe then reports the service as not Ready and can change nothing", "leave quota for one more pod")
-		}
+	if c.State.KServe && c.fillsQuota(max(c.Goal.MinReplicas, 1)) {
+		c.Spec.Note(rollout.CodeQuotaFull, "its pods will fill the quota: they serve, but KServe then reports the service as not Ready and can change nothing", "leave quota for one more pod")
 	}
 	if r := c.Revision(c.Goal.Revision); r != nil && r.Indispensable {
 		c.Spec.Note(rollout.CodeLastPodKept, r.Name+" cannot scale to zero, and keeps one pod until the next rollout", "roll out the earlier manifest to free it")

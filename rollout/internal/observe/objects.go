@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/labels"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -124,9 +126,9 @@ func (o *objects) add(obj runtime.Object) error {
 }
 
 // labelled returns the objects of a kind that have all the labels, in the order of their names.
-func (o *objects) labelled(kind object.Kind, labels map[string]string) (docs []*object.Doc) {
+func (o *objects) labelled(kind object.Kind, selector labels.ValidatedSetSelector) (docs []*object.Doc) {
 	for _, name := range tree.SortedKeys(o.docs[kind]) {
-		if doc := o.docs[kind][name]; hasLabels(object.Get[map[string]string](doc.Labels()), labels) {
+		if doc := o.docs[kind][name]; selector.Matches(labels.Set(object.Get[map[string]string](doc.Labels()))) {
 			docs = append(docs, doc)
 		}
 	}
@@ -134,22 +136,13 @@ func (o *objects) labelled(kind object.Kind, labels map[string]string) (docs []*
 }
 
 // podsWith returns the pods that have all the labels and hold resources.
-func (o *objects) podsWith(labels map[string]string) (pods []*corev1.Pod) {
+func (o *objects) podsWith(selector labels.ValidatedSetSelector) (pods []*corev1.Pod) {
 	for i := range o.pods {
-		if pod := &o.pods[i]; hasLabels(pod.Labels, labels) && !podcost.Finished(pod) {
+		if pod := &o.pods[i]; selector.Matches(labels.Set(pod.Labels)) && !podcost.Finished(pod) {
 			pods = append(pods, pod)
 		}
 	}
 	return pods
-}
-
-func hasLabels(have, want map[string]string) bool {
-	for key, value := range want {
-		if have[key] != value {
-			return false
-		}
-	}
-	return true
 }
 
 // condition returns one of an object's conditions, which is zero if it has none of that type.

@@ -83,8 +83,8 @@ func (c *Component) addRevisions(service string, route Route) {
 		}
 	}
 	for _, r := range c.Revisions[start:] {
-		// A route that only follows the latest revision has been given no percent by name.
-		if r.Percent, r.Leaving, r.Unmade = r.served, isGone(r.Doc), r.Doc == nil; route.toLatest < 100 {
+		// A Knative Service that only follows the latest revision can still be told to name it.
+		if r.Percent, r.Leaving, r.Unmade = r.served, isGone(r.Doc), r.Doc == nil; route.toLatest < 100 || c.OnKServe() {
 			r.PendingPercent = route.asked[r.Name] - r.served
 		}
 		if r.Doc != nil {
@@ -154,7 +154,9 @@ func (c *Component) observeRevisions() {
 	} else if c.Stored != nil {
 		// Under a named template the route stays ready while the Configuration lags.
 		adoption, adopted := c.Stored.Adopted()
-		c.State.RouteReady = c.Route.ready && (!adopted || adoption.Revision == c.Route.LatestCreated)
+		// The traffic can go back to the latest ready revision only once that is the new one.
+		overtakes := c.Route.inForce[c.Goal.Revision] == 100 && c.Goal.Revision != c.Route.LatestReady && !c.Policy.Aborts()
+		c.State.RouteReady = c.Route.ready && (!adopted || adoption.Revision == c.Route.LatestCreated) && !overtakes
 	}
 	c.State.Revisions = nil
 	for _, r := range c.Revisions {

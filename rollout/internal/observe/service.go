@@ -71,6 +71,7 @@ type Component struct {
 	Revisions  []*Revision
 	Deployment *object.Doc
 
+	pod        corev1.PodSpec
 	digest     string
 	likeness   workload.Likeness
 	sameBounds bool
@@ -120,7 +121,7 @@ func (s *Service) findComponents() {
 	for _, t := range s.Desired.Templates {
 		t.Mode = mode
 		t.Disown()
-		c := &Component{Service: s, Template: t, digest: t.Digest(), SharedPods: 1}
+		c := &Component{Service: s, Template: t, pod: t.Pod().Spec, digest: t.Digest(), SharedPods: 1}
 		c.Goal.Policy, c.State.Now = s.Policy, s.Now
 		if stored, ok := t.Within(s.Live); ok {
 			c.Stored = &stored
@@ -189,13 +190,12 @@ func (s *Service) Staged() []*Component {
 
 // Err returns the problems met so far, in the desired service or in any listed object.
 func (s *Service) Err() error {
-	problems := check.Problems(s.Desired.Err())
 	for _, kind := range readKinds {
 		for _, name := range tree.SortedKeys(s.seen.docs[kind]) {
-			problems = append(problems, check.Problems(s.seen.docs[kind][name].Err())...)
+			s.Desired.Fail(s.seen.docs[kind][name].Problems...)
 		}
 	}
-	return check.Error(problems...)
+	return s.Desired.Err()
 }
 
 // Begun reports whether anything has been written for the component.
