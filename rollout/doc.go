@@ -14,7 +14,7 @@
 //  2. At least minReady pods are ready.
 //  3. A revision's percent is at most ceil(100 × its ready pods / minReady).
 //
-// The packages ksvcrollout and isvcrollout turn steps into writes.
+// The packages ksvcrollout and isvcrollout turn steps into writes, and rollouttest is a cluster to try them on.
 package rollout
 
 import "github.com/berth/berth"

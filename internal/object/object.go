@@ -149,7 +149,7 @@ func (n Node) Require(why string) {
 // Changed reports whether any write so far altered a value.
 func (d *Doc) Changed() bool { return d.changed }
 
-// Fork returns an independent draft that cannot be committed.
+// Fork returns an independent draft. It cannot be committed, and is valid until this one is.
 func (d *Doc) Fork() *Doc {
 	d.shared = true
 	return &Doc{Kind: d.Kind, source: d.source, root: d.root, shared: true, base: d.base}

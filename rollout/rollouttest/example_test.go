@@ -1,0 +1,36 @@
+package rollouttest_test
+
+import (
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/yaml"
+
+	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/ksvcrollout"
+	"github.com/berth/berth/rollout/rollouttest"
+)
+
+func Example() {
+	desired, options := &unstructured.Unstructured{}, ksvcrollout.Options{Capacity: rollout.PodCapacity(2)}
+	_ = yaml.Unmarshal([]byte(`
+apiVersion: serving.knative.dev/v1
+kind: Service
+metadata: {name: churn, namespace: ml}
+spec: {template: {spec: {containers: [{image: example.com/churn}]}}}`), desired)
+	reads, _ := ksvcrollout.Reads(desired, options)
+
+	cluster := rollouttest.New(rollouttest.Options{Delay: 2})
+	for step := (rollout.Step{}); !step.Ends(); cluster.Tick() {
+		observed, _ := cluster.List("ml", reads...)
+		turn, _ := ksvcrollout.Next(desired, observed, rollout.Policy{}, options)
+		for _, write := range turn.Writes {
+			_ = cluster.Write(write)
+		}
+		step = turn.Step
+	}
+
+	services, _ := cluster.List("ml", reads[0])
+	fmt.Println(unstructured.NestedString(services[0].(*unstructured.UnstructuredList).Items[0].Object, "status", "latestReadyRevisionName"))
+	// Output: churn-00001 true <nil>
+}
