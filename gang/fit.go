@@ -131,7 +131,7 @@ func (m *Member) check() field.ErrorList {
 		return field.ErrorList{field.Required(field.NewPath("template"), "")}
 	}
 	problems := check.PodResources(&m.Template.Spec)
-	for i, term := range nodeTerms(&m.Template.Spec) {
+	for i, term := range fit.NodeTerms(&m.Template.Spec) {
 		at := func(list string, j int) *field.Path {
 			return requiredPath("nodeAffinity").Child("nodeSelectorTerms").Index(i).Child(list).Index(j)
 		}

@@ -273,13 +273,9 @@ func (g *group) podGroup() *unstructured.Unstructured {
 }
 
 func (g *group) minResources() map[string]any {
-	totals := corev1.ResourceList{}
+	var totals corev1.ResourceList
 	for _, member := range g.members {
-		for name, request := range podcost.List(&member.Template.Spec, podcost.Requests) {
-			request.Mul(int64(member.Pods.id.Groups * member.Pods.id.Size))
-			request.Add(totals[name])
-			totals[name] = request
-		}
+		totals = podcost.Plus(totals, podcost.List(&member.Template.Spec, podcost.Requests), member.Pods.id.Groups*member.Pods.id.Size)
 	}
 	resources := map[string]any{}
 	for name, total := range totals {

@@ -3,14 +3,14 @@ package gang
 import (
 	"fmt"
 
-	"k8s.io/apimachinery/pkg/labels"
-
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/workload"
 )
@@ -73,7 +73,7 @@ func (f Fit) restrictNodes(spec *corev1.PodSpec, member int) (note pinned) {
 		}
 	}
 	if len(choices) > 0 {
-		note.OwnNodeTerms = nodeTerms(spec)
+		note.OwnNodeTerms = fit.NodeTerms(spec)
 		terms := intersect(note.OwnNodeTerms, choices)
 		note.NodeTerms = record.Digest(terms)
 		setNodeTerms(spec, terms)
@@ -147,7 +147,7 @@ func unpin(template *corev1.PodTemplateSpec) error {
 	}
 	spec := &template.Spec
 	note, problems := record.Read[pinned](template.Annotations, record.Pin, annotationsPath())
-	if terms := nodeTerms(spec); note.NodeTerms != "" && len(terms) > 0 && record.Digest(terms) != note.NodeTerms {
+	if terms := fit.NodeTerms(spec); note.NodeTerms != "" && len(terms) > 0 && record.Digest(terms) != note.NodeTerms {
 		problems = append(problems, field.Forbidden(requiredPath("nodeAffinity"), "was edited after it was pinned, so the pin cannot be told from it; start from the unpinned template"))
 	} else if note.NodeTerms != "" && len(terms) > 0 {
 		setNodeTerms(spec, note.OwnNodeTerms)
@@ -163,13 +163,6 @@ func unpin(template *corev1.PodTemplateSpec) error {
 	dropTerms(spec, note.PodTerms)
 	delete(template.Annotations, record.Pin)
 	return nil
-}
-
-func nodeTerms(spec *corev1.PodSpec) []corev1.NodeSelectorTerm {
-	if spec.Affinity == nil || spec.Affinity.NodeAffinity == nil || spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
-		return nil
-	}
-	return spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms
 }
 
 func setNodeTerms(spec *corev1.PodSpec, terms []corev1.NodeSelectorTerm) {

@@ -4,7 +4,6 @@ import (
 	"strings"
 
 	k8slabels "k8s.io/apimachinery/pkg/labels"
-
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 

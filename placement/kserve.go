@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	k8slabels "k8s.io/apimachinery/pkg/labels"
-
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
@@ -147,10 +146,6 @@ func (b *KServeBuilder) resolveMode() (berth.Mode, field.ErrorList) {
 		if err == nil && mode != berth.RawDeployment {
 			problems = append(problems, field.Invalid(field.NewPath("mode"), string(b.mode), "multi-node workers run only in RawDeployment mode"))
 		}
-	case berth.Transformer, berth.Explainer:
-	default:
-		known := []string{string(berth.Predictor), string(berth.Transformer), string(berth.Explainer), string(berth.Worker)}
-		problems = append(problems, field.NotSupported(field.NewPath("component"), string(b.component), known))
 	}
-	return mode, problems
+	return mode, append(problems, check.OneOf("component", b.component, berth.Predictor, berth.Transformer, berth.Explainer, berth.Worker)...)
 }

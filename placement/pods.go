@@ -30,10 +30,7 @@ const (
 )
 
 func (by SelectBy) check() field.ErrorList {
-	if by == ByApp || by == ByStableLabels {
-		return nil
-	}
-	return field.ErrorList{field.NotSupported(field.NewPath("selectBy"), string(by), []string{string(ByApp), string(ByStableLabels)})}
+	return check.OneOf("selectBy", by, ByApp, ByStableLabels)
 }
 
 // Pods is the identity of the pods of one revision or component. It is immutable,

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
@@ -43,10 +44,7 @@ func validateConstraint(c *corev1.TopologySpreadConstraint, path *field.Path) fi
 	if c.MaxSkew < 1 {
 		problems = append(problems, field.Invalid(path.Child("maxSkew"), c.MaxSkew, "must be greater than zero"))
 	}
-	if c.WhenUnsatisfiable != corev1.DoNotSchedule && c.WhenUnsatisfiable != corev1.ScheduleAnyway {
-		known := []string{string(corev1.DoNotSchedule), string(corev1.ScheduleAnyway)}
-		problems = append(problems, field.NotSupported(path.Child("whenUnsatisfiable"), string(c.WhenUnsatisfiable), known))
-	}
+	problems = append(problems, check.OneOf(path.Child("whenUnsatisfiable").String(), c.WhenUnsatisfiable, corev1.DoNotSchedule, corev1.ScheduleAnyway)...)
 	if c.MinDomains != nil && (*c.MinDomains < 1 || c.WhenUnsatisfiable != corev1.DoNotSchedule) {
 		problems = append(problems, field.Invalid(path.Child("minDomains"), *c.MinDomains, "must be greater than zero, and needs DoNotSchedule"))
 	}
@@ -66,11 +64,7 @@ func validateConstraint(c *corev1.TopologySpreadConstraint, path *field.Path) fi
 }
 
 func validatePolicy(policy *corev1.NodeInclusionPolicy, path *field.Path) field.ErrorList {
-	if policy == nil || *policy == corev1.NodeInclusionPolicyHonor || *policy == corev1.NodeInclusionPolicyIgnore {
-		return nil
-	}
-	known := []string{string(corev1.NodeInclusionPolicyHonor), string(corev1.NodeInclusionPolicyIgnore)}
-	return field.ErrorList{field.NotSupported(path, string(*policy), known)}
+	return check.OneOf(path.String(), ptr.Deref(policy, corev1.NodeInclusionPolicyHonor), corev1.NodeInclusionPolicyHonor, corev1.NodeInclusionPolicyIgnore)
 }
 
 func validateVersion(c *corev1.TopologySpreadConstraint, path *field.Path, kubernetes berth.Version) field.ErrorList {

@@ -3,13 +3,12 @@ package rollout
 import (
 	"slices"
 
-	"github.com/berth/berth/internal/tree"
-
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/podcost"
+	"github.com/berth/berth/internal/tree"
 )
 
 // PlanBuilder describes a rollout to plan. Each method replaces its earlier value.
@@ -45,7 +44,7 @@ func (b PlanBuilder) Capacity(pods int) PlanBuilder {
 // ResourceCapacity sets a capacity in resources, which needs Costs. A resource that it
 // does not name is unlimited. Names may be a quota's, such as requests.nvidia.com/gpu.
 func (b PlanBuilder) ResourceCapacity(capacity corev1.ResourceList) PlanBuilder {
-	b.resources = podcost.Rounded(capacity)
+	b.resources = podcost.Plus(nil, capacity, 1)
 	return b
 }
 
@@ -53,13 +52,13 @@ func (b PlanBuilder) ResourceCapacity(capacity corev1.ResourceList) PlanBuilder 
 // KServe cannot move traffic unless the quota has room for one more new pod, so
 // the plan keeps that free.
 func (b PlanBuilder) KServeQuota(quota corev1.ResourceList) PlanBuilder {
-	b.kserveQuota = podcost.Rounded(quota)
+	b.kserveQuota = podcost.Plus(nil, quota, 1)
 	return b
 }
 
 // Costs sets what one pod of each revision takes, as [PodCost] counts it.
 func (b PlanBuilder) Costs(oldPod, newPod corev1.ResourceList) PlanBuilder {
-	b.oldCost, b.newCost = podcost.Rounded(oldPod), podcost.Rounded(newPod)
+	b.oldCost, b.newCost = podcost.Plus(nil, oldPod, 1), podcost.Plus(nil, newPod, 1)
 	return b
 }
 
@@ -157,7 +156,9 @@ func (b *PlanBuilder) problems() field.ErrorList {
 	costed := len(b.resources) == 0
 	for name := range b.resources {
 		name = podcost.PlainName(name)
-		costed = costed || name == corev1.ResourcePods || names(b.oldCost, name) || names(b.newCost, name)
+		_, inOld := lookUp(b.oldCost, name)
+		_, inNew := lookUp(b.newCost, name)
+		costed = costed || name == corev1.ResourcePods || inOld || inNew
 	}
 	switch {
 	case (limitsMoreThanPods(b.resources) || limitsMoreThanPods(b.kserveQuota)) && (len(b.oldCost) == 0 || len(b.newCost) == 0):
@@ -166,11 +167,6 @@ func (b *PlanBuilder) problems() field.ErrorList {
 		problems = append(problems, field.Invalid(field.NewPath("resourceCapacity"), string(tree.SortedKeys(b.resources)[0]), "is in neither cost, so it would limit nothing; check its name, or give a cost of 0"))
 	}
 	return slices.Concat(problems, negatives("resourceCapacity", b.resources), negatives("kserveQuota", b.kserveQuota), negatives("costs.old", b.oldCost), negatives("costs.new", b.newCost))
-}
-
-func names(cost corev1.ResourceList, name corev1.ResourceName) bool {
-	_, named := lookUp(cost, name)
-	return named
 }
 
 func negatives(path string, list corev1.ResourceList) (problems field.ErrorList) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/podcost"
+	"github.com/berth/berth/internal/slab"
 )
 
 // Quota is what a namespace's ResourceQuotas leave for all revisions of a service.
@@ -65,11 +66,8 @@ func QuotaFor(quotas []corev1.ResourceQuota, pod corev1.PodSpec, others []corev1
 }
 
 func lower(list *corev1.ResourceList, name corev1.ResourceName, value int64) {
-	if *list == nil {
-		*list = corev1.ResourceList{}
-	}
 	if old, ok := (*list)[name]; !ok || value < podcost.ValueOf(name, old) {
-		(*list)[name] = podcost.QuantityOf(name, max(value, 0))
+		slab.Put(list, name, podcost.QuantityOf(name, max(value, 0)))
 	}
 }
 

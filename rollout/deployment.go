@@ -5,10 +5,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/tree"
 	"github.com/berth/berth/internal/workload"
-
-	"github.com/berth/berth/internal/check"
 )
 
 // NextForDeployment is [Next] where the Deployment controller runs the stages, as

@@ -124,7 +124,7 @@ func (m *move) cost(r *Revision) corev1.ResourceList {
 func (m *move) quotaFits(pods int, spare bool) bool {
 	for key, free := range m.state.Quota.Free {
 		name := podcost.PlainName(key)
-		need := times(pods, costOf(m.cost(&m.dest), name))
+		need := podcost.Times(pods, costOf(m.cost(&m.dest), name))
 		if spare {
 			need += costOf(m.goal.Cost, name)
 		}

@@ -57,16 +57,8 @@ func (r room) sparing(kserve bool, cost corev1.ResourceList) room {
 	return r
 }
 
-// times saturates, since memory in bytes times 100,000 pods can overflow.
-func times(pods int, cost int64) int64 {
-	if pods > 0 && cost >= 1<<40 && cost > podcost.Max/int64(pods) {
-		return podcost.Max + 1
-	}
-	return int64(pods) * cost
-}
-
 func (l *limit) need(oldPods, newPods int, spare bool) int64 {
-	total := times(oldPods, l.old) + times(newPods, l.new)
+	total := podcost.Times(oldPods, l.old) + podcost.Times(newPods, l.new)
 	if spare {
 		total += l.spare
 	}

@@ -1,6 +1,8 @@
 package rollout
 
 import (
+	"cmp"
+
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/check"
@@ -40,10 +42,7 @@ type rules struct {
 func (r *rules) check() field.ErrorList {
 	problems := check.Range("minReady", r.minReady.or(1), 1, check.MaxReplicas)
 	problems = append(problems, check.Range("maxStep", r.maxStep.or(100), 1, 100)...)
-	if r.strategy != "" && r.strategy != StrategyAvailability && r.strategy != StrategyResourceUtil {
-		problems = append(problems, field.NotSupported(field.NewPath("strategy"), string(r.strategy), []string{string(StrategyAvailability), string(StrategyResourceUtil)}))
-	}
-	return problems
+	return append(problems, check.OneOf("strategy", cmp.Or(r.strategy, StrategyAvailability), StrategyAvailability, StrategyResourceUtil)...)
 }
 
 func (r *rules) minReadyFor(from, to int) int {

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/slab"
 	"github.com/berth/berth/internal/tree"
 )
 
@@ -41,13 +42,9 @@ func (r *Resources) fill(into *corev1.ResourceRequirements) {
 }
 
 func putQuantity(list *corev1.ResourceList, name corev1.ResourceName, quantity resource.Quantity) {
-	if quantity.IsZero() {
-		return
+	if !quantity.IsZero() {
+		slab.Put(list, name, quantity)
 	}
-	if *list == nil {
-		*list = corev1.ResourceList{}
-	}
-	(*list)[name] = quantity
 }
 
 // resourceNames is in the order of the keys.

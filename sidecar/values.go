@@ -3,6 +3,7 @@ package sidecar
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -187,10 +188,5 @@ func (vs *values) checkEach() field.ErrorList {
 }
 
 func (vs *values) anySet(first, last key) bool {
-	for k := first; k <= last; k++ {
-		if vs[k].set {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(vs[first:last+1], func(v value) bool { return v.set })
 }

@@ -1,8 +1,12 @@
 package sidecar
 
 import (
+	"cmp"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth/internal/check"
 )
 
 // Platform is what runs a workload's pods.
@@ -55,11 +59,7 @@ func (w *Workload) check() field.ErrorList {
 	if w == nil {
 		return field.ErrorList{field.Required(field.NewPath("workload"), "")}
 	}
-	switch w.Platform {
-	case "", PlatformKnative, PlatformKServeServerless, PlatformKServeRaw, PlatformPlainPods:
-		return nil
-	}
-	return field.ErrorList{field.NotSupported(field.NewPath("platform"), string(w.Platform), []Platform{PlatformKnative, PlatformKServeServerless, PlatformKServeRaw, PlatformPlainPods})}
+	return check.OneOf("platform", cmp.Or(w.Platform, PlatformKnative), PlatformKnative, PlatformKServeServerless, PlatformKServeRaw, PlatformPlainPods)
 }
 
 // read returns the settings that the platform will act on.

@@ -69,9 +69,9 @@ func (v *view) checkPinsHold(earlier []reliance) {
 	for _, pin := range earlier {
 		switch at := slices.IndexFunc(now, func(r reliance) bool { return r.job == pin.job }); {
 		case at < 0:
-			v.Fail(field.Forbidden(pin.path, "splitting "+pin.job+" would drop its pin; split first, and then Pin"))
+			v.Forbid(pin.path, "splitting "+pin.job+" would drop its pin; split first, and then Pin")
 		case pin.colocation != "" && now[at].colocation != pin.colocation:
-			v.Fail(field.Forbidden(pin.path, pin.job+" was pinned for another colocation, and its domains may not suit this one; Pin again with this colocation, or start from the unpinned JobSet"))
+			v.Forbid(pin.path, pin.job+" was pinned for another colocation, and its domains may not suit this one; Pin again with this colocation, or start from the unpinned JobSet")
 		}
 	}
 }
@@ -158,7 +158,7 @@ func (v *view) checkTogether(wish fit.Rules) {
 		case job.total() == 0:
 			continue
 		case !job.chosen && wish.Whole:
-			v.Fail(field.Forbidden(field.NewPath("options", "ReplicatedJobs"), "the whole JobSet includes "+job.Role+", whose pods would draw the others anywhere"))
+			v.Forbid(field.NewPath("options", "ReplicatedJobs"), "the whole JobSet includes "+job.Role+", whose pods would draw the others anywhere")
 		case !job.chosen || !fixed:
 		case wish.Whole && len(fixedBy) > 0 && fixedBy[value] == nil:
 			v.Fail(field.Invalid(path, value, "another replicated job is fixed to another domain, so the JobSet cannot be in one"))
@@ -170,6 +170,6 @@ func (v *view) checkTogether(wish fit.Rules) {
 		total += job.total()
 	}
 	if wish.Whole && wish.OnePerNode && key == corev1.LabelHostname && total > 1 {
-		v.Fail(field.Forbidden(field.NewPath("onePodPerNode"), fmt.Sprintf("%d pods cannot all be on one node, and each on its own", total)))
+		v.Forbid(field.NewPath("onePodPerNode"), fmt.Sprintf("%d pods cannot all be on one node, and each on its own", total))
 	}
 }

@@ -163,9 +163,9 @@ func (v *view) checkGangsAgainstAnnotation(kueueTopology bool) {
 		switch path := v.exclusiveAnnotation(job).Path(); {
 		case !v.leaderGoesFirst(job):
 		case kueueTopology:
-			v.Fail(field.Forbidden(path, "Kueue pins pods without looking at the affinity that this adds, so they can be stranded; use one or the other"))
+			v.Forbid(path, "Kueue pins pods without looking at the affinity that this adds, so they can be stranded; use one or the other")
 		case workload.InGang(&job.draft) && job.Size > 1:
-			v.Fail(field.Forbidden(path, "it deadlocks with a gang scheduler: no other pod is created until a Job's first is bound, which waits for the others; use an Exclusive colocation instead"))
+			v.Forbid(path, "it deadlocks with a gang scheduler: no other pod is created until a Job's first is bound, which waits for the others; use an Exclusive colocation instead")
 		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
+	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/hidden"
 	"github.com/berth/berth/internal/record"
 )
@@ -72,10 +73,7 @@ func Demands(jobSet runtime.Object, snapshot gang.Snapshot, colocation gang.Colo
 		v.record(alone, nil, err)
 		demands = append(demands, Demand{job.Role, job.Groups, job.Size, rooms})
 	}
-	if err := v.Err(); err != nil {
-		return nil, err
-	}
-	return demands, nil
+	return check.Built(demands, v.Problems)
 }
 
 // stage is replicated jobs that may run at the same time, and where they fit.

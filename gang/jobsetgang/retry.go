@@ -6,15 +6,15 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/labels"
-
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
+	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/hidden"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/record"
@@ -158,7 +158,7 @@ func (v *view) failedDomains(pods []*corev1.Pod, snapshot gang.Snapshot, colocat
 		}
 	}
 	if unclear && len(domains) == 0 {
-		v.Fail(field.Forbidden(field.NewPath("pods"), "the stuck Jobs have no bound pod, and other Jobs run in all their domains, so there is none to avoid; Pin a new JobSet with Split"))
+		v.Forbid(field.NewPath("pods"), "the stuck Jobs have no bound pod, and other Jobs run in all their domains, so there is none to avoid; Pin a new JobSet with Split")
 	}
 	return domains
 }
@@ -168,7 +168,7 @@ func pinnedDomains(template *corev1.PodTemplateSpec, keys []string) []map[string
 	if template.Annotations[record.Pin] == "" {
 		return nil
 	}
-	terms := orZero(orZero(orZero(template.Spec.Affinity).NodeAffinity).RequiredDuringSchedulingIgnoredDuringExecution).NodeSelectorTerms
+	terms := fit.NodeTerms(&template.Spec)
 	if len(terms) == 0 {
 		terms = []corev1.NodeSelectorTerm{{}}
 	}

@@ -4,6 +4,7 @@ package check
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -66,6 +67,14 @@ func Range[N int | int32 | int64 | float64](name string, value, low, high N) fie
 		return nil
 	}
 	return field.ErrorList{field.Invalid(field.NewPath(name), value, fmt.Sprintf("must be between %v and %v", low, high))}
+}
+
+// OneOf refuses a value that is none of the known ones. Like Range, it allocates only to refuse.
+func OneOf[T ~string](name string, value T, known ...T) field.ErrorList {
+	if slices.Contains(known, value) {
+		return nil
+	}
+	return field.ErrorList{field.NotSupported(field.NewPath(name), string(value), slices.Clone(known))}
 }
 
 // LabelKey checks the key of a label.

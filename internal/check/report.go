@@ -4,6 +4,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/slab"
 )
 
 // Report collects what a piece of work finds on its way.
@@ -22,11 +23,9 @@ func (r *Report) Forbid(path *field.Path, why string) { r.Fail(field.Forbidden(p
 // Note records a finding, unless it is there already.
 func (r *Report) Note(code berth.Code, path, message, cure string) {
 	finding := berth.Finding{Code: code, Field: path, Message: message, Cure: cure}
-	if r.noted == nil {
-		r.noted = map[berth.Finding]bool{}
-	}
 	if !r.noted[finding] {
-		r.noted[finding], r.Findings = true, append(r.Findings, finding)
+		slab.Put(&r.noted, finding, true)
+		r.Findings = append(r.Findings, finding)
 	}
 }
 

@@ -173,10 +173,7 @@ func (f *Solver) requireUnheld(counts []int32, m *Member) {
 }
 
 func (f *Solver) hold(domain Label) {
-	if f.held == nil {
-		f.held = map[Label]struct{}{}
-	}
-	if f.held[domain] = struct{}{}; !slices.Contains(f.heldKeys, domain.Key) {
+	if slab.Put(&f.held, domain, struct{}{}); !slices.Contains(f.heldKeys, domain.Key) {
 		f.heldKeys = append(f.heldKeys, domain.Key)
 	}
 }

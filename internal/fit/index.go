@@ -4,11 +4,10 @@ import (
 	"slices"
 	"strconv"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth/berth/internal/check"
-
-	corev1 "k8s.io/api/core/v1"
 )
 
 // Label is a key with its value.

@@ -13,7 +13,7 @@ func Hide[T any](value T) Value[T] { return Value[T]{value} }
 func (v Value[T]) reveal() T { return v.value }
 
 // Of returns what a type has embedded.
-func Of[T any](holder interface{ reveal() T }) T { return holder.reveal() }
+func Of[T any](outer interface{ reveal() T }) T { return outer.reveal() }
 
 // Knative is what a rollout needs of a sidecar.Cluster. The maps are ConfigMaps' data, and are never written to.
 type Knative struct {

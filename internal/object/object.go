@@ -43,7 +43,7 @@ func (k Kind) Resource() schema.GroupVersionResource {
 	return schema.FromAPIVersionAndKind(k.APIVersion, k.Name).GroupVersion().WithResource(strings.ToLower(k.Name) + "s")
 }
 
-// Doc is a draft of an object. It collects the problems and findings met on the way.
+// Doc is a draft of an object. The problems and findings met on the way go to its Report.
 type Doc struct {
 	Kind   Kind
 	source runtime.Object
@@ -51,7 +51,7 @@ type Doc struct {
 	root            reflect.Value
 	shared, changed bool
 	base            *field.Path
-	check.Report
+	*check.Report
 }
 
 // IsNil reports whether obj is nil, or a nil pointer in an interface.
@@ -60,40 +60,38 @@ func IsNil(obj runtime.Object) bool {
 	return obj == nil || value.Kind() == reflect.Pointer && value.IsNil()
 }
 
-// Open starts a draft of obj, which must be of the kind. Paths in errors start at
-// base, which is nil for the main object of a call.
-func Open(obj runtime.Object, kind Kind, base *field.Path) (*Doc, error) {
-	if IsNil(obj) {
-		return nil, check.Error(field.Required(base.Child("kind"), "the "+kind.Name+" is nil"))
-	}
-	doc := &Doc{Kind: kind, source: obj, root: reflect.ValueOf(obj), shared: true, base: base}
-	if loose, ok := obj.(runtime.Unstructured); ok {
+// Open starts a draft of obj, which is empty if that is not of the kind. Paths in errors
+// start at base, which is nil for the main object of a call.
+func Open(report *check.Report, obj runtime.Object, kind Kind, base *field.Path) *Doc {
+	doc := &Doc{Report: report, Kind: kind, source: obj, shared: true, base: base}
+	switch loose, isLoose := obj.(runtime.Unstructured); {
+	case IsNil(obj):
+		report.Fail(field.Required(base.Child("kind"), "the "+kind.Name+" is nil"))
+	case isLoose:
 		// The copy also turns whatever Go values the caller has put in into plain ones.
-		doc.own(loose.UnstructuredContent())
-		doc.expect("apiVersion", kind.APIVersion)
-		doc.expect("kind", kind.Name)
-	} else if !kind.Has(obj) {
-		doc.Fail(field.Invalid(base.Child("kind"), fmt.Sprintf("%T", obj), "must be a "+kind.APIVersion+" "+kind.Name))
+		if doc.own(loose.UnstructuredContent()); doc.root.IsValid() {
+			doc.Fail(check.OneOf(base.Child("apiVersion").String(), doc.Field("apiVersion").Text(), kind.APIVersion)...)
+			doc.Fail(check.OneOf(base.Child("kind").String(), doc.Field("kind").Text(), kind.Name)...)
+		}
+	case kind.Has(obj):
+		doc.root = reflect.ValueOf(obj)
+	default:
+		report.Fail(field.Invalid(base.Child("kind"), fmt.Sprintf("%T", obj), "must be a "+kind.APIVersion+" "+kind.Name))
 	}
-	return doc, doc.Err()
+	return doc
 }
 
 // Of returns a draft of a plain mapping of any kind.
-func Of(content map[string]any) *Doc { return &Doc{root: reflect.ValueOf(content), shared: true} }
+func Of(content map[string]any) *Doc {
+	return &Doc{Report: new(check.Report), root: reflect.ValueOf(content), shared: true}
+}
 
 func (d *Doc) own(content any) {
 	copied, err := tree.Copy(content)
 	if err != nil {
-		copied = map[string]any{"apiVersion": d.Kind.APIVersion, "kind": d.Kind.Name}
 		d.Fail(tree.Problem(d.base.Child("object"), err))
 	}
 	d.root, d.shared = reflect.ValueOf(copied), false
-}
-
-func (d *Doc) expect(key, want string) {
-	if node := d.Field(key); node.Text() != want {
-		d.Fail(field.NotSupported(node.Path(), node.Text(), []string{want}))
-	}
 }
 
 func (d *Doc) typed() bool { return d.root.Kind() == reflect.Pointer }
@@ -149,10 +147,10 @@ func (n Node) Require(why string) {
 // Changed reports whether any write so far altered a value.
 func (d *Doc) Changed() bool { return d.changed }
 
-// Fork returns an independent draft. It cannot be committed, and is valid until this one is.
+// Fork returns an independent draft, with a Report of its own. It cannot be committed, and is valid until this one is.
 func (d *Doc) Fork() *Doc {
 	d.shared = true
-	return &Doc{Kind: d.Kind, source: d.source, root: d.root, shared: true, base: d.base}
+	return &Doc{Report: new(check.Report), Kind: d.Kind, source: d.source, root: d.root, shared: true, base: d.base}
 }
 
 // Plain returns a fork in the unstructured form, which has room for any field.

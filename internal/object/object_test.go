@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/object"
 	. "github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/internal/workload"
@@ -20,7 +21,9 @@ import (
 const manifest = `{apiVersion: apps/v1, kind: Deployment, metadata: {name: d, namespace: ml, resourceVersion: "4", labels: {a: b}},
   spec: {replicas: 2, template: {metadata: {annotations: {note: x}}, spec: {nodeSelector: {pool: gpu}, containers: [{name: c, image: i, env: [{name: A}]}]}}}}`
 
-func open(obj runtime.Object) *object.Doc { return Must(object.Open(obj, workload.Deployment, nil)) }
+func open(obj runtime.Object) *object.Doc {
+	return object.Open(new(check.Report), obj, workload.Deployment, nil)
+}
 
 // edit makes one change of those that adapters make.
 func edit(random *rand.Rand, doc *object.Doc) {

@@ -34,8 +34,8 @@ func (d *Doc) guard(name string) string {
 func (d *Doc) Patch(edit func(draft *Doc)) []berth.Write {
 	before := d.Plain()
 	draft := before.Fork()
-	edit(draft)
-	if d.Fail(draft.Problems...); reflect.DeepEqual(before.root.Interface(), draft.root.Interface()) {
+	draft.Report = d.Report
+	if edit(draft); reflect.DeepEqual(before.root.Interface(), draft.root.Interface()) {
 		return nil
 	}
 	// What only the draft has is in the patch, where the version makes it conditional.

@@ -4,6 +4,7 @@
 package podcost
 
 import (
+	"maps"
 	"math"
 	"reflect"
 	"slices"
@@ -11,6 +12,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/berth/berth/internal/slab"
 )
 
 // Amount is a quantity in the scheduler's units: millicores for CPU, else whole units.
@@ -180,13 +183,22 @@ func Find(amounts []Amount, name corev1.ResourceName) int64 {
 	return 0
 }
 
-// Rounded returns a copy of a list in the scheduler's units, which ValueOf reads without allocating.
-func Rounded(list corev1.ResourceList) corev1.ResourceList {
-	rounded := make(corev1.ResourceList, len(list))
+// Plus returns base with so many times the list added. ValueOf reads the result without allocating.
+func Plus(base, list corev1.ResourceList, times int) corev1.ResourceList {
+	sum := corev1.ResourceList{}
+	maps.Copy(sum, base)
 	for name, quantity := range list {
-		rounded[name] = QuantityOf(name, ValueOf(name, quantity))
+		sum[name] = QuantityOf(name, add(ValueOf(name, sum[name]), Times(times, ValueOf(name, quantity))))
 	}
-	return rounded
+	return sum
+}
+
+// Times saturates, since memory in bytes times 100,000 pods can overflow.
+func Times(pods int, cost int64) int64 {
+	if pods > 0 && cost >= 1<<40 && cost > Max/int64(pods) {
+		return Max + 1
+	}
+	return int64(pods) * cost
 }
 
 // PlainName maps a quota's key to the name that costs use. An extended resource's limit is its request.
@@ -226,10 +238,7 @@ func FoldPodLevel(spec *corev1.PodSpec, podLevel corev1.ResourceRequirements) {
 	containers := appendContainers(nil, spec, Requests)
 	for _, amount := range overlayPodLevel(slices.Clone(containers), 0, &podLevel, Requests) {
 		if extra := amount.Value - Find(containers, amount.Name); extra > 0 {
-			if spec.Overhead == nil {
-				spec.Overhead = corev1.ResourceList{}
-			}
-			spec.Overhead[amount.Name] = QuantityOf(amount.Name, extra+ValueOf(amount.Name, spec.Overhead[amount.Name]))
+			slab.Put(&spec.Overhead, amount.Name, QuantityOf(amount.Name, extra+ValueOf(amount.Name, spec.Overhead[amount.Name])))
 		}
 	}
 }

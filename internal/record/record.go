@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/internal/slab"
 )
 
 // The annotation keys.
@@ -92,11 +93,8 @@ func DigestIn(goal string) string {
 func Put(entries map[string]string, key, value string) map[string]string {
 	if value == "" {
 		delete(entries, key)
-		return entries
+	} else {
+		slab.Put(&entries, key, value)
 	}
-	if entries == nil {
-		entries = map[string]string{}
-	}
-	entries[key] = value
 	return entries
 }

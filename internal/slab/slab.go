@@ -1,4 +1,4 @@
-// Package slab carves small slices out of one reusable array.
+// Package slab makes memory only where it is lacking, and carves small slices out of one reusable array.
 package slab
 
 // Sized returns s with length n, in the same array if that is large enough. The
@@ -34,4 +34,12 @@ func Since[T any](slab []T, start int) []T {
 		return nil
 	}
 	return slab[start:len(slab):len(slab)]
+}
+
+// Put stores an entry in a map, which it makes if there is none yet.
+func Put[M ~map[K]V, K comparable, V any](entries *M, key K, value V) {
+	if *entries == nil {
+		*entries = M{}
+	}
+	(*entries)[key] = value
 }

@@ -2,9 +2,13 @@
 package tune
 
 import (
+	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/tree"
 	"github.com/berth/berth/internal/workload"
@@ -51,27 +55,17 @@ func downloads(t workload.Template, read *sidecar.Workload) bool {
 			}
 		}
 	}
-	for _, container := range spec.InitContainers {
-		if container.Name == "storage-initializer" {
-			return false
-		}
-	}
-	for _, uri := range uris {
-		if uri != "" && !strings.HasPrefix(uri, "pvc://") && !strings.HasPrefix(uri, "oci://") {
-			return true
-		}
-	}
-	return false
+	isOwn := func(c corev1.Container) bool { return c.Name == "storage-initializer" }
+	return !slices.ContainsFunc(spec.InitContainers, isOwn) && slices.ContainsFunc(uris, func(uri string) bool {
+		return uri != "" && !strings.HasPrefix(uri, "pvc://") && !strings.HasPrefix(uri, "oci://")
+	})
 }
 
 // Export is Read for a caller, who gets memory of its own or the document's problems.
 func Export(t workload.Template) (*sidecar.Workload, error) {
 	read := Read(t)
-	if err := t.Doc().Err(); err != nil {
-		return nil, err
-	}
 	read.Template = *read.Template.DeepCopy()
-	return read, nil
+	return check.Built(read, t.Doc().Problems)
 }
 
 // Apply tunes the template, recording problems and findings on its document. It

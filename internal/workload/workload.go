@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/object"
 )
 
@@ -46,15 +47,14 @@ type Workload struct {
 
 // Open reads an object of the kind, and its live form.
 func (k *Kind) Open(obj runtime.Object, options Options) (*Workload, error) {
-	doc, err := object.Open(obj, k.Kind, nil)
-	if err != nil {
+	w := &Workload{Doc: object.Open(new(check.Report), obj, k.Kind, nil), Kind: k}
+	if !object.IsNil(options.Live) {
+		w.Live = object.Open(w.Report, options.Live, k.Kind, field.NewPath("live"))
+	}
+	if err := w.Err(); err != nil {
 		return nil, err
 	}
-	w := &Workload{Doc: doc, Kind: k}
-	if !object.IsNil(options.Live) {
-		if w.Live, err = object.Open(options.Live, k.Kind, field.NewPath("live")); err != nil {
-			return nil, err
-		}
+	if w.Live != nil {
 		if w.Live.Name() != w.Name() {
 			w.Live.Field("metadata", "name").Reject("must be the same service, " + w.Name())
 		}
@@ -86,20 +86,4 @@ func (w *Workload) Find(role string, path *field.Path) []Template {
 	}
 	w.Fail(field.NotSupported(path, role, roles))
 	return nil
-}
-
-// Err returns the problems of the object and of its live form.
-func (w *Workload) Err() error {
-	if w.Live != nil {
-		w.Fail(w.Live.Problems...)
-	}
-	return w.Doc.Err()
-}
-
-// Commit writes the changes to the object and returns the findings, unless there is any problem.
-func (w *Workload) Commit() (berth.Findings, error) {
-	if err := w.Err(); err != nil {
-		return nil, err
-	}
-	return w.Doc.Commit()
 }

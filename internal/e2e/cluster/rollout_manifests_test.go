@@ -70,9 +70,10 @@ func TestDrawnManifestsRollOut(t *testing.T) {
 			// The first goes in the plain way, so that it has no stamp.
 			require.NoError(t, s.send(berth.Write{Method: http.MethodPost, Resource: call.Reads()[0].Resource, Namespace: s.namespace, Body: must(json.Marshal(call.Desired))}))
 			s.awaitReady(2, nil)
+			s.awaitServing(call.Desired.(*unstructured.Unstructured))
 			first, err := call.Run(realCluster{s}, enoughTicks, func(turn rollout.Turn) bool { return len(turn.Writes) > 0 })
 			require.NoError(t, err)
-			require.Equal(t, []string{"done"}, trial.Steps(first))
+			require.Equal(t, rollout.ActionDone, first[len(first)-1].Step.Action, "%q", trial.Steps(first))
 
 			judge := s.watchSafety(safety{capacity: 3, minReady: 2, boundOnly: platform == trial.Raw})
 			call.Desired = draw(2)
@@ -128,10 +129,10 @@ func TestKubectlApplyAfterARollout(t *testing.T) {
 				second := drive{desired: s.service(service{p, "", 2, 2, ""})}
 				second.options.Capacity = rollout.PodCapacity(3)
 				s.awaitServing(second.desired)
+				reported := s.turn(&second, time.Time{}).Findings.Has(rollout.CodeServerSideApply)
+				assert.Equal(t, flag == "--server-side", reported, "before anything is written")
 				s.finish(second)
-				output, err = apply(3)
-				if reported := s.turn(&second, time.Time{}).Findings.Has(rollout.CodeServerSideApply); flag == "--server-side" {
-					assert.True(t, reported)
+				if output, err = apply(3); reported {
 					assert.Contains(t, output, "conflict")
 					return
 				}

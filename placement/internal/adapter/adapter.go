@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/workload"
@@ -94,10 +95,7 @@ func (j Job) Identity() (placement.Pods, error) {
 	if j.Record(nil, err); pods.Generation() > 0 {
 		j.require(generation)
 	}
-	if err := j.Doc().Err(); err != nil {
-		return placement.Pods{}, err
-	}
-	return pods, nil
+	return check.Built(pods, j.Doc().Problems)
 }
 
 func (j Job) require(generation int64) {

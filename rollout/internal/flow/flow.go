@@ -7,6 +7,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/backend"
@@ -30,11 +32,8 @@ func Next(kind *workload.Kind, desired runtime.Object, lists []runtime.Object, p
 		turn.Step = rollout.Step{Action: rollout.ActionRemove, Revision: s.NameOf(s.Unwanted[0])}
 		turn.Component, turn.Writes = s.Unwanted[0], backend.DropUnwanted(s)
 	}
-	if err := s.Err(); err != nil {
-		return rollout.Turn{}, err
-	}
 	turn.Findings = s.Desired.Findings
-	return turn, nil
+	return check.Built(turn, s.Desired.Problems)
 }
 
 // Preview returns each staged component's whole plan. It refuses whatever the first turn would.
@@ -54,13 +53,11 @@ func Preview(kind *workload.Kind, desired runtime.Object, lists []runtime.Object
 
 // Release returns the writes that let go of what a rollout holds of a deleted service.
 func Release(kind *workload.Kind, service runtime.Object, lists []runtime.Object) (writes []berth.Write, _ error) {
-	revisions, err := observe.Abandoned(kind, service, lists)
-	for _, revision := range revisions {
-		if writes = append(writes, backend.SetFinalizer(revision, false)...); revision.Err() != nil {
-			return nil, revision.Err()
-		}
+	doc := object.Open(new(check.Report), service, kind.Kind, nil)
+	for _, revision := range observe.Abandoned(kind, doc, lists) {
+		writes = append(writes, backend.SetFinalizer(revision, false)...)
 	}
-	return writes, err
+	return check.Built(writes, doc.Problems)
 }
 
 // decideEach returns the step that each staged component would take by itself.

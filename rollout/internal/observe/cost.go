@@ -31,7 +31,7 @@ func (c *Component) measure() {
 			stored, err := c.predict(t)
 			if running := c.costOf(t, stored); err == nil && running != nil {
 				// What the spec asks for in so many words holds, however stale the rest.
-				c.Goal.Cost = atLeast(plus(plus(running, wanted.Cost(), 1), stored.Cost(), -1), rollout.PodCost(c.pod))
+				c.Goal.Cost = atLeast(podcost.Plus(podcost.Plus(running, wanted.Cost(), 1), stored.Cost(), -1), rollout.PodCost(c.pod))
 				c.reviewRuntime(t)
 				return
 			}
@@ -55,7 +55,7 @@ func (c *Component) costOf(t workload.Template, predicted sidecar.Prediction) co
 	}
 	pod := preferred(pods, func(pod *corev1.Pod) bool { return pod.Labels[workload.RevisionLabel] == route.LatestCreated })
 	if revision := c.seen.docs[workload.Revision][pod.Labels[workload.RevisionLabel]]; revision != nil && revision.Field("spec").Exists() {
-		return plus(plus(rollout.PodCost(pod.Spec), template, 1), rollout.PodCost(object.PodSpec(revision.Field("spec"))), -1)
+		return atLeast(podcost.Plus(podcost.Plus(rollout.PodCost(pod.Spec), template, 1), rollout.PodCost(object.PodSpec(revision.Field("spec"))), -1), nil)
 	}
 	return rollout.PodCost(pod.Spec)
 }
@@ -118,24 +118,20 @@ func (c *Component) Reserve(cost corev1.ResourceList, pods int) {
 	for _, room := range []*corev1.ResourceList{&c.State.Capacity, &c.State.Quota.Allowed} {
 		*room = maps.Clone(*room)
 		for name, quantity := range *room {
-			if taken := int64(pods) * podcost.ValueOf(name, cost[podcost.PlainName(name)]); taken > 0 && quantity.Sign() > 0 {
+			if taken := podcost.Times(pods, podcost.ValueOf(name, cost[podcost.PlainName(name)])); taken > 0 && quantity.Sign() > 0 {
 				(*room)[name] = podcost.QuantityOf(name, max(0, podcost.ValueOf(name, quantity)-taken))
 			}
 		}
 	}
 }
 
-// plus returns base with the list added or, for a sign of -1, taken away, and nothing below zero.
-func plus(base, list corev1.ResourceList, sign int64) corev1.ResourceList {
-	sum := corev1.ResourceList{}
-	maps.Copy(sum, base)
-	for name, quantity := range list {
-		sum[name] = podcost.QuantityOf(name, max(0, podcost.ValueOf(name, sum[name])+sign*podcost.ValueOf(name, quantity)))
-	}
-	return sum
-}
-
-// atLeast returns the larger amount of each resource.
+// atLeast returns the larger amount of each resource, and nothing below zero.
 func atLeast(list, floor corev1.ResourceList) corev1.ResourceList {
-	return plus(list, plus(floor, list, -1), 1)
+	larger := podcost.Plus(floor, nil, 1)
+	for name, quantity := range list {
+		if quantity.Cmp(larger[name]) > 0 {
+			larger[name] = quantity
+		}
+	}
+	return larger
 }

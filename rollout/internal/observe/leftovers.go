@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strconv"
 
+	"k8s.io/apimachinery/pkg/labels"
+
 	"github.com/berth/berth/internal/workload"
 )
 
@@ -22,12 +24,8 @@ func IsScaling(key string) bool {
 }
 
 func scalingIn(annotations map[string]string) map[string]string {
-	scaling := map[string]string{}
-	for key, value := range annotations {
-		if IsScaling(key) {
-			scaling[key] = value
-		}
-	}
+	scaling := labels.Merge(nil, annotations)
+	maps.DeleteFunc(scaling, func(key, _ string) bool { return !IsScaling(key) })
 	return scaling
 }
 

@@ -5,11 +5,10 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/labels"
-
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -51,36 +50,40 @@ func Reads(kind *workload.Kind, desired runtime.Object, options Options) ([]roll
 
 // objects is what has been listed in one namespace.
 type objects struct {
+	*check.Report
 	namespace string
 	docs      map[object.Kind]map[string]*object.Doc
 	pods      []corev1.Pod
 	quotas    []corev1.ResourceQuota
 }
 
-func sortOut(lists []runtime.Object, namespace string) (*objects, error) {
-	o := &objects{namespace: namespace, docs: map[object.Kind]map[string]*object.Doc{}}
-	var problems field.ErrorList
+// sortOut reads the lists for a service, whose report learns of any problem in them, then or later.
+func sortOut(service *object.Doc, lists []runtime.Object) *objects {
+	o := &objects{Report: service.Report, namespace: service.Namespace(), docs: map[object.Kind]map[string]*object.Doc{}}
+	for _, kind := range readKinds {
+		o.docs[kind] = map[string]*object.Doc{}
+	}
 	unfinished := map[string]*field.Error{}
 	for i, list := range lists {
 		path, items := field.NewPath("observed").Index(i), []runtime.Object{list}
 		if !object.IsNil(list) && meta.IsListType(list) {
 			var err error
 			if items, err = meta.ExtractList(list); err != nil {
-				problems = append(problems, tree.Problem(path, err))
+				o.Fail(tree.Problem(path, err))
 			}
 			notePage(unfinished, list, path)
 		}
 		for _, item := range items {
-			problems = append(problems, check.Under(path, o.add(item))...)
+			o.add(item, path)
 		}
 	}
 	for _, name := range tree.SortedKeys(unfinished) {
-		problems = append(problems, unfinished[name])
+		o.Fail(unfinished[name])
 	}
 	slices.SortFunc(o.pods, func(a, b corev1.Pod) int { return strings.Compare(a.Name, b.Name) })
 	// Lists that overlap must not count a pod twice.
 	o.pods = slices.CompactFunc(o.pods, func(a, b corev1.Pod) bool { return a.Name != "" && a.Name == b.Name })
-	return o, check.Error(problems...)
+	return o
 }
 
 // notePage keeps the lists whose last page has not come. The pages of a list share its version.
@@ -97,32 +100,21 @@ func notePage(unfinished map[string]*field.Error, list runtime.Object, path *fie
 	}
 }
 
-func (o *objects) add(obj runtime.Object) error {
+func (o *objects) add(obj runtime.Object, path *field.Path) {
 	if named, ok := obj.(metav1.Object); object.IsNil(obj) || ok && named.GetNamespace() != o.namespace {
-		return nil
+		return
 	}
-	at := slices.IndexFunc(readKinds, func(kind object.Kind) bool { return kind.Has(obj) })
-	if at < 0 {
-		return check.Error(field.Invalid(field.NewPath("kind"), fmt.Sprintf("%T %s", obj, obj.GetObjectKind().GroupVersionKind().Kind), "is nothing that Reads asks for"))
+	switch at := slices.IndexFunc(readKinds, func(kind object.Kind) bool { return kind.Has(obj) }); {
+	case at < 0:
+		o.Fail(field.Invalid(path.Child("kind"), fmt.Sprintf("%T %s", obj, obj.GetObjectKind().GroupVersionKind().Kind), "is nothing that Reads asks for"))
+	case readKinds[at] == podKind:
+		o.pods = append(o.pods, object.Pod(object.Open(o.Report, obj, podKind, path)))
+	case readKinds[at] == quotaKind:
+		o.quotas = append(o.quotas, object.Get[corev1.ResourceQuota](object.Open(o.Report, obj, quotaKind, path).Field()))
+	default:
+		doc := object.Open(o.Report, obj, readKinds[at], field.NewPath("observed").Key(readKinds[at].Name))
+		o.docs[doc.Kind][doc.Name()] = doc
 	}
-	kind, base := readKinds[at], (*field.Path)(nil)
-	if kind != podKind && kind != quotaKind {
-		base = field.NewPath("observed").Key(kind.Name)
-	}
-	doc, err := object.Open(obj, kind, base)
-	switch {
-	case err != nil:
-		return err
-	case kind == podKind:
-		o.pods = append(o.pods, object.Pod(doc))
-	case kind == quotaKind:
-		o.quotas = append(o.quotas, object.Get[corev1.ResourceQuota](doc.Field()))
-	case o.docs[kind] == nil:
-		o.docs[kind] = map[string]*object.Doc{doc.Name(): doc}
-	case o.docs[kind][doc.Name()] == nil:
-		o.docs[kind][doc.Name()] = doc
-	}
-	return doc.Err()
 }
 
 // labelled returns the objects of a kind that have all the labels, in the order of their names.

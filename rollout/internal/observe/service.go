@@ -3,7 +3,6 @@
 package observe
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -17,7 +16,6 @@ import (
 	"github.com/berth/berth/internal/hidden"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/record"
-	"github.com/berth/berth/internal/tree"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/sidecar"
@@ -100,17 +98,12 @@ func Look(kind *workload.Kind, desired runtime.Object, lists []runtime.Object, p
 		return nil, err
 	}
 	s := &Service{Options: options, Policy: policy, Desired: w, knative: hidden.Of(options.Cluster)}
-	if s.checkOptions(); w.Err() != nil {
-		return nil, w.Err()
-	}
-	if s.seen, err = sortOut(lists, w.Namespace()); err != nil {
-		return nil, err
-	}
+	s.seen = sortOut(w.Doc, lists)
 	s.Live, s.Replaced = s.seen.docs[kind.Kind][w.Name()], s.seen.docs[kind.Kind][s.Replaces]
 	// Each phase needs the one before to have found no problem.
-	for _, phase := range []func(){s.findComponents, s.checkTuning, s.observeComponents} {
-		if phase(); s.Err() != nil {
-			return nil, s.Err()
+	for _, phase := range []func(){s.checkOptions, s.findComponents, s.checkTuning, s.observeComponents} {
+		if phase(); w.Err() != nil {
+			return nil, w.Err()
 		}
 	}
 	return s, nil
@@ -188,16 +181,6 @@ func (s *Service) Staged() []*Component {
 	return s.Components
 }
 
-// Err returns the problems met so far, in the desired service or in any listed object.
-func (s *Service) Err() error {
-	for _, kind := range readKinds {
-		for _, name := range tree.SortedKeys(s.seen.docs[kind]) {
-			s.Desired.Fail(s.seen.docs[kind][name].Problems...)
-		}
-	}
-	return s.Desired.Err()
-}
-
 // Begun reports whether anything has been written for the component.
 func (c *Component) Begun() bool {
 	return c.Written || slices.ContainsFunc(c.Revisions, func(r *Revision) bool { return r.Staged })
@@ -205,20 +188,14 @@ func (c *Component) Begun() bool {
 
 func (c *Component) pods() []*corev1.Pod { return c.seen.podsWith(c.Selector(c.Desired.Name())) }
 
-// Abandoned returns the revisions that the outage's finalizer still holds, of a service that has been deleted.
-func Abandoned(kind *workload.Kind, service runtime.Object, lists []runtime.Object) ([]*object.Doc, error) {
-	doc, err := object.Open(service, kind.Kind, nil)
-	if err != nil {
-		return nil, err
-	}
-	doc.Field("metadata", "name").Require("")
-	doc.Field("metadata", "namespace").Require("")
-	seen, err := sortOut(lists, doc.Namespace())
-	if err = cmp.Or(doc.Err(), err); err != nil || !isGone(seen.docs[kind.Kind][doc.Name()]) {
-		return nil, err
-	}
-	revisions := seen.labelled(workload.Revision, map[string]string{kind.OwnerLabel: doc.Name()})
-	return slices.DeleteFunc(revisions, func(revision *object.Doc) bool { return !hasFinalizer(revision) }), nil
+// Abandoned returns the revisions that the outage's finalizer still holds, if the service has been deleted.
+func Abandoned(kind *workload.Kind, service *object.Doc, lists []runtime.Object) []*object.Doc {
+	service.Field("metadata", "name").Require("")
+	service.Field("metadata", "namespace").Require("")
+	seen := sortOut(service, lists)
+	return slices.DeleteFunc(seen.labelled(workload.Revision, map[string]string{kind.OwnerLabel: service.Name()}), func(revision *object.Doc) bool {
+		return !hasFinalizer(revision) || !isGone(seen.docs[kind.Kind][service.Name()])
+	})
 }
 
 func hasFinalizer(doc *object.Doc) bool {
