@@ -26,6 +26,7 @@ const routingState = "serving.knative.dev/routingState"
 type configuration struct {
 	template   revisionTemplate
 	generation int
+	nameTaken  bool
 }
 
 func (c *Cluster) revisionsOf(s *service) []*revision {
@@ -62,6 +63,10 @@ func (c *Cluster) runConfiguration(s *service) {
 		_ = c.create(revisions, r) // The service's webhook has checked the same.
 		return
 	}
+	// A template can take an earlier revision's name only if it has the same spec.
+	named := find[*revision](c, revisions, s, name)
+	config.nameTaken = named != nil && named.generation() != config.generation && config.template.Name != "" && !equality.Semantic.DeepEqual(named.Spec, config.template.Spec)
+	c.configurations[string(s.UID)] = config
 	set(c, s, &s.Status.LatestCreated, name)
 	latest := find[*revision](c, revisions, s, s.Status.LatestReady)
 	for _, r := range c.revisionsOf(s) {
@@ -81,7 +86,7 @@ func (c *Cluster) runConfiguration(s *service) {
 func (c *Cluster) runRoute(s *service) {
 	// The route takes longer than the configuration, so it sees the revision of a new template.
 	config := c.configurations[string(s.UID)]
-	configured := reflect.DeepEqual(config.template, s.Spec.Template) && s.Status.LatestCreated == cmp.Or(config.template.Name, fmt.Sprintf("%s-%05d", s.Name, config.generation))
+	configured := !config.nameTaken && reflect.DeepEqual(config.template, s.Spec.Template) && s.Status.LatestCreated == cmp.Or(config.template.Name, fmt.Sprintf("%s-%05d", s.Name, config.generation))
 	traffic, frozen, reached := slices.Clone(s.Spec.Traffic), !configured, map[string]bool{}
 	for i := range traffic {
 		t := &traffic[i]

@@ -26,6 +26,9 @@ func (c *Cluster) admit(obj, old metav1.Object) error {
 		defaultService(obj, before == nil)
 		return validateService(obj, before)
 	case *revision:
+		if old == nil {
+			obj.Spec.EnableServiceLinks = cmp.Or(obj.Spec.EnableServiceLinks, new(bool))
+		}
 		return validateBounds(obj.Annotations)
 	case *inferenceService:
 		return defaultInferenceService(obj)

@@ -85,8 +85,9 @@ func (k knative) settle(r *observe.Revision) []berth.Write {
 			return
 		}
 		left := []object.Node{t.Meta, traffic(draft)}
-		if !r.Prevails {
-			restoreTemplate(t, r)
+		// Knative adopts only on an equal spec, and a revision gets defaults that an updated service does not.
+		if t.Spec.Set(r.Doc.Field("spec").Raw()); !r.Prevails {
+			restoreMetadata(t, r)
 			left[0] = t.Entry
 		}
 		setScaling(t.Meta.Field("annotations"), r.Final)
@@ -96,8 +97,8 @@ func (k knative) settle(r *observe.Revision) []berth.Write {
 	})
 }
 
-// restoreTemplate writes the template that an old revision was made from.
-func restoreTemplate(t workload.Template, r *observe.Revision) {
+// restoreMetadata writes that of the template from which an old revision was made.
+func restoreMetadata(t workload.Template, r *observe.Revision) {
 	for _, name := range []string{"labels", "annotations"} {
 		entries := r.Doc.Field("metadata", name).Strings()
 		maps.DeleteFunc(entries, func(key, _ string) bool {
@@ -105,5 +106,4 @@ func restoreTemplate(t workload.Template, r *observe.Revision) {
 		})
 		t.Meta.Field(name).SetStrings(entries)
 	}
-	t.Spec.Set(r.Doc.Field("spec").Raw())
 }

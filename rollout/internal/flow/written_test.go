@@ -190,3 +190,9 @@ func TestServerSideApplyIsReported(t *testing.T) {
 		assert.Equal(t, want, deployed(t, trial.Knative, first).to(plainly(trial.Knative, 2, 1, "", "")).turn().Findings.Has(rollout.CodeServerSideApply))
 	}
 }
+
+func TestAFieldThatOnlyTheRevisionGetsByDefault(t *testing.T) {
+	s := deployed(t, trial.Knative, plainly(trial.Knative, 1, 2, "", "enableServiceLinks: true"))
+	s.within(3, 2).to(plainly(trial.Knative, 2, 2, "", "")).finish()
+	assert.Len(t, s.list("revisions"), 2)
+}
