@@ -2,7 +2,6 @@ package gang
 
 import (
 	"slices"
-	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -130,37 +129,5 @@ func (m *Member) check() field.ErrorList {
 	if m.Template == nil {
 		return field.ErrorList{field.Required(field.NewPath("template"), "")}
 	}
-	problems := check.PodResources(&m.Template.Spec)
-	for i, term := range fit.NodeTerms(&m.Template.Spec) {
-		at := func(list string, j int) *field.Path {
-			return requiredPath("nodeAffinity").Child("nodeSelectorTerms").Index(i).Child(list).Index(j)
-		}
-		for j, e := range term.MatchExpressions {
-			if !wellFormed(e) {
-				problems = append(problems, field.Invalid(at("matchExpressions", j), string(e.Operator),
-					"In and NotIn need values, Exists and DoesNotExist none, and Gt and Lt one whole number"))
-			}
-		}
-		for j, e := range term.MatchFields {
-			if e.Key != "metadata.name" || len(e.Values) != 1 || e.Operator != corev1.NodeSelectorOpIn && e.Operator != corev1.NodeSelectorOpNotIn {
-				problems = append(problems, field.Invalid(at("matchFields", j), e.Key, "must be metadata.name, In or NotIn one value"))
-			}
-		}
-	}
-	return problems
-}
-
-func wellFormed(e corev1.NodeSelectorRequirement) bool {
-	switch e.Operator {
-	case corev1.NodeSelectorOpIn, corev1.NodeSelectorOpNotIn:
-		return len(e.Values) > 0
-	case corev1.NodeSelectorOpExists, corev1.NodeSelectorOpDoesNotExist:
-		return len(e.Values) == 0
-	case corev1.NodeSelectorOpGt, corev1.NodeSelectorOpLt:
-		if len(e.Values) == 1 {
-			_, err := strconv.ParseInt(e.Values[0], 10, 64)
-			return err == nil
-		}
-	}
-	return false
+	return fit.CheckPod(&m.Template.Spec)
 }

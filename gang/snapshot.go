@@ -8,6 +8,7 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/fit"
+	"github.com/berth/berth/internal/hidden"
 	"github.com/berth/berth/internal/workload"
 )
 
@@ -18,7 +19,12 @@ const MaxNodes = 200_000
 // no memory with the objects that it was made from, and is safe to use from many goroutines.
 type Snapshot struct {
 	room fit.Snapshot
+	roomForRollouts
 }
+
+type roomForRollouts = hidden.Value[*fit.Snapshot]
+
+func snapshotOf(room fit.Snapshot) Snapshot { return Snapshot{room, hidden.Hide(&room)} }
 
 // NewSnapshot reads all nodes, and the pods of all namespaces. The topology keys,
 // innermost first, are the levels that a gang can later be fitted into.
@@ -37,7 +43,7 @@ func NewSnapshot(nodes []corev1.Node, pods []corev1.Pod, topologyKeys ...string)
 	room, problems := fit.NewSnapshot(nodes, pods, topologyKeys, func(pod *corev1.Pod) *corev1.Affinity {
 		return exclusiveOfJobs(pod.Annotations[workload.ExclusiveAnnotation])
 	})
-	return check.Built(Snapshot{room}, problems)
+	return check.Built(snapshotOf(room), problems)
 }
 
 func exclusiveOfJobs(topologyKey string) *corev1.Affinity {
@@ -54,7 +60,9 @@ func exclusiveOfJobs(topologyKey string) *corev1.Affinity {
 
 // Avoiding returns the snapshot without the nodes of a domain that has been tried
 // and failed. The zero Domain avoids nothing.
-func (s Snapshot) Avoiding(domain Domain) Snapshot { return Snapshot{s.room.Avoiding(domain.Labels())} }
+func (s Snapshot) Avoiding(domain Domain) Snapshot {
+	return snapshotOf(s.room.Avoiding(domain.Labels()))
+}
 
 // DomainOf returns the domain that a node is in, at the level of a topology key.
 func (s Snapshot) DomainOf(node, topologyKey string) (Domain, bool) {
@@ -87,5 +95,5 @@ func (s Snapshot) Charge(fits ...Fit) (Snapshot, error) {
 	if !own {
 		return Snapshot{}, check.Error(field.Invalid(field.NewPath("fit"), field.OmitValueType{}, "must come from this snapshot, or it may count room that is gone"))
 	}
-	return Snapshot{room}, nil
+	return snapshotOf(room), nil
 }

@@ -6,23 +6,20 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/record"
 )
 
 // noteUnmodelled reports what the scheduler will weigh, and fitting did not.
 func noteUnmodelled(report *check.Report, template *corev1.PodTemplateSpec) {
 	spec := &template.Spec
-	hostPort := func(c corev1.Container) bool {
-		return slices.ContainsFunc(c.Ports, func(p corev1.ContainerPort) bool { return p.HostPort != 0 || spec.HostNetwork })
-	}
-	claims := func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil }
 	hard := func(c corev1.TopologySpreadConstraint) bool { return c.WhenUnsatisfiable == corev1.DoNotSchedule }
 	for _, use := range []struct {
 		used        bool
 		field, what string
 	}{
-		{slices.ContainsFunc(spec.Volumes, claims), "spec.volumes", "where volumes can attach"},
-		{slices.ContainsFunc(slices.Concat(spec.Containers, spec.InitContainers), hostPort), "spec.containers", "host ports"},
+		{fit.UsesVolumeClaims(spec), "spec.volumes", "where volumes can attach"},
+		{fit.UsesHostPorts(spec), "spec.containers", "host ports"},
 		{hasOwnTerms(template, 0), "spec.affinity.podAffinity", "required affinity to other pods"},
 		{hasOwnTerms(template, 1), "spec.affinity.podAntiAffinity", "required anti-affinity to other pods"},
 		{slices.ContainsFunc(spec.TopologySpreadConstraints, hard), "spec.topologySpreadConstraints", "hard spread constraints"},

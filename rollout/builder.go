@@ -90,7 +90,7 @@ func (b PlanBuilder) AllowDowntime() PlanBuilder {
 // Buffer serves one goroutine at a time, and must not be copied after use.
 type Buffer struct {
 	stages []Stage
-	room   room
+	limits limits
 }
 
 // Build returns a safe plan with the fewest shifts of traffic. If there is none,
@@ -103,11 +103,11 @@ func (b PlanBuilder) BuildInto(buffer *Buffer) (Plan, error) {
 	if buffer == nil {
 		buffer = new(Buffer)
 	}
-	t, err := b.transition(buffer.room[:0])
+	t, err := b.transition(buffer.limits[:0])
 	if err != nil {
 		return Plan{}, err
 	}
-	buffer.room = t.room
+	buffer.limits = t.room.linear
 	plan, err := t.plan(buffer.stages[:0], b.allowDowntime)
 	if err == nil {
 		buffer.stages = plan.stages
@@ -115,7 +115,7 @@ func (b PlanBuilder) BuildInto(buffer *Buffer) (Plan, error) {
 	return plan, err
 }
 
-func (b *PlanBuilder) transition(r room) (transition, error) {
+func (b *PlanBuilder) transition(r limits) (transition, error) {
 	if problems := b.problems(); len(problems) > 0 {
 		return transition{}, check.Error(problems...)
 	}
@@ -125,15 +125,15 @@ func (b *PlanBuilder) transition(r room) (transition, error) {
 		r = append(r, limit{corev1.ResourcePods, SourceCapacity, int64(b.pods.value), 1, 1, 0})
 	}
 	r = r.with(b.resources, SourceCapacity, b.oldCost, b.newCost).with(b.kserveQuota, SourceQuota, b.oldCost, b.newCost).sparing(true, b.newCost)
-	t.room = b.withStrategy(r, max(t.from, t.to))
+	t.room.linear = b.withStrategy(r, max(t.from, t.to))
 	return t, nil
 }
 
-func (r *rules) withStrategy(limits room, replicas int) room {
+func (r *rules) withStrategy(others limits, replicas int) limits {
 	if r.strategy != StrategyResourceUtil {
-		return limits
+		return others
 	}
-	return append(limits, limit{corev1.ResourcePods, SourceStrategy, int64(replicas), 1, 1, 0})
+	return append(others, limit{corev1.ResourcePods, SourceStrategy, int64(replicas), 1, 1, 0})
 }
 
 func (b *PlanBuilder) problems() field.ErrorList {

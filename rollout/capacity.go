@@ -5,9 +5,8 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/admit"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/slab"
 )
@@ -19,6 +18,14 @@ type Quota struct {
 	Allowed corev1.ResourceList
 	// Free is what they would admit right now. Their count can lag behind the pods.
 	Free corev1.ResourceList
+}
+
+// ScopedQuota is a quota whose scope takes in the pods of some revisions, and not of others.
+type ScopedQuota struct {
+	Quota
+	// Goal says that it counts the goal's pods. Revisions names the others that it counts.
+	Goal      bool
+	Revisions []string
 }
 
 // PodCapacity returns a capacity of so many pods.
@@ -42,7 +49,7 @@ func QuotaFor(quotas []corev1.ResourceQuota, pod corev1.PodSpec, others []corev1
 	var left Quota
 	for i := range quotas {
 		quota := &quotas[i]
-		if !inScope(quota, &pod) {
+		if !admit.InScope(quota, &pod) {
 			continue
 		}
 		used := usage(quota, others)
@@ -82,7 +89,7 @@ func countsPods(key corev1.ResourceName) bool {
 func usage(quota *corev1.ResourceQuota, pods []corev1.Pod) map[corev1.ResourceName]int64 {
 	used := map[corev1.ResourceName]int64{}
 	for i := range pods {
-		if !inScope(quota, &pods[i].Spec) {
+		if !admit.InScope(quota, &pods[i].Spec) {
 			continue
 		}
 		if used["count/pods"]++; podcost.Finished(&pods[i]) {
@@ -93,48 +100,4 @@ func usage(quota *corev1.ResourceQuota, pods []corev1.Pod) map[corev1.ResourceNa
 		}
 	}
 	return used
-}
-
-func inScope(quota *corev1.ResourceQuota, pod *corev1.PodSpec) bool {
-	var scopes []corev1.ScopedResourceSelectorRequirement
-	for _, scope := range quota.Spec.Scopes {
-		scopes = append(scopes, corev1.ScopedResourceSelectorRequirement{ScopeName: scope, Operator: corev1.ScopeSelectorOpExists})
-	}
-	if quota.Spec.ScopeSelector != nil {
-		scopes = append(scopes, quota.Spec.ScopeSelector.MatchExpressions...)
-	}
-	return !slices.ContainsFunc(scopes, func(scope corev1.ScopedResourceSelectorRequirement) bool { return !meetsScope(scope, pod) })
-}
-
-func meetsScope(scope corev1.ScopedResourceSelectorRequirement, pod *corev1.PodSpec) bool {
-	switch scope.ScopeName {
-	case corev1.ResourceQuotaScopeTerminating, corev1.ResourceQuotaScopeNotTerminating:
-		return (pod.ActiveDeadlineSeconds != nil) == (scope.ScopeName == corev1.ResourceQuotaScopeTerminating)
-	case corev1.ResourceQuotaScopeBestEffort, corev1.ResourceQuotaScopeNotBestEffort:
-		requests := podcost.Append(nil, pod, podcost.Requests)
-		bestEffort := podcost.Find(requests, corev1.ResourceCPU)+podcost.Find(requests, corev1.ResourceMemory) == 0
-		return bestEffort == (scope.ScopeName == corev1.ResourceQuotaScopeBestEffort)
-	case corev1.ResourceQuotaScopePriorityClass:
-		expression := metav1.LabelSelectorRequirement{Operator: metav1.LabelSelectorOperator(scope.Operator), Values: scope.Values}
-		return check.Satisfies(&expression, pod.PriorityClassName, pod.PriorityClassName != "")
-	case corev1.ResourceQuotaScopeCrossNamespacePodAffinity:
-		return pod.Affinity != nil && crossesNamespaces(pod.Affinity)
-	}
-	return false
-}
-
-func crossesNamespaces(affinity *corev1.Affinity) bool {
-	var terms []corev1.PodAffinityTerm
-	for _, lists := range []*corev1.PodAffinity{affinity.PodAffinity, (*corev1.PodAffinity)(affinity.PodAntiAffinity)} {
-		if lists == nil {
-			continue
-		}
-		terms = append(terms, lists.RequiredDuringSchedulingIgnoredDuringExecution...)
-		for _, weighted := range lists.PreferredDuringSchedulingIgnoredDuringExecution {
-			terms = append(terms, weighted.PodAffinityTerm)
-		}
-	}
-	return slices.ContainsFunc(terms, func(term corev1.PodAffinityTerm) bool {
-		return len(term.Namespaces) > 0 || term.NamespaceSelector != nil
-	})
 }

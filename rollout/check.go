@@ -43,9 +43,9 @@ func (t *transition) stageFaults(s Stage, onlyCapacity bool) []string {
 		return []string{fmt.Sprintf("pods must be between 0 and %d, and the percent between 0 and 100", check.MaxReplicas)}
 	}
 	var faults []string
-	for i := range t.room {
-		if need := t.room[i].need(s.Old, s.New, false); need > t.room[i].have {
-			faults = append(faults, t.room[i].short(need).String())
+	for _, l := range t.room.linear {
+		if need := l.need(s.Old, s.New, false); need > l.have {
+			faults = append(faults, l.short(need).String())
 		}
 	}
 	if onlyCapacity {

@@ -1,6 +1,8 @@
 package rollout
 
 import (
+	"sort"
+
 	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -60,6 +62,9 @@ func NextForDeployment(goal Goal, state State) (Step, error) {
 func (m *move) beginDeployment() Step {
 	t, old := m.transition(nil), &m.source
 	step := Step{Action: ActionCreate, Pods: t.replicas()}
+	if refusal := m.refuseObjects(&t); refusal.Action != "" {
+		return refusal
+	}
 	recreate := &appsv1.DeploymentStrategy{Type: appsv1.RecreateDeploymentStrategyType}
 	switch minReady, stays := m.ownStrategy(&t); {
 	case m.state.Absent && t.endsFit():
@@ -97,12 +102,12 @@ func (m *move) ownStrategy(t *transition) (minReady int, stays bool) {
 	replicas := t.replicas()
 	surge, unavailable, err := workload.Fenceposts(m.goal.DeploymentStrategy, replicas)
 	minReady = replicas - unavailable
-	return minReady, err == nil && t.endsFit() && t.room.fits(replicas, surge, false) && t.room.fits(surge, replicas, false) && minReady >= m.goal.Policy.minReady.value
+	return minReady, err == nil && t.endsFit() && t.room.fitsBetween(replicas, surge, false) && minReady >= m.goal.Policy.minReady.value
 }
 
 func (t *transition) rollingUpdate(replicas int) *appsv1.DeploymentStrategy {
-	// The surge must fit beside a full set of either revision.
-	surge := intstr.FromInt32(int32(min(replicas, t.room.mostNew(replicas, false), t.room.mostOld(replicas, false))))
+	// The surge must fit beside a full set of either revision, and all the way between.
+	surge := intstr.FromInt32(int32(sort.Search(replicas, func(surge int) bool { return !t.room.fitsBetween(replicas, surge+1, false) })))
 	unavailable := intstr.FromInt32(int32(replicas - t.minReady))
 	return &appsv1.DeploymentStrategy{
 		Type:          appsv1.RollingUpdateDeploymentStrategyType,

@@ -47,6 +47,12 @@ const (
 	CodeStrategyStopsAll berth.Code = "strategy-stops-all"
 	// CodeServerSideApply: a later server-side apply does not take out what a rollout leaves.
 	CodeServerSideApply berth.Code = "server-side-apply"
+	// CodeNotRead: something that limits the room was not read, so the rollout may not fit.
+	CodeNotRead berth.Code = "not-read"
+	// CodeRoomUncertain: what the nodes hold is not certain, so the rollout tries one pod at a time.
+	CodeRoomUncertain berth.Code = "room-uncertain"
+	// CodeMayBeRefused: the API server refuses the new pod, unless something that was not read mends it.
+	CodeMayBeRefused berth.Code = "may-be-refused"
 	// CodeNotRolledBack: an abort leaves this component as it is, since its old revision has left the route.
 	CodeNotRolledBack berth.Code = "not-rolled-back"
 )

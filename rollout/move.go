@@ -69,7 +69,7 @@ func (m *move) pausedAt(percent int) bool {
 	return m.forward && pause.given && percent >= pause.value
 }
 
-func (m *move) transition(limits room) transition {
+func (m *move) transition(buffer limits) transition {
 	policy := &m.goal.Policy
 	old := &m.source
 	if !m.forward {
@@ -82,9 +82,10 @@ func (m *move) transition(limits room) transition {
 		wanted = max(fewest, min(from, cmp.Or(m.goal.MaxReplicas, from)))
 	}
 	t := transition{from: from, to: wanted, maxStep: policy.maxStep.or(100), pauseAt: policy.pauseAt}
-	t.room = policy.withStrategy(m.limits(limits), max(from, wanted))
-	if !m.forward {
-		t.room.reverse()
+	if t.room.linear = policy.withStrategy(m.limits(buffer), max(from, wanted)); m.forward {
+		t.room.nodes = m.nodes(&m.source, &m.dest, policy.minReadyFor(from, wanted), wanted)
+	} else {
+		t.room.linear.reverse()
 	}
 	t.to = max(fewest, min(wanted, t.room.mostNew(0, false)))
 	t.minReady = max(1, policy.minReadyFor(from, t.to))
@@ -92,25 +93,54 @@ func (m *move) transition(limits room) transition {
 	if t.to > fewest && !policy.minReady.given {
 		t.minReady = min(t.minReady, max(t.bestMinReady(), min(from, fewest)))
 	}
-	if m.forward {
-		return t
+	if !m.forward {
+		m.turnBack(&t, fewest)
 	}
+	if n := t.room.nodes; n != nil {
+		n.minReady, n.replicas = t.minReady, t.to
+	}
+	return t
+}
 
-	t.room.reverse()
+// turnBack makes the way back of the way out, whose minReady it keeps. Before a third revision it need go no further than that.
+func (m *move) turnBack(t *transition, fewest int) {
+	policy, replicas := &m.goal.Policy, max(t.from, 1)
+	t.room.linear.reverse()
 	t.pauseAt.value = 0
-	// The way back keeps the minReady of the way out. Before a third revision it need go no further.
-	if t.minReady = min(t.minReady, max(from, 1)); policy.abort {
-		t.to = max(from, 1)
+	if t.minReady = min(t.minReady, replicas); policy.abort {
+		t.to = replicas
 	} else {
 		t.to = t.minReady
 	}
 	t.from = max(m.source.replicas(), t.minReady)
-	return t
+	// The nodes may have kept the way out from following the load.
+	if t.room.nodes = m.nodes(&m.source, &m.dest, t.minReady, t.to); t.room.nodes != nil && m.dest.autoscaled() && !policy.minReady.given {
+		t.minReady = min(t.minReady, max(t.bestMinReady(), fewest))
+	}
 }
 
-func (m *move) limits(limits room) room {
+func (m *move) limits(buffer limits) limits {
 	old, fresh := m.cost(&m.source), m.cost(&m.dest)
-	return limits.with(m.state.Capacity, SourceCapacity, old, fresh).with(m.state.Quota.Allowed, SourceQuota, old, fresh).sparing(m.state.KServe, m.goal.Cost)
+	buffer = buffer.with(m.state.Capacity, SourceCapacity, old, fresh).with(m.state.Quota.Allowed, SourceQuota, old, fresh).sparing(m.state.KServe, m.goal.Cost)
+	for i := range m.state.Scoped {
+		quota := &m.state.Scoped[i]
+		first := len(buffer)
+		buffer = buffer.with(quota.Allowed, SourceQuota, old, fresh)
+		buffer[first:].sparing(m.state.KServe && quota.Goal, m.goal.Cost)
+		for j := first; j < len(buffer); j++ {
+			if !m.inScope(&m.source, quota) {
+				buffer[j].old = 0
+			}
+			if !m.inScope(&m.dest, quota) {
+				buffer[j].new = 0
+			}
+		}
+	}
+	return buffer
+}
+
+func (m *move) inScope(r *Revision, quota *ScopedQuota) bool {
+	return r.Name == m.goal.Revision && quota.Goal || slices.Contains(quota.Revisions, r.Name)
 }
 
 func (m *move) cost(r *Revision) corev1.ResourceList {
@@ -122,17 +152,43 @@ func (m *move) cost(r *Revision) corev1.ResourceList {
 
 // quotaFits reports whether the quota, as it counts right now, admits so many more destination pods.
 func (m *move) quotaFits(pods int, spare bool) bool {
-	for key, free := range m.state.Quota.Free {
+	for i := range m.state.Scoped {
+		if quota := &m.state.Scoped[i]; m.inScope(&m.dest, quota) && !m.admits(quota.Free, pods, spare && quota.Goal) {
+			return false
+		}
+	}
+	return m.admits(m.state.Quota.Free, pods, spare)
+}
+
+func (m *move) admits(quota corev1.ResourceList, pods int, spare bool) bool {
+	for key, free := range quota {
 		name := podcost.PlainName(key)
 		need := podcost.Times(pods, costOf(m.cost(&m.dest), name))
 		if spare {
-			need += costOf(m.goal.Cost, name)
+			need += sparedOf(m.goal.Cost, name)
 		}
 		if need > 0 && need > podcost.ValueOf(name, free) {
 			return false
 		}
 	}
 	return true
+}
+
+// refuseObjects blocks a revision for whose objects, other than pods, the quota has no room.
+func (m *move) refuseObjects(t *transition) Step {
+	if len(m.goal.Objects) == 0 || m.goal.Revision != "" || m.goal.Policy.abort {
+		return Step{}
+	}
+	refusal := &NoFitError{From: t.from, To: t.to}
+	for _, l := range limits(nil).with(m.state.Quota.Free, SourceQuota, nil, m.goal.Objects) {
+		if l.name != corev1.ResourcePods && l.new > l.have {
+			refusal.Shortfalls = append(refusal.Shortfalls, l.short(l.new))
+		}
+	}
+	if refusal.Shortfalls == nil {
+		return Step{}
+	}
+	return Step{Action: ActionBlocked, Reason: ReasonNoRoom, NoFit: refusal}
 }
 
 // needsHold reports whether the traffic has to be moved by our writes. If KServe

@@ -10,7 +10,7 @@ import (
 
 // Next returns the next step from the observed state towards the goal. It keeps
 // nothing between calls, so a caller may crash and go on, and two callers get the
-// same answer. It allocates only to refuse.
+// same answer. It allocates only to refuse, and to ask the nodes.
 //
 // It trusts ready pods and the route's readiness, never a revision's own, and asks
 // for no pod before its room is free. If no safe plan exists, the first step is
@@ -19,20 +19,22 @@ func Next(goal Goal, state State) (Step, error) {
 	if err := validate(&goal, &state); err != nil {
 		return Step{}, err
 	}
-	var limits [16]limit
+	var buffer [16]limit
 	m := move{goal: goal, state: state}
 	if state.Deleted {
 		return m.byDeadline(m.outwait()), nil
 	}
 	step := m.assignRoles()
 	if step.Action == "" {
-		step = m.refuseThird(limits[:0])
+		step = m.refuseThird(buffer[:0])
 	}
 	if step.Action == "" {
-		t := m.transition(limits[:0])
-		step = m.next(&t)
+		t := m.transition(buffer[:0])
+		if step = m.refuseObjects(&t); step.Action == "" {
+			step = m.next(&t)
+		}
 	}
-	return m.byDeadline(m.whenPossible(step)), nil
+	return m.byDeadline(m.explained(m.whenPossible(step))), nil
 }
 
 // byDeadline blocks a rollout that is past its deadline.
@@ -63,6 +65,9 @@ func Preview(goal Goal, state State) (Plan, error) {
 		return Plan{}, nil
 	}
 	t := m.transition(nil)
+	if step := m.refuseObjects(&t); step.Action != "" {
+		return Plan{}, step.NoFit
+	}
 	if minReady, stays := m.ownStrategy(&t); t.from > 0 && (stays && minReady == 0 || state.Recreates) {
 		return t.outagePlan(nil), nil
 	} else if stays {
@@ -72,12 +77,12 @@ func Preview(goal Goal, state State) (Plan, error) {
 }
 
 // refuseThird keeps a second revision from being backed out for a third that has no plan.
-func (m *move) refuseThird(limits room) Step {
+func (m *move) refuseThird(buffer limits) Step {
 	if m.forward || m.goal.Policy.abort || m.goal.Revision != "" {
 		return Step{}
 	}
 	after := move{goal: m.goal, state: m.state, source: m.dest, forward: true}
-	if t := after.transition(limits); !after.outage(&t) && !t.startable() {
+	if t := after.transition(buffer); !after.outage(&t) && !t.startable() {
 		return refused(&t)
 	}
 	return Step{}
@@ -243,12 +248,13 @@ func (m *move) stage(t *transition) Step {
 	switch {
 	case source.Percent == 0 && (keep == 0 || source.Ready == 0 || source.Leaving):
 		return m.remove(source, false)
-	case source.Percent == 100 && now.Old < min(keep, t.from) && t.room.fits(min(keep, t.from), dest.occupies(), false):
+	case source.Percent == 100 && now.Old < min(keep, t.from) && t.room.fits(min(keep, t.from), dest.occupies(), false) &&
+		m.nodes(dest, source, t.minReady, keep).mostNew(dest.occupies()) >= min(keep, t.from):
 		return scale(source, min(keep, t.from))
 	case now.NewPercent < 100 && !failing && !t.room.fits(0, t.to, false):
 		return refused(t)
 	case dest.Ready < now.New:
-		return wait(ReasonPodsStarting, dest)
+		return m.awaitPods(t, keep)
 	case m.pausedAt(now.NewPercent) && now.New > 0:
 		return m.pause()
 	}
@@ -270,6 +276,19 @@ func (m *move) stage(t *transition) Step {
 		return m.moveTraffic(t, next.NewPercent, keep)
 	}
 	return refused(t)
+}
+
+// awaitPods waits for the destination's pods, unless others have taken their nodes. Old pods then make way, as far as they can be spared.
+func (m *move) awaitPods(t *transition, keep int) Step {
+	nodes, old := t.room.nodes, m.source.asked()
+	switch _, short := nodes.shortfall(min(t.minReady, t.from), t.to); {
+	case nodes.mostNew(old) >= m.dest.asked():
+	case keep < old && nodes.mostNew(keep) > nodes.mostNew(old):
+		return m.shrink(max(keep, nodes.mostOld(m.dest.asked())))
+	case short:
+		return refused(t)
+	}
+	return wait(ReasonPodsStarting, &m.dest)
 }
 
 func (m *move) pause() Step {

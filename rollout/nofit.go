@@ -15,12 +15,17 @@ type Shortfall struct {
 	Source   Source              `json:"source"`
 	Need     resource.Quantity   `json:"need"`
 	Have     resource.Quantity   `json:"have"`
+	// For [SourceNodes], Need and Have are new pods, beside OldPods old ones if the worst stay. Limit says what keeps more off the nodes.
+	OldPods int    `json:"oldPods,omitempty"`
+	Limit   string `json:"limit,omitempty"`
 }
 
 // String returns, for example, "pods: needs 2, has 1".
 func (s Shortfall) String() string {
 	text := fmt.Sprintf("%s: needs %s, has %s", s.Resource, &s.Need, &s.Have)
 	switch s.Source {
+	case SourceNodes:
+		text = fmt.Sprintf("the nodes hold %s new pod(s) beside %d old, and must hold %s (%s)", &s.Have, s.OldPods, &s.Need, s.Limit)
 	case SourceQuota:
 		text += " in the quota"
 	case SourceStrategy:
@@ -41,6 +46,8 @@ type NoFitError struct {
 	WorkingMinReady int `json:"workingMinReady,omitempty"`
 	// DowntimeWorks says that allowing downtime would yield a plan.
 	DowntimeWorks bool `json:"downtimeWorks,omitempty"`
+	// Midway says that the nodes lack room for a rollout which has begun. It goes on if others give the room back.
+	Midway bool `json:"midway,omitempty"`
 }
 
 // Error names what is missing, and the ways out.

@@ -18,6 +18,7 @@ const (
 	SourceCapacity Source = "capacity"
 	SourceQuota    Source = "quota"
 	SourceStrategy Source = "strategy"
+	SourceNodes    Source = "nodes"
 )
 
 // limit is one resource that two revisions share.
@@ -30,11 +31,18 @@ type limit struct {
 	spare int64
 }
 
-// room is all the limits. Its methods take whether the spare room must stay free.
-type room []limit
+// limits are those whose use is a sum over pods.
+type limits []limit
+
+// room is all that limits a rollout. Its methods take whether the spare room must stay free.
+type room struct {
+	linear limits
+	// nodes is nil if they are not known.
+	nodes *nodeLimit
+}
 
 // with appends a limit for each resource of a capacity, in the order of their names.
-func (r room) with(capacity corev1.ResourceList, source Source, oldCost, newCost corev1.ResourceList) room {
+func (r limits) with(capacity corev1.ResourceList, source Source, oldCost, newCost corev1.ResourceList) limits {
 	start := len(r)
 	for key, quantity := range capacity {
 		name := podcost.PlainName(key)
@@ -48,13 +56,21 @@ func (r room) with(capacity corev1.ResourceList, source Source, oldCost, newCost
 }
 
 // sparing keeps quota for one more pod, if writes go through KServe.
-func (r room) sparing(kserve bool, cost corev1.ResourceList) room {
+func (r limits) sparing(kserve bool, cost corev1.ResourceList) limits {
 	for i := range r {
 		if kserve && r[i].source == SourceQuota {
-			r[i].spare = costOf(cost, r[i].name)
+			r[i].spare = sparedOf(cost, r[i].name)
 		}
 	}
 	return r
+}
+
+// sparedOf returns what the pod that KServe dry-runs takes. It makes no claims.
+func sparedOf(cost corev1.ResourceList, name corev1.ResourceName) int64 {
+	if podcost.IsOfClaims(name) {
+		return 0
+	}
+	return costOf(cost, name)
 }
 
 func (l *limit) need(oldPods, newPods int, spare bool) int64 {
@@ -66,34 +82,42 @@ func (l *limit) need(oldPods, newPods int, spare bool) int64 {
 }
 
 func (r room) fits(oldPods, newPods int, spare bool) bool {
-	for i := range r {
-		if r[i].need(oldPods, newPods, spare) > r[i].have {
+	for i := range r.linear {
+		if l := &r.linear[i]; l.need(oldPods, newPods, spare) > l.have {
 			return false
 		}
 	}
-	return true
+	return r.nodes == nil || newPods <= r.nodes.mostNew(oldPods)
+}
+
+// fitsBetween reports whether every mix from (many, few) to (few, many) fits. For a linear limit the two ends decide.
+func (r room) fitsBetween(many, few int, spare bool) bool {
+	_, lacks := r.nodes.lacksOnLine(many, few, many+few)
+	return !lacks && r.fits(many, few, spare) && r.fits(few, many, spare)
 }
 
 // mostNew returns how many new pods fit beside the old ones, or 0 if those do not.
 func (r room) mostNew(oldPods int, spare bool) int {
-	most := check.MaxReplicas
-	for i := range r {
-		most = min(most, podsIn(r[i].have-r[i].need(oldPods, 0, spare), r[i].new))
+	most := r.nodes.mostNew(oldPods)
+	for i := range r.linear {
+		l := &r.linear[i]
+		most = min(most, podsIn(l.have-l.need(oldPods, 0, spare), l.new))
 	}
 	return most
 }
 
 // mostOld returns how many old pods fit beside the new ones, or 0 if those do not.
 func (r room) mostOld(newPods int, spare bool) int {
-	most := check.MaxReplicas
-	for i := range r {
-		most = min(most, podsIn(r[i].have-r[i].need(0, newPods, spare), r[i].old))
+	most := r.nodes.mostOld(newPods)
+	for i := range r.linear {
+		l := &r.linear[i]
+		most = min(most, podsIn(l.have-l.need(0, newPods, spare), l.old))
 	}
 	return most
 }
 
 // reverse makes the old revision the new one.
-func (r room) reverse() {
+func (r limits) reverse() {
 	for i := range r {
 		r[i].old, r[i].new = r[i].new, r[i].old
 	}

@@ -14,8 +14,9 @@ func (m *move) retreat(t *transition) Step {
 	if !lost {
 		back = min(back, source.Percent+t.maxStep)
 	}
-	regrown := min(t.minReady, t.room.mostOld(dest.occupies(), true)-source.Terminating)
-	switch fewer := max(1, t.room.mostNew(t.minReady, true)); {
+	sums, nodes := room{linear: t.room.linear}, m.nodes(dest, source, 1, t.minReady)
+	regrown := min(t.minReady, sums.mostOld(dest.occupies(), true)-source.Terminating, nodes.mostNew(dest.occupies())-source.Terminating)
+	switch fewer := max(1, min(sums.mostNew(t.minReady, true), nodes.mostOld(t.minReady))); {
 	case back > source.Percent+source.PendingPercent && !m.state.ShiftPending:
 		return Step{Action: ActionShift, Revision: source.Name, FromRevision: dest.Name, Percent: back}
 	case !lost || source.asked() >= t.minReady:

@@ -19,8 +19,10 @@ type Goal struct {
 	// MinReplicas and MaxReplicas are its true bounds. A MaxReplicas of 0 means no limit.
 	MinReplicas, MaxReplicas int
 	// Cost is what one of its pods takes.
-	Cost   corev1.ResourceList
-	Policy Policy
+	Cost corev1.ResourceList
+	// Objects is what making the revision takes of a quota besides pods, such as services: 2. The quota's Free must have it.
+	Objects corev1.ResourceList
+	Policy  Policy
 	// DeploymentStrategy is the user's own, if there is one. [NextForDeployment] keeps it if it
 	// fits the room and the policy's MinReady. Without a MinReady it may dip as far as it likes.
 	DeploymentStrategy *appsv1.DeploymentStrategy
@@ -38,12 +40,14 @@ type State struct {
 	// KServe says that traffic moves by writes through KServe, each of which needs
 	// quota room for one more new pod.
 	KServe bool
-	// Capacity is what the nodes have for all revisions of the service, such as
-	// [PodCapacity] or a number of GPUs. A resource that it does not name is unlimited.
-	// Quota is not placement, so only the caller can know it.
+	// Capacity is a limit for all revisions of the service, such as [PodCapacity] or
+	// a number of GPUs. A resource that it does not name is unlimited.
 	Capacity corev1.ResourceList
-	// Quota is what the namespace leaves them, as [QuotaFor] works it out.
-	Quota Quota
+	// Nodes says what the nodes hold, and is nil if they are not known. It must give the same answer to the same question.
+	Nodes func(NodeQuestion) NodeRoom `json:"-"`
+	// Quota is what the namespace leaves them, as [QuotaFor] works it out. Scoped are the quotas that count only some revisions.
+	Quota  Quota
+	Scoped []ScopedQuota
 	// Now is compared with the policy's deadline.
 	Now time.Time
 
@@ -81,6 +85,8 @@ type Revision struct {
 	Leaving, Kept bool
 	// Cost is what one of its pods takes. Nil means the goal's.
 	Cost corev1.ResourceList
+	// Cause is why it lacks ready pods, if the cluster says.
+	Cause *Cause
 
 	// PendingPercent is the traffic that it has been given, less that which is in force.
 	PendingPercent int
@@ -175,10 +181,10 @@ func limitsMoreThanPods(list corev1.ResourceList) bool {
 }
 
 func costOf(cost corev1.ResourceList, name corev1.ResourceName) int64 {
-	if name == corev1.ResourcePods {
+	value, named := lookUp(cost, name)
+	if !named && name == corev1.ResourcePods {
 		return 1
 	}
-	value, _ := lookUp(cost, name)
 	return value
 }
 

@@ -81,6 +81,8 @@ type Step struct {
 	DeploymentStrategy *appsv1.DeploymentStrategy `json:"deploymentStrategy,omitempty"`
 	// NoFit has the numbers, for [ReasonNoRoom].
 	NoFit *NoFitError `json:"noFit,omitempty"`
+	// Cause is the cluster's own reason for a wait or a block, if it gives one.
+	Cause *Cause `json:"cause,omitempty"`
 }
 
 // Ends reports whether asking again is of no use until something else changes.
@@ -96,7 +98,7 @@ func (s Step) Err() error {
 	case s.NoFit != nil:
 		return s.NoFit
 	}
-	return errors.New(s.obstacle())
+	return errors.New(s.obstacle() + s.because())
 }
 
 // String returns a line of progress.
@@ -116,13 +118,20 @@ func (s Step) String() string {
 	case ActionRelease:
 		return "release " + s.Revision
 	case ActionWait:
-		return "wait for " + s.awaited()
+		return "wait for " + s.awaited() + s.because()
 	case ActionPaused:
 		return fmt.Sprintf("paused with %d%% of the traffic on %s", s.Percent, s.Revision)
 	case ActionBlocked:
-		return "blocked: " + s.obstacle()
+		return "blocked: " + s.obstacle() + s.because()
 	}
 	return string(s.Action)
+}
+
+func (s Step) because() string {
+	if s.Cause == nil {
+		return ""
+	}
+	return " (" + s.Cause.String() + ")"
 }
 
 func (s Step) awaited() string {
@@ -155,11 +164,15 @@ func (s Step) obstacle() string {
 	return "the deadline passed while waiting for " + s.awaited()
 }
 
-// Read is one list request, in the service's namespace, whose result an adapter needs.
+// Read is one list request whose result an adapter needs.
 type Read struct {
 	_        [0]func()
 	Resource schema.GroupVersionResource `json:"resource"`
 	Options  metav1.ListOptions          `json:"options"`
+	// ClusterWide is false for a list in the service's namespace. Optional says that one which is
+	// forbidden may be left out, for a finding. Only the adapters' option ReadRoom asks for either.
+	ClusterWide bool `json:"clusterWide,omitempty"`
+	Optional    bool `json:"optional,omitempty"`
 }
 
 // Turn is a step as an adapter returns it, with the writes that carry it out.
@@ -174,4 +187,6 @@ type Turn struct {
 	NewPercent int `json:"newPercent"`
 	// Findings come with every turn, so that the first has them before anything is written.
 	Findings berth.Findings `json:"findings"`
+	// Room is what each limit allows, for each component. It is filled in under the adapters' options ReadRoom and Snapshot.
+	Room []Room `json:"room,omitempty"`
 }

@@ -18,11 +18,10 @@ type transition struct {
 //
 // For the old revision to lose a pod while minReady stay, minReady+1 pods must run
 // at once, and every mix from (minReady, 1) to (1, minReady) is passed on the way.
-// Cost is linear, so the two ends of that line and the two ends of the rollout
-// decide. Traffic never stands in the way, because the two shares round up.
+// That line and the two ends of the rollout decide. Traffic never stands in the way,
+// because the two shares round up.
 func (t *transition) possibleAt(minReady int, spare bool) bool {
-	return minReady >= 1 && minReady <= min(t.from, t.to) && t.endsFit() &&
-		t.room.fits(minReady, 1, spare) && t.room.fits(1, minReady, spare)
+	return minReady >= 1 && minReady <= min(t.from, t.to) && t.endsFit() && t.room.fitsBetween(minReady, 1, spare)
 }
 
 func (t *transition) endsFit() bool {
@@ -92,10 +91,14 @@ func (t *transition) refusal() *NoFitError {
 		refusal.MinReady = 0
 	}
 	refusal.DowntimeWorks = refusal.WorkingMinReady == 0 && t.endsFit()
-	for i := range t.room {
-		if shortfall, short := t.shortfall(&t.room[i], min(t.minReady, t.from, t.to)); short {
+	minReady := min(t.minReady, t.from, t.to)
+	for i := range t.room.linear {
+		if shortfall, short := t.shortfall(&t.room.linear[i], minReady); short {
 			refusal.Shortfalls = append(refusal.Shortfalls, shortfall)
 		}
+	}
+	if shortfall, short := t.room.nodes.shortfall(minReady, t.to); short {
+		refusal.Shortfalls = append(refusal.Shortfalls, shortfall)
 	}
 	return refusal
 }

@@ -112,7 +112,7 @@ func (b ClusterBuilder) KnativeFeatures(data map[string]string) ClusterBuilder {
 }
 
 // KnativeDefaults sets the data of Knative's config-defaults, of which the two
-// container-concurrency keys are read.
+// container-concurrency keys are read, and by rollouts the containers' resources.
 func (b ClusterBuilder) KnativeDefaults(data map[string]string) ClusterBuilder {
 	b.defaults = maps.Clone(data)
 	return b
@@ -215,7 +215,7 @@ func (b ClusterBuilder) Build() (Cluster, error) {
 	r.resources(&s.model, b.model, "modelResources")
 	r.resources(&s.storageInitializer, b.storageInitializer, "storageInitializerResources")
 	r.resources(&s.agent, b.agent, "agentResources")
-	return check.Built(Cluster{own: s, forRollouts: hidden.Hide(hidden.Knative{Version: s.knative, Autoscaler: b.autoscaler, Network: b.network, NoScaleToZero: s.noScaleToZero})}, r.problems)
+	return check.Built(Cluster{own: s, forRollouts: hidden.Hide(hidden.Knative{Version: s.knative, Autoscaler: b.autoscaler, Network: b.network, Defaults: b.defaults, NoScaleToZero: s.noScaleToZero})}, r.problems)
 }
 
 type configReader struct {

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/hidden"
 	"github.com/berth/berth/internal/podcost"
 )
 
@@ -37,7 +38,10 @@ type Prediction struct {
 	qos              corev1.PodQOSClass
 	// unequal keeps the pod from Guaranteed, and unrequested has no request for the autoscaler's metric.
 	unequal, unrequested []string
+	predictedPod
 }
+
+type predictedPod = hidden.Value[*corev1.PodSpec]
 
 // Predict works out the workload's pod and scaling on this cluster. It is an error
 // if the cluster would refuse the settings, or the pod that they yield.
@@ -80,6 +84,7 @@ func (c Cluster) PredictInto(buffer *Buffer, workload *Workload) (Prediction, er
 	}
 	buffer.inject(w, &p)
 	buffer.measure(&p)
+	p.predictedPod = hidden.Hide(&buffer.pod)
 	return p, nil
 }
 

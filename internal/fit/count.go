@@ -15,6 +15,8 @@ import (
 // mostSlots bounds a node's count, so that a count times a request rarely overflows.
 const mostSlots = 1 << 17
 
+const reasonHeld = "in a domain that another Job holds"
+
 // count works out how many of a member's pods each node takes by itself. Each
 // filter is one pass over a column. why, unless nil, learns what emptied each node.
 func (f *Solver) count(counts []int32, m *Member, requests []podcost.Amount, why *tally) {
@@ -36,16 +38,9 @@ func (f *Solver) count(counts []int32, m *Member, requests []podcost.Amount, why
 	}
 	why.note(counts, "in a domain that failed before", "")
 	f.requireTolerations(counts, spec.Tolerations, why)
-	for key, value := range spec.NodeSelector {
-		s.labels.require(counts, key, corev1.NodeSelectorOpIn, value)
-	}
-	why.note(counts, "outside the nodeSelector", "")
-	if affinity := spec.Affinity; affinity != nil && affinity.NodeAffinity != nil {
-		f.requireAffinity(counts, affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution)
-		why.note(counts, "outside the required node affinity", "")
-	}
+	f.requireSelectors(counts, spec, why)
 	f.requireUnheld(counts, m)
-	why.note(counts, "in a domain that another Job holds", "")
+	why.note(counts, reasonHeld, "")
 
 	// Backwards, devices come before CPU and memory, and leave those little to divide.
 	for i := len(requests) - 1; i >= 0; i-- {
@@ -55,6 +50,17 @@ func (f *Solver) count(counts []int32, m *Member, requests []podcost.Amount, why
 			clear(counts)
 		}
 		why.note(counts, "too little ", string(requests[i].Name))
+	}
+}
+
+func (f *Solver) requireSelectors(counts []int32, spec *corev1.PodSpec, why *tally) {
+	for key, value := range spec.NodeSelector {
+		f.snapshot.labels.require(counts, key, corev1.NodeSelectorOpIn, value)
+	}
+	why.note(counts, "outside the nodeSelector", "")
+	if affinity := spec.Affinity; affinity != nil && affinity.NodeAffinity != nil {
+		f.requireAffinity(counts, affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution)
+		why.note(counts, "outside the required node affinity", "")
 	}
 }
 

@@ -97,11 +97,3 @@ func (p *Pods) MayMeet(own map[string]string, expressions []metav1.LabelSelector
 	}
 	return true
 }
-
-// NodeTerms returns the terms of a pod's required node affinity.
-func NodeTerms(spec *corev1.PodSpec) []corev1.NodeSelectorTerm {
-	if spec.Affinity == nil || spec.Affinity.NodeAffinity == nil || spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
-		return nil
-	}
-	return spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms
-}

@@ -2,11 +2,14 @@ package fit
 
 import (
 	"cmp"
+	"math"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
 
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/podcost"
@@ -20,6 +23,8 @@ type Snapshot struct {
 	// resources names the columns of free, each of which has an entry for every node.
 	resources []corev1.ResourceName
 	free      [][]int64
+	// humblest is the lowest priority among each node's pods.
+	humblest []int32
 	// residents are the placed pods that have labels, and podLabels those labels.
 	residents  []resident
 	podLabels  labelIndex
@@ -32,6 +37,7 @@ const slotsColumn = 0
 
 type resident struct {
 	node      int32
+	exiting   bool
 	namespace string
 	// requests is nil for a pod that Charge added, which is nobody's own.
 	requests []podcost.Amount
@@ -50,11 +56,11 @@ type exclusion struct {
 }
 
 // NewSnapshot reads all nodes, and the pods of all namespaces, into the levels of the keys.
-// implied returns the anti-affinity that a pod has in effect without showing it, or nil.
+// implied, if given, returns the anti-affinity that a pod has in effect without showing it, or nil.
 func NewSnapshot(nodes []corev1.Node, pods []corev1.Pod, keys []string, implied func(*corev1.Pod) *corev1.Affinity) (Snapshot, field.ErrorList) {
 	s := Snapshot{topology: &topology{keys: slices.Clone(keys), labels: labelIndex{}}, podLabels: labelIndex{}}
-	numbers, problems := s.readNodes(nodes)
-	return s, append(problems, s.readPods(pods, numbers, implied)...)
+	problems := s.readNodes(nodes)
+	return s, append(problems, s.readPods(pods, implied)...)
 }
 
 // Keys returns the levels. The zero Snapshot has none.
@@ -65,11 +71,12 @@ func (s *Snapshot) Keys() []string {
 	return s.keys
 }
 
-func (s *Snapshot) readNodes(nodes []corev1.Node) (map[string]int32, field.ErrorList) {
+func (s *Snapshot) readNodes(nodes []corev1.Node) field.ErrorList {
 	var problems field.ErrorList
 	s.names, s.taintsOf, s.taintSets = make([]string, len(nodes)), make([]int32, len(nodes)), [][]corev1.Taint{nil}
 	s.addColumn(corev1.ResourcePods)
 	numbers, taintSets := make(map[string]int32, len(nodes)), map[string]int32{"": 0}
+	s.numbers, s.humblest = numbers, make([]int32, len(nodes))
 	// Most nodes have the same keys. The limit keeps one odd node from costing much.
 	if len(nodes) > 0 && len(nodes[0].Labels) <= 64 {
 		s.labels.reserve(nodes[0].Labels, len(nodes))
@@ -80,7 +87,8 @@ func (s *Snapshot) readNodes(nodes []corev1.Node) (map[string]int32, field.Error
 		if numbers[node.Name] = int32(number); len(numbers) <= number-len(problems) || node.Name == "" {
 			problems = append(problems, field.Invalid(field.NewPath("nodes").Index(int(index)).Child("metadata", "name"), node.Name, "every node needs a name of its own"))
 		}
-		s.names[number] = node.Name
+		s.names[number], s.humblest[number] = node.Name, math.MaxInt32
+		s.scaler = cmp.Or(s.scaler, scalerOf(node))
 		s.labels.add(number, node.Labels)
 		for name, quantity := range node.Status.Allocatable {
 			s.free[s.addColumn(name)][number] = podcost.ValueOf(name, quantity)
@@ -92,7 +100,33 @@ func (s *Snapshot) readNodes(nodes []corev1.Node) (map[string]int32, field.Error
 			s.taintsOf[number], signature = s.internTaints(node, taintSets, signature[:0])
 		}
 	}
-	return numbers, problems
+	if s.labels["karpenter.sh/nodepool"] != nil || s.labels["karpenter.sh/provisioner-name"] != nil {
+		s.scaler = "Karpenter"
+	}
+	return problems
+}
+
+// scalerOf finds the marks that the cluster autoscaler leaves on nodes.
+func scalerOf(node *corev1.Node) string {
+	marked := slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return strings.HasSuffix(taint.Key, "ClusterAutoscaler") })
+	for key := range node.Annotations {
+		marked = marked || strings.HasPrefix(key, "cluster-autoscaler.kubernetes.io/")
+	}
+	if !marked {
+		return ""
+	}
+	return "the cluster autoscaler"
+}
+
+// Scaler names what the nodes show to be adding nodes, or is empty.
+func (s *Snapshot) Scaler() string { return s.scaler }
+
+// Len returns the number of nodes.
+func (s *Snapshot) Len() int { return len(s.names) }
+
+// HasTaint reports whether a node keeps pods off by a taint with the key.
+func (s *Snapshot) HasTaint(key string) bool {
+	return slices.ContainsFunc(slices.Concat(s.taintSets...), func(taint corev1.Taint) bool { return taint.Key == key })
 }
 
 func isReady(node *corev1.Node) bool {
@@ -138,13 +172,13 @@ func (s *Snapshot) addColumn(name corev1.ResourceName) int {
 	return column
 }
 
-func (s *Snapshot) readPods(pods []corev1.Pod, numbers map[string]int32, implied func(*corev1.Pod) *corev1.Affinity) field.ErrorList {
+func (s *Snapshot) readPods(pods []corev1.Pod, implied func(*corev1.Pod) *corev1.Affinity) field.ErrorList {
 	var problems field.ErrorList
 	var requests, kept []podcost.Amount
 	for i := range pods {
 		pod := &pods[i]
 		// The scheduler keeps room for a pod that waits on a preemption.
-		node, placed := numbers[cmp.Or(pod.Spec.NodeName, pod.Status.NominatedNodeName)]
+		node, placed := s.numbers[cmp.Or(pod.Spec.NodeName, pod.Status.NominatedNodeName)]
 		if !placed || podcost.Finished(pod) {
 			continue
 		}
@@ -153,15 +187,18 @@ func (s *Snapshot) readPods(pods []corev1.Pod, numbers map[string]int32, implied
 			problems = append(problems, field.Invalid(field.NewPath("pods").Index(i).Child("spec"), pod.Name, "requests a negative amount"))
 		}
 		s.take(s.free, node, requests, 1)
+		s.humblest[node] = min(s.humblest[node], ptr.Deref(pod.Spec.Priority, 0))
 		who := int32(-1)
 		if len(pod.Labels) > 0 {
 			if cap(kept)-len(kept) < len(requests) {
 				kept = make([]podcost.Amount, 0, max(1024, len(requests)))
 			}
-			who = s.addResident(resident{node, pod.Namespace, slab.Add(&kept, requests...)}, pod.Labels)
+			who = s.addResident(resident{node, pod.DeletionTimestamp != nil, pod.Namespace, slab.Add(&kept, requests...)}, pod.Labels)
 		}
 		s.addExclusions(who, node, pod.Namespace, pod.Spec.Affinity)
-		s.addExclusions(who, node, pod.Namespace, implied(pod))
+		if implied != nil {
+			s.addExclusions(who, node, pod.Namespace, implied(pod))
+		}
 	}
 	return problems
 }
@@ -212,10 +249,13 @@ func (s Snapshot) Avoiding(labels map[string]string) Snapshot {
 // DomainOf returns the domain that a node is in, at the level of a key.
 func (s *Snapshot) DomainOf(node, key string) (Domain, bool) {
 	level := slices.Index(s.Keys(), key)
-	if level < 0 || !slices.Contains(s.names, node) {
+	if level < 0 {
 		return Domain{}, false
 	}
-	number := int32(slices.Index(s.names, node))
+	number, known := s.numbers[node]
+	if !known {
+		return Domain{}, false
+	}
 	index := slices.IndexFunc(s.levels[level], func(d domain) bool { return number < d.end })
 	return Domain{topology: s.topology, place: place{int32(level), int32(index)}}, s.levels[level][index].labelled
 }

@@ -16,6 +16,8 @@ type topology struct {
 	// values is how many distinct label values each level has.
 	values  []int
 	names   []string
+	numbers map[string]int32
+	scaler  string
 	labels  labelIndex
 	unready []int32
 	// taintsOf gives each node's entry in taintSets, of which the first is empty.

@@ -9,6 +9,7 @@ import (
 	"reflect"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -38,9 +39,13 @@ func (k Kind) Has(obj runtime.Object) bool {
 	return typ.Kind() == reflect.Pointer && typ.Elem().Name() == k.Name && strings.HasSuffix(typ.Elem().PkgPath(), k.GoPackage)
 }
 
+// List returns the kind of its lists.
+func (k Kind) List() Kind { return Kind{k.APIVersion, k.Name + "List", k.GoPackage} }
+
 // Resource returns the kind's place in the API.
 func (k Kind) Resource() schema.GroupVersionResource {
-	return schema.FromAPIVersionAndKind(k.APIVersion, k.Name).GroupVersion().WithResource(strings.ToLower(k.Name) + "s")
+	plural, _ := meta.UnsafeGuessKindToResource(schema.FromAPIVersionAndKind(k.APIVersion, k.Name)) // It is right for all kinds here.
+	return plural
 }
 
 // Doc is a draft of an object. The problems and findings met on the way go to its Report.

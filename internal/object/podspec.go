@@ -6,8 +6,7 @@ import (
 	"github.com/berth/berth/internal/podcost"
 )
 
-// PodSpec reads a pod spec. Where the linked type lacks pod-level resources they
-// are carried as overhead, so that the pod's cost stays right.
+// PodSpec reads a pod spec. Its cost counts pod-level resources, even where the linked type lacks them.
 func PodSpec(n Node) corev1.PodSpec {
 	spec := Get[corev1.PodSpec](n)
 	podcost.FoldPodLevel(&spec, Get[corev1.ResourceRequirements](n.Field("resources")))

@@ -6,14 +6,11 @@ package podcost
 import (
 	"maps"
 	"math"
-	"reflect"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
-
-	"github.com/berth/berth/internal/slab"
 )
 
 // Amount is a quantity in the scheduler's units: millicores for CPU, else whole units.
@@ -92,7 +89,7 @@ func Append(dst []Amount, spec *corev1.PodSpec, side Side) []Amount {
 	}
 	for name, quantity := range spec.Overhead {
 		// Overhead does not give a limit to a pod that has none.
-		if side == Requests || Find(dst[start:], name) > 0 {
+		if !isFolded(name) && (side == Requests || Find(dst[start:], name) > 0) {
 			dst = put(dst, start, name, ValueOf(name, quantity), add)
 		}
 	}
@@ -138,25 +135,6 @@ func addContainer(dst []Amount, start int, resources *corev1.ResourceRequirement
 		}
 	}
 	return dst
-}
-
-func overlayPodLevel(dst []Amount, start int, podLevel *corev1.ResourceRequirements, side Side) []Amount {
-	for name, quantity := range podLevel.Limits {
-		// A pod-level limit stands in for the request only if no container has one.
-		if supportsPodLevel(name) && (side == Limits || Find(dst[start:], name) == 0) {
-			dst = put(dst, start, name, ValueOf(name, quantity), replace)
-		}
-	}
-	for name, quantity := range podLevel.Requests {
-		if supportsPodLevel(name) && side == Requests {
-			dst = put(dst, start, name, ValueOf(name, quantity), replace)
-		}
-	}
-	return dst
-}
-
-func supportsPodLevel(name corev1.ResourceName) bool {
-	return name == corev1.ResourceCPU || name == corev1.ResourceMemory || strings.HasPrefix(string(name), corev1.ResourceHugePagesPrefix)
 }
 
 func add(old, value int64) int64    { return min(old+value, Max) }
@@ -212,35 +190,15 @@ func PlainName(name corev1.ResourceName) corev1.ResourceName {
 	return corev1.ResourceName(strings.TrimPrefix(string(name), corev1.DefaultResourceRequestsPrefix))
 }
 
+// IsOfClaims reports whether a quota charges a pod's claims under the plain name, and not the pod itself.
+func IsOfClaims(name corev1.ResourceName) bool {
+	text := string(name)
+	return name == corev1.ResourceStorage || strings.Contains(text, "persistentvolumeclaims") || strings.Contains(text, ".storageclass.storage.k8s.io/") || strings.Contains(text, ".resource.k8s.io")
+}
+
 // Sort orders amounts by name.
 func Sort(amounts []Amount) {
 	slices.SortFunc(amounts, func(a, b Amount) int { return strings.Compare(string(a.Name), string(b.Name)) })
-}
-
-// podLevelField locates PodSpec.Resources, which k8s.io/api has from v0.32.
-var podLevelField, hasPodLevel = reflect.TypeOf(corev1.PodSpec{}).FieldByName("Resources")
-
-// PodLevel returns the pod's own resources, if the linked type has that field and it is set.
-func PodLevel(spec *corev1.PodSpec) *corev1.ResourceRequirements {
-	if !hasPodLevel {
-		return nil
-	}
-	resources, _ := reflect.ValueOf(spec).Elem().Field(podLevelField.Index[0]).Interface().(*corev1.ResourceRequirements)
-	return resources
-}
-
-// FoldPodLevel makes a spec whose type cannot hold pod-level resources request
-// what it would with them.
-func FoldPodLevel(spec *corev1.PodSpec, podLevel corev1.ResourceRequirements) {
-	if hasPodLevel || len(podLevel.Requests)+len(podLevel.Limits) == 0 {
-		return
-	}
-	containers := appendContainers(nil, spec, Requests)
-	for _, amount := range overlayPodLevel(slices.Clone(containers), 0, &podLevel, Requests) {
-		if extra := amount.Value - Find(containers, amount.Name); extra > 0 {
-			slab.Put(&spec.Overhead, amount.Name, QuantityOf(amount.Name, extra+ValueOf(amount.Name, spec.Overhead[amount.Name])))
-		}
-	}
 }
 
 // Finished reports whether a pod no longer holds any resources.

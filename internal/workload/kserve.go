@@ -29,7 +29,7 @@ const (
 	CanaryField   = "canaryTrafficPercent"
 	StrategyField = "deploymentStrategy"
 
-	modelContainer = "kserve-container"
+	ModelContainer = "kserve-container"
 )
 
 // BoundFields are those of a component that say how many pods it has, and how they are replaced.
@@ -141,7 +141,7 @@ func kserveStockDefaults(shape Shape) {
 		model.drop(Shape{"protocolVersion": protocol})
 	}
 	for _, container := range containers {
-		container.drop(Shape{"name": modelContainer})
+		container.drop(Shape{"name": ModelContainer})
 		for _, side := range []string{"requests", "limits"} {
 			container.at("resources").at(side).drop(Shape{"cpu": "1", "memory": canonicalQuantity("2Gi")})
 		}

@@ -93,7 +93,7 @@ func (t Template) Containers() []object.Node {
 	if model == "" {
 		return containers
 	}
-	others := slices.DeleteFunc(containers, func(c object.Node) bool { return c.Field("name").Text() == modelContainer })
+	others := slices.DeleteFunc(containers, func(c object.Node) bool { return c.Field("name").Text() == ModelContainer })
 	return append([]object.Node{t.Spec.Field(model)}, others...)
 }
 
@@ -106,7 +106,7 @@ func (t Template) Pod() (pod corev1.PodTemplateSpec) {
 		for _, container := range t.Containers() {
 			pod.Spec.Containers = append(pod.Spec.Containers, object.Get[corev1.Container](container))
 		}
-		pod.Spec.Containers[0].Name = modelContainer
+		pod.Spec.Containers[0].Name = ModelContainer
 	}
 	return pod
 }

@@ -54,7 +54,7 @@ func TestFirstWrite(t *testing.T) {
 			typed := func(version int) runtime.Object { return Parse[v1beta1.InferenceService](service, version, "", "") }
 			turn := Must(isvcrollout.Next(typed(2), cluster(typed(1), tc.gpus), rollout.Policy{}, tc.options))
 			assert.Equal(t, turn, Must(isvcrollout.Next(Object(service, 2, "", ""), cluster(Object(service, 1, "", ""), tc.gpus), rollout.Policy{}, tc.options)))
-			assert.Equal(t, fmt.Sprintf("[%s]", tc.code), fmt.Sprint(Codes(turn.Findings)))
+			assert.Equal(t, strings.TrimSpace("not-read "+string(tc.code)), strings.Trim(fmt.Sprint(Codes(turn.Findings)), "[]"))
 			require.Len(t, turn.Writes, 1)
 			predictor := At(Parse[any]("%s", turn.Writes[0].Body), "spec", "predictor").(map[string]any)
 			assert.Equal(t, "ec448850ea6a", At(predictor, "annotations", "berth.berth.github.io/goal"), "another digest would roll every service out again")
@@ -66,7 +66,7 @@ func TestFirstWrite(t *testing.T) {
 
 func TestBoundsAreReportedOnlyWhereTheyCostSomething(t *testing.T) {
 	codes := func(observed []runtime.Object, trueBounds bool) []berth.Code {
-		return Codes(Must(isvcrollout.Next(Object(service, 2, "", ""), observed, rollout.Policy{}, isvcrollout.Options{TrueBounds: trueBounds})).Findings)
+		return Codes(Must(isvcrollout.Next(Object(service, 2, "", ""), observed, rollout.Policy{}, isvcrollout.Options{TrueBounds: trueBounds, Capacity: rollout.PodCapacity(99)})).Findings)
 	}
 	for _, trueBounds := range []bool{false, true} {
 		assert.Empty(t, codes(nil, trueBounds), "a new service")
@@ -158,7 +158,7 @@ func TestAnUnwantedComponentGoesLast(t *testing.T) {
 	observed[4].(*unstructured.Unstructured).SetAnnotations(map[string]string{"autoscaling.knative.dev/min-scale": "2"})
 	observed = append(observed, Object("%s", strings.ReplaceAll(pod, "predictor", "transformer")))
 	turn := Must(isvcrollout.Next(Object(service, 1, "", ""), observed, rollout.Policy{}, isvcrollout.Options{}))
-	assert.Equal(t, []berth.Code{rollout.CodeComponentLeftRunning}, Codes(turn.Findings))
+	assert.Equal(t, []berth.Code{rollout.CodeNotRead, rollout.CodeComponentLeftRunning}, Codes(turn.Findings))
 	assert.Equal(t, "transformer: drain m-transformer", fmt.Sprint(turn.Component, ": ", turn.Step))
 	Is(t, `{metadata: {resourceVersion: "5"}, spec: {transformer: null}}`, Parse[any]("%s", turn.Writes[0].Body))
 }

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/gang"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/flow"
@@ -23,11 +24,11 @@ import (
 type Options struct {
 	// Now is compared with the policy's deadline.
 	Now time.Time
-	// Capacity is what the nodes have for this service, such as rollout.PodCapacity(5)
-	// or a number of GPUs. The namespace's quotas count in any case.
+	// Capacity is a limit for this service, such as rollout.PodCapacity(5) or a number
+	// of GPUs. The namespace's quotas count in any case, and the nodes if they are read.
 	Capacity corev1.ResourceList
 	// Cluster is where the cluster differs from upstream's defaults. Give it Knative's
-	// release, config-autoscaler and config-network, which decide how pods are held.
+	// release and ConfigMaps, which decide how pods are held and what they ask for.
 	Cluster sidecar.Cluster
 	// Replaces names another service that this one takes over from, behind the
 	// host's own router. That service is scaled down and at last deleted.
@@ -43,9 +44,16 @@ type Options struct {
 	// Cost is what one new pod takes. Nil means that it is worked out from a running
 	// pod and the difference between the two specs.
 	Cost corev1.ResourceList
+	// ReadRoom has [Reads] ask for the nodes, for all pods, and for what admission goes by, so that the
+	// rollout needs no Capacity. Those reads are Optional, and some ClusterWide.
+	ReadRoom bool
+	// Snapshot stands in for the nodes and all pods, for a host that keeps one. Its keys do not matter.
+	Snapshot gang.Snapshot
+	// NodesCanBeAdded says that the cluster grows for a Pending pod, so that full nodes refuse nothing.
+	NodesCanBeAdded bool
 }
 
-// Reads returns the lists to make in the service's namespace, in order, before each [Next].
+// Reads returns the lists to make, in order, before each [Next].
 func Reads(desired runtime.Object, options Options) ([]rollout.Read, error) {
 	return observe.Reads(workload.KnativeService, desired, options.general())
 }
@@ -77,6 +85,6 @@ func Release(service runtime.Object, observed []runtime.Object) ([]berth.Write, 
 func (o Options) general() observe.Options {
 	return observe.Options{
 		Now: o.Now, Capacity: o.Capacity, Cluster: o.Cluster, Replaces: o.Replaces, NewPercent: o.NewPercent, TrueBounds: o.TrueBounds,
-		Costs: map[berth.Component]corev1.ResourceList{"": o.Cost},
+		Costs: map[berth.Component]corev1.ResourceList{"": o.Cost}, ReadRoom: o.ReadRoom, Snapshot: o.Snapshot, NodesCanBeAdded: o.NodesCanBeAdded,
 	}
 }

@@ -101,7 +101,7 @@ func TestQuotaLessWhatOthersUse(t *testing.T) {
 func TestWhatWouldFightTheRolloutIsReportedFirst(t *testing.T) {
 	typed, _ := cluster(unpinned)
 	turn := Must(ksvcrollout.Next(desired(1, 1), typed, rollout.Policy{}, ksvcrollout.Options{Cluster: Must(sidecar.NewCluster().KnativeAutoscaler(map[string]string{"enable-scale-to-zero": "false"}).Build())}))
-	assert.Equal(t, []berth.Code{rollout.CodeOldRevisionDeleted}, Codes(turn.Findings))
+	assert.Equal(t, []berth.Code{rollout.CodeNotRead, rollout.CodeOldRevisionDeleted}, Codes(turn.Findings))
 
 	const duration = "serving.knative.dev/rollout-duration"
 	for field, tc := range map[string]struct {

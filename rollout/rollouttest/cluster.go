@@ -5,8 +5,9 @@
 // quantities, and refuses stale writes. With each [Cluster.Tick] it plays Knative,
 // KServe, the Deployment controller, the quota, the scheduler and the kubelets.
 //
-// It has no load, so services rest at their minimum, and no ServingRuntime. Its scheduler
-// counts only requests. The fields of a pod spec are those of the linked k8s.io/api.
+// It has no load, so services rest at their minimum. ServingRuntimes and claims can be
+// listed, but reach no pod. Its scheduler and its admission count what Berth counts, and
+// it never preempts. The fields of a pod spec are those of the linked k8s.io/api.
 package rollouttest
 
 import (
@@ -43,8 +44,8 @@ type Options struct {
 	Ready func(*corev1.Pod) bool
 }
 
-// Cluster holds Knative Services, InferenceServices, what their controllers make, Pods,
-// ResourceQuotas and Nodes. Without a Node, all pods have room. It is safe for concurrent use.
+// Cluster holds Knative Services, InferenceServices, what their controllers make, and all
+// else that the adapters read. Without a Node, all pods have room. It is safe for concurrent use.
 type Cluster struct {
 	lock    sync.Mutex
 	options Options
@@ -108,13 +109,24 @@ func (c *Cluster) List(namespace string, reads ...rollout.Read) ([]runtime.Objec
 		}
 		list := &unstructured.UnstructuredList{Object: map[string]any{"apiVersion": k.APIVersion, "kind": k.Name + "List"}}
 		for _, obj := range c.objects[k] {
-			if (k == nodes || obj.GetNamespace() == namespace) && byLabels.Matches(labels.Set(obj.GetLabels())) && byFields.Matches(fields.Set{"metadata.name": obj.GetName()}) {
+			if (read.ClusterWide || k == nodes || obj.GetNamespace() == namespace) && byLabels.Matches(labels.Set(obj.GetLabels())) && byFields.Matches(fieldsOf(obj)) {
 				list.Items = append(list.Items, unstructured.Unstructured{Object: runtime.DeepCopyJSON(c.content(k, obj))})
 			}
 		}
 		lists = append(lists, list)
 	}
 	return lists, nil
+}
+
+func fieldsOf(obj metav1.Object) fields.Set {
+	set := fields.Set{"metadata.name": obj.GetName()}
+	switch obj := obj.(type) {
+	case *corev1.Pod:
+		set["status.phase"] = string(obj.Status.Phase)
+	case *corev1.Event:
+		set["reason"] = obj.Reason
+	}
+	return set
 }
 
 // Write carries out a write. Its errors are those of the API server, so that [berth.Write.Stale] knows them.
@@ -196,7 +208,7 @@ func kindAt(resource schema.GroupVersionResource) (*kind, error) {
 }
 
 func kindWhere(matches func(*kind) bool, what string) (*kind, error) {
-	for _, k := range []*kind{services, inferenceServices, revisions, autoscalers, deployments, pods, quotas, nodes} {
+	for _, k := range kinds {
 		if matches(k) {
 			return k, nil
 		}

@@ -2,6 +2,7 @@ package rollouttest
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"reflect"
@@ -10,13 +11,18 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
 
+	"github.com/berth/berth/internal/admit"
+	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/podcost"
+	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/tree"
 	"github.com/berth/berth/rollout"
 )
@@ -64,11 +70,13 @@ func (c *Cluster) runDeployment(d *appsv1.Deployment) {
 	status := appsv1.DeploymentStatus{ObservedGeneration: d.Generation}
 	for len(fresh) < replicas && len(fresh)+len(old) < replicas+surge && (d.Spec.Strategy.Type != appsv1.RecreateDeploymentStrategyType || exiting == 0) {
 		template := d.Spec.Template.DeepCopy()
-		if err := c.chargeQuota(d.Namespace, &template.Spec); err != nil {
+		spec := template.Spec.DeepCopy()
+		if err := cmp.Or(c.admitPod(d.Namespace, spec), c.chargeQuota(d.Namespace, spec)); err != nil {
 			status.Conditions = []appsv1.DeploymentCondition{{Type: appsv1.DeploymentReplicaFailure, Status: corev1.ConditionTrue, Reason: "FailedCreate", Message: err.Error()}}
 			break
 		}
-		pod := &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec, Status: corev1.PodStatus{Phase: corev1.PodPending}}
+		pod := &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: *spec, Status: corev1.PodStatus{Phase: corev1.PodPending}}
+		pod.Labels = labels.Merge(pod.Labels, labels.Set{appsv1.DefaultDeploymentUniqueLabelKey: record.Digest(template)})
 		pod.Name, pod.Namespace = d.Name+"-"+strconv.Itoa(c.version), d.Namespace
 		_ = c.create(pods, pod) // Pods have no webhook.
 		fresh, c.templates[string(pod.UID)] = append(fresh, pod), template
@@ -118,7 +126,9 @@ func (c *Cluster) runPod(pod *corev1.Pod) {
 		c.remove(pods, pod)
 	case podcost.Finished(pod):
 	case pod.Spec.NodeName == "":
-		set(c, pod, &pod.Spec.NodeName, c.nodeFor(pod))
+		if set(c, pod, &pod.Spec.NodeName, c.nodeFor(pod)); pod.Spec.NodeName == "" {
+			set(c, pod, &pod.Status.Conditions, []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: corev1.PodReasonUnschedulable, Message: "no node is available"}})
+		}
 	default:
 		ready := corev1.ConditionTrue
 		if c.options.Ready != nil && !c.options.Ready(pod) {
@@ -128,32 +138,48 @@ func (c *Cluster) runPod(pod *corev1.Pod) {
 	}
 }
 
-// nodeFor returns any node that has room, or "".
+// values returns the objects of a kind in a namespace, or with none in all. It is never nil.
+func values[T any](c *Cluster, k *kind, namespace string) []T {
+	found := []T{}
+	for _, obj := range c.objects[k] {
+		if namespace == "" || obj.GetNamespace() == namespace {
+			found = append(found, *any(obj).(*T))
+		}
+	}
+	return found
+}
+
+// nodeFor returns any node that takes the pod, or "".
 func (c *Cluster) nodeFor(pod *corev1.Pod) string {
-	candidates := all[*corev1.Node](c, nodes)
-	if len(candidates) == 0 {
+	if len(c.objects[nodes]) == 0 {
 		return "node"
 	}
-	requests := podcost.List(&pod.Spec, podcost.Requests)
-	candidates = slices.DeleteFunc(candidates, func(node *corev1.Node) bool {
-		used := c.usage(func(other *corev1.Pod) bool { return other.Spec.NodeName == node.Name })
-		for name, request := range requests {
-			if used[name]+podcost.ValueOf(name, request) > podcost.ValueOf(name, node.Status.Allocatable[name]) {
-				return true
-			}
-		}
-		return false
-	})
+	snapshot, _ := fit.NewSnapshot(values[corev1.Node](c, nodes, ""), values[corev1.Pod](c, pods, ""), nil, nil) // Names are unique here.
+	if len(fit.CheckPod(&pod.Spec)) > 0 {
+		return ""
+	}
+	candidates := snapshot.NodesFor(pod)
 	if len(candidates) == 0 {
 		return ""
 	}
-	return candidates[c.random.Intn(len(candidates))].Name
+	return candidates[c.random.Intn(len(candidates))]
 }
 
-func (c *Cluster) usage(counts func(*corev1.Pod) bool) map[corev1.ResourceName]int64 {
+func (c *Cluster) admitPod(namespace string, spec *corev1.PodSpec) error {
+	rules := admit.Rules{
+		Quotas: values[corev1.ResourceQuota](c, quotas, namespace), LimitRanges: values[corev1.LimitRange](c, limitRanges, namespace),
+		PriorityClasses: values[schedulingv1.PriorityClass](c, priorityClasses, ""), RuntimeClasses: values[nodev1.RuntimeClass](c, runtimeClasses, ""),
+	}
+	if refusals := rules.Admit(spec); len(refusals) > 0 {
+		return errors.New(refusals[0].Why)
+	}
+	return nil
+}
+
+func (c *Cluster) usage(quota *corev1.ResourceQuota) map[corev1.ResourceName]int64 {
 	used := map[corev1.ResourceName]int64{}
 	for _, pod := range all[*corev1.Pod](c, pods) {
-		if counts(pod) && !podcost.Finished(pod) {
+		if pod.Namespace == quota.Namespace && admit.InScope(quota, &pod.Spec) && !podcost.Finished(pod) {
 			for name, quantity := range rollout.PodCost(pod.Spec) {
 				used[name] += podcost.ValueOf(name, quantity)
 			}
@@ -162,13 +188,13 @@ func (c *Cluster) usage(counts func(*corev1.Pod) bool) map[corev1.ResourceName]i
 	return used
 }
 
-// chargeQuota refuses a pod for which a quota has no room. Quotas have no scopes here.
+// chargeQuota refuses a pod for which a quota has no room.
 func (c *Cluster) chargeQuota(namespace string, spec *corev1.PodSpec) error {
 	for _, quota := range all[*corev1.ResourceQuota](c, quotas) {
-		if quota.Namespace != namespace {
+		if quota.Namespace != namespace || !admit.InScope(quota, spec) {
 			continue
 		}
-		used, cost := c.usage(func(pod *corev1.Pod) bool { return pod.Namespace == namespace }), rollout.PodCost(*spec)
+		used, cost := c.usage(quota), rollout.PodCost(*spec)
 		for _, key := range tree.SortedKeys(quota.Spec.Hard) {
 			name := podcost.PlainName(key)
 			if need := podcost.ValueOf(name, cost[name]); need > 0 && used[name]+need > podcost.ValueOf(name, quota.Spec.Hard[key]) {
@@ -180,7 +206,7 @@ func (c *Cluster) chargeQuota(namespace string, spec *corev1.PodSpec) error {
 }
 
 func (c *Cluster) runQuota(quota *corev1.ResourceQuota) {
-	used := c.usage(func(pod *corev1.Pod) bool { return pod.Namespace == quota.Namespace })
+	used := c.usage(quota)
 	status := corev1.ResourceQuotaStatus{Hard: maps.Clone(quota.Spec.Hard), Used: corev1.ResourceList{}}
 	for key := range quota.Spec.Hard {
 		status.Used[key] = podcost.QuantityOf(key, used[podcost.PlainName(key)])

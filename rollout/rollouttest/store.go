@@ -11,12 +11,15 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 
+	"github.com/berth/berth/internal/admit"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/tree"
 	"github.com/berth/berth/internal/workload"
@@ -37,7 +40,24 @@ var (
 	pods              = &kind{object.CoreKind("Pod"), reflect.TypeFor[corev1.Pod]()}
 	quotas            = &kind{object.CoreKind("ResourceQuota"), reflect.TypeFor[corev1.ResourceQuota]()}
 	nodes             = &kind{object.CoreKind("Node"), reflect.TypeFor[corev1.Node]()}
+	limitRanges       = &kind{object.CoreKind("LimitRange"), reflect.TypeFor[corev1.LimitRange]()}
+	priorityClasses   = &kind{admit.PriorityClass, reflect.TypeFor[schedulingv1.PriorityClass]()}
+	runtimeClasses    = &kind{admit.RuntimeClass, reflect.TypeFor[nodev1.RuntimeClass]()}
+
+	clusterWide = []*kind{nodes, priorityClasses, runtimeClasses, inertKind(object.CoreKind("Namespace")), inertKind(workload.ClusterServingRuntime)}
+	kinds       = append([]*kind{
+		services, inferenceServices, revisions, autoscalers, deployments, pods, quotas, limitRanges, inertKind(workload.ServingRuntime), inertKind(admit.ResourceClaim),
+		inertKind(admit.ResourceClaimTemplate), inertKind(object.CoreKind("PersistentVolumeClaim")), {object.CoreKind("Event"), reflect.TypeFor[corev1.Event]()},
+	}, clusterWide...)
 )
+
+// inert is an object that can be listed, and that nothing here acts on.
+type inert struct {
+	metav1.ObjectMeta `json:"metadata"`
+	Spec              map[string]any `json:"spec"`
+}
+
+func inertKind(k object.Kind) *kind { return &kind{k, reflect.TypeFor[inert]()} }
 
 func (k *kind) decode(data []byte) (metav1.Object, error) {
 	obj := reflect.New(k.goType).Interface().(metav1.Object)
@@ -47,7 +67,7 @@ func (k *kind) decode(data []byte) (metav1.Object, error) {
 	if obj.GetName() == "" {
 		return nil, apierrors.NewBadRequest("metadata.name is required")
 	}
-	if k != nodes {
+	if !slices.Contains(clusterWide, k) {
 		obj.SetNamespace(cmp.Or(obj.GetNamespace(), metav1.NamespaceDefault))
 	}
 	return obj, nil

@@ -35,7 +35,10 @@ func (c Call) forKnative() (ksvcrollout.Options, bool) {
 	if loose, ok := c.Desired.(*unstructured.Unstructured); ok {
 		kind = loose.GetKind()
 	}
-	return ksvcrollout.Options{Now: o.Now, Capacity: o.Capacity, Cluster: o.Cluster, Replaces: o.Replaces, NewPercent: o.NewPercent, TrueBounds: o.TrueBounds}, kind == "Service"
+	return ksvcrollout.Options{
+		Now: o.Now, Capacity: o.Capacity, Cluster: o.Cluster, Replaces: o.Replaces, NewPercent: o.NewPercent, TrueBounds: o.TrueBounds,
+		Cost: o.Costs[""], ReadRoom: o.ReadRoom, Snapshot: o.Snapshot, NodesCanBeAdded: o.NodesCanBeAdded,
+	}, kind == "Service"
 }
 
 // Reads is the adapter's.

@@ -3,6 +3,8 @@ package flow
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 
 	"k8s.io/apimachinery/pkg/runtime"
 
@@ -32,8 +34,34 @@ func Next(kind *workload.Kind, desired runtime.Object, lists []runtime.Object, p
 		turn.Step = rollout.Step{Action: rollout.ActionRemove, Revision: s.NameOf(s.Unwanted[0])}
 		turn.Component, turn.Writes = s.Unwanted[0], backend.DropUnwanted(s)
 	}
+	turn.Room = survey(s, orders)
 	turn.Findings = s.Desired.Findings
 	return check.Built(turn, s.Desired.Problems)
+}
+
+// survey returns each component's room, if the caller has opted for that, and notes where a rollout rests on uncertain room.
+func survey(s *observe.Service, orders []backend.Order) (all []rollout.Room) {
+	const cure = "free room on the nodes if a pod stays Pending"
+	if !s.ReadRoom && orders[0].State.Nodes == nil {
+		return nil
+	}
+	for _, order := range orders {
+		rooms, _ := rollout.Survey(order.Goal, order.State) // Next has checked them.
+		for _, room := range rooms {
+			if room.Component = order.Component.Component(); room.Doubt != "" && !order.Ends() {
+				order.Spec.Note(rollout.CodeRoomUncertain, fmt.Sprintf("the nodes hold %d new pod(s) now and %d once the old have gone (%s), but %s, so the rollout tries one pod at a time",
+					room.Now, room.Alone, room.Limit, room.Doubt), cure)
+			}
+			all = append(all, room)
+		}
+		if crowded, is := order.Crowded(); is && !order.Ends() && !order.Begun() {
+			var short *rollout.NoFitError
+			if _, err := rollout.Preview(order.Goal, crowded); errors.As(err, &short) {
+				order.Spec.Note(rollout.CodeRoomUncertain, "the other components' new pods may land where this one's would have to", cure)
+			}
+		}
+	}
+	return all
 }
 
 // Preview returns each staged component's whole plan. It refuses whatever the first turn would.

@@ -6,6 +6,7 @@ import (
 	"flag"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -131,6 +132,9 @@ func TestTurnsOnRecordedClusters(t *testing.T) {
 				// The files show a nudge as a wait with writes.
 				assert.Equal(t, turn.Step.Action == rollout.ActionWait && len(turn.Writes) > 0, turn.Step.Nudge, "line %d", i+1)
 				turn.Step.Nudge = false
+				// They leave out the finding that every call without a capacity gets.
+				assert.Equal(t, len(call.Options.Capacity) == 0, turn.Findings.Has(rollout.CodeNotRead), "line %d", i+1)
+				turn.Findings = slices.DeleteFunc(turn.Findings, func(f berth.Finding) bool { return f.Code == rollout.CodeNotRead })
 				if have := readable(turn); !*update {
 					assert.JSONEq(t, string(l.Turn), string(have), "line %d", i+1)
 				} else if !jsonpatch.Equal(l.Turn, have) {

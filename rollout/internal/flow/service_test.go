@@ -83,7 +83,11 @@ func (s *service) settle() {
 	}
 }
 
-func (s *service) census() trial.Census { return trial.Count(s.Observe(s.Cluster)) }
+func (s *service) census() trial.Census {
+	own := s.Call
+	own.Options.ReadRoom = false
+	return trial.Count(own.Observe(s.Cluster))
+}
 
 func (s *service) turn() rollout.Turn { return Must(s.Next(s.Observe(s))) }
 

@@ -138,7 +138,7 @@ func TestKServeGetsItsTrueBoundsWheneverTheyFit(t *testing.T) {
 		turns := s.finish()
 		require.Contains(t, trial.Steps(turns), "create the new revision with 4 pod(s)")
 		assert.EqualValues(t, fewest, At(s.live(), "spec", "predictor", "minReplicas"))
-		assert.Empty(t, codes(turns))
+		assert.NotContains(t, codes(turns), rollout.CodeSpecBoundsDiffer)
 	}
 }
 

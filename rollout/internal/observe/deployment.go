@@ -47,7 +47,7 @@ func (c *Component) observeDeployment() {
 	r.MinReplicas = max(1, spec.Field("minReplicas").Int(1))
 	r.MaxReplicas = max(r.MinReplicas, spec.Field("maxReplicas").Int(0))
 	if c.Written {
-		c.Goal.Revision, r.Cost, c.State.RouteReady = r.Name, nil, c.hasOnlyReadyNewPods(&r)
+		r.Cost, c.State.RouteReady = nil, c.hasOnlyReadyNewPods(&r)
 		r.Staged = !c.sameBounds
 	} else if c.Deployment != nil {
 		// Other bounds mean that the cut was not made, or that someone has undone it.

@@ -69,13 +69,6 @@ func (c *Component) firstPods() int {
 	return 0
 }
 
-// reviewRuntime reports that a cost taken from the running pods is that of another model server.
-func (c *Component) reviewRuntime(stored workload.Template) {
-	if c.Model() != "" && c.Server() != stored.Server() {
-		c.Spec.Note(rollout.CodeCostAssumed, "its ServingRuntime may change, and the new one's resources are taken to be the old one's", "give the component's cost in the options")
-	}
-}
-
 // reviewCapacity reports a capacity that limits nothing, as under a misspelt name.
 func (s *Service) reviewCapacity() {
 	for name := range s.Capacity {

@@ -6,63 +6,42 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/berth/berth/internal/admit"
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/podcost"
+	"github.com/berth/berth/internal/slab"
 	"github.com/berth/berth/internal/tree"
-	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 )
 
-var (
-	knativeKind, podKind, quotaKind = workload.KnativeService.Kind, object.CoreKind("Pod"), object.CoreKind("ResourceQuota")
-
-	// readKinds has specs before the pods that follow from them, so that no pod is older than its spec.
-	readKinds = []object.Kind{workload.InferenceService.Kind, knativeKind, workload.Revision, workload.PodAutoscaler, workload.Deployment, podKind, quotaKind}
-)
-
-// Reads lists what to observe for the desired service, and for the one that it replaces.
-func Reads(kind *workload.Kind, desired runtime.Object, options Options) ([]rollout.Read, error) {
-	w, err := open(kind, desired, options)
-	if err != nil {
-		return nil, err
-	}
-	var reads []rollout.Read
-	names := slices.DeleteFunc([]string{w.Name(), options.Replaces}, func(name string) bool { return name == "" })
-	for _, name := range names {
-		reads = append(reads, rollout.Read{Resource: kind.Resource(), Options: metav1.ListOptions{FieldSelector: "metadata.name=" + name}})
-	}
-	for _, read := range readKinds[slices.Index(readKinds, kind.Kind)+1:] {
-		if read == podKind || read == quotaKind {
-			reads = append(reads, rollout.Read{Resource: read.Resource()})
-		} else if read == workload.Deployment || !w.Templates[0].IsRaw() {
-			reads = append(reads, rollout.Read{Resource: read.Resource(), Options: metav1.ListOptions{LabelSelector: kind.OwnerLabel + " in (" + strings.Join(names, ",") + ")"}})
-		}
-	}
-	return reads, nil
-}
-
-// objects is what has been listed in one namespace.
+// objects is what has been listed for one namespace.
 type objects struct {
 	*check.Report
 	namespace string
 	docs      map[object.Kind]map[string]*object.Doc
-	pods      []corev1.Pod
-	quotas    []corev1.ResourceQuota
+	// listed has the kinds of which a list or an object has come.
+	listed map[object.Kind]bool
+	rules  admit.Rules
+	pods   []corev1.Pod
+	// nodes and foreignPods are kept only if withNodes.
+	withNodes   bool
+	nodes       []corev1.Node
+	foreignPods []corev1.Pod
+	podLists    int
 }
 
 // sortOut reads the lists for a service, whose report learns of any problem in them, then or later.
-func sortOut(service *object.Doc, lists []runtime.Object) *objects {
-	o := &objects{Report: service.Report, namespace: service.Namespace(), docs: map[object.Kind]map[string]*object.Doc{}}
-	for _, kind := range readKinds {
-		o.docs[kind] = map[string]*object.Doc{}
-	}
+func sortOut(service *object.Doc, lists []runtime.Object, withNodes bool) *objects {
+	o := &objects{Report: service.Report, namespace: service.Namespace(), docs: map[object.Kind]map[string]*object.Doc{}, listed: map[object.Kind]bool{}, withNodes: withNodes}
 	unfinished := map[string]*field.Error{}
 	for i, list := range lists {
 		path, items := field.NewPath("observed").Index(i), []runtime.Object{list}
@@ -71,7 +50,9 @@ func sortOut(service *object.Doc, lists []runtime.Object) *objects {
 			if items, err = meta.ExtractList(list); err != nil {
 				o.Fail(tree.Problem(path, err))
 			}
-			notePage(unfinished, list, path)
+			if notePage(unfinished, list, path) {
+				o.noteList(list)
+			}
 		}
 		for _, item := range items {
 			o.add(item, path)
@@ -80,17 +61,44 @@ func sortOut(service *object.Doc, lists []runtime.Object) *objects {
 	for _, name := range tree.SortedKeys(unfinished) {
 		o.Fail(unfinished[name])
 	}
-	slices.SortFunc(o.pods, func(a, b corev1.Pod) int { return strings.Compare(a.Name, b.Name) })
-	// Lists that overlap must not count a pod twice.
+	// Lists that overlap must not count a pod twice. The earlier list is the one that is in order with the specs.
+	slices.SortStableFunc(o.pods, func(a, b corev1.Pod) int { return strings.Compare(a.Name, b.Name) })
 	o.pods = slices.CompactFunc(o.pods, func(a, b corev1.Pod) bool { return a.Name != "" && a.Name == b.Name })
+	o.rules = admit.Rules{
+		Quotas: typed[corev1.ResourceQuota](o, quotaKind), LimitRanges: typed[corev1.LimitRange](o, limitRangeKind),
+		PriorityClasses: typed[schedulingv1.PriorityClass](o, admit.PriorityClass), RuntimeClasses: typed[nodev1.RuntimeClass](o, admit.RuntimeClass),
+	}
 	return o
 }
 
-// notePage keeps the lists whose last page has not come. The pages of a list share its version.
-func notePage(unfinished map[string]*field.Error, list runtime.Object, path *field.Path) {
+// typed returns all objects of a kind, or nil if it was not read.
+func typed[T any](o *objects, kind object.Kind) (all []T) {
+	if o.listed[kind] {
+		all = []T{}
+	}
+	for _, doc := range o.labelled(kind, nil) {
+		all = append(all, object.Get[T](doc.Field()))
+	}
+	return all
+}
+
+func (o *objects) noteList(list runtime.Object) {
+	for _, kind := range readKinds {
+		o.listed[kind] = o.listed[kind] || kind.List().Has(list)
+	}
+	if podKind.List().Has(list) {
+		o.podLists++
+	}
+}
+
+// hasAllPods reports whether the pods of all namespaces have come, beside the list of the service's own.
+func (o *objects) hasAllPods() bool { return o.podLists > 1 || len(o.foreignPods) > 0 }
+
+// notePage keeps the lists whose last page has not come. The pages of a list share its version. It reports whether this page is a last one.
+func notePage(unfinished map[string]*field.Error, list runtime.Object, path *field.Path) bool {
 	page, err := meta.ListAccessor(list)
 	if err != nil {
-		return
+		return true
 	}
 	name := strings.TrimSpace(fmt.Sprintf("%s %T", list.GetObjectKind().GroupVersionKind().Kind, list))
 	if key := name + page.GetResourceVersion(); page.GetContinue() == "" {
@@ -98,22 +106,35 @@ func notePage(unfinished map[string]*field.Error, list runtime.Object, path *fie
 	} else {
 		unfinished[key] = field.Forbidden(path.Child("metadata", "continue"), "the "+strings.Fields(name)[0]+" is one page of several; list it without a limit, or pass all its pages in order")
 	}
+	return page.GetContinue() == ""
 }
 
 func (o *objects) add(obj runtime.Object, path *field.Path) {
-	if named, ok := obj.(metav1.Object); object.IsNil(obj) || ok && named.GetNamespace() != o.namespace {
+	if object.IsNil(obj) {
 		return
 	}
-	switch at := slices.IndexFunc(readKinds, func(kind object.Kind) bool { return kind.Has(obj) }); {
-	case at < 0:
-		o.Fail(field.Invalid(path.Child("kind"), fmt.Sprintf("%T %s", obj, obj.GetObjectKind().GroupVersionKind().Kind), "is nothing that Reads asks for"))
-	case readKinds[at] == podKind:
-		o.pods = append(o.pods, object.Pod(object.Open(o.Report, obj, podKind, path)))
-	case readKinds[at] == quotaKind:
-		o.quotas = append(o.quotas, object.Get[corev1.ResourceQuota](object.Open(o.Report, obj, quotaKind, path).Field()))
-	default:
-		doc := object.Open(o.Report, obj, readKinds[at], field.NewPath("observed").Key(readKinds[at].Name))
-		o.docs[doc.Kind][doc.Name()] = doc
+	named, isNamed := obj.(metav1.Object)
+	foreign, at := isNamed && named.GetNamespace() != o.namespace, slices.IndexFunc(readKinds, func(kind object.Kind) bool { return kind.Has(obj) })
+	if at < 0 {
+		if !foreign {
+			o.Fail(field.Invalid(path.Child("kind"), fmt.Sprintf("%T %s", obj, obj.GetObjectKind().GroupVersionKind().Kind), "is nothing that Reads asks for"))
+		}
+		return
+	}
+	switch kind := readKinds[at]; {
+	case kind == podKind && !foreign:
+		o.pods = append(o.pods, object.Pod(object.Open(o.Report, obj, kind, path)))
+	case kind == podKind && o.withNodes:
+		o.foreignPods = append(o.foreignPods, object.Pod(object.Open(o.Report, obj, kind, path)))
+	case kind == nodeKind && o.withNodes:
+		o.listed[kind], o.nodes = true, append(o.nodes, object.Get[corev1.Node](object.Open(o.Report, obj, kind, path).Field()))
+	case kind != nodeKind && (!foreign || slices.Contains(clusterKinds, kind)):
+		if kind != quotaKind {
+			path = field.NewPath("observed").Key(kind.Name)
+		}
+		doc, docs := object.Open(o.Report, obj, kind, path), o.docs[kind]
+		slab.Put(&docs, doc.Name(), doc)
+		o.listed[kind], o.docs[kind] = true, docs
 	}
 }
 
@@ -161,13 +182,16 @@ func isGone(doc *object.Doc) bool {
 	return doc == nil || doc.Field("metadata", "deletionTimestamp").Exists()
 }
 
+func isReady(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue })
+}
+
 // countPod adds a pod to a revision's counts, and takes its cost from the first.
 func countPod(r *rollout.Revision, pod *corev1.Pod) {
-	ready := func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue }
 	switch {
 	case pod.DeletionTimestamp != nil:
 		r.Terminating++
-	case slices.ContainsFunc(pod.Status.Conditions, ready):
+	case isReady(pod):
 		r.Ready++
 	default:
 		r.Starting++

@@ -18,11 +18,15 @@ import (
 	"github.com/berth/berth/sidecar"
 )
 
-func (s *Service) checkOptions() {
-	w, replaces := s.Desired, field.NewPath("options", "Replaces")
+func checkNamespace(w *workload.Workload) {
 	if w.Field("metadata", "namespace").Require(""); w.Namespace() != "" {
 		w.Fail(check.Each(field.NewPath("metadata", "namespace"), w.Namespace(), validation.IsDNS1123Label(w.Namespace()))...)
 	}
+}
+
+func (s *Service) checkOptions() {
+	w, replaces := s.Desired, field.NewPath("options", "Replaces")
+	checkNamespace(w)
 	w.Fail(check.Range("options.NewPercent", s.NewPercent, 0, 100)...)
 	if s.Replaces == "" && s.NewPercent > 0 {
 		w.Fail(field.Required(replaces, "NewPercent is the traffic between two services"))

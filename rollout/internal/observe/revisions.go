@@ -144,7 +144,6 @@ func passesAutoscalingToPods(deployment *object.Doc) bool {
 }
 
 func (c *Component) observeRevisions() {
-	c.findTarget()
 	c.State.Deleted = c.Replaces == "" && isGone(c.Live) && (c.Live != nil || c.Route.service != nil || len(c.Revisions) > 0)
 	c.State.RouteReady, c.State.FollowsLatest = c.Route.ready, c.Route.toLatest == 100 && c.Route.LatestReady != c.Route.LatestCreated
 	if c.Replaces != "" {
@@ -169,7 +168,7 @@ func (c *Component) observeRevisions() {
 
 // findTarget names the revision of the desired spec, once that has been written.
 func (c *Component) findTarget() {
-	if !c.Written || c.Goal.Revision != "" || c.Policy.Aborts() && c.knativeRefuses() {
+	if !c.Written || c.Policy.Aborts() && c.knativeRefuses() {
 		return
 	}
 	latest := c.Revision(c.Route.LatestCreated)

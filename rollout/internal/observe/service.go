@@ -12,7 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/gang"
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/hidden"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/record"
@@ -23,14 +25,17 @@ import (
 
 // Options is isvcrollout's, which has all that ksvcrollout's has.
 type Options struct {
-	Now         time.Time
-	Capacity    corev1.ResourceList
-	Cluster     sidecar.Cluster
-	Replaces    string
-	NewPercent  int
-	TrueBounds  bool
-	Costs       map[berth.Component]corev1.ResourceList
-	DefaultMode berth.Mode
+	Now             time.Time
+	Capacity        corev1.ResourceList
+	Cluster         sidecar.Cluster
+	Replaces        string
+	NewPercent      int
+	TrueBounds      bool
+	Costs           map[berth.Component]corev1.ResourceList
+	DefaultMode     berth.Mode
+	ReadRoom        bool
+	Snapshot        gang.Snapshot
+	NodesCanBeAdded bool
 }
 
 // Service is one look at one service.
@@ -49,6 +54,8 @@ type Service struct {
 
 	knative hidden.Knative
 	seen    *objects
+	// snapshot is nil if the nodes are not known.
+	snapshot *fit.Snapshot
 }
 
 // Component is one template of the desired service, and what the cluster has of it.
@@ -69,7 +76,10 @@ type Component struct {
 	Revisions  []*Revision
 	Deployment *object.Doc
 
-	pod        corev1.PodSpec
+	pod newPod
+	// podsOf has its pods by revision, and crowding is what the other components are yet to take of the nodes.
+	podsOf     map[string][]*corev1.Pod
+	crowding   corev1.ResourceList
 	digest     string
 	likeness   workload.Likeness
 	sameBounds bool
@@ -98,10 +108,10 @@ func Look(kind *workload.Kind, desired runtime.Object, lists []runtime.Object, p
 		return nil, err
 	}
 	s := &Service{Options: options, Policy: policy, Desired: w, knative: hidden.Of(options.Cluster)}
-	s.seen = sortOut(w.Doc, lists)
+	s.seen = sortOut(w.Doc, lists, options.ReadRoom && hidden.Of(options.Snapshot) == nil)
 	s.Live, s.Replaced = s.seen.docs[kind.Kind][w.Name()], s.seen.docs[kind.Kind][s.Replaces]
 	// Each phase needs the one before to have found no problem.
-	for _, phase := range []func(){s.checkOptions, s.findComponents, s.checkTuning, s.observeComponents} {
+	for _, phase := range []func(){s.checkOptions, s.readNodes, s.findComponents, s.checkTuning, s.observeComponents} {
 		if phase(); w.Err() != nil {
 			return nil, w.Err()
 		}
@@ -114,12 +124,13 @@ func (s *Service) findComponents() {
 	for _, t := range s.Desired.Templates {
 		t.Mode = mode
 		t.Disown()
-		c := &Component{Service: s, Template: t, pod: t.Pod().Spec, digest: t.Digest(), SharedPods: 1}
+		c := &Component{Service: s, Template: t, digest: t.Digest(), SharedPods: 1}
 		c.Goal.Policy, c.State.Now = s.Policy, s.Now
 		if stored, ok := t.Within(s.Live); ok {
 			c.Stored = &stored
 		}
 		c.checkTemplate()
+		c.checkPod()
 		s.Components = append(s.Components, c)
 	}
 	s.findSharedChanges()
@@ -139,6 +150,16 @@ func (s *Service) observeComponents() {
 			c.Written = c.Written && c.likeness == workload.Same
 		}
 	}
+	objects := s.objectsToMake()
+	for _, c := range s.Components {
+		if c.checkAdmission(); !c.IsRaw() && slices.Contains(s.Staged(), c) {
+			c.findTarget()
+		} else if c.IsRaw() && c.Written {
+			c.Goal.Revision = c.NameOf(c.Component())
+		}
+		c.Goal.Objects = objects
+	}
+	s.reviewReads()
 	s.reviewCapacity()
 	s.reviewUnwanted()
 	s.reviewApply()
@@ -167,6 +188,8 @@ func (s *Service) observeStates(whole bool) (fits bool) {
 		} else {
 			c.observeRevisions()
 		}
+		c.chargeClaims()
+		c.observeCauses()
 		fits = fits && (!s.SharedChange || c.Written || !c.IsRaw() && c.firstPods() >= c.SharedPods)
 	}
 	return fits
@@ -192,7 +215,7 @@ func (c *Component) pods() []*corev1.Pod { return c.seen.podsWith(c.Selector(c.D
 func Abandoned(kind *workload.Kind, service *object.Doc, lists []runtime.Object) []*object.Doc {
 	service.Field("metadata", "name").Require("")
 	service.Field("metadata", "namespace").Require("")
-	seen := sortOut(service, lists)
+	seen := sortOut(service, lists, false)
 	return slices.DeleteFunc(seen.labelled(workload.Revision, map[string]string{kind.OwnerLabel: service.Name()}), func(revision *object.Doc) bool {
 		return !hasFinalizer(revision) || !isGone(seen.docs[kind.Kind][service.Name()])
 	})

@@ -1,0 +1,121 @@
+// Package admit restates what the API server's admission does to a pod, and why it refuses one. It cannot
+// be asked: a dry run fails under the very quota that a rollout is to make room in. The tests ask it.
+package admit
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
+
+	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/internal/podcost"
+	"github.com/berth/berth/internal/slab"
+)
+
+// The kinds outside the core group that bear on a pod's admission.
+var (
+	PriorityClass         = object.Kind{APIVersion: "scheduling.k8s.io/v1", Name: "PriorityClass", GoPackage: "api/scheduling/v1"}
+	RuntimeClass          = object.Kind{APIVersion: "node.k8s.io/v1", Name: "RuntimeClass", GoPackage: "api/node/v1"}
+	ResourceClaim         = object.Kind{APIVersion: "resource.k8s.io/v1", Name: "ResourceClaim", GoPackage: "api/resource/v1"}
+	ResourceClaimTemplate = object.Kind{APIVersion: ResourceClaim.APIVersion, Name: "ResourceClaimTemplate", GoPackage: ResourceClaim.GoPackage}
+)
+
+// Rules are the objects that admission goes by in one namespace. A nil list has not been read.
+type Rules struct {
+	Quotas          []corev1.ResourceQuota
+	LimitRanges     []corev1.LimitRange
+	PriorityClasses []schedulingv1.PriorityClass
+	RuntimeClasses  []nodev1.RuntimeClass
+}
+
+// Refusal is one reason for which the API server would not create a pod.
+type Refusal struct {
+	// Container is empty if it is about the pod. Field is below the one or the other.
+	Container, Field string
+	Why              string
+	// Demanded says that a quota misses a value, which a LimitRange could supply.
+	Demanded bool
+}
+
+// Containers returns all of a pod's, the init containers last.
+func Containers(spec *corev1.PodSpec) (all []*corev1.Container) {
+	for _, list := range [...][]corev1.Container{spec.Containers, spec.InitContainers} {
+		for i := range list {
+			all = append(all, &list[i])
+		}
+	}
+	return all
+}
+
+// Fill adds the entries that a list lacks.
+func Fill(list *corev1.ResourceList, defaults corev1.ResourceList) {
+	for name, quantity := range defaults {
+		if _, given := (*list)[name]; !given {
+			slab.Put(list, name, quantity)
+		}
+	}
+}
+
+// RequestLimits gives each limit that has no request one of the same size.
+func RequestLimits(spec *corev1.PodSpec) {
+	for _, c := range Containers(spec) {
+		Fill(&c.Resources.Requests, c.Resources.Limits)
+	}
+}
+
+// Admit changes the pod as admission does, and returns why it would be refused. Lack of quota is not among the reasons.
+func (r *Rules) Admit(spec *corev1.PodSpec) []Refusal {
+	RequestLimits(spec)
+	r.fillLimits(spec)
+	return slices.Concat(r.resolvePriority(spec), r.resolveRuntime(spec), r.checkLimits(spec), r.checkDemands(spec))
+}
+
+func (r *Rules) resolvePriority(spec *corev1.PodSpec) []Refusal {
+	if r.PriorityClasses == nil {
+		return nil
+	}
+	var chosen *schedulingv1.PriorityClass
+	for i := range r.PriorityClasses {
+		// Of several defaults the lowest holds.
+		if class := &r.PriorityClasses[i]; class.Name == spec.PriorityClassName || spec.PriorityClassName == "" && class.GlobalDefault && (chosen == nil || class.Value < chosen.Value) {
+			chosen = class
+		}
+	}
+	switch {
+	case chosen != nil:
+		spec.PriorityClassName, spec.Priority, spec.PreemptionPolicy = chosen.Name, ptr.To(chosen.Value), chosen.PreemptionPolicy
+	case spec.PriorityClassName != "":
+		return []Refusal{{Field: "priorityClassName", Why: "there is no PriorityClass " + spec.PriorityClassName}}
+	default:
+		spec.Priority = new(int32)
+	}
+	return nil
+}
+
+func (r *Rules) resolveRuntime(spec *corev1.PodSpec) []Refusal {
+	name := ptr.Deref(spec.RuntimeClassName, "")
+	if r.RuntimeClasses == nil || name == "" {
+		return nil
+	}
+	at := slices.IndexFunc(r.RuntimeClasses, func(class nodev1.RuntimeClass) bool { return class.Name == name })
+	if at < 0 {
+		return []Refusal{{Field: "runtimeClassName", Why: "there is no RuntimeClass " + name}}
+	}
+	podcost.SetOverhead(spec, ptr.Deref(r.RuntimeClasses[at].Overhead, nodev1.Overhead{}).PodFixed)
+	scheduling := ptr.Deref(r.RuntimeClasses[at].Scheduling, nodev1.Scheduling{})
+	spec.Tolerations = append(spec.Tolerations, scheduling.Tolerations...)
+	return Confine(spec, scheduling.NodeSelector, "the RuntimeClass "+name)
+}
+
+// Confine adds another's node selector to the pod's.
+func Confine(spec *corev1.PodSpec, selector labels.Set, whose string) []Refusal {
+	if labels.Conflicts(spec.NodeSelector, selector) {
+		return []Refusal{{Field: "nodeSelector", Why: "it contradicts " + selector.String() + " of " + whose}}
+	}
+	spec.NodeSelector = labels.Merge(spec.NodeSelector, selector)
+	return nil
+}

@@ -1,0 +1,69 @@
+package rollout
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+)
+
+// CauseKind sorts the cluster's reasons for a pod not being ready.
+type CauseKind string
+
+// The kinds.
+const (
+	// CauseUnschedulable: the scheduler finds no node, or is kept from trying.
+	CauseUnschedulable CauseKind = "unschedulable"
+	// CauseCreateRefused: the API server refuses the pod, or a controller the revision.
+	CauseCreateRefused CauseKind = "create-refused"
+	// CauseClaimMissing: a resource claim of the pod cannot be made.
+	CauseClaimMissing CauseKind = "claim-missing"
+	// CauseImagePull: an image cannot be fetched.
+	CauseImagePull CauseKind = "image-pull"
+	// CauseContainerConfig: a container cannot be set up, as for want of a Secret.
+	CauseContainerConfig CauseKind = "container-config"
+	// CauseInitFailed: an init container has exited with an error.
+	CauseInitFailed CauseKind = "init-failed"
+	// CauseCrashLoop: a container keeps exiting.
+	CauseCrashLoop CauseKind = "crash-loop"
+	// CauseOutOfMemory: a container was killed at its memory limit.
+	CauseOutOfMemory CauseKind = "out-of-memory"
+)
+
+// Cause is the cluster's own account of why a revision lacks ready pods.
+type Cause struct {
+	_    [0]func()
+	Kind CauseKind `json:"kind"`
+	// Pod is empty if none could be created, and Container if it is about the whole pod.
+	Pod       string `json:"pod,omitempty"`
+	Container string `json:"container,omitempty"`
+	// Reason and Message are in the cluster's words, such as ImagePullBackOff.
+	Reason  string `json:"reason"`
+	Message string `json:"message,omitempty"`
+}
+
+// String returns, for example, "pod m-x7, container model: OOMKilled: exit code 137".
+func (c Cause) String() string {
+	var where string
+	if c.Pod != "" {
+		where = "pod " + c.Pod
+	}
+	if c.Container != "" {
+		where += ", container " + c.Container
+	}
+	return strings.Join(slices.DeleteFunc([]string{where, c.Reason, c.Message}, func(text string) bool { return text == "" }), ": ")
+}
+
+// explained adds to a wait or a block what the cluster says of it.
+func (m *move) explained(step Step) Step {
+	switch step.Reason {
+	case ReasonPodsStarting, ReasonStepPending, ReasonQuotaPending:
+		step.Cause = m.dest.Cause
+	case ReasonRoutePending:
+		// Either revision can freeze the route.
+		step.Cause = cmp.Or(m.dest.Cause, m.source.Cause)
+	case ReasonNoRoom:
+		step.Cause = m.dest.Cause
+		step.NoFit.Midway = (m.born() || m.source.Staged) && slices.ContainsFunc(step.NoFit.Shortfalls, func(s Shortfall) bool { return s.Source == SourceNodes })
+	}
+	return step
+}
