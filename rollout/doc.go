@@ -1,8 +1,8 @@
 // Package rollout replaces one revision with another when there is no room to
 // run both at full size.
 //
-// Knative starts a whole new revision before it moves any traffic, so under a GPU
-// quota an update hangs for good. [NewPlan] plans the stages that get there instead,
+// Knative starts a whole new revision before it moves any traffic, so on full nodes
+// or under a GPU quota an update hangs for good. [NewPlan] plans the stages that get there instead,
 // or says what is missing. [Next] carries such a plan out, one step at a time,
 // from nothing but what is observed.
 //

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	appsv1 "k8s.io/api/apps/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -173,6 +174,19 @@ type Read struct {
 	// forbidden may be left out, for a finding. Only the adapters' option ReadRoom asks for either.
 	ClusterWide bool `json:"clusterWide,omitempty"`
 	Optional    bool `json:"optional,omitempty"`
+}
+
+// In returns the namespace to list in, given the service's. It is empty for the whole cluster.
+func (r Read) In(namespace string) string {
+	if r.ClusterWide {
+		return metav1.NamespaceAll
+	}
+	return namespace
+}
+
+// Skips reports whether to go on without the list after this error: it is optional, and forbidden or unknown to the cluster.
+func (r Read) Skips(err error) bool {
+	return r.Optional && (apierrors.IsForbidden(err) || apierrors.IsNotFound(err))
 }
 
 // Turn is a step as an adapter returns it, with the writes that carry it out.

@@ -58,7 +58,8 @@ func (d *driver) connect(ctx context.Context) error {
 		}
 		d.desired.SetNamespace(namespace)
 	}
-	cluster := sidecar.NewCluster().KnativeAutoscaler(d.knativeConfig(ctx, "config-autoscaler")).KnativeNetwork(d.knativeConfig(ctx, "config-network"))
+	cluster := sidecar.NewCluster().KnativeAutoscaler(d.knativeConfig(ctx, "config-autoscaler")).KnativeNetwork(d.knativeConfig(ctx, "config-network")).
+		KnativeDeployment(d.knativeConfig(ctx, "config-deployment")).KnativeFeatures(d.knativeConfig(ctx, "config-features")).KnativeDefaults(d.knativeConfig(ctx, "config-defaults"))
 	d.options.Cluster, err = cluster.Knative(d.knative).Build()
 	return err
 }
@@ -68,6 +69,9 @@ func (d *driver) knativeConfig(ctx context.Context, name string) map[string]stri
 	configMaps := d.lister.Resource(schema.GroupVersionResource{Version: "v1", Resource: "configmaps"}).Namespace("knative-serving")
 	configMap, err := configMaps.Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
+		if !apierrors.IsNotFound(err) {
+			cli.Say(d.streams.Err, "going by Knative's defaults for %s: %s", name, err)
+		}
 		return nil
 	}
 	if version, err := berth.ParseVersion(configMap.GetLabels()["app.kubernetes.io/version"]); err == nil && d.knative == (berth.Version{}) {
@@ -96,16 +100,18 @@ func (d *driver) drive(ctx context.Context) error {
 		if turn.Component != "" && turn.Step.Action != rollout.ActionDone {
 			line = string(turn.Component) + ": " + line
 		}
-		if turn.Step.Action == rollout.ActionBlocked {
+		// Those who took the room midway may give it back.
+		waits := turn.Step.Action == rollout.ActionWait || turn.Step.NoFit != nil && turn.Step.NoFit.Midway && time.Now().Before(deadline)
+		if turn.Step.Action == rollout.ActionBlocked && !waits {
 			return errors.New(line)
 		}
 		if line != last {
 			cli.Say(d.streams.Out, "%s", line)
-			if last = line; turn.Step.Action != rollout.ActionWait {
+			if last = line; !waits {
 				deadline = time.Now().Add(d.patience)
 			}
 		}
-		if err := d.send(ctx, turn.Writes); err != nil || turn.Step.Ends() {
+		if err := d.send(ctx, turn.Writes); err != nil || turn.Step.Ends() && !waits {
 			return err
 		}
 	}
@@ -127,7 +133,7 @@ func (d *driver) onKServe() bool { return cli.KindOf(d.desired) == cli.Inference
 
 func (d *driver) knativeOptions() ksvcrollout.Options {
 	o := d.options
-	return ksvcrollout.Options{Now: o.Now, Capacity: o.Capacity, Cluster: o.Cluster, TrueBounds: o.TrueBounds}
+	return ksvcrollout.Options{Now: o.Now, Capacity: o.Capacity, Cluster: o.Cluster, TrueBounds: o.TrueBounds, ReadRoom: o.ReadRoom, NodesCanBeAdded: o.NodesCanBeAdded}
 }
 
 func (d *driver) observe(ctx context.Context) ([]runtime.Object, error) {
@@ -140,9 +146,9 @@ func (d *driver) observe(ctx context.Context) ([]runtime.Object, error) {
 	}
 	var observed []runtime.Object
 	for _, read := range reads {
-		list, err := d.lister.Resource(read.Resource).Namespace(d.desired.GetNamespace()).List(ctx, read.Options)
-		// A cluster that runs KServe in RawDeployment mode need not have Knative's types.
-		if err != nil && !apierrors.IsNotFound(err) {
+		list, err := d.lister.Resource(read.Resource).Namespace(read.In(d.desired.GetNamespace())).List(ctx, read.Options)
+		// A cluster that runs KServe in RawDeployment mode need not have Knative's types. A finding names what was forbidden.
+		if err != nil && !apierrors.IsNotFound(err) && !read.Skips(err) {
 			return nil, err
 		}
 		observed = append(observed, list)
@@ -174,10 +180,13 @@ func (d *driver) preview(ctx context.Context) error {
 	} else {
 		plans[""], err = ksvcrollout.Preview(d.desired, d.observed, policy, d.knativeOptions())
 	}
-	if err != nil {
+	// A refusal has its own numbers, and leaves standard output empty.
+	if d.streams.Report(d.desired, turn.Findings); err != nil {
 		return err
 	}
-	d.streams.Report(d.desired, turn.Findings)
+	for _, room := range turn.Room {
+		cli.Say(d.streams.Out, "%s", strings.TrimSpace(string(room.Component)+" room by the "+room.String()))
+	}
 	for _, component := range []berth.Component{"", berth.Predictor, berth.Transformer, berth.Explainer} {
 		if plan, ok := plans[component]; ok && plan.Len() > 0 {
 			cli.Say(d.streams.Out, "%s\n%s", strings.TrimSpace(cli.Name(d.desired)+" "+string(component)), plan)

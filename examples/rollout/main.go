@@ -1,4 +1,4 @@
-// Rollout takes a live service to a manifest, in stages that fit the capacity. It
+// Rollout takes a live service to a manifest, in stages that fit the nodes and the quotas. It
 // keeps no state, so it goes on where it left off if it is started again.
 package main
 
@@ -25,15 +25,17 @@ func main() { cli.Main(usage, run) }
 
 func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 	d := driver{streams: streams}
-	capacity := flags.Int("capacity", 0, "most pods that the service may have at once (default: only the quotas limit it)")
+	capacity := flags.Int("capacity", 0, "most pods that the service may have at once (default: what the nodes and the quotas hold)")
 	minReady := flags.Int("min-ready", 0, "fewest ready pods to serve with (default: the smaller replica count)")
 	maxStep := flags.Int("max-step", 100, "largest shift of traffic, in percentage points")
 	strategy := flags.String("strategy", string(rollout.StrategyAvailability), "availability or resourceUtil")
 	pauseAt := flags.Int("pause-at", 0, "stop with this `percent` of the traffic on the new revision")
 	allowDowntime := flags.Bool("allow-downtime", false, "accept an outage if nothing else works")
 	abort := flags.Bool("abort", false, "go back to the old revision")
-	dryRun := flags.Bool("dry-run", false, "print the plan, and write nothing")
+	dryRun := flags.Bool("dry-run", false, "print the room and the plan, and write nothing")
 	flags.BoolVar(&d.options.TrueBounds, "true-bounds", false, "on KServe, or under a revision name of your own, prefer a truthful spec to strict capacity")
+	flags.BoolVar(&d.options.ReadRoom, "read-room", true, "read the nodes, all pods, and what admission goes by")
+	flags.BoolVar(&d.options.NodesCanBeAdded, "can-add-nodes", false, "the cluster grows for a Pending pod, so full nodes refuse nothing")
 	flags.Func("default-mode", "KServe's `mode` for a service that names none (default Serverless)", func(value string) (err error) {
 		d.options.DefaultMode, err = berth.ParseMode(value)
 		return err

@@ -70,8 +70,9 @@ func RequestLimits(spec *corev1.PodSpec) {
 // Admit changes the pod as admission does, and returns why it would be refused. Lack of quota is not among the reasons.
 func (r *Rules) Admit(spec *corev1.PodSpec) []Refusal {
 	RequestLimits(spec)
+	podcost.RequestPodLevel(spec)
 	r.fillLimits(spec)
-	return slices.Concat(r.resolvePriority(spec), r.resolveRuntime(spec), r.checkLimits(spec), r.checkDemands(spec))
+	return slices.Concat(r.resolvePriority(spec), r.resolveRuntime(spec), checkWithinLimits(spec), r.checkLimits(spec), r.checkDemands(spec))
 }
 
 func (r *Rules) resolvePriority(spec *corev1.PodSpec) []Refusal {

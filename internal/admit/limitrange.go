@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/tree"
@@ -49,14 +50,29 @@ func WithoutDefaults(pod *corev1.Pod) {
 	}
 }
 
-func (r *Rules) checkLimits(spec *corev1.PodSpec) (refusals []Refusal) {
+// checkWithinLimits finds the values that contradict each other once the defaults are in.
+func checkWithinLimits(spec *corev1.PodSpec) (refusals []Refusal) {
+	pod := ptr.Deref(podcost.PodLevel(spec), corev1.ResourceRequirements{})
 	for _, c := range Containers(spec) {
 		for _, name := range tree.SortedKeys(c.Resources.Limits) {
-			if request, limit := c.Resources.Requests[name], c.Resources.Limits[name]; request.Cmp(limit) > 0 {
+			request, limit := c.Resources.Requests[name], c.Resources.Limits[name]
+			if request.Cmp(limit) > 0 {
 				refusals = append(refusals, Refusal{Container: c.Name, Field: requestField(name), Why: fmt.Sprintf("its request of %s is above the limit that it gets, %s", &request, &limit)})
+			}
+			if most, limited := pod.Limits[name]; limited && limit.Cmp(most) > 0 {
+				refusals = append(refusals, Refusal{Container: c.Name, Field: limitField(name), Why: fmt.Sprintf("its limit of %s is above the pod's, %s", &limit, &most)})
 			}
 		}
 	}
+	for _, name := range tree.SortedKeys(pod.Requests) {
+		if most := pod.Requests[name]; podcost.OfContainers(spec, name) > podcost.ValueOf(name, most) {
+			refusals = append(refusals, Refusal{Field: requestField(name), Why: "its containers request more than its own " + most.String()})
+		}
+	}
+	return refusals
+}
+
+func (r *Rules) checkLimits(spec *corev1.PodSpec) (refusals []Refusal) {
 	bare := *spec
 	podcost.SetOverhead(&bare, nil)
 	whole := corev1.ResourceRequirements{Requests: podcost.List(&bare, podcost.Requests), Limits: podcost.List(&bare, podcost.Limits)}

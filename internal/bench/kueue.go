@@ -38,7 +38,8 @@ func (c *cluster) kueueSnapshot(kube client.Client) *scheduler.TASFlavorSnapshot
 	return must(cache.Snapshot(context.Background())).ClusterQueue("all").TASFlavors["gpu"]
 }
 
-func (c *cluster) compareFit(name string, kube client.Client) string {
+// assigning returns the work of one assignment by Kueue, once it has checked that Berth agrees with it.
+func (c *cluster) assigning(kube client.Client) work {
 	ours, theirs, level := c.snapshot(), c.kueueSnapshot(kube), "rack"
 	var requests []scheduler.FlavorTASRequests
 	for _, member := range c.requests() {
@@ -58,14 +59,16 @@ func (c *cluster) compareFit(name string, kube client.Client) string {
 		}
 		agree(room(theirRack) == room(must(ours.Fit(racks, member)).Domain(0, 0)), "how tight the best rack is")
 	}
-	return compare(name, c.fitting(), func(turn int) { theirs.FindTopologyAssignmentsForFlavor(requests[turn%len(requests)]) })
+	return func(turn int) { theirs.FindTopologyAssignmentsForFlavor(requests[turn%len(requests)]) }
 }
 
 func gangRows() []string {
 	ctrllog.SetLogger(logr.Discard())
 	c, kube := newCluster(5120, false), kueuetesting.NewFakeClient()
-	fit := c.compareFit("fit", kube)
-	snapshot := compare("snapshot", func(int) { keptSnapshot = c.snapshot() }, func(int) { c.kueueSnapshot(kube) })
-	newCluster(5120, true).compareFit("fit, taints and selector", kube)
-	return []string{fit, snapshot}
+	assignment, picky := c.assigning(kube), newCluster(5120, true)
+	fit := compare("fit", c.fitting(), assignment)
+	compare("fit, taints and selector", picky.fitting(), picky.assigning(kube))
+	room := compare("room", c.turnover(false), assignment)
+	compare("room, with spread", c.turnover(true), assignment)
+	return []string{fit, room, compare("snapshot", func(int) { keptSnapshot = c.snapshot() }, func(int) { c.kueueSnapshot(kube) })}
 }

@@ -10,29 +10,44 @@ import (
 // mostVisits bounds the work of explore: states, times the nodes in each.
 const mostVisits = 1 << 20
 
-// game is a turnover played through, on the nodes that matter.
+// game is a turnover played through, on the nodes that matter. We choose whether a pod
+// comes or goes. The other side chooses where it lands, or which one it is.
 type game struct {
 	*turnover
 	nodes []occupiedNode
 	// staying and added are each node's old and further new pods, and tallies each limit's counts by domain.
 	staying, added []int32
 	tallies        [][]int32
-	seen           map[string]bool
-	least          []int
+	keep, want     int
+	won            map[string]bool
 	visits         int
 }
 
-// explore is worstCase by trying every node for each new pod, and every old pod at each removal. It plays
-// as a rollout does: new pods come until none fits, and then old ones go. At its bound it returns nil.
-func (t *turnover) explore() []int {
-	g := t.newGame()
-	for k := range g.least {
-		g.least[k] = max(t.Want-t.answer.Placed, 0)
+// explore raises the lower bounds in more to the best plan that always wins, and reports whether it stayed within its bound.
+// The order of the moves can matter here, so for a plan that keeps Keep the last entry allows only the move that is next.
+func (t *turnover) explore(more []int) bool {
+	g, placed, bounds := t.newGame(), t.answer.Placed, slices.Clone(more)
+	// Without a plan, the most that fits once all old pods have gone is still of use.
+	for g.keep, g.want = t.Keep, t.Want; (g.want > placed+more[0] || g.keep > 0) && g.visits <= mostVisits; g.won = map[string]bool{} {
+		if g.wins(t.oldPods, placed) {
+			for k := range bounds {
+				bounds[k] = max(bounds[k], g.keep+1-k-placed)
+			}
+			if bounds[0] = max(more[0], g.want-placed); g.keep == t.Keep && t.oldPods > 0 {
+				if bounds[t.oldPods] = 1; g.winsByRemoving(t.oldPods, placed) {
+					bounds[t.oldPods] = 0
+				}
+			}
+			break
+		}
+		if g.keep--; g.keep < 0 {
+			g.keep, g.want = 0, g.want-1
+		}
 	}
-	if g.play(t.oldPods, 0); g.visits > mostVisits {
-		return nil
+	if g.visits <= mostVisits {
+		copy(more, bounds)
 	}
-	return g.least
+	return g.visits <= mostVisits
 }
 
 // NodesFor returns the nodes to which the scheduler may bind a pod now.
@@ -45,7 +60,7 @@ func (s *Snapshot) NodesFor(pod *corev1.Pod) (names []string) {
 }
 
 func (t *turnover) newGame() *game {
-	g := &game{turnover: t, nodes: slices.Clone(t.occupied), seen: map[string]bool{}, least: make([]int, t.oldPods+1)}
+	g := &game{turnover: t, nodes: slices.Clone(t.occupied), won: map[string]bool{}}
 	for node, takes := range t.takes {
 		if takes > 0 && !t.hasOld(node) {
 			g.nodes = append(g.nodes, occupiedNode{int32(node), []int32{takes}})
@@ -70,20 +85,6 @@ func (g *game) move(i int, old, added int32) {
 	}
 }
 
-// isNew reports whether the state is yet to be played, and there is work left to do it.
-func (g *game) isNew() bool {
-	if g.visits += len(g.takes); g.visits > mostVisits {
-		return false
-	}
-	var state []byte
-	for i := range g.nodes {
-		state = binary.AppendUvarint(binary.AppendUvarint(state, uint64(g.staying[i])), uint64(g.added[i]))
-	}
-	known := g.seen[string(state)]
-	g.seen[string(state)] = true
-	return !known
-}
-
 // open returns the nodes that take a new pod now.
 func (g *game) open() (open []int) {
 	floors := make([]int32, len(g.limits))
@@ -102,25 +103,52 @@ func (g *game) open() (open []int) {
 	return open
 }
 
-func (g *game) play(old, added int) {
-	if g.answer.Placed+added >= g.Want || !g.isNew() {
-		return
+func (g *game) wins(old, fresh int) bool {
+	if g.visits += len(g.takes); fresh >= g.want || g.visits > mostVisits {
+		return fresh >= g.want
 	}
-	open := g.open()
-	for _, i := range open {
-		g.move(i, 0, 1)
-		g.play(old, added+1)
-		g.move(i, 0, -1)
-	}
-	if len(open) > 0 {
-		return
-	}
-	g.least[old] = min(g.least[old], added)
-	for i := range g.nodes {
-		if g.staying[i] > 0 {
-			g.move(i, -1, 0)
-			g.play(old-1, added)
-			g.move(i, 1, 0)
+	return g.remember(0, func() bool {
+		if g.winsByRemoving(old, fresh) {
+			return true
 		}
+		open := g.open()
+		return len(open) > 0 && !slices.ContainsFunc(open, func(i int) bool {
+			g.move(i, 0, 1)
+			defer g.move(i, 0, -1)
+			return !g.wins(old, fresh+1)
+		})
+	})
+}
+
+// winsByRemoving reports whether old pods can be spared, and it wins to stop all of those, as a rollout does.
+func (g *game) winsByRemoving(old, fresh int) bool {
+	spares := func(old int) bool { return old > 0 && old+fresh > g.keep }
+	if g.visits += len(g.takes); !spares(old) || g.visits > mostVisits {
+		return false
 	}
+	return g.remember(1, func() bool {
+		won := true
+		for i := 0; won && i < len(g.nodes); i++ {
+			if g.staying[i] > 0 {
+				g.move(i, -1, 0)
+				won = spares(old-1) && g.winsByRemoving(old-1, fresh) || !spares(old-1) && g.wins(old-1, fresh)
+				g.move(i, 1, 0)
+			}
+		}
+		return won
+	})
+}
+
+// remember answers a question once for each state.
+func (g *game) remember(question byte, answer func() bool) bool {
+	state := []byte{question}
+	for i := range g.nodes {
+		state = binary.AppendUvarint(binary.AppendUvarint(state, uint64(g.staying[i])), uint64(g.added[i]))
+	}
+	won, known := g.won[string(state)]
+	if !known {
+		won = answer()
+		g.won[string(state)] = won
+	}
+	return won
 }

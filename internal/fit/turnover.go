@@ -66,9 +66,7 @@ func (s *Snapshot) Turnover(question Turnover) Frontier {
 	t := s.open(question)
 	more, exact := t.worstCase()
 	if !exact && !t.suffices(more) {
-		if played := t.explore(); played != nil {
-			more, exact = played, true
-		}
+		exact = t.explore(more)
 	}
 	t.answer.Pods, t.answer.Inexact = make([]int, len(more)), !exact
 	// What has been placed beside more old pods stays.

@@ -84,3 +84,21 @@ func overlayPodLevel(dst []Amount, start int, podLevel *corev1.ResourceRequireme
 func supportsPodLevel(name corev1.ResourceName) bool {
 	return name == corev1.ResourceCPU || name == corev1.ResourceMemory || strings.HasPrefix(string(name), corev1.ResourceHugePagesPrefix)
 }
+
+// RequestPodLevel gives each of the pod's own limits that has no request the one that the API server would now.
+func RequestPodLevel(spec *corev1.PodSpec) {
+	own := PodLevel(spec)
+	if own == nil {
+		return
+	}
+	requests := overlayPodLevel(appendContainers(nil, spec, Requests), 0, own, Requests)
+	for name := range own.Limits {
+		slab.Put(&own.Requests, name, QuantityOf(name, Find(requests, name)))
+	}
+	FoldPodLevel(spec, *own)
+}
+
+// OfContainers returns what the containers request together, without the pod's own resources and overhead.
+func OfContainers(spec *corev1.PodSpec, name corev1.ResourceName) int64 {
+	return Find(appendContainers(nil, spec, Requests), name)
+}

@@ -28,7 +28,11 @@ type realCluster struct{ *sandbox }
 
 func (c realCluster) List(namespace string, reads ...rollout.Read) (lists []runtime.Object, _ error) {
 	for _, read := range reads {
-		lists = append(lists, must(lister.Resource(read.Resource).Namespace(namespace).List(c.Context(), read.Options)))
+		// The other tests' nodes and pods would only cost time.
+		if read.ClusterWide && (read.Resource.Resource == "nodes" || read.Resource.Resource == "pods") {
+			read.Options.LabelSelector = "pool=" + c.pool
+		}
+		lists = append(lists, must(lister.Resource(read.Resource).Namespace(read.In(namespace)).List(c.Context(), read.Options)))
 	}
 	return lists, nil
 }

@@ -83,3 +83,8 @@ func rollOutOnRandomNodes(t *testing.T, seed int64) (feasible bool, spare int) {
 	}
 	return feasible, u.Spare(old)
 }
+
+func TestAClusterOnWhichOnlyOneOrderOfStepsFinishes(t *testing.T) {
+	feasible, _ := rollOutOnRandomNodes(t, 1026)
+	assert.True(t, feasible)
+}

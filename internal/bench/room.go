@@ -1,0 +1,45 @@
+package main
+
+import (
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/berth/berth/internal/fit"
+	"github.com/berth/berth/internal/hidden"
+)
+
+// turnover returns the work of one rollout step on the nodes: the room for 16 new pods, while 16 old
+// ones go in any order. If spread, the pods are kept even over the blocks, and to one a node.
+func (c *cluster) turnover(spread bool) work {
+	const replicas, service = 16, "serving.knative.dev/service"
+	var questions []fit.Turnover
+	withOld := *c
+	for i := 0; len(withOld.pods) < len(c.pods)+replicas; i += 37 {
+		if node := &c.nodes[i]; !node.Status.Allocatable.Name(gpu, "").IsZero() {
+			withOld.pods = append(withOld.pods, corev1.Pod{
+				ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("old-", i), Namespace: "ml", Labels: map[string]string{service: "m", "app": "m-00001"}},
+				Spec:       corev1.PodSpec{NodeName: node.Name, Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: amounts(8, 16, 1)}}}},
+			})
+		}
+	}
+	for _, member := range c.requests() {
+		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "ml", Labels: map[string]string{service: "m", "app": "m-00002"}}, Spec: member.Template.Spec}
+		if own := (&metav1.LabelSelector{MatchLabels: map[string]string{"app": "m-00002"}}); spread {
+			pod.Spec.TopologySpreadConstraints = []corev1.TopologySpreadConstraint{{TopologyKey: "block", MaxSkew: 1, WhenUnsatisfiable: corev1.DoNotSchedule, LabelSelector: own}}
+			pod.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
+				RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{TopologyKey: corev1.LabelHostname, LabelSelector: own}},
+			}}
+		}
+		question := fit.Turnover{Pod: pod, Own: []fit.Pods{{Key: service, Value: "m", Namespace: "ml"}}, Keep: replicas, Want: replicas}
+		for i := range replicas {
+			question.Old = append(question.Old, &withOld.pods[len(c.pods)+i])
+		}
+		questions = append(questions, question)
+	}
+	snapshot := hidden.Of(withOld.snapshot())
+	answer := snapshot.Turnover(questions[0])
+	agree(len(answer.Pods) == replicas+1 && answer.Pods[replicas] >= replicas && !answer.Inexact, "whether there is room")
+	return func(turn int) { keptSum += int64(snapshot.Turnover(questions[turn%len(questions)]).Pods[0]) }
+}
