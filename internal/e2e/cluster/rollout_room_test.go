@@ -104,7 +104,12 @@ func TestRandomClustersFinishOrAreRefusedUpFront(t *testing.T) {
 		}
 	})
 	for seed := range int64(clusters) {
-		u, platform := trial.DrawUpdate(rand.New(rand.NewSource(seed))), trial.Platforms[seed%3]
+		random := rand.New(rand.NewSource(seed))
+		u, platform := trial.DrawUpdate(random), trial.Platforms[seed%3]
+		// Only half of all draws are feasible, and it is those that have the most to show.
+		for seed%4 == 0 && !u.Feasible(u.Packed(), min(u.Old.Replicas, u.New.Replicas)) {
+			u = trial.DrawUpdate(random)
+		}
 		t.Run(fmt.Sprint(platform, " ", seed), func(t *testing.T) {
 			s := newSandbox(t)
 			others := s.neighbour()

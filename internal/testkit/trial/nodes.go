@@ -124,6 +124,18 @@ func (n Node) Dress(node *corev1.Node) {
 	}
 }
 
+// Packed returns the old pods of each node, if each takes the first that it can.
+func (u Update) Packed() []int {
+	old, left := make([]int, len(u.Nodes)), u.Old.Replicas
+	for i, node := range u.Nodes {
+		if u.Old.allows(node) {
+			old[i] = min(left, (node.GPUs-node.Strangers)/u.Old.GPUs)
+			left -= old[i]
+		}
+	}
+	return old
+}
+
 // Feasible searches for a way to finish with minReady pods at all times, whatever the scheduler chooses
 // and whichever old pod stops. old has each node's old pods. It shares no code with the solver.
 func (u Update) Feasible(old []int, minReady int) bool {
