@@ -48,6 +48,10 @@ func NextForDeployment(goal Goal, state State) (Step, error) {
 		if step.Reason == ReasonRoutePending {
 			step.Reason = ReasonPodsStarting
 		}
+		if step.Cause != nil && step.Cause.Kind == CauseUnschedulable && step.NoFit == nil {
+			m := move{goal: goal, state: state}
+			step = m.refuseStalled(step)
+		}
 		return step, err
 	}
 	m := move{goal: goal, state: state}
@@ -56,7 +60,18 @@ func NextForDeployment(goal Goal, state State) (Step, error) {
 	if step.Action == ActionScale && state.ScaledByOthers {
 		return Step{}, check.Error(field.Forbidden(field.NewPath("state", "ScaledByOthers"), "the Deployment must shrink first, and only its external autoscaler can do it; scale it down there"))
 	}
-	return m.byDeadline(step), nil
+	return m.byDeadline(m.explained(step)), nil
+}
+
+// refuseStalled blocks a Deployment that cannot get on, because others have taken the nodes that its strategy counted on.
+func (m *move) refuseStalled(waiting Step) Step {
+	m.assignRoles()
+	t := transition{from: m.dest.asked(), to: m.dest.asked(), minReady: m.state.KeptReady, maxStep: 100}
+	t.room.nodes = m.nodes(&m.source, &m.dest, t.minReady, t.to)
+	if _, short := t.room.nodes.shortfall(t.minReady, t.to); !short || t.room.nodes.doubt() != "" {
+		return waiting
+	}
+	return m.explained(refused(&t))
 }
 
 func (m *move) beginDeployment() Step {

@@ -84,6 +84,10 @@ func (m *move) transition(buffer limits) transition {
 	t := transition{from: from, to: wanted, maxStep: policy.maxStep.or(100), pauseAt: policy.pauseAt}
 	if t.room.linear = policy.withStrategy(m.limits(buffer), max(from, wanted)); m.forward {
 		t.room.nodes = m.nodes(&m.source, &m.dest, policy.minReadyFor(from, wanted), wanted)
+		// Room that may yet come is no reason to serve the load with fewer pods.
+		if n := t.room.nodes; n != nil && n.MayBeMore != "" {
+			n.minReady, n.replicas = policy.minReadyFor(from, wanted), wanted
+		}
 	} else {
 		t.room.linear.reverse()
 	}

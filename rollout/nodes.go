@@ -13,7 +13,7 @@ import (
 // NodeQuestion asks how many pods of one revision the nodes hold while another's leave.
 type NodeQuestion struct {
 	_ [0]func()
-	// From is empty if no revision leaves, and To until the goal's revision exists.
+	// From is empty if no revision leaves, or for the old pods of a Deployment that has its new template. To is empty until the goal's revision exists.
 	From, To string
 	// Replicas is the pods that To is to end with, and MinReady the fewest of both on the way.
 	MinReady, Replicas int

@@ -61,6 +61,8 @@ type State struct {
 	// the strategy. ScalesWithTemplate says that a new count and template can be one write, since the count is then
 	// applied first. ScaledByOthers says that only an external autoscaler can change the count.
 	Recreates, ScalesWithTemplate, ScaledByOthers bool
+	// KeptReady is the pods that the Deployment's strategy in force keeps ready, once it has the new template.
+	KeptReady int
 }
 
 // Revision is one revision as observed.

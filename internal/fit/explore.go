@@ -52,7 +52,7 @@ func (t *turnover) explore(more []int) bool {
 
 // NodesFor returns the nodes to which the scheduler may bind a pod now.
 func (s *Snapshot) NodesFor(pod *corev1.Pod) (names []string) {
-	g := s.open(Turnover{Pod: pod}).newGame()
+	g := s.open(Turnover{Pod: pod}, false).newGame()
 	for _, i := range g.open() {
 		names = append(names, s.names[g.nodes[i].node])
 	}

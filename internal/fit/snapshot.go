@@ -29,6 +29,7 @@ type Snapshot struct {
 	residents  []resident
 	podLabels  labelIndex
 	exclusions []exclusion
+	exiting    []exitingPod
 	avoided    []map[string]string
 }
 
@@ -41,6 +42,12 @@ type resident struct {
 	namespace string
 	// requests is nil for a pod that Charge added, which is nobody's own.
 	requests []podcost.Amount
+}
+
+// exitingPod is one that is terminating. resident is -1 if it has no label.
+type exitingPod struct {
+	resident, node int32
+	requests       []podcost.Amount
 }
 
 // exclusion is a placed pod's required anti-affinity, which keeps other pods out of its domain.
@@ -194,6 +201,9 @@ func (s *Snapshot) readPods(pods []corev1.Pod, implied func(*corev1.Pod) *corev1
 				kept = make([]podcost.Amount, 0, max(1024, len(requests)))
 			}
 			who = s.addResident(resident{node, pod.DeletionTimestamp != nil, pod.Namespace, slab.Add(&kept, requests...)}, pod.Labels)
+		}
+		if pod.DeletionTimestamp != nil {
+			s.exiting = append(s.exiting, exitingPod{who, node, slices.Clone(requests)})
 		}
 		s.addExclusions(who, node, pod.Namespace, pod.Spec.Affinity)
 		if implied != nil {

@@ -23,8 +23,14 @@ type Turnover struct {
 	Old, New []*corev1.Pod
 	// Want is the new pods at the end, and Keep the fewest of both kinds on the way.
 	Keep, Want int
-	// Reserved is taken from every node, for pods that may land on any.
-	Reserved corev1.ResourceList
+	// Rivals are yet to be scheduled, and may land wherever that hurts most.
+	Rivals []Rival
+}
+
+// Rival is some pods of another template.
+type Rival struct {
+	Spec *corev1.PodSpec
+	Pods int
 }
 
 // Frontier is the answer to a Turnover.
@@ -34,6 +40,8 @@ type Frontier struct {
 	Placed int
 	// Inexact says that the work reached its bound, so that more may fit. Preempts says that the pod outranks others on its nodes.
 	Inexact, Preempts bool
+	// Exiting says that a plan which does not fit would, once the others' terminating pods have gone.
+	Exiting bool
 	// Unmodelled is something that the scheduler will weigh, and this did not.
 	Unmodelled string
 	// Limit says what keeps further pods off the nodes now.
@@ -49,9 +57,10 @@ type turnover struct {
 	// takes is how many more new pods each node has room for without its old ones, and occupied the nodes that have such.
 	takes    []int32
 	occupied []occupiedNode
-	oldPods  int
-	limits   []*domainLimit
-	answer   Frontier
+	// lost is the room that goes to the rivals.
+	oldPods, lost int
+	limits        []*domainLimit
+	answer        Frontier
 }
 
 // occupiedNode is a node with old pods. takes[i] is its room while i of them stay.
@@ -63,10 +72,12 @@ type occupiedNode struct {
 // Turnover answers the question in two phases. worstCase is a formula, and is exact for most pods. Where
 // it gives only a lower bound, and that is too low for the plan, explore plays every choice through.
 func (s *Snapshot) Turnover(question Turnover) Frontier {
-	t := s.open(question)
-	more, exact := t.worstCase()
-	if !exact && !t.suffices(more) {
-		exact = t.explore(more)
+	t := s.open(question, false)
+	more, exact := t.solve()
+	if !t.suffices(more) && len(s.exiting) > 0 {
+		later := s.open(question, true)
+		then, _ := later.solve()
+		t.answer.Exiting = later.suffices(then)
 	}
 	t.answer.Pods, t.answer.Inexact = make([]int, len(more)), !exact
 	// What has been placed beside more old pods stays.
@@ -78,13 +89,24 @@ func (s *Snapshot) Turnover(question Turnover) Frontier {
 	return t.answer
 }
 
-func (s *Snapshot) open(question Turnover) *turnover {
+func (t *turnover) solve() (more []int, exact bool) {
+	more, exact = t.worstCase()
+	if !exact && t.lost == 0 && !t.suffices(more) {
+		exact = t.explore(more)
+	}
+	for k := range more {
+		more[k] = max(more[k]-t.lost, 0)
+	}
+	return more, exact
+}
+
+func (s *Snapshot) open(question Turnover, afterExits bool) *turnover {
 	t := &turnover{Turnover: question, Solver: Solver{snapshot: *s}}
 	// With no key of its own, every label of the pod is known as it stands.
 	t.member = Member{Pods: Pods{Namespace: t.Pod.Namespace}, Template: &corev1.PodTemplateSpec{ObjectMeta: t.Pod.ObjectMeta, Spec: t.Pod.Spec}}
 	t.Old, t.New = t.bound(t.Old), t.bound(t.New)
 	t.answer.Placed, t.oldPods, t.answer.Unmodelled = len(t.New), len(t.Old), unmodelled(&t.Pod.Spec)
-	t.measureNodes()
+	t.measureNodes(afterExits)
 	t.readLimits()
 	return t
 }
@@ -103,7 +125,7 @@ func slotAndRequests(pod *corev1.Pod) []podcost.Amount {
 }
 
 // measureNodes leaves free as the nodes are now, with all old pods on them.
-func (t *turnover) measureNodes() {
+func (t *turnover) measureNodes(afterExits bool) {
 	s := &t.snapshot
 	var own []Member
 	for _, pods := range t.Own {
@@ -112,17 +134,17 @@ func (t *turnover) measureNodes() {
 	if t.giveBackOwn(own); len(t.ownNodes) == 0 {
 		t.free = cloneColumns(s.free)
 	}
+	for _, pod := range s.exiting {
+		if afterExits && !t.isOwn(pod.resident) {
+			s.take(t.free, pod.node, pod.requests, -1)
+		}
+	}
 	for _, pod := range t.New {
 		s.take(t.free, t.nodeOf(pod), slotAndRequests(pod), 1)
 	}
-	for name, quantity := range t.Reserved {
-		reserved := []podcost.Amount{{Name: name, Value: podcost.ValueOf(name, quantity)}}
-		for node := range int32(len(s.names)) {
-			s.take(t.free, node, reserved, 1)
-		}
-	}
 	t.requests, t.takes = t.requestsOf(&t.member), make([]int32, len(s.names))
 	t.count(t.takes, &t.member, t.requests, nil)
+	t.lost = t.lostToRivals()
 
 	slices.SortStableFunc(t.Old, func(a, b *corev1.Pod) int { return int(t.nodeOf(a) - t.nodeOf(b)) })
 	for i, pod := range t.Old {
@@ -131,15 +153,37 @@ func (t *turnover) measureNodes() {
 			t.occupied = append(t.occupied, occupiedNode{node, []int32{t.takes[node]}})
 		}
 		s.take(t.free, node, slotAndRequests(pod), 1)
-		left := []int32{int32(max(min(int64(t.takes[node]), t.free[slotsColumn][node]), 0))}
-		for _, request := range t.requests {
-			if column := slices.Index(s.resources, request.Name); column >= 0 {
-				limitBy(left, t.free[column][node:], request.Value)
+		last := &t.occupied[len(t.occupied)-1]
+		last.takes = append(last.takes, t.roomOn(node, nil, 0))
+	}
+	t.lost = max(t.lost, t.lostToRivals())
+}
+
+// roomOn returns how many new pods a node takes as free has it, beside so many others.
+func (t *turnover) roomOn(node int32, others []podcost.Amount, count int32) int32 {
+	room := max(min(int64(t.takes[node]), t.free[slotsColumn][node]-int64(count)), 0)
+	for _, request := range t.requests {
+		if column := slices.Index(t.snapshot.resources, request.Name); column >= 0 {
+			room = min(room, max(t.free[column][node]-int64(count)*podcost.Find(others, request.Name), 0)/request.Value)
+		}
+	}
+	return int32(room)
+}
+
+// lostToRivals returns the most new pods that the rivals can displace: for each, its count at the worst rate of any node.
+func (t *turnover) lostToRivals() (lost int) {
+	for _, rival := range t.Rivals {
+		member, fitting, most := Member{Pods: t.member.Pods, Template: &corev1.PodTemplateSpec{Spec: *rival.Spec}}, make([]int32, len(t.takes)), 0
+		requests := t.requestsOf(&member)
+		t.count(fitting, &member, requests, nil)
+		for node := range int32(len(fitting)) {
+			for count := int32(1); t.takes[node] > 0 && count <= min(fitting[node], int32(rival.Pods)); count++ {
+				most = max(most, int(t.roomOn(node, nil, 0)-t.roomOn(node, requests, count))*rival.Pods/int(count))
 			}
 		}
-		last := &t.occupied[len(t.occupied)-1]
-		last.takes = append(last.takes, left[0])
+		lost += most
 	}
+	return lost
 }
 
 // suffices reports whether so many more pods are enough to finish with Keep pods at all times.
@@ -212,8 +256,11 @@ func (t *turnover) explain(more int) string {
 		}
 	}
 	var parts []string
+	if t.lost > 0 {
+		parts = append(parts, fmt.Sprintf("room for %d goes to the other components", t.lost))
+	}
 	for _, limit := range t.limits {
-		if more < byResources && !slices.Contains(parts, limit.name) {
+		if more+t.lost < byResources && !slices.Contains(parts, limit.name) {
 			parts = append(parts, limit.name)
 		}
 	}

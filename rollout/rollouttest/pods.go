@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"slices"
 	"strconv"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -76,6 +77,7 @@ func (c *Cluster) runDeployment(d *appsv1.Deployment) {
 			break
 		}
 		pod := &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: *spec, Status: corev1.PodStatus{Phase: corev1.PodPending}}
+		noteDefaults(pod, &template.Spec)
 		pod.Labels = labels.Merge(pod.Labels, labels.Set{appsv1.DefaultDeploymentUniqueLabelKey: record.Digest(template)})
 		pod.Name, pod.Namespace = d.Name+"-"+strconv.Itoa(c.version), d.Namespace
 		_ = c.create(pods, pod) // Pods have no webhook.
@@ -174,6 +176,27 @@ func (c *Cluster) admitPod(namespace string, spec *corev1.PodSpec) error {
 		return errors.New(refusals[0].Why)
 	}
 	return nil
+}
+
+// noteDefaults lists in a pod's annotation the values that a LimitRange has given it.
+func noteDefaults(pod *corev1.Pod, written *corev1.PodSpec) {
+	var entries []string
+	for i, container := range admit.Containers(&pod.Spec) {
+		own := admit.Containers(written)[i].Resources
+		for _, name := range tree.SortedKeys(container.Resources.Requests) {
+			_, requested := own.Requests[name]
+			_, limited := own.Limits[name]
+			if !requested && !limited {
+				entries = append(entries, fmt.Sprintf("%s request for container %s", name, container.Name))
+			}
+			if _, has := container.Resources.Limits[name]; has && !limited {
+				entries = append(entries, fmt.Sprintf("%s limit for container %s", name, container.Name))
+			}
+		}
+	}
+	if len(entries) > 0 {
+		pod.Annotations = labels.Merge(pod.Annotations, labels.Set{"kubernetes.io/limit-ranger": "LimitRanger plugin set: " + strings.Join(entries, "; ")})
+	}
 }
 
 func (c *Cluster) usage(quota *corev1.ResourceQuota) map[corev1.ResourceName]int64 {

@@ -53,6 +53,7 @@ var (
 
 // inert is an object that can be listed, and that nothing here acts on.
 type inert struct {
+	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata"`
 	Spec              map[string]any `json:"spec"`
 }

@@ -127,15 +127,10 @@ func noService() *unstructured.Unstructured {
 
 func TestANewValueReplacesThatOfARuntimeWhichWasNotRead(t *testing.T) {
 	s := onNodes(t, trial.KServe, model(1, ""), 60).quota("hard: {requests.nvidia.com/gpu: 60}")
-	var observed []runtime.Object
-	s.Options.ReadRoom = false
 	// What KServe makes of a runtime with two GPUs.
-	for _, list := range s.Observe(s) {
-		for _, obj := range list.(*unstructured.UnstructuredList).Items {
-			observed = append(observed, Object("%s", strings.ReplaceAll(string(Must(obj.MarshalJSON())), `"limits":{"cpu"`, `"limits":{"nvidia.com/gpu":"2","cpu"`)))
-		}
-	}
-	s.Options.ReadRoom = true
+	observed := slices.DeleteFunc(s.observedWith(`"limits":{"cpu"`, `"limits":{"nvidia.com/gpu":"2","cpu"`), func(list runtime.Object) bool {
+		return strings.HasSuffix(list.GetObjectKind().GroupVersionKind().Kind, "ServingRuntimeList")
+	})
 	assert.Equal(t, 30, alone(Must(s.to(model(2, "")).Next(observed))))
 	assert.Equal(t, 20, alone(Must(s.to(model(2, "resources: {limits: {nvidia.com/gpu: 3}}")).Next(observed))))
 }
@@ -230,4 +225,32 @@ func TestACostOfTwoPodsIsTwo(t *testing.T) {
 	s := deployed(t, trial.Knative, plainly(trial.Knative, 1, 1, "", "")).within(2, 1).to(plainly(trial.Knative, 2, 1, "", ""))
 	s.Options.Costs = map[berth.Component]corev1.ResourceList{"": two}
 	assert.Contains(t, s.turn().Step.String(), "pods: needs 3, has 2")
+}
+
+func TestADefaultThatHasChangedRefusesNothing(t *testing.T) {
+	s := onNodes(t, trial.Knative, noService(), 4).limitRange("{type: Container, default: {cpu: 1}}")
+	s.to(asking(trial.Knative, 1, "", "")).finish()
+	Invalid(t, s.to(asking(trial.Knative, 2, "requests: {cpu: 2}", "")).refusal(), "spec.template.spec.containers[0].resources.requests[cpu]")
+	s.limitRange("{type: Container, default: {cpu: 8}}")
+	assert.True(t, Must(s.without("limitranges")).Findings.Has(rollout.CodeMayBeRefused))
+	assert.Empty(t, codes(s.finish()))
+}
+
+func TestIstioIsJudgedFromPodsThatChoseAlike(t *testing.T) {
+	s := onNodes(t, trial.Knative, asking(trial.Knative, 1, "", ""), 1).limitRange("{type: Container, max: {cpu: 1}}").to(asking(trial.Knative, 2, "", ""))
+	require.NoError(t, s.refusal())
+	injected := asking(trial.Knative, 2, "", "")
+	require.NoError(t, unstructured.SetNestedField(injected.Object, "true", "spec", "template", "metadata", "labels", "sidecar.istio.io/inject"))
+	assert.True(t, s.to(injected).turn().Findings.Has(rollout.CodeMayBeRefused))
+	require.NoError(t, s.Apply(noService()))
+	assert.ErrorContains(t, s.refusal(), "for the container istio-proxy")
+
+	s = onNodes(t, trial.Raw, bothComponents(trial.Raw, "", 1, 1), 8).quota("hard: {limits.cpu: 9}").to(bothComponents(trial.Raw, "", 2, 1))
+	observed := s.Observe(s)
+	for _, pod := range observed[2].(*unstructured.UnstructuredList).Items {
+		if spec := pod.Object["spec"].(map[string]any); pod.GetLabels()["component"] == "transformer" {
+			spec["initContainers"] = *Parse[any]("[{name: istio-proxy, resources: {limits: {cpu: 1}}}]")
+		}
+	}
+	assert.Equal(t, 8, alone(Must(s.Next(observed))), "the predictor has no proxy")
 }

@@ -113,7 +113,7 @@ func decideEach(kind *workload.Kind, desired runtime.Object, lists []runtime.Obj
 		for _, later := range s.Staged()[i+1:] {
 			if s.SharedChange && step.DeploymentStrategy != nil {
 				surge, _, _ := workload.Fenceposts(step.DeploymentStrategy, step.Pods)
-				later.Reserve(c.Goal.Cost, surge)
+				later.Reserve(c, surge)
 			}
 		}
 		orders = append(orders, backend.Order{Component: c, Step: step})

@@ -1,8 +1,11 @@
 package flow_test
 
 import (
+	"bytes"
+	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -18,6 +21,7 @@ import (
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/placement/ksvcplacement"
 	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/ksvcrollout"
 	"github.com/berth/berth/rollout/rollouttest"
 )
 
@@ -282,4 +286,135 @@ func TestBadNodesAndTermsAreNamed(t *testing.T) {
 	Invalid(t, err, "spec.template.spec.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms[0].matchExpressions[0]")
 	_, err = s.to(plainly(trial.Knative, 2, 1, "", "")).Next(append(s.Observe(s), runtime.Object(Object("{apiVersion: v1, kind: Node, metadata: {name: x}, status: {allocatable: {cpu: lots}}}"))))
 	assert.ErrorContains(t, err, "status.allocatable[cpu]")
+}
+
+func bothComponents(platform trial.Platform, labels string, version, predictors int) *unstructured.Unstructured {
+	const component = "{minReplicas: %d, containers: [{image: 'model:%d', resources: {limits: {nvidia.com/gpu: 1}}}]}"
+	return inference(platform, labels, "predictor: "+component+", transformer: "+component, predictors, version, 1, version)
+}
+
+func TestWhatOtherComponentsAddCountsOnTheNodes(t *testing.T) {
+	renamed := bothComponents(trial.KServe, "", 2, 1)
+	renamed.SetName("next")
+	for name, desired := range map[string]*unstructured.Unstructured{
+		"one grows": bothComponents(trial.KServe, "", 2, 2), "one write starts both": bothComponents(trial.KServe, "v: b", 2, 1), "another service": renamed,
+	} {
+		s := onNodes(t, trial.KServe, bothComponents(trial.KServe, "", 1, 1), 1, 1, 1).to(desired)
+		if s.platform = trial.Raw; desired == renamed { // The census knows one route.
+			s.Options.Replaces = "m"
+		}
+		assert.Contains(t, s.turn().Step.String(), "room for 1 goes to the other components", name)
+		require.NoError(t, s.Apply(gpuNode("more", 1)))
+		turns := s.finish()
+		neverPending(t, turns)
+		assert.NotContains(t, codes(turns), rollout.CodeRoomUncertain, name)
+	}
+}
+
+func TestABlockedComponentLetsAnotherFinish(t *testing.T) {
+	s := onNodes(t, trial.KServe, bothComponents(trial.KServe, "", 1, 1), 4).to(bothComponents(trial.KServe, "v: b", 2, 1))
+	s.platform = trial.Raw // The census knows one route.
+	turns := s.runUntil(func(turn rollout.Turn) bool { return turn.Step.Action == rollout.ActionCreate })
+	require.NoError(t, trial.Send(s, turns[len(turns)-1].Writes))
+	s.settle()
+	// A stranger takes the place of the predictor's new pod.
+	require.NoError(t, s.Apply(stranger("s", "n0", 1)))
+	for _, pod := range s.list("pods") {
+		if pod.GetLabels()["app"] == "m-predictor-00002" {
+			s.delete("pods", pod.GetName())
+		}
+	}
+	s.settle()
+	s.finish()
+}
+
+func TestAnotherShapeOfAnEarlierComponentIsAFinding(t *testing.T) {
+	s := onNodes(t, trial.KServe, bothComponents(trial.KServe, "", 1, 1), 4).to(bothComponents(trial.KServe, "", 2, 1))
+	assert.False(t, s.turn().Findings.Has(rollout.CodeRoomUncertain))
+	larger := Object("%s", strings.Replace(string(Must(bothComponents(trial.KServe, "", 2, 1).MarshalJSON())), `gpu":1`, `gpu":2`, 1))
+	assert.Contains(t, fmt.Sprint(s.to(larger).turn().Findings), "the other components' new pods may land")
+}
+
+func TestAStrangerStallsADeployment(t *testing.T) {
+	for _, from := range []int{2, 3} {
+		s := onNodes(t, trial.Raw, plainly(trial.Raw, 1, from, "", ""), 3).to(plainly(trial.Raw, 2, 2, "", ""))
+		require.NoError(t, trial.Send(s, s.turn().Writes))
+		if from == 3 {
+			s.settle() // It has only been cut.
+		}
+		require.NoError(t, s.Apply(stranger("s", "n0", 1)))
+		turns := s.runUntil(nil)
+		last := turns[len(turns)-1]
+		require.NotNil(t, last.Step.NoFit)
+		assert.Equal(t, [3]any{true, 2, 0}, [3]any{last.Step.NoFit.Midway, last.Step.NoFit.Shortfalls[0].OldPods, last.Room[0].Now})
+		s.evict("s")
+		s.settle()
+		s.finish()
+	}
+}
+
+func TestRoomThatMayComeCutsNoPodThatTheLoadNeeds(t *testing.T) {
+	s := onNodes(t, trial.Knative, plainly(trial.Knative, 1, 6, "", ""), 6).to(plainly(trial.Knative, 2, 1, "", "nodeSelector: {pool: new}"))
+	s.Options.NodesCanBeAdded = true
+	// The six pods are there for the load, above a minimum of one.
+	plan, err := ksvcrollout.Preview(s.Desired, s.observedWith(`min-scale":"6"`, `min-scale":"1"`), rollout.Policy{}, ksvcrollout.Options{ReadRoom: true, NodesCanBeAdded: true})
+	require.NoError(t, err)
+	assert.Equal(t, [2]any{6, "6/1@0"}, [2]any{plan.MinReady(), plan.Stage(1).String()})
+}
+
+// observedWith returns the lists with a text replaced in their JSON.
+func (s *service) observedWith(old, replacement string) (observed []runtime.Object) {
+	for _, list := range s.Observe(s) {
+		edited := &unstructured.UnstructuredList{}
+		require.NoError(s, edited.UnmarshalJSON(bytes.ReplaceAll(Must(json.Marshal(list)), []byte(old), []byte(replacement))))
+		observed = append(observed, edited)
+	}
+	return observed
+}
+
+func TestATerminatingStrangerIsWaitedFor(t *testing.T) {
+	s := onNodes(t, trial.Knative, plainly(trial.Knative, 1, 1, "", ""), 2).to(plainly(trial.Knative, 2, 1, "", ""))
+	require.NoError(t, s.Apply(stranger("s", "n0", 1)))
+	s.evict("s")
+	s.Policy = s.Policy.AllowDowntime()
+	turn := s.turn()
+	assert.False(t, turn.Step.Outage)
+	assert.Contains(t, fmt.Sprint(turn.Findings), "other pods are terminating")
+	assert.NotNil(t, s.to(plainly(trial.Knative, 2, 3, "", "")).turn().Step.NoFit, "it would not free enough")
+}
+
+func TestAnotherRuntimeClassHasOtherNodes(t *testing.T) {
+	const class = "{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: %s}, handler: h, scheduling: {nodeSelector: {kubernetes.io/hostname: %s}}}"
+	for _, next := range []string{"runtimeClassName: b", ""} {
+		s := onNodes(t, trial.Knative, noService(), 1, 4).apply(class, "a", "n0").apply(class, "b", "n1")
+		s.to(plainly(trial.Knative, 1, 1, "", "runtimeClassName: a")).finish()
+		assert.NotNil(t, s.to(plainly(trial.Knative, 2, 1, "", "runtimeClassName: a")).turn().Step.NoFit)
+		neverPending(t, s.to(plainly(trial.Knative, 2, 1, "", next)).finish())
+	}
+}
+
+func TestANamespacesNodeSelectorCountsAsFarAsAPodShowsIt(t *testing.T) {
+	const namespace = "{apiVersion: v1, kind: Namespace, metadata: {name: ml, annotations: {scheduler.alpha.kubernetes.io/node-selector: kubernetes.io/hostname=n0}}}"
+	on := func(node string) string { return "nodeSelector: {kubernetes.io/hostname: " + node + "}" }
+	s := onNodes(t, trial.Knative, noService(), 1, 4).apply(namespace)
+	assert.Contains(t, fmt.Sprint(s.to(plainly(trial.Knative, 1, 2, "", "")).turn().Findings), "may not heed the namespace's node selector")
+	assert.True(t, s.to(plainly(trial.Knative, 1, 1, "", on("n1"))).turn().Findings.Has(rollout.CodeMayBeRefused))
+	s.to(plainly(trial.Knative, 1, 1, "", on("n0"))).finish()
+	Invalid(t, s.to(plainly(trial.Knative, 2, 1, "", on("n1"))).refusal(), "spec.template.spec.nodeSelector")
+}
+
+func TestASchedulerThatAWebhookSetsIsLearnt(t *testing.T) {
+	s := onNodes(t, trial.Raw, plainly(trial.Raw, 1, 1, "", ""), 1).to(plainly(trial.Raw, 2, 1, "", ""))
+	observed := s.observedWith(`"nodeName"`, `"schedulerName":"other","nodeName"`)
+	deployment := observed[1].(*unstructured.UnstructuredList).Items[0]
+	require.NoError(t, unstructured.SetNestedField(deployment.Object, "default-scheduler", "spec", "template", "spec", "schedulerName"))
+	assert.Contains(t, fmt.Sprint(Must(s.Next(observed)).Findings), "the scheduler other")
+}
+
+func TestWhatKServeAddsToAPodCounts(t *testing.T) {
+	s := onNodes(t, trial.KServe, servingRuntime("ServingRuntime", "r", "autoSelect: true", 1), 4)
+	s.to(inference(trial.KServe, "", "predictor: {annotations: {serving.kserve.io/gke-accelerator: t4}, model: {modelFormat: {name: llm}, storageUri: 'gs://m'}}"))
+	assert.Contains(t, s.turn().Step.String(), "1 of 1 node(s): outside the nodeSelector")
+	s.to(inference(trial.KServe, "", "predictor: {model: {modelFormat: {name: llm}, storageUri: 'gs://m'}}")).finish()
+	assert.Contains(t, fmt.Sprint(s.to(model(2, "")).turn().Findings), "where volumes can attach")
 }

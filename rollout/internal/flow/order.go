@@ -20,6 +20,9 @@ func choose(orders []backend.Order) backend.Order {
 	// A paused component keeps both its revisions, so a later one may have to wait for its room.
 	case ended >= 0 && ended < blocked && orders[blocked].Reason == rollout.ReasonNoRoom && !orders[blocked].Begun():
 		return orders[ended]
+	// Finishing another that has begun may free the nodes.
+	case blocked >= 0 && active >= 0 && orders[blocked].NoFit != nil && orders[blocked].NoFit.Midway && orders[active].Begun():
+		return orders[active]
 	case blocked >= 0 && (active < 0 || blocked < active || !orders[active].Begun() || startsAll):
 		return orders[blocked]
 	// A Deployment shrinks before its template changes, even if another's write is to change it.

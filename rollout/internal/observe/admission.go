@@ -12,6 +12,7 @@ import (
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/internal/tune"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 )
@@ -24,12 +25,16 @@ func (c *Component) checkAdmission() {
 	if c.pod.noRuntime {
 		c.Spec.Field(c.Model()).Forbid(fmt.Sprintf("no ServingRuntime serves the format %s as it is asked for here, so KServe would start no pod; install one, or name one that does", c.Server()[0]))
 	}
-	_, istioKnown := c.hasIstio(c.workloadOf(c.Template, nil))
+	_, istioKnown := c.hasIstio(tune.Read(c.Template))
 	for _, refusal := range c.pod.refusals {
 		path, why, cure := c.place(refusal)
 		switch {
 		case refusal.Demanded && c.seen.rules.LimitRanges == nil:
 			c.Desired.Note(rollout.CodeMayBeRefused, path, why+", unless a LimitRange supplies it", cure+"; or read the room, to know")
+		case c.pod.confinedUnseen && refusal.Field == "nodeSelector":
+			c.Desired.Note(rollout.CodeMayBeRefused, path, why+", if the API server heeds the namespace's selector", cure)
+		case c.pod.sample != nil && named(c.asWritten(c.Template), refusal.Container) != nil && !slices.Contains(c.pod.unlearnt, refusal):
+			c.Desired.Note(rollout.CodeMayBeRefused, path, why+", if it is given what the running pod was", cure)
 		case c.pod.runtimeUnknown && (refusal.Container == workload.ModelContainer || refusal.Container == ""):
 			c.Desired.Note(rollout.CodeMayBeRefused, path, why+", unless its ServingRuntime has other resources", cure)
 		case !istioKnown && named(&c.pod.PodSpec, "istio-proxy") != nil && (strings.HasPrefix(refusal.Container, "istio-") || refusal.Container == "" && strings.HasPrefix(refusal.Field, "resources")):

@@ -17,6 +17,12 @@ const claimFailure = "FailedResourceClaimCreation"
 
 // observeCauses gives each revision the cluster's reason for its lack of ready pods.
 func (c *Component) observeCauses() {
+	claimFailures := map[string]string{}
+	for _, event := range c.seen.labelled(eventKind, nil) {
+		if event.Field("reason").Text() == claimFailure {
+			claimFailures[event.Field("involvedObject", "name").Text()] = event.Field("message").Text()
+		}
+	}
 	for i := range c.State.Revisions {
 		r, deployment := &c.State.Revisions[i], c.Deployment
 		var doc *object.Doc
@@ -24,7 +30,9 @@ func (c *Component) observeCauses() {
 			deployment, doc = revision.Deployment, revision.Doc
 		}
 		for _, pod := range c.podsOf[r.Name] {
-			r.Cause = cmp.Or(r.Cause, c.seen.causeIn(pod))
+			if r.Cause == nil {
+				r.Cause = causeIn(pod, claimFailures[pod.Name])
+			}
 		}
 		if r.Cause == nil && r.Ready+r.Starting < max(r.MinReplicas, 1) || c.IsRaw() {
 			r.Cause = cmp.Or(r.Cause, failure(deployment, "ReplicaFailure", corev1.ConditionTrue))
@@ -52,16 +60,12 @@ func failure(doc *object.Doc, kind string, status corev1.ConditionStatus) *rollo
 	return nil
 }
 
-func (o *objects) causeIn(pod *corev1.Pod) *rollout.Cause {
+func causeIn(pod *corev1.Pod, claimMessage string) *rollout.Cause {
 	if pod.DeletionTimestamp != nil || isReady(pod) {
 		return nil
 	}
-	if pod.Spec.NodeName == "" && len(pod.Status.ResourceClaimStatuses) < len(pod.Spec.ResourceClaims) {
-		for _, event := range o.labelled(eventKind, nil) {
-			if event.Field("involvedObject", "name").Text() == pod.Name && event.Field("reason").Text() == claimFailure {
-				return &rollout.Cause{Kind: rollout.CauseClaimMissing, Pod: pod.Name, Reason: claimFailure, Message: event.Field("message").Text()}
-			}
-		}
+	if pod.Spec.NodeName == "" && len(pod.Status.ResourceClaimStatuses) < len(pod.Spec.ResourceClaims) && claimMessage != "" {
+		return &rollout.Cause{Kind: rollout.CauseClaimMissing, Pod: pod.Name, Reason: claimFailure, Message: claimMessage}
 	}
 	for _, c := range pod.Status.Conditions {
 		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse && pod.Spec.NodeName == "" {

@@ -49,6 +49,11 @@ func (c *Component) observeDeployment() {
 	if c.Written {
 		r.Cost, c.State.RouteReady = nil, c.hasOnlyReadyNewPods(&r)
 		r.Staged = !c.sameBounds
+		if c.Deployment != nil {
+			strategy, replicas := object.Get[appsv1.DeploymentStrategy](c.Deployment.Field("spec", "strategy")), c.Deployment.Field("spec", "replicas").Int(1)
+			_, unavailable, _ := workload.Fenceposts(&strategy, replicas) // The API server has checked it.
+			c.State.KeptReady = replicas - unavailable
+		}
 	} else if c.Deployment != nil {
 		// Other bounds mean that the cut was not made, or that someone has undone it.
 		if cut := record.At[Cut](c.Deployment.Annotations().Key(record.Cut)); cut.Goal == c.digest && cut.To == r.MinReplicas && cut.To == r.MaxReplicas {

@@ -38,7 +38,7 @@ func inherit(pod, before, after *corev1.PodSpec) {
 	if pod.Affinity == nil && before.Affinity == nil {
 		pod.Affinity = after.Affinity
 	}
-	if pod.SchedulerName == before.SchedulerName {
+	if cmp.Or(pod.SchedulerName, corev1.DefaultSchedulerName) == cmp.Or(before.SchedulerName, corev1.DefaultSchedulerName) {
 		pod.SchedulerName = after.SchedulerName
 	}
 	if pod.PriorityClassName == before.PriorityClassName {

@@ -143,7 +143,7 @@ func (c *Component) withoutLastPod(r *Revision) rollout.Revision {
 	counted := r.Revision
 	if r.Indispensable && r.Leaving && r.Ready+r.Starting > 0 {
 		counted.Ready, counted.Starting = max(r.Ready-1, 0), r.Starting-1+min(r.Ready, 1)
-		c.Reserve(r.Cost, 1)
+		c.reserve(r.Cost, 1)
 	}
 	return counted
 }

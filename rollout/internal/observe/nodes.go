@@ -44,17 +44,17 @@ func (c *Component) observeNodes() {
 	}
 }
 
-// Crowded returns the state if the pods that the other components are yet to start land at their worst, and whether there are any.
+// Crowded returns the state if the pods that earlier components replace with another shape land at their worst, and whether there are any.
 func (c *Component) Crowded() (rollout.State, bool) {
 	state := c.State
-	if state.Nodes = c.asker(c.crowding); c.snapshot == nil || c.crowding == nil {
+	if state.Nodes = c.asker(c.movers); c.snapshot == nil || c.movers == nil {
 		return rollout.State{}, false
 	}
 	return state, true
 }
 
 // asker returns a function that works each answer out once.
-func (c *Component) asker(reserved corev1.ResourceList) func(rollout.NodeQuestion) rollout.NodeRoom {
+func (c *Component) asker(movers []fit.Rival) func(rollout.NodeQuestion) rollout.NodeRoom {
 	type question struct {
 		from, to   string
 		keep, want int
@@ -63,15 +63,18 @@ func (c *Component) asker(reserved corev1.ResourceList) func(rollout.NodeQuestio
 	return func(q rollout.NodeQuestion) rollout.NodeRoom {
 		key := question{q.From, q.To, q.MinReady, q.Replicas}
 		if _, known := answers[key]; !known {
-			answers[key] = c.askNodes(q, reserved)
+			answers[key] = c.askNodes(q, slices.Concat(c.rivals, movers))
 		}
 		return answers[key]
 	}
 }
 
-func (c *Component) askNodes(q rollout.NodeQuestion, reserved corev1.ResourceList) (room rollout.NodeRoom) {
+func (c *Component) askNodes(q rollout.NodeQuestion, rivals []fit.Rival) (room rollout.NodeRoom) {
 	placed := slices.DeleteFunc(slices.Clone(c.podsOf[q.To]), func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil })
-	question := fit.Turnover{Old: c.podsOf[q.From], New: placed, Keep: q.MinReady, Want: q.Replicas, Reserved: reserved}
+	question := fit.Turnover{Old: c.podsOf[q.From], New: placed, Keep: q.MinReady, Want: q.Replicas, Rivals: rivals}
+	if q.From == "" {
+		question.Old = c.outgoing
+	}
 	if question.Pod, room.MayBeLess = c.podFor(q.To); question.Pod == nil {
 		return rollout.NodeRoom{}
 	}
@@ -102,19 +105,23 @@ func (c *Component) mayBeMore(pod *corev1.PodSpec, frontier *fit.Frontier, exist
 		return "the cluster has no node yet"
 	case frontier.Preempts:
 		return "the new pods may preempt others"
+	case frontier.Exiting:
+		return "other pods are terminating"
 	case frontier.Inexact:
 		return "there are too many ways to place the pods to try them all"
 	case cmp.Or(pod.SchedulerName, corev1.DefaultSchedulerName) != corev1.DefaultSchedulerName:
 		return "the scheduler " + pod.SchedulerName + " has rules of its own"
 	case exists:
 		return ""
+	case c.pod.confinedUnseen:
+		return "the API server may not heed the namespace's node selector"
 	case pod.Priority == nil && (pod.PriorityClassName != "" || c.pod.sample == nil):
 		return "the pods' priority is not known, and they may preempt others"
 	}
 	// Some clusters give a pod that asks for a device a toleration of the taint of that name.
 	for _, name := range tree.SortedKeys(podcost.List(pod, podcost.Requests)) {
 		tolerated := slices.ContainsFunc(pod.Tolerations, func(t corev1.Toleration) bool { return t.Key == "" || t.Key == string(name) })
-		if !tolerated && c.snapshot.HasTaint(string(name)) && (c.pod.sample == nil || !hasKey(podcost.List(&c.pod.sample.Spec, podcost.Requests), name)) {
+		if !tolerated && c.snapshot.HasTaint(string(name)) && (!c.pod.showsNodes || !hasKey(podcost.List(&c.pod.sample.Spec, podcost.Requests), name)) {
 			return "the API server may add a toleration of " + string(name)
 		}
 	}

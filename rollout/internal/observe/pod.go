@@ -27,6 +27,12 @@ type newPod struct {
 	refusals []admit.Refusal
 	// sample is a running pod that showed what the cluster adds, or nil.
 	sample *corev1.Pod
+	// showsNodes says that it also showed what is added to the selector and the tolerations.
+	showsNodes bool
+	// confinedUnseen says that the namespace's node selector has been added, though no pod shows that it is.
+	confinedUnseen bool
+	// unlearnt are the refusals that hold without what the sample showed.
+	unlearnt []admit.Refusal
 	// runtimeUnknown says that the model's container is a guess, and noRuntime that KServe will find none.
 	runtimeUnknown, noRuntime bool
 }
@@ -43,7 +49,7 @@ func (c *Component) measure() {
 	hasServer := c.NeedsRuntime() && c.addRuntime(spec, stored, running)
 	wanted := c.withSidecars(c.workloadOf(c.Template, spec), hasServer)
 	c.pod.PodSpec = *wanted.Template.Spec.DeepCopy()
-	if running {
+	if c.pod.unlearnt = c.seen.rules.Admit(c.pod.DeepCopy()); running {
 		c.learnFromPod(stored)
 	}
 	c.pod.refusals = append(c.confine(), c.seen.rules.Admit(&c.pod.PodSpec)...)
@@ -71,7 +77,7 @@ func (c *Component) madeOf(stored workload.Template) *object.Doc {
 	return c.routeOf(stored.Doc().Name()).service
 }
 
-// asWritten returns a copy of a template's pod, with the names that Knative's and KServe's webhooks give its containers.
+// asWritten returns a copy of a template's pod, with the containers' names and the model's volume that the webhooks give it.
 func (c *Component) asWritten(t workload.Template) *corev1.PodSpec {
 	pod := t.Pod()
 	spec, unnamed := pod.Spec.DeepCopy(), 0
@@ -84,6 +90,9 @@ func (c *Component) asWritten(t workload.Template) *corev1.PodSpec {
 		case *name == "":
 			*name, unnamed = "user-container-"+strconv.Itoa(unnamed), unnamed+1
 		}
+	}
+	if c.OnKServe() && t.Model() != "" && strings.HasPrefix(t.Spec.Field(t.Model(), "storageUri").Text(), "pvc://") {
+		spec.Volumes = append(spec.Volumes, corev1.Volume{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{}}})
 	}
 	return spec
 }
@@ -135,10 +144,13 @@ func (c *Component) workloadOf(t workload.Template, spec *corev1.PodSpec) *sidec
 
 const istioLabel = "sidecar.istio.io/inject"
 
-// hasIstio reports whether Istio injects its proxy, if the pods or the namespace show it.
+// hasIstio reports whether Istio injects its proxy, if the namespace shows it, or the pods do and the choice has not changed.
 func (c *Component) hasIstio(read *sidecar.Workload) (injected, known bool) {
-	if pods := c.ownPods(); len(pods) > 0 {
-		return slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return named(&pod.Spec, "istio-proxy") != nil }), true
+	changed := c.Stored != nil && cmp.Or(c.Stored.Labels()[istioLabel], c.Stored.Annotations()[istioLabel]) != cmp.Or(read.Template.Labels[istioLabel], read.Template.Annotations[istioLabel])
+	for _, pods := range [][]*corev1.Pod{c.pods(), c.ownPods()} {
+		if len(pods) > 0 && !changed {
+			return slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return named(&pod.Spec, "istio-proxy") != nil }), true
+		}
 	}
 	namespace := c.seen.docs[namespaceKind][c.seen.namespace]
 	if namespace == nil {
@@ -173,6 +185,10 @@ func (c *Component) withSidecars(read *sidecar.Workload, hasServer bool) *sideca
 			}
 		}
 	}
+	// KServe's webhook for pods does this.
+	if accelerator := read.Template.Annotations["serving.kserve.io/gke-accelerator"]; c.OnKServe() && accelerator != "" && hasKey(podcost.List(spec, podcost.Limits), "nvidia.com/gpu") {
+		spec.NodeSelector = labels.Merge(spec.NodeSelector, labels.Set{"cloud.google.com/gke-accelerator": accelerator})
+	}
 	admit.RequestLimits(spec)
 	read.Template.Spec = *spec
 	return read
@@ -205,8 +221,12 @@ func (c *Component) learnFromPod(stored workload.Template) {
 	default:
 		isMade = false
 	}
-	class := c.pod.PriorityClassName
-	inherit(&c.pod.PodSpec, &c.withSidecars(before, isMade).Template.Spec, &sample.Spec)
+	class, after := c.pod.PriorityClassName, sample.Spec
+	// What another RuntimeClass has added cannot be told from the rest.
+	if c.pod.showsNodes = after.RuntimeClassName == nil || same(after.RuntimeClassName, c.pod.RuntimeClassName); !c.pod.showsNodes {
+		after.NodeSelector, after.Tolerations = before.Template.Spec.NodeSelector, before.Template.Spec.Tolerations
+	}
+	inherit(&c.pod.PodSpec, &c.withSidecars(before, isMade).Template.Spec, &after)
 	if c.seen.rules.PriorityClasses != nil {
 		c.pod.PriorityClassName = class
 	}
@@ -215,9 +235,13 @@ func (c *Component) learnFromPod(stored workload.Template) {
 // confine applies the namespace's node selector. Only a running pod shows whether the API server heeds it.
 func (c *Component) confine() []admit.Refusal {
 	namespace := c.seen.docs[namespaceKind][c.seen.namespace]
-	if namespace == nil || c.pod.sample != nil {
+	if namespace == nil {
 		return nil
 	}
 	selector, _ := labels.ConvertSelectorToLabelsMap(namespace.Annotations().Key("scheduler.alpha.kubernetes.io/node-selector").Text()) // Under a bad one no pod is created, and the wait says so.
+	if sample := c.pod.sample; len(selector) == 0 || sample != nil && !labels.ValidatedSetSelector(selector).Matches(labels.Set(sample.Spec.NodeSelector)) {
+		return nil
+	}
+	c.pod.confinedUnseen = c.pod.sample == nil
 	return admit.Confine(&c.pod.PodSpec, selector, "the namespace")
 }

@@ -68,9 +68,11 @@ func (c *Component) observeObjectQuotas() {
 		}
 	}
 	// A claim whose pod has gone is about to go too.
-	others := c.seen.claimsOf(func(owner string) bool {
-		return owner == "" || slices.ContainsFunc(c.seen.podsWith(nil), func(pod *corev1.Pod) bool { return pod.Name == owner && !c.runs(pod) })
-	})
+	stays := map[string]bool{"": true}
+	for _, pod := range c.seen.podsWith(nil) {
+		stays[pod.Name] = !c.runs(pod)
+	}
+	others := c.seen.claimsOf(func(owner string) bool { return stays[owner] })
 	for _, quota := range c.seen.rules.Quotas {
 		for key, hard := range quota.Status.Hard {
 			name := podcost.PlainName(key)

@@ -5,6 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/workload"
@@ -25,15 +26,19 @@ func (c *Component) runs(pod *corev1.Pod) bool {
 	return c.owns(pod) && (c.Kind.RoleLabel == "" || pod.Labels[c.Kind.RoleLabel] == c.Role)
 }
 
-// sortPods groups the component's pods by revision. A Deployment that has the desired template has only that one's: the others are as good as gone.
+// sortPods groups the component's pods by revision. Once a Deployment has the desired template, the pods of others are outgoing.
 func (c *Component) sortPods() {
-	c.podsOf = map[string][]*corev1.Pod{}
+	c.podsOf, c.outgoing = map[string][]*corev1.Pod{}, nil
 	for _, pod := range c.ownPods() {
 		name := pod.Labels[workload.RevisionLabel]
 		if c.IsRaw() {
 			name = c.NameOf(c.Component())
 		}
-		if c.runs(pod) && (!c.IsRaw() || !c.Written || pod.Annotations[record.Goal] == c.Stored.Annotation(record.Goal).Text()) {
+		switch {
+		case !c.runs(pod):
+		case c.IsRaw() && c.Written && pod.Annotations[record.Goal] != c.Stored.Annotation(record.Goal).Text():
+			c.outgoing = append(c.outgoing, pod)
+		default:
 			c.podsOf[name] = append(c.podsOf[name], pod)
 		}
 	}
@@ -44,7 +49,7 @@ func (c *Component) sortPods() {
 func (c *Component) observeRoom(whole bool) {
 	c.sortPods()
 	c.observeQuotas()
-	c.State.Capacity, c.crowding = c.Capacity, nil
+	c.State.Capacity, c.rivals, c.movers = c.Capacity, nil, nil
 	for _, pod := range c.ownPods() {
 		if !c.runs(pod) {
 			reserve(&c.State.Capacity, rollout.PodCost(pod.Spec), 1)
@@ -55,22 +60,35 @@ func (c *Component) observeRoom(whole bool) {
 		if c.SharedChange && !other.Written && (whole || !earlier) {
 			more = max(more, other.SharedPods)
 		}
-		if other == c {
-			continue
+		switch {
+		case other == c:
+		case earlier || c.SharedChange || c.Replaces != "" || c.Live == nil:
+			c.Reserve(other, more)
+		default:
+			c.reserve(other.Goal.Cost, more) // Its own turn counts this one's pods on the nodes.
 		}
-		// Its new pods need not land where its old ones are.
-		if c.Reserve(other.Goal.Cost, more); !other.Written && (earlier || c.SharedChange) {
-			more = max(more, other.Goal.MinReplicas)
-		}
-		if more > 0 {
-			c.crowding = podcost.Plus(c.crowding, other.Goal.Cost, more)
+		if earlier && !other.Written && other.changesShape() {
+			c.movers = append(c.movers, fit.Rival{Spec: &other.pod.PodSpec, Pods: other.Goal.MinReplicas})
 		}
 	}
 	c.observeNodes()
 }
 
-// Reserve takes the room of so many pods from the component.
-func (c *Component) Reserve(cost corev1.ResourceList, pods int) {
+// changesShape reports whether the new pods may take other room than the old ones give back.
+func (c *Component) changesShape() bool {
+	old := c.pod.sample
+	return old != nil && (!same(podcost.List(&old.Spec, podcost.Requests), podcost.List(&c.pod.PodSpec, podcost.Requests)) || !same(old.Spec.NodeSelector, c.pod.NodeSelector))
+}
+
+// Reserve takes from the component the room of so many new pods of another.
+func (c *Component) Reserve(other *Component, pods int) {
+	if c.reserve(other.Goal.Cost, pods); pods > 0 {
+		pod, _ := other.podFor("")
+		c.rivals = append(c.rivals, fit.Rival{Spec: &pod.Spec, Pods: pods})
+	}
+}
+
+func (c *Component) reserve(cost corev1.ResourceList, pods int) {
 	reserve(&c.State.Capacity, cost, pods)
 	reserve(&c.State.Quota.Allowed, cost, pods)
 	for i := range c.State.Scoped {

@@ -77,13 +77,15 @@ type Component struct {
 	Deployment *object.Doc
 
 	pod newPod
-	// podsOf has its pods by revision, and crowding is what the other components are yet to take of the nodes.
-	podsOf     map[string][]*corev1.Pod
-	crowding   corev1.ResourceList
-	digest     string
-	likeness   workload.Likeness
-	sameBounds bool
-	revisions  map[string]*Revision
+	// podsOf has its pods by revision, but for a Deployment's outgoing ones.
+	podsOf   map[string][]*corev1.Pod
+	outgoing []*corev1.Pod
+	// rivals are the pods that the other components will add, and movers those that they will replace with another shape.
+	rivals, movers []fit.Rival
+	digest         string
+	likeness       workload.Likeness
+	sameBounds     bool
+	revisions      map[string]*Revision
 }
 
 func open(kind *workload.Kind, desired runtime.Object, options Options) (*workload.Workload, error) {
