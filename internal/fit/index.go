@@ -70,6 +70,9 @@ func (x labelIndex) value(owner int32, key string) (string, bool) {
 
 // require zeroes the entries of those who do not meet a requirement.
 func (x labelIndex) require(counts []int32, key string, operator corev1.NodeSelectorOperator, values ...string) {
+	if operator == corev1.NodeSelectorOpExists && len(x.of(key)) == len(counts) {
+		return
+	}
 	absentPasses := operator == corev1.NodeSelectorOpNotIn || operator == corev1.NodeSelectorOpDoesNotExist
 	next := int32(0)
 	for _, p := range x.of(key) {

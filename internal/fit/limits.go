@@ -156,15 +156,16 @@ func (t *turnover) newLimit(what, key string, counted []int32, selector *podSele
 	s, l := &t.snapshot, &domainLimit{name: what + key, key: key, domainOf: counted}
 	s.labels.require(counted, key, corev1.NodeSelectorOpExists)
 	numbers, domains, last := map[string]int32{}, int32(0), posting{owner: -1}
+	byHost := key == corev1.LabelHostname
 	for _, p := range s.labels.of(key) {
 		switch {
 		case counted[p.owner] == 0:
 			continue
-		case last.owner >= 0 && p.value == last.value:
-			counted[p.owner] = counted[last.owner]
-		case key == corev1.LabelHostname:
+		case byHost:
 			domains++
 			counted[p.owner] = domains
+		case last.owner >= 0 && p.value == last.value:
+			counted[p.owner] = counted[last.owner]
 		default:
 			if numbers[p.value] == 0 {
 				domains++

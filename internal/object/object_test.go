@@ -91,6 +91,6 @@ func TestReadingATypedObjectCopiesNothingOfIt(t *testing.T) {
 			_, _ = doc.Name(), object.PodSpec(doc.Field("spec", "template", "spec"))
 		})
 	}
-	assert.Equal(t, allocations(0), allocations(1000))
+	assert.Equal(t, int(allocations(0)), int(allocations(1000)))
 	assert.Less(t, allocations(0), 12.0)
 }

@@ -13,7 +13,7 @@ import (
 const LastApplied = "kubectl.kubernetes.io/last-applied-configuration"
 
 // Shape is everything about a template whose change makes a new revision, as plain
-// data. Clusters hold digests of Shape and LooseShape, so neither may ever change.
+// data. Clusters hold its Digests, so it may never change.
 type Shape map[string]any
 
 // Shape returns the template as written, less Berth's notes about revisions.
@@ -58,13 +58,14 @@ func (t Template) Fingerprint() string {
 	return record.Digest(shape)
 }
 
-// LooseShape is Shape without the commonest values that stock webhooks fill in.
+// Digests returns Digest, and a loose one without the commonest values that stock webhooks fill in.
 // Any that is learnt of later belongs in the kind's otherDefaults, which no digest sees.
-func (t Template) LooseShape() Shape {
+func (t Template) Digests() (exact, loose string) {
 	shape := t.Shape()
+	exact = record.Digest(shape)
 	t.Kind.stockDefaults(shape)
 	dropEmpty(map[string]any(shape), "")
-	return shape
+	return exact, record.Digest(shape)
 }
 
 // dropEmpty removes what a round trip through Go types adds or loses, and spells

@@ -23,7 +23,7 @@ type Kind struct {
 	// place finds what a core package's builder calls by a plain word, such as "name".
 	place func(t Template, word string) (object.Node, bool)
 	// stockDefaults removes from a shape the values that the kind's webhooks fill in, and otherDefaults
-	// from a stored one whatever else they have made of the desired one. See [Template.LooseShape].
+	// from a stored one whatever else they have made of the desired one. See [Template.Digests].
 	stockDefaults func(shape Shape)
 	otherDefaults func(own, stored Shape)
 }

@@ -74,7 +74,7 @@ func TestItRefusesAsTheAPIServerDoes(t *testing.T) {
 func TestPodsNeedANodeAndQuota(t *testing.T) {
 	for limit, want := range map[string][2]int{
 		"{apiVersion: v1, kind: Node, metadata: {name: a}, status: {conditions: [{type: Ready, status: 'True'}], allocatable: {pods: 110, cpu: 9, nvidia.com/gpu: 2}}}": {3, 2},
-		"{apiVersion: v1, kind: ResourceQuota, metadata: {name: q}, spec: {hard: {requests.nvidia.com/gpu: 2}}}": {2, 2},
+		"{apiVersion: v1, kind: ResourceQuota, metadata: {name: q}, spec: {hard: {requests.nvidia.com/gpu: 2}}}":                                                        {2, 2},
 	} {
 		cluster := rollouttest.New(rollouttest.Options{})
 		require.NoError(t, cluster.Apply(Object("%s", limit), Object(service)))

@@ -60,7 +60,8 @@ func (j Job) Run() {
 	}
 	if j.write(max(next, 1)) {
 		j.require(next)
-		note := workload.Prediction{Generation: next, Exact: j.Digest(), Loose: record.Digest(j.LooseShape())}
+		note := workload.Prediction{Generation: next}
+		note.Exact, note.Loose = j.Digests()
 		if earlier.Generation == next && j.Live != nil && !j.Live.Assumed {
 			note.Attempt = earlier.Attempt + 1
 		}
@@ -146,7 +147,8 @@ func (j Job) sameAsLive(earlier workload.Prediction, predicts bool) bool {
 		return earlier.Generation == 0 && likeness == workload.Same && sameBounds
 	case j.Live.Assumed && earlier.Generation > 0:
 		// The digest from before the webhooks tells their defaults from an edit.
-		return record.Digest(j.LooseShape()) == earlier.Loose
+		_, loose := j.Digests()
+		return loose == earlier.Loose
 	}
 	// A wrong "same" would leave a dead selector, so no default is assumed here.
 	exact := j.Digest()

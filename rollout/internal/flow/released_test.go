@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/berth/berth/internal/record"
 	. "github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/internal/testkit/trial"
 	"github.com/berth/berth/internal/workload"
@@ -39,7 +38,8 @@ func TestStoredDigestsKeepMatching(t *testing.T) {
 		kind := map[string]*workload.Kind{"Service": workload.KnativeService, "InferenceService": workload.InferenceService}[loose.GetKind()]
 		for obj, want := range map[runtime.Object][2]string{loose: stored.Unstructured, floats: stored.Floats, asTyped(loose): stored.Typed} {
 			template := Must(kind.Open(obj, workload.Options{})).Templates[0]
-			assert.Equal(t, want, [2]string{template.Digest(), record.Digest(template.LooseShape())}, "line %d as %T", i+1, obj)
+			exact, looser := template.Digests()
+			assert.Equal(t, want, [2]string{exact, looser}, "line %d as %T", i+1, obj)
 		}
 	}
 }

@@ -84,7 +84,7 @@ func TestTrafficGoesBackWhenTheNewRevisionLosesAllItsPods(t *testing.T) {
 
 		s.broken, s.Policy, s.minReady = "model:2", rollout.NewPolicy(), 0
 		s.settle()
-		back := s.runUntil(func(turn rollout.Turn) bool {
+		back := s.runUntil(func(rollout.Turn) bool {
 			// The old pods are never given more than they can take.
 			census := s.census()
 			require.LessOrEqual(t, census.Traffic[revisions[0]], 25*census.Ready[revisions[0]])

@@ -146,11 +146,12 @@ func passesAutoscalingToPods(deployment *object.Doc) bool {
 func (c *Component) observeRevisions() {
 	c.State.Deleted = c.Replaces == "" && isGone(c.Live) && (c.Live != nil || c.Route.service != nil || len(c.Revisions) > 0)
 	c.State.RouteReady, c.State.FollowsLatest = c.Route.ready, c.Route.toLatest == 100 && c.Route.LatestReady != c.Route.LatestCreated
-	if c.Replaces != "" {
+	switch {
+	case c.Replaces != "":
 		c.observeHostRouter()
-	} else if c.OnKServe() {
+	case c.OnKServe():
 		c.observeKServe()
-	} else if c.Stored != nil {
+	case c.Stored != nil:
 		// Under a named template the route stays ready while the Configuration lags.
 		adoption, adopted := c.Stored.Adopted()
 		// The traffic can go back to the latest ready revision only once that is the new one.

@@ -118,7 +118,7 @@ func (c *Component) observeHostRouter() {
 	for _, r := range c.Revisions {
 		if serves := r.Replaced && r.served > 0; serves && old != nil {
 			c.Desired.Fail(field.Invalid(field.NewPath("options", "Replaces"), c.Replaces, "it splits its traffic between revisions; send it all to one first"))
-		} else if serves && c.Service.Replaced != nil {
+		} else if serves && c.Replaced != nil {
 			old = r
 		}
 		r.Percent, r.PendingPercent = 0, 0
