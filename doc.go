@@ -7,7 +7,7 @@
 //
 //   - placement predicts the labels of a service's pods and spreads them.
 //   - sidecar tunes Istio, queue-proxy, the activator and autoscaling.
-//   - rollout replaces a revision within a GPU quota, without dropping traffic.
+//   - rollout replaces a revision within a GPU quota, without dropping traffic. Its driver does so in one call.
 //   - gang keeps the pods of a training job together, in a domain that holds them.
 //
 // They share these conventions:
@@ -25,5 +25,5 @@
 //     What is legal but harmful or idle is a [Finding].
 //   - A method that ends in Into writes to the caller's Buffer and allocates
 //     nothing once that has grown. Its result is valid until the Buffer's next use.
-//   - Nothing does I/O, logs, reads a clock or keeps global state.
+//   - Nothing logs or keeps global state, and only rollout/driver does I/O or reads a clock.
 package berth

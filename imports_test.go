@@ -23,7 +23,11 @@ import (
 	. "github.com/berth/berth/internal/testkit"
 )
 
-const module = "github.com/berth/berth"
+const (
+	module = "github.com/berth/berth"
+	// driver alone has a client and a clock.
+	driver = "rollout/driver"
+)
 
 var (
 	core     = []string{"placement", "rollout", "sidecar", "gang"}
@@ -57,10 +61,13 @@ func TestImportRules(t *testing.T) {
 			imported := Must(strconv.Unquote(spec.Path.Value))
 			own := strings.TrimPrefix(imported, module+"/")
 			switch {
+			case !isTest && dir == driver:
+				assert.True(t, allowed.MatchString(imported) || own != imported || strings.HasPrefix(imported, "k8s.io/client-go/"), "%s imports %s", dir, imported)
 			case !isTest:
 				assert.True(t, allowed.MatchString(imported) || isAdapter && own != imported, "%s imports %s", dir, imported)
 				// The cluster in memory draws its delays from a seed.
 				assert.False(t, impure.MatchString(imported) && (dir != "rollout/rollouttest" || imported != "math/rand"), "%s imports %s", dir, imported)
+				assert.NotEqual(t, driver, own, dir)
 				assert.False(t, dir == "." && own != imported && own != "internal/tree", "the root is a leaf, but imports %s", imported)
 			case !isAdapter:
 				assert.NotRegexp(t, upstream, imported, "the tests of %s", dir)
@@ -74,21 +81,23 @@ func TestNoLibraryCodeReadsAClockOrPanics(t *testing.T) {
 	libraryFiles(t, func(dir string, isTest bool, file *ast.File) {
 		ast.Inspect(file, func(node ast.Node) bool {
 			if call, ok := node.(*ast.CallExpr); ok {
-				assert.NotRegexp(t, `^(panic|time\.(Now|Since|Until|Sleep)|fmt\.Print.*)$`, types.ExprString(call.Fun), dir)
+				name := types.ExprString(call.Fun)
+				assert.NotRegexp(t, `^(panic|time\.Sleep|(fmt\.Print|slog\.(Info|Warn|Error|Default)).*)$`, name, dir)
+				assert.True(t, dir == driver || !slices.Contains([]string{"time.Now", "time.Since", "time.Until"}, name), "%s calls %s", dir, name)
 			}
 			return !isTest
 		})
 	})
 }
 
-func TestNoPackageCompilesKnativeKServeOrJobSet(t *testing.T) {
-	args := []string{"list", "-deps", "."}
-	for _, name := range core {
-		args = append(args, "./"+name+"/...")
+func TestNoPackageCompilesAPlatformAndOnlyTheDriverAClient(t *testing.T) {
+	list := func(args ...string) []string {
+		return strings.Fields(string(Must(exec.CommandContext(context.Background(), "go", append([]string{"list"}, args...)...).Output())))
 	}
-	packages := string(Must(exec.CommandContext(context.Background(), "go", args...).Output()))
-	assert.Contains(t, packages, module+"/gang/jobsetgang")
-	assert.Empty(t, upstream.FindAllString(packages, -1))
+	pure := slices.DeleteFunc(list(".", "./placement/...", "./rollout/...", "./sidecar/...", "./gang/..."), func(name string) bool { return name == module+"/"+driver })
+	assert.Contains(t, pure, module+"/rollout/update")
+	assert.Empty(t, upstream.FindAllString(strings.Join(list(append([]string{"-deps"}, pure...)...), " "), -1))
+	assert.Equal(t, []string{"k8s.io/client-go"}, slices.Compact(upstream.FindAllString(strings.Join(list("-deps", "./"+driver), " "), -1)))
 }
 
 func TestModuleStatesItsFloor(t *testing.T) {

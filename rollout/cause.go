@@ -63,7 +63,8 @@ func (m *move) explained(step Step) Step {
 		step.Cause = cmp.Or(m.dest.Cause, m.source.Cause)
 	case ReasonNoRoom:
 		step.Cause = m.dest.Cause
-		step.NoFit.Midway = (m.born() || m.source.Staged || m.source.PeakReplicas > 0) && slices.ContainsFunc(step.NoFit.Shortfalls, func(s Shortfall) bool { return s.Source == SourceNodes })
+		step.NoFit.Midway = step.NoFit.Midway || (m.born() || m.source.Staged || m.source.PeakReplicas > 0) &&
+			slices.ContainsFunc(step.NoFit.Shortfalls, func(s Shortfall) bool { return s.Source == SourceNodes })
 	}
 	return step
 }

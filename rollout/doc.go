@@ -14,7 +14,8 @@
 //  2. At least minReady pods are ready.
 //  3. A revision's percent is at most ceil(100 × its ready pods / minReady).
 //
-// The packages ksvcrollout and isvcrollout turn steps into writes, and rollouttest is a cluster to try them on.
+// Package driver carries a rollout out in one call. For a host with a loop of its own, package update
+// turns steps into writes, as ksvcrollout and isvcrollout do for one kind. rollouttest is a cluster to try them on.
 package rollout
 
 import "github.com/berth/berth"
@@ -53,6 +54,14 @@ const (
 	CodeRoomUncertain berth.Code = "room-uncertain"
 	// CodeMayBeRefused: the API server refuses the new pod, unless something that was not read mends it.
 	CodeMayBeRefused berth.Code = "may-be-refused"
+	// CodeBoundsFromRollout: the manifest was saved after a rollout, and has its first step's minimum in place of the true one.
+	CodeBoundsFromRollout berth.Code = "bounds-from-rollout"
+	// CodeMetadataKept: someone has added labels or annotations to the live InferenceService, and they stay.
+	CodeMetadataKept berth.Code = "metadata-kept"
+	// CodeNotRecorded: the driver may not keep its Lease, so no other process learns of a pause, an abort or a later rollout.
+	CodeNotRecorded berth.Code = "not-recorded"
+	// CodeCheckTooLate: the old pods are gone by the time of the host's check.
+	CodeCheckTooLate berth.Code = "check-too-late"
 	// CodeNotRolledBack: an abort leaves this component as it is, since its old revision has left the route.
 	CodeNotRolledBack berth.Code = "not-rolled-back"
 )

@@ -60,8 +60,9 @@ func (m *move) assignRoles() Step {
 
 func (m *move) born() bool { return m.dest.Name != "" }
 
-func (m *move) othersAreGone() bool {
-	return !slices.ContainsFunc(m.state.Revisions, func(r Revision) bool { return r.Name != m.dest.Name && !gone(&r) })
+// finishing reports whether the destination has all the traffic, and the others are gone.
+func (m *move) finishing() bool {
+	return m.dest.Percent == 100 && !slices.ContainsFunc(m.state.Revisions, func(r Revision) bool { return r.Name != m.dest.Name && !gone(&r) })
 }
 
 func (m *move) pausedAt(percent int) bool {
@@ -81,7 +82,7 @@ func (m *move) transition(buffer limits) transition {
 	if old.autoscaled() {
 		wanted = max(fewest, min(from, cmp.Or(m.goal.MaxReplicas, from)))
 	}
-	t := transition{from: from, to: wanted, maxStep: policy.maxStep.or(100), pauseAt: policy.pauseAt}
+	t := transition{from: from, to: wanted, maxStep: policy.maxStep.or(100), pauseAt: policy.pauseAt, hostRouted: m.state.HostRouted}
 	if t.room.linear = policy.withStrategy(m.limits(buffer), max(from, wanted)); m.forward {
 		t.room.nodes = m.nodes(&m.source, &m.dest, policy.minReadyFor(from, wanted), wanted)
 		// Room that may yet come is no reason to serve the load with fewer pods.

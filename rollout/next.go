@@ -29,9 +29,12 @@ func Next(goal Goal, state State) (Step, error) {
 		step = m.refuseThird(buffer[:0])
 	}
 	if step.Action == "" {
+		step = m.handOver(buffer[:0])
+	}
+	if step.Action == "" {
 		t := m.transition(buffer[:0])
 		if step = m.refuseObjects(&t); step.Action == "" {
-			step = m.next(&t)
+			step = m.withHeadroom(&t, m.next(&t))
 		}
 	}
 	return m.byDeadline(m.explained(m.whenPossible(step))), nil
@@ -90,11 +93,14 @@ func (m *move) refuseThird(buffer limits) Step {
 
 // next tries, in order, what must come before any stage, and then the stage.
 func (m *move) next(t *transition) Step {
-	if m.dest.Percent == 100 && m.othersAreGone() {
+	if m.finishing() {
 		return m.finish(t)
 	}
 	if !m.born() && !m.outage(t) && !t.startable() {
 		return refused(t)
+	}
+	if step := m.giveWay(t); step.Action != "" {
+		return step
 	}
 	if step := m.pinDown(t); step.Action != "" {
 		return step
@@ -143,7 +149,7 @@ func (m *move) pinDown(t *transition) Step {
 		}
 		return m.shift(dest.Percent)
 	}
-	if source.Percent > 0 && source.asked() > 0 && !source.pinned() && !m.outage(t) {
+	if source.Percent > 0 && source.asked() > 0 && !m.holds(source) && !source.waking() && !m.outage(t) {
 		return scale(source, source.asked())
 	}
 	if dest.asked() == 0 {
@@ -155,7 +161,7 @@ func (m *move) pinDown(t *transition) Step {
 		old = 0
 	}
 	fitting := min(dest.asked(), max(1, dest.serving(), podsFor(dest.Percent, t.minReady), t.room.mostNew(old, m.keepsSpare(t))))
-	if fitting < dest.asked() || !dest.pinned() && old > 0 {
+	if fitting < dest.asked() || !m.holds(dest) && old > 0 {
 		return scale(dest, fitting)
 	}
 	return Step{}
@@ -179,6 +185,9 @@ func (m *move) remove(r *Revision, outage bool) Step {
 	switch {
 	case r.Leaving:
 		return wait(ReasonPodsExiting, r)
+	// Knative has bound the requests that woke it to this revision.
+	case r.waking() && r.Cause == nil && r.Name == m.source.Name && m.forward && !outage:
+		return wait(ReasonPodsStarting, r)
 	case r.Ready > 0 && !m.state.RouteReady && !outage:
 		return wait(ReasonRoutePending, r)
 	}
@@ -195,8 +204,10 @@ func (m *move) start(t *transition) Step {
 		return m.remove(&m.source, false)
 	case dest.Ready < dest.asked():
 		return wait(ReasonPodsStarting, dest)
-	case m.state.FollowsLatest:
+	case m.state.FollowsLatest, m.state.HostRouted && !m.state.RouteReady:
 		return wait(ReasonRoutePending, dest)
+	case t.from == 0 && m.state.KServe && m.state.RouteReady:
+		return m.shiftThroughKServe(t, 100, 0)
 	}
 	return m.shift(100)
 }
@@ -210,7 +221,14 @@ func (m *move) grow(t *transition, pods int) Step {
 		return scale(&m.dest, pods)
 	}
 	if t.from == 0 || m.outage(t) || !m.needsHold(t) {
-		return Step{Action: ActionCreate, Pods: pods, SkipsPause: m.goal.Policy.pauseAt.given}
+		step := Step{Action: ActionCreate, Pods: pods, SkipsPause: m.goal.Policy.pauseAt.given}
+		// A request may wake the old revision and find no room. Then the route must not leave it by itself.
+		// The nodes know no old pod yet, so a new one stands in for it.
+		crowded := !t.room.fits(1, pods, false) || t.room.nodes.mostNew(0) <= pods
+		if t.from == 0 && m.source.Percent == 100 && !m.source.Leaving && m.state.RouteReady && crowded && t.room.fits(0, pods, true) {
+			step.FromRevision = m.source.Name
+		}
+		return step
 	}
 	if !m.state.RouteReady {
 		return wait(ReasonRoutePending, &m.source)
@@ -221,8 +239,13 @@ func (m *move) grow(t *transition, pods int) Step {
 // awaitRoom waits while pods that are on their way out still hold what so many destination pods need.
 func (m *move) awaitRoom(t *transition, pods int, spare bool) Step {
 	source, dest := &m.source, &m.dest
+	needed := max(pods, dest.live()) + dest.Terminating
+	// Pods that have been cut may still go, even if the count is raised again first.
+	if pods > dest.asked() && !dest.Leaving {
+		needed = pods + dest.occupies() - dest.asked()
+	}
 	switch {
-	case t.room.fits(source.occupies(), max(pods, dest.live())+dest.Terminating, spare):
+	case t.room.fits(source.occupies(), needed, spare):
 		if !m.quotaFits(max(0, pods-dest.live()), spare) {
 			return wait(ReasonQuotaPending, dest)
 		}
@@ -232,7 +255,10 @@ func (m *move) awaitRoom(t *transition, pods int, spare bool) Step {
 	case dest.occupies() > dest.asked():
 		return wait(ReasonPodsExiting, dest)
 	}
-	return refused(t)
+	// Traffic that is held does not follow by itself any more, so the refusal must not count on that.
+	held := *t
+	held.hostRouted = t.hostRouted || spare
+	return refused(&held)
 }
 
 // stage takes the planner's next stage from where the pods and the traffic are.
@@ -246,7 +272,7 @@ func (m *move) stage(t *transition) Step {
 		keep = 1 // Such a revision freezes the route, so all its traffic must go at once.
 	}
 	switch {
-	case source.Percent == 0 && (keep == 0 || source.Ready == 0 || source.Leaving):
+	case source.Percent == 0 && (keep == 0 || source.Ready == 0 || source.Leaving || !m.forward && dest.MinReplicas+dest.Ready == 0):
 		return m.remove(source, false)
 	case source.Percent == 100 && now.Old < min(keep, t.from) && t.room.fits(min(keep, t.from), dest.occupies(), false) &&
 		m.nodes(dest, source, t.minReady, keep).mostNew(dest.occupies()) >= min(keep, t.from):
@@ -305,15 +331,19 @@ func (m *move) shrink(pods int) Step {
 	return scale(&m.source, pods)
 }
 
-// moveTraffic shifts, first freeing a pod if KServe needs its room for the write.
 func (m *move) moveTraffic(t *transition, percent, keep int) Step {
-	source, dest := &m.source, &m.dest
-	if m.state.FollowsLatest && percent == 100 || !m.state.RouteReady && source.Ready > 0 {
-		return wait(ReasonRoutePending, dest)
+	if m.state.FollowsLatest && percent == 100 || !m.state.RouteReady && m.source.Ready > 0 {
+		return wait(ReasonRoutePending, &m.dest)
 	}
 	if !m.state.KServe {
 		return m.shift(percent)
 	}
+	return m.shiftThroughKServe(t, percent, keep)
+}
+
+// shiftThroughKServe first frees a pod, if KServe needs its room for the write.
+func (m *move) shiftThroughKServe(t *transition, percent, keep int) Step {
+	source, dest := &m.source, &m.dest
 	fewer := max(1, t.minReady-source.serving(), podsFor(dest.Percent, t.minReady))
 	switch old := source.asked(); {
 	case t.room.fits(old, dest.asked(), true):

@@ -212,3 +212,10 @@ func TestWhatCannotEndDoesNotBegin(t *testing.T) {
 		require.Error(t, err, name)
 	}
 }
+
+func TestAnAbortRightAfterACutWaitsForThePodToGo(t *testing.T) {
+	old := held("old", 1, 50, 2)
+	old.Ready = 2
+	goal := rollout.Goal{Revision: "new", MinReplicas: 2, Policy: rollout.Policy{}.Reversed()}
+	assert.Equal(t, "wait for pods of old to exit", walk(t, goal, stateOf(3, old, held("new", 1, 50, 1))))
+}

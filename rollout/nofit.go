@@ -46,7 +46,8 @@ type NoFitError struct {
 	WorkingMinReady int `json:"workingMinReady,omitempty"`
 	// DowntimeWorks says that allowing downtime would yield a plan.
 	DowntimeWorks bool `json:"downtimeWorks,omitempty"`
-	// Midway says that the nodes lack room for a rollout which has begun. It goes on if others give the room back.
+	// Midway says that a rollout which has begun has lost its room, to others on the nodes or to
+	// an old revision that has woken from zero. It goes on if the room comes back.
 	Midway bool `json:"midway,omitempty"`
 }
 

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strings"
 	"text/tabwriter"
+
+	"github.com/berth/berth"
 )
 
 // Stage is the state after one step.
@@ -25,6 +27,14 @@ type Plan struct {
 	from     int
 	minReady int
 	outage   bool
+}
+
+// ComponentPlan is the plan of one service, or of one KServe component in it.
+type ComponentPlan struct {
+	_         [0]func()
+	Service   string          `json:"service"`
+	Component berth.Component `json:"component,omitempty"`
+	Plan      Plan            `json:"plan"`
 }
 
 func (t *transition) plan(stages []Stage, allowDowntime bool) (Plan, error) {

@@ -80,3 +80,19 @@ type Policy struct {
 
 // Aborts reports whether the policy goes back to the old revision, whose own bounds an [ActionRelease] then restores.
 func (p Policy) Aborts() bool { return p.abort }
+
+// Reversed returns the policy that aborts what this one carries out, whose deadline does not bind the way back. An abort stays as it is.
+func (p Policy) Reversed() Policy {
+	if !p.abort {
+		p.abort, p.pauseAt, p.deadline = true, optional{}, time.Time{}
+	}
+	return p
+}
+
+// PausedBy returns the policy with a pause at this percent, from 0 to 99, unless it aborts or pauses earlier.
+func (p Policy) PausedBy(percent int) Policy {
+	if !p.abort {
+		p.pauseAt = optional{min(max(percent, 0), p.pauseAt.or(99)), true}
+	}
+	return p
+}

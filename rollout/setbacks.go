@@ -28,6 +28,54 @@ func (m *move) retreat(t *transition) Step {
 	return Step{}
 }
 
+// giveWay gives the room back to an old revision that requests have woken from zero, where there is none for both.
+// It is not held, so the rollout goes on once it sleeps again.
+func (m *move) giveWay(t *transition) Step {
+	source, dest := &m.source, &m.dest
+	woken := source.Percent == 100 && source.MinReplicas == 0 && source.PeakReplicas == 0 && source.asked() > 0
+	if !woken || !m.forward || !m.born() || m.state.FollowsLatest || m.outage(t) {
+		return Step{}
+	}
+	// The way out does not count an old pod that has no node yet.
+	back := m.nodes(dest, source, 1, 1)
+	displaced := back != nil && back.Placed == 0 && back.known(0) > 0 && (gone(dest) || back.known(dest.occupies()) == 0)
+	switch works := t.worksAt(t.minReady); {
+	case works && !displaced:
+		return Step{}
+	case source.Ready == 0 && !gone(dest):
+		return m.remove(dest, false)
+	case works:
+		return wait(ReasonPodsStarting, source)
+	}
+	step := refused(t)
+	step.NoFit.Midway = true
+	return step
+}
+
+// handOver makes room for the goal's revision beside its twin, so that the twin's traffic need not go back first.
+func (m *move) handOver(buffer limits) Step {
+	at := slices.IndexFunc(m.state.Revisions, func(r Revision) bool { return r.Name == m.goal.Revision })
+	if m.forward || m.goal.Policy.abort || !m.source.Twin || at < 0 {
+		return Step{}
+	}
+	after := move{goal: m.goal, state: m.state, source: m.dest, dest: m.state.Revisions[at], forward: true}
+	t, old, twin, target := after.transition(buffer), &m.dest, &m.source, &after.dest
+	switch {
+	case twin.Percent > share(target.asked(), t.minReady) || old.serving()+target.asked() < t.minReady:
+	case t.room.fits(old.occupies(), twin.occupies()+target.occupies(), false):
+		return wait(ReasonPodsStarting, target)
+	case old.occupies() > old.asked():
+		return wait(ReasonPodsExiting, old)
+	case twin.occupies() > twin.asked():
+		return wait(ReasonPodsExiting, twin)
+	case twin.asked() > max(t.minReady-old.serving(), podsFor(twin.Percent, t.minReady)):
+		return scale(twin, twin.asked()-1)
+	case old.asked() > max(t.minReady-min(twin.serving(), target.asked()), podsFor(old.Percent, t.minReady)):
+		return scale(old, old.asked()-1)
+	}
+	return Step{}
+}
+
 // outwait lets go of what is left of a deleted service.
 func (m *move) outwait() Step {
 	if at := slices.IndexFunc(m.state.Revisions, func(r Revision) bool { return r.Staged && r.Kept }); at >= 0 {

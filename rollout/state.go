@@ -51,6 +51,12 @@ type State struct {
 	// Now is compared with the policy's deadline.
 	Now time.Time
 
+	// Headroom is the most pods that load may add to a revision while it is held, in room that the plan does not need.
+	// With 0 it is held at an exact count, and no step has MaxPods.
+	Headroom int
+	// HostRouted says that no traffic moves but by an [ActionShift].
+	HostRouted bool
+
 	// Deleted says that the service has been deleted, and something is left of it. Absent says that it does not exist.
 	Deleted, Absent bool
 	// ShiftPending says that traffic has been written, and has yet to reach the route's spec.
@@ -75,6 +81,8 @@ type Revision struct {
 	Routed  bool
 	// MinReplicas and MaxReplicas are the bounds in force. A MaxReplicas of 0 means no limit.
 	MinReplicas, MaxReplicas int
+	// OwnMaxReplicas is its maximum outside a rollout, or 0. It bounds the [State]'s Headroom.
+	OwnMaxReplicas int
 	// PeakReplicas is the most that it has had or asked for since before it was first
 	// scaled, and Autoscaled says that load had put it above its own minimum then.
 	// They decide minReady, so store them with each [ActionScale]. 0 means not scaled yet.
@@ -100,9 +108,16 @@ type Revision struct {
 	Asleep bool
 	// Unreachable says that more traffic, if sent to it now, would reach another revision.
 	Unreachable bool
+	// Twin says that it is of the goal's template too, and that its traffic moves to the goal's revision once that is ready.
+	Twin bool
 }
 
 func (r *Revision) live() int { return r.Ready + r.Starting }
+
+// waking reports whether requests have woken it from zero, and wait for its first pod.
+func (r *Revision) waking() bool {
+	return r.MinReplicas == 0 && r.PeakReplicas == 0 && r.Ready == 0 && r.Starting > 0 && !r.Leaving
+}
 
 func (r *Revision) pinned() bool { return r.MinReplicas > 0 && r.MinReplicas == r.MaxReplicas }
 
@@ -137,12 +152,13 @@ func validate(goal *Goal, state *State) error {
 	if !goal.Policy.deadline.IsZero() && state.Now.IsZero() {
 		problems = append(problems, field.Required(field.NewPath("state", "Now"), "the policy has a deadline"))
 	}
+	problems = append(problems, check.Range("state.Headroom", state.Headroom, 0, check.MaxReplicas)...)
 	total, found := 0, goal.Revision == ""
 	for i := range state.Revisions {
 		r := &state.Revisions[i]
 		total, found = total+r.Percent, found || r.Name == goal.Revision
 		counts := [...]int{r.Ready, r.Starting, r.Terminating, r.Percent, r.MinReplicas, r.PeakReplicas}
-		if r.Name == "" || r.MaxReplicas < 0 || slices.Min(counts[:]) < 0 || slices.Max(counts[:]) > check.MaxReplicas || hasNegative(r.Cost) {
+		if r.Name == "" || min(r.MaxReplicas, r.OwnMaxReplicas) < 0 || slices.Min(counts[:]) < 0 || slices.Max(counts[:]) > check.MaxReplicas || hasNegative(r.Cost) {
 			problems = append(problems, field.Invalid(field.NewPath("state", "Revisions").Index(i), r.Name, "needs a name, counts from 0 to 100000, and no negative cost"))
 		}
 	}

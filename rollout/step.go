@@ -16,7 +16,7 @@ import (
 type Action string
 
 const (
-	// ActionScale holds Revision at exactly Pods: its minimum, maximum and initial scale.
+	// ActionScale holds Revision at Pods: its minimum, its initial scale and, unless there is a MaxPods, its maximum.
 	ActionScale Action = "scale"
 	// ActionCreate starts the new revision with Pods. All traffic must stay on FromRevision,
 	// unless that is empty: it may then follow by itself.
@@ -58,6 +58,11 @@ const (
 	ReasonNoWayBack Reason = "no-way-back"
 	// ReasonTrafficSplit means that more than two revisions have traffic.
 	ReasonTrafficSplit Reason = "traffic-split"
+
+	// Only package driver gives these: it holds after a shift, lets other rollouts use the room first, or tries a failed call again.
+	ReasonHolding     Reason = "holding"
+	ReasonTurnPending Reason = "turn-pending"
+	ReasonCallFailing Reason = "call-failing"
 )
 
 // Step is the next thing to do.
@@ -69,6 +74,8 @@ type Step struct {
 	FromRevision string `json:"fromRevision,omitempty"`
 	Pods         int    `json:"pods"`
 	Percent      int    `json:"percent"`
+	// MaxPods is what load may take a held revision to, if the [State] has Headroom.
+	MaxPods int `json:"maxPods,omitempty"`
 	// Nudge marks a wait that will not end by itself, for a revision that is Asleep or a route that has stalled.
 	Nudge bool `json:"nudge,omitempty"`
 	// Outage marks the removal of a revision that still has the traffic, or a Deployment's
@@ -106,6 +113,9 @@ func (s Step) Err() error {
 func (s Step) String() string {
 	switch s.Action {
 	case ActionScale:
+		if s.MaxPods > s.Pods {
+			return fmt.Sprintf("hold %s at %d to %d pods", s.Revision, s.Pods, s.MaxPods)
+		}
 		return fmt.Sprintf("hold %s at %d pod(s)", s.Revision, s.Pods)
 	case ActionCreate:
 		return fmt.Sprintf("create the new revision with %d pod(s)", s.Pods)
@@ -145,6 +155,12 @@ func (s Step) awaited() string {
 		return "the quota to show its free room"
 	case ReasonRoutePending:
 		return "the route"
+	case ReasonHolding:
+		return fmt.Sprintf("the hold at %d%% to pass", s.Percent)
+	case ReasonTurnPending:
+		return "earlier rollouts to leave room"
+	case ReasonCallFailing:
+		return "a call to succeed"
 	case ReasonServiceExiting:
 		return "what is left of the deleted service to go"
 	}
@@ -171,7 +187,8 @@ type Read struct {
 	Resource schema.GroupVersionResource `json:"resource"`
 	Options  metav1.ListOptions          `json:"options"`
 	// ClusterWide is false for a list in the service's namespace. Optional says that one which is
-	// forbidden may be left out, for a finding. Only the adapters' option ReadRoom asks for either.
+	// forbidden may be left out, for a finding. Only the adapters' option ReadRoom asks for either,
+	// but for Knative's objects where a RawDeployment service replaces another.
 	ClusterWide bool `json:"clusterWide,omitempty"`
 	Optional    bool `json:"optional,omitempty"`
 }
@@ -192,12 +209,13 @@ func (r Read) Skips(err error) bool {
 // Turn is a step as an adapter returns it, with the writes that carry it out.
 type Turn struct {
 	Step Step `json:"step"`
-	// Component is the KServe component that the step is for.
+	// Service names the one that the step is for, if the rollout has several, and Component the KServe component.
+	Service   string          `json:"service,omitempty"`
 	Component berth.Component `json:"component,omitempty"`
 	// Writes are to be sent in order. After an error that is [berth.Write.Stale], skip the rest and look again.
 	Writes []berth.Write `json:"writes,omitempty"`
-	// NewPercent matters only between two separately named services. When the action
-	// is [ActionShift], the host must have its router send this traffic to the new one.
+	// NewPercent matters only behind the host's router. When the action
+	// is [ActionShift], the host must have that send this traffic to the new services.
 	NewPercent int `json:"newPercent"`
 	// Findings come with every turn, so that the first has them before anything is written.
 	Findings berth.Findings `json:"findings"`

@@ -9,6 +9,7 @@ import (
 // Room is how many new pods one limit allows.
 type Room struct {
 	_         [0]func()
+	Service   string          `json:"service,omitempty"`
 	Component berth.Component `json:"component,omitempty"`
 	Source    Source          `json:"source"`
 	// Now is beside the old pods, and Alone once they have gone. Both include the new pods that are there.

@@ -11,7 +11,8 @@ type transition struct {
 	room                        room
 	from, to, minReady, maxStep int
 	// pauseAt is a percent that no shift passes over.
-	pauseAt optional
+	pauseAt    optional
+	hostRouted bool
 }
 
 // possibleAt reports whether a safe plan exists with this minReady.
@@ -31,7 +32,7 @@ func (t *transition) endsFit() bool {
 // handsOver reports whether a rollout at this minReady can do without spare room:
 // one pod takes all traffic, which Knative moves by itself with no further write.
 func (t *transition) handsOver(minReady int) bool {
-	return minReady == 1 && t.maxStep == 100 && !t.pauseAt.given
+	return minReady == 1 && t.maxStep == 100 && !t.pauseAt.given && !t.hostRouted
 }
 
 func (t *transition) worksAt(minReady int) bool {

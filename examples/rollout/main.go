@@ -1,10 +1,9 @@
-// Rollout takes a live service to a manifest, in stages that fit the nodes and the quotas. It
-// keeps no state, so it goes on where it left off if it is started again.
+// Rollout takes a live service to a manifest, in stages that fit the nodes and the quotas. It is flags
+// around package driver, and goes on where it left off if it is started again.
 package main
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -13,10 +12,12 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/examples/internal/cli"
 	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/driver"
 )
 
 const usage = "rollout [-capacity N] [-min-ready N] [-max-step PERCENT] [-allow-downtime] [-dry-run] FILE"
@@ -24,74 +25,112 @@ const usage = "rollout [-capacity N] [-min-ready N] [-max-step PERCENT] [-allow-
 func main() { cli.Main(usage, run) }
 
 func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
-	d := driver{streams: streams}
+	var options driver.Options
+	var r driver.Rollout
 	capacity := flags.Int("capacity", 0, "most pods that the service may have at once (default: what the nodes and the quotas hold)")
 	minReady := flags.Int("min-ready", 0, "fewest ready pods to serve with (default: the smaller replica count)")
 	maxStep := flags.Int("max-step", 100, "largest shift of traffic, in percentage points")
 	strategy := flags.String("strategy", string(rollout.StrategyAvailability), "availability or resourceUtil")
 	pauseAt := flags.Int("pause-at", 0, "stop with this `percent` of the traffic on the new revision")
 	allowDowntime := flags.Bool("allow-downtime", false, "accept an outage if nothing else works")
-	abort := flags.Bool("abort", false, "go back to the old revision")
+	abort := flags.Bool("abort", false, "go back to the old revision, and refuse this manifest until -resume")
+	resume := flags.Bool("resume", false, "roll the manifest out even if it has been aborted or paused")
+	flags.BoolVar(&r.GoBack, "go-back", false, "abort if the rollout is blocked")
+	flags.DurationVar(&r.Hold, "hold", 0, "how long to stay at each percent")
 	dryRun := flags.Bool("dry-run", false, "print the room and the plan, and write nothing")
-	flags.BoolVar(&d.options.TrueBounds, "true-bounds", false, "on KServe, or under a revision name of your own, prefer a truthful spec to strict capacity")
-	flags.BoolVar(&d.options.ReadRoom, "read-room", true, "read the nodes, all pods, and what admission goes by")
-	flags.BoolVar(&d.options.NodesCanBeAdded, "can-add-nodes", false, "the cluster grows for a Pending pod, so full nodes refuse nothing")
-	flags.Func("default-mode", "KServe's `mode` for a service that names none (default Serverless)", func(value string) (err error) {
-		d.options.DefaultMode, err = berth.ParseMode(value)
+	flags.BoolVar(&r.TrueBounds, "true-bounds", false, "on KServe, or under a revision name of your own, prefer a truthful spec to strict capacity")
+	readRoom := flags.Bool("read-room", true, "read the nodes, all pods, and what admission goes by")
+	flags.BoolVar(&r.NodesCanBeAdded, "can-add-nodes", false, "the cluster grows for a Pending pod, so full nodes refuse nothing")
+	flags.Func("default-mode", "KServe's `mode` for a service that names none (default: read from the cluster)", func(value string) (err error) {
+		options.DefaultMode, err = berth.ParseMode(value)
 		return err
 	})
-	flags.DurationVar(&d.patience, "timeout", 10*time.Minute, "how long one step may take")
-	flags.DurationVar(&d.interval, "interval", 500*time.Millisecond, "time between two looks at the cluster")
+	flags.DurationVar(&r.StepTimeout, "timeout", 10*time.Minute, "how long one step may take")
+	flags.DurationVar(&options.Poll, "interval", 500*time.Millisecond, "time between two looks at what may not be watched")
 	flags.Func("knative", "Knative's `version`, such as 1.13 (default: read from the cluster)", func(value string) (err error) {
-		d.knative, err = berth.ParseVersion(value)
+		options.Knative, err = berth.ParseVersion(value)
 		return err
 	})
 	if err := cli.Parse(flags, args, 1); err != nil {
 		return err
 	}
-	if d.patience <= 0 || d.interval <= 0 {
+	if r.StepTimeout <= 0 || options.Poll <= 0 {
 		return cli.Usage("-timeout and -interval must be positive")
 	}
 	if *dryRun && *abort {
 		return cli.Usage("-dry-run shows only the way forward, so it cannot go with -abort")
 	}
+	if *resume && (*dryRun || *abort) {
+		return cli.Usage("-resume cannot go with -dry-run or -abort")
+	}
 
-	d.policy = rollout.NewPolicy().MaxStep(*maxStep).Strategy(rollout.Strategy(*strategy))
+	policy := rollout.NewPolicy().MaxStep(*maxStep).Strategy(rollout.Strategy(*strategy))
 	if cli.Given(flags, "capacity") {
-		d.options.Capacity = rollout.PodCapacity(*capacity)
+		r.Capacity = rollout.PodCapacity(*capacity)
 	}
 	if cli.Given(flags, "min-ready") {
-		d.policy = d.policy.MinReady(*minReady)
+		policy = policy.MinReady(*minReady)
 	}
 	if cli.Given(flags, "pause-at") {
-		d.policy = d.policy.PauseAt(*pauseAt)
+		policy = policy.PauseAt(*pauseAt)
 	}
 	if *allowDowntime {
-		d.policy = d.policy.AllowDowntime()
+		policy = policy.AllowDowntime()
 	}
 	if *abort {
-		d.policy = d.policy.Abort()
+		policy = policy.Abort()
 	}
-	_, err := d.policy.Build()
+	var err error
+	if r.Policy, err = policy.Build(); err != nil {
+		return err
+	}
+	desired, err := readService(streams, flags.Arg(0))
 	if err != nil {
 		return err
 	}
-	if d.desired, err = readService(streams, flags.Arg(0)); err != nil {
+	r.Desired, options.SkipRoom = desired, !*readRoom
+	d, err := connect(desired, options)
+	if err != nil {
 		return err
 	}
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	if err := d.connect(ctx); err != nil {
-		return err
-	}
 	if *dryRun {
-		return d.preview(ctx)
+		preview, err := d.Preview(ctx, r)
+		// A refusal has its own numbers, and leaves standard output empty.
+		if streams.Report(desired, preview.Next.Findings); err == nil {
+			printPreview(streams.Out, cli.Name(desired), preview)
+		}
+		return withAdvice(err)
 	}
-	if err = d.drive(ctx); errors.Is(err, context.Canceled) {
-		return errors.New("interrupted; run the same command to go on, or add -abort to go back")
+	if *resume {
+		if err := d.Resume(ctx, r); err != nil {
+			return err
+		}
 	}
-	return err
+	r.OnEvent = func(event driver.Event) {
+		streams.Report(desired, event.Findings)
+		printProgress(streams.Out, event)
+	}
+	return withAdvice(d.Run(ctx, r))
+}
+
+// connect reads the kubeconfig, whose namespace is that of a manifest without one.
+func connect(desired *unstructured.Unstructured, options driver.Options) (*driver.Driver, error) {
+	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(clientcmd.NewDefaultClientConfigLoadingRules(), nil)
+	config, err := loader.ClientConfig()
+	if err != nil {
+		return nil, err
+	}
+	if desired.GetNamespace() == "" {
+		namespace, _, err := loader.Namespace()
+		if err != nil {
+			return nil, err
+		}
+		desired.SetNamespace(namespace)
+	}
+	return driver.New(config, options)
 }
 
 func readService(streams cli.Streams, name string) (*unstructured.Unstructured, error) {

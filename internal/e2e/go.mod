@@ -147,7 +147,6 @@ require (
 	k8s.io/utils v0.0.0-20251002143259-bc988d571ff4 // indirect
 	knative.dev/caching v0.0.0-20260120130310-f1fc03b7f5ee // indirect
 	sigs.k8s.io/apiserver-network-proxy/konnectivity-client v0.31.2 // indirect
-	sigs.k8s.io/gateway-api v1.4.2-0.20260116062110-0d0ca872766e // indirect
 	sigs.k8s.io/gateway-api-inference-extension v1.3.1 // indirect
 	sigs.k8s.io/json v0.0.0-20250730193827-2d320260d730 // indirect
 	sigs.k8s.io/lws v0.8.0 // indirect
@@ -181,4 +180,5 @@ require (
 	gopkg.in/yaml.v3 v3.0.1
 	k8s.io/component-helpers v0.34.5
 	knative.dev/pkg v0.0.0-20260120122510-4a022ed9999a
+	sigs.k8s.io/gateway-api v1.4.2-0.20260116062110-0d0ca872766e
 )

@@ -248,6 +248,29 @@ func (s *Snapshot) addExclusions(who, node int32, namespace string, affinity *co
 	}
 }
 
+// Requests sums those of the placed pods in a namespace that have all labels of any selector.
+func (s *Snapshot) Requests(namespace string, selectors []map[string]string) corev1.ResourceList {
+	sum := corev1.ResourceList{}
+	for i, r := range s.residents {
+		if r.namespace != namespace || !slices.ContainsFunc(selectors, func(selector map[string]string) bool { return s.hasLabels(int32(i), selector) }) {
+			continue
+		}
+		for _, request := range r.requests {
+			sum[request.Name] = podcost.QuantityOf(request.Name, min(podcost.ValueOf(request.Name, sum[request.Name])+request.Value, podcost.Max))
+		}
+	}
+	return sum
+}
+
+func (s *Snapshot) hasLabels(resident int32, labels map[string]string) bool {
+	for key, wanted := range labels {
+		if value, _ := s.podLabels.value(resident, key); value != wanted {
+			return false
+		}
+	}
+	return true
+}
+
 // Avoiding returns the snapshot without the nodes that have all these labels.
 func (s Snapshot) Avoiding(labels map[string]string) Snapshot {
 	if len(labels) > 0 {

@@ -257,7 +257,7 @@ func (t *turnover) explain(more int) string {
 	}
 	var parts []string
 	if t.lost > 0 {
-		parts = append(parts, fmt.Sprintf("room for %d goes to the other components", t.lost))
+		parts = append(parts, fmt.Sprintf("room for %d is kept for other components or rollouts", t.lost))
 	}
 	for _, limit := range t.limits {
 		if more+t.lost < byResources && !slices.Contains(parts, limit.name) {

@@ -34,6 +34,13 @@ func FoldPodLevel(spec *corev1.PodSpec, podLevel corev1.ResourceRequirements) {
 	}
 }
 
+// CopyPodLevel gives one spec the field in which another has the pod's own resources, if there is such a field.
+func CopyPodLevel(to, from *corev1.PodSpec) {
+	if hasPodLevel {
+		reflect.ValueOf(to).Elem().Field(podLevelField.Index[0]).Set(reflect.ValueOf(from).Elem().Field(podLevelField.Index[0]))
+	}
+}
+
 // PodLevel returns the pod's own resources, or nil.
 func PodLevel(spec *corev1.PodSpec) (resources *corev1.ResourceRequirements) {
 	if hasPodLevel {

@@ -27,6 +27,8 @@ const (
 	Goal         = Prefix + "goal"
 	Cut          = Prefix + "cut"
 	Adoption     = Prefix + "adoption"
+	// Rollout sits on the driver's Lease.
+	Rollout = Prefix + "rollout"
 	// Outage is the finalizer that keeps a deleted revision until its pods are gone.
 	Outage = Prefix + "outage"
 	// Unpinned sits under Knative's prefix because any other annotation on a

@@ -50,6 +50,19 @@ func (t Template) written() Shape {
 // Digest returns the fingerprint with which a rollout stamps the template.
 func (t Template) Digest() string { return record.Digest(t.Shape()) }
 
+// Version is Digest without the spread selectors, which placement writes anew for each attempt at the same template.
+func (t Template) Version() string {
+	shape := t.Shape()
+	shape.at("annotations").omit(record.Spread)
+	constraints, _ := shape.at("spec")["topologySpreadConstraints"].([]any)
+	for _, constraint := range constraints {
+		fields, _ := constraint.(map[string]any)
+		delete(fields, "labelSelector")
+	}
+	dropEmpty(map[string]any(shape), "")
+	return record.Digest(shape)
+}
+
 // Fingerprint is Digest without what a rollout holds while it runs.
 func (t Template) Fingerprint() string {
 	shape := t.written()

@@ -17,6 +17,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
+	"github.com/berth/berth/internal/slab"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/flow"
@@ -61,7 +62,7 @@ type Options struct {
 
 // Reads returns the lists to make, in order, before each [Next].
 func Reads(desired runtime.Object, options Options) ([]rollout.Read, error) {
-	return observe.Reads(workload.InferenceService, desired, observe.Options(options))
+	return observe.Reads(options.call(desired, rollout.Policy{}))
 }
 
 // Next returns the next step towards the desired service, and the writes that make
@@ -69,13 +70,18 @@ func Reads(desired runtime.Object, options Options) ([]rollout.Read, error) {
 // is taken not to exist. Nothing passed in is changed. Lack of room is no error, but a
 // blocked step.
 func Next(desired runtime.Object, observed []runtime.Object, policy rollout.Policy, options Options) (rollout.Turn, error) {
-	return flow.Next(workload.InferenceService, desired, observed, policy, observe.Options(options))
+	return flow.Next(options.call(desired, policy), observed)
 }
 
 // Preview returns the whole plan of each component, or a [*rollout.NoFitError]. In
 // RawDeployment mode a plan shows what fits, and the Deployment picks its own stages.
 func Preview(desired runtime.Object, observed []runtime.Object, policy rollout.Policy, options Options) (map[berth.Component]rollout.Plan, error) {
-	return flow.Preview(workload.InferenceService, desired, observed, policy, observe.Options(options))
+	plans, err := flow.Preview(options.call(desired, policy), observed)
+	var byComponent map[berth.Component]rollout.Plan
+	for _, plan := range plans {
+		slab.Put(&byComponent, plan.Component, plan.Plan)
+	}
+	return byComponent, err
 }
 
 // Release returns the writes that free the revisions of a service which was deleted during an outage, and
@@ -83,4 +89,8 @@ func Preview(desired runtime.Object, observed []runtime.Object, policy rollout.P
 // Only its name and namespace are read.
 func Release(service runtime.Object, observed []runtime.Object) ([]berth.Write, error) {
 	return flow.Release(workload.InferenceService, service, observed)
+}
+
+func (o Options) call(desired runtime.Object, policy rollout.Policy) observe.Call {
+	return observe.Single(workload.InferenceService, desired, policy, observe.Options(o))
 }

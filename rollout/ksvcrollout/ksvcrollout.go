@@ -55,7 +55,7 @@ type Options struct {
 
 // Reads returns the lists to make, in order, before each [Next].
 func Reads(desired runtime.Object, options Options) ([]rollout.Read, error) {
-	return observe.Reads(workload.KnativeService, desired, options.general())
+	return observe.Reads(options.call(desired, rollout.Policy{}))
 }
 
 // Next returns the next step towards the desired service, and the writes that make
@@ -66,13 +66,16 @@ func Reads(desired runtime.Object, options Options) ([]rollout.Read, error) {
 // When the rollout is done, the service's spec has the desired bounds, they are in
 // force, and there is exactly one new revision. For a named template see [Options].
 func Next(desired runtime.Object, observed []runtime.Object, policy rollout.Policy, options Options) (rollout.Turn, error) {
-	return flow.Next(workload.KnativeService, desired, observed, policy, options.general())
+	return flow.Next(options.call(desired, policy), observed)
 }
 
 // Preview returns the whole plan that [Next] follows, or a [*rollout.NoFitError].
 func Preview(desired runtime.Object, observed []runtime.Object, policy rollout.Policy, options Options) (rollout.Plan, error) {
-	plans, err := flow.Preview(workload.KnativeService, desired, observed, policy, options.general())
-	return plans[""], err
+	plans, err := flow.Preview(options.call(desired, policy), observed)
+	if err != nil {
+		return rollout.Plan{}, err
+	}
+	return plans[0].Plan, nil
 }
 
 // Release returns the writes that free the revisions of a service which was deleted during an outage, and
@@ -82,9 +85,9 @@ func Release(service runtime.Object, observed []runtime.Object) ([]berth.Write, 
 	return flow.Release(workload.KnativeService, service, observed)
 }
 
-func (o Options) general() observe.Options {
-	return observe.Options{
+func (o Options) call(desired runtime.Object, policy rollout.Policy) observe.Call {
+	return observe.Single(workload.KnativeService, desired, policy, observe.Options{
 		Now: o.Now, Capacity: o.Capacity, Cluster: o.Cluster, Replaces: o.Replaces, NewPercent: o.NewPercent, TrueBounds: o.TrueBounds,
 		Costs: map[berth.Component]corev1.ResourceList{"": o.Cost}, ReadRoom: o.ReadRoom, Snapshot: o.Snapshot, NodesCanBeAdded: o.NodesCanBeAdded,
-	}
+	})
 }

@@ -1,11 +1,11 @@
 // Package rollouttest is a cluster in memory, for testing rollouts without one.
 //
-// It answers [rollout.Read]s and takes [berth.Write]s. As the API server and the
+// It answers [rollout.Read]s and takes [berth.Write]s, directly or over HTTP. As the API server and the
 // webhooks do, it fills in defaults, drops zero values and unknown fields, respells
 // quantities, and refuses stale writes. With each [Cluster.Tick] it plays Knative,
 // KServe, the Deployment controller, the quota, the scheduler and the kubelets.
 //
-// It has no load, so services rest at their minimum. ServingRuntimes and claims can be
+// Deployments rest at their minimum, and so does Knative without a Load. ServingRuntimes and claims can be
 // listed, but reach no pod. Its scheduler and its admission count what Berth counts, and
 // it never preempts. The fields of a pod spec are those of the linked k8s.io/api.
 package rollouttest
@@ -16,6 +16,7 @@ import (
 	"fmt"
 	"math/rand"
 	"net/http"
+	"strconv"
 	"sync"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
@@ -42,6 +43,9 @@ type Options struct {
 	// Ready says whether a pod's containers are healthy, and is asked at each tick. Nil means that all are.
 	// It must neither change the pod nor call the cluster.
 	Ready func(*corev1.Pod) bool
+	// Load is how many pods the requests to a Knative Service ask for, or to a KServe component under the name
+	// SERVICE-COMPONENT. Its revisions share them by their traffic. Nil means none. It must not call the cluster.
+	Load func(service string) int
 }
 
 // Cluster holds Knative Services, InferenceServices, what their controllers make, and all
@@ -59,7 +63,7 @@ type Cluster struct {
 // New returns an empty cluster.
 func New(options Options) *Cluster {
 	return &Cluster{
-		options: options, random: rand.New(rand.NewSource(options.Seed)), store: store{objects: map[*kind][]metav1.Object{}, plain: map[metav1.Object]map[string]any{}},
+		options: options, random: rand.New(rand.NewSource(options.Seed)), store: store{objects: map[*kind][]metav1.Object{}, plain: map[metav1.Object]map[string]any{}, removed: map[*kind][]removal{}},
 		configurations: map[string]configuration{}, templates: map[string]*corev1.PodTemplateSpec{},
 	}
 }
@@ -101,21 +105,29 @@ func (c *Cluster) List(namespace string, reads ...rollout.Read) ([]runtime.Objec
 	defer c.lock.Unlock()
 	var lists []runtime.Object
 	for _, read := range reads {
-		k, err := kindAt(read.Resource)
-		byLabels, labelErr := labels.Parse(read.Options.LabelSelector)
-		byFields, fieldErr := fields.ParseSelector(read.Options.FieldSelector)
-		if err = errors.Join(err, labelErr, fieldErr); err != nil {
+		k, selects, err := selectorOf(namespace, read)
+		if err != nil {
 			return nil, err
 		}
 		list := &unstructured.UnstructuredList{Object: map[string]any{"apiVersion": k.APIVersion, "kind": k.Name + "List"}}
+		list.SetResourceVersion(strconv.Itoa(c.version))
 		for _, obj := range c.objects[k] {
-			if (read.ClusterWide || k == nodes || obj.GetNamespace() == namespace) && byLabels.Matches(labels.Set(obj.GetLabels())) && byFields.Matches(fieldsOf(obj)) {
+			if selects(obj) {
 				list.Items = append(list.Items, unstructured.Unstructured{Object: runtime.DeepCopyJSON(c.content(k, obj))})
 			}
 		}
 		lists = append(lists, list)
 	}
 	return lists, nil
+}
+
+func selectorOf(namespace string, read rollout.Read) (*kind, func(metav1.Object) bool, error) {
+	k, err := kindAt(read.Resource)
+	byLabels, labelErr := labels.Parse(read.Options.LabelSelector)
+	byFields, fieldErr := fields.ParseSelector(read.Options.FieldSelector)
+	return k, func(obj metav1.Object) bool {
+		return (read.ClusterWide || k == nodes || obj.GetNamespace() == namespace) && byLabels.Matches(labels.Set(obj.GetLabels())) && byFields.Matches(fieldsOf(obj))
+	}, errors.Join(err, labelErr, fieldErr)
 }
 
 func fieldsOf(obj metav1.Object) fields.Set {
@@ -190,6 +202,7 @@ func (c *Cluster) Tick() {
 	reconcile(c, pods, c.runPod)
 	reconcile(c, services, c.runRoute)
 	reconcile(c, quotas, c.runQuota)
+	reconcile(c, httpRoutes, c.acceptRoute)
 	for _, k := range []*kind{inferenceServices, services, revisions, autoscalers, deployments, pods} {
 		reconcile(c, k, func(obj metav1.Object) { c.collect(k, obj) })
 	}

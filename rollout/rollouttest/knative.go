@@ -130,6 +130,13 @@ func (c *Cluster) runRevision(r *revision) {
 	if !born {
 		fewest = max(fewest, initial)
 	}
+	if s := find[*service](c, services, r, r.Labels[workload.ServiceLabel]); s != nil && c.options.Load != nil {
+		for _, t := range s.Status.Traffic {
+			if t.RevisionName == r.Name {
+				fewest = max(fewest, (c.options.Load(s.Name)*t.Percent+99)/100)
+			}
+		}
+	}
 	if most > 0 {
 		fewest = min(fewest, most)
 	}

@@ -43,11 +43,13 @@ var (
 	limitRanges       = &kind{object.CoreKind("LimitRange"), reflect.TypeFor[corev1.LimitRange]()}
 	priorityClasses   = &kind{admit.PriorityClass, reflect.TypeFor[schedulingv1.PriorityClass]()}
 	runtimeClasses    = &kind{admit.RuntimeClass, reflect.TypeFor[nodev1.RuntimeClass]()}
+	httpRoutes        = &kind{workload.HTTPRoute, reflect.TypeFor[httpRoute]()}
 
 	clusterWide = []*kind{nodes, priorityClasses, runtimeClasses, inertKind(object.CoreKind("Namespace")), inertKind(workload.ClusterServingRuntime)}
 	kinds       = append([]*kind{
 		services, inferenceServices, revisions, autoscalers, deployments, pods, quotas, limitRanges, inertKind(workload.ServingRuntime), inertKind(admit.ResourceClaim),
 		inertKind(admit.ResourceClaimTemplate), inertKind(object.CoreKind("PersistentVolumeClaim")), {object.CoreKind("Event"), reflect.TypeFor[corev1.Event]()},
+		{object.CoreKind("ConfigMap"), reflect.TypeFor[corev1.ConfigMap]()}, inertKind(workload.Lease), httpRoutes, inertKind(workload.VirtualService),
 	}, clusterWide...)
 )
 
@@ -84,6 +86,14 @@ type store struct {
 	// plain has the unstructured form of those that have been read since they changed.
 	plain   map[metav1.Object]map[string]any
 	version int
+	// removed and changed are for watches. The channel is closed at the next change.
+	removed map[*kind][]removal
+	changed chan struct{}
+}
+
+type removal struct {
+	metav1.Object
+	content map[string]any
 }
 
 func all[T any](c *Cluster, k *kind) (found []T) {
@@ -134,6 +144,10 @@ func (s *store) touch(obj metav1.Object) {
 	s.version++
 	obj.SetResourceVersion(strconv.Itoa(s.version))
 	delete(s.plain, obj)
+	if s.changed != nil {
+		close(s.changed)
+		s.changed = nil
+	}
 }
 
 // set is a controller's write to one field of an object.
@@ -202,6 +216,8 @@ func (c *Cluster) delete(k *kind, obj metav1.Object) {
 
 func (c *Cluster) remove(k *kind, obj metav1.Object) {
 	c.objects[k] = slices.DeleteFunc(c.objects[k], func(other metav1.Object) bool { return other == obj })
+	c.touch(obj)
+	c.removed[k] = append(c.removed[k], removal{obj, c.content(k, obj)})
 	delete(c.plain, obj)
 	delete(c.templates, string(obj.GetUID()))
 }

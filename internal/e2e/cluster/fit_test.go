@@ -62,8 +62,8 @@ func TestAffinityAloneStrandsPodsAndRetryMovesThem(t *testing.T) {
 
 	move, _, err := jobsetgang.Retry(stored(s, jobSet), s.pods(nil), s.snapshot(), must(gang.Colocate("rack").Build()), jobsetgang.Options{})
 	require.NoError(t, err)
-	require.NoError(t, s.send(move.Delete))
-	s.eventually(func(c assert.TestingT) { assert.NoError(c, s.send(move.Create)) })
+	require.NoError(t, s.sendAs(admin, move.Delete))
+	s.eventually(func(c assert.TestingT) { assert.NoError(c, s.sendAs(admin, move.Create)) })
 	s.awaitReady(4, nil)
 	assert.Equal(t, layout{"train-w-0": {"xb": 4}}, s.layout("0", byRack))
 }

@@ -26,13 +26,13 @@ import (
 // realCluster is the sandbox as package trial takes it.
 type realCluster struct{ *sandbox }
 
-func (c realCluster) List(namespace string, reads ...rollout.Read) (lists []runtime.Object, _ error) {
+func (c realCluster) List(_ string, reads ...rollout.Read) (lists []runtime.Object, _ error) {
 	for _, read := range reads {
 		// The other tests' nodes and pods would only cost time.
 		if read.ClusterWide && (read.Resource.Resource == "nodes" || read.Resource.Resource == "pods") {
 			read.Options.LabelSelector = "pool=" + c.pool
 		}
-		lists = append(lists, must(lister.Resource(read.Resource).Namespace(read.In(namespace)).List(c.Context(), read.Options)))
+		lists = append(lists, c.list(read))
 	}
 	return lists, nil
 }

@@ -1,11 +1,13 @@
 package cluster_test
 
 import (
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
 	"path"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -27,18 +29,29 @@ func TestOtherPlanes(t *testing.T) {
 	t.Run("NoScaleToZero", rolloutsWithoutScaleToZero)
 }
 
-// onOwnPlane runs the test again, on a control plane of its own, and returns its output.
-// In that second run it returns "".
+const marker = "BERTH_E2E_OWN_PLANE"
+
 func onOwnPlane(t *testing.T, flags ...string) string {
-	const marker = "BERTH_E2E_OWN_PLANE"
+	if os.Getenv(marker) == "" {
+		t.Parallel()
+	}
+	return runOnOwnPlane(t, flags...)
+}
+
+// runOnOwnPlane runs the test again, on a control plane of its own, and returns its output.
+// In that second run it returns "".
+func runOnOwnPlane(t *testing.T, flags ...string) string {
 	if os.Getenv(marker) != "" {
 		return ""
 	}
-	t.Parallel()
+	selected := t.Name()
+	if pattern := flag.Lookup("test.run").Value.String(); strings.HasPrefix(pattern, selected+"/") {
+		selected = pattern
+	}
 	// Beside the first plane's, its logs are kept after a failure.
 	state := must(os.MkdirTemp(filepath.Dir(os.Getenv("KUBECONFIG")), path.Base(t.Name())))
-	args := append([]string{"--net", filepath.Join(os.Getenv("BERTH_E2E_BIN"), "plane"), "-state", state}, flags...)
-	cmd := exec.CommandContext(t.Context(), "unshare", append(args, must(os.Executable()), "-test.run", t.Name(), "-test.v", "-test.parallel", "10")...)
+	args := append([]string{"--net", "--mount", filepath.Join(os.Getenv("BERTH_E2E_BIN"), "plane"), "-state", state}, flags...)
+	cmd := exec.CommandContext(t.Context(), "unshare", append(args, must(os.Executable()), "-test.run", selected, "-test.v", "-test.parallel", "16")...)
 	cmd.Env = append(os.Environ(), marker+"=1")
 	output, err := cmd.CombinedOutput()
 	require.NoError(t, err, "%s", output)

@@ -4,9 +4,6 @@ import (
 	"bufio"
 	"fmt"
 	"math/rand"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -16,7 +13,6 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/berth/berth/internal/testkit/trial"
@@ -49,10 +45,6 @@ func (s *sandbox) watchScheduler() (unschedulable func() []string) {
 		watcher.Stop()
 		return <-found
 	}
-}
-
-func (s *sandbox) program(args ...string) *exec.Cmd {
-	return exec.CommandContext(s.Context(), example("rollout"), append([]string{"-interval", "1s", "-timeout", "3m"}, args...)...)
 }
 
 // writtenMarks returns what any write of a rollout would change.
@@ -186,24 +178,4 @@ func TestAStrangerTakesTheSpareGPUAndLeaves(t *testing.T) {
 			})
 		}
 	}
-}
-
-func TestAUserWhoMayNotReadNodesIsToldAndGoesOn(t *testing.T) {
-	s, next := newSandbox(t), service{onKnative, "", 2, 2, ""}
-	s.limitTo(3, true)
-	s.deploy(service{onKnative, "", 1, 2, ""})
-	const rbac = "{apiVersion: rbac.authorization.k8s.io/v1, metadata: {name: owner}, "
-	s.create(s.manifest(rbac + "kind: Role, rules: [{apiGroups: ['*'], resources: ['*'], verbs: ['*']}]}"))
-	s.create(s.manifest(rbac+"kind: RoleBinding, roleRef: {kind: Role, name: owner}, subjects: [{kind: User, name: %s}]}", s.namespace))
-	config, file := must(clientcmd.LoadFromFile(os.Getenv("KUBECONFIG"))), filepath.Join(t.TempDir(), "kubeconfig")
-	config.AuthInfos["admin"].Impersonate = s.namespace
-	require.NoError(t, clientcmd.WriteToFile(*config, file))
-
-	judge, cmd := s.watchSafety(safety{capacity: 3, minReady: 2}), s.program(s.file(s.service(next)))
-	cmd.Env = append(os.Environ(), "KUBECONFIG="+file)
-	output, err := cmd.CombinedOutput()
-	require.NoError(t, err, "%s", output)
-	assert.Contains(t, string(output), "the nodes were not read")
-	s.assertServes(next, next.revision(2))
-	judge()
 }

@@ -3,7 +3,6 @@ package cluster_test
 import (
 	"bufio"
 	"fmt"
-	"os/exec"
 	"strconv"
 	"strings"
 	"testing"
@@ -268,7 +267,7 @@ func TestKilledDriverGoesOn(t *testing.T) {
 	next := service{onKnative, "", 2, 3, ""}
 	s.deploy(service{onKnative, "", 1, 3, ""})
 	judge, file := s.watchSafety(safety{capacity: 4, minReady: 3}), s.file(s.service(next))
-	plan, err := exec.CommandContext(t.Context(), example("rollout"), "-capacity", "4", "-dry-run", file).CombinedOutput()
+	plan, err := s.program("-capacity", "4", "-dry-run", file).CombinedOutput()
 	require.NoError(t, err, "%s", plan)
 	assert.Contains(t, string(plan), "shift 34%")
 	assert.Len(t, s.revisions(), 1)
@@ -277,7 +276,7 @@ func TestKilledDriverGoesOn(t *testing.T) {
 	runs := 0
 	for done := false; !done; runs++ {
 		require.Less(t, runs, 30)
-		cmd := exec.CommandContext(t.Context(), example("rollout"), "-capacity", "4", "-timeout", "3m", file)
+		cmd := s.program("-capacity", "4", file)
 		cmd.Stderr = t.Output()
 		lines := bufio.NewScanner(must(cmd.StdoutPipe()))
 		require.NoError(t, cmd.Start())

@@ -36,6 +36,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/e2e/plane"
+	"github.com/berth/berth/rollout"
 )
 
 const (
@@ -47,8 +48,7 @@ const (
 
 var (
 	kube      client.WithWatch
-	raw       *rest.RESTClient
-	lister    *dynamic.DynamicClient
+	admin     *rest.Config
 	sandboxes atomic.Int32
 )
 
@@ -57,14 +57,13 @@ func TestMain(m *testing.M) {
 		log.Fatal("these tests need the control plane that internal/e2e/run starts")
 	}
 	ctrllog.SetLogger(logr.Discard())
-	config := must(clientcmd.BuildConfigFromFlags("", os.Getenv("KUBECONFIG")))
-	config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
+	admin = must(clientcmd.BuildConfigFromFlags("", os.Getenv("KUBECONFIG")))
+	admin.QPS, admin.WarningHandler = -1, rest.NoWarnings{}
 	types := runtime.NewSchemeBuilder(knative.AddToScheme, kserve.AddToScheme, jobset.AddToScheme)
 	if err := types.AddToScheme(scheme.Scheme); err != nil {
 		log.Fatal(err)
 	}
-	kube, raw = must(client.NewWithWatch(config, client.Options{})), must(rest.UnversionedRESTClientFor(dynamic.ConfigFor(config)))
-	lister = dynamic.New(raw)
+	kube = must(client.NewWithWatch(admin, client.Options{}))
 	os.Exit(m.Run())
 }
 
@@ -80,7 +79,8 @@ type sandbox struct {
 	*testing.T
 	namespace string
 	// pool is the namespace whose nodes it uses.
-	pool string
+	pool       string
+	hostConfig *rest.Config
 }
 
 func newSandbox(t *testing.T) *sandbox {
@@ -196,8 +196,19 @@ func replace[T client.Object](s *sandbox, obj T, prepare func(live T) T) {
 	}))
 }
 
-func (s *sandbox) send(write berth.Write) error {
-	return raw.Verb(write.Method).AbsPath(write.Path()).SetHeader("Content-Type", write.ContentType()).Body(write.Body).Do(s.Context()).Error()
+func restClient(config *rest.Config) *rest.RESTClient {
+	return must(rest.UnversionedRESTClientFor(dynamic.ConfigFor(config)))
+}
+
+// list and send are for a host's own loop, and have the driver's rights.
+func (s *sandbox) list(read rollout.Read) runtime.Object {
+	return must(dynamic.New(restClient(s.host())).Resource(read.Resource).Namespace(read.In(s.namespace)).List(s.Context(), read.Options))
+}
+
+func (s *sandbox) send(write berth.Write) error { return s.sendAs(s.host(), write) }
+
+func (s *sandbox) sendAs(config *rest.Config, write berth.Write) error {
+	return restClient(config).Verb(write.Method).AbsPath(write.Path()).SetHeader("Content-Type", write.ContentType()).Body(write.Body).Do(s.Context()).Error()
 }
 
 func (s *sandbox) eventually(check func(c assert.TestingT)) {

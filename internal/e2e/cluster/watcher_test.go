@@ -29,6 +29,8 @@ type safety struct {
 	boundOnly bool
 	// hostRouted takes the traffic from the ConfigMap "router" in place of the Routes.
 	hostRouted bool
+	// anyShare leaves rule 3 out, for several services at once.
+	anyShare bool
 }
 
 // watchSafety records every event on pods and Routes from now on. The returned
@@ -136,7 +138,7 @@ func (w *world) faults() (faults []string) {
 	}
 	for _, split := range w.traffic {
 		for revision, percent := range split {
-			if w.minReady > 0 && percent > (100*ready[revision]+w.minReady-1)/w.minReady {
+			if !w.anyShare && w.minReady > 0 && percent > (100*ready[revision]+w.minReady-1)/w.minReady {
 				faults = append(faults, fmt.Sprintf("rule 3: %s has %d%% on %d ready pods", revision, percent, ready[revision]))
 			}
 		}

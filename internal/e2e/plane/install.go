@@ -19,7 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// install creates the objects in the files that match the patterns, after edit has seen each.
+// install creates the objects in the files that match the patterns, after edit has seen each. One that it empties is left out.
 func (p *Plane) install(edit func(*unstructured.Unstructured), patterns ...string) error {
 	for _, pattern := range patterns {
 		files, err := filepath.Glob(pattern)
@@ -50,7 +50,9 @@ func (p *Plane) create(edit func(*unstructured.Unstructured), data []byte) error
 			continue
 		}
 		if edit != nil {
-			edit(obj)
+			if edit(obj); obj.Object == nil {
+				continue
+			}
 		}
 		// A type takes a moment to be served, and a webhook to listen.
 		if err := p.await(obj.GetKind()+" "+obj.GetName(), func() error { return p.client.Create(p.ctx, obj) }); err != nil {
@@ -84,7 +86,7 @@ func (p *Plane) callLocally(port int) func(*unstructured.Unstructured) {
 var knativeSettings = map[string]map[string]any{
 	"config-deployment": {"queue-sidecar-image": "example.com/queue:1", "registries-skipping-tag-resolving": "example.com,index.docker.io"},
 	"config-autoscaler": {"stable-window": "6s", "scale-to-zero-grace-period": "1s", "allow-zero-initial-scale": "true"},
-	"config-logging":    {"loglevel.controller": "error", "loglevel.autoscaler": "error", "loglevel.webhook": "error"},
+	"config-logging":    {"loglevel.controller": "error", "loglevel.autoscaler": "error", "loglevel.webhook": "error", "loglevel.queueproxy": "error"},
 	"config-features": {
 		"kubernetes.podspec-topologyspreadconstraints": "enabled", "kubernetes.podspec-affinity": "enabled",
 		"kubernetes.podspec-nodeselector": "enabled", "kubernetes.podspec-tolerations": "enabled",
@@ -119,14 +121,21 @@ func (p *Plane) startKnative() error {
 	); err != nil {
 		return err
 	}
-	for i, name := range []string{"webhook", "autoscaler", "controller"} {
+	programs, proxy := []string{"webhook", "autoscaler", "controller"}, []string{"HTTP_PROXY=http://" + metricsAddress}
+	if p.Requests {
+		// The autoscaler reaches pods by itself, and Services through the gateway.
+		programs, proxy = append(programs, "activator"), []string{"HTTP_PROXY=http://" + GatewayAddress, "NO_PROXY=198.18.0.0/16"}
+	}
+	for i, name := range programs {
 		env := []string{
 			"SYSTEM_NAMESPACE=knative-serving", "METRICS_DOMAIN=knative.dev/serving", "POD_NAME=" + name, "POD_IP=198.18.255.1",
 			"WEBHOOK_NAME=webhook", "WEBHOOK_PORT=443", "KUBE_API_QPS=500", "KUBE_API_BURST=1000", "METRICS_PROMETHEUS_HOST=127.0.0.1",
-			fmt.Sprint("PROFILING_PORT=", 8010+i), fmt.Sprint("KNATIVE_HEALTH_PROBES_PORT=", 8020+i), fmt.Sprint("METRICS_PROMETHEUS_PORT=", 8030+i),
+			fmt.Sprint("PROFILING_PORT=", 8060+i), fmt.Sprint("KNATIVE_HEALTH_PROBES_PORT=", 8020+i), fmt.Sprint("METRICS_PROMETHEUS_PORT=", 8030+i),
 		}
 		if name == "autoscaler" {
-			env = append(env, "HTTP_PROXY=http://"+metricsAddress)
+			env = append(env, proxy...)
+		} else if name == "activator" {
+			env = append(env, "POD_IP=198.18.255.2")
 		}
 		if err := p.spawn("knative-"+name, filepath.Join(p.Bin, dir, name), env); err != nil {
 			return err

@@ -1,5 +1,5 @@
 // Package plane runs a Kubernetes control plane with Knative, KServe and JobSet,
-// as plain processes. Only the kubelet, the ingress and queue-proxy's metrics are stand-ins.
+// as plain processes. The kubelet and the gateway are stand-ins, and so are queue-proxy's metrics unless requests flow.
 package plane
 
 import (
@@ -25,6 +25,8 @@ import (
 type Config struct {
 	State, Bin string
 	OldKnative bool
+	// Requests runs the activator, and for each pod a model server and queue-proxy.
+	Requests bool
 }
 
 // Plane is the running processes.
@@ -34,6 +36,9 @@ type Plane struct {
 	cancel    context.CancelCauseFunc
 	processes sync.WaitGroup
 
+	// restartAPIServer ends that process, which then starts again.
+	restartAPIServer chan struct{}
+
 	certificate []byte
 	rest        *rest.Config
 	kube        *kubernetes.Clientset
@@ -42,7 +47,7 @@ type Plane struct {
 
 // New returns a plane that has not started, and that ends with the context.
 func New(ctx context.Context, config Config) *Plane {
-	p := &Plane{Config: config}
+	p := &Plane{Config: config, restartAPIServer: make(chan struct{})}
 	p.ctx, p.cancel = context.WithCancelCause(ctx)
 	return p
 }
@@ -71,7 +76,10 @@ func (p *Plane) Stop() {
 
 // Start returns once every webhook answers.
 func (p *Plane) Start() error {
-	steps := []func() error{p.isolate, p.writeCredentials, p.startKubernetes, p.startStandIns, p.startKnative, p.startIngress}
+	steps := []func() error{p.isolate, p.writeCredentials, p.startKubernetes, p.startStandIns, p.startKnative, p.startGateway}
+	if p.Requests {
+		steps = slices.Insert(steps, 1, p.makePodNetwork)
+	}
 	if !p.OldKnative {
 		steps = append(steps, p.startKServe, p.startJobSet)
 	}
@@ -111,12 +119,25 @@ func (p *Plane) spawn(name, program string, env []string, args ...string) error 
 	if err := cmd.Start(); err != nil {
 		return errors.Join(fmt.Errorf("%s: %w", name, err), log.Close())
 	}
+	exited, restart := make(chan error, 1), map[string]chan struct{}{"kube-apiserver": p.restartAPIServer}[name]
+	go func() { exited <- errors.Join(cmd.Wait(), log.Close()) }()
 	p.processes.Go(func() {
-		err := errors.Join(cmd.Wait(), log.Close())
+		var err error
+		select {
+		case err = <-exited:
+		case <-restart:
+			_, _ = cmd.Process.Kill(), <-exited
+			if err = p.spawn(name, program, env, args...); err == nil {
+				return
+			}
+		}
 		p.cancel(exitError{fmt.Errorf("%s exited (%w); see %s", name, err, log.Name())})
 	})
 	return nil
 }
+
+// RestartAPIServer kills the API server, and starts another on the same data.
+func (p *Plane) RestartAPIServer() { p.restartAPIServer <- struct{}{} }
 
 // await retries until try succeeds.
 func (p *Plane) await(what string, try func() error) error {

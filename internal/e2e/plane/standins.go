@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"net"
 	"net/http"
 	"sync"
 	"sync/atomic"
@@ -18,9 +17,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/tools/cache"
-	networking "knative.dev/networking/pkg/apis/networking/v1alpha1"
-	netclient "knative.dev/networking/pkg/client/clientset/versioned"
-	netinformers "knative.dev/networking/pkg/client/informers/externalversions"
 	"knative.dev/serving/pkg/autoscaler/metrics"
 )
 
@@ -38,50 +34,19 @@ const GPU corev1.ResourceName = "nvidia.com/gpu"
 const metricsAddress = "127.0.0.1:8050"
 
 func (p *Plane) startStandIns() error {
-	listener, err := new(net.ListenConfig).Listen(p.ctx, "tcp", metricsAddress)
-	if err != nil {
-		return err
-	}
-	go func() {
-		server := http.Server{Handler: http.HandlerFunc(serveMetrics), ReadHeaderTimeout: time.Minute}
-		p.cancel(exitError{server.Serve(listener)})
-	}()
-
 	k := &kubelet{Plane: p}
 	pods := informers.NewSharedInformerFactory(p.kube, 0)
 	_, podErr := pods.Core().V1().Pods().Informer().AddEventHandler(onChange(k.sync))
 	pods.Start(p.ctx.Done())
-	return podErr
-}
-
-// startIngress marks each Knative Ingress as ready.
-func (p *Plane) startIngress() error {
-	clients, err := netclient.NewForConfig(p.rest)
-	if err != nil {
-		return err
-	}
-	ingresses := netinformers.NewSharedInformerFactory(clients, 5*time.Second)
-	_, err = ingresses.Networking().V1alpha1().Ingresses().Informer().AddEventHandler(onChange(func(ingress *networking.Ingress) {
-		if ingress.IsReady() {
-			return
-		}
-		ready, balancer := ingress.DeepCopy(), []networking.LoadBalancerIngressStatus{{DomainInternal: "gateway.knative-serving.svc.cluster.local"}}
-		ready.Status.InitializeConditions()
-		ready.Status.MarkNetworkConfigured()
-		ready.Status.MarkLoadBalancerReady(balancer, balancer)
-		ready.Status.ObservedGeneration = ready.Generation
-		_, _ = clients.NetworkingV1alpha1().Ingresses(ready.Namespace).UpdateStatus(p.ctx, ready, metav1.UpdateOptions{}) // The next event or resync tries again.
-	}))
-	ingresses.Start(p.ctx.Done())
-	return err
+	return errors.Join(podErr, p.serve(metricsAddress, http.HandlerFunc(serveMetrics)))
 }
 
 func onChange[T any](handle func(T)) cache.ResourceEventHandler {
 	return cache.ResourceEventHandlerFuncs{AddFunc: func(obj any) { handle(obj.(T)) }, UpdateFunc: func(_, obj any) { handle(obj.(T)) }}
 }
 
-// serveMetrics is the autoscaler's HTTP proxy. It answers for every queue-proxy,
-// with no load, and for the activator.
+// serveMetrics is the autoscaler's HTTP proxy where no request flows. It answers for every
+// queue-proxy, with no load, and for the activator.
 func serveMetrics(w http.ResponseWriter, r *http.Request) {
 	if r.URL.Path != "/metrics" {
 		_, _ = io.WriteString(w, "activator")
@@ -97,6 +62,8 @@ type kubelet struct {
 	*Plane
 	handled   sync.Map
 	addresses atomic.Uint32
+	// running has a channel for each pod's uid, which yields its containers once they have started.
+	running sync.Map
 }
 
 func (k *kubelet) sync(pod *corev1.Pod) {
@@ -104,21 +71,41 @@ func (k *kubelet) sync(pod *corev1.Pod) {
 	case pod.Spec.NodeName == "":
 	case pod.DeletionTimestamp != nil:
 		k.once(pod, ExitAfter, func() error {
+			if started, is := k.running.LoadAndDelete(pod.UID); is {
+				(<-started.(chan *containers)).stop(time.Duration(*pod.DeletionGracePeriodSeconds) * time.Second)
+			}
 			return pods.Delete(k.ctx, pod.Name, metav1.DeleteOptions{GracePeriodSeconds: new(int64), Preconditions: metav1.NewUIDPreconditions(string(pod.UID))})
 		})
 	case pod.Status.Phase == corev1.PodPending:
+		address := sync.OnceValue(func() string { return k.start(pod) })
 		k.once(pod, StartAfter, func() error {
-			address, ready := k.addresses.Add(1), corev1.ConditionTrue
+			ready := corev1.ConditionTrue
 			if pod.Annotations[NeverReady] != "" {
 				ready = corev1.ConditionFalse
 			}
 			now := time.Now().UTC().Format(time.RFC3339)
-			patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"status":{"phase":"Running","startTime":%q,"podIP":"198.18.%d.%d","conditions":[{"type":"Ready","status":%q,"lastTransitionTime":%[2]q}]}}`,
-				pod.UID, now, address/250, 1+address%250, ready)
+			patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"status":{"phase":"Running","startTime":%q,"podIP":%q,"conditions":[{"type":"Ready","status":%q,"lastTransitionTime":%[2]q}]}}`,
+				pod.UID, now, address(), ready)
 			_, err := pods.Patch(k.ctx, pod.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
 			return err
 		})
 	}
+}
+
+// start returns a pod's address. Where requests flow, its containers run by then, unless it is already on its way out.
+func (k *kubelet) start(pod *corev1.Pod) string {
+	number := k.addresses.Add(1)
+	address := fmt.Sprintf("198.18.%d.%d", number/250, 1+number%250)
+	if _, exits := k.handled.Load(string(pod.UID) + ExitAfter); k.Requests && !exits {
+		started := make(chan *containers, 1)
+		k.running.Store(pod.UID, started)
+		if running, err := k.runContainers(pod, address, number); err != nil {
+			k.cancel(exitError{fmt.Errorf("pod %s: %w", pod.Name, err)})
+		} else {
+			started <- running
+		}
+	}
+	return address
 }
 
 func (k *kubelet) once(pod *corev1.Pod, delayKey string, act func() error) {

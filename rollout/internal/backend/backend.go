@@ -14,31 +14,42 @@ import (
 type Order struct {
 	*observe.Component
 	rollout.Step
+	// Aside marks a ceiling for the sake of another component.
+	Aside bool
 }
 
 // Writes carries out an order. With a creation, along has the other components that the same write starts.
 func Writes(order Order, along []Order) []berth.Write {
+	if order.BehindRouter {
+		order.FromRevision = "" // It is another service's.
+	}
 	switch c := order.Component; {
 	case order.Action == rollout.ActionCreate && c.Live == nil:
-		return []berth.Write{createService(order)}
+		return []berth.Write{createService(order, along)}
 	case order.Action == rollout.ActionCreate && c.OnKServe():
 		return startComponents(order, along)
-	case c.IsRaw():
+	case c.ByDeployment():
 		return deployment{c}.writes(order.Step)
+	case c.Revision(order.Step.Revision) != nil && c.Revision(order.Step.Revision).Raw:
+		return deployment{c}.routedWrites(c.Revision(order.Step.Revision), order.Step)
 	case c.OnKServe():
-		return revisions{c, kserve{c}}.writes(order.Step)
+		return revisions{c, kserve{c}, order.Aside}.writes(order.Step)
 	default:
-		return revisions{c, knative{c}}.writes(order.Step)
+		return revisions{c, knative{c}, false}.writes(order.Step)
 	}
 }
 
-func createService(order Order) berth.Write {
+func createService(order Order, along []Order) berth.Write {
 	draft := order.Desired.Plain()
 	for _, c := range order.Components {
 		c.In(draft).Annotation(record.Goal).Set(c.Stamp)
 	}
-	if !order.IsRaw() {
-		startWith(order, draft)
+	for _, each := range append(along, order) {
+		if !each.IsRaw() {
+			startWith(each, draft)
+		} else if each.BehindRouter {
+			holdDeployment(each.In(draft), each.Step)
+		}
 	}
 	return draft.Creation()
 }
@@ -50,7 +61,7 @@ func startWith(order Order, draft *object.Doc) {
 	case order.OnKServe():
 		kserve{order.Component}.startWith(t, order.Pods)
 	default:
-		holdAt(t.Meta.Field("annotations"), order.Pods)
+		holdAt(t.Meta.Field("annotations"), order.Step)
 	}
 }
 

@@ -1,6 +1,8 @@
 package backend
 
 import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/record"
@@ -18,7 +20,7 @@ func (d deployment) writes(step rollout.Step) (writes []berth.Write) {
 		if !d.Written && d.Deployment != nil {
 			writes = d.Deployment.Patch(func(draft *object.Doc) { draft.Annotations().Key(record.Cut).Set(record.Encode(d.CutTo(step.Pods))) })
 		}
-		return append(writes, d.Live.Patch(func(draft *object.Doc) { holdDeployment(d.In(draft), step.Pods) })...)
+		return append(writes, d.Live.Patch(func(draft *object.Doc) { holdDeployment(d.In(draft), step) })...)
 	case rollout.ActionRelease:
 		return d.Live.Patch(func(draft *object.Doc) {
 			for _, name := range workload.BoundFields {
@@ -29,7 +31,31 @@ func (d deployment) writes(step rollout.Step) (writes []berth.Write) {
 	return nil
 }
 
-func holdDeployment(t workload.Template, replicas int) {
-	t.Spec.Field("minReplicas").Set(replicas)
-	t.Spec.Field("maxReplicas").Set(replicas)
+// routedWrites is for either side behind the host's router. What it was like before is recorded first, and forgotten last.
+func (d deployment) routedWrites(r *observe.Revision, step rollout.Step) (writes []berth.Write) {
+	switch step.Action {
+	case rollout.ActionRemove:
+		return []berth.Write{r.Owner.Deletion(metav1.DeletePropagationBackground)}
+	case rollout.ActionScale:
+		original := r.Original
+		original.Replicas = max(original.Replicas, step.Pods)
+		writes = r.Deployment.Patch(func(draft *object.Doc) { draft.Annotations().Key(record.Unpinned).Set(record.Encode(original)) })
+		return append(writes, r.Owner.Patch(func(draft *object.Doc) { holdDeployment(d.In(draft), step) })...)
+	case rollout.ActionRelease:
+		if r.Prevails {
+			writes = d.writes(step)
+		} else {
+			writes = r.Owner.Patch(func(draft *object.Doc) {
+				d.In(draft).Spec.Field("minReplicas").Set(workload.Bound(r.Original.Annotations, nil, workload.MinScale))
+				d.In(draft).Spec.Field("maxReplicas").Set(workload.Bound(r.Original.Annotations, nil, workload.MaxScale))
+			})
+		}
+		return append(writes, r.Deployment.Patch(func(draft *object.Doc) { draft.Annotations().Key(record.Unpinned).Delete() })...)
+	}
+	return nil
+}
+
+func holdDeployment(t workload.Template, step rollout.Step) {
+	t.Spec.Field("minReplicas").Set(step.Pods)
+	t.Spec.Field("maxReplicas").Set(max(step.Pods, step.MaxPods))
 }

@@ -25,7 +25,7 @@ func (k knative) create(step rollout.Step) []berth.Write {
 		t.Entry.Set(k.Entry.Raw())
 		t.KeepServiceLinks(*k.Stored)
 		t.Annotation(record.Goal).Set(k.Stamp)
-		startWith(Order{k.Component, step}, draft)
+		startWith(Order{Component: k.Component, Step: step}, draft)
 		k.addMetadata(draft)
 		if traffic(draft).Set(k.FinalTraffic("")); step.FromRevision != "" {
 			traffic(draft).Set(k.targets(map[string]int{step.FromRevision: 100}, true))

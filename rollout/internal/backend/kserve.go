@@ -28,7 +28,7 @@ func startComponents(first Order, along []Order) []berth.Write {
 				t.Spec.Field(workload.CanaryField).Set(0)
 			}
 			if order.IsRaw() {
-				holdDeployment(t, order.Pods)
+				holdDeployment(t, order.Step)
 				t.Spec.Field(workload.StrategyField).Set(order.DeploymentStrategy)
 			} else {
 				startWith(order, draft)

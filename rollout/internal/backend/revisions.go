@@ -27,6 +27,7 @@ type router interface {
 type revisions struct {
 	*observe.Component
 	router
+	aside bool
 }
 
 func (b revisions) writes(step rollout.Step) []berth.Write {
@@ -34,8 +35,8 @@ func (b revisions) writes(step rollout.Step) []berth.Write {
 	case step.Action == rollout.ActionCreate:
 		return b.create(step)
 	case step.Action == rollout.ActionScale:
-		return b.scale(r, step.Pods)
-	case step.Action == rollout.ActionShift && b.Replaces == "":
+		return b.scale(r, step)
+	case step.Action == rollout.ActionShift && !b.BehindRouter:
 		return append(noteShift(r, step.Percent), b.route(map[string]int{step.Revision: step.Percent, step.FromRevision: 100 - step.Percent})...)
 	case step.Action == rollout.ActionRemove:
 		return b.remove(r, step.Outage)
@@ -53,7 +54,7 @@ func (b revisions) writes(step rollout.Step) []berth.Write {
 func (b revisions) create(step rollout.Step) (writes []berth.Write) {
 	// A template named after an earlier revision wakes that one, at its own bounds.
 	if earlier := b.Revision(b.Meta.Field("name").Text()); earlier != nil && earlier.Autoscaler != nil {
-		writes = b.scale(earlier, step.Pods)
+		writes = b.scale(earlier, step)
 	}
 	return append(writes, knative{b.Component}.create(step)...)
 }
@@ -68,20 +69,20 @@ func setScaling(annotations object.Node, values map[string]string) {
 	annotations.SetStrings(entries)
 }
 
-func holdAt(annotations object.Node, pods int) {
+func holdAt(annotations object.Node, step rollout.Step) {
 	for _, key := range workload.BoundKeys {
 		annotations.Key(key).Delete()
 	}
-	for _, key := range []string{workload.MinScale, workload.MaxScale, workload.InitialScale} {
+	for key, pods := range map[string]int{workload.MinScale: step.Pods, workload.MaxScale: max(step.Pods, step.MaxPods), workload.InitialScale: max(step.Pods, 1)} {
 		annotations.Key(key).Set(strconv.Itoa(pods))
 	}
 }
 
-// rescale writes a revision's scaling annotations and its record, and with pods above 0 holds it at those.
-func rescale(r *observe.Revision, scaling map[string]string, pods int, original observe.Original) []berth.Write {
+// rescale writes a revision's scaling annotations and its record, and holds it as a step says, if there is one.
+func rescale(r *observe.Revision, scaling map[string]string, hold *rollout.Step, original observe.Original) []berth.Write {
 	return r.Autoscaler.Patch(func(draft *object.Doc) {
-		if setScaling(draft.Annotations(), scaling); pods > 0 {
-			holdAt(draft.Annotations(), pods)
+		if setScaling(draft.Annotations(), scaling); hold != nil {
+			holdAt(draft.Annotations(), *hold)
 		}
 		draft.Annotations().Key(record.Unpinned).Set(record.Encode(original))
 	})
@@ -98,10 +99,10 @@ func noteShift(r *observe.Revision, percent int) []berth.Write {
 	}
 	original := r.Original
 	original.Replicas, original.Percent = max(original.Replicas, r.MinReplicas), percent
-	return rescale(r, r.Scaling, 0, original)
+	return rescale(r, r.Scaling, nil, original)
 }
 
-func (b revisions) scale(r *observe.Revision, pods int) []berth.Write {
+func (b revisions) scale(r *observe.Revision, step rollout.Step) []berth.Write {
 	var cover []berth.Write
 	// Out of the route, the new revision's minimum would not count.
 	if percents := b.Route.Serving(); r.Name == b.Goal.Revision && !b.Route.Covers[r.Name] && len(percents) > 0 && !b.OnKServe() {
@@ -116,8 +117,8 @@ func (b revisions) scale(r *observe.Revision, pods int) []berth.Write {
 		return append(cover, r.Doc.Deletion(metav1.DeletePropagationBackground))
 	}
 	original := r.Original
-	original.Replicas, original.Drained = max(original.Replicas, pods), false
-	return append(rescale(r, original.Annotations, pods, original), cover...)
+	original.Replicas, original.Drained, original.Aside = max(original.Replicas, step.Pods), false, b.aside
+	return append(rescale(r, original.Annotations, &step, original), cover...)
 }
 
 func (b revisions) remove(r *observe.Revision, outage bool) (writes []berth.Write) {
@@ -140,7 +141,7 @@ func (b revisions) remove(r *observe.Revision, outage bool) (writes []berth.Writ
 	}
 	original := r.Original
 	original.Drained = true
-	if writes = append(writes, rescale(r, observe.Draining, 0, original)...); len(writes) == 0 && r.Lingers {
+	if writes = append(writes, rescale(r, observe.Draining, nil, original)...); len(writes) == 0 && r.Lingers {
 		return setReplicas(r, 0)
 	}
 	return writes

@@ -17,38 +17,65 @@ import (
 	"github.com/berth/berth/rollout/internal/observe"
 )
 
-// Next returns the next step towards the desired service, and its writes.
-func Next(kind *workload.Kind, desired runtime.Object, lists []runtime.Object, policy rollout.Policy, options observe.Options) (rollout.Turn, error) {
-	s, orders, err := decideEach(kind, desired, lists, policy, options)
-	if err != nil {
-		return rollout.Turn{}, err
+// Decision is a turn, with the look at the cluster that it rests on.
+type Decision struct {
+	rollout.Turn
+	Services []*observe.Service
+	// Chosen is the order that the turn carries out, and Orders has each component's own.
+	Chosen backend.Order
+	Orders []backend.Order
+}
+
+// Decide returns the next step towards the desired services, and its writes.
+func Decide(call observe.Call, lists []runtime.Object) (d Decision, err error) {
+	if d.Services, d.Orders, err = decideEach(call, lists); err != nil {
+		return Decision{}, err
 	}
-	order := choose(orders)
-	turn := rollout.Turn{Step: order.Step, Component: order.Component.Component(), NewPercent: s.NewPercent, Writes: backend.Writes(order, along(order, orders))}
+	if call.BehindRouter {
+		d.Chosen = chooseTogether(d.Orders)
+	} else {
+		d.Chosen = chooseInPlace(d.Orders)
+	}
+	order, s := d.Chosen, d.Chosen.Service
+	d.Turn = rollout.Turn{Step: order.Step, Component: order.Component.Component(), NewPercent: s.NewPercent, Writes: backend.Writes(order, along(order, d.Orders))}
 	switch {
-	case order.Action == rollout.ActionShift && s.Replaces != "" && order.Step.Revision == order.Goal.Revision:
-		turn.NewPercent = order.Percent
-	case order.Action == rollout.ActionShift && s.Replaces != "":
-		turn.NewPercent = 100 - order.Percent
-	case order.Action == rollout.ActionDone && !policy.Aborts() && len(s.Unwanted) > 0:
-		turn.Step = rollout.Step{Action: rollout.ActionRemove, Revision: s.NameOf(s.Unwanted[0])}
-		turn.Component, turn.Writes = s.Unwanted[0], backend.DropUnwanted(s)
+	case order.Action == rollout.ActionShift && call.BehindRouter:
+		d.NewPercent = percentOf(order)
+	case order.Action == rollout.ActionDone && !call.Policy.Aborts() && len(s.Unwanted) > 0:
+		d.Step = rollout.Step{Action: rollout.ActionRemove, Revision: s.NameOf(s.Unwanted[0])}
+		d.Component, d.Writes = s.Unwanted[0], backend.DropUnwanted(s)
 	}
-	turn.Room = survey(s, orders)
-	turn.Findings = s.Desired.Findings
-	return check.Built(turn, s.Desired.Problems)
+	d.Service, d.Room = nameOf(order, d.Services), survey(d.Services, d.Orders)
+	if d.Findings, err = call.Report(d.Services); err != nil {
+		return Decision{}, err
+	}
+	return d, nil
+}
+
+// Next is Decide, for a caller that needs only the turn.
+func Next(call observe.Call, lists []runtime.Object) (rollout.Turn, error) {
+	d, err := Decide(call, lists)
+	return d.Turn, err
+}
+
+// nameOf returns that of an order's service, if there are several.
+func nameOf(order backend.Order, services []*observe.Service) string {
+	if len(services) == 1 {
+		return ""
+	}
+	return order.Desired.Name()
 }
 
 // survey returns each component's room, if the caller has opted for that, and notes where a rollout rests on uncertain room.
-func survey(s *observe.Service, orders []backend.Order) (all []rollout.Room) {
+func survey(services []*observe.Service, orders []backend.Order) (all []rollout.Room) {
 	const cure = "free room on the nodes if a pod stays Pending"
-	if !s.ReadRoom && orders[0].State.Nodes == nil {
+	if !services[0].ReadRoom && orders[0].State.Nodes == nil {
 		return nil
 	}
 	for _, order := range orders {
 		rooms, _ := rollout.Survey(order.Goal, order.State) // Next has checked them.
 		for _, room := range rooms {
-			if room.Component = order.Component.Component(); room.Doubt != "" && !order.Ends() {
+			if room.Service, room.Component = nameOf(order, services), order.Component.Component(); room.Doubt != "" && !order.Ends() {
 				order.Spec.Note(rollout.CodeRoomUncertain, fmt.Sprintf("the nodes hold %d new pod(s) now and %d once the old have gone (%s), but %s, so the rollout tries one pod at a time",
 					room.Now, room.Alone, room.Limit, room.Doubt), cure)
 			}
@@ -64,19 +91,25 @@ func survey(s *observe.Service, orders []backend.Order) (all []rollout.Room) {
 	return all
 }
 
-// Preview returns each staged component's whole plan. It refuses whatever the first turn would.
-func Preview(kind *workload.Kind, desired runtime.Object, lists []runtime.Object, policy rollout.Policy, options observe.Options) (map[berth.Component]rollout.Plan, error) {
-	_, orders, err := decideEach(kind, desired, lists, policy, options)
-	plans := map[berth.Component]rollout.Plan{}
+// Plans returns the whole plan of each order's component.
+func Plans(orders []backend.Order) (plans []rollout.ComponentPlan, _ error) {
 	for _, order := range orders {
-		if plans[order.Component.Component()], err = rollout.Preview(order.Goal, order.State); err != nil {
-			break
+		plan, err := rollout.Preview(order.Goal, order.State)
+		if err != nil {
+			return nil, err
 		}
+		plans = append(plans, rollout.ComponentPlan{Service: order.Desired.Name(), Component: order.Component.Component(), Plan: plan})
 	}
+	return plans, nil
+}
+
+// Preview returns each component's whole plan. It refuses whatever the first turn would.
+func Preview(call observe.Call, lists []runtime.Object) ([]rollout.ComponentPlan, error) {
+	_, orders, err := decideEach(call, lists)
 	if err != nil {
 		return nil, err
 	}
-	return plans, nil
+	return Plans(orders)
 }
 
 // Release returns the writes that let go of what a rollout holds of a deleted service.
@@ -88,46 +121,48 @@ func Release(kind *workload.Kind, service runtime.Object, lists []runtime.Object
 	return check.Built(writes, doc.Problems)
 }
 
-// decideEach returns the step that each staged component would take by itself.
-func decideEach(kind *workload.Kind, desired runtime.Object, lists []runtime.Object, policy rollout.Policy, options observe.Options) (*observe.Service, []backend.Order, error) {
-	s, err := observe.Look(kind, desired, lists, policy, options)
+// decideEach returns the step that each component would take by itself.
+func decideEach(call observe.Call, lists []runtime.Object) ([]*observe.Service, []backend.Order, error) {
+	services, err := observe.Look(call, lists)
 	if err != nil {
 		return nil, nil, err
 	}
 	var orders []backend.Order
-	for i, c := range s.Staged() {
+	all := observe.ComponentsOf(services)
+	for i, c := range all {
 		next := rollout.Next
-		if c.IsRaw() {
+		if c.ByDeployment() {
 			next = rollout.NextForDeployment
 		}
 		step, err := next(c.Goal, c.State)
 		if err != nil {
-			return nil, nil, locate(c, err)
+			locate(c, err)
+			_, err = call.Report(services)
+			return nil, nil, err
 		}
 		if step.SkipsPause {
 			c.Spec.Note(rollout.CodePauseSkipped, "no old pod can keep the traffic, so the new revision gets all of it", "give the live service a minimum of one pod first, and room for another")
-		} else if step.Outage && c.IsRaw() && !c.State.Recreates {
+		} else if step.Outage && c.ByDeployment() && !c.State.Recreates {
 			c.Spec.Field(workload.StrategyField).Note(rollout.CodeStrategyStopsAll, "it stays, and may stop all old pods before a new one is ready", "remove it, or give the policy a MinReady")
 		}
 		// Deployments that one write starts surge at the same time.
-		for _, later := range s.Staged()[i+1:] {
-			if s.SharedChange && step.DeploymentStrategy != nil {
+		for _, later := range all[i+1:] {
+			if c.SharedChange && step.DeploymentStrategy != nil {
 				surge, _, _ := workload.Fenceposts(step.DeploymentStrategy, step.Pods)
 				later.Reserve(c, surge)
 			}
 		}
 		orders = append(orders, backend.Order{Component: c, Step: step})
 	}
-	return s, orders, nil
+	return services, orders, nil
 }
 
-// locate makes an error of package rollout name what the adapter's caller has passed.
-func locate(c *observe.Component, err error) error {
+// locate reports an error of package rollout under the names of what the adapter's caller has passed.
+func locate(c *observe.Component, err error) {
 	places := map[string]string{
 		"state.Now": "options.Now", "state.Capacity": "options.Capacity", "goal.MinReplicas": c.Bounds().Path().String(), "goal.MaxReplicas": c.Bounds().Path().String(),
 		"goal.DeploymentStrategy": c.Spec.Field(workload.StrategyField).Path().String(), "state.Recreates": c.Meta.Field("name").Path().String(),
 		"state.ScaledByOthers": c.Desired.Annotations().Key(workload.AutoscalerAnnotation).Path().String(),
 	}
 	c.Desired.Take(nil, err, func(path string) string { return cmp.Or(places[path], path) })
-	return c.Desired.Err()
 }

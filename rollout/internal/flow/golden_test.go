@@ -94,6 +94,22 @@ func (c *recordedCall) next() (rollout.Turn, error) {
 	})
 }
 
+// pastCeilings first writes the ceilings of held revisions, which move no pod and which the recorded clusters lack.
+func (c *recordedCall) pastCeilings() (rollout.Turn, error) {
+	for range 4 {
+		turn, err := c.next()
+		if err != nil || turn.Step.MaxPods == 0 {
+			return turn, err
+		}
+		for _, obj := range c.Objects {
+			if write := turn.Writes[0]; obj.GetKind() == "Revision" && obj.GetName() == write.Name {
+				Must(obj, obj.UnmarshalJSON(Must(jsonpatch.MergePatch(Must(obj.MarshalJSON()), write.Body))))
+			}
+		}
+	}
+	return c.next()
+}
+
 // readable returns a turn with its bodies as JSON, not in base64.
 func readable(turn rollout.Turn) []byte {
 	type write struct {
@@ -127,7 +143,7 @@ func TestTurnsOnRecordedClusters(t *testing.T) {
 				require.NoError(t, json.Unmarshal(line, &l))
 				input = Must(jsonpatch.MergePatch(input, l.Changes))
 				require.NoError(t, json.Unmarshal(input, &call))
-				turn, err := call.next()
+				turn, err := call.pastCeilings()
 				require.NoError(t, err, "line %d", i+1)
 				// The files show a nudge as a wait with writes.
 				assert.Equal(t, turn.Step.Action == rollout.ActionWait && len(turn.Writes) > 0, turn.Step.Nudge, "line %d", i+1)

@@ -27,8 +27,7 @@ import (
 
 // onNodes returns a running service that reads its room, on nodes n0, n1 and so on with so many GPUs.
 func onNodes(t *testing.T, platform trial.Platform, first *unstructured.Unstructured, gpus ...int) *service {
-	s := &service{T: t, platform: platform, capacity: 1000}
-	s.Cluster = rollouttest.New(rollouttest.Options{Delay: 1, Ready: func(pod *corev1.Pod) bool { return pod.Spec.Containers[0].Image != s.broken }})
+	s := newService(t, platform)
 	for i, count := range gpus {
 		require.NoError(t, s.Apply(gpuNode(fmt.Sprint("n", i), count)))
 	}
@@ -303,7 +302,7 @@ func TestWhatOtherComponentsAddCountsOnTheNodes(t *testing.T) {
 		if s.platform = trial.Raw; desired == renamed { // The census knows one route.
 			s.Options.Replaces = "m"
 		}
-		assert.Contains(t, s.turn().Step.String(), "room for 1 goes to the other components", name)
+		assert.Contains(t, s.turn().Step.String(), "room for 1 is kept for other components", name)
 		require.NoError(t, s.Apply(gpuNode("more", 1)))
 		turns := s.finish()
 		neverPending(t, turns)

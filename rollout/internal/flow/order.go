@@ -43,15 +43,18 @@ func choose(orders []backend.Order) backend.Order {
 
 // along returns how the other components start, if the chosen order's write gives them a new template too.
 func along(chosen backend.Order, orders []backend.Order) (others []backend.Order) {
-	for _, c := range chosen.Components {
-		if !chosen.SharedChange || c == chosen.Component || c.Written {
+	for _, order := range orders {
+		c := order.Component
+		if !chosen.SharedChange && !chosen.BehindRouter || c.Service != chosen.Service || c == chosen.Component || c.Written {
 			continue
 		}
-		order := backend.Order{Component: c, Step: rollout.Step{Action: rollout.ActionCreate, Pods: c.SharedPods}}
-		if c.IsRaw() {
-			order = orders[slices.Index(chosen.Components, c)]
-		} else if c.Stored != nil {
-			order.FromRevision = chosen.NameOf(c.Component())
+		if c.BehindRouter {
+			order.FromRevision = ""
+		} else if !c.IsRaw() {
+			order.Step = rollout.Step{Action: rollout.ActionCreate, Pods: c.SharedPods}
+			if c.Stored != nil {
+				order.FromRevision = chosen.NameOf(c.Component())
+			}
 		}
 		others = append(others, order)
 	}

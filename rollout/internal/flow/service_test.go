@@ -28,6 +28,16 @@ type service struct {
 	capacity, minReady int
 	// broken is an image whose pods are not ready.
 	broken string
+	// load is the pods that requests ask for, by service.
+	load map[string]int
+}
+
+func newService(t *testing.T, platform trial.Platform) *service {
+	s := &service{T: t, platform: platform, capacity: 1000}
+	s.Cluster = rollouttest.New(rollouttest.Options{
+		Delay: 1, Ready: func(pod *corev1.Pod) bool { return pod.Spec.Containers[0].Image != s.broken }, Load: func(name string) int { return s.load[name] },
+	})
+	return s
 }
 
 var resources = map[string]schema.GroupVersionResource{
@@ -38,8 +48,7 @@ var resources = map[string]schema.GroupVersionResource{
 
 // deployed returns a service whose first manifest was applied in the plain way, and runs.
 func deployed(t *testing.T, platform trial.Platform, first *unstructured.Unstructured) *service {
-	s := &service{T: t, platform: platform, capacity: 1000}
-	s.Cluster = rollouttest.New(rollouttest.Options{Delay: 1, Ready: func(pod *corev1.Pod) bool { return pod.Spec.Containers[0].Image != s.broken }})
+	s := newService(t, platform)
 	s.Desired = first
 	require.NoError(t, s.Apply(first))
 	s.settle()

@@ -46,7 +46,7 @@ func (c *Component) observeDeployment() {
 	}
 	r.MinReplicas = max(1, spec.Field("minReplicas").Int(1))
 	r.MaxReplicas = max(r.MinReplicas, spec.Field("maxReplicas").Int(0))
-	if c.Written {
+	if r.OwnMaxReplicas = r.MaxReplicas; c.Written {
 		r.Cost, c.State.RouteReady = nil, c.hasOnlyReadyNewPods(&r)
 		r.Staged = !c.sameBounds
 		if c.Deployment != nil {

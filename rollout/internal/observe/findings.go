@@ -1,6 +1,7 @@
 package observe
 
 import (
+	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -42,6 +43,12 @@ func (c *Component) Bounds() object.Node {
 }
 
 func (c *Component) reviewBounds() {
+	for _, r := range c.Revisions {
+		if c.wasStamped && c.sameBounds && r.Percent == 100 && !r.recorded && r.MinReplicas != c.Goal.MinReplicas {
+			c.Bounds().Note(rollout.CodeBoundsFromRollout, fmt.Sprintf("the manifest was saved after a rollout, and has the %d that its first step left in the spec, while %d is in force", c.Goal.MinReplicas, r.MinReplicas),
+				fmt.Sprintf("set it to %d to keep that", r.MinReplicas))
+		}
+	}
 	differ := c.Written && !c.sameBounds
 	if pods := c.firstPods(); !c.Written && pods > 0 {
 		if c.SharedChange && c != c.Components[0] {

@@ -2,6 +2,7 @@ package observe
 
 import (
 	"maps"
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -10,6 +11,7 @@ import (
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/record"
+	"github.com/berth/berth/internal/tree"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 )
@@ -38,15 +40,27 @@ func (s *Service) modeInForce() berth.Mode {
 }
 
 func (s *Service) findSharedChanges() {
-	if s.Live == nil || !s.OnKServe() {
+	if s.compared = s.Live; s.Live == nil || !s.OnKServe() {
 		return
 	}
+	// Taking out what someone has added since our write would make yet another revision, in room that the rollout needs.
+	ours := !slices.ContainsFunc(s.Components, func(c *Component) bool { return c.Stored == nil }) && slices.ContainsFunc(s.Components, func(c *Component) bool {
+		return record.DigestIn(c.Stored.Annotation(record.Goal).Text()) == c.digest
+	})
+	s.compared = s.Live.Fork()
 	for _, entries := range []object.Node{s.Desired.Labels(), s.Desired.Annotations()} {
 		wanted, have := entries.Strings(), entries.In(s.Live).Strings()
 		maps.DeleteFunc(have, func(key, _ string) bool { return workload.IsKServesOwn(key) && wanted[key] == "" })
 		for _, key := range workload.NeverOnPods {
 			delete(wanted, key)
 			delete(have, key)
+		}
+		for _, key := range tree.SortedKeys(have) {
+			if _, isWanted := wanted[key]; ours && !isWanted {
+				delete(have, key)
+				entries.Key(key).In(s.compared).Delete()
+				entries.Key(key).Note(rollout.CodeMetadataKept, "only the live service has it, and it stays until all components change", "put it into the manifest, or remove it from the live service")
+			}
 		}
 		s.SharedChange = s.SharedChange || !maps.Equal(wanted, have)
 	}
@@ -91,6 +105,9 @@ func (c *Component) observeKServe() {
 	// Canary traffic goes to the latest ready revision, and a revision is ready a while after its pods.
 	if latest := c.Revision(c.Route.LatestCreated); latest != nil {
 		latest.Unreachable = latest.Name != c.Route.LatestReady
+		if canary := c.Revision(c.Route.LatestReady); canary != nil && canary != latest {
+			canary.Twin = canary.stamp == latest.stamp && canary.stamp != ""
+		}
 	}
 	// KServe sets the Knative Service's traffic, and cannot while the quota is full. A refused spec's canary of 0% would move nothing.
 	canary, lags := c.Stored.Spec.Field(workload.CanaryField), c.kserveLags()

@@ -34,6 +34,8 @@ type Original struct {
 	Replicas   int  `json:"replicas"`
 	Autoscaled bool `json:"autoscaled,omitempty"`
 	Drained    bool `json:"drained,omitempty"`
+	// Aside says that it has a ceiling only because another component is rolling.
+	Aside bool `json:"aside,omitempty"`
 	// Percent is the traffic that it was last given.
 	Percent int `json:"percent,omitempty"`
 	// Annotations has its own values of the keys that a rollout changes.
@@ -57,17 +59,28 @@ type Leftovers struct {
 	EndsService bool
 }
 
-func (c *Component) findLeftovers(r *Revision) {
+// findOriginal works out what to record of a revision. Load may have raised it since it was held.
+func (c *Component) findOriginal(r *Revision) {
+	live := r.Ready + r.Starting
 	if !r.recorded {
-		r.Original = Original{Annotations: r.Scaling, Autoscaled: r.Percent > 0 && r.Ready+r.Starting > r.MinReplicas}
+		r.Original = Original{Annotations: r.Scaling, Autoscaled: r.Percent > 0 && live > r.MinReplicas}
 		if r.Percent > 0 {
-			r.Original.Replicas = max(r.Ready+r.Starting, r.MinReplicas)
+			r.Original.Replicas = max(live, r.MinReplicas)
 		}
+	} else if live = min(live, r.MaxReplicas); r.Percent > 0 && !r.Original.Drained && live > max(r.MinReplicas, r.Original.Replicas) {
+		r.Original.Replicas, r.Original.Autoscaled, r.PeakReplicas, r.Autoscaled = live, true, live, true
 	}
+	if r.OwnMaxReplicas = c.Bound(r.Original.Annotations, workload.MaxScale); r.Name == c.Goal.Revision {
+		r.OwnMaxReplicas = c.Goal.MaxReplicas
+	}
+}
+
+func (c *Component) findLeftovers(r *Revision) {
+	c.findOriginal(r)
 	isTarget, latest, deleted := r.Name == c.Goal.Revision, c.Revision(c.Route.LatestCreated), isGone(r.Doc)
 	// KServe always routes to the latest ready revision, so deleting it would leave the service unready.
-	r.Indispensable = c.OnKServe() && c.Policy.Aborts() && isTarget && r.Name == c.Route.LatestReady && c.Replaces == "" && !deleted && r.KeepsLastPod
-	r.EndsService = c.Replaces != "" && (isTarget || r.Replaced && r.Routed && c.NewPercent == 100)
+	r.Indispensable = c.OnKServe() && c.Policy.Aborts() && isTarget && r.Name == c.Route.LatestReady && !c.BehindRouter && !deleted && r.KeepsLastPod
+	r.EndsService = c.BehindRouter && (isTarget || r.Replaced && r.Routed && c.NewPercent == 100)
 	r.StillListed = c.isStillListed(r)
 	r.Lingers = r.Ready == 0 && r.Deployment != nil && !r.Indispensable && r.Deployment.Field("spec", "replicas").Int(1) != 0
 	r.Obsolete = r.Original.Drained && !r.Replaced && latest != nil && r.generation > latest.generation

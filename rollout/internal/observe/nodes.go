@@ -26,7 +26,7 @@ import (
 
 // readNodes takes the caller's snapshot, or makes one of the lists.
 func (s *Service) readNodes() {
-	if s.snapshot = hidden.Of(s.Snapshot); s.snapshot != nil || !s.ReadRoom || !s.seen.listed[nodeKind] || !s.seen.hasAllPods() {
+	if s.snapshot = cmp.Or(s.fellows[0].snapshot, hidden.Of(s.Snapshot)); s.snapshot != nil || !s.ReadRoom || !s.seen.listed[nodeKind] || !s.seen.hasAllPods() {
 		return
 	}
 	if len(s.seen.nodes) > gang.MaxNodes {

@@ -62,7 +62,7 @@ func (c *Component) measure() {
 // runningTemplate returns the stored template, in the live service or the replaced one, of which the cluster has made something.
 func (c *Component) runningTemplate() (workload.Template, bool) {
 	for _, doc := range []*object.Doc{c.Live, c.Replaced} {
-		if t, ok := c.Within(doc); ok && (c.madeOf(t) != nil || len(c.seen.podsWith(c.Selector(doc.Name()))) > 0) {
+		if t, ok := c.Within(doc); ok && (doc == c.Live || c.runsRaw(doc) == c.IsRaw()) && (c.madeOf(t) != nil || len(c.seen.podsWith(c.Selector(doc.Name()))) > 0) {
 			return t, true
 		}
 	}

@@ -1,11 +1,11 @@
 package observe
 
 import (
+	"reflect"
 	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/berth/berth/internal/admit"
 	"github.com/berth/berth/internal/hidden"
@@ -27,31 +27,46 @@ var (
 	readKinds    = slices.Concat(ownKinds, clusterKinds, []object.Kind{limitRangeKind, workload.ServingRuntime, admit.ResourceClaimTemplate, admit.ResourceClaim, volumeClaimKind, eventKind})
 )
 
-// Reads lists what to observe for the desired service, and for the one that it replaces.
-func Reads(kind *workload.Kind, desired runtime.Object, options Options) ([]rollout.Read, error) {
-	w, err := open(kind, desired, options)
+// Kinds returns all that may be read, in a service's namespace and in the whole cluster.
+func Kinds() (namespaced, clusterWide []object.Kind) {
+	return slices.DeleteFunc(slices.Clone(readKinds), func(kind object.Kind) bool { return slices.Contains(clusterKinds, kind) }), append(slices.Clone(clusterKinds), podKind)
+}
+
+// Reads lists what to observe for the desired services, and for those that they replace.
+func Reads(call Call) (reads []rollout.Read, _ error) {
+	desired, err := call.Open()
 	if err != nil {
 		return nil, err
 	}
-	var reads []rollout.Read
-	names := slices.DeleteFunc([]string{w.Name(), options.Replaces}, func(name string) bool { return name == "" })
-	for _, name := range names {
+	for i, w := range desired {
+		// What several need is read last, so that pods come after all specs.
+		for _, read := range readsOf(w, call.Members[i].Options) {
+			reads = append(slices.DeleteFunc(reads, func(earlier rollout.Read) bool { return reflect.DeepEqual(earlier, read) }), read)
+		}
+		if w.Err() != nil {
+			return nil, w.Err()
+		}
+	}
+	return reads, nil
+}
+
+func readsOf(w *workload.Workload, options Options) (reads []rollout.Read) {
+	kind := w.Kind
+	for _, name := range namesOf(w, options.Replaces) {
 		reads = append(reads, rollout.Read{Resource: kind.Resource(), Options: metav1.ListOptions{FieldSelector: "metadata.name=" + name}})
 	}
 	for _, read := range ownKinds[slices.Index(ownKinds, kind.Kind)+1:] {
 		if read == podKind || read == quotaKind {
 			reads = append(reads, rollout.Read{Resource: read.Resource()})
-		} else if read == workload.Deployment || !w.Templates[0].IsRaw() {
-			reads = append(reads, rollout.Read{Resource: read.Resource(), Options: metav1.ListOptions{LabelSelector: kind.OwnerLabel + " in (" + strings.Join(names, ",") + ")"}})
+		} else if needed := read == workload.Deployment || !w.Templates[0].IsRaw(); needed || options.Replaces != "" {
+			// The service to replace may be Serverless, if the cluster has Knative at all.
+			reads = append(reads, rollout.Read{Resource: read.Resource(), Options: metav1.ListOptions{LabelSelector: OwnSelector(w, options.Replaces)}, Optional: !needed})
 		}
 	}
 	if !options.ReadRoom {
-		return reads, nil
+		return reads
 	}
-	// The namespace goes into a selector.
-	if checkNamespace(w); w.Err() != nil {
-		return nil, w.Err()
-	}
+	checkNamespace(w) // It goes into a selector.
 	selectors := map[object.Kind]string{
 		namespaceKind: "metadata.name=" + w.Namespace(), podKind: "status.phase!=Succeeded,status.phase!=Failed", eventKind: "reason=" + claimFailure,
 	}
@@ -60,7 +75,16 @@ func Reads(kind *workload.Kind, desired runtime.Object, options Options) ([]roll
 			Resource: read.Resource(), Options: metav1.ListOptions{FieldSelector: selectors[read]}, ClusterWide: read == podKind || slices.Contains(clusterKinds, read), Optional: true,
 		})
 	}
-	return reads, w.Err()
+	return reads
+}
+
+func namesOf(w *workload.Workload, replaces string) []string {
+	return slices.DeleteFunc([]string{w.Name(), replaces}, func(name string) bool { return name == "" })
+}
+
+// OwnSelector selects what the controllers make for a service, and for the one that it replaces.
+func OwnSelector(w *workload.Workload, replaces string) string {
+	return w.Kind.OwnerLabel + " in (" + strings.Join(namesOf(w, replaces), ",") + ")"
 }
 
 // roomKinds returns what decides whether the service's pods are admitted, and find nodes.

@@ -28,7 +28,7 @@ func (s *Service) checkOptions() {
 	w, replaces := s.Desired, field.NewPath("options", "Replaces")
 	checkNamespace(w)
 	w.Fail(check.Range("options.NewPercent", s.NewPercent, 0, 100)...)
-	if s.Replaces == "" && s.NewPercent > 0 {
+	if !s.BehindRouter && s.NewPercent > 0 {
 		w.Fail(field.Required(replaces, "NewPercent is the traffic between two services"))
 	} else if s.Replaces == w.Name() {
 		w.Fail(field.Invalid(replaces, s.Replaces, "must be another service; leave it empty to update this one"))
@@ -53,8 +53,8 @@ func (c *Component) checkTemplate() {
 		canary.Forbid("the rollout sets this itself; " + usePause)
 	case len(canaries.Items()) > 0 || c.Live != nil && len(canaries.In(c.Live).Items()) > 0:
 		canaries.Forbid("KServe runs these canaries' pods by itself, and takes them from the predictor's; remove them from the manifest and from the live service first")
-	case c.IsRaw() && c.Replaces != "":
-		c.Spec.Forbid("only Serverless services can replace one another in stages")
+	case c.IsRaw() && c.BehindRouter && !isScaledByBounds(c.Template):
+		c.Desired.Annotations().Key(workload.AutoscalerAnnotation).Forbid("under this class the pods do not follow minReplicas, so they cannot be staged behind a router; use hpa")
 	case workload.Stopped(c.Desired.Doc):
 		c.Desired.Annotations().Key(workload.StopAnnotation).Forbid("a stopped service has no pods to roll out")
 	case !c.IsRaw() && c.isRenamed():
@@ -80,7 +80,7 @@ func (c *Component) checkRolloutDuration() {
 			path, text = node.Path(), node.Text()
 		}
 	}
-	if !isNoTime(text) && c.Replaces == "" {
+	if !isNoTime(text) && !c.BehindRouter {
 		c.Desired.Fail(field.Invalid(path, text, "Knative would move traffic by the clock, to pods that may not be there; turn rollout-duration off"))
 	}
 }

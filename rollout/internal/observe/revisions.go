@@ -23,6 +23,8 @@ type Revision struct {
 	// Owner is its service: the live one, or if Replaced the one to replace.
 	Doc, Deployment, Owner *object.Doc
 	Replaced               bool
+	// Raw says that it is a RawDeployment component behind the host's router, and has no Doc.
+	Raw bool
 	// Autoscaler is where Knative reads its bounds: the Revision, or before 1.21 its PodAutoscaler.
 	Autoscaler *object.Doc
 	// Scaling is what that has of the keys which a rollout changes, and Original what to record at the first change.
@@ -55,6 +57,9 @@ func (c *Component) readRevisions() {
 }
 
 func (c *Component) addRevisions(service string, route Route) {
+	if c.BehindRouter && c.OnKServe() {
+		c.addDeployment(service)
+	}
 	start, selector := len(c.Revisions), c.Selector(service)
 	named := func(name string) *Revision {
 		if c.revisions[name] == nil {
@@ -120,9 +125,8 @@ func (c *Component) readRevision(r *Revision, route Route) {
 
 func (c *Component) readBounds(r *Revision) {
 	annotations := cmp.Or(r.Autoscaler, r.Doc).Annotations()
-	r.Scaling, r.recorded = scalingIn(object.Get[map[string]string](annotations)), annotations.Key(record.Unpinned).Exists()
-	r.Original = record.At[Original](annotations.Key(record.Unpinned))
-	r.PeakReplicas, r.Autoscaled = r.Original.Replicas, r.Original.Autoscaled
+	r.Scaling = scalingIn(object.Get[map[string]string](annotations))
+	r.readOriginal(annotations.Key(record.Unpinned))
 	r.MinReplicas, r.MaxReplicas = c.Bound(r.Scaling, workload.MinScale), c.Bound(r.Scaling, workload.MaxScale)
 	if !r.IsReady && r.Percent == 0 && !r.Original.Drained {
 		r.MinReplicas = max(r.MinReplicas, c.Bound(r.Scaling, workload.InitialScale))
@@ -130,6 +134,11 @@ func (c *Component) readBounds(r *Revision) {
 	if r.MaxReplicas > 0 {
 		r.MaxReplicas = max(r.MaxReplicas, r.MinReplicas)
 	}
+}
+
+func (r *Revision) readOriginal(annotation object.Node) {
+	r.Original, r.recorded = record.At[Original](annotation), annotation.Exists()
+	r.PeakReplicas, r.Autoscaled = r.Original.Replicas, r.Original.Autoscaled
 }
 
 // Bound returns a bound in force under these annotations, on this cluster.
@@ -144,10 +153,10 @@ func passesAutoscalingToPods(deployment *object.Doc) bool {
 }
 
 func (c *Component) observeRevisions() {
-	c.State.Deleted = c.Replaces == "" && isGone(c.Live) && (c.Live != nil || c.Route.service != nil || len(c.Revisions) > 0)
+	c.State.Deleted = !c.BehindRouter && isGone(c.Live) && (c.Live != nil || c.Route.service != nil || len(c.Revisions) > 0)
 	c.State.RouteReady, c.State.FollowsLatest = c.Route.ready, c.Route.toLatest == 100 && c.Route.LatestReady != c.Route.LatestCreated
 	switch {
-	case c.Replaces != "":
+	case c.BehindRouter:
 		c.observeHostRouter()
 	case c.OnKServe():
 		c.observeKServe()
@@ -162,6 +171,8 @@ func (c *Component) observeRevisions() {
 	for _, r := range c.Revisions {
 		if r.Doc != nil {
 			c.findLeftovers(r)
+		} else if r.Raw {
+			c.findRawLeftovers(r)
 		}
 		c.State.Revisions = append(c.State.Revisions, c.withoutLastPod(r))
 	}

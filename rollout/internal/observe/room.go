@@ -31,12 +31,12 @@ func (c *Component) sortPods() {
 	c.podsOf, c.outgoing = map[string][]*corev1.Pod{}, nil
 	for _, pod := range c.ownPods() {
 		name := pod.Labels[workload.RevisionLabel]
-		if c.IsRaw() {
-			name = c.NameOf(c.Component())
+		if name == "" || c.ByDeployment() {
+			name = pod.Labels[c.Kind.OwnerLabel] + "-" + c.Role
 		}
 		switch {
 		case !c.runs(pod):
-		case c.IsRaw() && c.Written && pod.Annotations[record.Goal] != c.Stored.Annotation(record.Goal).Text():
+		case c.ByDeployment() && c.Written && pod.Annotations[record.Goal] != c.Stored.Annotation(record.Goal).Text():
 			c.outgoing = append(c.outgoing, pod)
 		default:
 			c.podsOf[name] = append(c.podsOf[name], pod)
@@ -50,8 +50,8 @@ func (c *Component) observeRoom(whole bool) {
 	c.sortPods()
 	c.observeQuotas()
 	c.State.Capacity, c.rivals, c.movers = c.Capacity, nil, nil
-	for _, pod := range c.ownPods() {
-		if !c.runs(pod) {
+	for _, pod := range c.seen.podsWith(nil) {
+		if c.ofFellow(pod) && !c.runs(pod) {
 			reserve(&c.State.Capacity, rollout.PodCost(pod.Spec), 1)
 		}
 	}
@@ -61,8 +61,8 @@ func (c *Component) observeRoom(whole bool) {
 			more = max(more, other.SharedPods)
 		}
 		switch {
-		case other == c:
-		case earlier || c.SharedChange || c.Replaces != "" || c.Live == nil:
+		case other == c || c.BehindRouter:
+		case earlier || c.SharedChange || c.Live == nil:
 			c.Reserve(other, more)
 		default:
 			c.reserve(other.Goal.Cost, more) // Its own turn counts this one's pods on the nodes.
@@ -70,6 +70,9 @@ func (c *Component) observeRoom(whole bool) {
 		if earlier && !other.Written && other.changesShape() {
 			c.movers = append(c.movers, fit.Rival{Spec: &other.pod.PodSpec, Pods: other.Goal.MinReplicas})
 		}
+	}
+	for i := range c.claims {
+		c.yield(&c.claims[i], false)
 	}
 	c.observeNodes()
 }
@@ -84,8 +87,15 @@ func (c *Component) changesShape() bool {
 func (c *Component) Reserve(other *Component, pods int) {
 	if c.reserve(other.Goal.Cost, pods); pods > 0 {
 		pod, _ := other.podFor("")
-		c.rivals = append(c.rivals, fit.Rival{Spec: &pod.Spec, Pods: pods})
+		c.addRival(fit.Rival{Spec: &pod.Spec, Pods: pods})
 	}
+}
+
+func (c *Component) addRival(rival fit.Rival) {
+	if rival.Pods > 0 {
+		c.rivals = append(c.rivals, rival)
+	}
+	c.observeNodes() // The answers so far are without it.
 }
 
 func (c *Component) reserve(cost corev1.ResourceList, pods int) {

@@ -4,8 +4,6 @@ import (
 	"maps"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/util/validation/field"
-
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/workload"
 )
@@ -110,28 +108,4 @@ func (c *Component) MissingMetadata() (missing []object.Node) {
 		}
 	}
 	return missing
-}
-
-// observeHostRouter takes the traffic from the caller, who routes between the two services.
-func (c *Component) observeHostRouter() {
-	var old *Revision
-	for _, r := range c.Revisions {
-		if serves := r.Replaced && r.served > 0; serves && old != nil {
-			c.Desired.Fail(field.Invalid(field.NewPath("options", "Replaces"), c.Replaces, "it splits its traffic between revisions; send it all to one first"))
-		} else if serves && c.Replaced != nil {
-			old = r
-		}
-		r.Percent, r.PendingPercent = 0, 0
-		r.Leaving = r.Leaving && r.Doc != nil || isGone(r.Owner)
-	}
-	if old != nil {
-		old.Percent = 100 - c.NewPercent
-	}
-	if target := c.Revision(c.Goal.Revision); target != nil && (old != nil || c.NewPercent == 100) {
-		target.Percent = c.NewPercent
-	} else if target == nil && c.NewPercent > 0 {
-		c.Desired.Fail(field.Invalid(field.NewPath("options", "NewPercent"), c.NewPercent, "the new service does not run the desired spec, so it must have no traffic"))
-	}
-	c.State.FollowsLatest = false
-	c.State.RouteReady = c.Goal.Revision == "" || c.Policy.Aborts() || c.Route.ready && isTrue(c.Live, "Ready")
 }

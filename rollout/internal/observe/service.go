@@ -8,8 +8,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
@@ -41,7 +39,8 @@ type Options struct {
 // Service is one look at one service.
 type Service struct {
 	Options
-	Policy rollout.Policy
+	Policy                      rollout.Policy
+	BehindRouter, RouterPending bool
 	// Desired collects the problems and findings.
 	Desired *workload.Workload
 	// Live is nil if the cluster lacks the service, and Replaced if it lacks the one to replace.
@@ -56,6 +55,11 @@ type Service struct {
 	seen    *objects
 	// snapshot is nil if the nodes are not known.
 	snapshot *fit.Snapshot
+	// fellows are all services of the rollout, and claims those of other rollouts.
+	fellows []*Service
+	claims  []Claim
+	// compared is Live without the labels and annotations that stay although the desired service lacks them.
+	compared *object.Doc
 }
 
 // Component is one template of the desired service, and what the cluster has of it.
@@ -85,49 +89,56 @@ type Component struct {
 	digest         string
 	likeness       workload.Likeness
 	sameBounds     bool
-	revisions      map[string]*Revision
+	// wasStamped says that the desired template came with a rollout's stamp.
+	wasStamped bool
+	revisions  map[string]*Revision
 }
 
-func open(kind *workload.Kind, desired runtime.Object, options Options) (*workload.Workload, error) {
-	w, err := kind.Open(desired, workload.Options{DefaultMode: options.DefaultMode})
+// Look reads the desired services and the listed objects.
+func Look(call Call, lists []runtime.Object) ([]*Service, error) {
+	desired, err := call.Open()
 	if err != nil {
 		return nil, err
 	}
-	// The names go into selectors and paths.
-	for path, name := range map[*field.Path]string{field.NewPath("metadata", "name"): w.Name(), field.NewPath("options", "Replaces"): options.Replaces} {
-		if name != "" {
-			w.Fail(check.Each(path, name, validation.IsDNS1123Label(name))...)
+	services := make([]*Service, len(desired))
+	for i, w := range desired {
+		options := call.Members[i].Options
+		s := &Service{Options: options, Policy: call.Policy, BehindRouter: call.BehindRouter, RouterPending: call.RouterPending, Desired: w, knative: hidden.Of(options.Cluster), fellows: services, claims: call.Rivals}
+		s.seen = sortOut(w.Doc, lists, i == 0 && options.ReadRoom && hidden.Of(options.Snapshot) == nil)
+		s.Live, s.Replaced, services[i] = s.seen.docs[w.Kind.Kind][w.Name()], s.seen.docs[w.Kind.Kind][s.Replaces], s
+	}
+	share := func(s *Service) {
+		if s == services[0] {
+			shareRoom(ComponentsOf(services))
 		}
 	}
-	w.Field("metadata", "name").Require("")
-	return w, w.Err()
-}
-
-// Look reads the desired service and the listed objects.
-func Look(kind *workload.Kind, desired runtime.Object, lists []runtime.Object, policy rollout.Policy, options Options) (*Service, error) {
-	w, err := open(kind, desired, options)
-	if err != nil {
-		return nil, err
-	}
-	s := &Service{Options: options, Policy: policy, Desired: w, knative: hidden.Of(options.Cluster)}
-	s.seen = sortOut(w.Doc, lists, options.ReadRoom && hidden.Of(options.Snapshot) == nil)
-	s.Live, s.Replaced = s.seen.docs[kind.Kind][w.Name()], s.seen.docs[kind.Kind][s.Replaces]
 	// Each phase needs the one before to have found no problem.
-	for _, phase := range []func(){s.checkOptions, s.readNodes, s.findComponents, s.checkTuning, s.observeComponents} {
-		if phase(); w.Err() != nil {
-			return nil, w.Err()
+	for _, phase := range []func(*Service){(*Service).checkOptions, (*Service).readNodes, (*Service).findComponents, (*Service).checkTuning, (*Service).observeComponents, share, (*Service).reviewComponents} {
+		for _, s := range services {
+			phase(s)
+		}
+		if _, err := call.Report(services); err != nil {
+			return nil, err
 		}
 	}
-	return s, nil
+	return services, nil
+}
+
+// ComponentsOf returns those of all services, in order.
+func ComponentsOf(services []*Service) (all []*Component) {
+	for _, s := range services {
+		all = append(all, s.Components...)
+	}
+	return all
 }
 
 func (s *Service) findComponents() {
 	mode := s.modeInForce()
 	for _, t := range s.Desired.Templates {
 		t.Mode = mode
+		c := &Component{Service: s, Template: t, SharedPods: 1, wasStamped: t.Annotation(record.Goal).Exists()}
 		t.Disown()
-		c := &Component{Service: s, Template: t, digest: t.Digest(), SharedPods: 1}
-		c.Goal.Policy, c.State.Now = s.Policy, s.Now
+		c.digest, c.Goal.Policy, c.State.Now, c.State.Headroom = t.Digest(), s.Policy, s.Now, check.MaxReplicas
 		if stored, ok := t.Within(s.Live); ok {
 			c.Stored = &stored
 		}
@@ -141,7 +152,7 @@ func (s *Service) findComponents() {
 func (s *Service) observeComponents() {
 	for _, c := range s.Components {
 		c.measure()
-		if !c.IsRaw() {
+		if !c.ByDeployment() {
 			c.readRevisions()
 		}
 		c.compare()
@@ -154,9 +165,9 @@ func (s *Service) observeComponents() {
 	}
 	objects := s.objectsToMake()
 	for _, c := range s.Components {
-		if c.checkAdmission(); !c.IsRaw() && slices.Contains(s.Staged(), c) {
+		if c.checkAdmission(); !c.IsRaw() {
 			c.findTarget()
-		} else if c.IsRaw() && c.Written {
+		} else if c.Written {
 			c.Goal.Revision = c.NameOf(c.Component())
 		}
 		c.Goal.Objects = objects
@@ -168,7 +179,10 @@ func (s *Service) observeComponents() {
 	if !s.observeStates(true) {
 		s.observeStates(false)
 	}
-	for _, c := range s.Staged() {
+}
+
+func (s *Service) reviewComponents() {
+	for _, c := range s.Components {
 		if !c.IsRaw() {
 			c.review()
 		}
@@ -183,9 +197,9 @@ func (s *Service) observeStates(whole bool) (fits bool) {
 		}
 	}
 	fits = true
-	for _, c := range s.Staged() {
+	for _, c := range s.Components {
 		c.observeRoom(whole)
-		if c.IsRaw() {
+		if c.ByDeployment() {
 			c.observeDeployment()
 		} else {
 			c.observeRevisions()
@@ -197,18 +211,17 @@ func (s *Service) observeStates(whole bool) (fits bool) {
 	return fits
 }
 
-// Staged returns the components that roll in stages. Between two services the
-// predictor does, and the other components are there or not as a whole.
-func (s *Service) Staged() []*Component {
-	if s.Replaces != "" {
-		return s.Components[:1]
-	}
-	return s.Components
+// ByDeployment reports whether the Deployment controller runs the component's stages.
+func (c *Component) ByDeployment() bool { return c.IsRaw() && !c.BehindRouter }
+
+// IsAside reports whether the component has a ceiling only because another is rolling.
+func (c *Component) IsAside() bool {
+	return slices.ContainsFunc(c.Revisions, func(r *Revision) bool { return r.Original.Aside && r.Percent == 100 })
 }
 
 // Begun reports whether anything has been written for the component.
 func (c *Component) Begun() bool {
-	return c.Written || slices.ContainsFunc(c.Revisions, func(r *Revision) bool { return r.Staged })
+	return c.Written || slices.ContainsFunc(c.Revisions, func(r *Revision) bool { return r.Staged && !r.Original.Aside || r.Finalizer && r.Percent > 0 })
 }
 
 func (c *Component) pods() []*corev1.Pod { return c.seen.podsWith(c.Selector(c.Desired.Name())) }

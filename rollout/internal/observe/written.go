@@ -17,7 +17,7 @@ func (c *Component) compare() {
 	if c.Stamp = c.digest; c.Stored == nil {
 		return
 	}
-	live := *c.Stored
+	live := c.Stored.In(c.compared)
 	// Without a new revision, KServe would take a canary of 0% for a rollback to a drained one.
 	if latest := c.Revision(c.Route.LatestCreated); c.OnKServe() && latest != nil && record.DigestIn(latest.stamp) == c.digest {
 		c.Stamp = c.freshStamp()
@@ -95,4 +95,9 @@ func (c *Component) isOfLiveSpec(latest *Revision) bool {
 	}
 	passedOn := workload.TemplateOf(service)
 	return configured && (!c.OnKServe() || passedOn.Annotation(workload.MinScale).Text() == strconv.Itoa(c.Stored.Spec.Field("minReplicas").Int(1)) && runsModelOf(passedOn, *c.Stored))
+}
+
+// Overwritten reports whether the live template is another rollout's.
+func (c *Component) Overwritten() bool {
+	return c.Stored != nil && !slices.Contains([]string{"", c.digest}, record.DigestIn(c.Stored.Annotation(record.Goal).Text()))
 }

@@ -1,5 +1,5 @@
 // Plane starts the control plane, runs a command against it, and stops it. With no
-// command it runs until it is stopped. The script ../../run is the way to start it.
+// command it runs until it is stopped. SIGUSR1 restarts the API server. The script ../../run is the way to start it.
 package main
 
 import (
@@ -18,8 +18,9 @@ import (
 func main() {
 	state := flag.String("state", "", "directory for data, logs and the kubeconfig")
 	old := flag.Bool("old-knative", false, "run Knative Serving v0.40.1, and neither KServe nor JobSet")
+	requests := flag.Bool("requests", false, "let real requests flow, through queue-proxy and the activator")
 	flag.Parse()
-	if err := run(plane.Config{State: *state, Bin: os.Getenv("BERTH_E2E_BIN"), OldKnative: *old}, flag.Args()); err != nil {
+	if err := run(plane.Config{State: *state, Bin: os.Getenv("BERTH_E2E_BIN"), OldKnative: *old, Requests: *requests}, flag.Args()); err != nil {
 		log.Fatal(err)
 	}
 }
@@ -32,6 +33,13 @@ func run(config plane.Config, command []string) error {
 	if err := p.Start(); err != nil {
 		return err
 	}
+	restarts := make(chan os.Signal, 1)
+	signal.Notify(restarts, syscall.SIGUSR1)
+	go func() {
+		for range restarts {
+			p.RestartAPIServer()
+		}
+	}()
 	if len(command) == 0 {
 		if err := p.AddDemoNodes(); err != nil {
 			return err

@@ -1,0 +1,149 @@
+// Package driver carries a rollout out in one call. It is the only package of Berth with a client.
+//
+// It runs inside the host, with nothing to install. Watches wake it, and before each write it reads the
+// service's own objects afresh. All its state is on the cluster, so a call that was cancelled or killed
+// goes on when it is made again, and two replicas of a host may make the same one.
+package driver
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/flow"
+	"github.com/berth/berth/rollout/update"
+	"github.com/berth/berth/sidecar"
+)
+
+// Options is what holds for all rollouts of a driver. The zero value suits a stock cluster.
+type Options struct {
+	// Cluster has what is not read, such as Istio's release. Knative's ConfigMaps replace its own, if they can be read.
+	Cluster sidecar.ClusterBuilder
+	// Knative is its release, and DefaultMode KServe's for a service that names none. Each is read unless it is given.
+	Knative     berth.Version
+	DefaultMode berth.Mode
+	// KnativeNamespace and KServeNamespace hold their ConfigMaps. They default to knative-serving and kserve.
+	KnativeNamespace, KServeNamespace string
+	// SkipRoom reads neither the nodes nor what admission goes by, so that only quotas and a Capacity count.
+	SkipRoom bool
+	// Poll is the time between looks at what cannot be watched: a host's own router, or a list without that right. It defaults to 2 s.
+	Poll time.Duration
+}
+
+// Driver runs any number of rollouts at once. They share its caches, and take turns where room is
+// short, so a host should have one for each cluster. Between calls it holds no goroutine and no cache.
+type Driver struct {
+	options Options
+	api     *api
+	feeds   feeds
+	turns   turns
+}
+
+// New returns a driver with a client of its own. Unless the config has a rate limit, it leaves that to the API server.
+func New(config *rest.Config, options Options) (*Driver, error) {
+	config = rest.CopyConfig(config)
+	config.Timeout, config.QPS = 0, cmp.Or(config.QPS, -1) // A timeout would end the watches. Each call has its own.
+	if config.WarningHandler == nil {
+		config.WarningHandler = rest.NoWarnings{}
+	}
+	client, err := dynamic.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	return ForClient(client, options), nil
+}
+
+// ForClient returns a driver that uses the host's client. A step takes about ten calls, so client-go's default of 5 a second slows it.
+func ForClient(client dynamic.Interface, options Options) *Driver {
+	options.KnativeNamespace, options.KServeNamespace = cmp.Or(options.KnativeNamespace, "knative-serving"), cmp.Or(options.KServeNamespace, "kserve")
+	options.Poll = cmp.Or(options.Poll, 2*time.Second)
+	a := &api{client: client}
+	return &Driver{options: options, api: a, feeds: feeds{api: a, poll: options.Poll, open: map[query]*feed{}}}
+}
+
+// Rollout is one version to roll out. Its objects are not changed, and must not change during a call.
+type Rollout struct {
+	// Desired is a Knative Service or an InferenceService, typed or unstructured, to update in place or to create.
+	Desired runtime.Object
+	// Services takes its place where a new version takes over behind the Router, or to give a service's costs.
+	Services []update.Service
+	Router   Router
+
+	Policy rollout.Policy
+	// Capacity, TrueBounds and NodesCanBeAdded are as in [update.Options].
+	Capacity                    corev1.ResourceList
+	TrueBounds, NodesCanBeAdded bool
+
+	// StepTimeout is how long one step may take, or one Check. It defaults to 10 minutes.
+	StepTimeout time.Duration
+	// Hold is how long to stay at each percent once it is in force.
+	Hold time.Duration
+	// Check is called after each hold, last of all while there is still a way back. Its error ends the rollout.
+	Check func(context.Context, Event) error
+	// GoBack aborts a rollout that fails a check, is blocked, or has a write refused.
+	GoBack bool
+	// OnEvent learns of each change. Like Check it is called on the caller's goroutine, so it should be quick.
+	OnEvent func(Event)
+}
+
+// Run takes a rollout to its end, or to the percent at which its policy pauses. While it is paused by [Driver.Pause], Run waits.
+//
+// The error is a [*BlockedError], a [*CheckError], a [*WriteError], an [*AbortedError] or [ErrSuperseded]; one that
+// names the fields at fault; the refusal of a read; or the context's. After any of them, what serves goes on serving.
+func (d *Driver) Run(ctx context.Context, r Rollout) error {
+	running := d.newRun(r)
+	return running.repeat(ctx, running.turn)
+}
+
+// Abort records that the version must not be rolled out, and takes it back in stages. Any Run of it, now
+// or later, in this process or another, goes back too. If there is no way back, nothing is recorded.
+func (d *Driver) Abort(ctx context.Context, r Rollout) error {
+	r.Policy = r.Policy.Reversed()
+	return d.Run(ctx, r)
+}
+
+// Pause has every Run of the version stay where it is, and returns at once. One that has no way back any more still finishes.
+func (d *Driver) Pause(ctx context.Context, r Rollout) error {
+	r.Policy = r.Policy.PausedBy(99) // A kind that cannot pause refuses this.
+	return d.amend(ctx, r, func(e *entry, version string) { e.Paused = version })
+}
+
+// Resume lifts a pause or an abort of the version, and returns at once. A Run that waits goes on, and a new one may begin.
+func (d *Driver) Resume(ctx context.Context, r Rollout) error {
+	return d.amend(ctx, r, (*entry).lift)
+}
+
+// Preview is what a rollout would do.
+type Preview struct {
+	Plans []rollout.ComponentPlan `json:"plans"`
+	// Next is the step that Run would take first, with the findings and the room.
+	Next rollout.Turn `json:"next"`
+}
+
+// Preview writes nothing. Without a plan its error is a [*rollout.NoFitError], and the result still has Next.
+func (d *Driver) Preview(ctx context.Context, r Rollout) (preview Preview, _ error) {
+	r.GoBack = false
+	running := d.newRun(r)
+	running.place.onlooker = true
+	err := running.repeat(ctx, func(ctx context.Context) error {
+		v, err := running.look(ctx, own)
+		if err != nil {
+			return err
+		}
+		if preview.Next = v.Turn; v.backward && !r.Policy.Aborts() {
+			return &AbortedError{Cause: v.cause}
+		}
+		if preview.Plans, err = flow.Plans(v.Orders); err != nil {
+			return err
+		}
+		return errEnded
+	})
+	return preview, err
+}

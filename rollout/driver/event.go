@@ -1,0 +1,126 @@
+package driver
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/rollout"
+)
+
+// Event is where a rollout stands, and what it does next.
+type Event struct {
+	_    [0]func()
+	Step rollout.Step `json:"step"`
+	// Service names the one that the step is for, if the rollout has several, and Component the KServe component.
+	Service   string          `json:"service,omitempty"`
+	Component berth.Component `json:"component,omitempty"`
+	// Stage is how many of the plans' Stages have been reached. On the way back it falls.
+	Stage  int `json:"stage"`
+	Stages int `json:"stages"`
+	// OldPods and NewPods are the component's ready ones, and NewPercent is the traffic on the new.
+	OldPods    int  `json:"oldPods"`
+	NewPods    int  `json:"newPods"`
+	NewPercent int  `json:"newPercent"`
+	GoingBack  bool `json:"goingBack,omitempty"`
+	// Findings are those that no earlier event of the call had.
+	Findings berth.Findings `json:"findings,omitempty"`
+	// Failure is the error of a call that will be tried again, for [rollout.ReasonCallFailing].
+	Failure string `json:"failure,omitempty"`
+}
+
+// Doing returns the step in words, after the service and the component that it is for.
+func (e Event) Doing() string {
+	text := e.Step.String()
+	if where := strings.TrimSpace(e.Service + " " + string(e.Component)); where != "" && e.Step.Action != rollout.ActionDone {
+		text = where + ": " + text
+	}
+	if e.Failure != "" {
+		text += " (" + e.Failure + ")"
+	}
+	return text
+}
+
+// String returns, for example, "drain m-00001 [stage 2 of 4: 1 old, 1 new, 100% on the new]".
+func (e Event) String() string {
+	stage := ""
+	if e.GoingBack {
+		stage = "going back: "
+	} else if e.Stages > 0 {
+		stage = fmt.Sprintf("stage %d of %d: ", e.Stage, e.Stages)
+	}
+	return fmt.Sprintf("%s [%s%d old, %d new, %d%% on the new]", e.Doing(), stage, e.OldPods, e.NewPods, e.NewPercent)
+}
+
+// LogValue gives log/slog a group of plain values.
+func (e Event) LogValue() slog.Value {
+	attrs := []slog.Attr{
+		slog.String("doing", e.Doing()), slog.String("action", string(e.Step.Action)), slog.Int("stage", e.Stage), slog.Int("stages", e.Stages),
+		slog.Int("oldPods", e.OldPods), slog.Int("newPods", e.NewPods), slog.Int("newPercent", e.NewPercent),
+	}
+	if e.Step.Reason != "" {
+		attrs = append(attrs, slog.String("reason", string(e.Step.Reason)))
+	}
+	if e.GoingBack {
+		attrs = append(attrs, slog.Bool("goingBack", true))
+	}
+	if len(e.Findings) > 0 {
+		attrs = append(attrs, slog.Any("findings", e.Findings))
+	}
+	return slog.GroupValue(attrs...)
+}
+
+// BlockedError says that no safe step is left, or that one took too long. For want of room it wraps a [*rollout.NoFitError].
+type BlockedError struct {
+	// Event has the reason, and the cluster's own cause.
+	Event Event
+	// failure is that of a call which never succeeded.
+	failure error
+}
+
+func (e *BlockedError) Error() string { return e.Event.Doing() }
+
+func (e *BlockedError) Unwrap() error {
+	if e.Event.Step.NoFit != nil {
+		return e.Event.Step.NoFit
+	}
+	return e.failure
+}
+
+// CheckError wraps the error of the host's check.
+type CheckError struct {
+	Event Event
+	Err   error
+}
+
+func (e *CheckError) Error() string {
+	return fmt.Sprintf("the check failed with %d%% of the traffic on the new version: %s", e.Event.NewPercent, e.Err)
+}
+
+func (e *CheckError) Unwrap() error { return e.Err }
+
+// WriteError wraps the API server's refusal of a write, as by a webhook. The steps before it stay in force.
+type WriteError struct {
+	Write berth.Write
+	Err   error
+}
+
+func (e *WriteError) Error() string { return e.Write.String() + ": " + e.Err.Error() }
+
+func (e *WriteError) Unwrap() error { return e.Err }
+
+// AbortedError says that the version has been aborted, and stays so until [Driver.Resume]. In the call that failed, it wraps the failure.
+type AbortedError struct {
+	// Cause is as it is kept on the cluster.
+	Cause   string
+	failure error
+}
+
+func (e *AbortedError) Error() string { return "aborted: " + e.Cause }
+
+func (e *AbortedError) Unwrap() error { return e.failure }
+
+// ErrSuperseded says that a later call has begun to roll out another version of the service, and has taken over.
+var ErrSuperseded = errors.New("superseded: another version of the service is being rolled out")

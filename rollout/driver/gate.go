@@ -1,0 +1,147 @@
+package driver
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/slab"
+	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/backend"
+	"github.com/berth/berth/rollout/internal/flow"
+	"github.com/berth/berth/rollout/internal/observe"
+)
+
+type order = backend.Order
+
+// lastCheckOnKServe is where it comes, since KServe takes the old revision out of the route at 100%.
+const lastCheckOnKServe = 99
+
+var checkTooLate = berth.Finding{
+	Code: rollout.CodeCheckTooLate, Field: "Check", Message: "the old pods cannot keep their traffic, so the check comes when there is no way back",
+	Cure: "give the rollout room for another pod, or replace the service behind a router",
+}
+
+// gate keeps a rollout at each percent until the hold and the check have passed.
+type gate struct {
+	// moving has the components that this run has seen unfinished.
+	moving map[string]bool
+	// position is their traffic, and since is when that came into force.
+	position        string
+	since           time.Time
+	passed, checked bool
+}
+
+func nameOf(o order) string { return o.Desired.Name() + "/" + o.Role }
+
+// observe notes where the traffic is. It reports whether that is in force.
+func (g *gate) observe(orders []order) (inForce bool) {
+	position, inForce := "", true
+	for _, o := range orders {
+		if o.Action != rollout.ActionDone && o.Begun() && !o.IsAside() {
+			slab.Put(&g.moving, nameOf(o), true)
+		}
+		// A Deployment's traffic has no stop on the way.
+		if stage := o.Stage(); g.moving[nameOf(o)] && stage.NewPercent > 0 && (!o.ByDeployment() || o.State.RouteReady) {
+			position, inForce = fmt.Sprint(position, nameOf(o), " ", stage.NewPercent, " "), inForce && (o.State.RouteReady || stage.Old == 0)
+		}
+	}
+	if position != g.position {
+		g.position, g.since, g.passed = position, time.Time{}, false
+	}
+	if inForce && g.since.IsZero() {
+		g.since = time.Now()
+	}
+	return inForce
+}
+
+// decide returns the decision under a policy that stops for the last check, where one must, and the room allows it.
+func (r *run) decide(v *view, call observe.Call, lists []runtime.Object) (err error) {
+	if v.Decision, err = flow.Decide(call, lists); err != nil || v.backward {
+		return err
+	}
+	r.gate.observe(v.Orders)
+	plans, _ := flow.Plans(v.Orders) // A block has the reason.
+	v.degraded = slices.ContainsFunc(plans, func(p rollout.ComponentPlan) bool { return p.Plan.Outage() })
+	if r.Check == nil || v.Step.Action == rollout.ActionDone || v.Step.Action == rollout.ActionBlocked || v.Chosen.Live == nil && !call.BehindRouter {
+		return nil
+	}
+	late := v.degraded || v.Chosen.ByDeployment()
+	if !late && !call.BehindRouter {
+		call.Policy = call.Policy.PausedBy(lastCheckOnKServe)
+		paused, err := flow.Decide(call, lists)
+		if err != nil {
+			return err
+		}
+		late = paused.Step.Action == rollout.ActionBlocked || paused.Step.SkipsPause
+		if v.degraded = paused.Step.Action == rollout.ActionBlocked; !late && v.Chosen.OnKServe() && (paused.Step.Action != rollout.ActionPaused || !r.gate.passed) {
+			v.Decision = paused
+		}
+	}
+	if late {
+		v.Findings = append(v.Findings, checkTooLate)
+	}
+	return nil
+}
+
+// restrain withholds a step forward while the rollout is paused, holds, or has yet to be checked. A step that keeps it safe is always taken.
+func (r *run) restrain(v *view) {
+	if v.backward {
+		return
+	}
+	g, wait := &r.gate, rollout.Step{Action: rollout.ActionWait, Revision: v.Chosen.Goal.Revision, Percent: v.Chosen.Stage().NewPercent}
+	inForce, until := g.observe(v.Orders), g.since.Add(r.Hold)
+	switch open := g.passed || g.position == "" || r.Hold == 0 && r.Check == nil; {
+	case v.Paused == r.version && v.Step.Action != rollout.ActionDone && (!r.begun || hasWayBack(v)):
+		if r.progress.extend(time.Now()); advances(v) {
+			wait.Action, v.halted = rollout.ActionPaused, true
+		}
+	case open:
+		return
+	case !inForce:
+		wait.Reason = rollout.ReasonRoutePending
+	case time.Now().Before(until):
+		wait.Reason = rollout.ReasonHolding
+		r.progress.extend(until)
+		r.wakeBy(until)
+	default:
+		v.checkDue = r.Check != nil && (!g.checked || hasWayBack(v))
+		if g.passed = !v.checkDue; g.passed && v.Step.Action == rollout.ActionPaused {
+			// The pause may have been for the check alone.
+			wait.Reason = rollout.ReasonStepPending
+			r.sources.soon.send()
+			break
+		}
+		return
+	}
+	if advances(v) {
+		v.withhold(wait)
+	}
+}
+
+func advances(v *view) bool {
+	isNew := v.Step.Revision == v.Chosen.Goal.Revision
+	switch v.Step.Action {
+	case rollout.ActionWait, rollout.ActionBlocked:
+		return false
+	case rollout.ActionShift:
+		return isNew
+	case rollout.ActionScale:
+		return !v.Chosen.Aside && slices.ContainsFunc(v.Chosen.State.Revisions, func(r rollout.Revision) bool {
+			return r.Name == v.Step.Revision && (isNew && v.Step.Pods > r.MinReplicas || !isNew && v.Step.Pods < r.MinReplicas)
+		})
+	}
+	return true
+}
+
+func hasWayBack(v *view) bool {
+	return slices.ContainsFunc(v.Orders, func(o order) bool {
+		goal := o.Goal
+		goal.Policy = goal.Policy.Reversed()
+		step, err := rollout.Next(goal, o.State)
+		return err == nil && !o.ByDeployment() && o.Begun() && step.Reason != rollout.ReasonNoWayBack
+	})
+}

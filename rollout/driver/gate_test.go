@@ -1,0 +1,194 @@
+package driver_test
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth/internal/record"
+	. "github.com/berth/berth/internal/testkit"
+	"github.com/berth/berth/internal/testkit/trial"
+	"github.com/berth/berth/internal/workload"
+	"github.com/berth/berth/placement"
+	"github.com/berth/berth/placement/ksvcplacement"
+	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/driver"
+)
+
+var errRate = errors.New("too many errors")
+
+func failingFrom(percent int) func(context.Context, driver.Event) error {
+	return func(_ context.Context, event driver.Event) error {
+		return map[bool]error{true: errRate}[event.NewPercent >= percent]
+	}
+}
+
+func TestEachPercentIsHeldAndChecked(t *testing.T) {
+	t.Parallel()
+	for _, tc := range []struct {
+		trial.Platform
+		replicas, quota int
+		percents        []int
+		late            bool
+	}{
+		{trial.Knative, 2, 3, []int{50, 100}, false}, {trial.KServe, 2, 4, []int{50, 99}, false}, {trial.KServe, 1, 3, []int{99}, false},
+		{trial.KServe, 1, 2, []int{100}, true}, {trial.Raw, 2, 4, []int{100}, true},
+	} {
+		t.Run(string(tc.Platform), func(t *testing.T) {
+			w := running(t, tc.Platform, tc.replicas, 9)
+			require.NoError(t, w.Apply(trial.GPUQuota(tc.quota)))
+			var checked []int
+			r := w.to(trial.Model(tc.Platform, "m", 2, tc.replicas))
+			r.Hold, r.Check = time.Second, func(_ context.Context, event driver.Event) error {
+				assert.Equal(t, tc.late, event.OldPods == 0 || event.NewPercent == 100 && tc.Platform != trial.Knative, event)
+				checked = append(checked, event.NewPercent)
+				return nil
+			}
+			require.NoError(t, w.run(r))
+			assert.Equal(t, tc.percents, checked)
+			assert.Equal(t, tc.late, w.findings().Has(rollout.CodeCheckTooLate))
+			assert.True(t, w.saw(func(e driver.Event) bool { return e.Step.Reason == rollout.ReasonHolding }))
+			w.assertRuns(2, tc.replicas)
+		})
+	}
+}
+
+func TestTheLastCheckStillHasAWayBack(t *testing.T) {
+	onEach(t, serverless, func(t *testing.T, platform trial.Platform) {
+		w := running(t, platform, 3, 4)
+		r := w.to(trial.Model(platform, "m", 2, 3))
+		r.Check = failingFrom(99)
+		var failed *driver.CheckError
+		require.ErrorAs(t, w.run(r), &failed)
+		assert.Positive(t, failed.Event.OldPods)
+
+		r.GoBack = true
+		var aborted *driver.AbortedError
+		err := w.run(r)
+		require.ErrorAs(t, err, &aborted)
+		assert.ErrorIs(t, err, errRate)
+		w.assertRuns(1, 3)
+
+		writes := w.writes()
+		require.ErrorAs(t, w.run(w.to(r.Desired)), &aborted)
+		assert.Contains(t, aborted.Cause, errRate.Error())
+		_, err = w.driver().Preview(w.ctx, r)
+		assert.ErrorAs(t, err, &aborted)
+		assert.Equal(t, writes, w.writes())
+
+		require.NoError(t, w.driver().Resume(w.ctx, r))
+		require.NoError(t, w.run(w.to(r.Desired)))
+		w.assertRuns(2, 3)
+	})
+}
+
+func TestAnAbortOutlastsOtherVersionsAndAnotherPlacement(t *testing.T) {
+	w := running(t, trial.Knative, 1, 2)
+	spread := Must(placement.NewSpread().Prefer(corev1.LabelHostname, 1).SelectBy(placement.ByApp).Build())
+	placed := func() driver.Rollout {
+		desired := trial.Model(trial.Knative, "m", brokenVersion, 1)
+		Must(ksvcplacement.Apply(desired, spread, ksvcplacement.Options{Live: &w.all(workload.KnativeService.Kind)[0]}))
+		return w.to(desired)
+	}
+	first := placed()
+	first.StepTimeout, first.GoBack = 5*time.Second, true
+	var blocked *driver.BlockedError
+	require.ErrorAs(t, w.run(first), &blocked)
+	assert.Equal(t, rollout.ReasonPodsStarting, blocked.Event.Step.Reason)
+	w.assertRuns(1, 1)
+
+	require.NoError(t, w.run(w.to(trial.Model(trial.Knative, "m", 3, 1))))
+	again := placed()
+	require.NotEqual(t, first.Desired, again.Desired)
+	assert.ErrorAs(t, w.run(again), new(*driver.AbortedError))
+	w.assertRuns(3, 1)
+}
+
+func TestAnotherReplicaPausesResumesAndAborts(t *testing.T) {
+	onEach(t, serverless, func(t *testing.T, platform trial.Platform) {
+		w := running(t, platform, 3, 4)
+		r, other := w.to(trial.Model(platform, "m", 2, 3)), w.driver()
+		plain := driver.Rollout{Desired: r.Desired}
+		pausedAt := func(percent int) {
+			w.await(func(e driver.Event) bool { return e.Step.Action == rollout.ActionPaused && e.NewPercent == percent })
+		}
+		r.Check = func(ctx context.Context, _ driver.Event) error { return other.Pause(ctx, plain) }
+		require.NoError(t, other.Pause(w.ctx, plain))
+		run := inBackground(func() error { return w.run(r) })
+		for _, percent := range []int{0, 34} {
+			pausedAt(percent)
+			require.NoError(t, other.Resume(w.ctx, plain))
+		}
+		pausedAt(67)
+		require.NoError(t, other.Abort(w.ctx, plain))
+		assert.EqualError(t, run(), "aborted: by request")
+		w.assertRuns(1, 3)
+	})
+}
+
+func TestAPolicysPauseEndsTheCall(t *testing.T) {
+	w := running(t, trial.KServe, 2, 4)
+	r := w.to(trial.Model(trial.KServe, "m", 2, 2))
+	r.Policy, r.Check = Must(rollout.NewPolicy().PauseAt(10).Build()), failingFrom(11)
+	require.NoError(t, w.run(r))
+	assert.Equal(t, "predictor: paused with 10% of the traffic on m-predictor-00002", w.events[len(w.events)-1].Doing())
+}
+
+func TestWhereThereIsNoWayBackNothingIsRecorded(t *testing.T) {
+	onEach(t, trial.Platforms, func(t *testing.T, platform trial.Platform) {
+		w := running(t, platform, 1, 3)
+		r, d := w.to(trial.Model(platform, "m", 2, 1)), w.driver()
+		require.NoError(t, d.Run(w.ctx, r))
+		if err := d.Abort(w.ctx, r); platform == trial.Raw {
+			Invalid(t, err, "policy")
+			Invalid(t, d.Pause(w.ctx, r), "policy")
+		} else {
+			assert.ErrorContains(t, err, "the old revision is gone")
+		}
+		assert.NoError(t, d.Run(w.ctx, r))
+	})
+}
+
+func TestALaterVersionSupersedes(t *testing.T) {
+	t.Parallel()
+	for _, forbidden := range []string{"nothing", "leases"} {
+		t.Run(forbidden+" forbidden", func(t *testing.T) {
+			w := running(t, trial.Knative, 2, 3)
+			w.forbid(forbidden)
+			stuck := w.to(trial.Model(trial.Knative, "m", brokenVersion, 2))
+			later, keep := sync.OnceValue(func() error { return w.run(w.to(trial.Model(trial.Knative, "m", 3, 2))) }), stuck.OnEvent
+			stuck.OnEvent = func(e driver.Event) {
+				// Without the Lease it learns of the other only by the template, so it must sleep until that is written.
+				if keep(e); e.Step.Reason == rollout.ReasonPodsStarting && forbidden == "leases" {
+					_ = later()
+				}
+			}
+			first := inBackground(func() error { return w.run(stuck) })
+			w.await(func(e driver.Event) bool { return e.Step.Reason == rollout.ReasonPodsStarting })
+			require.NoError(t, later())
+			assert.ErrorIs(t, first(), driver.ErrSuperseded)
+			w.assertRuns(3, 2)
+		})
+	}
+}
+
+func TestTheRecordKeepsItsFormat(t *testing.T) {
+	w := running(t, trial.Knative, 1, 2)
+	r := w.to(trial.Model(trial.Knative, "m", 2, 1))
+	r.GoBack, r.Check = true, func(context.Context, driver.Event) error { return errors.New(strings.Repeat("é", 5000)) }
+	require.Error(t, w.run(r))
+	lease := w.all(workload.Lease)[0]
+	assert.Equal(t, "berth.service.m", lease.GetName())
+	assert.Regexp(t, `^{"v":1,"data":{"version":"d2d5bfe33bda","done":true,"aborted":\[{"version":"d2d5bfe33bda","cause":"the check failed .*: é{400,500}"}\]}}$`, lease.GetAnnotations()[record.Rollout])
+
+	lease.SetAnnotations(map[string]string{record.Rollout: `{"v":2}`})
+	require.NoError(t, w.Apply(&lease))
+	Invalid(t, w.run(r), "leases[berth.service.m].metadata.annotations["+record.Rollout+"]")
+}

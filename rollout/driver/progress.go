@@ -1,0 +1,108 @@
+package driver
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/slab"
+	"github.com/berth/berth/rollout"
+)
+
+// progress keeps a run's deadline, and tells the host how far it is.
+type progress struct {
+	timeout  time.Duration
+	deadline time.Time
+	// reached has the steps so far. Only a new one moves the deadline, so a rollout that goes in circles ends too.
+	reached map[milestone]bool
+	plans   map[string]rollout.Plan
+
+	onEvent func(Event)
+	last    Event
+	told    map[berth.Finding]bool
+}
+
+type milestone struct {
+	component, revision string
+	action              rollout.Action
+	pods, percent       int
+	backward            bool
+}
+
+func newProgress(timeout time.Duration, onEvent func(Event)) progress {
+	return progress{timeout: timeout, deadline: time.Now().Add(timeout), reached: map[milestone]bool{}, onEvent: onEvent, told: map[berth.Finding]bool{}}
+}
+
+// extend gives the run a step's time from a moment on.
+func (p *progress) extend(from time.Time) {
+	if deadline := from.Add(p.timeout); deadline.After(p.deadline) {
+		p.deadline = deadline
+	}
+}
+
+func (p *progress) isLate() bool { return time.Now().After(p.deadline) }
+
+// enforce blocks a step that is past the deadline. Until then, those who took the room midway may give it back.
+func (p *progress) enforce(v *view) {
+	step := v.Step
+	if key := (milestone{nameOf(v.Chosen), step.Revision, step.Action, step.Pods, v.Chosen.Stage().NewPercent, v.backward}); !p.reached[key] {
+		p.reached[key] = true
+		p.extend(time.Now())
+	}
+	if v.patient = step.Action == rollout.ActionBlocked && step.NoFit != nil && step.NoFit.Midway && !p.isLate(); p.isLate() && !step.Ends() && !v.checkDue {
+		step.Action, step.Reason = rollout.ActionBlocked, cmp.Or(step.Reason, rollout.ReasonStepPending)
+		v.withhold(step)
+	}
+}
+
+func (p *progress) eventOf(v *view) Event {
+	now := v.Chosen.Stage()
+	event := Event{Step: v.Step, Service: v.Service, Component: v.Component, OldPods: now.Old, NewPods: now.New, NewPercent: now.NewPercent, GoingBack: v.backward}
+	for _, o := range v.Orders {
+		// Once it has begun the count of stages stays, unless load adds old pods.
+		known, isKnown := p.plans[nameOf(o)]
+		if plan, err := rollout.Preview(o.Goal, o.State); err == nil && (!isKnown || !o.Begun() || plan.Stage(0).Old > known.Stage(0).Old) {
+			slab.Put(&p.plans, nameOf(o), plan)
+		}
+		stages := p.plans[nameOf(o)].Stages()
+		event.Stage, event.Stages = event.Stage+stagesReached(o, stages), event.Stages+len(stages)
+	}
+	return event
+}
+
+func stagesReached(o order, stages []rollout.Stage) int {
+	now, reached := o.Stage(), len(stages)
+	for ; reached > 0 && (o.Action != rollout.ActionDone || o.Policy.Aborts()); reached-- {
+		if s := stages[reached-1]; o.Begun() && now.New >= s.New && now.Old <= s.Old && (now.NewPercent >= s.NewPercent || o.ByDeployment()) {
+			break
+		}
+	}
+	return reached
+}
+
+// kindOf returns a finding without the numbers that change from look to look.
+func kindOf(f berth.Finding) berth.Finding {
+	if f.Code == rollout.CodeRoomUncertain {
+		f.Message = ""
+	}
+	return f
+}
+
+func (p *progress) hasNews(findings berth.Findings) bool {
+	return slices.ContainsFunc(findings, func(f berth.Finding) bool { return !p.told[kindOf(f)] })
+}
+
+// tell passes an event on if it differs from the last, with the findings that are new.
+func (p *progress) tell(event Event, findings berth.Findings) {
+	changed := event.String() != p.last.String()
+	p.last = event
+	for _, f := range findings {
+		if !p.told[kindOf(f)] {
+			p.told[kindOf(f)], event.Findings = true, append(event.Findings, f)
+		}
+	}
+	if p.onEvent != nil && (changed || event.Findings != nil) {
+		p.onEvent(event)
+	}
+}

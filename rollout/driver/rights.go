@@ -1,0 +1,50 @@
+package driver
+
+import (
+	"slices"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+
+	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/workload"
+	"github.com/berth/berth/rollout/internal/observe"
+)
+
+// NamespaceRights returns what the driver needs in the namespace of each service, for a Role or a ClusterRole.
+func NamespaceRights() []rbacv1.PolicyRule {
+	namespaced, _ := observe.Kinds()
+	return slices.Concat(
+		allow(namespaced, "list", "watch"),
+		allow([]object.Kind{workload.KnativeService.Kind, workload.InferenceService.Kind}, "create", "patch", "delete"),
+		allow([]object.Kind{workload.Revision}, "patch", "delete"),
+		allow([]object.Kind{workload.PodAutoscaler, workload.Deployment}, "patch"),
+		// Some clusters let only those who may delete an object give it an owner.
+		allow([]object.Kind{leaseKind}, "list", "watch", "create", "patch", "delete"),
+	)
+}
+
+// ClusterRights returns what it needs to read the room and the platforms' ConfigMaps, for a ClusterRole. What is not granted becomes a finding.
+func ClusterRights() []rbacv1.PolicyRule {
+	_, clusterWide := observe.Kinds()
+	configs := rbacv1.PolicyRule{Verbs: []string{"get"}, APIGroups: []string{""}, Resources: []string{configMaps.Resource}, ResourceNames: append(tree.SortedKeys(knativeConfigs), kserveConfig)}
+	return append(allow(clusterWide, "list", "watch"), configs)
+}
+
+// RouterRights returns what [Driver.HTTPRoute] and [Driver.VirtualService] need in the route's namespace.
+func RouterRights() []rbacv1.PolicyRule {
+	return allow([]object.Kind{httpRoute.Kind, virtualService.Kind}, "get", "list", "watch", "patch")
+}
+
+// allow returns a rule for each API group.
+func allow(kinds []object.Kind, verbs ...string) (rules []rbacv1.PolicyRule) {
+	groups := map[string][]string{}
+	for _, kind := range kinds {
+		resource := kind.Resource()
+		groups[resource.Group] = append(groups[resource.Group], resource.Resource)
+	}
+	for _, group := range tree.SortedKeys(groups) {
+		rules = append(rules, rbacv1.PolicyRule{Verbs: slices.Clone(verbs), APIGroups: []string{group}, Resources: groups[group]})
+	}
+	return rules
+}

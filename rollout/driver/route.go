@@ -1,0 +1,271 @@
+package driver
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/object"
+)
+
+// Route names an HTTPRoute or a VirtualService, and what a rollout replaces in it.
+type Route struct {
+	Namespace, Name string
+	// Backends move in every rule that has their Old. Other backends keep their share.
+	Backends []Backend
+	// Settle is how long the proxies may take to follow a change, which no status shows. It defaults to 5 s.
+	Settle time.Duration
+}
+
+// Backend is an old one and its successor: the names of Services in an HTTPRoute, and hosts in a VirtualService.
+// A rule that lacks New gets a copy of Old under that name. At the end the one without traffic is taken out.
+type Backend struct{ Old, New string }
+
+// dialect is where a kind of route keeps its weights.
+type dialect struct {
+	object.Kind
+	rules, backends string
+	name            []string
+	// particular are a backend's fields that may name the old service, and so cannot be copied.
+	particular [][]string
+	// unweighted is the weight of a backend that has none, in a rule with so many.
+	unweighted func(backends int) int
+	// status reports whether the controllers have taken the spec, and says which backend they cannot find, if any.
+	status func(*object.Doc) (accepted bool, unresolved string)
+}
+
+type route struct {
+	Route
+	*dialect
+	api *api
+
+	lock sync.Mutex
+	// accepted is the spec's generation that was last seen accepted, and since is when that was first seen.
+	accepted int
+	since    time.Time
+}
+
+func (d *Driver) newRoute(r Route, kind *dialect) *route {
+	r.Backends, r.Settle = slices.Clone(r.Backends), cmp.Or(r.Settle, 5*time.Second)
+	return &route{Route: r, dialect: kind, api: d.api}
+}
+
+func (r *route) problems() field.ErrorList {
+	path := field.NewPath("Router")
+	problems := slices.Concat(
+		check.Each(path.Child("Namespace"), r.Namespace, validation.IsDNS1123Label(r.Namespace)),
+		check.Each(path.Child("Name"), r.Route.Name, validation.IsDNS1123Subdomain(r.Route.Name)),
+	)
+	if len(r.Backends) == 0 {
+		problems = append(problems, field.Required(path.Child("Backends"), ""))
+	}
+	if r.Settle < 0 {
+		problems = append(problems, field.Invalid(path.Child("Settle"), r.Settle.String(), "must not be negative"))
+	}
+	named := map[string]bool{"": true}
+	for i, b := range r.Backends {
+		if named[b.Old] || named[b.New] || b.Old == b.New {
+			problems = append(problems, field.Invalid(path.Child("Backends").Index(i), b.Old+", "+b.New, "needs two names that no other has"))
+		}
+		named[b.Old], named[b.New] = true, true
+	}
+	return problems
+}
+
+// split is one Backend in one rule. Its indexes are -1 for what the rule lacks.
+type split struct {
+	Backend
+	list       object.Node
+	old, fresh int
+}
+
+func (r *route) splits(doc *object.Doc) (all []split) {
+	for _, b := range r.Backends {
+		for _, rule := range doc.Field("spec", r.rules).Items() {
+			list := rule.Field(r.backends)
+			index := func(name string) int {
+				return slices.IndexFunc(list.Items(), func(entry object.Node) bool { return entry.Field(r.name...).Text() == name })
+			}
+			all = append(all, split{b, list, index(b.Old), index(b.New)})
+		}
+	}
+	return all
+}
+
+func (r *route) weights(list object.Node) (weights []int) {
+	entries := list.Items()
+	for _, entry := range entries {
+		weights = append(weights, entry.Field("weight").Int(r.unweighted(len(entries))))
+	}
+	return weights
+}
+
+// percentIn returns the percent on which all rules agree. Once no rule has an old backend, that is 100.
+func (r *route) percentIn(doc *object.Doc) int {
+	percent, found := -1, map[Backend]bool{}
+	for _, s := range r.splits(doc) {
+		if found[s.Backend] = found[s.Backend] || s.old >= 0 || s.fresh >= 0; s.old < 0 {
+			continue
+		}
+		weights, share := r.weights(s.list), 0
+		if s.fresh < 0 {
+			r.checkCopy(s)
+		} else if old, fresh := weights[s.old], weights[s.fresh]; old == 0 && fresh > 0 {
+			share = 100
+		} else if fresh > 0 {
+			share = min(max(100*fresh/(old+fresh), 1), 99)
+		}
+		if weights[s.old] == 0 && share == 0 {
+			continue
+		} else if percent >= 0 && share != percent {
+			s.list.Forbid(fmt.Sprintf("it sends %d%% to %s, and an earlier rule %d%%; give all the same split", share, s.New, percent))
+		}
+		percent = share
+	}
+	for i, b := range r.Backends {
+		if !found[b] {
+			doc.Fail(field.Invalid(field.NewPath("Router", "Backends").Index(i), b.Old, "is in no rule of the "+r.Kind.Name))
+		}
+	}
+	if percent < 0 {
+		return 100
+	}
+	return percent
+}
+
+func (r *route) checkCopy(s split) {
+	for _, path := range r.particular {
+		if node := s.list.Items()[s.old].Field(path...); node.Exists() {
+			node.Forbid("it may hold only for " + s.Old + ", so it is not copied; add " + s.New + " to the rule, with a weight of 0")
+		}
+	}
+}
+
+func (r *route) open(obj runtime.Object) *object.Doc {
+	return object.Open(new(check.Report), obj, r.Kind, field.NewPath(r.Resource().Resource).Key(r.Route.Name))
+}
+
+func (r *route) get(ctx context.Context) (*object.Doc, error) {
+	if err := check.Error(r.problems()...); err != nil {
+		return nil, err
+	}
+	obj, err := r.api.get(ctx, r.Resource(), r.Namespace, r.Route.Name)
+	if err != nil {
+		return nil, err
+	}
+	return r.open(obj), nil
+}
+
+func (r *route) routingIn(listed []runtime.Object) (routing, error) {
+	if len(listed) == 0 {
+		return routing{}, check.Error(field.NotFound(field.NewPath("Router", "Name"), r.Route.Name))
+	}
+	return r.routingOf(r.open(listed[0]))
+}
+
+func (r *route) routingOf(doc *object.Doc) (routing, error) {
+	percent, generation := r.percentIn(doc), doc.Field("metadata", "generation").Int(0)
+	// A side without traffic may not exist yet, or any more.
+	if accepted, unresolved := r.status(doc); !accepted || unresolved != "" && percent%100 != 0 {
+		return routing{percent: percent}, doc.Err()
+	}
+	r.lock.Lock()
+	defer r.lock.Unlock()
+	if r.since.IsZero() || generation > r.accepted {
+		r.accepted, r.since = generation, time.Now()
+	}
+	return routing{percent, generation == r.accepted && time.Since(r.since) >= r.Settle}, doc.Err()
+}
+
+func (r *route) Percent(ctx context.Context) (percent int, inForce bool, err error) {
+	doc, err := r.get(ctx)
+	if err != nil {
+		return 0, false, err
+	}
+	now, err := r.routingOf(doc)
+	return now.percent, now.inForce, err
+}
+
+// SetPercent only adds the new backends, if any is missing, so that none gets traffic before the controller has found it.
+func (r *route) SetPercent(ctx context.Context, from, to int) error {
+	doc, err := r.get(ctx)
+	if err != nil {
+		return err
+	}
+	if doc.Fail(check.Range("percent", to, 0, 100)...); r.percentIn(doc) != from || doc.Err() != nil {
+		return doc.Err()
+	}
+	writes := doc.Patch(r.addNew)
+	if accepted, unresolved := r.status(doc); writes == nil && from == 0 && (!accepted || unresolved != "") {
+		return fmt.Errorf("the %s is not accepted with all its backends: %s", r.Kind.Name, strconv.Quote(unresolved))
+	} else if writes == nil {
+		writes = doc.Patch(func(draft *object.Doc) { r.weigh(draft, to) })
+	}
+	return r.api.send(ctx, writes)
+}
+
+func (r *route) addNew(draft *object.Doc) {
+	for _, s := range r.splits(draft) {
+		if s.old < 0 || s.fresh >= 0 {
+			continue
+		}
+		r.setWeights(s.list, r.weights(s.list))
+		entries := object.Get[[]map[string]any](s.list)
+		s.list.Set(append(slices.Clip(entries), entries[s.old]))
+		added := s.list.Items()[len(entries)]
+		added.Field(r.name...).Set(s.New)
+		added.Field("weight").Set(0)
+	}
+}
+
+func (r *route) weigh(draft *object.Doc, percent int) {
+	for _, s := range r.splits(draft) {
+		if s.old < 0 {
+			continue
+		}
+		weights := r.weights(s.list)
+		total := weights[s.old] + weights[s.fresh]
+		if total > 0 && len(weights) == 2 {
+			total = 100
+		} else if total%100 != 0 {
+			for i := range weights {
+				weights[i] *= 100
+			}
+			total *= 100
+		}
+		weights[s.old], weights[s.fresh] = total/100*(100-percent), total/100*percent
+		r.setWeights(s.list, weights)
+	}
+}
+
+func (r *route) setWeights(list object.Node, weights []int) {
+	for i, entry := range list.Items() {
+		entry.Field("weight").Set(weights[i])
+	}
+}
+
+// tidy takes out the side without traffic, whose service is gone. Left in, it would keep the route from ever being resolved.
+func (r *route) tidy(ctx context.Context) error {
+	doc, err := r.get(ctx)
+	if err != nil {
+		return err
+	}
+	percent := r.percentIn(doc)
+	return r.api.send(ctx, doc.Patch(func(draft *object.Doc) {
+		for i := range r.splits(draft) {
+			if s := r.splits(draft)[i]; s.old >= 0 && s.fresh >= 0 && percent%100 == 0 {
+				gone := map[int]int{0: s.fresh, 100: s.old}[percent]
+				s.list.Set(slices.Delete(slices.Clone(object.Get[[]map[string]any](s.list)), gone, gone+1))
+			}
+		}
+	}))
+}

@@ -1,0 +1,239 @@
+package driver
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/berth/berth/rollout"
+)
+
+const (
+	// firstContact is how long a driver tries a server that has never answered it, whose address may be wrong.
+	firstContact = 20 * time.Second
+	// idle is the longest time between two looks at the caches. Some of what they mean changes with the clock.
+	idle = 5 * time.Second
+	// afterWrite is when to look again if a write has changed nothing, and afterOthers when others' objects have changed.
+	afterWrite, afterOthers = time.Second, time.Second
+	// leastRest is the least time between two looks, so that a burst of changes costs one.
+	leastRest = 50 * time.Millisecond
+)
+
+// errEnded is how a turn says that all is well, and that there is to be no other.
+var errEnded = errors.New("ended")
+
+// run is one call. Nothing in it is needed to go on safely after a crash.
+type run struct {
+	*Driver
+	Rollout
+	subject
+	gate     gate
+	progress progress
+	place    place
+
+	// claimed says that the record has been seen to name this version, and written that the live templates have.
+	claimed, written, unrecorded bool
+	// begun is from the last look. cause is the failure for which this run goes back.
+	begun bool
+	cause error
+	// failure is that of the last turn, if it is to be tried again.
+	failure error
+	// next is when to look again if nothing wakes the run.
+	next time.Time
+}
+
+func (d *Driver) newRun(request Rollout) *run {
+	r := &run{Driver: d, Rollout: request}
+	r.StepTimeout, r.readsRoom = cmp.Or(r.StepTimeout, 10*time.Minute), !d.options.SkipRoom
+	r.sources = sources{feeds: &d.feeds, soon: make(signal, 1), later: make(signal, 1)}
+	r.place.wake, r.progress = r.sources.soon, newProgress(r.StepTimeout, r.OnEvent)
+	return r
+}
+
+// repeat takes turns until one ends the run.
+func (r *run) repeat(ctx context.Context, turn func(context.Context) error) error {
+	defer r.sources.close()
+	defer r.turns.leave(&r.place)
+	var pause backoff
+	for started := time.Now(); ; {
+		began := time.Now()
+		r.next = began.Add(idle)
+		err := turn(ctx)
+		if r.failure = nil; isRetry(err) && ctx.Err() == nil {
+			r.failure, err = err, r.endure(err, started)
+		}
+		switch {
+		case errors.Is(err, errEnded):
+			return nil
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case err == nil, errors.Is(err, errUnlisted):
+			pause = backoff{}
+			r.await(ctx, time.Since(began))
+		case errors.Is(err, errStale), isRetry(err):
+			pause.sleep(ctx, err)
+		default:
+			if err = r.fail(err); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// isRetry looks at the error itself: a final one may wrap another that once was worth a try.
+func isRetry(err error) bool {
+	return passes(err) && !errors.As(err, new(*BlockedError)) && !errors.As(err, new(*CheckError)) && !errors.As(err, new(*AbortedError))
+}
+
+// endure reports a failed call, and makes a block of it once it has failed for too long.
+func (r *run) endure(err error, started time.Time) error {
+	event := r.progress.last
+	event.Step, event.Failure = rollout.Step{Action: rollout.ActionWait, Reason: rollout.ReasonCallFailing}, err.Error()
+	if r.progress.isLate() || !r.api.reached.Load() && time.Since(started) > firstContact {
+		event.Step.Action = rollout.ActionBlocked
+		return &BlockedError{event, err}
+	}
+	if !errors.Is(err, errUnlisted) {
+		r.progress.tell(event, nil)
+	}
+	return err
+}
+
+// await sleeps until something changes. It rests as long as the last look took, so that a busy cluster cannot keep a core busy.
+func (r *run) await(ctx context.Context, lookTook time.Duration) {
+	alarm := time.NewTimer(time.Until(r.next))
+	defer alarm.Stop()
+	select {
+	case <-r.sources.later:
+		if r.sources.ready() != nil || r.progress.last.Step.Action == "" {
+			break // A first list has come.
+		}
+		r.wakeBy(time.Now().Add(afterOthers))
+		r.awaitOwn(ctx)
+	case <-r.sources.soon:
+	case <-alarm.C:
+	case <-ctx.Done():
+	}
+	sleep(ctx, min(max(leastRest, lookTook), time.Second))
+}
+
+func (r *run) awaitOwn(ctx context.Context) {
+	nap, cancel := context.WithDeadline(ctx, r.next)
+	defer cancel()
+	select {
+	case <-r.sources.soon:
+	case <-nap.Done():
+	}
+}
+
+func (r *run) wakeBy(moment time.Time) {
+	if moment.Before(r.next) {
+		r.next = moment
+	}
+}
+
+// fail returns the run's error, or nil if it is to go back first.
+func (r *run) fail(err error) error {
+	switch {
+	case errors.Is(err, ErrSuperseded), errors.As(err, new(*AbortedError)):
+		return err
+	case r.cause != nil:
+		return fmt.Errorf("%w; and it could not go back: %w", r.cause, err)
+	case r.GoBack && r.begun && !r.Policy.Aborts() && !r.progress.last.GoingBack:
+		r.cause = err
+		r.progress.extend(time.Now())
+		return nil
+	}
+	return err
+}
+
+// turn looks as deep as the step needs, and takes it.
+func (r *run) turn(ctx context.Context) error {
+	d := cached
+	if r.progress.last.Step.Action == "" {
+		d = own
+	}
+	v, err := r.look(ctx, d)
+	for ; d < r.depthFor(v, err); v, err = r.look(ctx, d) {
+		d++
+	}
+	if err != nil {
+		return err
+	}
+	event := r.progress.eventOf(v)
+	if v.checkDue {
+		return r.check(ctx, event)
+	}
+	if v.isRefusal() && v.Step.Reason == rollout.ReasonStepPending && r.failure != nil {
+		return r.failure
+	} else if v.isRefusal() {
+		r.progress.tell(event, v.Findings)
+		return &BlockedError{Event: event}
+	}
+	if v.Step.Action != rollout.ActionDone {
+		r.progress.tell(event, v.Findings)
+	}
+	if err := r.act(ctx, v); err != nil || !v.ends() {
+		return err
+	}
+	if r.progress.tell(event, v.Findings); v.backward && !r.Policy.Aborts() {
+		return &AbortedError{v.cause, r.cause}
+	}
+	return errEnded
+}
+
+func (r *run) depthFor(v *view, err error) depth {
+	switch {
+	case isRetry(err):
+		return cached
+	case errors.Is(err, ErrSuperseded), errors.As(err, new(*AbortedError)):
+		return own
+	case err != nil, v.isRefusal(), v.patient && r.progress.last.Step.Action != rollout.ActionBlocked, v.Step.Outage:
+		return everything
+	case v.moves(), v.ends(), v.checkDue, r.owesAbort(v), r.progress.hasNews(v.Findings):
+		return own
+	}
+	return cached
+}
+
+func (r *run) owesAbort(v *view) bool {
+	return v.backward && !r.unrecorded && v.abortOf(r.version) == nil
+}
+
+// act makes the step's writes, after the record's.
+func (r *run) act(ctx context.Context, v *view) error {
+	if v.Step.Action == rollout.ActionDone {
+		if route, is := r.Router.(*route); is {
+			if err := route.tidy(ctx); err != nil {
+				return err
+			}
+		}
+		return r.claim(ctx, v, true)
+	}
+	if !v.moves() && !r.owesAbort(v) {
+		return nil
+	}
+	if err := r.claim(ctx, v, false); err != nil {
+		return err
+	}
+	r.wakeBy(time.Now().Add(afterWrite))
+	if v.Step.Action == rollout.ActionShift && r.Router != nil {
+		r.routed.inForce = false
+		return r.api.call(ctx, func(ctx context.Context) error { return r.Router.SetPercent(ctx, r.routed.percent, v.NewPercent) })
+	}
+	return r.api.send(ctx, v.Writes)
+}
+
+func (r *run) check(ctx context.Context, event Event) error {
+	ctx, cancel := context.WithTimeout(ctx, r.StepTimeout)
+	defer cancel()
+	if err := r.Check(ctx, event); err != nil {
+		return &CheckError{event, err}
+	}
+	r.gate.passed, r.gate.checked = true, true
+	r.progress.extend(time.Now())
+	r.sources.soon.send()
+	return nil
+}

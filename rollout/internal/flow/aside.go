@@ -1,0 +1,58 @@
+package flow
+
+import (
+	"slices"
+
+	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/backend"
+)
+
+// bound returns the order that keeps another component from growing into the room of the chosen one, or else the chosen one.
+func bound(chosen backend.Order, orders []backend.Order) backend.Order {
+	needsRoom := slices.Contains([]rollout.Action{rollout.ActionScale, rollout.ActionCreate, rollout.ActionShift}, chosen.Action)
+	for _, o := range orders {
+		at := slices.IndexFunc(o.State.Revisions, func(r rollout.Revision) bool { return r.Percent == 100 && !r.Unmade && !r.Leaving })
+		if o.Component == chosen.Component || at < 0 || o.State.ScaledByOthers || o.Begun() && o.Action != rollout.ActionDone && !letsGo(o) {
+			continue
+		}
+		r := o.State.Revisions[at]
+		pods := max(r.Ready+r.Starting, r.MinReplicas, 1)
+		if r.MaxReplicas > 0 {
+			pods = min(pods, r.MaxReplicas)
+		}
+		ceiling := rollout.Ceiling(pods, r.OwnMaxReplicas)
+		most := min(pods+o.State.Headroom, ceiling)
+		lower := needsRoom && (most < ceiling || o.IsAside()) && (r.MaxReplicas == 0 || r.MaxReplicas > most)
+		if lower || o.IsAside() && chosen.Action == rollout.ActionWait && pods == r.MaxReplicas && most > pods {
+			return backend.Order{Component: o.Component, Step: rollout.Step{Action: rollout.ActionScale, Revision: r.Name, Pods: r.MinReplicas, MaxPods: most}, Aside: true}
+		}
+	}
+	return chosen
+}
+
+// letsGo reports whether all that is left to do for a component is to lift its ceiling.
+func letsGo(o backend.Order) bool {
+	if o.ByDeployment() {
+		return o.Action == rollout.ActionRelease && o.State.Revisions[0].MinReplicas >= o.Goal.MinReplicas
+	}
+	return o.Action == rollout.ActionRelease && o.Step.Revision == o.Goal.Revision && o.IsAside()
+}
+
+// chooseInPlace picks the next order for a service's components. Those that only stand aside are let go last.
+func chooseInPlace(orders []backend.Order) backend.Order {
+	rest := slices.Clone(orders)
+	var last []backend.Order
+	for i, o := range orders {
+		if o.Reason == rollout.ReasonNoWayBack && o.IsAside() {
+			o.Step = rollout.Step{Action: rollout.ActionRelease, Revision: o.Goal.Revision}
+		}
+		if letsGo(o) {
+			last, rest[i].Step = append(last, o), rollout.Step{Action: rollout.ActionDone, Revision: o.Step.Revision}
+		}
+	}
+	chosen := choose(rest)
+	if chosen.Action == rollout.ActionDone && len(last) > 0 {
+		return last[0]
+	}
+	return bound(chosen, orders)
+}

@@ -1,0 +1,109 @@
+package flow
+
+import (
+	"slices"
+
+	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/backend"
+)
+
+// percentOf returns the traffic that a shift gives the new services.
+func percentOf(o backend.Order) int {
+	if o.Step.Revision == o.Goal.Revision && o.Step.Revision != "" {
+		return o.Percent
+	}
+	return 100 - o.Percent
+}
+
+// chooseTogether picks the next order behind a router. Each component moves its pods by itself, and the percent moves as far as all can take it.
+func chooseTogether(orders []backend.Order) backend.Order {
+	if orders[0].Policy.Aborts() {
+		withdrawNew(orders)
+	} else {
+		followRetreat(orders)
+	}
+	is := func(action rollout.Action) func(backend.Order) bool {
+		return func(o backend.Order) bool { return o.Action == action }
+	}
+	withSibling := func(o backend.Order, matches func(backend.Order) bool) bool {
+		return slices.ContainsFunc(orders, func(other backend.Order) bool { return other.Service == o.Service && matches(other) })
+	}
+	for _, matches := range []func(backend.Order) bool{
+		func(o backend.Order) bool {
+			return o.Action == rollout.ActionBlocked && (o.NoFit == nil || !o.NoFit.Midway)
+		},
+		func(o backend.Order) bool { return o.Action == rollout.ActionScale || o.Nudge },
+		// One write creates all components of a service.
+		func(o backend.Order) bool {
+			return o.Action == rollout.ActionCreate && !withSibling(o, func(other backend.Order) bool { return !other.Written && other.Action != rollout.ActionCreate })
+		},
+		// A service goes whole, and after those before it, whose last requests may still call it.
+		func(o backend.Order) bool {
+			if o.Action != rollout.ActionRemove || o.Outage || !o.Component.Revision(o.Step.Revision).EndsService {
+				return o.Action == rollout.ActionRemove
+			}
+			earlier := orders[:slices.IndexFunc(orders, func(other backend.Order) bool { return other.Service == o.Service })]
+			return !slices.ContainsFunc(earlier, func(other backend.Order) bool { return other.Reason == rollout.ReasonPodsExiting }) && !withSibling(o, func(other backend.Order) bool {
+				return other.Reason == rollout.ReasonRoutePending || other.Reason == rollout.ReasonPodsStarting && other.Policy.Aborts() == (other.Step.Revision != other.Goal.Revision)
+			})
+		},
+		is(rollout.ActionRelease), is(rollout.ActionBlocked),
+		func(o backend.Order) bool { return o.Action == rollout.ActionWait && o.Cause != nil },
+		is(rollout.ActionWait), is(rollout.ActionPaused),
+	} {
+		if at := slices.IndexFunc(orders, matches); at >= 0 {
+			return orders[at]
+		}
+	}
+	shifts := slices.DeleteFunc(slices.Clone(orders), func(o backend.Order) bool { return o.Action != rollout.ActionShift })
+	if len(shifts) == 0 {
+		return orders[0]
+	}
+	distance := func(o backend.Order) int { return max(percentOf(o)-o.NewPercent, o.NewPercent-percentOf(o)) }
+	return slices.MinFunc(shifts, func(a, b backend.Order) int { return distance(a) - distance(b) })
+}
+
+// allBack is the step of a component that has nothing against any shift back.
+var allBack = rollout.Step{Action: rollout.ActionShift, FromRevision: "the new services", Revision: "the old services", Percent: 100}
+
+// withdrawNew aborts the components that have nothing to go back to: they serve until the traffic has left, and then go.
+func withdrawNew(orders []backend.Order) {
+	for i, o := range orders {
+		if !o.IsNew() || o.Reason != rollout.ReasonNoWayBack {
+			continue
+		}
+		step := rollout.Step{Action: rollout.ActionDone}
+		for _, r := range o.State.Revisions {
+			if !r.Leaving && !r.Unmade && o.State.RouteReady {
+				step = rollout.Step{Action: rollout.ActionRemove, Revision: r.Name}
+			} else if !r.Leaving || r.Ready+r.Starting+r.Terminating > 0 {
+				step = rollout.Step{Action: rollout.ActionWait, Reason: rollout.ReasonPodsExiting, Revision: r.Name}
+			}
+		}
+		if orders[i].Step = step; o.NewPercent > 0 {
+			orders[i].Step = allBack
+		}
+	}
+}
+
+// followRetreat has the others regrow their old pods while one component's traffic must go back, since theirs goes with it.
+func followRetreat(orders []backend.Order) {
+	retreats := func(o backend.Order) bool {
+		old, fresh := o.Sides()
+		return o.Action == rollout.ActionShift && percentOf(o) < o.NewPercent || fresh.Percent > 0 && fresh.Ready == 0 && old.Ready > 0
+	}
+	if !slices.ContainsFunc(orders, retreats) {
+		return
+	}
+	for i, o := range orders {
+		if retreats(o) {
+			continue
+		}
+		goal := o.Goal
+		goal.Policy = goal.Policy.Reversed()
+		back, _ := rollout.Next(goal, o.State) // The way forward has checked them.
+		if orders[i].Step = back; back.Reason == rollout.ReasonNoWayBack && o.IsNew() {
+			orders[i].Step = allBack
+		}
+	}
+}

@@ -1,0 +1,114 @@
+package observe
+
+import (
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/internal/workload"
+	"github.com/berth/berth/rollout"
+)
+
+// MaxMembers is the most services in one rollout.
+const MaxMembers = 32
+
+// Call is one rollout: a service that is updated in place, or some that take over from others behind the host's router.
+type Call struct {
+	Members []Member
+	Policy  rollout.Policy
+	// RouterPending says that the router has the percent, and it is not yet in force.
+	BehindRouter, RouterPending bool
+	// Rivals are the claims of other rollouts.
+	Rivals []Claim
+}
+
+// Member is one desired service. With a nil Kind it may be of any that can be rolled out.
+type Member struct {
+	Kind    *workload.Kind
+	Desired runtime.Object
+	Options
+}
+
+// Single returns the call of an adapter for one kind.
+func Single(kind *workload.Kind, desired runtime.Object, policy rollout.Policy, options Options) Call {
+	return Call{Members: []Member{{kind, desired, options}}, Policy: policy, BehindRouter: options.Replaces != ""}
+}
+
+func (m Member) open() (*workload.Workload, error) {
+	for _, kind := range []*workload.Kind{workload.KnativeService, workload.InferenceService} {
+		if m.Kind == nil && (object.IsNil(m.Desired) || kind.Has(m.Desired)) {
+			m.Kind = kind
+		}
+	}
+	if m.Kind == nil {
+		name := fmt.Sprintf("%T", m.Desired)
+		if version, kind := m.Desired.GetObjectKind().GroupVersionKind().ToAPIVersionAndKind(); kind != "" {
+			name = version + " " + kind
+		}
+		return nil, check.Error(field.Invalid(field.NewPath("kind"), name, "only a Knative Service or an InferenceService can be rolled out"))
+	}
+	w, err := m.Kind.Open(m.Desired, workload.Options{DefaultMode: m.DefaultMode})
+	if err != nil {
+		return nil, err
+	}
+	// The names go into selectors and paths.
+	for path, name := range map[*field.Path]string{field.NewPath("metadata", "name"): w.Name(), field.NewPath("options", "Replaces"): m.Replaces} {
+		if name != "" {
+			w.Fail(check.Each(path, name, validation.IsDNS1123Label(name))...)
+		}
+	}
+	w.Field("metadata", "name").Require("")
+	return w, w.Err()
+}
+
+// Open reads the desired services, and refuses those that cannot be one rollout.
+func (call Call) Open() (all []*workload.Workload, _ error) {
+	if count := len(call.Members); count == 0 {
+		return nil, check.Error(field.Required(field.NewPath("services"), ""))
+	} else if count > MaxMembers {
+		return nil, check.Error(field.TooMany(field.NewPath("services"), count, MaxMembers))
+	}
+	var report check.Report
+	named := map[[2]string]bool{}
+	for i, member := range call.Members {
+		w, err := member.open()
+		if err == nil {
+			for _, name := range slices.Compact([]string{w.Name(), member.Replaces}) {
+				if key := [2]string{w.Kind.Name, name}; named[key] {
+					w.Fail(field.Duplicate(field.NewPath("metadata", "name"), name))
+				} else {
+					named[key] = name != ""
+				}
+			}
+			if all = append(all, w); w.Namespace() != all[0].Namespace() {
+				w.Field("metadata", "namespace").Reject("must be that of the first service, " + all[0].Namespace())
+			}
+			err = w.Err()
+		}
+		report.Take(nil, err, call.locate(i))
+	}
+	return check.Built(all, report.Problems)
+}
+
+// locate names a member's fields as the caller knows them.
+func (call Call) locate(member int) func(string) string {
+	if len(call.Members) == 1 {
+		return func(path string) string { return path }
+	}
+	return check.Below(field.NewPath("services").Index(member))
+}
+
+// Report returns what has been found in all services so far.
+func (call Call) Report(services []*Service) (berth.Findings, error) {
+	var report check.Report
+	for i, s := range services {
+		report.Take(s.Desired.Findings, s.Desired.Err(), call.locate(i))
+	}
+	return check.Built(report.Findings, report.Problems)
+}

@@ -1,0 +1,132 @@
+package rollouttest
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"regexp"
+	"slices"
+	"strconv"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/rollout"
+)
+
+// apiPath has the group, the version, the namespace, the resource and the name.
+var apiPath = regexp.MustCompile(`^/(?:api|apis/([^/]+))/([^/]+)(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+))?$`)
+
+// maxBody is the API server's.
+const maxBody = 3 << 20
+
+// ServeHTTP is as much of the API server as package driver uses: get, list, watch, create, merge patch and
+// delete, in JSON. Serve it with httptest, and call [Cluster.Tick] from another goroutine.
+func (c *Cluster) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Content-Type", "application/json")
+	answer, err := c.answer(w, r)
+	if err != nil {
+		failure := apierrors.NewBadRequest(err.Error())
+		errors.As(err, &failure)
+		status := failure.Status()
+		status.APIVersion, status.Kind = "v1", "Status"
+		w.WriteHeader(int(status.Code))
+		answer = &status
+	}
+	if answer != nil {
+		_ = json.NewEncoder(w).Encode(answer) // The client has gone.
+	}
+}
+
+func (c *Cluster) answer(w http.ResponseWriter, r *http.Request) (runtime.Object, error) {
+	parts, query := apiPath.FindStringSubmatch(r.URL.Path), r.URL.Query()
+	if parts == nil {
+		return nil, apierrors.NewNotFound(schema.GroupResource{}, r.URL.Path)
+	}
+	resource, namespace, name := schema.GroupVersionResource{Group: parts[1], Version: parts[2], Resource: parts[4]}, parts[3], parts[5]
+	read := rollout.Read{Resource: resource, ClusterWide: namespace == "", Options: metav1.ListOptions{LabelSelector: query.Get("labelSelector"), FieldSelector: query.Get("fieldSelector")}}
+	if r.Method != http.MethodGet {
+		var sent metav1.PartialObjectMetadata
+		body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBody))
+		if _ = json.Unmarshal(body, &sent); err == nil { // Write reports a malformed one.
+			err = c.Write(berth.Write{Method: r.Method, Resource: resource, Namespace: namespace, Name: cmp.Or(name, sent.Name), Body: body})
+		}
+		if name = cmp.Or(name, sent.Name); err != nil {
+			return nil, err
+		}
+	}
+	if query.Get("watch") == "true" {
+		since, _ := strconv.Atoi(query.Get("resourceVersion")) // Without one it starts with all that there is.
+		return nil, c.watch(w, r, namespace, read, since)
+	}
+	lists, err := c.List(namespace, read)
+	if err != nil {
+		return nil, err
+	} else if name == "" {
+		return lists[0], nil
+	}
+	items := lists[0].(*unstructured.UnstructuredList).Items
+	if at := slices.IndexFunc(items, func(item unstructured.Unstructured) bool { return item.GetName() == name }); at >= 0 {
+		return &items[at], nil
+	}
+	if r.Method != http.MethodGet { // The write has let it go.
+		return &metav1.Status{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}, Status: metav1.StatusSuccess}, nil
+	}
+	return nil, apierrors.NewNotFound(resource.GroupResource(), name)
+}
+
+type event struct {
+	Type    watch.EventType `json:"type"`
+	Object  map[string]any  `json:"object"`
+	version int
+}
+
+// watch sends each object's latest state as a modification. It does not tell when one stops matching the selectors.
+func (c *Cluster) watch(w http.ResponseWriter, r *http.Request, namespace string, read rollout.Read, since int) error {
+	k, selects, err := selectorOf(namespace, read)
+	for err == nil && http.NewResponseController(w).Flush() == nil {
+		events, changed := c.eventsSince(since, k, selects)
+		for _, e := range events {
+			since, _ = e.version, json.NewEncoder(w).Encode(e) // The next flush fails too.
+		}
+		if len(events) == 0 {
+			select {
+			case <-changed:
+			case <-r.Context().Done():
+				return nil
+			}
+		}
+	}
+	return err
+}
+
+func (c *Cluster) eventsSince(since int, k *kind, selects func(metav1.Object) bool) (events []event, changed <-chan struct{}) {
+	c.lock.Lock()
+	defer c.lock.Unlock()
+	versionOf := func(obj metav1.Object) int {
+		version, _ := strconv.Atoi(obj.GetResourceVersion())
+		return version
+	}
+	for _, obj := range c.objects[k] {
+		if versionOf(obj) > since && selects(obj) {
+			events = append(events, event{watch.Modified, c.content(k, obj), versionOf(obj)})
+		}
+	}
+	for _, gone := range c.removed[k] {
+		if versionOf(gone) > since && selects(gone.Object) {
+			events = append(events, event{watch.Deleted, gone.content, versionOf(gone)})
+		}
+	}
+	slices.SortFunc(events, func(a, b event) int { return a.version - b.version })
+	if c.changed == nil {
+		c.changed = make(chan struct{})
+	}
+	return events, c.changed
+}

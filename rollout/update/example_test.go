@@ -1,0 +1,44 @@
+package update_test
+
+import (
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/berth/berth/internal/testkit/trial"
+	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/rollouttest"
+	"github.com/berth/berth/rollout/update"
+)
+
+// Two services take over from two others, with room for one more pod of each.
+func ExampleNext() {
+	model := func(name string, version, replicas int) runtime.Object {
+		return trial.Model(trial.Knative, name, version, replicas)
+	}
+	cluster := rollouttest.New(rollouttest.Options{})
+	_ = cluster.Apply(model("router-1", 1, 2), model("enricher-1", 1, 4))
+	for range 10 {
+		cluster.Tick()
+	}
+
+	services := []update.Service{{Desired: model("router-2", 2, 2), Replaces: "router-1"}, {Desired: model("enricher-2", 2, 4), Replaces: "enricher-1"}}
+	options := update.Options{Capacity: rollout.PodCapacity(8)}
+	reads, _ := update.Reads(services, options)
+	for turn := (rollout.Turn{}); !turn.Step.Ends(); cluster.Tick() {
+		observed, _ := cluster.List("ml", reads...)
+		turn, _ = update.Next(services, observed, rollout.Policy{}, options)
+		for _, write := range turn.Writes {
+			_ = cluster.Write(write)
+		}
+		if turn.NewPercent != options.NewPercent {
+			options.NewPercent = turn.NewPercent
+			fmt.Println("set the router to", turn.NewPercent)
+		}
+	}
+	// Output:
+	// set the router to 25
+	// set the router to 50
+	// set the router to 75
+	// set the router to 100
+}

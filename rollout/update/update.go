@@ -1,0 +1,85 @@
+// Package update carries out a staged rollout of services of any known kind, with no client. The caller
+// lists what [Reads] asks for, passes it to [Next], sends the writes, and repeats until the step ends.
+// Package driver is that loop.
+//
+// One service without Replaces is updated in place. Otherwise the services are a new version that takes
+// its traffic from the host's router, by one percent. They share one capacity, each keeps the safety
+// rules, and the percent moves only as far as all can take it. At the end the old ones are deleted, in
+// order, so name a service before those that it calls.
+//
+// Objects are typed, of any release, or unstructured.
+package update
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/gang"
+	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/flow"
+	"github.com/berth/berth/rollout/internal/observe"
+	"github.com/berth/berth/sidecar"
+)
+
+// MaxServices is the most in one rollout.
+const MaxServices = observe.MaxMembers
+
+// Service is one service of a version. All are in one namespace.
+type Service struct {
+	// Desired is a Knative Service, or an InferenceService in either mode.
+	Desired runtime.Object
+	// Replaces names the service of the same kind that this one takes over from. It is empty for one that the old version lacks.
+	Replaces string
+	// Costs is what one new pod of a component takes, under "" for a Knative Service. Without an entry it is worked out.
+	Costs map[berth.Component]corev1.ResourceList
+}
+
+// Options is what cannot be read from the objects.
+type Options struct {
+	// Now is compared with the policy's deadline.
+	Now time.Time
+	// Capacity is a limit for all the services together, old and new.
+	Capacity corev1.ResourceList
+	// Cluster is where the cluster differs from upstream's defaults.
+	Cluster sidecar.Cluster
+	// NewPercent is the traffic that the router has been told to send to the new services. RouterPending says that this is not yet in force.
+	NewPercent    int
+	RouterPending bool
+	// The rest are as in package isvcrollout.
+	TrueBounds      bool
+	DefaultMode     berth.Mode
+	ReadRoom        bool
+	Snapshot        gang.Snapshot
+	NodesCanBeAdded bool
+}
+
+// Reads returns the lists to make, in order, before each [Next].
+func Reads(services []Service, options Options) ([]rollout.Read, error) {
+	return observe.Reads(options.call(services, rollout.Policy{}))
+}
+
+// Next returns the next step towards the desired services, and the writes that make it. At an [rollout.ActionShift] behind a
+// router, set that to the turn's NewPercent. Nothing passed in is changed. Lack of room is no error, but a blocked step.
+func Next(services []Service, observed []runtime.Object, policy rollout.Policy, options Options) (rollout.Turn, error) {
+	return flow.Next(options.call(services, policy), observed)
+}
+
+// Preview returns the plan of each component within its share of the room, or a [*rollout.NoFitError].
+// Behind a router the traffic moves in the steps of whichever can take least.
+func Preview(services []Service, observed []runtime.Object, policy rollout.Policy, options Options) ([]rollout.ComponentPlan, error) {
+	return flow.Preview(options.call(services, policy), observed)
+}
+
+func (o Options) call(services []Service, policy rollout.Policy) observe.Call {
+	call := observe.Call{Policy: policy, RouterPending: o.RouterPending, BehindRouter: len(services) != 1 || services[0].Replaces != ""}
+	for _, s := range services {
+		call.Members = append(call.Members, observe.Member{Desired: s.Desired, Options: observe.Options{
+			Now: o.Now, Capacity: o.Capacity, Cluster: o.Cluster, Replaces: s.Replaces, NewPercent: o.NewPercent, TrueBounds: o.TrueBounds,
+			Costs: s.Costs, DefaultMode: o.DefaultMode, ReadRoom: o.ReadRoom, Snapshot: o.Snapshot, NodesCanBeAdded: o.NodesCanBeAdded,
+		}})
+	}
+	return call
+}
