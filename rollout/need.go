@@ -26,7 +26,7 @@ func Need(goal Goal, state State) (least, most corev1.ResourceList, _ error) {
 		stages = append(stages, Stage{Old: t.from})
 	}
 	// An outage that has not begun may yet be spared by room that another leaves.
-	if old > 0 && m.dest.Percent < 100 && !(m.outage(&t) && m.state.HostRouted) {
+	if old > 0 && m.dest.Percent < 100 && (!m.state.HostRouted || !m.outage(&t)) {
 		stages = append(stages, Stage{Old: min(old, t.minReady), New: 1}, Stage{Old: 1, New: t.minReady})
 	}
 	return m.peak(stages), m.peak(append(stages, Stage{Old: old, New: min(t.to, t.room.mostNew(old, false))})), nil

@@ -12,10 +12,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/flow"
 	"github.com/berth/berth/rollout/update"
@@ -48,6 +50,9 @@ type Driver struct {
 
 // New returns a driver with a client of its own. Unless the config has a rate limit, it leaves that to the API server.
 func New(config *rest.Config, options Options) (*Driver, error) {
+	if config == nil {
+		return nil, check.Error(field.Required(field.NewPath("config"), ""))
+	}
 	config = rest.CopyConfig(config)
 	config.Timeout, config.QPS = 0, cmp.Or(config.QPS, -1) // A timeout would end the watches. Each call has its own.
 	if config.WarningHandler == nil {
@@ -103,7 +108,8 @@ func (d *Driver) Run(ctx context.Context, r Rollout) error {
 }
 
 // Abort records that the version must not be rolled out, and takes it back in stages. Any Run of it, now
-// or later, in this process or another, goes back too. If there is no way back, nothing is recorded.
+// or later, in this process or another, goes back too. If it is too late for that, nothing is recorded.
+// If another version has taken over, that goes on, and the error is [ErrSuperseded].
 func (d *Driver) Abort(ctx context.Context, r Rollout) error {
 	r.Policy = r.Policy.Reversed()
 	return d.Run(ctx, r)
@@ -112,7 +118,7 @@ func (d *Driver) Abort(ctx context.Context, r Rollout) error {
 // Pause has every Run of the version stay where it is, and returns at once. One that has no way back any more still finishes.
 func (d *Driver) Pause(ctx context.Context, r Rollout) error {
 	r.Policy = r.Policy.PausedBy(99) // A kind that cannot pause refuses this.
-	return d.amend(ctx, r, func(e *entry, version string) { e.Paused = version })
+	return d.amend(ctx, r, (*entry).pause)
 }
 
 // Resume lifts a pause or an abort of the version, and returns at once. A Run that waits goes on, and a new one may begin.

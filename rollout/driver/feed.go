@@ -216,7 +216,7 @@ func (all *feeds) objects(ctx context.Context, f *feed, afresh bool) ([]runtime.
 	}
 	f.lock.Lock()
 	defer f.lock.Unlock()
-	return f.listing.objects(), nil
+	return f.objects(), nil
 }
 
 func (l listing) objects() []runtime.Object {

@@ -95,10 +95,12 @@ func (r *run) restrain(v *view) {
 	g, wait := &r.gate, rollout.Step{Action: rollout.ActionWait, Revision: v.Chosen.Goal.Revision, Percent: v.Chosen.Stage().NewPercent}
 	inForce, until := g.observe(v.Orders), g.since.Add(r.Hold)
 	switch open := g.passed || g.position == "" || r.Hold == 0 && r.Check == nil; {
-	case v.Paused == r.version && v.Step.Action != rollout.ActionDone && (!r.begun || hasWayBack(v)):
-		if r.progress.extend(time.Now()); advances(v) {
+	case v.paused && v.Step.Action != rollout.ActionDone && (!r.begun || hasWayBack(v)):
+		if r.progress.extend(time.Now()); advances(v) || !r.begun {
 			wait.Action, v.halted = rollout.ActionPaused, true
+			v.withhold(wait)
 		}
+		return
 	case open:
 		return
 	case !inForce:

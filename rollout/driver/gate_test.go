@@ -186,9 +186,48 @@ func TestTheRecordKeepsItsFormat(t *testing.T) {
 	require.Error(t, w.run(r))
 	lease := w.all(workload.Lease)[0]
 	assert.Equal(t, "berth.service.m", lease.GetName())
-	assert.Regexp(t, `^{"v":1,"data":{"version":"d2d5bfe33bda","done":true,"aborted":\[{"version":"d2d5bfe33bda","cause":"the check failed .*: é{400,500}"}\]}}$`, lease.GetAnnotations()[record.Rollout])
+	assert.Regexp(t, `^{"v":1,"data":{"version":"1de90deea693","done":true,"aborted":\[{"version":"1de90deea693","cause":"the check failed .*: é{400,500}"}\]}}$`, lease.GetAnnotations()[record.Rollout])
 
 	lease.SetAnnotations(map[string]string{record.Rollout: `{"v":2}`})
 	require.NoError(t, w.Apply(&lease))
 	Invalid(t, w.run(r), "leases[berth.service.m].metadata.annotations["+record.Rollout+"]")
+}
+
+func TestAnAbortIsRecordedEvenIfTheWayBackIsBlocked(t *testing.T) {
+	w := running(t, trial.Knative, 3, 4)
+	r := w.to(trial.Model(trial.Knative, "m", 2, 3))
+	r.GoBack, r.Check = true, func(ctx context.Context, e driver.Event) error {
+		err := failingFrom(67)(ctx, e)
+		if err != nil {
+			assert.NoError(t, w.Apply(trial.GPUQuota(2)))
+		}
+		return err
+	}
+	assert.ErrorContains(t, w.run(r), "could not go back")
+	require.NoError(t, w.Apply(trial.GPUQuota(4)))
+	assert.ErrorAs(t, w.run(w.to(r.Desired)), new(*driver.AbortedError))
+	w.assertRuns(1, 3)
+}
+
+func TestAnAbortOfASupersededVersionLeavesTheOtherAlone(t *testing.T) {
+	w := running(t, trial.Knative, 2, 3)
+	second, third := w.to(trial.Model(trial.Knative, "m", 2, 2)), w.to(trial.Model(trial.Knative, "m", 3, 2))
+	third.Policy = rollout.Policy{}.PausedBy(50)
+	require.NoError(t, w.run(third))
+	assert.ErrorIs(t, w.driver().Abort(w.ctx, second), driver.ErrSuperseded)
+	assert.ErrorAs(t, w.run(second), new(*driver.AbortedError))
+	assert.Equal(t, map[string]int{"model:1": 2, "model:3": 1}, trial.CountPods(w).Images)
+}
+
+func TestACallThatWaitsToBeginIsSupersededByALaterOne(t *testing.T) {
+	w := running(t, trial.Knative, 1, 2)
+	second, d := w.to(trial.Model(trial.Knative, "m", 2, 1)), w.driver()
+	require.NoError(t, errors.Join(d.Pause(w.ctx, second), d.Pause(w.ctx, w.to(trial.Model(trial.Knative, "m", 4, 1)))))
+	paused := inBackground(func() error { return d.Run(w.ctx, second) })
+	require.Eventually(t, func() bool {
+		return strings.Contains(w.all(workload.Lease)[0].GetAnnotations()[record.Rollout], `"version"`)
+	}, time.Minute, 10*time.Millisecond)
+	assert.Equal(t, w.count("leases")-w.count("GET", "leases"), w.writes(), "it has written only the record")
+	require.NoError(t, w.run(w.to(trial.Model(trial.Knative, "m", 3, 1))))
+	assert.ErrorIs(t, paused(), driver.ErrSuperseded)
 }

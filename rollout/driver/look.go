@@ -33,8 +33,10 @@ type subject struct {
 type view struct {
 	flow.Decision
 	ledger
-	backward bool
-	cause    string
+	readAt time.Time
+	// These are what the record and the call ask for.
+	backward, paused bool
+	cause            string
 	// degraded says that with more room the rollout would do without an outage, or have its last check in time.
 	degraded bool
 	// patient marks a block that may lift by itself, and halted a pause that is the record's.
@@ -75,6 +77,9 @@ func (r *run) call() observe.Call {
 }
 
 func (r *run) validate(replaced []string) error {
+	if r.api == nil || r.api.client == nil {
+		return check.Error(field.Required(field.NewPath("driver"), "make it with New, or with ForClient and a client"))
+	}
 	var report check.Report
 	if r.Desired != nil && r.Services != nil {
 		report.Forbid(field.NewPath("Services"), "give either Desired or Services")
@@ -117,9 +122,10 @@ func (r *run) open(ctx context.Context) error {
 		return err
 	}
 	r.version, r.leaseName = versionOf(desired), leaseOf(desired, replaced)
+	r.turns.join(&r.place, r.leaseName)
 	r.lease = r.sources.add(ctx, named(leaseKind.Resource(), r.leaseName.Namespace, r.leaseName.Name), own, true)
 	if route, is := r.Router.(*route); is {
-		r.route = r.sources.add(ctx, named(route.Resource(), route.Namespace, route.Route.Name), own, false)
+		r.route = r.sources.add(ctx, named(route.Resource(), route.Namespace, route.Name), own, false)
 	}
 	return nil
 }
@@ -146,7 +152,7 @@ func (r *run) observe(ctx context.Context, d depth) (call observe.Call, lists []
 	if err != nil {
 		return call, nil, l, err
 	}
-	call, r.unrecorded = r.call(), r.unrecorded || r.lease.denial() != nil
+	call = r.call()
 	for i := range call.Members {
 		call.Members[i].Snapshot = snapshot
 	}
@@ -159,10 +165,7 @@ func (r *run) look(ctx context.Context, d depth) (*view, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := r.heed(&l.entry); err != nil {
-		return nil, err
-	}
-	v := &view{ledger: l, backward: true}
+	v := &view{ledger: l, backward: true, paused: slices.Contains(l.Paused, r.version), readAt: time.Now()}
 	switch aborted := l.abortOf(r.version); {
 	case aborted != nil:
 		v.cause = aborted.Cause
@@ -172,6 +175,9 @@ func (r *run) look(ctx context.Context, d depth) (*view, error) {
 		v.cause = "by request"
 	default:
 		v.backward = false
+	}
+	if err := r.heed(ctx, v, d); err != nil {
+		return nil, err
 	}
 	if v.backward {
 		call.Policy = call.Policy.Reversed()
@@ -184,7 +190,7 @@ func (r *run) look(ctx context.Context, d depth) (*view, error) {
 		return nil, ErrSuperseded
 	}
 	r.written = r.written || !slices.ContainsFunc(v.Orders, func(o order) bool { return !o.Written })
-	if v.Findings = slices.Concat(r.findings, r.sources.findings(), v.Findings); r.unrecorded {
+	if v.Findings = slices.Concat(r.findings, r.sources.findings(), v.Findings); !r.isRecorded(v) {
 		v.Findings = append(v.Findings, notRecorded)
 	}
 	r.restrain(v)

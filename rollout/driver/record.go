@@ -16,6 +16,7 @@ import (
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/record"
+	"github.com/berth/berth/internal/slab"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/flow"
@@ -25,17 +26,17 @@ import (
 var leaseKind = workload.Lease
 
 const (
-	maxAborts      = 32
+	maxRemembered  = 32
 	maxCauseLength = 1000
 )
 
 // entry is what all callers must agree on. Versions are digests of the desired services.
 type entry struct {
 	// Version is the last that anyone has begun to roll out, and Done says that it is out, or back.
-	Version string  `json:"version,omitempty"`
-	Done    bool    `json:"done,omitempty"`
-	Paused  string  `json:"paused,omitempty"`
-	Aborted []abort `json:"aborted,omitempty"`
+	Version string   `json:"version,omitempty"`
+	Done    bool     `json:"done,omitempty"`
+	Paused  []string `json:"paused,omitempty"`
+	Aborted []abort  `json:"aborted,omitempty"`
 }
 
 type abort struct {
@@ -48,9 +49,10 @@ func versionOf(desired []*workload.Workload) string {
 	for _, w := range desired {
 		for _, t := range w.Templates {
 			t.Disown()
-			parts = append(parts, w.Name(), t.Role, t.Version())
+			parts = append(parts, w.Name()+"/"+t.Role+"/"+t.Version())
 		}
 	}
+	slices.Sort(parts)
 	return record.Digest(parts)
 }
 
@@ -63,14 +65,23 @@ func (e *entry) abortOf(version string) *AbortedError {
 
 func (e *entry) abort(version, cause string) {
 	if e.abortOf(version) == nil {
-		e.Aborted = append(e.Aborted[max(0, len(e.Aborted)+1-maxAborts):], abort{version, strings.ToValidUTF8(cause[:min(len(cause), maxCauseLength)], "")})
+		e.Aborted = remember(e.Aborted, abort{version, strings.ToValidUTF8(cause[:min(len(cause), maxCauseLength)], "")})
+	}
+}
+
+func (e *entry) pause(version string) {
+	if !slices.Contains(e.Paused, version) {
+		e.Paused = remember(e.Paused, version)
 	}
 }
 
 func (e *entry) lift(version string) {
-	if e.Aborted = slices.DeleteFunc(e.Aborted, func(a abort) bool { return a.Version == version }); e.Paused == version {
-		e.Paused = ""
-	}
+	e.Aborted = slices.DeleteFunc(e.Aborted, func(a abort) bool { return a.Version == version })
+	e.Paused = slices.DeleteFunc(e.Paused, func(paused string) bool { return paused == version })
+}
+
+func remember[T any](list []T, latest T) []T {
+	return append(list[max(0, len(list)+1-maxRemembered):], latest)
 }
 
 // ledger is an entry as it was read. Its lease is nil if there is none yet.
@@ -80,13 +91,15 @@ type ledger struct {
 	lease *object.Doc
 }
 
-// leaseOf names the Lease after the first service that is there before the rollout, so that all attempts to replace it share one.
-func leaseOf(desired []*workload.Workload, services []string) types.NamespacedName {
-	at, name := 0, desired[0].Name()
-	if first := slices.IndexFunc(services, func(replaced string) bool { return replaced != "" }); first >= 0 {
-		at, name = first, services[first]
+// leaseOf names the Lease after a service that is there before the rollout, so that all attempts to replace it share one.
+func leaseOf(desired []*workload.Workload, replaced []string) types.NamespacedName {
+	var names []string
+	for i, w := range desired {
+		if replaced[i] != "" || len(desired) == 1 {
+			names = append(names, "berth."+strings.ToLower(w.Kind.Name)+"."+cmp.Or(replaced[i], w.Name()))
+		}
 	}
-	return types.NamespacedName{Namespace: desired[0].Namespace(), Name: "berth." + strings.ToLower(desired[at].Kind.Name) + "." + name}
+	return types.NamespacedName{Namespace: desired[0].Namespace(), Name: slices.Min(names)}
 }
 
 func readLedger(name types.NamespacedName, listed []runtime.Object) (ledger, error) {
@@ -102,7 +115,7 @@ func readLedger(name types.NamespacedName, listed []runtime.Object) (ledger, err
 // writes returns those that make a change, if it is one.
 func (l ledger) writes(change func(*entry, object.Node)) []berth.Write {
 	edit := func(draft *object.Doc) {
-		l.Aborted = slices.Clone(l.Aborted)
+		l.Aborted, l.Paused = slices.Clone(l.Aborted), slices.Clone(l.Paused)
 		change(&l.entry, draft.Field("metadata", "ownerReferences"))
 		draft.Annotations().Key(record.Rollout).Set(record.Encode(l.entry))
 	}
@@ -116,22 +129,38 @@ func (l ledger) writes(change func(*entry, object.Node)) []berth.Write {
 	return []berth.Write{draft.Creation()}
 }
 
-// heed ends the run, or turns it round, if the record says so.
-func (r *run) heed(e *entry) error {
-	aborted, ours := e.abortOf(r.version), e.Version == r.version
-	taken := !ours && e.Version != "" && (r.claimed || r.Policy.Aborts() && !e.Done)
-	switch r.claimed = r.claimed || ours; {
-	case aborted != nil && !r.Policy.Aborts() && r.cause == nil && (!ours || e.Done):
-		return aborted
-	case taken:
-		return ErrSuperseded
+// heed ends the run if the record says so. A run that was to abort still records that.
+func (r *run) heed(ctx context.Context, v *view, d depth) error {
+	ours := v.Version == r.version
+	if r.predecessor == nil || ours {
+		r.predecessor = &v.Version
 	}
-	return nil
+	switch aborted := v.abortOf(r.version); {
+	// One that has begun looks once more, in case a write of its own came after the abort.
+	case aborted != nil && !r.Policy.Aborts() && r.cause == nil && (!ours || v.Done && !r.begun):
+		return aborted
+	case ours, v.Version == "", v.Version == *r.predecessor && (v.Done || !r.Policy.Aborts()):
+		return nil
+	case v.backward && d > cached:
+		return cmp.Or(r.api.send(ctx, v.writes(func(e *entry, _ object.Node) { e.abort(r.version, v.cause) })), ErrSuperseded)
+	}
+	return ErrSuperseded
+}
+
+// isRecorded reports whether the run may keep the record. An abort is worth another try.
+func (r *run) isRecorded(v *view) bool { return r.lease.denial() == nil && !r.refused[v.backward] }
+
+// owesRecord reports whether there is something to record although no step is taken: an abort, or the order of calls that wait to begin.
+func (r *run) owesRecord(v *view) bool {
+	if v.backward {
+		return r.isRecorded(v) && v.abortOf(r.version) == nil && v.Step.Reason != rollout.ReasonNoWayBack
+	}
+	return r.isRecorded(v) && (v.halted || v.Step.Reason == rollout.ReasonTurnPending) && (v.Version == "" || v.Done)
 }
 
 // claim records that this version is the one being rolled out, or taken back. Without the right to, the run goes on, with a finding.
 func (r *run) claim(ctx context.Context, v *view, done bool) error {
-	if r.unrecorded || done && !v.backward && v.Version != r.version {
+	if !r.isRecorded(v) || done && !v.backward && v.Version != r.version {
 		return nil
 	}
 	err := r.api.send(ctx, v.writes(func(e *entry, owners object.Node) {
@@ -140,8 +169,10 @@ func (r *run) claim(ctx context.Context, v *view, done bool) error {
 		}
 		owners.Set(ownerOf(v, done))
 	}))
-	if r.claimed = r.claimed || err == nil; isWithheld(err) {
-		r.unrecorded = true
+	if err == nil {
+		r.predecessor = &r.version
+	} else if isWithheld(err) {
+		slab.Put(&r.refused, v.backward, true)
 		return errStale
 	}
 	return err
@@ -164,13 +195,16 @@ func ownerOf(v *view, done bool) []metav1.OwnerReference {
 // amend changes the record without taking a step.
 func (d *Driver) amend(ctx context.Context, request Rollout, change func(e *entry, version string)) error {
 	r := d.newRun(request)
-	r.readsRoom = false
+	r.readsRoom, r.place.onlooker = false, true
 	return r.repeat(ctx, func(ctx context.Context) error {
 		call, lists, l, err := r.observe(ctx, own)
 		if err == nil {
 			_, err = flow.Decide(call, lists)
 		}
-		if err = cmp.Or(err, r.lease.denial()); err != nil {
+		if err == nil {
+			err = r.lease.denial()
+		}
+		if err != nil {
 			return err
 		}
 		return cmp.Or(r.api.send(ctx, l.writes(func(e *entry, _ object.Node) { change(e, r.version) })), errEnded)

@@ -37,6 +37,8 @@ type dialect struct {
 	name            []string
 	// particular are a backend's fields that may name the old service, and so cannot be copied.
 	particular [][]string
+	// unmoved are other lists of rules, in which an old backend would be left to dangle.
+	unmoved []string
 	// unweighted is the weight of a backend that has none, in a rule with so many.
 	unweighted func(backends int) int
 	// status reports whether the controllers have taken the spec, and says which backend they cannot find, if any.
@@ -63,7 +65,7 @@ func (r *route) problems() field.ErrorList {
 	path := field.NewPath("Router")
 	problems := slices.Concat(
 		check.Each(path.Child("Namespace"), r.Namespace, validation.IsDNS1123Label(r.Namespace)),
-		check.Each(path.Child("Name"), r.Route.Name, validation.IsDNS1123Subdomain(r.Route.Name)),
+		check.Each(path.Child("Name"), r.Name, validation.IsDNS1123Subdomain(r.Name)),
 	)
 	if len(r.Backends) == 0 {
 		problems = append(problems, field.Required(path.Child("Backends"), ""))
@@ -118,7 +120,9 @@ func (r *route) percentIn(doc *object.Doc) int {
 		}
 		weights, share := r.weights(s.list), 0
 		if s.fresh < 0 {
-			r.checkCopy(s)
+			if node, is := r.particularIn(s); is {
+				node.Forbid("it may hold only for " + s.Old + ", so it is not copied; add " + s.New + " to the rule, with a weight of 0")
+			}
 		} else if old, fresh := weights[s.old], weights[s.fresh]; old == 0 && fresh > 0 {
 			share = 100
 		} else if fresh > 0 {
@@ -132,7 +136,7 @@ func (r *route) percentIn(doc *object.Doc) int {
 		percent = share
 	}
 	for i, b := range r.Backends {
-		if !found[b] {
+		if r.checkStrays(doc, b); !found[b] {
 			doc.Fail(field.Invalid(field.NewPath("Router", "Backends").Index(i), b.Old, "is in no rule of the "+r.Kind.Name))
 		}
 	}
@@ -142,23 +146,41 @@ func (r *route) percentIn(doc *object.Doc) int {
 	return percent
 }
 
-func (r *route) checkCopy(s split) {
+// particularIn returns a field of the old backend that keeps it from being copied, if it has one.
+func (r *route) particularIn(s split) (node object.Node, has bool) {
 	for _, path := range r.particular {
-		if node := s.list.Items()[s.old].Field(path...); node.Exists() {
-			node.Forbid("it may hold only for " + s.Old + ", so it is not copied; add " + s.New + " to the rule, with a weight of 0")
+		if node = s.list.Items()[s.old].Field(path...); node.Exists() {
+			return node, true
+		}
+	}
+	return node, false
+}
+
+// checkStrays refuses a mention of a backend whose traffic would not move.
+func (r *route) checkStrays(doc *object.Doc, b Backend) {
+	for _, rules := range append([]string{r.rules}, r.unmoved...) {
+		for _, rule := range doc.Field("spec", rules).Items() {
+			named := map[string]bool{b.Old: rules != r.rules}
+			for _, entry := range rule.Field(r.backends).Items() {
+				name := entry.Field(r.name...).Text()
+				if named[name] {
+					entry.Forbid("its traffic would not move; name " + name + " only in HTTP rules, and once in each")
+				}
+				named[name] = name == b.Old || name == b.New
+			}
 		}
 	}
 }
 
 func (r *route) open(obj runtime.Object) *object.Doc {
-	return object.Open(new(check.Report), obj, r.Kind, field.NewPath(r.Resource().Resource).Key(r.Route.Name))
+	return object.Open(new(check.Report), obj, r.Kind, field.NewPath(r.Resource().Resource).Key(r.Name))
 }
 
 func (r *route) get(ctx context.Context) (*object.Doc, error) {
 	if err := check.Error(r.problems()...); err != nil {
 		return nil, err
 	}
-	obj, err := r.api.get(ctx, r.Resource(), r.Namespace, r.Route.Name)
+	obj, err := r.api.get(ctx, r.Resource(), r.Namespace, r.Name)
 	if err != nil {
 		return nil, err
 	}
@@ -166,24 +188,24 @@ func (r *route) get(ctx context.Context) (*object.Doc, error) {
 }
 
 func (r *route) routingIn(listed []runtime.Object) (routing, error) {
-	if len(listed) == 0 {
-		return routing{}, check.Error(field.NotFound(field.NewPath("Router", "Name"), r.Route.Name))
+	if len(listed) < 2 {
+		return routing{}, check.Error(field.NotFound(field.NewPath("Router", "Name"), r.Name))
 	}
-	return r.routingOf(r.open(listed[0]))
+	return r.routingOf(r.open(listed[1]))
 }
 
 func (r *route) routingOf(doc *object.Doc) (routing, error) {
 	percent, generation := r.percentIn(doc), doc.Field("metadata", "generation").Int(0)
 	// A side without traffic may not exist yet, or any more.
 	if accepted, unresolved := r.status(doc); !accepted || unresolved != "" && percent%100 != 0 {
-		return routing{percent: percent}, doc.Err()
+		return routing{percent, false, doc}, doc.Err()
 	}
 	r.lock.Lock()
 	defer r.lock.Unlock()
 	if r.since.IsZero() || generation > r.accepted {
 		r.accepted, r.since = generation, time.Now()
 	}
-	return routing{percent, generation == r.accepted && time.Since(r.since) >= r.Settle}, doc.Err()
+	return routing{percent, generation == r.accepted && time.Since(r.since) >= r.Settle, doc}, doc.Err()
 }
 
 func (r *route) Percent(ctx context.Context) (percent int, inForce bool, err error) {
@@ -195,7 +217,6 @@ func (r *route) Percent(ctx context.Context) (percent int, inForce bool, err err
 	return now.percent, now.inForce, err
 }
 
-// SetPercent only adds the new backends, if any is missing, so that none gets traffic before the controller has found it.
 func (r *route) SetPercent(ctx context.Context, from, to int) error {
 	doc, err := r.get(ctx)
 	if err != nil {
@@ -204,8 +225,13 @@ func (r *route) SetPercent(ctx context.Context, from, to int) error {
 	if doc.Fail(check.Range("percent", to, 0, 100)...); r.percentIn(doc) != from || doc.Err() != nil {
 		return doc.Err()
 	}
+	return r.move(ctx, doc, to)
+}
+
+// move only adds the new backends, if any is missing, so that none gets traffic before the controller has found it.
+func (r *route) move(ctx context.Context, doc *object.Doc, to int) error {
 	writes := doc.Patch(r.addNew)
-	if accepted, unresolved := r.status(doc); writes == nil && from == 0 && (!accepted || unresolved != "") {
+	if accepted, unresolved := r.status(doc); writes == nil && r.percentIn(doc) == 0 && (!accepted || unresolved != "") {
 		return fmt.Errorf("the %s is not accepted with all its backends: %s", r.Kind.Name, strconv.Quote(unresolved))
 	} else if writes == nil {
 		writes = doc.Patch(func(draft *object.Doc) { r.weigh(draft, to) })
@@ -262,7 +288,12 @@ func (r *route) tidy(ctx context.Context) error {
 	percent := r.percentIn(doc)
 	return r.api.send(ctx, doc.Patch(func(draft *object.Doc) {
 		for i := range r.splits(draft) {
-			if s := r.splits(draft)[i]; s.old >= 0 && s.fresh >= 0 && percent%100 == 0 {
+			s := r.splits(draft)[i]
+			if s.old < 0 || s.fresh < 0 {
+				continue
+			}
+			// What the user had to add is needed for another attempt.
+			if _, byHand := r.particularIn(s); percent == 100 || percent == 0 && !byHand {
 				gone := map[int]int{0: s.fresh, 100: s.old}[percent]
 				s.list.Set(slices.Delete(slices.Clone(object.Get[[]map[string]any](s.list)), gone, gone+1))
 			}

@@ -11,8 +11,10 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	. "github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/internal/testkit/trial"
@@ -23,8 +25,9 @@ import (
 
 // ownRouter fails now and then, and takes a while to follow.
 type ownRouter struct {
-	percents []int
-	calls    int
+	percents   []int
+	calls      int
+	conflicted bool
 }
 
 func (r *ownRouter) Percent(context.Context) (int, bool, error) {
@@ -33,6 +36,9 @@ func (r *ownRouter) Percent(context.Context) (int, bool, error) {
 }
 
 func (r *ownRouter) SetPercent(_ context.Context, _, to int) error {
+	if r.conflicted = !r.conflicted; r.conflicted {
+		return apierrors.NewConflict(schema.GroupResource{}, "front", errors.New("modified"))
+	}
 	r.percents = append(r.percents, to)
 	return nil
 }
@@ -120,6 +126,7 @@ func TestWeightsInAnHTTPRoute(t *testing.T) {
 func TestRoutesThatCannotBeMoved(t *testing.T) {
 	t.Parallel()
 	for rules, field := range map[string]string{
+		"{backendRefs: [{name: a, port: 80}, {name: a, port: 81}]}":         "httproutes[front].spec.rules[0].backendRefs[1]",
 		"{backendRefs: [{name: other}]}":                                    "Router.Backends[0]",
 		"{backendRefs: [{name: a, filters: [{type: URLRewrite}]}]}":         "httproutes[front].spec.rules[0].backendRefs[0].filters",
 		"{backendRefs: [{name: a}]}, {backendRefs: [{name: a}, {name: b}]}": "httproutes[front].spec.rules[1].backendRefs",

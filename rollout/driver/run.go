@@ -19,6 +19,8 @@ const (
 	afterWrite, afterOthers = time.Second, time.Second
 	// leastRest is the least time between two looks, so that a burst of changes costs one.
 	leastRest = 50 * time.Millisecond
+	// shelfLife is how long after reading the record a write may follow. A slow OnEvent must not hide an abort.
+	shelfLife = 3 * time.Second
 )
 
 // errEnded is how a turn says that all is well, and that there is to be no other.
@@ -33,8 +35,12 @@ type run struct {
 	progress progress
 	place    place
 
-	// claimed says that the record has been seen to name this version, and written that the live templates have.
-	claimed, written, unrecorded bool
+	// predecessor is the version that the record had at the first look, until it has had this run's. Any other is a later call's.
+	predecessor *string
+	// refused says that the record could not be written, on the way forward or back.
+	refused map[bool]bool
+	// written says that the live templates have been seen to be this run's.
+	written bool
 	// begun is from the last look. cause is the failure for which this run goes back.
 	begun bool
 	cause error
@@ -168,15 +174,15 @@ func (r *run) turn(ctx context.Context) error {
 	}
 	if v.isRefusal() && v.Step.Reason == rollout.ReasonStepPending && r.failure != nil {
 		return r.failure
-	} else if v.isRefusal() {
-		r.progress.tell(event, v.Findings)
-		return &BlockedError{Event: event}
 	}
 	if v.Step.Action != rollout.ActionDone {
 		r.progress.tell(event, v.Findings)
 	}
-	if err := r.act(ctx, v); err != nil || !v.ends() {
+	if err := r.act(ctx, v); err != nil || !v.ends() && !v.isRefusal() {
 		return err
+	}
+	if v.isRefusal() {
+		return &BlockedError{Event: event}
 	}
 	if r.progress.tell(event, v.Findings); v.backward && !r.Policy.Aborts() {
 		return &AbortedError{v.cause, r.cause}
@@ -190,16 +196,12 @@ func (r *run) depthFor(v *view, err error) depth {
 		return cached
 	case errors.Is(err, ErrSuperseded), errors.As(err, new(*AbortedError)):
 		return own
-	case err != nil, v.isRefusal(), v.patient && r.progress.last.Step.Action != rollout.ActionBlocked, v.Step.Outage:
+	case err != nil, v.isRefusal(), v.patient && r.progress.last.Step.Action != rollout.ActionBlocked, v.Step.Outage && v.moves():
 		return everything
-	case v.moves(), v.ends(), v.checkDue, r.owesAbort(v), r.progress.hasNews(v.Findings):
+	case v.moves(), v.ends(), v.checkDue, r.owesRecord(v), r.progress.hasNews(v.Findings):
 		return own
 	}
 	return cached
-}
-
-func (r *run) owesAbort(v *view) bool {
-	return v.backward && !r.unrecorded && v.abortOf(r.version) == nil
 }
 
 // act makes the step's writes, after the record's.
@@ -212,16 +214,17 @@ func (r *run) act(ctx context.Context, v *view) error {
 		}
 		return r.claim(ctx, v, true)
 	}
-	if !v.moves() && !r.owesAbort(v) {
+	if !v.moves() && !r.owesRecord(v) {
 		return nil
+	} else if time.Since(v.readAt) > shelfLife {
+		return errStale
 	}
 	if err := r.claim(ctx, v, false); err != nil {
 		return err
 	}
 	r.wakeBy(time.Now().Add(afterWrite))
 	if v.Step.Action == rollout.ActionShift && r.Router != nil {
-		r.routed.inForce = false
-		return r.api.call(ctx, func(ctx context.Context) error { return r.Router.SetPercent(ctx, r.routed.percent, v.NewPercent) })
+		return r.shift(ctx, v.NewPercent)
 	}
 	return r.api.send(ctx, v.Writes)
 }

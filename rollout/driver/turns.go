@@ -16,14 +16,16 @@ import (
 // without that. One that finds too little waits for those ahead of it, and no later one may take what it needs.
 type turns struct {
 	lock sync.Mutex
-	// places are in the order of the runs' first decisions.
+	// places are in the order of the calls.
 	places []*place
 }
 
 type place struct {
 	// rollout tells runs of the same one, which share a claim.
 	rollout types.NamespacedName
-	claims  []observe.Claim
+	// peers were there at its first decision, and so may hold room without having seen its claim. It is nil until then.
+	peers  []*place
+	claims []observe.Claim
 	// An onlooker claims nothing.
 	waiting, onlooker bool
 	// deadline is zero while the run is paused.
@@ -31,24 +33,32 @@ type place struct {
 	wake     signal
 }
 
+func (t *turns) join(p *place, rollout types.NamespacedName) {
+	t.lock.Lock()
+	defer t.lock.Unlock()
+	if p.rollout = rollout; !p.onlooker {
+		t.places = append(t.places, p)
+	}
+}
+
 // decideInTurn decides within the room that the others leave.
 func (r *run) decideInTurn(v *view, call observe.Call, lists []runtime.Object) error {
 	t, me := &r.turns, &r.place
 	t.lock.Lock()
 	defer t.lock.Unlock()
-	if me.rollout = r.leaseName; !slices.Contains(t.places, me) {
-		t.places = append(t.places, me)
+	if me.peers == nil {
+		me.peers = append([]*place{me}, t.places...)
 	}
 	var ahead []*place
-	counted, mine := map[types.NamespacedName]bool{me.rollout: true}, slices.Index(t.places, me)
-	for i, other := range t.places {
-		if counted[other.rollout] || other.claims == nil {
+	counted, earlier := map[types.NamespacedName]bool{me.rollout: true}, true
+	for _, other := range t.places {
+		if earlier = earlier && other != me; counted[other.rollout] || other.peers != nil && other.claims == nil {
 			continue
 		}
-		if counted[other.rollout] = true; !other.waiting || i < mine && !r.begun {
+		if counted[other.rollout] = other.claims != nil; !other.waiting || earlier && !r.begun {
 			call.Rivals = append(call.Rivals, other.claims...)
 		}
-		if i < mine || r.begun && !other.waiting {
+		if earlier || !other.waiting && (r.begun || slices.Contains(me.peers, other)) {
 			ahead = append(ahead, other)
 		}
 	}
@@ -64,9 +74,7 @@ func (r *run) decideInTurn(v *view, call observe.Call, lists []runtime.Object) e
 			defer v.withhold(rollout.Step{Action: rollout.ActionWait, Reason: rollout.ReasonTurnPending})
 		}
 	}
-	if !me.onlooker {
-		me.stake(v, v.Paused == r.version, r.begun, r.progress.deadline)
-	}
+	me.stake(v, r.begun, r.progress.deadline)
 	return nil
 }
 
@@ -82,7 +90,8 @@ func (r *run) mayGainFrom(other *place, v *view) bool {
 	})
 }
 
-func (p *place) stake(v *view, paused, begun bool, deadline time.Time) {
+func (p *place) stake(v *view, begun bool, deadline time.Time) {
+	paused := v.paused && !v.backward
 	if p.claims, p.deadline = nil, deadline; paused {
 		p.deadline = time.Time{}
 	}
@@ -99,6 +108,7 @@ func (t *turns) leave(p *place) {
 	t.lock.Lock()
 	defer t.lock.Unlock()
 	t.places = slices.DeleteFunc(t.places, func(other *place) bool { return other == p })
+	p.peers = nil // Others' lists still point here.
 	for _, other := range t.places {
 		other.wake.send()
 	}

@@ -2,7 +2,11 @@ package driver_test
 
 import (
 	"fmt"
+	"net/http"
+	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -59,4 +63,27 @@ func TestOneThatCanNeverFitIsRefusedInItsTurn(t *testing.T) {
 	assert.ErrorAs(t, first(), new(*driver.AbortedError))
 	assert.ErrorAs(t, hopeless(), new(*rollout.NoFitError))
 	w.assertRuns(1, 2)
+}
+
+func TestAfterARestartOneThatHasNotBegunWaitsForOneThatHas(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 3, trial.Model(trial.Knative, "a", 1, 1), trial.Model(trial.Knative, "b", 1, 1))
+	halfDone := w.to(trial.Model(trial.Knative, "b", 2, 1))
+	halfDone.Policy = rollout.Policy{}.PausedBy(50)
+	require.NoError(t, w.run(halfDone))
+	// The first call's lists are answered once the second has asked for its own.
+	d, before, second := w.driver(), w.count("leases"), make(chan func() error, 1)
+	start := sync.OnceFunc(func() {
+		second <- inBackground(func() error { return d.Run(w.ctx, w.to(halfDone.Desired)) })
+		assert.Eventually(t, func() bool { return w.count("leases") > before+1 }, time.Minute, time.Millisecond)
+	})
+	w.answer(func(r *http.Request) int {
+		if strings.HasSuffix(r.URL.Path, "leases") {
+			start()
+		}
+		return 0
+	})
+	assert.NoError(t, d.Run(w.ctx, w.to(trial.Model(trial.Knative, "a", 2, 1))))
+	assert.NoError(t, (<-second)())
+	w.assertRuns(2, 2)
 }

@@ -8,6 +8,7 @@ import (
 var virtualService = &dialect{
 	Kind:  workload.VirtualService,
 	rules: "http", backends: "route", name: []string{"destination", "host"}, particular: [][]string{{"headers"}, {"destination", "subset"}},
+	unmoved: []string{"tcp", "tls"},
 	unweighted: func(backends int) int {
 		if backends == 1 {
 			return 100

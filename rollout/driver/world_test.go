@@ -63,6 +63,7 @@ func newWorld(t *testing.T, gpus int, objects ...runtime.Object) *world {
 		for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
 			w.Tick()
 			if pods := trial.CountPods(w); pods.Pending > 0 || sum(pods.Ready) < int(w.minReady.Load()) {
+				stop()
 				return fmt.Errorf("an unsafe state: %+v", pods)
 			}
 		}

@@ -127,7 +127,9 @@ func (c *Cluster) runRevision(r *revision) {
 	}
 	// A revision that has been ready once has had its first pods, and says nothing of their number after that.
 	born := r.ready() || r.Status.Conditions.get("Ready").Reason == "FailedCreate" && r.Status.Conditions.get("Active").Status != "Unknown"
-	if !born {
+	// An initial scale of one only starts the Deployment.
+	deployment := find[*appsv1.Deployment](c, deployments, r, r.Name+"-deployment")
+	if !born && (initial > 1 || deployment == nil) {
 		fewest = max(fewest, initial)
 	}
 	if s := find[*service](c, services, r, r.Labels[workload.ServiceLabel]); s != nil && c.options.Load != nil {
@@ -140,7 +142,6 @@ func (c *Cluster) runRevision(r *revision) {
 	if most > 0 {
 		fewest = min(fewest, most)
 	}
-	deployment := find[*appsv1.Deployment](c, deployments, r, r.Name+"-deployment")
 	if deployment == nil {
 		c.deploy(r, fewest)
 		return
@@ -151,7 +152,7 @@ func (c *Cluster) runRevision(r *revision) {
 		fewest = min(int(*deployment.Spec.Replicas), 1)
 	}
 	c.scale(deployment, int32(fewest))
-	born = born || ready >= fewest && (ready > 0 || r.Labels[routingState] != "reserve")
+	born = born || ready >= fewest && (ready > 0 || initial == 0 && r.Labels[routingState] != "reserve")
 
 	isReady, active := conditionOf("Ready", born, "Unknown", "Deploying"), conditionOf("Active", born, "Unknown", "Queued")
 	if len(deployment.Status.Conditions) > 0 && deployment.Status.Conditions[0].Type == appsv1.DeploymentReplicaFailure {

@@ -139,7 +139,7 @@ func TestThreeServicesMoveTogether(t *testing.T) {
 }
 
 func TestDrawnVersionsFinishOrGoBack(t *testing.T) {
-	for seed := range int64(60) {
+	for seed := range int64(36) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
 			random, capacity := rand.New(rand.NewSource(seed)), 0

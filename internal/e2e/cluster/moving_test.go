@@ -105,7 +105,9 @@ func aTransformerAutoscales(t *testing.T) {
 		assert.LessOrEqual(t, len(s.pods(nil)), 4, write)
 	}}, driver.Rollout{Desired: version(2)})
 	s.awaitReady(2, map[string]string{"serving.knative.dev/revision": "m-predictor-00002"})
-	s.eventually(func(c assert.TestingT) { assert.Equal(c, 2, countReady(s.pods(map[string]string{"component": "transformer"}))) })
+	s.eventually(func(c assert.TestingT) {
+		assert.Equal(c, 2, countReady(s.pods(map[string]string{"component": "transformer"})))
+	})
 	assert.Empty(t, busy().end())
 }
 

@@ -34,6 +34,7 @@ func GPUQuota(gpus int) *unstructured.Unstructured {
 }
 
 // Pods counts those of the namespace ml. Ready has them by the service's name, and Images has all by their image.
+// Pending leaves out a Deployment's, which does not wait for room.
 type Pods struct {
 	All, Pending  int
 	Ready, Images map[string]int
@@ -51,7 +52,7 @@ func CountPods(cluster Cluster) Pods {
 		for _, c := range pod.Status.Conditions {
 			if c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue && pod.DeletionTimestamp == nil {
 				count.Ready[cmp.Or(pod.Labels["serving.kserve.io/inferenceservice"], pod.Labels["serving.knative.dev/service"])]++
-			} else if c.Reason == corev1.PodReasonUnschedulable {
+			} else if c.Reason == corev1.PodReasonUnschedulable && pod.Labels["serving.knative.dev/revision"] != "" {
 				count.Pending++
 			}
 		}

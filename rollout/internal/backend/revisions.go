@@ -141,7 +141,7 @@ func (b revisions) remove(r *observe.Revision, outage bool) (writes []berth.Writ
 	}
 	original := r.Original
 	original.Drained = true
-	if writes = append(writes, rescale(r, observe.Draining, nil, original)...); len(writes) == 0 && r.Lingers {
+	if writes = append(writes, rescale(r, observe.Draining, nil, original)...); len(writes) == 0 && r.Lingers && r.Deployment != nil {
 		return setReplicas(r, 0)
 	}
 	return writes

@@ -3,6 +3,7 @@ package flow_test
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -205,4 +206,28 @@ func TestKServeFinishesThoughItsPodsFillTheQuota(t *testing.T) {
 	s.Policy = s.Policy.AllowDowntime()
 	s.finish()
 	assert.Equal(t, map[string]int{"m-predictor-00002": 1}, s.census().Ready)
+}
+
+func TestARevisionThatIsOvertakenBeforeItsFirstPodShowsIsStoppedFirst(t *testing.T) {
+	s := deployed(t, trial.Knative, plainly(trial.Knative, 1, 2, "", "")).within(3, 2).to(plainly(trial.Knative, 2, 2, "", ""))
+	s.broken = "model:2"
+	s.runUntil(func(rollout.Turn) bool { return len(s.list("deployments")) == 2 })
+	s.to(plainly(trial.Knative, 3, 2, "", ""))
+	for ticks := 0; ; ticks++ {
+		observed := s.Observe(s)
+		for _, list := range observed {
+			items := &list.(*unstructured.UnstructuredList).Items
+			*items = slices.DeleteFunc(*items, func(item unstructured.Unstructured) bool {
+				return item.GetKind() == "Pod" && strings.HasPrefix(item.GetName(), "m-00002")
+			})
+		}
+		turn := Must(s.Next(observed))
+		if creates(turn) {
+			break
+		}
+		require.Less(t, ticks, 200)
+		require.NoError(t, trial.Send(s, turn.Writes))
+		s.Tick()
+	}
+	Is(t, "0", At(s.list("deployments")[1].Object, "spec", "replicas"))
 }

@@ -82,11 +82,13 @@ func (c *Component) findLeftovers(r *Revision) {
 	r.Indispensable = c.OnKServe() && c.Policy.Aborts() && isTarget && r.Name == c.Route.LatestReady && !c.BehindRouter && !deleted && r.KeepsLastPod
 	r.EndsService = c.BehindRouter && (isTarget || r.Replaced && r.Routed && c.NewPercent == 100)
 	r.StillListed = c.isStillListed(r)
-	r.Lingers = r.Ready == 0 && r.Deployment != nil && !r.Indispensable && r.Deployment.Field("spec", "replicas").Int(1) != 0
+	r.Lingers = r.Ready == 0 && !r.Indispensable && r.isStarting()
 	r.Obsolete = r.Original.Drained && !r.Replaced && latest != nil && r.generation > latest.generation
 	r.Prevails = isTarget && !c.Policy.Aborts()
 	if r.Final = r.Original.Annotations; r.Prevails {
 		r.Final = c.trueScaling()
+	} else if r.Lingers && r.Percent == 0 && !r.Leaving {
+		r.Starting = max(r.Starting, 1) // Its pod may not show yet.
 	}
 
 	unsettled := c.findUnsettled(r)
@@ -101,6 +103,17 @@ func (c *Component) findLeftovers(r *Revision) {
 	r.Kept = r.Staged
 	drained := r.Original.Drained && maps.Equal(r.Scaling, Draining) && !r.Lingers && (!r.KeepsLastPod || r.Indispensable)
 	r.Leaving = r.Leaving || drained && !r.StillListed && !r.EndsService && !r.Finalizer
+}
+
+// isStarting reports whether the revision's Deployment asks for a pod, or is about to be made with one.
+func (r *Revision) isStarting() bool {
+	if r.Deployment != nil {
+		return r.Deployment.Field("spec", "replicas").Int(1) != 0
+	} else if isGone(r.Doc) {
+		return false
+	}
+	status, reason := condition(r.Doc, "Ready")
+	return status == "" || reason == "ResolvingDigests"
 }
 
 // findUnsettled reports whether the service's own spec has yet to say that it runs this revision.
