@@ -25,7 +25,7 @@ linters:
     rules:
       # Knative still publishes a revision's addresses as Endpoints.
       - linters: [staticcheck]
-        text: "SA1019: corev1.Endpoints"
+        text: "SA1019: corev1.Endpoint(s|Subset)"
 issues:
   max-issues-per-linter: 0
   max-same-issues: 0

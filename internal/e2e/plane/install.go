@@ -132,11 +132,7 @@ func (p *Plane) startKnative() error {
 			"WEBHOOK_NAME=webhook", "WEBHOOK_PORT=443", "KUBE_API_QPS=500", "KUBE_API_BURST=1000", "METRICS_PROMETHEUS_HOST=127.0.0.1",
 			fmt.Sprint("PROFILING_PORT=", 8060+i), fmt.Sprint("KNATIVE_HEALTH_PROBES_PORT=", 8020+i), fmt.Sprint("METRICS_PROMETHEUS_PORT=", 8030+i),
 		}
-		if name == "autoscaler" {
-			env = append(env, proxy...)
-		} else if name == "activator" {
-			env = append(env, "POD_IP=198.18.255.2")
-		}
+		env = append(env, map[string][]string{"autoscaler": proxy, "activator": {"POD_IP=198.18.255.2"}}[name]...)
 		if err := p.spawn("knative-"+name, filepath.Join(p.Bin, dir, name), env); err != nil {
 			return err
 		}
