@@ -33,7 +33,7 @@ type subject struct {
 type view struct {
 	flow.Decision
 	ledger
-	readAt time.Time
+	decidedAt time.Time
 	// These are what the record and the call ask for.
 	backward, paused bool
 	cause            string
@@ -165,7 +165,7 @@ func (r *run) look(ctx context.Context, d depth) (*view, error) {
 	if err != nil {
 		return nil, err
 	}
-	v := &view{ledger: l, backward: true, paused: slices.Contains(l.Paused, r.version), readAt: time.Now()}
+	v := &view{ledger: l, backward: true, paused: slices.Contains(l.Paused, r.version)}
 	switch aborted := l.abortOf(r.version); {
 	case aborted != nil:
 		v.cause = aborted.Cause
@@ -196,5 +196,6 @@ func (r *run) look(ctx context.Context, d depth) (*view, error) {
 	r.restrain(v)
 	r.progress.enforce(v)
 	r.wakeBy(r.progress.deadline)
+	v.decidedAt = time.Now()
 	return v, nil
 }

@@ -141,7 +141,7 @@ func (r *run) heed(ctx context.Context, v *view, d depth) error {
 		return aborted
 	case ours, v.Version == "", v.Version == *r.predecessor && (v.Done || !r.Policy.Aborts()):
 		return nil
-	case v.backward && d > cached:
+	case v.backward && d > cached && !r.place.onlooker:
 		return cmp.Or(r.api.send(ctx, v.writes(func(e *entry, _ object.Node) { e.abort(r.version, v.cause) })), ErrSuperseded)
 	}
 	return ErrSuperseded

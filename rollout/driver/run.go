@@ -19,7 +19,7 @@ const (
 	afterWrite, afterOthers = time.Second, time.Second
 	// leastRest is the least time between two looks, so that a burst of changes costs one.
 	leastRest = 50 * time.Millisecond
-	// shelfLife is how long after reading the record a write may follow. A slow OnEvent must not hide an abort.
+	// shelfLife is how long after a decision its write may follow. A slow OnEvent must not hide an abort.
 	shelfLife = 3 * time.Second
 )
 
@@ -216,7 +216,7 @@ func (r *run) act(ctx context.Context, v *view) error {
 	}
 	if !v.moves() && !r.owesRecord(v) {
 		return nil
-	} else if time.Since(v.readAt) > shelfLife {
+	} else if time.Since(v.decidedAt) > shelfLife {
 		return errStale
 	}
 	if err := r.claim(ctx, v, false); err != nil {

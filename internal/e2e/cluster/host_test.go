@@ -39,7 +39,8 @@ func (s *sandbox) userWith(suffix string, inNamespace, inCluster []rbacv1.Policy
 	s.create(&rbacv1.ClusterRoleBinding{ObjectMeta: global, Subjects: subjects, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: user}})
 	s.create(&rbacv1.Role{ObjectMeta: local, Rules: inNamespace})
 	s.create(&rbacv1.RoleBinding{ObjectMeta: local, Subjects: subjects, RoleRef: rbacv1.RoleRef{Kind: "Role", Name: user}})
-	for _, rule := range slices.Concat(inNamespace[:1], inCluster[max(0, len(inCluster)-1):]) {
+	// The authorizer learns of each role a little later. Their last rules are in no other.
+	for _, rule := range slices.Concat(inNamespace[len(inNamespace)-1:], inCluster[max(0, len(inCluster)-1):]) {
 		require.Eventually(s, func() bool {
 			review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{User: user, ResourceAttributes: &authorizationv1.ResourceAttributes{
 				Namespace: s.namespace, Verb: rule.Verbs[0], Group: rule.APIGroups[0], Resource: rule.Resources[0], Name: cmp.Or(rule.ResourceNames...),
