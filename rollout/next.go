@@ -141,7 +141,9 @@ func (m *move) shift(percent int) Step {
 func (m *move) pinDown(t *transition) Step {
 	source, dest := &m.source, &m.dest
 	// Cutting a revision makes it Ready, which must not hand it all the traffic.
-	if m.born() && m.state.FollowsLatest && dest.Percent < 100 && source.Ready > 0 && m.needsHold(t) {
+	// Where one pod may take it, a hold through KServe could come after it has, and would take it back.
+	mayFollow := m.state.KServe && m.forward && t.handsOver(t.minReady)
+	if m.born() && m.state.FollowsLatest && dest.Percent < 100 && source.Ready > 0 && m.needsHold(t) && !mayFollow {
 		if m.state.KServe && !m.quotaFits(0, true) {
 			return refused(t)
 		} else if m.state.ShiftPending {

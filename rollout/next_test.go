@@ -219,3 +219,11 @@ func TestAnAbortRightAfterACutWaitsForThePodToGo(t *testing.T) {
 	goal := rollout.Goal{Revision: "new", MinReplicas: 2, Policy: rollout.Policy{}.Reversed()}
 	assert.Equal(t, "wait for pods of old to exit", walk(t, goal, stateOf(3, old, held("new", 1, 50, 1))))
 }
+
+func TestAHandoverThroughKServeIsNotHeldWhenRoomAppears(t *testing.T) {
+	fresh := held("new", 1, 0, 1)
+	fresh.Ready, fresh.Starting = 0, 1
+	state := stateOf(9, held("old", 1, 100, 1), fresh)
+	state.KServe, state.FollowsLatest = true, true
+	assert.Equal(t, "wait for 1 pod(s) of new to be ready", walk(t, rollout.Goal{Revision: "new", MinReplicas: 1}, state))
+}

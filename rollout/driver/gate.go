@@ -64,27 +64,35 @@ func (r *run) decide(v *view, call observe.Call, lists []runtime.Object) (err er
 		return err
 	}
 	r.gate.observe(v.Orders)
-	plans, _ := flow.Plans(v.Orders) // A block has the reason.
-	v.degraded = slices.ContainsFunc(plans, func(p rollout.ComponentPlan) bool { return p.Plan.Outage() })
-	if r.Check == nil || v.Step.Action == rollout.ActionDone || v.Step.Action == rollout.ActionBlocked || v.Chosen.Live == nil && !call.BehindRouter {
+	v.outage = plansOutage(v.Orders)
+	if v.Step.Action == rollout.ActionDone || v.Step.Action == rollout.ActionBlocked || v.Chosen.Live == nil && !call.BehindRouter {
 		return nil
 	}
-	late := v.degraded || v.Chosen.ByDeployment()
-	if !late && !call.BehindRouter {
+	onKServe := v.Chosen.State.KServe
+	late := v.outage || v.Chosen.ByDeployment() || onKServe && v.Chosen.State.FollowsLatest && v.Chosen.Written
+	if !late && !call.BehindRouter && (r.Check != nil || onKServe && !r.begun) {
 		call.Policy = call.Policy.PausedBy(lastCheckOnKServe)
 		paused, err := flow.Decide(call, lists)
 		if err != nil {
 			return err
 		}
-		late = paused.Step.Action == rollout.ActionBlocked || paused.Step.SkipsPause
-		if v.degraded = paused.Step.Action == rollout.ActionBlocked; !late && v.Chosen.OnKServe() && (paused.Step.Action != rollout.ActionPaused || !r.gate.passed) {
+		v.unheld = paused.Step.Action == rollout.ActionBlocked || plansOutage(paused.Orders)
+		if late = v.unheld || paused.Step.SkipsPause; !late && r.Check != nil && onKServe && (paused.Step.Action != rollout.ActionPaused || !r.gate.passed) {
 			v.Decision = paused
 		}
 	}
-	if late {
+	if late && r.Check != nil {
 		v.Findings = append(v.Findings, checkTooLate)
 	}
 	return nil
+}
+
+// plansOutage reports whether old pods that still serve are to be stopped first.
+func plansOutage(orders []order) bool {
+	return slices.ContainsFunc(orders, func(o order) bool {
+		plan, _ := rollout.Preview(o.Goal, o.State) // A block has the reason.
+		return plan.Outage() && o.Stage().Old > 0
+	})
 }
 
 // restrain withholds a step forward while the rollout is paused, holds, or has yet to be checked. A step that keeps it safe is always taken.

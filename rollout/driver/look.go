@@ -37,8 +37,8 @@ type view struct {
 	// These are what the record and the call ask for.
 	backward, paused bool
 	cause            string
-	// degraded says that with more room the rollout would do without an outage, or have its last check in time.
-	degraded bool
+	// With more room the rollout would do without its outage, and would not leave the traffic unheld.
+	outage, unheld bool
 	// patient marks a block that may lift by itself, and halted a pause that is the record's.
 	patient, halted, checkDue bool
 }

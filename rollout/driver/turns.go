@@ -82,7 +82,7 @@ func (r *run) decideInTurn(v *view, call observe.Call, lists []runtime.Object) e
 func (r *run) mayGainFrom(other *place, v *view) bool {
 	neighbour := other.rollout.Namespace == r.leaseName.Namespace
 	if v.Step.NoFit == nil {
-		return v.degraded && !r.begun && (neighbour || v.Chosen.State.Nodes != nil)
+		return (v.outage || v.unheld && !r.begun) && (neighbour || v.Chosen.State.Nodes != nil)
 	}
 	short := v.Step.NoFit
 	return short.MinReady <= max(min(short.From, short.To), 1) && !slices.ContainsFunc(short.Shortfalls, func(s rollout.Shortfall) bool {

@@ -112,7 +112,9 @@ func (c *Component) observeKServe() {
 	// KServe sets the Knative Service's traffic, and cannot while the quota is full. A refused spec's canary of 0% would move nothing.
 	canary, lags := c.Stored.Spec.Field(workload.CanaryField), c.kserveLags()
 	c.State.ShiftPending = c.Route.toLatest != canary.Int(100) && (!c.knativeRefuses() || c.Written && !c.Policy.Aborts())
-	c.State.RouteReady = c.State.RouteReady && !c.State.ShiftPending && !lags
+	// A revision is the latest ready one a moment before the route follows it.
+	follows := c.Route.toLatest == 100 && c.Route.inForce[c.Route.LatestReady] != 100
+	c.State.RouteReady = c.State.RouteReady && !c.State.ShiftPending && !lags && !follows
 	c.State.RouteStalled = lags && !canary.Exists() && !isTrue(c.Live, "Ready")
 }
 
@@ -169,7 +171,8 @@ func (c *Component) reviewKServe() {
 	if c.Written && c.knativeRefuses() {
 		c.Spec.Note(rollout.CodeRefusedByKnative, "KServe last reported: "+c.kserveComplaint(), "roll out a corrected manifest, or the earlier one")
 	}
-	if c.State.KServe && c.fillsQuota(max(c.Goal.MinReplicas, 1)) {
+	// Other rollouts' claims pass.
+	if c.State.KServe && len(c.claims) == 0 && c.fillsQuota(max(c.Goal.MinReplicas, 1)) {
 		c.Spec.Note(rollout.CodeQuotaFull, "its pods will fill the quota: they serve, but KServe then reports the service as not Ready and can change nothing", "leave quota for one more pod")
 	}
 	if r := c.Revision(c.Goal.Revision); r != nil && r.Indispensable {
