@@ -142,7 +142,7 @@ func (m *move) pinDown(t *transition) Step {
 	source, dest := &m.source, &m.dest
 	// Cutting a revision makes it Ready, which must not hand it all the traffic.
 	// Where one pod may take it, a hold through KServe could come after it has, and would take it back.
-	mayFollow := m.state.KServe && m.forward && t.handsOver(t.minReady)
+	mayFollow := m.state.KServe && m.forward && dest.asked() <= 1 && t.handsOver(t.minReady)
 	if m.born() && m.state.FollowsLatest && dest.Percent < 100 && source.Ready > 0 && m.needsHold(t) && !mayFollow {
 		if m.state.KServe && !m.quotaFits(0, true) {
 			return refused(t)
