@@ -8,7 +8,9 @@
 //   - placement predicts the labels of a service's pods and spreads them.
 //   - sidecar tunes Istio, queue-proxy, the activator and autoscaling.
 //   - rollout replaces a revision within a GPU quota, without dropping traffic. Its driver does so in one call.
-//   - gang keeps the pods of a training job together, in a domain that holds them.
+//   - gang keeps the pods of a training job or a large model together, in a domain that holds them.
+//
+// For a whole object of any known kind, each has one entry point: placement/place, sidecar/tune, rollout/update and gang/group.
 //
 // They share these conventions:
 //

@@ -52,8 +52,8 @@ func (c Colocation) AffinityInto(buffer *Buffer, pods Pods) (*corev1.Affinity, e
 		return nil, check.Unbuilt("colocation")
 	case !pods.built():
 		return nil, check.Unbuilt("pods")
-	case c.rules.ByController && !pods.inJobSet():
-		return nil, check.Error(field.Forbidden(field.NewPath("exclusiveByAnnotation"), "only a JobSet has that annotation"))
+	case c.rules.ByController && !pods.isPlacedByController():
+		return nil, check.Error(field.Forbidden(field.NewPath("exclusiveByAnnotation"), "only a JobSet and a LeaderWorkerSet have that annotation"))
 	case c.rules.OnePerNode && c.rules.RequiredKey() == corev1.LabelHostname && c.gangSize(&pods) > 1:
 		return nil, check.Error(field.Forbidden(field.NewPath("onePodPerNode"), fmt.Sprintf("%d pods cannot all be on one node, and each on its own", c.gangSize(&pods))))
 	}
@@ -73,10 +73,11 @@ func (c Colocation) AffinityInto(buffer *Buffer, pods Pods) (*corev1.Affinity, e
 }
 
 func (c *Colocation) gangSize(p *Pods) int {
+	size := max(p.id.Size, p.id.Together)
 	if c.rules.Whole {
-		return p.id.Groups * p.id.Size
+		return p.id.Groups * size
 	}
-	return p.id.Size
+	return size
 }
 
 func (t *terms) reset(c *Colocation) {
@@ -131,6 +132,12 @@ func (t *terms) add(term corev1.PodAffinityTerm, weight int32) {
 // together selects the pod's own gang.
 func (t *terms) together(topologyKey string, p *Pods, whole bool) corev1.PodAffinityTerm {
 	switch {
+	case p.inGroups():
+		// An update or an autoscaler may add a group at any time.
+		if t.wantRole(p); !whole {
+			return t.sameSet(topologyKey, p, p.id.Controller.GroupKey)
+		}
+		return t.sameSet(topologyKey, p, "")
 	case !p.inJobSet():
 		return t.sameSet(topologyKey, p, "")
 	case whole && t.keysExist:
@@ -139,14 +146,20 @@ func (t *terms) together(topologyKey string, p *Pods, whole bool) corev1.PodAffi
 	case whole:
 		return t.sameSet(topologyKey, p, "")
 	}
-	t.want(workload.ReplicatedJobLabel, metav1.LabelSelectorOpIn, p.id.Role)
+	t.wantRole(p)
 	if p.id.Groups > 1 {
 		return t.sameSet(topologyKey, p, workload.JobKeyLabel)
 	}
 	return t.sameSet(topologyKey, p, "")
 }
 
-// sameSet selects the pods of the JobSet, and among them those with the pod's own value of a key.
+func (t *terms) wantRole(p *Pods) {
+	if key := p.id.Controller.RoleKey; key != "" {
+		t.want(key, metav1.LabelSelectorOpIn, p.id.Role)
+	}
+}
+
+// sameSet selects the pods of the workload, and among them those with the pod's own value of a key.
 func (t *terms) sameSet(topologyKey string, p *Pods, alsoKey string) corev1.PodAffinityTerm {
 	if p.id.Named() {
 		t.want(p.id.Key, metav1.LabelSelectorOpIn, p.id.Value)
@@ -171,9 +184,9 @@ func (c *Colocation) writeExclusion(t *terms, p *Pods) {
 	}
 	// The label that tells this gang from the others, and its value if that is known.
 	key, value, known := p.id.Key, p.id.Value, p.id.Named()
-	perJob := p.inJobSet() && !c.rules.Whole
+	perJob := p.groupKey() != "" && !c.rules.Whole
 	if perJob {
-		key, value, known = workload.JobKeyLabel, p.jobKey, p.jobKey != ""
+		key, value, known = p.groupKey(), p.jobKey, p.jobKey != ""
 	}
 
 	if c.rules.Against != nil {

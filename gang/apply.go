@@ -34,7 +34,7 @@ func (c Colocation) Apply(template *corev1.PodTemplateSpec, pods Pods) (berth.Fi
 	if len(digests) > 0 {
 		draft.Annotations = record.Put(draft.Annotations, record.Colocation, record.Encode(digests))
 	}
-	if !pods.inJobSet() {
+	if pods.id.Controller == nil {
 		draft.Labels = labels.Merge(draft.Labels, labels.Set{pods.id.Key: pods.id.Value})
 	}
 	*template = *draft

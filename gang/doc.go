@@ -1,4 +1,4 @@
-// Package gang keeps the pods of a training job together.
+// Package gang keeps the pods of a training job, or of one large model, together.
 //
 // [Colocate] yields the pod affinity that holds each Job, or a whole JobSet, in
 // one rack or zone, shared or exclusive. Affinity alone lets the first pod choose
@@ -6,7 +6,7 @@
 // finds a domain that holds the whole gang beforehand. [Markers] are the labels and objects
 // by which a gang scheduler starts all pods or none.
 //
-// Package jobsetgang applies all three to a JobSet.
+// Package group applies all three to a whole object, as jobsetgang does for a JobSet.
 package gang
 
 import "github.com/berth/berth"
@@ -33,6 +33,8 @@ const (
 	CodeSharedNodes berth.Code = "shared-nodes"
 	// CodeNeedsSplit: one template cannot send each of its Jobs to its own domain.
 	CodeNeedsSplit berth.Code = "needs-split"
+	// CodeNoRoomForSurge: the pinned domains have no room for the groups that an update adds.
+	CodeNoRoomForSurge berth.Code = "no-room-for-surge"
 	// CodeSplit: a replicated job was split, which changes its pods' names.
 	CodeSplit berth.Code = "split"
 	// CodeMarkerCaveat: the gang scheduler does less, or needs more, than the description says.

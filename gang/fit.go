@@ -117,6 +117,9 @@ func checkFit(s *Snapshot, c *Colocation, members []Member) error {
 		if own := members[i].check(); len(own) > 0 {
 			problems = append(problems, check.Under(field.NewPath("members").Index(i), check.Error(own...))...)
 		}
+		if first, own := &members[0].Pods, &members[i].Pods; (first.inGroups() || own.inGroups()) && (first.inGroups() != own.inGroups() || first.id.Value != own.id.Value || first.id.Groups != own.id.Groups) {
+			problems = append(problems, field.Forbidden(field.NewPath("members").Index(i).Child("pods"), "members that make groups together must be of one workload, and of as many groups"))
+		}
 		total += members[i].Pods.id.Groups * members[i].Pods.id.Size
 	}
 	return check.Error(append(problems, check.Range("members.pods", total, 0, check.MaxReplicas)...)...)

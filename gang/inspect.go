@@ -27,7 +27,7 @@ type inspection struct {
 
 func (in *inspection) run() {
 	p := in.pods
-	if own, ok := in.template.Labels[p.id.Key]; ok && !p.inJobSet() && own != p.id.Value {
+	if own, ok := in.template.Labels[p.id.Key]; ok && p.id.Controller == nil && own != p.id.Value {
 		in.Forbid(field.NewPath("metadata", "labels").Key(p.id.Key), "must be the gang's label, "+p.id.Value)
 	}
 	if affinity := in.template.Spec.Affinity; affinity != nil {
@@ -60,7 +60,7 @@ func (in *inspection) attraction(term *corev1.PodAffinityTerm, path *field.Path)
 		in.Forbid(path, "a pod counts only if it matches every required term, and none can match both this and the colocation, so nothing would ever be scheduled; make it preferred, or use a nodeSelector")
 	case in.c.rules.Whole && in.singlesOutJob(term):
 		in.Forbid(path, "a pod counts only if it matches every required term, so this narrows the colocation to each Job, and the JobSet would silently part; make it preferred")
-	case !in.c.rules.Whole && in.pods.inJobSet() && in.pods.id.Groups > 1 && !in.singlesOutJob(term):
+	case !in.c.rules.Whole && in.pods.id.Groups > 1 && !in.singlesOutJob(term):
 		in.Forbid(path, "a pod counts only if it matches every required term, so the colocation narrows this to each Job, and it would silently stop holding the Jobs together; use a nodeSelector")
 	}
 }
@@ -78,7 +78,7 @@ func (in *inspection) repulsion(term *corev1.PodAffinityTerm, path *field.Path) 
 
 func (in *inspection) spread() {
 	for i, constraint := range in.template.Spec.TopologySpreadConstraints {
-		if constraint.WhenUnsatisfiable == corev1.DoNotSchedule && slices.Contains(in.c.rules.Keys, constraint.TopologyKey) &&
+		if constraint.WhenUnsatisfiable == corev1.DoNotSchedule && slices.Contains(in.c.rules.Keys, constraint.TopologyKey) && !check.Mentions(constraint.LabelSelector, workload.WorkerIndexLabel) &&
 			in.c.gangSize(in.pods) > int(constraint.MaxSkew) && in.matches(constraint.LabelSelector) {
 			in.Note(CodeSpreadFightsColocation, field.NewPath("spec", "topologySpreadConstraints").Index(i).String(),
 				fmt.Sprintf("it lets one %s have only %d more of these pods than another, so they cannot gather there", constraint.TopologyKey, constraint.MaxSkew),
@@ -109,18 +109,20 @@ func (in *inspection) exclusion() {
 
 func (in *inspection) strength() {
 	c, size := in.c, in.c.gangSize(in.pods)
+	pinFirst := "choose the domain beforehand, with Snapshot.Fit or jobsetgang.Pin"
+	if in.pods.inGroups() {
+		pinFirst = "choose the domain beforehand, with Snapshot.Fit or group.Pin"
+	}
 	_, pinned := in.template.Annotations[record.Pin]
 	_, fixed := in.template.Spec.NodeSelector[c.rules.RequiredKey()]
 	switch {
 	case len(c.rules.Keys) == 0 || size < 2 || in.pods.id.Groups == 0 || pinned || fixed || in.template.Annotations[ackConstraint] != "":
 	case c.rules.BestEffort:
 		in.Note(CodeBestEffortIsWeak, "spec.affinity.podAffinity",
-			"a preference competes with the scheduler's wish to spread, and above 100 nodes the peers' domain may not be looked at",
-			"choose the domain beforehand, with Snapshot.Fit or jobsetgang.Pin")
+			"a preference competes with the scheduler's wish to spread, and above 100 nodes the peers' domain may not be looked at", pinFirst)
 	default:
 		in.Note(CodeFirstPodChooses, "spec.affinity.podAffinity",
-			fmt.Sprintf("the first pod fixes the %s, and if the other %d do not fit there they wait", c.rules.RequiredKey(), size-1),
-			"choose the domain beforehand, with Snapshot.Fit or jobsetgang.Pin")
+			fmt.Sprintf("the first pod fixes the %s, and if the other %d do not fit there they wait", c.rules.RequiredKey(), size-1), pinFirst)
 	}
 	if total := in.pods.id.Groups * in.pods.id.Size; total >= manyPods && !c.rules.ByController {
 		in.Note(CodeSlowScheduling, "spec.affinity", fmt.Sprintf("terms on each of %d pods slow the scheduler several times", total),
@@ -144,5 +146,5 @@ func (in *inspection) singlesOutJob(term *corev1.PodAffinityTerm) bool {
 }
 
 func namesJob(key string) bool {
-	return key == workload.JobKeyLabel || key == workload.JobIndexLabel || strings.HasSuffix(key, "job-name") && key != workload.ReplicatedJobLabel || strings.HasSuffix(key, "controller-uid")
+	return key == workload.GroupKeyLabel || key == workload.SetPrefix+"group-index" || key == workload.JobKeyLabel || key == workload.JobIndexLabel || strings.HasSuffix(key, "job-name") && key != workload.ReplicatedJobLabel || strings.HasSuffix(key, "controller-uid")
 }

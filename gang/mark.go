@@ -31,6 +31,7 @@ const (
 	kueuePreferred  = "kueue.x-k8s.io/podset-preferred-topology"
 	kueueSlice      = "kueue.x-k8s.io/podset-slice-required-topology"
 	kueueSliceSize  = "kueue.x-k8s.io/podset-slice-size"
+	kueueGroupName  = "kueue.x-k8s.io/podset-group-name"
 )
 
 // marked records what Apply wrote, so that the next one can take it out.
@@ -67,6 +68,10 @@ func (m Markers) Apply(name string, members ...Member) (*unstructured.Unstructur
 	for i, member := range members {
 		*member.Template = *drafts[i]
 	}
+	if g.byController() && m.scheduler == Volcano {
+		report.Note(CodeMarkerCaveat, "members[0].spec.schedulerName", "LeaderWorkerSet makes each group's PodGroup only if it is configured to", "set its gangSchedulingManagement.schedulerProvider to volcano")
+		return nil, report.Findings, nil
+	}
 	return g.podGroup(), report.Findings, nil
 }
 
@@ -76,6 +81,11 @@ type group struct {
 	name       string
 	members    []Member
 	jobs, size int
+}
+
+// byController reports whether each group is a gang of its own, which only the pods' controller can name.
+func (g *group) byController() bool {
+	return len(g.members) > 0 && g.members[0].Pods.groupKey() == workload.GroupKeyLabel
 }
 
 func (g *group) check(name string) field.ErrorList {
@@ -101,6 +111,12 @@ func (g *group) check(name string) field.ErrorList {
 	c := &g.colocation
 	refuse := func(why string) { problems = append(problems, field.Forbidden(field.NewPath("colocation"), why)) }
 	switch {
+	case g.byController() && (g.scheduler == ACK || g.scheduler == Coscheduling):
+		problems = append(problems, field.Invalid(field.NewPath("scheduler"), string(g.scheduler), "one template cannot name a gang for each group of a LeaderWorkerSet; use Kueue or Volcano"))
+	case g.byController() && c.rules.ByController && g.members[0].Pods.id.Together > 1:
+		refuse("LeaderWorkerSet's annotation creates no worker until its leader is bound, which the scheduler holds until the workers exist; use Exclusive")
+	case g.byController() && g.scheduler == Kueue && c.rules.Whole:
+		refuse("Kueue admits each group of a LeaderWorkerSet by itself, so it cannot put them all into one domain")
 	case c.rules.ByController && g.size > g.jobs:
 		refuse("JobSet's annotation creates no other pod until a Job's first is bound, which the scheduler holds until the others exist; use Exclusive")
 	case g.scheduler == ACK && c.rules.RequiredKey() != "" && !c.rules.Whole && g.jobs > 1:
@@ -186,6 +202,9 @@ func (g *group) markers(template *corev1.PodTemplateSpec, pods *Pods) (marked, f
 		ours.Labels, scheduler = map[string]string{workload.CoschedulingGroupLabel: g.name}, cmp.Or(g.schedulerName, "scheduler-plugins-scheduler")
 	case Volcano:
 		ours.Annotations, scheduler = map[string]string{workload.VolcanoGroupAnnotation: g.name}, cmp.Or(g.schedulerName, "volcano")
+		if g.byController() {
+			ours.Annotations = nil
+		}
 	}
 	switch own := template.Spec.SchedulerName; own {
 	case scheduler:
@@ -226,7 +245,7 @@ func (g *group) kueueMarkers(template *corev1.PodTemplateSpec, pods *Pods) (mark
 		problems = append(problems, field.Forbidden(field.NewPath("spec", "affinity"), "Kueue pins pods without looking at their affinity, so its required pod terms can strand them"))
 	}
 	var ours marked
-	switch sliced := pods.id.Groups > 1 && !c.rules.Whole; {
+	switch sliced := pods.id.Groups > 1 && !c.rules.Whole && !g.byController(); {
 	case sliced && c.rules.BestEffort:
 		problems = append(problems, field.Forbidden(field.NewPath("replicas"), "Kueue has no best effort for each of several Jobs; make the colocation strict, or split the replicated job"))
 	case sliced:
@@ -235,6 +254,9 @@ func (g *group) kueueMarkers(template *corev1.PodTemplateSpec, pods *Pods) (mark
 		ours.Annotations = map[string]string{kueuePreferred: c.rules.Keys[0]}
 	default:
 		ours.Annotations = map[string]string{kueueRequired: c.rules.RequiredKey()}
+	}
+	if g.byController() && len(g.members) > 1 {
+		ours.Annotations[kueueGroupName] = "group"
 	}
 	return ours, problems
 }

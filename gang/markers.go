@@ -125,6 +125,9 @@ type Markers struct {
 // Scheduler returns whom the markers are for.
 func (m Markers) Scheduler() Scheduler { return m.scheduler }
 
+// Queue returns the queue, or "".
+func (m Markers) Queue() string { return m.queue }
+
 // Colocation returns where the gang is to go, and whether that was given.
 func (m Markers) Colocation() (Colocation, bool) { return m.colocation, m.colocation.built() }
 

@@ -28,6 +28,8 @@ type NoFitError struct {
 	// Certain is false if the search gave up before it had tried everything, or if
 	// stages that run one after another had to be counted as running at once.
 	Certain bool `json:"certain"`
+
+	noun string
 }
 
 // RuledOut is a number of nodes that take no pod, for one reason.
@@ -42,13 +44,13 @@ type RuledOut struct {
 func (e *NoFitError) Error() string {
 	parts := []string{fmt.Sprintf("no fit: %s needs room for %d pods together", e.Name, e.Need)}
 	if e.Jobs > 1 {
-		parts[0] += fmt.Sprintf(", %d times, and there is room for %d of those Jobs", e.Jobs, e.JobsThatFit)
+		parts[0] += fmt.Sprintf(", %d times, and there is room for %d of those %ss", e.Jobs, e.JobsThatFit, cmp.Or(e.noun, "Job"))
 	}
 	if e.Best != nil {
 		parts = append(parts, fmt.Sprintf("the best domain, %s, holds %d", e.Best.Domain, e.Best.Pods))
 	}
 	if e.JobsThatFit >= e.Jobs {
-		parts = append(parts, "that is enough for it alone, but not for all the Jobs at once")
+		parts = append(parts, "that is enough for it alone, but not for all the "+cmp.Or(e.noun, "Job")+"s at once")
 	}
 	for _, out := range e.RuledOut {
 		parts = append(parts, fmt.Sprintf("%d node(s): %s", out.Nodes, out.Message))
@@ -62,6 +64,9 @@ func (e *NoFitError) Error() string {
 func noFit(r *fit.Refusal, pods []Pods) *NoFitError {
 	id := &pods[r.Member].id
 	e := &NoFitError{Member: r.Member, Name: cmp.Or(id.Role, id.Value), Jobs: r.Times, Need: r.Need, JobsThatFit: r.TimesThatFit, Certain: r.Certain}
+	if pods[r.Member].inGroups() {
+		e.noun = pods[r.Member].noun()
+	}
 	if r.Best != nil {
 		e.Best = &Room{Domain{place: r.Best.Domain}, r.Best.Pods}
 	}

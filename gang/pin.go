@@ -4,7 +4,6 @@ import (
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -12,7 +11,6 @@ import (
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/record"
-	"github.com/berth/berth/internal/workload"
 )
 
 // pinned records what Pin wrote, so that Reset can take it out.
@@ -102,9 +100,12 @@ func (f Fit) keepJobsApart(report *check.Report, template *corev1.PodTemplateSpe
 	c, pods, layout := &f.found.colocation, &f.found.pods[member], f.found.solver.Layout(member)
 	// A required term of the template's own would combine with ours.
 	if f.NeedsSplit(member) || c.rules.BestEffort && hasOwnTerms(template, 0) {
+		cure := "split the replicated job into one for each Job, as jobsetgang's Options.Split does"
+		if pods.inGroups() {
+			cure = "free a domain for each group, or make an object of the groups in each domain"
+		}
 		report.Note(CodeNeedsSplit, "replicas",
-			fmt.Sprintf("the %d Jobs fit, but one template cannot tell each where to go, so the scheduler may start too many in one domain and strand them", pods.id.Groups),
-			"split the replicated job into one for each Job, as jobsetgang's Options.Split does")
+			fmt.Sprintf("the %d %ss fit, but one template cannot tell each where to go, so the scheduler may start too many in one domain and strand them", pods.id.Groups, pods.noun()), cure)
 		return
 	}
 	if c.rules.ByController {
@@ -116,9 +117,9 @@ func (f Fit) keepJobsApart(report *check.Report, template *corev1.PodTemplateSpe
 		ours.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution = []corev1.PodAffinityTerm{t.together(key, pods, false)}
 	}
 	if !layout.Rivals || c.rules.BestEffort {
-		t.want(workload.ReplicatedJobLabel, metav1.LabelSelectorOpIn, pods.id.Role)
+		t.wantRole(pods)
 		siblings := t.sameSet(key, pods, "")
-		siblings.MismatchLabelKeys = []string{workload.JobKeyLabel}
+		siblings.MismatchLabelKeys = []string{pods.id.Controller.GroupKey}
 		ours.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution = []corev1.PodAffinityTerm{siblings}
 	}
 	addTerms(&template.Spec, ours, &note.PodTerms)

@@ -36,6 +36,34 @@ func Labelled(key, value string) PodsBuilder {
 	return PodsBuilder{pods: Pods{id: fit.Pods{Key: key, Value: value, Groups: 1, Size: 1}}, completions: -1}
 }
 
+// InGroups starts from one group of so many pods, of a workload whose controller gives all its pods one label. groupKey is the label that
+// differs from group to group, or empty if there is only ever one. The value may be empty if the API server is to generate it.
+//
+// The members of a fit then make their groups together, as a leader's template and its workers' do, and Size gives each one's part.
+func InGroups(key, value, groupKey string, size int) PodsBuilder {
+	controller := &fit.Controller{
+		GroupKey: groupKey, Joint: true,
+		NamesGroup: func(own string) bool { return own == groupKey || own == workload.SetPrefix+"group-index" },
+		Adds: func(own string) bool {
+			return own == groupKey || groupKey == workload.GroupKeyLabel && strings.HasPrefix(own, workload.SetPrefix) || workload.IsJobsLabel(key) && workload.IsJobsLabel(own)
+		},
+	}
+	if groupKey != "" {
+		controller.Always = []string{groupKey}
+	}
+	return PodsBuilder{pods: Pods{id: fit.Pods{Key: key, Value: value, Controller: controller, Groups: 1, Size: size, Together: size}}, completions: -1}
+}
+
+// Role adds a label that tells the pods of [InGroups] from others of the same workload.
+func (b PodsBuilder) Role(key, value string) PodsBuilder {
+	if b.pods.inGroups() {
+		controller := *b.pods.id.Controller
+		controller.RoleKey = key
+		b.pods.id.Controller, b.pods.id.Role = &controller, value
+	}
+	return b
+}
+
 // Namespace sets the namespace. Knowing it lets more selectors be literal.
 func (b PodsBuilder) Namespace(namespace string) PodsBuilder {
 	b.pods.id.Namespace = namespace
@@ -75,7 +103,7 @@ func (b PodsBuilder) Build() (Pods, error) {
 	} else {
 		problems = append(problems, check.LabelKey(field.NewPath("key"), p.id.Key)...)
 		problems = append(problems, check.LabelValue(field.NewPath("value"), p.id.Value)...)
-		problems = append(problems, check.Range("replicas", p.id.Groups, 1, 1)...)
+		problems = append(problems, b.checkGroups()...)
 	}
 	if len(problems) > 0 {
 		return Pods{}, check.Error(problems...)
@@ -84,6 +112,18 @@ func (b PodsBuilder) Build() (Pods, error) {
 		p.jobKey = workload.JobKey(p.id.Namespace, p.id.Value+"-"+p.id.Role+"-0")
 	}
 	return p, nil
+}
+
+func (b PodsBuilder) checkGroups() field.ErrorList {
+	id := &b.pods.id
+	if id.Controller == nil || id.Controller.GroupKey == "" {
+		return check.Range("replicas", id.Groups, 1, 1)
+	}
+	problems := append(check.LabelKey(field.NewPath("groupKey"), id.Controller.GroupKey), check.Range("size", id.Size, 0, id.Together)...)
+	if id.Controller.RoleKey != "" {
+		problems = append(problems, check.Labels(field.NewPath("role"), map[string]string{id.Controller.RoleKey: id.Role})...)
+	}
+	return problems
 }
 
 func (b PodsBuilder) checkNames() field.ErrorList {
@@ -106,7 +146,7 @@ func (b PodsBuilder) checkNames() field.ErrorList {
 }
 
 // Pods is the identity of the pods that one template makes. It is immutable, and
-// comes from [ReplicatedJob] or [Labelled].
+// comes from [ReplicatedJob], [InGroups] or [Labelled].
 type Pods struct {
 	_  [0]func()
 	id fit.Pods
@@ -122,11 +162,32 @@ func (p Pods) Size() int { return p.id.Size }
 
 func (p *Pods) built() bool { return p.id.Key != "" }
 
-func (p *Pods) inJobSet() bool { return p.id.Controller != nil }
+func (p *Pods) inJobSet() bool { return p.id.Controller == jobSetController }
+
+func (p *Pods) inGroups() bool { return p.id.Controller != nil && p.id.Controller.Joint }
+
+// groupKey returns the label that tells a group from every other in the cluster, if there is one.
+func (p *Pods) groupKey() string {
+	if c := p.id.Controller; c != nil && (c.GroupKey == workload.JobKeyLabel || c.GroupKey == workload.GroupKeyLabel) {
+		return c.GroupKey
+	}
+	return ""
+}
+
+// isPlacedByController reports whether an annotation can have the controller give each group a domain.
+func (p *Pods) isPlacedByController() bool { return p.groupKey() != "" }
+
+// noun is what a person calls one group.
+func (p *Pods) noun() string {
+	if p.inGroups() {
+		return "group"
+	}
+	return "Job"
+}
 
 var jobSetController = &fit.Controller{
-	RoleKey: workload.ReplicatedJobLabel, Always: []string{workload.JobKeyLabel, workload.JobSetUIDLabel}, NamesGroup: namesJob,
+	RoleKey: workload.ReplicatedJobLabel, GroupKey: workload.JobKeyLabel, Always: []string{workload.JobKeyLabel, workload.JobSetUIDLabel}, NamesGroup: namesJob,
 	Adds: func(key string) bool {
-		return strings.HasPrefix(key, workload.JobSetPrefix) || strings.HasPrefix(key, "batch.kubernetes.io/") || key == "job-name" || key == "controller-uid"
+		return strings.HasPrefix(key, workload.JobSetPrefix) || workload.IsJobsLabel(key)
 	},
 }

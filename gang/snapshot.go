@@ -84,10 +84,10 @@ func (s Snapshot) Charge(fits ...Fit) (Snapshot, error) {
 		solvers[i] = &fits[i].answer().solver
 	}
 	room, own := s.room.Charge(solvers, func(index, member int) (repelling *corev1.Affinity) {
-		if c := fits[index].found.colocation; c.rules.ByController {
+		if c := fits[index].found.colocation; c.rules.ByController && fits[index].found.pods[member].inJobSet() {
 			repelling = exclusiveOfJobs(c.rules.ExclusiveKey)
 		} else if c.rules.Exclusive {
-			c.kubernetes, c.rules.OnePerNode = berth.Version{}, false
+			c.kubernetes, c.rules.OnePerNode, c.rules.ByController = berth.Version{}, false, false
 			repelling, _ = c.Affinity(fits[index].found.pods[member]) // Neither of its errors can arise now.
 		}
 		return repelling

@@ -58,6 +58,7 @@ func (s Spread) Apply(template *corev1.PodTemplateSpec, pods Pods) (berth.Findin
 	var report check.Report
 	var ours selection
 	pods.fill(&ours, s.stable)
+	problems = s.checkKey(&ours)
 	var constraints []corev1.TopologySpreadConstraint
 	var notes []written
 	for _, e := range s.arrange(&report, existing, earlier) {

@@ -65,6 +65,9 @@ type Budget struct {
 // For returns a PodDisruptionBudget on the pods' stable labels, with a copy of
 // the caller's metadata. There is a finding if it would allow no eviction when
 // the service runs minReplicas pods, or one pod if that is 0.
+//
+// For pods in groups, minReplicas and the bound count groups. Each evicted pod may take a group
+// down, so the result allows as many evictions as groups may be missing at minReplicas.
 func (b Budget) For(pods Pods, meta metav1.ObjectMeta, minReplicas int) (*policyv1.PodDisruptionBudget, berth.Findings, error) {
 	if b.spec.name == "" {
 		return nil, nil, check.Unbuilt("budget")
@@ -88,6 +91,10 @@ func (b Budget) For(pods Pods, meta metav1.ObjectMeta, minReplicas int) (*policy
 		budget.Spec.MinAvailable, evictable = &bound, replicas-evictable
 	} else {
 		budget.Spec.MaxUnavailable = &bound
+	}
+	if pods.given != nil && pods.given.groupSize > 1 {
+		bound := intstr.FromInt32(int32(max(evictable, 0)))
+		budget.Spec.MinAvailable, budget.Spec.MaxUnavailable = nil, &bound
 	}
 	if evictable > 0 {
 		return budget, nil, nil

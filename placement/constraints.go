@@ -5,7 +5,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/slab"
@@ -82,9 +81,9 @@ func (s *Spread) write(buffer *Buffer, pods *Pods) ([]corev1.TopologySpreadConst
 	}
 	var ours selection
 	pods.fill(&ours, s.stable)
-	var problems field.ErrorList
+	problems := s.checkKey(&ours)
 	for i := range s.rules {
-		if r := &s.rules[i]; r.mayClash {
+		if r := &s.rules[i]; r.mayClash || ours.given != nil {
 			problems = append(problems, r.clashes(&ours, i)...)
 		}
 	}
@@ -93,15 +92,19 @@ func (s *Spread) write(buffer *Buffer, pods *Pods) ([]corev1.TopologySpreadConst
 	}
 
 	var m memory
+	needed := s.size
+	if ours.key != "" {
+		needed.texts += needed.rules
+	}
 	if buffer == nil {
-		m = fresh(s.size)
+		m = fresh(needed)
 		for i := range s.rules {
 			labels := map[string]string{}
 			putLabels(labels, s.rules[i].labels, &ours)
 			m.selectors[i].MatchLabels = labels
 		}
 	} else {
-		m = buffer.memory.sized(s.size)
+		m = buffer.memory.sized(needed)
 		buffer.memory, buffer.labels = m, slab.Sized(buffer.labels, len(s.rules))
 		for i := range s.rules {
 			m.selectors[i] = metav1.LabelSelector{MatchLabels: reuseLabels(&buffer.labels[i], s.rules[i].labels, &ours)}
@@ -158,8 +161,8 @@ func putLabels(labels map[string]string, own []label, ours *selection) {
 	for i := range own {
 		labels[own[i].key] = own[i].value
 	}
-	for i := range ours.count {
-		labels[ours.labels[i].key] = ours.labels[i].value
+	for _, l := range ours.list() {
+		labels[l.key] = l.value
 	}
 }
 
@@ -169,9 +172,9 @@ func reuseLabels(kept *map[string]string, own []label, ours *selection) map[stri
 	if *kept == nil {
 		*kept = map[string]string{}
 	}
-	labels, distinct := *kept, len(own)+ours.count
+	labels, distinct := *kept, len(own)+len(ours.list())
 	for _, l := range own {
-		if slices.Contains(ours.labels[:ours.count], l) {
+		if slices.Contains(ours.list(), l) {
 			distinct--
 		}
 	}

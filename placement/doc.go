@@ -1,12 +1,11 @@
-// Package placement spreads the pods of a Knative Service or a KServe
-// InferenceService across nodes and zones.
+// Package placement spreads the pods of a serving workload across nodes and zones.
 //
 // A spread constraint needs a selector for pods that do not exist yet, and one
 // that matches nothing fails silently. [Pods] knows the labels that the pods will
 // really get. [Spread] gives an operator's constraints those labels, and
 // [Budget] makes a PodDisruptionBudget for the same pods.
 //
-// The packages ksvcplacement and isvcplacement apply a Spread to whole objects.
+// Package place applies both to a whole object, as ksvcplacement and isvcplacement do a Spread for one kind.
 package placement
 
 import "github.com/berth/berth"

@@ -34,7 +34,7 @@ func (by SelectBy) check() field.ErrorList {
 }
 
 // Pods is the identity of the pods of one revision or component. It is immutable,
-// and comes from [KnativeService] or [InferenceService].
+// and comes from [KnativeService], [InferenceService] or [Labelled].
 type Pods struct {
 	app string
 	// name is the object's, and service that of the Knative Service, if there is one.
@@ -44,6 +44,7 @@ type Pods struct {
 	component     berth.Component
 	ownApp        bool
 	labels        map[string]string
+	given         *givenLabels
 }
 
 type label struct{ key, value string }
@@ -52,6 +53,8 @@ type label struct{ key, value string }
 type selection struct {
 	labels [3]label
 	count  int
+	// given takes the place of labels, if it is not nil.
+	given []label
 	// key goes into matchLabelKeys, unless it is empty.
 	key string
 }
@@ -92,6 +95,8 @@ func (p Pods) Selector(by SelectBy) (*metav1.LabelSelector, []string, error) {
 
 func (p *Pods) fill(s *selection, stable bool) {
 	switch {
+	case p.given != nil:
+		s.given, s.key = p.given.counted, p.given.revisionKey
 	case !stable:
 		s.add(appLabel, p.app)
 		// A user's app label is often shared between services.
@@ -108,7 +113,10 @@ func (p *Pods) fill(s *selection, stable bool) {
 }
 
 func (p *Pods) addStable(s *selection) {
-	if p.component == "" {
+	if p.given != nil {
+		s.given = p.given.counted[:p.given.stable]
+		return
+	} else if p.component == "" {
 		s.add(workload.ServiceLabel, p.name)
 		return
 	}
@@ -120,7 +128,11 @@ func (p *Pods) addStable(s *selection) {
 // that only the cluster knows.
 func (p *Pods) label(key string) (value string, present, known bool) {
 	knative, kserve := p.service != "", p.component != ""
+	value, present = p.labels[key]
 	switch {
+	case p.given != nil:
+		assigned := !present && p.given.isAssigned(key)
+		return value, present || assigned, !assigned
 	case key == appLabel:
 		return p.app, true, true
 	case key == hashLabel:
@@ -138,7 +150,6 @@ func (p *Pods) label(key string) (value string, present, known bool) {
 	case knative && (key == workload.ServiceLabel+"UID" || key == workload.ConfigurationLabel+"UID" || key == workload.RevisionLabel+"UID"):
 		return "", true, false
 	}
-	value, present = p.labels[key]
 	return value, present, true
 }
 
@@ -159,9 +170,16 @@ func (s *selection) add(key, value string) {
 	s.count++
 }
 
+func (s *selection) list() []label {
+	if s.given != nil {
+		return s.given
+	}
+	return s.labels[:s.count]
+}
+
 func (s *selection) matchLabels() map[string]string {
-	labels := make(map[string]string, s.count)
-	for _, l := range s.labels[:s.count] {
+	labels := make(map[string]string, len(s.list()))
+	for _, l := range s.list() {
 		labels[l.key] = l.value
 	}
 	return labels

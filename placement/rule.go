@@ -50,7 +50,7 @@ func (r *rule) clashes(ours *selection, index int) field.ErrorList {
 	contradiction := func(path *field.Path, l label) {
 		problems = append(problems, field.Forbidden(path, fmt.Sprintf("contradicts the pods' own label %s=%s, so it would match no pod", l.key, l.value)))
 	}
-	for _, l := range ours.labels[:ours.count] {
+	for _, l := range ours.list() {
 		if slices.ContainsFunc(r.labels, func(own label) bool { return own.key == l.key && own.value != l.value }) {
 			contradiction(at("labelSelector", "matchLabels").Key(l.key), l)
 		}
@@ -64,7 +64,7 @@ func (r *rule) clashes(ours *selection, index int) field.ErrorList {
 		}
 	}
 	if ours.key != "" && check.Mentions(r.LabelSelector, ours.key) {
-		problems = append(problems, field.Forbidden(at("labelSelector"), "may not name "+ours.key+", which selecting by stable labels puts in matchLabelKeys"))
+		problems = append(problems, field.Forbidden(at("labelSelector"), "may not name "+ours.key+", which goes into matchLabelKeys"))
 	}
 	return problems
 }

@@ -99,9 +99,6 @@ func (s *Spread) add(constraint corev1.TopologySpreadConstraint) {
 	r := newRule(constraint)
 	s.rules, s.constraints = append(s.rules, r), append(s.constraints, constraint)
 	s.size.rules, s.size.expressions, s.size.texts = len(s.rules), s.size.expressions+len(r.expressions), s.size.texts+r.texts
-	if s.stable {
-		s.size.texts++ // For our key in matchLabelKeys.
-	}
 	if r.hasOptions {
 		s.size.options++
 	}
@@ -122,6 +119,14 @@ func (s Spread) Review(pods Pods) berth.Findings {
 		pods.noteUnmatched(&report, s.rules[i].LabelSelector, constraintsPath().Index(i))
 	}
 	return report.Findings
+}
+
+// checkKey refuses a selection that the cluster would silently widen to all revisions.
+func (s *Spread) checkKey(ours *selection) field.ErrorList {
+	if ours.key != "" && len(s.rules) > 0 && s.kubernetes.Before(1, 27) {
+		return field.ErrorList{dropped(field.NewPath("kubernetes"), "matchLabelKeys", s.kubernetes)}
+	}
+	return nil
 }
 
 func constraintsPath() *field.Path { return field.NewPath("topologySpreadConstraints") }

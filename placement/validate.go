@@ -115,8 +115,12 @@ func (p *Pods) noteUnmatched(report *check.Report, selector *metav1.LabelSelecto
 		} else if present {
 			has = "get that label from the cluster"
 		}
+		named := appLabel + "=" + p.app
+		if p.given != nil {
+			named = p.name
+		}
 		report.Note(CodeSelectorMayMatchNothing, path.Child("labelSelector").String(),
-			fmt.Sprintf("it asks for %s %s %v, but the pods with app=%s %s, so they may not be spread at all", expression.Key, expression.Operator, expression.Values, p.app, has),
+			fmt.Sprintf("it asks for %s %s %v, but the pods with %s %s, so they may not be spread at all", expression.Key, expression.Operator, expression.Values, named, has),
 			"give the pods that label, or take it out of the selector")
 	}
 }

@@ -27,6 +27,8 @@ const (
 	CauseCrashLoop CauseKind = "crash-loop"
 	// CauseOutOfMemory: a container was killed at its memory limit.
 	CauseOutOfMemory CauseKind = "out-of-memory"
+	// CauseNotReady: the cluster gives no reason, but a partition waits for this very pod.
+	CauseNotReady CauseKind = "not-ready"
 )
 
 // Cause is the cluster's own account of why a revision lacks ready pods.

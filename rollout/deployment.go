@@ -4,7 +4,6 @@ import (
 	"sort"
 
 	appsv1 "k8s.io/api/apps/v1"
-	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/check"
@@ -31,11 +30,7 @@ func NextForDeployment(goal Goal, state State) (Step, error) {
 	if len(state.Revisions) > 1 {
 		problems = append(problems, field.TooMany(field.NewPath("state", "Revisions"), len(state.Revisions), 1))
 	}
-	if own := goal.DeploymentStrategy; own != nil {
-		if _, _, err := workload.Fenceposts(own, 1); err != nil {
-			problems = append(problems, tree.Problem(field.NewPath("goal", "DeploymentStrategy"), err))
-		}
-	}
+	problems = append(problems, goal.checkStrategy()...)
 	if state.Recreates && !goal.Policy.allowDowntime {
 		problems = append(problems, field.Forbidden(field.NewPath("state", "Recreates"), "this change replaces the whole Deployment, which is an outage; undo it, or allow downtime"))
 	}
@@ -43,24 +38,53 @@ func NextForDeployment(goal Goal, state State) (Step, error) {
 		return Step{}, err
 	}
 	state.KServe = false
+	m := move{goal: goal, state: state}
+	if goal.Revision != "" && state.HasCount && !state.Deleted {
+		if step := m.changeCount(); step.Action != "" {
+			return step, nil
+		}
+	}
 	if goal.Revision != "" || state.Deleted {
 		step, err := Next(goal, state)
 		if step.Reason == ReasonRoutePending {
 			step.Reason = ReasonPodsStarting
 		}
 		if step.Cause != nil && step.Cause.Kind == CauseUnschedulable && step.NoFit == nil {
-			m := move{goal: goal, state: state}
 			step = m.refuseStalled(step)
 		}
 		return step, err
 	}
-	m := move{goal: goal, state: state}
 	m.assignRoles()
 	step := m.beginDeployment()
 	if step.Action == ActionScale && state.ScaledByOthers {
 		return Step{}, check.Error(field.Forbidden(field.NewPath("state", "ScaledByOthers"), "the Deployment must shrink first, and only its external autoscaler can do it; scale it down there"))
 	}
 	return m.byDeadline(m.explained(step)), nil
+}
+
+func (g *Goal) checkStrategy() field.ErrorList {
+	if g.DeploymentStrategy != nil {
+		if _, _, err := workload.Fenceposts(g.DeploymentStrategy, 1); err != nil {
+			return field.ErrorList{tree.Problem(field.NewPath("goal", "DeploymentStrategy"), err)}
+		}
+	}
+	return nil
+}
+
+// changeCount lowers the count under the goal's template at once, since the pods that go may never get ready. It refuses one that cannot be reached.
+func (m *move) changeCount() Step {
+	m.assignRoles()
+	t, count := m.transition(nil), m.goal.MinReplicas
+	switch t.from, t.to = 0, count; {
+	case !m.dest.Staged:
+	case count < m.dest.MinReplicas:
+		return scale(&m.dest, count)
+	case count > m.dest.MinReplicas && m.state.RouteReady && t.room.mostNew(0, false) < count:
+		step := refused(&t)
+		step.NoFit.From = m.dest.MinReplicas
+		return step
+	}
+	return Step{}
 }
 
 // refuseStalled blocks a Deployment that cannot get on, because others have taken the nodes that its strategy counted on.
@@ -82,6 +106,8 @@ func (m *move) beginDeployment() Step {
 	}
 	recreate := &appsv1.DeploymentStrategy{Type: appsv1.RecreateDeploymentStrategyType}
 	switch minReady, stays := m.ownStrategy(&t); {
+	case m.state.HasCount && m.goal.MinReplicas == 0:
+		return Step{Action: ActionCreate}
 	case m.state.Absent && t.endsFit():
 		step.Pods = m.goal.MinReplicas
 	case m.state.Recreates && t.endsFit():
@@ -122,10 +148,5 @@ func (m *move) ownStrategy(t *transition) (minReady int, stays bool) {
 
 func (t *transition) rollingUpdate(replicas int) *appsv1.DeploymentStrategy {
 	// The surge must fit beside a full set of either revision, and all the way between.
-	surge := intstr.FromInt32(int32(sort.Search(replicas, func(surge int) bool { return !t.room.fitsBetween(replicas, surge+1, false) })))
-	unavailable := intstr.FromInt32(int32(replicas - t.minReady))
-	return &appsv1.DeploymentStrategy{
-		Type:          appsv1.RollingUpdateDeploymentStrategyType,
-		RollingUpdate: &appsv1.RollingUpdateDeployment{MaxSurge: &surge, MaxUnavailable: &unavailable},
-	}
+	return rolling(sort.Search(replicas, func(surge int) bool { return !t.room.fitsBetween(replicas, surge+1, false) }), replicas-t.minReady)
 }

@@ -46,6 +46,8 @@ const (
 	CodeTemplateAltered berth.Code = "template-altered"
 	// CodeStrategyStopsAll: the Deployment's own strategy stays, and may stop all old pods first.
 	CodeStrategyStopsAll berth.Code = "strategy-stops-all"
+	// CodeStrategyKept: a multi-node predictor keeps the strategy Recreate that its outage needed.
+	CodeStrategyKept berth.Code = "strategy-kept"
 	// CodeServerSideApply: a later server-side apply does not take out what a rollout leaves.
 	CodeServerSideApply berth.Code = "server-side-apply"
 	// CodeNotRead: something that limits the room was not read, so the rollout may not fit.

@@ -58,13 +58,16 @@ func Preview(goal Goal, state State) (Plan, error) {
 		return Plan{}, check.Error(field.Forbidden(field.NewPath("policy"), "a preview shows only the way forward, not an abort"))
 	}
 	m := move{goal: goal, state: state}
+	if state.Partition != nil {
+		return m.previewPartition()
+	}
 	if step := m.assignRoles(); step.Action != "" {
 		return Plan{}, step.Err()
 	}
 	if step := m.refuseThird(nil); step.Action != "" {
 		return Plan{}, step.NoFit
 	}
-	if m.source.Name == "" && m.dest.Percent == 100 && !m.dest.Staged {
+	if m.source.Name == "" && m.dest.Percent == 100 && !m.dest.Staged || state.HasCount && goal.MinReplicas == 0 {
 		return Plan{}, nil
 	}
 	t := m.transition(nil)

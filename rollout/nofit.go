@@ -28,6 +28,8 @@ func (s Shortfall) String() string {
 		text = fmt.Sprintf("the nodes hold %s new pod(s) beside %d old, and must hold %s (%s)", &s.Have, s.OldPods, &s.Need, s.Limit)
 	case SourceQuota:
 		text += " in the quota"
+	case SourceController:
+		text += ", since the controller stops a pod before it starts another"
 	case SourceStrategy:
 		text += " under the resourceUtil strategy"
 	}

@@ -19,6 +19,8 @@ const (
 	SourceQuota    Source = "quota"
 	SourceStrategy Source = "strategy"
 	SourceNodes    Source = "nodes"
+	// SourceController is a kind of workload that adds no pod for an update.
+	SourceController Source = "controller"
 )
 
 // limit is one resource that two revisions share.

@@ -67,8 +67,12 @@ type State struct {
 	// the strategy. ScalesWithTemplate says that a new count and template can be one write, since the count is then
 	// applied first. ScaledByOthers says that only an external autoscaler can change the count.
 	Recreates, ScalesWithTemplate, ScaledByOthers bool
+	// HasCount says that the workload has one count, as in spec.replicas, which may be 0 and changes without replacing a pod.
+	HasCount bool
 	// KeptReady is the pods that the Deployment's strategy in force keeps ready, once it has the new template.
 	KeptReady int
+	// Partition is for [NextByPartition].
+	Partition *Partition
 }
 
 // Revision is one revision as observed.

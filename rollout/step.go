@@ -87,6 +87,9 @@ type Step struct {
 	// DeploymentStrategy is what to write with the new template, for Pods replicas.
 	// [NextForDeployment] sets both in each step up to that write.
 	DeploymentStrategy *appsv1.DeploymentStrategy `json:"deploymentStrategy,omitempty"`
+	// Partition is the one to write, under [NextByPartition]. StuckPod is what an [ActionRemove] deletes there.
+	Partition *int   `json:"partition,omitempty"`
+	StuckPod  string `json:"stuckPod,omitempty"`
 	// NoFit has the numbers, for [ReasonNoRoom].
 	NoFit *NoFitError `json:"noFit,omitempty"`
 	// Cause is the cluster's own reason for a wait or a block, if it gives one.
@@ -118,11 +121,19 @@ func (s Step) String() string {
 		}
 		return fmt.Sprintf("hold %s at %d pod(s)", s.Revision, s.Pods)
 	case ActionCreate:
+		if s.Partition != nil {
+			return fmt.Sprintf("write the template, under a partition of %d", *s.Partition)
+		}
 		return fmt.Sprintf("create the new revision with %d pod(s)", s.Pods)
 	case ActionShift:
+		if s.Partition != nil {
+			return fmt.Sprintf("lower the partition of %s to %d", s.Revision, *s.Partition)
+		}
 		return fmt.Sprintf("send %d%% of the traffic to %s", s.Percent, s.Revision)
 	case ActionRemove:
-		if s.Outage {
+		if s.StuckPod != "" {
+			return "delete the unready pod " + s.StuckPod + ", which its controller would not replace"
+		} else if s.Outage {
 			return "stop " + s.Revision + ": the outage begins"
 		}
 		return "drain " + s.Revision
@@ -188,7 +199,7 @@ type Read struct {
 	Options  metav1.ListOptions          `json:"options"`
 	// ClusterWide is false for a list in the service's namespace. Optional says that one which is
 	// forbidden may be left out, for a finding. Only the adapters' option ReadRoom asks for either,
-	// but for Knative's objects where a RawDeployment service replaces another.
+	// but for autoscalers, and for Knative's objects where a RawDeployment service replaces another.
 	ClusterWide bool `json:"clusterWide,omitempty"`
 	Optional    bool `json:"optional,omitempty"`
 }

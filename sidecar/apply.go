@@ -182,7 +182,9 @@ func (e *edit) dropKnative() {
 	}
 	for _, setting := range slices.Compact(idle) {
 		cure := "run the service Serverless, or leave the setting out"
-		if setting == keySpecs[target].setting || setting == keySpecs[metric].setting {
+		if e.w.Platform == PlatformPlainPods {
+			cure = "leave the setting out for this workload"
+		} else if setting == keySpecs[target].setting || setting == keySpecs[metric].setting {
 			cure = "give the metric cpu or memory, which KServe's HPA can measure"
 		}
 		e.add(CodeIdleInRawMode, settingPath(setting), cure, "without Knative it does nothing, and was not written")

@@ -1,4 +1,4 @@
-// Fit pins each JobSet in a file to domains that hold it.
+// Fit pins each workload with groups in a file to domains that hold it.
 package main
 
 import (
@@ -14,10 +14,10 @@ import (
 
 	"github.com/berth/berth/examples/internal/cli"
 	"github.com/berth/berth/gang"
-	"github.com/berth/berth/gang/jobsetgang"
+	"github.com/berth/berth/gang/group"
 )
 
-const usage = "fit -cluster FILE -colocate KEY,... [-exclusive] [-o json] FILE"
+const usage = "fit -cluster FILE -colocate KEY,... [-exclusive] [-kinds all|KIND,...] [-o json] FILE"
 
 // shownDomains keeps the table for a large cluster readable.
 const shownDomains = 40
@@ -29,6 +29,8 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 	asJSON := cli.JSONFlag(flags, "yaml")
 	var where cli.ColocationFlags
 	where.Declare(flags)
+	var kinds cli.Kinds
+	kinds.Declare(flags)
 	if err := cli.Parse(flags, args, 1, "cluster", "colocate"); err != nil {
 		return err
 	}
@@ -47,18 +49,22 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 	if err != nil {
 		return err
 	}
-	isJobSet := func(obj *unstructured.Unstructured) bool { return cli.KindOf(obj) == cli.JobSet }
-	if !slices.ContainsFunc(objects, isJobSet) {
-		return errors.New(flags.Arg(0) + ": has no JobSet")
+	chosen := slices.DeleteFunc(slices.Clone(objects), func(obj *unstructured.Unstructured) bool {
+		if streams.NoteUnknown(obj); cli.Serves(obj) && !cli.HasGroups(obj) {
+			cli.Say(streams.Err, "%s: left alone; its pods do not work in groups", cli.Name(obj))
+		}
+		return !cli.HasGroups(obj) || !kinds.Takes(obj, streams, cli.JobSet)
+	})
+	if len(chosen) == 0 {
+		return errors.New(flags.Arg(0) + ": has no JobSet, and no other workload with groups that -kinds names")
 	}
 
-	for _, obj := range objects {
-		if !isJobSet(obj) {
-			continue
-		}
-		pinning, findings, err := jobsetgang.Pin(obj, snapshot, *colocation, jobsetgang.Options{Split: where.Split})
+	options := group.Options{Split: where.Split, Related: cli.Related(objects)}
+	for _, obj := range chosen {
+		pinning, findings, err := group.Pin(obj, snapshot, *colocation, options)
 		if !*asJSON {
-			show(streams.Err, obj, snapshot, *colocation, pinning)
+			demands, _ := group.Demands(obj, snapshot, *colocation, options) // Pin has met the same errors.
+			show(streams.Err, obj, demands, pinning)
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", cli.Name(obj), err)
@@ -77,9 +83,12 @@ func readSnapshot(streams cli.Streams, name string, keys []string) (gang.Snapsho
 	return gang.NewSnapshot(cluster.Nodes, cluster.Pods, keys...)
 }
 
-// show prints each domain's room and the choice. It leaves errors to Pin, which has met the same ones.
-func show(to io.Writer, jobSet *unstructured.Unstructured, snapshot gang.Snapshot, colocation gang.Colocation, pinning jobsetgang.Pinning) {
-	demands, _ := jobsetgang.Demands(jobSet, snapshot, colocation, jobsetgang.Options{})
+// show prints each domain's room and the choice.
+func show(to io.Writer, obj *unstructured.Unstructured, demands []group.Demand, pinning group.Pinning) {
+	unit := "group(s)"
+	if cli.KindOf(obj) == cli.JobSet {
+		unit = "Job(s)"
+	}
 	for _, demand := range demands {
 		chosen := map[string]int{}
 		for _, job := range pinning.Jobs {
@@ -93,13 +102,13 @@ func show(to io.Writer, jobSet *unstructured.Unstructured, snapshot gang.Snapsho
 				return cmp.Or(chosen[b.Domain.String()]-chosen[a.Domain.String()], b.Pods-a.Pods)
 			})
 		}
-		cli.Say(to, "%s: %s has %d Job(s) of %d pod(s)", cli.Name(jobSet), demand.ReplicatedJob, demand.Replicas, demand.Size)
+		cli.Say(to, "%s: %s has %d %s of %d pod(s)", cli.Name(obj), demand.ReplicatedJob, demand.Replicas, unit, demand.Size)
 		table := tabwriter.NewWriter(to, 0, 0, 2, ' ', 0)
 		cli.Say(table, "  DOMAIN\tROOM\tCHOSEN")
 		for _, room := range rooms[:min(len(rooms), shownDomains)] {
 			choice := "-"
 			if jobs := chosen[room.Domain.String()]; jobs > 0 {
-				choice = fmt.Sprintf("for %d Job(s)", jobs)
+				choice = fmt.Sprintf("for %d %s", jobs, unit)
 			}
 			cli.Say(table, "  %s\t%d\t%s", room.Domain, room.Pods, choice)
 		}
@@ -108,7 +117,7 @@ func show(to io.Writer, jobSet *unstructured.Unstructured, snapshot gang.Snapsho
 			cli.Say(to, "  and %d more, with no more room", hidden)
 		}
 		if jobs := chosen[gang.Domain{}.String()]; jobs > 0 {
-			cli.Say(to, "  no one domain was enough, so %d Job(s) span several", jobs)
+			cli.Say(to, "  no one domain was enough, so %d %s span several", jobs, unit)
 		}
 	}
 }

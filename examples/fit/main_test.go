@@ -52,3 +52,10 @@ func FuzzCluster(f *testing.F) {
 		}
 	})
 }
+
+func TestOtherKindsArePinnedOnlyIfTheyAreNamed(t *testing.T) {
+	const command = "-cluster @cluster.json -colocate rack "
+	clitest.Run(run, command+"@kinds/job.yaml", "").Fails(t, 1, "Job/tune: left alone; to change it, add -kinds Job or -kinds all")
+	clitest.Run(run, command+"-kinds all @kinds/deployment.yaml", "").Fails(t, 1, "Deployment/ranker: left alone; its pods do not work in groups")
+	clitest.Run(run, command+"-kinds Job @kinds/job.yaml", "").Golden(t, "job.yaml")
+}

@@ -3,6 +3,7 @@ package main
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -13,7 +14,7 @@ import (
 
 // FuzzRender covers the manifest reader, and the parsers of annotations behind it.
 func FuzzRender(f *testing.F) {
-	for _, file := range append(Must(filepath.Glob("../testdata/*")), Must(filepath.Glob("testdata/*.*"))...) {
+	for _, file := range slices.Concat(Must(filepath.Glob("../testdata/*.*")), Must(filepath.Glob("../testdata/kinds/*")), Must(filepath.Glob("testdata/*.*"))) {
 		f.Add(string(Must(os.ReadFile(file))))
 	}
 	f.Add(`{apiVersion: serving.knative.dev/v1, kind: Service, metadata: {name: a}, status: {latestCreatedRevisionName: a-00007}, spec: {template: {spec: {containers: [{env: [{value: "null"}]}]},

@@ -1,5 +1,5 @@
-// Render applies an operator's settings to Knative Services and
-// InferenceServices, and colocation and gang markers to JobSets.
+// Render applies an operator's settings to serving workloads, and colocation
+// and gang markers to those whose pods work in groups.
 package main
 
 import (
@@ -9,20 +9,19 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/examples/internal/cli"
 	"github.com/berth/berth/gang"
-	"github.com/berth/berth/gang/jobsetgang"
+	"github.com/berth/berth/gang/group"
 	"github.com/berth/berth/placement"
-	"github.com/berth/berth/placement/isvcplacement"
-	"github.com/berth/berth/placement/ksvcplacement"
+	"github.com/berth/berth/placement/place"
 	"github.com/berth/berth/sidecar"
-	"github.com/berth/berth/sidecar/isvcsidecar"
-	"github.com/berth/berth/sidecar/ksvcsidecar"
+	"github.com/berth/berth/sidecar/tune"
 )
 
-const usage = "render [-config FILE] [-default-mode MODE] [-colocate KEY,...] [-exclusive] [-best-effort] [-gang ack|coscheduling|volcano|kueue] [-queue NAME] [-o json] FILE"
+const usage = "render [-config FILE] [-default-mode MODE] [-colocate KEY,...] [-exclusive] [-best-effort] [-gang ack|coscheduling|volcano|kueue] [-queue NAME] [-kinds all|KIND,...] [-o json] FILE"
 
 func main() { cli.Main(usage, run) }
 
@@ -35,16 +34,20 @@ type renderer struct {
 	colocation *gang.Colocation
 	markers    *gang.Markers
 	split      bool
+	kinds      cli.Kinds
+	related    []runtime.Object
 }
 
 func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 	config := flags.String("config", "", "`file` of the operator's settings")
 	mode := flags.String("default-mode", string(berth.Serverless), "KServe's `mode` for a service that names none")
-	scheduler := flags.String("gang", "", "gang `scheduler` to mark JobSets for")
+	scheduler := flags.String("gang", "", "gang `scheduler` to mark groups of pods for")
 	queue := flags.String("queue", "", "Kueue's or Volcano's queue")
 	asJSON := cli.JSONFlag(flags, "yaml")
 	var where cli.ColocationFlags
 	where.Declare(flags)
+	var kinds cli.Kinds
+	kinds.Declare(flags)
 	if err := cli.Parse(flags, args, 1); err != nil {
 		return err
 	}
@@ -55,7 +58,7 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 		return cli.Usage("only one file can be standard input")
 	}
 
-	r := renderer{configured: *config != "", split: where.Split}
+	r := renderer{configured: *config != "", split: where.Split, kinds: kinds}
 	var err error
 	if r.colocation, err = where.Build(); err != nil {
 		return err
@@ -102,8 +105,9 @@ func (r *renderer) setMarkers(scheduler gang.Scheduler, queue string) error {
 func (r *renderer) renderAll(objects []*unstructured.Unstructured, streams cli.Streams) ([]*unstructured.Unstructured, error) {
 	var out []*unstructured.Unstructured
 	var errs []error
+	r.related = cli.Related(objects)
 	for _, obj := range objects {
-		podGroups, findings, err := r.render(obj)
+		podGroups, findings, err := r.render(obj, streams)
 		if err != nil {
 			errs = append(errs, fmt.Errorf("%s: %w", cli.Name(obj), err))
 		}
@@ -126,22 +130,27 @@ func sameObject(a, b *unstructured.Unstructured) bool {
 }
 
 // render changes one object, and returns those that must be created before it.
-func (r *renderer) render(obj *unstructured.Unstructured) (podGroups []*unstructured.Unstructured, findings berth.Findings, err error) {
-	var placed berth.Findings
-	// Placement goes last, because it predicts the revision that all changes together will make.
-	switch kind := cli.KindOf(obj); {
-	case kind == cli.KnativeService && r.configured:
-		if findings, err = ksvcsidecar.Apply(obj, r.tuning, ksvcsidecar.Options{}); err == nil {
-			placed, err = ksvcplacement.Apply(obj, r.spread, ksvcplacement.Options{})
-		}
-	case kind == cli.InferenceService && r.configured:
-		if findings, err = isvcsidecar.Apply(obj, r.tuning, isvcsidecar.Options{DefaultMode: r.mode}); err == nil {
-			placed, err = isvcplacement.Apply(obj, r.spread, isvcplacement.Options{DefaultMode: r.mode})
-		}
-	case kind == cli.JobSet && r.markers != nil:
-		podGroups, findings, err = jobsetgang.Mark(obj, *r.markers, jobsetgang.Options{Split: r.split})
-	case kind == cli.JobSet && r.colocation != nil:
-		findings, err = jobsetgang.Apply(obj, *r.colocation, jobsetgang.Options{})
+func (r *renderer) render(obj *unstructured.Unstructured, streams cli.Streams) (podGroups []*unstructured.Unstructured, findings berth.Findings, err error) {
+	serves, groups := r.configured && cli.Serves(obj), (r.markers != nil || r.colocation != nil) && cli.HasGroups(obj)
+	streams.NoteUnknown(obj)
+	if groups && !r.kinds.Takes(obj, streams, cli.JobSet) {
+		groups, serves = false, serves && cli.KindOf(obj) == cli.InferenceService
 	}
-	return podGroups, append(findings, placed...), err
+	serves = serves && r.kinds.Takes(obj, streams, cli.KnativeService, cli.InferenceService)
+	var grouped, placed berth.Findings
+	if serves {
+		findings, err = tune.Apply(obj, r.tuning, tune.Options{DefaultMode: r.mode, Related: r.related})
+	}
+	switch options := (group.Options{Split: r.split, DefaultMode: r.mode, Related: r.related}); {
+	case !groups || err != nil:
+	case r.markers != nil:
+		podGroups, grouped, err = group.Mark(obj, *r.markers, options)
+	default:
+		grouped, err = group.Apply(obj, *r.colocation, options)
+	}
+	// Placement goes last, because it predicts the revision that all changes together will make.
+	if serves && err == nil {
+		placed, err = place.Apply(obj, r.spread, place.Options{DefaultMode: r.mode, Related: r.related})
+	}
+	return podGroups, slices.Concat(findings, grouped, placed), err
 }

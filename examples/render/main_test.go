@@ -46,3 +46,30 @@ func TestFailures(t *testing.T) {
 	clitest.Run(run, "-exclusive @jobset.yaml", "").Fails(t, 2, "need -colocate")
 	clitest.Run(run, "", "").Fails(t, 2, "usage")
 }
+
+func TestOtherKindsChangeOnlyIfTheyAreNamed(t *testing.T) {
+	const settings = "-config @settings.yaml -colocate rack "
+	for file, kind := range map[string]string{
+		"deployment": "Deployment", "statefulset": "StatefulSet", "job": "Job", "leaderworkerset": "LeaderWorkerSet", "llmisvc": "LLMInferenceService", "multinode": "InferenceService",
+	} {
+		path := "@kinds/" + file + ".yaml"
+		alone, named := clitest.Run(run, settings+path, ""), clitest.Run(run, settings+"-kinds "+strings.ToLower(kind)+" "+path, "")
+		assert.Equal(t, 1, strings.Count(alone.Err, "add -kinds "+kind+" or -kinds all"), alone.Err)
+		assert.NotContains(t, alone.Out, "podAffinity")
+		assert.Equal(t, file == "multinode", alone.Out != clitest.Run(run, path, "").Out, file)
+		named.Golden(t, file+".yaml")
+		assert.NotContains(t, named.Err, "left alone")
+		assert.Equal(t, named.Out, clitest.Run(run, settings+"-kinds all -", named.Out).Out, file)
+	}
+	clitest.Run(run, "-kinds CronJob @services.yaml", "").Fails(t, 2, `"CronJob" is not all, or one of`)
+}
+
+func TestUnknownWorkloadsAreNamed(t *testing.T) {
+	result := clitest.Run(run, "-config @settings.yaml -kinds all -", `
+{apiVersion: batch/v1, kind: CronJob, metadata: {name: a}, spec: {jobTemplate: {spec: {template: {spec: {containers: []}}}}}}
+---
+{apiVersion: trainer.kubeflow.org/v1alpha1, kind: TrainJob, metadata: {name: b}}
+---
+{apiVersion: v1, kind: Service, metadata: {name: c}}`)
+	assert.Equal(t, "CronJob/a: left alone; Berth does not know this kind of workload\nTrainJob/b: left alone; Berth does not know this kind of workload\n", result.Err)
+}

@@ -1,4 +1,4 @@
-// Rollout takes a live service to a manifest, in stages that fit the nodes and the quotas. It is flags
+// Rollout takes a live workload to a manifest, in stages that fit the nodes and the quotas. It is flags
 // around package driver, and goes on where it left off if it is started again.
 package main
 
@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 
@@ -138,8 +139,16 @@ func readService(streams cli.Streams, name string) (*unstructured.Unstructured, 
 	if err != nil {
 		return nil, err
 	}
-	if len(objects) != 1 || cli.KindOf(objects[0]) != cli.KnativeService && cli.KindOf(objects[0]) != cli.InferenceService {
-		return nil, fmt.Errorf("%s: must hold one Knative Service or InferenceService, and nothing else", name)
+	// A workload's Service is often in its file, and has no pods to replace.
+	isService := func(obj *unstructured.Unstructured) bool { return cli.KindOf(obj) == "/Service" }
+	workloads := slices.DeleteFunc(slices.Clone(objects), isService)
+	if len(workloads) != 1 {
+		return nil, fmt.Errorf("%s: must hold one workload, and nothing else but Services", name)
 	}
-	return objects[0], nil
+	for _, obj := range objects {
+		if isService(obj) {
+			cli.Say(streams.Err, "%s: left alone; only the workload is rolled out", cli.Name(obj))
+		}
+	}
+	return workloads[0], nil
 }

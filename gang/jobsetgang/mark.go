@@ -12,8 +12,8 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
+	"github.com/berth/berth/gang/internal/owner"
 	"github.com/berth/berth/internal/hidden"
-	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/workload"
 )
 
@@ -92,6 +92,7 @@ func (v *view) mark(markers gang.Markers, name string, jobs []*replicatedJob) *u
 	podGroup, findings, err := markers.Apply(name, membersOf(jobs)...)
 	v.record(jobs, findings, err)
 	for _, job := range jobs {
+		owner.RefuseNativeGang(job.Template, markers)
 		if job.Job.Completions > job.Size && markers.Scheduler() != gang.Kueue {
 			v.Note(gang.CodeMarkerCaveat, job.Locate("size"), "the Job has more completions than run at once, and its last pods may be too few to make a gang", "make parallelism and completions equal")
 		}
@@ -118,40 +119,8 @@ func (v *view) record(jobs []*replicatedJob, findings berth.Findings, err error)
 	})
 }
 
-// ownerMarks records the labels that Mark put on the JobSet itself, so that the next one can take them out.
-type ownerMarks struct {
-	Labels map[string]string `json:"labels,omitempty"`
-}
-
 func (v *view) label(markers gang.Markers) {
-	labels, annotations := v.Labels(), v.Annotations()
-	earlier := record.At[ownerMarks](annotations.Key(record.Markers))
-	wanted, ours := markers.OwnerLabels(), map[string]string{}
-	for key, value := range earlier.Labels {
-		switch label := labels.Key(key); {
-		case label.Text() != value:
-		case wanted[key] == "" && v.allChosen():
-			label.Delete()
-		default:
-			ours[key] = value
-		}
-	}
-	for key, value := range wanted {
-		label := labels.Key(key)
-		old := label.Text()
-		if old != "" && old != value {
-			label.Note(gang.CodeMarkerCaveat, "the JobSet was in the queue "+old+", and is now in "+value, "give that queue to keep it there")
-		}
-		if old != value {
-			label.Set(value)
-			ours[key] = value
-		}
-	}
-	if note := annotations.Key(record.Markers); len(ours) > 0 {
-		note.Set(record.Encode(ownerMarks{ours}))
-	} else {
-		note.Delete()
-	}
+	owner.Mark(v.Doc, markers, v.allChosen(), false)
 	if markers.Scheduler() == gang.Kueue && len(v.jobs) > kueuePodSets {
 		v.Field("spec", "replicatedJobs").Note(gang.CodeMarkerCaveat, fmt.Sprintf("Kueue v0.17 admits no workload of more than %d replicated jobs", kueuePodSets), "use fewer, or a Kueue that takes more")
 	}
@@ -160,11 +129,12 @@ func (v *view) label(markers gang.Markers) {
 // checkGangsAgainstAnnotation refuses a scheduler that cannot work beside JobSet's own exclusive placement.
 func (v *view) checkGangsAgainstAnnotation(kueueTopology bool) {
 	for _, job := range v.active() {
+		_, native := job.NativeGang()
 		switch path := v.exclusiveAnnotation(job).Path(); {
 		case !v.leaderGoesFirst(job):
 		case kueueTopology:
 			v.Forbid(path, "Kueue pins pods without looking at the affinity that this adds, so they can be stranded; use one or the other")
-		case workload.InGang(&job.draft) && job.Size > 1:
+		case (native || workload.InGang(&job.draft)) && job.Size > 1:
 			v.Forbid(path, "it deadlocks with a gang scheduler: no other pod is created until a Job's first is bound, which waits for the others; use an Exclusive colocation instead")
 		}
 	}

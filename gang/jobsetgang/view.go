@@ -6,7 +6,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
-	"k8s.io/utils/ptr"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
@@ -42,7 +41,7 @@ func open(jobSet runtime.Object, chosen []string) (*view, error) {
 func (v *view) choose(chosen []string) {
 	v.jobs = nil
 	for _, t := range v.Templates {
-		job := &replicatedJob{Template: t, draft: t.Pod(), chosen: len(chosen) == 0 || slices.Contains(chosen, t.Role)}
+		job := &replicatedJob{Template: t, draft: t.Draft(), chosen: len(chosen) == 0 || slices.Contains(chosen, t.Role)}
 		builder := gang.ReplicatedJob(v.Name(), t.Role).Namespace(v.Namespace()).Replicas(t.Groups).Size(t.Size)
 		if t.Job.Indexed {
 			builder = builder.Completions(t.Job.Completions)
@@ -86,29 +85,7 @@ func (v *view) leaderGoesFirst(job *replicatedJob) bool {
 	return v.exclusiveAnnotation(job).Exists() && !strategy(v.Field("metadata")) && !strategy(job.Entry.Field("template", "metadata"))
 }
 
-// save writes back the parts of a template that package gang edits.
-func (j *replicatedJob) save() {
-	const required, preferred = "requiredDuringSchedulingIgnoredDuringExecution", "preferredDuringSchedulingIgnoredDuringExecution"
-	spec := &j.draft.Spec
-	j.Meta.Field("labels").SetStrings(j.draft.Labels)
-	j.Meta.Field("annotations").SetStrings(j.draft.Annotations)
-	j.Spec.Field("nodeSelector").SetStrings(spec.NodeSelector)
-	j.Spec.Field("schedulerName").SetText(spec.SchedulerName)
-
-	affinity, at := orZero(spec.Affinity), j.Spec.Field("affinity")
-	attract, repel := orZero(affinity.PodAffinity), orZero(affinity.PodAntiAffinity)
-	object.SetList(at.Field("podAffinity", required), attract.RequiredDuringSchedulingIgnoredDuringExecution)
-	object.SetList(at.Field("podAffinity", preferred), attract.PreferredDuringSchedulingIgnoredDuringExecution)
-	object.SetList(at.Field("podAntiAffinity", required), repel.RequiredDuringSchedulingIgnoredDuringExecution)
-	object.SetList(at.Field("podAntiAffinity", preferred), repel.PreferredDuringSchedulingIgnoredDuringExecution)
-	if nodes := orZero(affinity.NodeAffinity).RequiredDuringSchedulingIgnoredDuringExecution; nodes != nil {
-		object.SetList(at.Field("nodeAffinity", required, "nodeSelectorTerms"), nodes.NodeSelectorTerms)
-	} else {
-		at.Field("nodeAffinity", required).Delete()
-	}
-}
-
-func orZero[T any](pointer *T) (zero T) { return ptr.Deref(pointer, zero) }
+func (j *replicatedJob) save() { j.Save(&j.draft) }
 
 // finish writes everything back, unless there is any problem.
 func (v *view) finish() (berth.Findings, error) {

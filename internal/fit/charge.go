@@ -61,7 +61,9 @@ func (s *Snapshot) chargeAssignment(f *Solver, at *assignment, used []int32, rep
 		labels[l.Key] = l.Value
 	}
 	if labels[t.pods.Key] = t.pods.Value; t.pods.Controller != nil {
-		labels[t.pods.Controller.RoleKey] = t.pods.Role
+		if key := t.pods.Controller.RoleKey; key != "" {
+			labels[key] = t.pods.Role
+		}
 		for _, key := range t.pods.Controller.Always {
 			labels[key] = ""
 		}

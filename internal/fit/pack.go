@@ -82,6 +82,8 @@ func (f *Solver) try(level int32, sharing bool) bool {
 		return false
 	case f.rules.Whole:
 		return f.packWhole()
+	case f.joint():
+		return f.packJointly()
 	case f.packGreedily():
 		return true
 	}

@@ -52,14 +52,18 @@ type Pods struct {
 	Key, Value      string
 	Namespace, Role string
 	Groups, Size    int
+	// Together is the pods of a group, if it has more than this template's.
+	Together int
 	// Controller is nil if nothing but Key is added to the template's labels.
 	Controller *Controller
 }
 
 // Controller is what the maker of the pods does to their labels.
 type Controller struct {
-	// RoleKey has the Role.
-	RoleKey string
+	// RoleKey has the Role, and GroupKey differs from group to group. Either may be empty.
+	RoleKey, GroupKey string
+	// Joint says that each group has pods of all members, which are of the same number of groups.
+	Joint bool
 	// Always are the other labels that every pod gets.
 	Always []string
 	// Adds reports whether it sets a label, to a value that differs from pod to pod, and NamesGroup whether such a label tells one group from all others.

@@ -77,6 +77,8 @@ func (f *Solver) explain(member int) *Refusal {
 	e := &Refusal{Member: member, Times: t.pods.Groups, Need: t.pods.Size}
 	if f.rules.Whole {
 		e.Times, e.Need = 1, f.demandOf(t.shape)
+	} else if f.joint() {
+		e.Need = f.demandOf(t.shape) / e.Times
 	}
 	f.restart()
 	for bin := range int32(len(f.bins())) {

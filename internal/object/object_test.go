@@ -22,7 +22,7 @@ const manifest = `{apiVersion: apps/v1, kind: Deployment, metadata: {name: d, na
   spec: {replicas: 2, template: {metadata: {annotations: {note: x}}, spec: {nodeSelector: {pool: gpu}, containers: [{name: c, image: i, env: [{name: A}]}]}}}}`
 
 func open(obj runtime.Object) *object.Doc {
-	return object.Open(new(check.Report), obj, workload.Deployment, nil)
+	return object.Open(new(check.Report), obj, workload.Deployment.Kind, nil)
 }
 
 // edit makes one change of those that adapters make.

@@ -171,6 +171,17 @@ func Plus(base, list corev1.ResourceList, times int) corev1.ResourceList {
 	return sum
 }
 
+// Larger returns the larger quantity of each resource.
+func Larger(a, b corev1.ResourceList) corev1.ResourceList {
+	most := Plus(nil, a, 1)
+	for name, quantity := range b {
+		if quantity.Cmp(most[name]) > 0 {
+			most[name] = quantity
+		}
+	}
+	return most
+}
+
 // Times saturates, since memory in bytes times 100,000 pods can overflow.
 func Times(pods int, cost int64) int64 {
 	if pods > 0 && cost >= 1<<40 && cost > Max/int64(pods) {

@@ -16,17 +16,20 @@ import (
 
 // The annotation keys.
 const (
-	Prefix       = "berth.berth.github.io/"
-	Spread       = Prefix + "spread"
-	WorkerSpread = Prefix + "worker-spread"
-	Revision     = Prefix + "revision"
-	Colocation   = Prefix + "colocation"
-	Pin          = Prefix + "pin"
-	Markers      = Prefix + "markers"
-	Avoided      = Prefix + "avoided"
-	Goal         = Prefix + "goal"
-	Cut          = Prefix + "cut"
-	Adoption     = Prefix + "adoption"
+	Prefix = "berth.berth.github.io/"
+	Spread = Prefix + "spread"
+	// Previous is on a workload that is updated by partition, until that is over.
+	Previous = Prefix + "previous"
+	// Settled says at which generation a workload was last given all of a manifest's spec.
+	Settled    = Prefix + "settled"
+	Revision   = Prefix + "revision"
+	Colocation = Prefix + "colocation"
+	Pin        = Prefix + "pin"
+	Markers    = Prefix + "markers"
+	Avoided    = Prefix + "avoided"
+	Goal       = Prefix + "goal"
+	Cut        = Prefix + "cut"
+	Adoption   = Prefix + "adoption"
 	// Rollout sits on the driver's Lease.
 	Rollout = Prefix + "rollout"
 	// Outage is the finalizer that keeps a deleted revision until its pods are gone.

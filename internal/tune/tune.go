@@ -18,6 +18,9 @@ import (
 // Read returns the template as package sidecar takes it. Its pod spec shares memory with the object.
 func Read(t workload.Template) *sidecar.Workload {
 	read := &sidecar.Workload{Platform: sidecar.PlatformKnative, Template: t.Pod(), HardConcurrency: object.Get[*int](t.Spec.Field("containerConcurrency"))}
+	if t.Mode == "" && t.Kind != workload.KnativeService {
+		read.Platform, read.HardConcurrency = sidecar.PlatformPlainPods, nil
+	}
 	if t.Kind != workload.InferenceService {
 		return read
 	}
@@ -72,7 +75,7 @@ func Export(t workload.Template) (*sidecar.Workload, error) {
 // returns the annotations that must go from wherever the template inherits them.
 func Apply(t workload.Template, tuning sidecar.Tuning) (dropped []string) {
 	if t.Kind != workload.InferenceService {
-		defer checkMisplaced(t.Doc().Annotations())
+		defer checkMisplaced(t)
 	}
 	before := Read(t)
 	after := *before
@@ -102,12 +105,14 @@ func Apply(t workload.Template, tuning sidecar.Tuning) (dropped []string) {
 }
 
 // checkMisplaced finds settings that stand on an object whose annotations do not reach its pods.
-func checkMisplaced(annotations object.Node) {
-	const cure = "move it to spec.template.metadata.annotations"
+func checkMisplaced(t workload.Template) {
+	annotations, cure := t.Doc().Annotations(), "move it to "+t.Meta.Field("annotations").Path().String()
 	for _, key := range tree.SortedKeys(annotations.Strings()) {
 		switch prefix, _, _ := strings.Cut(key, "/"); prefix {
 		case "autoscaling.knative.dev":
-			annotations.Key(key).Forbid("Knative refuses it here; " + cure)
+			if t.Mode == berth.Serverless {
+				annotations.Key(key).Forbid("Knative refuses it here; " + cure)
+			}
 		case "sidecar.istio.io", "proxy.istio.io", "queue.sidecar.serving.knative.dev":
 			annotations.Key(key).Note(sidecar.CodeIdleSetting, "it does not reach the pods", cure)
 		}

@@ -79,7 +79,9 @@ func (t Template) meanings(live Template) (own, stored Shape) {
 		dropEmpty(shape, "")
 		t.Kind.stockDefaults(shape)
 	}
-	t.Kind.otherDefaults(own, stored)
+	if t.Kind.otherDefaults != nil {
+		t.Kind.otherDefaults(own, stored)
+	}
 	// An abort has named the live template after the revision that this one names itself.
 	if adoption, adopted := live.Adopted(); adopted && adoption.Revision == own["name"] {
 		own.omit("name")

@@ -4,7 +4,41 @@ import (
 	"cmp"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth/internal/object"
 )
+
+// Group is what the controllers do for pods that work only together.
+type Group struct {
+	// Name tells it from the object's other kinds of group.
+	Name string
+	// Key and Value, and RoleKey and Role if they are set, are the labels on the pods of all its groups.
+	Key, Value, RoleKey, Role string
+	// GroupKey is the label that differs from group to group. It is empty if there is only ever one.
+	GroupKey string
+	// LeaderKey and LeaderValue are the label on each group's first pod.
+	LeaderKey, LeaderValue string
+	// Size is the pods of one group, and Surge the groups that an update adds. SurgesAtStart says that creating the object adds them too.
+	Size, Surge   int
+	SurgesAtStart bool
+	// ExclusiveAnnotation is the object's own, by which its controller gives each group a domain.
+	ExclusiveAnnotation string
+	// MakesPodGroups says that only the controller can give each group a PodGroup. Frozen says that the templates cannot change.
+	MakesPodGroups, Frozen bool
+}
+
+// Makes reports whether a pod of the template's groups, with these labels, is made of this template.
+func (t Template) Makes(labels map[string]string) bool {
+	return !t.Leads && !t.Follows || t.Leads == (labels[t.Group.LeaderKey] == t.Group.LeaderValue)
+}
+
+// NativeGang returns the field by which the pods name a group of Kubernetes' own scheduler, if they do.
+func (t Template) NativeGang() (object.Node, bool) {
+	if node := t.Spec.Field("schedulingGroup"); node.Exists() {
+		return node, true
+	}
+	return t.Spec.Field("workloadRef"), t.Spec.Field("workloadRef").Exists()
+}
 
 // The keys by which a pod names its group, for the schedulers that bind no pod until all exist.
 const (

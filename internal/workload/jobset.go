@@ -60,7 +60,9 @@ func jobSetTemplates(w *Workload, _ Options) (templates []Template) {
 
 func replicatedJob(entry object.Node, earlier map[string]bool) Template {
 	spec := entry.Field("template", "spec")
-	job := &Job{Indexed: spec.Field("completionMode").Text() != "NonIndexed", Completions: spec.Field("completions").Int(-1)}
+	t := jobTemplate(spec, spec.Field("completionMode").Text() != "NonIndexed")
+	t.Role, t.Entry, t.Groups = entry.Field("name").Text(), entry, entry.Field("replicas").Int(1)
+	job := t.Job
 	if job.Indexed && spec.Field("parallelism").Exists() {
 		spec.Field("completions").Require("JobSet makes its Jobs Indexed, and cannot create one that has parallelism but no completions")
 	}
@@ -73,11 +75,7 @@ func replicatedJob(entry object.Node, earlier map[string]bool) Template {
 			job.AfterDone = append(job.AfterDone, name.Text())
 		}
 	}
-	parallelism := spec.Field("parallelism").Int(1)
-	return Template{
-		Role: entry.Field("name").Text(), Spec: spec.Field("template", "spec"), Meta: spec.Field("template", "metadata"), Entry: entry,
-		Groups: entry.Field("replicas").Int(1), Size: min(parallelism, spec.Field("completions").Int(parallelism)), Job: job,
-	}
+	return t
 }
 
 func jobSetPlace(t Template, word string) (object.Node, bool) {

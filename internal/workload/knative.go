@@ -20,7 +20,6 @@ var KnativeService = &Kind{
 var (
 	Revision      = object.Kind{APIVersion: KnativeService.APIVersion, Name: "Revision", GoPackage: KnativeService.GoPackage}
 	PodAutoscaler = object.Kind{APIVersion: "autoscaling.internal.knative.dev/v1alpha1", Name: "PodAutoscaler", GoPackage: "serving/pkg/apis/autoscaling/v1alpha1"}
-	Deployment    = object.Kind{APIVersion: "apps/v1", Name: "Deployment", GoPackage: "api/apps/v1"}
 )
 
 // Knative's labels and annotations.

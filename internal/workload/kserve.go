@@ -13,7 +13,7 @@ import (
 // InferenceService has a template for its predictor, the predictor's workers, its transformer and its explainer.
 var InferenceService = &Kind{
 	Kind:       object.Kind{APIVersion: "serving.kserve.io/v1beta1", Name: "InferenceService", GoPackage: "pkg/apis/serving/v1beta1"},
-	OwnerLabel: InferenceServiceLabel, RoleLabel: ComponentLabel, SharesMetadata: true,
+	OwnerLabel: InferenceServiceLabel, RoleLabel: ComponentLabel, SharesMetadata: true, hasModels: true,
 	templates: kserveTemplates, place: servingPlace, stockDefaults: kserveStockDefaults, otherDefaults: kserveOtherDefaults,
 }
 
@@ -29,7 +29,8 @@ const (
 	CanaryField   = "canaryTrafficPercent"
 	StrategyField = "deploymentStrategy"
 
-	ModelContainer = "kserve-container"
+	ModelContainer  = "kserve-container"
+	WorkerContainer = "worker-container"
 )
 
 // BoundFields are those of a component that say how many pods it has, and how they are replaced.
@@ -55,7 +56,10 @@ func kserveTemplates(w *Workload, options Options) (templates []Template) {
 		}
 	}
 	add(berth.Predictor, predictor, predictor)
-	add(berth.Worker, predictor.Field("workerSpec"), predictor)
+	if add(berth.Worker, predictor.Field("workerSpec"), predictor); len(templates) > 1 {
+		templates[0].Kind, templates[1].Kind = w.Kind, w.Kind
+		joinWorkers(w, &templates[0], &templates[1], options)
+	}
 	if mode == berth.ModelMesh {
 		mode = berth.Serverless // ModelMesh hosts predictors only.
 	}
@@ -69,7 +73,7 @@ func kserveTemplates(w *Workload, options Options) (templates []Template) {
 // Model returns the field that holds a model server in place of the first container, or "".
 func (t Template) Model() string {
 	for _, name := range frameworks {
-		if t.Kind == InferenceService && t.Spec.Field(name).Exists() {
+		if t.Kind.hasModels && t.Spec.Field(name).Exists() {
 			return name
 		}
 	}

@@ -31,7 +31,7 @@ func (t Template) Runtime(namespaced, clusterWide []*object.Doc) *object.Doc {
 	suits := func(runtime *object.Doc) bool {
 		spec := runtime.Field("spec")
 		protocols := object.Get[[]string](spec.Field("protocolVersions"))
-		special := object.Get[bool](spec.Field("multiModel")) || spec.Field("workerSpec").Exists()
+		special := object.Get[bool](spec.Field("multiModel")) || spec.Field("workerSpec").Exists() != t.Leads
 		return !object.Get[bool](spec.Field("disabled")) && (name != "" || !special) && (protocol == "" || len(protocols) == 0 || slices.Contains(protocols, protocol)) &&
 			slices.ContainsFunc(spec.Field("supportedModelFormats").Items(), func(entry object.Node) bool {
 				return entry.Field("name").Text() == format && (version == "" || entry.Field("version").Text() == version) && (name != "" || object.Get[bool](entry.Field("autoSelect")))

@@ -24,6 +24,9 @@ func (t Template) Shape() Shape {
 }
 
 func (t Template) written() Shape {
+	if t.Kind.shape != nil {
+		return t.Kind.shape(t)
+	}
 	annotations, labels, name := Shape{}, map[string]any{}, ""
 	for key, value := range t.Annotations() {
 		annotations[key] = value

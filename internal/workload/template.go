@@ -7,28 +7,55 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/internal/record"
 )
 
 // Template is one pod template.
 type Template struct {
 	Kind *Kind
-	// Role tells it from the object's other templates: a KServe component, or a replicated job's name.
+	// Role tells it from the object's other templates, such as a KServe component or a replicated job's name.
 	Role string
-	// Mode is how serving pods run, which for ModelMesh differs by component. It is empty for a Job's.
+	// Mode is how serving pods run, which for ModelMesh differs by component. It is empty outside Knative and an InferenceService.
 	Mode berth.Mode
 	// Spec holds the pod's fields, Meta its own labels and annotations, and Entry all that belongs to it.
 	Spec, Meta, Entry object.Node
 	// Groups is how many groups of pods it makes at least, and Size the pods of each.
 	Groups, Size int
 	// Job is set for pods that run to completion.
-	Job *Job
+	Job *Completion
+
+	// Identity has labels that tell these pods, or their groups', from all others. It is nil where placement must predict them.
+	// RevisionKey is the label that tells revisions apart, if an update surges.
+	Identity    map[string]string
+	RevisionKey string
+	// Child runs the pods, if the object's controller hands them on.
+	Child Child
+	// Group is set, and shared, by the templates whose pods make groups together. A JobSet's have none.
+	Group *Group
+	// Leads and Follows mark the two templates of a group. SharesMeta says that Meta is the leader's too.
+	Leads, Follows, SharesMeta bool
+
+	// added are labels that a controller adds, and inherits the places whose labels and annotations reach the pods too.
+	added    map[string]string
+	inherits []object.Node
+	// made is the pod as a controller will make it, if that differs from the written one.
+	made *corev1.PodSpec
+	// standIn is the template that makes these pods in an object without this one.
+	standIn *Template
 }
 
-// Job is how the groups of a template run to completion.
-type Job struct {
+// Child is an object that a controller makes.
+type Child struct {
+	Kind *Kind
+	Name string
+}
+
+// Completion is how the groups of a template run to completion.
+type Completion struct {
 	Indexed bool
 	// Completions is -1 if it is not given.
 	Completions int
@@ -38,29 +65,54 @@ type Job struct {
 
 // In returns the same template in another document.
 func (t Template) In(doc *object.Doc) Template {
-	t.Spec, t.Meta, t.Entry = t.Spec.In(doc), t.Meta.In(doc), t.Entry.In(doc)
+	t.Spec, t.Meta, t.Entry, t.made = t.Spec.In(doc), t.Meta.In(doc), t.Entry.In(doc), nil
 	return t
 }
 
 // Within returns the template of the same role in another object of the kind, if that is there and has one.
 func (t Template) Within(doc *object.Doc) (Template, bool) {
-	if doc == nil || !t.In(doc).Spec.Exists() {
-		return Template{}, false
+	switch {
+	case doc != nil && t.In(doc).Spec.Exists():
+		return t.In(doc), true
+	case t.standIn != nil:
+		return t.standIn.Within(doc)
 	}
-	return t.In(doc), true
+	return Template{}, false
 }
 
-// IsRaw reports whether a Deployment runs the pods, without Knative.
-func (t Template) IsRaw() bool { return t.Mode == berth.RawDeployment }
+// IsRaw reports whether serving pods run without Knative.
+func (t Template) IsRaw() bool { return t.Mode == berth.RawDeployment || t.Kind.Update != nil }
 
 // Doc returns the document that holds the template.
 func (t Template) Doc() *object.Doc { return t.Spec.Doc() }
 
-// Component returns the role as KServe's component. It is empty for a Knative Service.
-func (t Template) Component() berth.Component { return berth.Component(t.Role) }
+// Component returns the role as KServe's component. It is empty for other kinds.
+func (t Template) Component() berth.Component {
+	if t.Mode == "" {
+		return ""
+	}
+	return berth.Component(t.Role)
+}
 
 // Annotation returns one of the template's own annotations.
 func (t Template) Annotation(key string) object.Node { return t.Meta.Field("annotations").Key(key) }
+
+// RecordKey returns the key under which the template keeps one of Berth's records, such as worker-spread.
+func (t Template) RecordKey(key string) string {
+	if t.SharesMeta {
+		return record.Prefix + "worker-" + strings.TrimPrefix(key, record.Prefix)
+	}
+	return key
+}
+
+// PodLabels returns the labels of the pods that are known beforehand, for a template with an Identity.
+func (t Template) PodLabels() map[string]string {
+	all := labels.Merge(t.added, t.Labels())
+	if t.Child.Kind != Deployment {
+		maps.Copy(all, t.Identity)
+	}
+	return all
+}
 
 // Labels returns the user's labels that reach the pods.
 func (t Template) Labels() map[string]string { return t.inherited("labels") }
@@ -70,8 +122,11 @@ func (t Template) Annotations() map[string]string { return t.inherited("annotati
 
 func (t Template) inherited(name string) map[string]string {
 	merged := map[string]string{}
-	if t.Kind.SharesMetadata {
+	if t.Kind != nil && t.Kind.SharesMetadata {
 		maps.Copy(merged, object.Get[map[string]string](t.Doc().Field("metadata", name)))
+	}
+	for _, place := range t.inherits {
+		maps.Copy(merged, object.Get[map[string]string](place.In(t.Doc()).Field(name)))
 	}
 	maps.Copy(merged, object.Get[map[string]string](t.Meta.Field(name)))
 	return merged
@@ -80,7 +135,9 @@ func (t Template) inherited(name string) map[string]string {
 // Selector returns the labels that the controllers give these pods in every revision of the named object.
 func (t Template) Selector(name string) map[string]string {
 	selector := map[string]string{t.Kind.OwnerLabel: name}
-	if t.Kind.RoleLabel != "" {
+	if t.Group != nil && t.Group.RoleKey != "" {
+		selector[t.Group.RoleKey] = t.Group.Role
+	} else if t.Kind.RoleLabel != "" {
 		selector[t.Kind.RoleLabel] = t.Role
 	}
 	return selector
@@ -109,6 +166,15 @@ func (t Template) Pod() (pod corev1.PodTemplateSpec) {
 		pod.Spec.Containers[0].Name = ModelContainer
 	}
 	return pod
+}
+
+// Made returns a copy of the pod's spec, with what a controller is known to add.
+func (t Template) Made() *corev1.PodSpec {
+	if t.made != nil {
+		return t.made.DeepCopy()
+	}
+	pod := t.Pod()
+	return pod.Spec.DeepCopy()
 }
 
 // Record notes what a core package has said of this template, with each field's place in the object.

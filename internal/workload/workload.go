@@ -18,6 +18,12 @@ type Kind struct {
 	OwnerLabel, RoleLabel string
 	// SharesMetadata says that the object's own labels and annotations reach the pods of every template.
 	SharesMetadata bool
+	// Update is set for a kind whose own controller replaces its pods.
+	Update *Update
+	// hasPresets says that a pod spec may be left out, and hasModels that a model may stand in for its first container.
+	hasPresets, hasModels bool
+	// shape returns a template's Shape, for a kind with plain pods.
+	shape func(t Template) Shape
 	// templates finds the pod templates.
 	templates func(w *Workload, options Options) []Template
 	// place finds what a core package's builder calls by a plain word, such as "name".
@@ -34,7 +40,11 @@ type Options struct {
 	Live runtime.Object
 	// DefaultMode is the cluster's mode for an InferenceService that names none.
 	DefaultMode berth.Mode
+	// Related are objects that the controllers merge into it. Those of other kinds are passed over.
+	Related []runtime.Object
 }
+
+var relatedPath = field.NewPath("options", "Related")
 
 // Workload is an object being read or edited.
 type Workload struct {
@@ -43,6 +53,8 @@ type Workload struct {
 	// Live is nil if the cluster is not known to have the object.
 	Live      *object.Doc
 	Templates []Template
+	// Unseen are references to objects that may change the pods, and that the templates do not show.
+	Unseen []object.Node
 }
 
 // Open reads an object of the kind, and its live form.
@@ -69,10 +81,12 @@ func (k *Kind) Open(obj runtime.Object, options Options) (*Workload, error) {
 
 // Read finds the templates anew.
 func (w *Workload) Read(options Options) {
+	w.Unseen = nil
 	w.Templates = w.Kind.templates(w, options)
 	for i := range w.Templates {
-		w.Templates[i].Kind = w.Kind
-		w.Templates[i].Spec.Require("")
+		if w.Templates[i].Kind = w.Kind; !w.Kind.hasPresets {
+			w.Templates[i].Spec.Require("")
+		}
 	}
 }
 

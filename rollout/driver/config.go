@@ -46,7 +46,7 @@ func (d *Driver) readConfig(ctx context.Context, desired []*workload.Workload) (
 	}
 	cluster := d.options.Cluster
 	if slices.ContainsFunc(desired, func(w *workload.Workload) bool {
-		return w.Kind != workload.InferenceService || workload.ModeOf(w.Doc, nil, c.mode) != berth.RawDeployment
+		return w.Kind == workload.KnativeService || w.Kind == workload.InferenceService && workload.ModeOf(w.Doc, nil, c.mode) != berth.RawDeployment
 	}) {
 		if cluster, err = d.readKnative(ctx, &c); err != nil {
 			return c, err

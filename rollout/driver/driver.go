@@ -75,7 +75,7 @@ func ForClient(client dynamic.Interface, options Options) *Driver {
 
 // Rollout is one version to roll out. Its objects are not changed, and must not change during a call.
 type Rollout struct {
-	// Desired is a Knative Service or an InferenceService, typed or unstructured, to update in place or to create.
+	// Desired is of any kind that [update.Service] takes, typed or unstructured, to update in place or to create.
 	Desired runtime.Object
 	// Services takes its place where a new version takes over behind the Router, or to give a service's costs.
 	Services []update.Service

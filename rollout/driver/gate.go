@@ -69,6 +69,10 @@ func (r *run) decide(v *view, call observe.Call, lists []runtime.Object) (err er
 		return nil
 	}
 	onKServe := v.Chosen.State.KServe
+	// A partition has a way back until its release.
+	if v.Chosen.ByPartition() && !v.outage {
+		return nil
+	}
 	late := v.outage || v.Chosen.ByDeployment() || onKServe && v.Chosen.State.FollowsLatest && v.Chosen.Written
 	if !late && !call.BehindRouter && (r.Check != nil || onKServe && !r.begun) {
 		call.Policy = call.Policy.PausedBy(lastCheckOnKServe)
@@ -149,6 +153,9 @@ func advances(v *view) bool {
 
 func hasWayBack(v *view) bool {
 	return slices.ContainsFunc(v.Orders, func(o order) bool {
+		if o.ByPartition() {
+			return o.State.Partition.WayBack
+		}
 		goal := o.Goal
 		goal.Policy = goal.Policy.Reversed()
 		step, err := rollout.Next(goal, o.State)

@@ -16,9 +16,12 @@ func NamespaceRights() []rbacv1.PolicyRule {
 	namespaced, _ := observe.Kinds()
 	return slices.Concat(
 		allow(namespaced, "list", "watch"),
-		allow([]object.Kind{workload.KnativeService.Kind, workload.InferenceService.Kind}, "create", "patch", "delete"),
+		allow([]object.Kind{workload.KnativeService.Kind, workload.InferenceService.Kind, workload.Deployment.Kind}, "create", "patch", "delete"),
+		allow([]object.Kind{workload.StatefulSet.Kind, workload.LeaderWorkerSet.Kind}, "create", "patch"),
+		// A StatefulSet does not replace a broken pod by itself.
+		allow([]object.Kind{object.CoreKind("Pod")}, "delete"),
 		allow([]object.Kind{workload.Revision}, "patch", "delete"),
-		allow([]object.Kind{workload.PodAutoscaler, workload.Deployment}, "patch"),
+		allow([]object.Kind{workload.PodAutoscaler}, "patch"),
 		// Some clusters let only those who may delete an object give it an owner.
 		allow([]object.Kind{leaseKind}, "list", "watch", "create", "patch", "delete"),
 	)

@@ -36,7 +36,7 @@ var (
 	inferenceServices = &kind{workload.InferenceService.Kind, reflect.TypeFor[inferenceService]()}
 	revisions         = &kind{workload.Revision, reflect.TypeFor[revision]()}
 	autoscalers       = &kind{workload.PodAutoscaler, reflect.TypeFor[metav1.PartialObjectMetadata]()}
-	deployments       = &kind{workload.Deployment, reflect.TypeFor[appsv1.Deployment]()}
+	deployments       = &kind{workload.Deployment.Kind, reflect.TypeFor[appsv1.Deployment]()}
 	pods              = &kind{object.CoreKind("Pod"), reflect.TypeFor[corev1.Pod]()}
 	quotas            = &kind{object.CoreKind("ResourceQuota"), reflect.TypeFor[corev1.ResourceQuota]()}
 	nodes             = &kind{object.CoreKind("Node"), reflect.TypeFor[corev1.Node]()}

@@ -29,11 +29,11 @@ const MaxServices = observe.MaxMembers
 
 // Service is one service of a version. All are in one namespace.
 type Service struct {
-	// Desired is a Knative Service, or an InferenceService in either mode.
+	// Desired is a Knative Service, an InferenceService in either mode, or a Deployment. In place it may also be a StatefulSet or a LeaderWorkerSet.
 	Desired runtime.Object
 	// Replaces names the service of the same kind that this one takes over from. It is empty for one that the old version lacks.
 	Replaces string
-	// Costs is what one new pod of a component takes, under "" for a Knative Service. Without an entry it is worked out.
+	// Costs is what one new pod of a component takes, under "" for other kinds than an InferenceService. Without an entry it is worked out.
 	Costs map[berth.Component]corev1.ResourceList
 }
 

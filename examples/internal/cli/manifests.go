@@ -19,21 +19,6 @@ import (
 // MaxManifestBytes is the size of the largest file of manifests.
 const MaxManifestBytes = 16 << 20
 
-// Kind is one of the kinds that Berth works on.
-type Kind string
-
-// The kinds, as group and name.
-const (
-	KnativeService   Kind = "serving.knative.dev/Service"
-	InferenceService Kind = "serving.kserve.io/InferenceService"
-	JobSet           Kind = "jobset.x-k8s.io/JobSet"
-)
-
-// KindOf returns an object's kind. Its version is for the adapters to check.
-func KindOf(obj *unstructured.Unstructured) Kind {
-	return Kind(obj.GroupVersionKind().Group + "/" + obj.GetKind())
-}
-
 // Name returns an object's kind and name, for messages.
 func Name(obj *unstructured.Unstructured) string {
 	return obj.GetKind() + "/" + obj.GetName() + obj.GetGenerateName()
@@ -124,7 +109,7 @@ func checkKind(apiVersion, kind string, path *field.Path) field.ErrorList {
 		return field.ErrorList{field.Invalid(path.Child("kind"), kind, "must be ASCII letters and digits")}
 	}
 	group, _, _ := strings.Cut(apiVersion, "/")
-	for _, known := range []Kind{KnativeService, InferenceService, JobSet, "v1/Node", "v1/Pod", "v1/List"} {
+	for _, known := range append([]Kind{"v1/Node", "v1/Pod", "v1/List"}, known...) {
 		if written := group + "/" + kind; written != string(known) && tree.Fold(written) == tree.Fold(string(known)) {
 			return field.ErrorList{field.NotSupported(path.Child("kind"), written, []string{string(known)})}
 		}

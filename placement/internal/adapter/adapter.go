@@ -169,11 +169,7 @@ func (j Job) write(generation int64) (predicts bool) {
 	if j.Record(nil, err); err != nil {
 		return false
 	}
-	noteKey := record.Spread
-	if j.Component() == berth.Worker {
-		noteKey = record.WorkerSpread
-	}
-	constraints := j.Spec.Field("topologySpreadConstraints")
+	noteKey, constraints := j.RecordKey(record.Spread), j.Spec.Field("topologySpreadConstraints")
 	var template corev1.PodTemplateSpec
 	template.Annotations = record.Put(nil, record.Spread, j.Annotation(noteKey).Text())
 	template.Spec.TopologySpreadConstraints = object.Get[[]corev1.TopologySpreadConstraint](constraints)

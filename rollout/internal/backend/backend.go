@@ -28,10 +28,14 @@ func Writes(order Order, along []Order) []berth.Write {
 		return []berth.Write{createService(order, along)}
 	case order.Action == rollout.ActionCreate && c.OnKServe():
 		return startComponents(order, along)
+	case c.IsPlain() && (c.ByDeployment() || order.Action == rollout.ActionCreate):
+		return plain{c}.writes(order.Step)
 	case c.ByDeployment():
 		return deployment{c}.writes(order.Step)
 	case c.Revision(order.Step.Revision) != nil && c.Revision(order.Step.Revision).Raw:
 		return deployment{c}.routedWrites(c.Revision(order.Step.Revision), order.Step)
+	case c.IsPlain():
+		return nil
 	case c.OnKServe():
 		return revisions{c, kserve{c}, order.Aside}.writes(order.Step)
 	default:
@@ -42,8 +46,20 @@ func Writes(order Order, along []Order) []berth.Write {
 func createService(order Order, along []Order) berth.Write {
 	draft := order.Desired.Plain()
 	for _, c := range order.Components {
-		c.In(draft).Annotation(record.Goal).Set(c.Stamp)
+		for _, part := range c.Parts() {
+			part.In(draft).Annotation(record.Goal).Set(c.Stamp)
+		}
+		// Under a partition a new LeaderWorkerSet starts its surge too.
+		if c.Group != nil && c.Group.SurgesAtStart {
+			c.In(draft).Partition().Set(0)
+		}
 	}
+	// LeaderWorkerSet's Go type writes one that is not set as "", which its schema refuses.
+	if startup := draft.Field("spec", "startupPolicy"); startup.Raw() == "" {
+		startup.Delete()
+	}
+	draft.Annotations().Key(record.Previous).Delete()
+	draft.Annotations().Key(record.Settled).Delete()
 	for _, each := range append(along, order) {
 		if !each.IsRaw() {
 			startWith(each, draft)

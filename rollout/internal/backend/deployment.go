@@ -22,40 +22,54 @@ func (d deployment) writes(step rollout.Step) (writes []berth.Write) {
 		}
 		return append(writes, d.Live.Patch(func(draft *object.Doc) { holdDeployment(d.In(draft), step) })...)
 	case rollout.ActionRelease:
-		return d.Live.Patch(func(draft *object.Doc) {
-			for _, name := range workload.BoundFields {
-				d.In(draft).Spec.Field(name).Set(d.Spec.Field(name).Raw())
-			}
-		})
+		return d.Live.Patch(d.release)
 	}
 	return nil
 }
 
 // routedWrites is for either side behind the host's router. What it was like before is recorded first, and forgotten last.
-func (d deployment) routedWrites(r *observe.Revision, step rollout.Step) (writes []berth.Write) {
+func (d deployment) routedWrites(r *observe.Revision, step rollout.Step) []berth.Write {
 	switch step.Action {
 	case rollout.ActionRemove:
 		return []berth.Write{r.Owner.Deletion(metav1.DeletePropagationBackground)}
 	case rollout.ActionScale:
 		original := r.Original
 		original.Replicas = max(original.Replicas, step.Pods)
-		writes = r.Deployment.Patch(func(draft *object.Doc) { draft.Annotations().Key(record.Unpinned).Set(record.Encode(original)) })
-		return append(writes, r.Owner.Patch(func(draft *object.Doc) { holdDeployment(d.In(draft), step) })...)
+		return patchBoth(r.Deployment, func(draft *object.Doc) { draft.Annotations().Key(record.Unpinned).Set(record.Encode(original)) },
+			r.Owner, func(draft *object.Doc) { holdDeployment(d.In(draft), step) })
 	case rollout.ActionRelease:
-		if r.Prevails {
-			writes = d.writes(step)
-		} else {
-			writes = r.Owner.Patch(func(draft *object.Doc) {
-				d.In(draft).Spec.Field("minReplicas").Set(workload.Bound(r.Original.Annotations, nil, workload.MinScale))
-				d.In(draft).Spec.Field("maxReplicas").Set(workload.Bound(r.Original.Annotations, nil, workload.MaxScale))
-			})
+		restore := d.release
+		if !r.Prevails {
+			restore = func(draft *object.Doc) {
+				d.In(draft).SetBounds(workload.Bound(r.Original.Annotations, nil, workload.MinScale), workload.Bound(r.Original.Annotations, nil, workload.MaxScale))
+			}
 		}
-		return append(writes, r.Deployment.Patch(func(draft *object.Doc) { draft.Annotations().Key(record.Unpinned).Delete() })...)
+		return patchBoth(r.Owner, restore, r.Deployment, func(draft *object.Doc) { draft.Annotations().Key(record.Unpinned).Delete() })
 	}
 	return nil
 }
 
+// patchBoth makes one write of two, if they are to the same object.
+func patchBoth(first *object.Doc, editFirst func(*object.Doc), second *object.Doc, editSecond func(*object.Doc)) []berth.Write {
+	if first != second {
+		return append(first.Patch(editFirst), second.Patch(editSecond)...)
+	}
+	return first.Patch(func(draft *object.Doc) {
+		editFirst(draft)
+		editSecond(draft)
+	})
+}
+
+func (d deployment) release(draft *object.Doc) {
+	if d.IsPlain() {
+		plain(d).release(draft)
+		return
+	}
+	for _, name := range workload.BoundFields {
+		d.In(draft).Spec.Field(name).Set(d.Spec.Field(name).Raw())
+	}
+}
+
 func holdDeployment(t workload.Template, step rollout.Step) {
-	t.Spec.Field("minReplicas").Set(step.Pods)
-	t.Spec.Field("maxReplicas").Set(max(step.Pods, step.MaxPods))
+	t.SetBounds(step.Pods, max(step.Pods, step.MaxPods))
 }

@@ -27,10 +27,16 @@ func startComponents(first Order, along []Order) []berth.Write {
 			if t.Spec.Field(workload.CanaryField).Delete(); order.FromRevision != "" {
 				t.Spec.Field(workload.CanaryField).Set(0)
 			}
-			if order.IsRaw() {
+			switch {
+			case order.IsMultiNode():
+				// No later write may take it back, so only what is needed is changed.
+				if strategy := order.DeploymentStrategy; strategy != nil && strategy.RollingUpdate == nil {
+					t.Strategy().Set(strategy)
+				}
+			case order.IsRaw():
 				holdDeployment(t, order.Step)
 				t.Spec.Field(workload.StrategyField).Set(order.DeploymentStrategy)
-			} else {
+			default:
 				startWith(order, draft)
 			}
 			if t.Component() == berth.Predictor {

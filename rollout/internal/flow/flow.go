@@ -131,7 +131,9 @@ func decideEach(call observe.Call, lists []runtime.Object) ([]*observe.Service, 
 	all := observe.ComponentsOf(services)
 	for i, c := range all {
 		next := rollout.Next
-		if c.ByDeployment() {
+		if c.ByPartition() {
+			next = rollout.NextByPartition
+		} else if c.ByDeployment() {
 			next = rollout.NextForDeployment
 		}
 		step, err := next(c.Goal, c.State)
@@ -143,7 +145,9 @@ func decideEach(call observe.Call, lists []runtime.Object) ([]*observe.Service, 
 		if step.SkipsPause {
 			c.Spec.Note(rollout.CodePauseSkipped, "no old pod can keep the traffic, so the new revision gets all of it", "give the live service a minimum of one pod first, and room for another")
 		} else if step.Outage && c.ByDeployment() && !c.State.Recreates {
-			c.Spec.Field(workload.StrategyField).Note(rollout.CodeStrategyStopsAll, "it stays, and may stop all old pods before a new one is ready", "remove it, or give the policy a MinReady")
+			c.Strategy().Note(rollout.CodeStrategyStopsAll, "it stays, and may stop all old pods before a new one is ready", "remove it, or give the policy a MinReady")
+		} else if strategy := step.DeploymentStrategy; c.IsMultiNode() && strategy != nil && strategy.RollingUpdate == nil {
+			c.NoteRecreate()
 		}
 		// Deployments that one write starts surge at the same time.
 		for _, later := range all[i+1:] {
@@ -161,7 +165,7 @@ func decideEach(call observe.Call, lists []runtime.Object) ([]*observe.Service, 
 func locate(c *observe.Component, err error) {
 	places := map[string]string{
 		"state.Now": "options.Now", "state.Capacity": "options.Capacity", "goal.MinReplicas": c.Bounds().Path().String(), "goal.MaxReplicas": c.Bounds().Path().String(),
-		"goal.DeploymentStrategy": c.Spec.Field(workload.StrategyField).Path().String(), "state.Recreates": c.Meta.Field("name").Path().String(),
+		"goal.DeploymentStrategy": c.Strategy().Path().String(), "state.Recreates": c.Meta.Field("name").Path().String(),
 		"state.ScaledByOthers": c.Desired.Annotations().Key(workload.AutoscalerAnnotation).Path().String(),
 	}
 	c.Desired.Take(nil, err, func(path string) string { return cmp.Or(places[path], path) })

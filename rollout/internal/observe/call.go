@@ -1,7 +1,6 @@
 package observe
 
 import (
-	"fmt"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime"
@@ -10,7 +9,6 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
-	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 )
@@ -41,17 +39,11 @@ func Single(kind *workload.Kind, desired runtime.Object, policy rollout.Policy, 
 }
 
 func (m Member) open() (*workload.Workload, error) {
-	for _, kind := range []*workload.Kind{workload.KnativeService, workload.InferenceService} {
-		if m.Kind == nil && (object.IsNil(m.Desired) || kind.Has(m.Desired)) {
-			m.Kind = kind
-		}
-	}
 	if m.Kind == nil {
-		name := fmt.Sprintf("%T", m.Desired)
-		if version, kind := m.Desired.GetObjectKind().GroupVersionKind().ToAPIVersionAndKind(); kind != "" {
-			name = version + " " + kind
+		var err error
+		if m.Kind, err = workload.KindOf(m.Desired, workload.Updated, "rolled out"); err != nil {
+			return nil, err
 		}
-		return nil, check.Error(field.Invalid(field.NewPath("kind"), name, "only a Knative Service or an InferenceService can be rolled out"))
 	}
 	w, err := m.Kind.Open(m.Desired, workload.Options{DefaultMode: m.DefaultMode})
 	if err != nil {
@@ -59,7 +51,9 @@ func (m Member) open() (*workload.Workload, error) {
 	}
 	// The names go into selectors and paths.
 	for path, name := range map[*field.Path]string{field.NewPath("metadata", "name"): w.Name(), field.NewPath("options", "Replaces"): m.Replaces} {
-		if name != "" {
+		if name != "" && m.Kind.OwnerLabel == "" {
+			w.Fail(check.Each(path, name, validation.IsDNS1123Subdomain(name))...)
+		} else if name != "" {
 			w.Fail(check.Each(path, name, validation.IsDNS1123Label(name))...)
 		}
 	}

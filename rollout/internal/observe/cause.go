@@ -37,6 +37,9 @@ func (c *Component) observeCauses() {
 		if r.Cause == nil && r.Ready+r.Starting < max(r.MinReplicas, 1) || c.IsRaw() {
 			r.Cause = cmp.Or(r.Cause, failure(deployment, "ReplicaFailure", corev1.ConditionTrue))
 		}
+		if c.ByPartition() {
+			r.Cause = cmp.Or(r.Cause, c.unreadyCause())
+		}
 		// A revision's conditions outlast their causes, so they count only where it has had no pod.
 		if deployment == nil {
 			r.Cause = cmp.Or(r.Cause, failure(doc, "Ready", corev1.ConditionFalse))

@@ -31,24 +31,29 @@ func (c *Component) CutTo(replicas int) Cut {
 // observeDeployment shows a RawDeployment component as one revision: the old one
 // until the desired spec has been written, and then the new.
 func (c *Component) observeDeployment() {
-	deployments, pods := c.seen.labelled(workload.Deployment, c.Selector(c.Desired.Name())), c.pods()
+	if c.ByPartition() {
+		defer c.observePartition()
+	}
+	deployments, pods := c.deploymentsOf(c.Desired.Name()), c.pods()
+	c.State.HasCount = c.IsPlain()
 	c.State.Absent, c.State.Deleted = c.Live == nil, isGone(c.Live) && (c.Live != nil || len(deployments)+len(pods) > 0)
-	if c.Goal.DeploymentStrategy = object.Get[*appsv1.DeploymentStrategy](c.Spec.Field(workload.StrategyField)); c.Stored == nil {
+	// KServe gives a multi-node predictor's workers a full surge under any rolling strategy.
+	if own := c.OwnStrategy(); !c.IsMultiNode() || own != nil && own.Type == appsv1.RecreateDeploymentStrategyType {
+		c.Goal.DeploymentStrategy = own
+	}
+	if c.Stored == nil {
 		return
 	}
 	// A renamed predictor has two for a while.
 	if at := slices.IndexFunc(deployments, c.hasLiveStamp); len(deployments) > 0 {
 		c.Deployment = deployments[max(at, 0)]
 	}
-	r, spec := rollout.Revision{Name: c.NameOf(c.Component()), Percent: 100, Routed: true}, c.Stored.Spec
-	for _, pod := range pods {
-		countPod(&r, pod)
-	}
-	r.MinReplicas = max(1, spec.Field("minReplicas").Int(1))
-	r.MaxReplicas = max(r.MinReplicas, spec.Field("maxReplicas").Int(0))
+	r := rollout.Revision{Name: c.nameIn(c.Desired.Name()), Percent: 100, Routed: true}
+	c.countGroups(&r, pods)
+	r.MinReplicas, r.MaxReplicas = c.boundsInForce(*c.Stored)
 	if r.OwnMaxReplicas = r.MaxReplicas; c.Written {
-		r.Cost, c.State.RouteReady = nil, c.hasOnlyReadyNewPods(&r)
-		r.Staged = !c.sameBounds
+		r.Cost, c.State.RouteReady = nil, c.hasOnlyReadyNewPods(&r, deployments)
+		r.Staged = !c.sameBounds && !c.IsMultiNode()
 		if c.Deployment != nil {
 			strategy, replicas := object.Get[appsv1.DeploymentStrategy](c.Deployment.Field("spec", "strategy")), c.Deployment.Field("spec", "replicas").Int(1)
 			_, unavailable, _ := workload.Fenceposts(&strategy, replicas) // The API server has checked it.
@@ -62,7 +67,27 @@ func (c *Component) observeDeployment() {
 	}
 	class := c.Stored.Annotations()[workload.AutoscalerAnnotation]
 	c.State.Revisions, c.State.Recreates = []rollout.Revision{r}, c.isRenamed()
-	c.State.ScalesWithTemplate, c.State.ScaledByOthers = class == "none", class == "external"
+	c.State.ScalesWithTemplate, c.State.ScaledByOthers = class == "none" || c.IsPlain(), class == "external" && c.OnKServe()
+}
+
+// deploymentsOf returns those that run the component in the named service, which may be one itself.
+func (c *Component) deploymentsOf(service string) []*object.Doc {
+	if !c.IsPlain() {
+		return c.seen.labelled(workload.Deployment.Kind, c.Selector(service))
+	} else if own := c.seen.docs[c.Kind.Kind][service]; own != nil && !c.ByPartition() {
+		return []*object.Doc{own}
+	}
+	return nil
+}
+
+// boundsInForce returns those of a stored template that runs without Knative. Under KServe it keeps a pod.
+func (c *Component) boundsInForce(stored workload.Template) (fewest, most int) {
+	if fewest, most = stored.Bounds(); c.IsMultiNode() {
+		return 1, 1
+	} else if c.OnKServe() {
+		fewest = max(fewest, 1)
+	}
+	return fewest, max(fewest, most)
 }
 
 func (c *Component) isRenamed() bool {
@@ -73,11 +98,19 @@ func (c *Component) hasLiveStamp(deployment *object.Doc) bool {
 	return workload.TemplateOf(deployment).Annotation(record.Goal).Text() == c.Stored.Annotation(record.Goal).Text()
 }
 
-func (c *Component) hasOnlyReadyNewPods(r *rollout.Revision) bool {
-	if c.Deployment == nil || !caughtUp(c.Deployment) || !c.hasLiveStamp(c.Deployment) {
+func (c *Component) hasOnlyReadyNewPods(r *rollout.Revision, deployments []*object.Doc) bool {
+	if c.Deployment == nil || r.Terminating+r.Starting > 0 {
 		return false
+	} else if !c.IsMultiNode() {
+		deployments = []*object.Doc{c.Deployment}
 	}
-	status := c.Deployment.Field("status")
-	updated := status.Field("updatedReplicas").Int(0)
-	return updated == status.Field("replicas").Int(0) && r.Terminating+r.Starting == 0 && r.Ready == updated && updated >= c.Deployment.Field("spec", "replicas").Int(1)
+	pods := 0
+	for _, deployment := range deployments {
+		status := deployment.Field("status")
+		updated := status.Field("updatedReplicas").Int(0)
+		if pods += updated; !caughtUp(deployment) || !c.hasLiveStamp(deployment) || updated != status.Field("replicas").Int(0) || updated < deployment.Field("spec", "replicas").Int(1) {
+			return false
+		}
+	}
+	return len(deployments) >= len(c.Parts()) && pods == len(c.pods())
 }

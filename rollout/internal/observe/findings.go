@@ -36,7 +36,9 @@ func (c *Component) review() {
 
 // Bounds returns where the desired spec has them.
 func (c *Component) Bounds() object.Node {
-	if c.OnKServe() {
+	if c.IsPlain() {
+		return c.Desired.Field("spec", "replicas")
+	} else if c.OnKServe() {
 		return c.Spec.Field("minReplicas")
 	}
 	return c.Annotation(workload.MinScale)

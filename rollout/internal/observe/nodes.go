@@ -70,22 +70,16 @@ func (c *Component) asker(movers []fit.Rival) func(rollout.NodeQuestion) rollout
 }
 
 func (c *Component) askNodes(q rollout.NodeQuestion, rivals []fit.Rival) (room rollout.NodeRoom) {
-	placed := slices.DeleteFunc(slices.Clone(c.podsOf[q.To]), func(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil })
-	question := fit.Turnover{Old: c.podsOf[q.From], New: placed, Keep: q.MinReady, Want: q.Replicas, Rivals: rivals}
+	if c.Group != nil {
+		return c.askNodesForGroups(q, rivals)
+	}
+	placed := slices.DeleteFunc(slices.Clone(c.podsOf[q.To]), isExiting)
+	question := fit.Turnover{Own: c.ownOnNodes(), Old: c.podsOf[q.From], New: placed, Keep: q.MinReady, Want: q.Replicas, Rivals: rivals}
 	if q.From == "" {
 		question.Old = c.outgoing
 	}
 	if question.Pod, room.MayBeLess = c.podFor(q.To); question.Pod == nil {
 		return rollout.NodeRoom{}
-	}
-	for _, name := range []string{c.Desired.Name(), c.Replaces} {
-		own := fit.Pods{Key: c.Kind.OwnerLabel, Value: name, Namespace: c.seen.namespace, Role: c.Role}
-		if c.Kind.RoleLabel != "" {
-			own.Controller = &fit.Controller{RoleKey: c.Kind.RoleLabel}
-		}
-		if name != "" {
-			question.Own = append(question.Own, own)
-		}
 	}
 	frontier := c.snapshot.Turnover(question)
 	room.Pods, room.Placed, room.Limit = frontier.Pods, frontier.Placed, frontier.Limit
@@ -93,6 +87,26 @@ func (c *Component) askNodes(q rollout.NodeQuestion, rivals []fit.Rival) (room r
 		room.MayBeLess = "the room is counted without " + frontier.Unmodelled
 	}
 	return room
+}
+
+// ownOnNodes tells a snapshot the component's pods. Where no label names their owner, those of their revisions do.
+func (c *Component) ownOnNodes() (all []fit.Pods) {
+	key, values := c.Kind.OwnerLabel, namesOf(c.Desired, c.Replaces)
+	if key == "" {
+		key, values = c.Kind.Update.RevisionLabel, nil
+		for _, pod := range c.ownPods() {
+			values = append(values, pod.Labels[key])
+		}
+		slices.Sort(values)
+	}
+	for _, value := range slices.Compact(values) {
+		own := fit.Pods{Key: key, Value: value, Namespace: c.seen.namespace, Role: c.Role}
+		if c.Kind.RoleLabel != "" {
+			own.Controller = &fit.Controller{RoleKey: c.Kind.RoleLabel}
+		}
+		all = append(all, own)
+	}
+	return all
 }
 
 func (c *Component) mayBeMore(pod *corev1.PodSpec, frontier *fit.Frontier, exists bool) string {
@@ -172,8 +186,14 @@ func (c *Component) addedSelector() map[string]string {
 // newLabels returns those of a new pod. A value that only the cluster will know is one that no other pod has.
 func (c *Component) newLabels() map[string]string {
 	const unique = "(new)"
-	all := labels.Merge(c.Labels(), c.Selector(c.Desired.Name()))
-	all["pod-template-hash"] = unique
+	all := labels.Merge(c.PodLabels(), labels.Set{workload.HashLabel: unique})
+	if c.Group != nil {
+		all[c.Group.GroupKey] = unique
+	}
+	if c.IsPlain() {
+		return labels.Merge(all, labels.Set{c.Kind.Update.RevisionLabel: unique})
+	}
+	maps.Copy(all, c.Selector(c.Desired.Name()))
 	generation := cmp.Or(record.At[workload.Prediction](c.Annotation(record.Revision)).Generation, c.LastGeneration(c.digest)+1)
 	pods, _ := placement.KnativeService(c.Desired.Name()).RevisionName(c.Meta.Field("name").Text()).Labels(c.Labels()).Generation(generation).Build() // The cluster refuses what this does.
 	service := c.Desired.Name()

@@ -46,14 +46,16 @@ func (c *Component) measure() {
 	}
 	stored, running := c.runningTemplate()
 	spec := c.asWritten(c.Template)
-	hasServer := c.NeedsRuntime() && c.addRuntime(spec, stored, running)
+	hasServer := c.IsMultiNode() && !c.pod.runtimeUnknown || !c.IsMultiNode() && c.NeedsRuntime() && c.addRuntime(spec, stored, running)
 	wanted := c.withSidecars(c.workloadOf(c.Template, spec), hasServer)
 	c.pod.PodSpec = *wanted.Template.Spec.DeepCopy()
 	if c.pod.unlearnt = c.seen.rules.Admit(c.pod.DeepCopy()); running {
 		c.learnFromPod(stored)
 	}
 	c.pod.refusals = append(c.confine(), c.seen.rules.Admit(&c.pod.PodSpec)...)
-	c.Goal.MinReplicas, c.Goal.MaxReplicas = prediction.Bounds()
+	if c.Goal.MinReplicas, c.Goal.MaxReplicas = prediction.Bounds(); c.IsPlain() {
+		c.Goal.MinReplicas, c.Goal.MaxReplicas, c.State.Headroom = c.Replicas(), c.Replicas(), 0
+	}
 	if c.Goal.Cost = c.Costs[c.Component()]; c.Goal.Cost == nil {
 		c.Goal.Cost = podcost.Plus(rollout.PodCost(c.pod.PodSpec), c.claimsOfTemplate(), 1)
 	}
@@ -62,7 +64,7 @@ func (c *Component) measure() {
 // runningTemplate returns the stored template, in the live service or the replaced one, of which the cluster has made something.
 func (c *Component) runningTemplate() (workload.Template, bool) {
 	for _, doc := range []*object.Doc{c.Live, c.Replaced} {
-		if t, ok := c.Within(doc); ok && (doc == c.Live || c.runsRaw(doc) == c.IsRaw()) && (c.madeOf(t) != nil || len(c.seen.podsWith(c.Selector(doc.Name()))) > 0) {
+		if t, ok := c.Within(doc); ok && (doc == c.Live || c.runsRaw(doc) == c.IsRaw()) && (c.madeOf(t) != nil || len(c.podsIn(doc.Name())) > 0) {
 			return t, true
 		}
 	}
@@ -71,7 +73,10 @@ func (c *Component) runningTemplate() (workload.Template, bool) {
 
 // madeOf returns the Knative Service or the Deployment that runs a stored template, or nil.
 func (c *Component) madeOf(stored workload.Template) *object.Doc {
-	if deployments := c.seen.labelled(workload.Deployment, c.Selector(stored.Doc().Name())); c.IsRaw() && len(deployments) > 0 {
+	if c.IsPlain() || c.IsMultiNode() {
+		return nil
+	}
+	if deployments := c.deploymentsOf(stored.Doc().Name()); c.IsRaw() && len(deployments) > 0 {
 		return deployments[0]
 	}
 	return c.routeOf(stored.Doc().Name()).service
@@ -79,10 +84,11 @@ func (c *Component) madeOf(stored workload.Template) *object.Doc {
 
 // asWritten returns a copy of a template's pod, with the containers' names and the model's volume that the webhooks give it.
 func (c *Component) asWritten(t workload.Template) *corev1.PodSpec {
-	pod := t.Pod()
-	spec, unnamed := pod.Spec.DeepCopy(), 0
+	spec, unnamed := t.Made(), 0
 	for i := range spec.Containers {
 		switch name := &spec.Containers[i].Name; {
+		case c.OnKServe() && i == 0 && t.Follows:
+			*name = workload.WorkerContainer
 		case c.OnKServe() && i == 0:
 			*name = workload.ModelContainer
 		case *name == "" && len(spec.Containers) == 1:
@@ -197,15 +203,22 @@ func (c *Component) withSidecars(read *sidecar.Workload, hasServer bool) *sideca
 // learnFromPod adds what the cluster added to a running pod, on top of the template that it was made from.
 func (c *Component) learnFromPod(stored workload.Template) {
 	name, stamp := stored.Doc().Name(), stored.Annotation(record.Goal).Text()
-	pods, latest := c.seen.podsWith(c.Selector(name)), c.routeOf(name).LatestCreated
+	pods, latest := slices.DeleteFunc(c.podsIn(name), func(pod *corev1.Pod) bool { return !c.Makes(pod.Labels) }), c.routeOf(name).LatestCreated
 	if len(pods) == 0 {
 		return
+	} else if c.IsPlain() {
+		// After an update without a stamp, the youngest is of the live template.
+		slices.SortStableFunc(pods, func(a, b *corev1.Pod) int { return b.CreationTimestamp.Compare(a.CreationTimestamp.Time) })
 	}
 	sample := pods[max(slices.IndexFunc(pods, func(pod *corev1.Pod) bool {
 		return cmp.Or(pod.Labels[workload.RevisionLabel], pod.Annotations[record.Goal]) == cmp.Or(latest, stamp)
 	}), 0)].DeepCopy()
 	if c.pod.sample = sample; c.seen.rules.LimitRanges != nil {
 		admit.WithoutDefaults(sample)
+	}
+	// LeaderWorkerSet holds each worker to the domain of its own leader.
+	if c.Group != nil {
+		delete(sample.Spec.NodeSelector, stored.Doc().Annotations().Key(c.Group.ExclusiveAnnotation).Text())
 	}
 	before, isMade := c.workloadOf(stored, c.asWritten(stored)), true
 	switch revision, made := c.seen.docs[workload.Revision][sample.Labels[workload.RevisionLabel]], c.madeOf(stored); {

@@ -170,7 +170,10 @@ func (c *Component) chargeClaims() {
 		if r.Cost == nil || len(pods) == 0 {
 			continue
 		}
-		claims := c.seen.claimsOf(func(owner string) bool { return owner == pods[0].Name })
+		group := c.groupsOf(pods)[0]
+		claims := c.seen.claimsOf(func(owner string) bool {
+			return slices.ContainsFunc(group, func(pod *corev1.Pod) bool { return pod.Name == owner })
+		})
 		if r.Name == c.Goal.Revision {
 			claims = maps.Clone(c.Goal.Cost)
 			maps.DeleteFunc(claims, func(name corev1.ResourceName, _ resource.Quantity) bool { return !podcost.IsOfClaims(name) })
@@ -192,6 +195,14 @@ func (s *Service) objectsToMake() (made corev1.ResourceList) {
 	for _, c := range s.Components {
 		switch {
 		case c.Written:
+			continue
+		case s.IsPlain():
+			if resource := c.Kind.Resource(); s.Live == nil {
+				add(1, resource.GroupResource().String())
+			}
+			if !s.ByPartition() {
+				add(1, "replicasets.apps")
+			}
 			continue
 		case c.IsRaw() && (c.Stored == nil || c.isRenamed()):
 			add(1, "deployments.apps", "services", "endpoints")

@@ -18,13 +18,14 @@ var (
 	knativeKind, podKind, quotaKind = workload.KnativeService.Kind, object.CoreKind("Pod"), object.CoreKind("ResourceQuota")
 
 	// ownKinds has specs before the pods that follow from them, so that no pod is older than its spec.
-	ownKinds = []object.Kind{workload.InferenceService.Kind, knativeKind, workload.Revision, workload.PodAutoscaler, workload.Deployment, podKind, quotaKind}
+	ownKinds = []object.Kind{workload.InferenceService.Kind, knativeKind, workload.Revision, workload.PodAutoscaler, workload.Deployment.Kind, podKind, quotaKind}
 
 	nodeKind, namespaceKind, limitRangeKind = object.CoreKind("Node"), object.CoreKind("Namespace"), object.CoreKind("LimitRange")
 	volumeClaimKind, eventKind              = object.CoreKind("PersistentVolumeClaim"), object.CoreKind("Event")
 
 	clusterKinds = []object.Kind{nodeKind, namespaceKind, admit.PriorityClass, admit.RuntimeClass, workload.ClusterServingRuntime}
-	readKinds    = slices.Concat(ownKinds, clusterKinds, []object.Kind{limitRangeKind, workload.ServingRuntime, admit.ResourceClaimTemplate, admit.ResourceClaim, volumeClaimKind, eventKind})
+	plainKinds   = []object.Kind{workload.StatefulSet.Kind, workload.LeaderWorkerSet.Kind, autoscalerKind}
+	readKinds    = slices.Concat(ownKinds, plainKinds, clusterKinds, []object.Kind{limitRangeKind, workload.ServingRuntime, admit.ResourceClaimTemplate, admit.ResourceClaim, volumeClaimKind, eventKind})
 )
 
 // Kinds returns all that may be read, in a service's namespace and in the whole cluster.
@@ -55,10 +56,14 @@ func readsOf(w *workload.Workload, options Options) (reads []rollout.Read) {
 	for _, name := range namesOf(w, options.Replaces) {
 		reads = append(reads, rollout.Read{Resource: kind.Resource(), Options: metav1.ListOptions{FieldSelector: "metadata.name=" + name}})
 	}
-	for _, read := range ownKinds[slices.Index(ownKinds, kind.Kind)+1:] {
-		if read == podKind || read == quotaKind {
-			reads = append(reads, rollout.Read{Resource: read.Resource()})
-		} else if needed := read == workload.Deployment || !w.Templates[0].IsRaw(); needed || options.Replaces != "" {
+	made := ownKinds[slices.Index(ownKinds, kind.Kind)+1:]
+	if kind.Update != nil {
+		made = []object.Kind{autoscalerKind, podKind, quotaKind}
+	}
+	for _, read := range made {
+		if read == podKind || read == quotaKind || read == autoscalerKind {
+			reads = append(reads, rollout.Read{Resource: read.Resource(), Optional: read == autoscalerKind})
+		} else if needed := read == workload.Deployment.Kind || !w.Templates[0].IsRaw(); needed || options.Replaces != "" {
 			// The service to replace may be Serverless, if the cluster has Knative at all.
 			reads = append(reads, rollout.Read{Resource: read.Resource(), Options: metav1.ListOptions{LabelSelector: OwnSelector(w, options.Replaces)}, Optional: !needed})
 		}
@@ -83,7 +88,15 @@ func namesOf(w *workload.Workload, replaces string) []string {
 }
 
 // OwnSelector selects what the controllers make for a service, and for the one that it replaces.
+// Where no label names the owner, it selects more.
 func OwnSelector(w *workload.Workload, replaces string) string {
+	if w.Kind.OwnerLabel == "" {
+		selector := object.Get[*metav1.LabelSelector](w.Field("spec", "selector"))
+		if parsed, err := metav1.LabelSelectorAsSelector(selector); err == nil && replaces == "" {
+			return parsed.String()
+		}
+		return ""
+	}
 	return w.Kind.OwnerLabel + " in (" + strings.Join(namesOf(w, replaces), ",") + ")"
 }
 

@@ -43,12 +43,15 @@ func (c *Component) checkTemplate() {
 			name.Forbid("a rollout ends with only the new revision in the route; " + usePause)
 		}
 	}
+	if c.IsPlain() {
+		c.checkPlain()
+	} else if c.OnKServe() {
+		c.checkMultiNode()
+	}
 	switch canary, canaries := c.Spec.Field(workload.CanaryField), c.Desired.Field("spec", "canary"); {
 	case !c.OnKServe():
 	case c.Mode == berth.ModelMesh && c.Component() == berth.Predictor:
 		c.Spec.Forbid("a ModelMesh predictor has no pods of its own to roll out")
-	case c.Component() == berth.Worker:
-		c.Spec.Forbid("KServe rolls a multi-node predictor at twice its size, whatever it is told")
 	case canary.Int(100) != 100:
 		canary.Forbid("the rollout sets this itself; " + usePause)
 	case len(canaries.Items()) > 0 || c.Live != nil && len(canaries.In(c.Live).Items()) > 0:

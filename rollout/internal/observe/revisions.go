@@ -57,8 +57,11 @@ func (c *Component) readRevisions() {
 }
 
 func (c *Component) addRevisions(service string, route Route) {
-	if c.BehindRouter && c.OnKServe() {
+	if c.BehindRouter && (c.OnKServe() || c.IsPlain()) {
 		c.addDeployment(service)
+	}
+	if c.IsPlain() {
+		return
 	}
 	start, selector := len(c.Revisions), c.Selector(service)
 	named := func(name string) *Revision {
@@ -82,7 +85,7 @@ func (c *Component) addRevisions(service string, route Route) {
 			named(name).served = route.inForce[name]
 		}
 	}
-	for _, deployment := range c.seen.labelled(workload.Deployment, selector) {
+	for _, deployment := range c.seen.labelled(workload.Deployment.Kind, selector) {
 		if r := c.revisions[deployment.Labels().Key(workload.RevisionLabel).Text()]; r != nil {
 			r.Deployment = deployment
 		}

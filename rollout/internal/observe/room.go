@@ -7,14 +7,23 @@ import (
 
 	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/podcost"
-	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 )
 
 func (s *Service) owns(pod *corev1.Pod) bool {
-	name := pod.Labels[s.Desired.Kind.OwnerLabel]
-	return name != "" && (name == s.Replaces || name == s.Desired.Name())
+	return s.ownerOf(pod) != ""
+}
+
+// ownerOf returns the service's name or that of the one it replaces, if a pod is of either.
+func (s *Service) ownerOf(pod *corev1.Pod) string {
+	kind := s.Desired.Kind
+	for _, name := range [...]string{s.Desired.Name(), s.Replaces} {
+		if name != "" && (kind.OwnerLabel != "" && pod.Labels[kind.OwnerLabel] == name || kind.OwnerLabel == "" && kind.Update.Owns(name, pod)) {
+			return name
+		}
+	}
+	return ""
 }
 
 func (s *Service) ownPods() []*corev1.Pod {
@@ -32,11 +41,11 @@ func (c *Component) sortPods() {
 	for _, pod := range c.ownPods() {
 		name := pod.Labels[workload.RevisionLabel]
 		if name == "" || c.ByDeployment() {
-			name = pod.Labels[c.Kind.OwnerLabel] + "-" + c.Role
+			name = c.nameIn(c.ownerOf(pod))
 		}
 		switch {
 		case !c.runs(pod):
-		case c.ByDeployment() && c.Written && pod.Annotations[record.Goal] != c.Stored.Annotation(record.Goal).Text():
+		case c.ByDeployment() && c.Written && !c.isCurrent(pod):
 			c.outgoing = append(c.outgoing, pod)
 		default:
 			c.podsOf[name] = append(c.podsOf[name], pod)

@@ -14,16 +14,16 @@ import (
 	"github.com/berth/berth/rollout"
 )
 
-// runsRaw reports whether a listed service, which may be nil, is in RawDeployment mode.
+// runsRaw reports whether a listed service, which may be nil, runs without Knative.
 func (s *Service) runsRaw(service *object.Doc) bool {
-	return service != nil && s.OnKServe() && workload.ModeOf(service, nil, s.DefaultMode) == berth.RawDeployment
+	return service != nil && (s.IsPlain() || s.OnKServe() && workload.ModeOf(service, nil, s.DefaultMode) == berth.RawDeployment)
 }
 
 // addDeployment shows the component in a RawDeployment service as one revision. A deleted one lives on in its pods.
 func (c *Component) addDeployment(service string) {
 	r := &Revision{Raw: true, Replaced: service == c.Replaces, Owner: c.seen.docs[c.Kind.Kind][service]}
-	r.Name, r.Leaving = service+"-"+c.Role, isGone(r.Owner)
-	pods := slices.DeleteFunc(c.seen.podsWith(c.Selector(service)), func(pod *corev1.Pod) bool { return pod.Labels[workload.RevisionLabel] != "" })
+	r.Name, r.Leaving = c.nameIn(service), isGone(r.Owner)
+	pods := slices.DeleteFunc(c.podsIn(service), func(pod *corev1.Pod) bool { return pod.Labels[workload.RevisionLabel] != "" })
 	for _, pod := range pods {
 		countPod(&r.Revision, pod)
 	}
@@ -36,10 +36,11 @@ func (c *Component) addDeployment(service string) {
 }
 
 func (c *Component) readDeployment(r *Revision, stored workload.Template) {
-	fewest, most := stored.Spec.Field("minReplicas").Int(1), stored.Spec.Field("maxReplicas").Int(0)
-	r.served, r.Routed, r.MinReplicas, r.MaxReplicas = 100, true, max(fewest, 1), max(fewest, most, 1)
+	fewest, most := stored.Bounds()
+	r.served, r.Routed = 100, true
+	r.MinReplicas, r.MaxReplicas = c.boundsInForce(stored)
 	r.Scaling = map[string]string{workload.MinScale: strconv.Itoa(fewest), workload.MaxScale: strconv.Itoa(most)}
-	if deployments := c.seen.labelled(workload.Deployment, c.Selector(r.Owner.Name())); len(deployments) > 0 {
+	if deployments := c.deploymentsOf(r.Owner.Name()); len(deployments) > 0 {
 		r.Deployment = deployments[0]
 		r.readOriginal(r.Deployment.Annotations().Key(record.Unpinned))
 	}
@@ -92,7 +93,7 @@ func (c *Component) observeHostRouter() {
 		c.Desired.Fail(field.Invalid(field.NewPath("options", "NewPercent"), c.NewPercent, "the new service does not run the desired spec, so it must have no traffic"))
 	}
 	// Under a full quota KServe calls a service unready that serves, so its word counts only before the first shift.
-	reachable := target != nil && (c.Route.ready || c.IsRaw()) && (c.NewPercent > 0 && c.OnKServe() || isTrue(c.Live, "Ready"))
+	reachable := target != nil && (c.Route.ready || c.IsRaw()) && (c.NewPercent > 0 && c.OnKServe() || c.IsPlain() || isTrue(c.Live, "Ready"))
 	c.State.HostRouted, c.State.FollowsLatest, c.State.KServe = true, false, c.OnKServe() && !c.IsRaw()
 	c.State.RouteReady = !c.RouterPending && (target == nil || c.Policy.Aborts() || reachable)
 }
@@ -118,8 +119,8 @@ func (c *Component) Stage() (stage rollout.Stage) {
 			stage.Old += r.Ready
 		}
 	}
-	for _, pod := range c.outgoing {
-		if isReady(pod) && pod.DeletionTimestamp == nil {
+	for _, group := range c.groupsOf(c.outgoing) {
+		if c.isWhole(group) {
 			stage.Old, stage.New = stage.Old+1, stage.New-1
 		}
 	}

@@ -81,6 +81,8 @@ type Component struct {
 	Deployment *object.Doc
 
 	pod newPod
+	// workers is the template that follows this one, if its pods lead groups.
+	workers *Component
 	// podsOf has its pods by revision, but for a Deployment's outgoing ones.
 	podsOf   map[string][]*corev1.Pod
 	outgoing []*corev1.Pod
@@ -91,7 +93,9 @@ type Component struct {
 	sameBounds     bool
 	// wasStamped says that the desired template came with a rollout's stamp.
 	wasStamped bool
-	revisions  map[string]*Revision
+	// isEarlier says that it is the one which an unfinished update by partition has recorded as its way back.
+	isEarlier bool
+	revisions map[string]*Revision
 }
 
 // Look reads the desired services and the listed objects.
@@ -133,7 +137,7 @@ func ComponentsOf(services []*Service) (all []*Component) {
 }
 
 func (s *Service) findComponents() {
-	mode := s.modeInForce()
+	mode, hasRuntime := s.modeInForce(), s.sizeWorkers()
 	for _, t := range s.Desired.Templates {
 		t.Mode = mode
 		c := &Component{Service: s, Template: t, SharedPods: 1, wasStamped: t.Annotation(record.Goal).Exists()}
@@ -142,8 +146,14 @@ func (s *Service) findComponents() {
 		if stored, ok := t.Within(s.Live); ok {
 			c.Stored = &stored
 		}
+		if c.checkPod(); c.IsMultiNode() {
+			c.pod.runtimeUnknown, c.pod.noRuntime = !hasRuntime, !hasRuntime && t.Leads && s.seen.listed[workload.ServingRuntime] && s.seen.listed[workload.ClusterServingRuntime]
+		}
+		if t.Follows {
+			s.Components[len(s.Components)-1].workers = c
+			continue
+		}
 		c.checkTemplate()
-		c.checkPod()
 		s.Components = append(s.Components, c)
 	}
 	s.findSharedChanges()
@@ -151,7 +161,9 @@ func (s *Service) findComponents() {
 
 func (s *Service) observeComponents() {
 	for _, c := range s.Components {
-		c.measure()
+		if c.measure(); c.Group != nil {
+			c.measureGroup()
+		}
 		if !c.ByDeployment() {
 			c.readRevisions()
 		}
@@ -165,10 +177,14 @@ func (s *Service) observeComponents() {
 	}
 	objects := s.objectsToMake()
 	for _, c := range s.Components {
-		if c.checkAdmission(); !c.IsRaw() {
+		for _, part := range c.Parts() {
+			part.Written = c.Written
+			part.checkAdmission()
+		}
+		if !c.IsRaw() {
 			c.findTarget()
 		} else if c.Written {
-			c.Goal.Revision = c.NameOf(c.Component())
+			c.Goal.Revision = c.nameIn(c.Desired.Name())
 		}
 		c.Goal.Objects = objects
 	}
@@ -185,6 +201,8 @@ func (s *Service) reviewComponents() {
 	for _, c := range s.Components {
 		if !c.IsRaw() {
 			c.review()
+		} else if c.IsMultiNode() {
+			c.reviewMultiNode()
 		}
 	}
 }
@@ -211,7 +229,7 @@ func (s *Service) observeStates(whole bool) (fits bool) {
 	return fits
 }
 
-// ByDeployment reports whether the Deployment controller runs the component's stages.
+// ByDeployment reports whether the pods are replaced in place, by a Deployment's controller or the like.
 func (c *Component) ByDeployment() bool { return c.IsRaw() && !c.BehindRouter }
 
 // IsAside reports whether the component has a ceiling only because another is rolling.
@@ -221,10 +239,26 @@ func (c *Component) IsAside() bool {
 
 // Begun reports whether anything has been written for the component.
 func (c *Component) Begun() bool {
-	return c.Written || slices.ContainsFunc(c.Revisions, func(r *Revision) bool { return r.Staged && !r.Original.Aside || r.Finalizer && r.Percent > 0 })
+	return c.Written || c.State.Partition != nil && c.State.Partition.Back || slices.ContainsFunc(c.Revisions, func(r *Revision) bool { return r.Staged && !r.Original.Aside || r.Finalizer && r.Percent > 0 })
 }
 
-func (c *Component) pods() []*corev1.Pod { return c.seen.podsWith(c.Selector(c.Desired.Name())) }
+func (c *Component) pods() []*corev1.Pod { return c.podsIn(c.Desired.Name()) }
+
+// podsIn returns the component's pods, with its workers', in the named service.
+func (c *Component) podsIn(service string) []*corev1.Pod {
+	if c.Kind.OwnerLabel != "" {
+		return c.seen.podsWith(c.Selector(service))
+	}
+	return slices.DeleteFunc(c.seen.podsWith(nil), func(pod *corev1.Pod) bool { return !c.Kind.Update.Owns(service, pod) })
+}
+
+// nameIn stands for the component in the named service, where it has no revision to name.
+func (c *Component) nameIn(service string) string {
+	if c.IsPlain() {
+		return service
+	}
+	return service + "-" + c.Role
+}
 
 // Abandoned returns the revisions that the outage's finalizer still holds, if the service has been deleted.
 func Abandoned(kind *workload.Kind, service *object.Doc, lists []runtime.Object) []*object.Doc {

@@ -1,6 +1,7 @@
 package observe
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -21,16 +22,18 @@ type Claim struct {
 	// cost and pod are those of a new pod.
 	cost corev1.ResourceList
 	pod  *corev1.PodSpec
+	// size is the pods that the cost is for.
+	size int
 	// dryRuns says that KServe still needs quota for one more.
 	dryRuns bool
 }
 
 // Claims returns the least room with which the component can finish, and the most that it will use.
 func (c *Component) Claims() (least, most Claim) {
-	pod, _ := c.podFor("")
-	least = Claim{namespace: c.seen.namespace, selectors: []map[string]string{c.Selector(c.Desired.Name())}, cost: c.Goal.Cost, pod: &pod.Spec}
-	if c.Replaces != "" {
-		least.selectors = append(least.selectors, c.Selector(c.Replaces))
+	pod, _ := cmp.Or(c.workers, c).podFor("")
+	least = Claim{namespace: c.seen.namespace, selectors: c.selectors(), cost: c.Goal.Cost, pod: &pod.Spec, size: 1}
+	if c.Group != nil {
+		least.size = c.Group.Size
 	}
 	least.dryRuns = c.State.KServe && c.Stage().NewPercent < 100
 	most = least
@@ -42,13 +45,29 @@ func (c *Component) Claims() (least, most Claim) {
 	return least, most
 }
 
+// selectors returns the labels of the component's pods, and of those that they replace.
+func (c *Component) selectors() (all []map[string]string) {
+	if c.Kind.OwnerLabel != "" {
+		for _, name := range namesOf(c.Desired, c.Replaces) {
+			all = append(all, c.Selector(name))
+		}
+		return all
+	}
+	if all = append(all, c.Identity); c.Replaced != nil {
+		if replaced := c.Replaced.Field("spec", "selector", "matchLabels").Strings(); len(replaced) > 0 {
+			all = append(all, replaced)
+		}
+	}
+	return all
+}
+
 // beyond returns what the claim has more than is taken.
 func (claim *Claim) beyond(taken corev1.ResourceList) corev1.ResourceList {
 	rest := corev1.ResourceList{}
 	for name, total := range claim.Total {
 		used := podcost.ValueOf(name, taken[name])
 		if podcost.IsOfClaims(name) {
-			used = podcost.Times(int(taken.Pods().Value()), podcost.ValueOf(name, claim.cost[name]))
+			used = podcost.Times(int(taken.Pods().Value())/max(claim.size, 1), podcost.ValueOf(name, claim.cost[name]))
 		}
 		rest[name] = podcost.QuantityOf(name, max(0, podcost.ValueOf(name, total)-used))
 	}
@@ -80,7 +99,7 @@ func (c *Component) yield(claim *Claim, sameRollout bool) {
 			pods = max(pods, (podcost.ValueOf(name, rest)+cost-1)/cost)
 		}
 	}
-	c.addRival(fit.Rival{Spec: claim.pod, Pods: int(min(pods, check.MaxReplicas))})
+	c.addRival(fit.Rival{Spec: claim.pod, Pods: int(min(pods*int64(claim.size), check.MaxReplicas))})
 }
 
 // shareRoom divides the room among the components of a rollout. Behind a router they move at the same time, so each leaves

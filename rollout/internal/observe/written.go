@@ -22,13 +22,16 @@ func (c *Component) compare() {
 	if latest := c.Revision(c.Route.LatestCreated); c.OnKServe() && latest != nil && record.DigestIn(latest.stamp) == c.digest {
 		c.Stamp = c.freshStamp()
 	}
+	if c.IsPlain() {
+		defer c.comparePlain(live)
+	}
 	if c.likeness, c.sameBounds = c.Compare(live); c.Stamps(live) {
 		c.Written = c.likeness == workload.Same || c.clusterMadeTheDifference(live)
 		return
 	}
 	// Without a stamp only known defaults count, unless placement has noted this very template.
 	placed := record.At[workload.Prediction](live.Annotation(record.Revision)).Exact == c.digest
-	c.Written = (c.sameBounds || c.IsRaw()) && (c.likeness == workload.Same || placed && c.likeness == workload.Extended)
+	c.Written = (c.sameBounds || c.IsRaw() && !c.IsMultiNode()) && (c.likeness == workload.Same || placed && c.likeness == workload.Extended)
 }
 
 func (c *Component) freshStamp() string {
@@ -99,5 +102,6 @@ func (c *Component) isOfLiveSpec(latest *Revision) bool {
 
 // Overwritten reports whether the live template is another rollout's.
 func (c *Component) Overwritten() bool {
-	return c.Stored != nil && !slices.Contains([]string{"", c.digest}, record.DigestIn(c.Stored.Annotation(record.Goal).Text()))
+	// An update by kubectl leaves the last rollout's stamp in place.
+	return c.Stored != nil && (!c.IsPlain() || c.likeness != workload.Same) && !slices.Contains([]string{"", c.digest}, record.DigestIn(c.Stored.Annotation(record.Goal).Text()))
 }

@@ -1,0 +1,35 @@
+package group_test
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/berth/berth/gang"
+	"github.com/berth/berth/gang/group"
+	"github.com/berth/berth/internal/testkit"
+	"github.com/berth/berth/placement"
+	"github.com/berth/berth/placement/place"
+	"github.com/berth/berth/sidecar"
+	"github.com/berth/berth/sidecar/tune"
+)
+
+func Example() {
+	set, snapshot := testkit.Sample("leaderworkerset"), cluster(2, 3, 3)
+	tuning, _ := sidecar.NewTuning().IstioConcurrency(2).Build()
+	racks, _ := gang.Colocate("rack").Build()
+	spread, _ := placement.NewSpread().Prefer("zone", 1).Build()
+
+	_, tuneErr := tune.Apply(set, tuning, tune.Options{})
+	_, _, pinErr := group.Pin(set, snapshot, racks, group.Options{})
+	_, placeErr := place.Apply(set, spread, place.Options{})
+
+	roles, err := place.Roles(set, place.Options{})
+	for _, role := range roles {
+		fmt.Println(role.Groups, "groups with", role.Size, role.Name)
+	}
+	fmt.Println(errors.Join(tuneErr, pinErr, placeErr, err))
+	// Output:
+	// 2 groups with 1 leader
+	// 2 groups with 2 worker
+	// <nil>
+}

@@ -1,0 +1,81 @@
+package workload
+
+import (
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/object"
+)
+
+// Deployment has one template, whose pods its controller replaces by a strategy.
+var Deployment = &Kind{
+	Kind:      object.Kind{APIVersion: "apps/v1", Name: "Deployment", GoPackage: "api/apps/v1"},
+	templates: deploymentTemplates, place: plainPlace, stockDefaults: podDefaults, shape: podShape,
+	Update: &Update{
+		Strategy: "strategy", RevisionLabel: HashLabel, Immutable: map[string]any{"selector": nil},
+		Owns: func(name string, pod *corev1.Pod) bool {
+			return controlledBy(pod, "ReplicaSet", name+"-"+pod.Labels[HashLabel])
+		},
+	},
+}
+
+// HashLabel tells a Deployment's revisions apart.
+const HashLabel = appsv1.DefaultDeploymentUniqueLabelKey
+
+func deploymentTemplates(w *Workload, _ Options) []Template {
+	t := selectedTemplate(w)
+	strategy := w.Field("spec", "strategy")
+	if surge := strategy.Field("rollingUpdate", "maxSurge").Raw(); surge != int64(0) && surge != "0%" {
+		t.RevisionKey = HashLabel
+	}
+	return []Template{t}
+}
+
+// selectedTemplate reads spec.template of a kind whose pods are those that spec.selector matches.
+func selectedTemplate(w *Workload) Template {
+	entry, at := w.Field("spec", "template"), w.Field("spec", "selector")
+	t := Template{Spec: entry.Field("spec"), Meta: entry.Field("metadata"), Entry: entry, Groups: replicasIn(w.Field("spec")), Size: 1, Identity: map[string]string{}}
+	selector, own := object.Get[*metav1.LabelSelector](at), t.Meta.Field("labels").Strings()
+	if problems := check.Selector(at.Path(), selector); len(problems) > 0 {
+		w.Fail(problems...)
+		return t
+	}
+	for key, value := range own {
+		if check.Mentions(selector, key) {
+			t.Identity[key] = value
+		}
+	}
+	if parsed, _ := metav1.LabelSelectorAsSelector(selector); !at.Exists() {
+		at.Require("")
+	} else if len(t.Identity) == 0 || parsed == nil || !parsed.Matches(labels.Set(own)) {
+		at.Forbid("must match the template's labels, and name one of them")
+	}
+	return t
+}
+
+func replicasIn(spec object.Node) int {
+	node := spec.Field("replicas")
+	node.Doc().Fail(check.Range(node.Path().String(), node.Int(1), 0, check.MaxReplicas)...)
+	return node.Int(1)
+}
+
+func plainPlace(t Template, word string) (object.Node, bool) {
+	switch word {
+	case "name", "value":
+		return t.Doc().Field("metadata", "name"), true
+	case "namespace":
+		return t.Doc().Field("metadata", "namespace"), true
+	case "selector", "replicas":
+		return t.Doc().Field("spec", word), true
+	}
+	return t.Entry, word == "size"
+}
+
+// controlledBy goes by the owner, since selectors often overlap.
+func controlledBy(pod *corev1.Pod, kind, name string) bool {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	return owner != nil && owner.Kind == kind && owner.Name == name
+}

@@ -1,0 +1,51 @@
+package workload
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/object"
+)
+
+// The kinds that each area works on.
+var (
+	Serving = []*Kind{KnativeService, InferenceService, LLMInferenceService, Deployment, StatefulSet, LeaderWorkerSet}
+	Grouped = []*Kind{JobSet, Job, LeaderWorkerSet, LLMInferenceService, InferenceService}
+	Updated = []*Kind{KnativeService, InferenceService, Deployment, StatefulSet, LeaderWorkerSet}
+)
+
+// KindOf returns the kind of an object, in any version, or refuses it by name. done says what the kinds can be, such as "tuned".
+func KindOf(obj runtime.Object, kinds []*Kind, done string) (*Kind, error) {
+	path := field.NewPath("kind")
+	if object.IsNil(obj) {
+		return nil, check.Error(field.Required(path, "the object is nil"))
+	}
+	written := obj.GetObjectKind().GroupVersionKind()
+	is := func(k *Kind) bool { return k.Has(obj) || k.GroupKind() == written.GroupKind() }
+	if at := slices.IndexFunc(kinds, is); at >= 0 {
+		return kinds[at], nil
+	}
+	name := fmt.Sprintf("%T", obj)
+	if written.Kind != "" {
+		name = written.GroupVersion().String() + " " + written.Kind
+	}
+	if is(LLMInferenceService) {
+		return nil, check.Error(field.Invalid(path, name, "an LLMInferenceService cannot be "+done+": it has no strategy to set, and KServe reverts edits to its children"))
+	}
+	var names []string
+	for _, k := range kinds {
+		names = append(names, k.GroupKind().String())
+	}
+	return nil, check.Error(field.Invalid(path, name, "only these can be "+done+": "+strings.Join(names, ", ")))
+}
+
+// GroupKind returns the kind without its version.
+func (k *Kind) GroupKind() schema.GroupKind {
+	return schema.FromAPIVersionAndKind(k.APIVersion, k.Name).GroupKind()
+}

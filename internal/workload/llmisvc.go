@@ -1,0 +1,148 @@
+package workload
+
+import (
+	"crypto/md5"
+	"encoding/hex"
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/internal/tree"
+)
+
+// LLMInferenceService has a main part and perhaps one for prefill. KServe runs each as a Deployment, or with a worker as a LeaderWorkerSet.
+var LLMInferenceService = &Kind{
+	Kind:      object.Kind{APIVersion: "serving.kserve.io/v1alpha2", Name: "LLMInferenceService", GoPackage: "pkg/apis/serving/v1alpha2"},
+	templates: llmTemplates, place: plainPlace, hasPresets: true,
+}
+
+var llmConfig = object.Kind{APIVersion: "serving.kserve.io/v1alpha2", Name: "LLMInferenceServiceConfig", GoPackage: "pkg/apis/serving/v1alpha2"}
+
+const (
+	llmNameLabel      = "app.kubernetes.io/name"
+	llmComponentLabel = "app.kubernetes.io/component"
+)
+
+func llmTemplates(w *Workload, options Options) []Template {
+	w.Field("metadata", "name").Require("the pods' labels follow from it")
+	templates, configs := llmParts(w.Doc), related(w, options.Related, llmConfig)
+	for _, ref := range w.Field("spec", "baseRefs").Items() {
+		at := slices.IndexFunc(configs, func(config *object.Doc) bool { return config.Name() == ref.Field("name").Text() })
+		if at < 0 || slices.ContainsFunc([]string{"template", "worker", "prefill", "parallelism", "replicas"}, func(name string) bool { return configs[at].Field("spec", name).Exists() }) {
+			w.Unseen = append(w.Unseen, ref)
+		}
+	}
+	var before []Template
+	if w.Live != nil {
+		before = llmParts(w.Live)
+	}
+	for _, t := range templates {
+		if pipeline := t.Meta.Field("parallelism", "pipeline"); t.Leads && pipeline.Exists() &&
+			!slices.ContainsFunc(configs, func(config *object.Doc) bool { return strings.HasSuffix(config.Name(), "worker-pipeline-parallel") }) {
+			pipeline.Forbid("KServe ships no preset for it, and then starts no pod; use data parallelism, or pass the cluster's own preset as a related object")
+		} else if t.Leads && !pipeline.Exists() && !isDataParallel(t.Meta) && len(w.Unseen) == 0 {
+			t.Meta.Field("parallelism").Forbid("a worker needs data or pipeline parallelism")
+		}
+		if at := slices.IndexFunc(before, func(old Template) bool { return old.Child == t.Child }); at >= 0 && t.Child.Kind == Deployment {
+			refuseOtherSelector(t, before[at])
+		}
+	}
+	return templates
+}
+
+func refuseOtherSelector(t, live Template) {
+	now, before := t.PodLabels(), live.PodLabels()
+	for _, key := range tree.SortedKeys(labels.Merge(now, before)) {
+		if now[key] != before[key] {
+			t.Doc().Forbid(t.labelAt(key).Path(), "it changes the pods' label "+key+", which is in the immutable selector of the Deployment "+t.Child.Name+", so KServe would stop reconciling; deploy under another name")
+		}
+	}
+}
+
+// labelAt returns where a pod's label comes from.
+func (t Template) labelAt(key string) object.Node {
+	switch {
+	case key == "llm-d.ai/role":
+		return t.Doc().Field("spec", "prefill")
+	case reachesLLMPods(key):
+		return t.Doc().Labels().Key(key)
+	}
+	return t.Meta.Field("labels").Key(key)
+}
+
+func reachesLLMPods(key string) bool {
+	return strings.HasPrefix(key, "kueue.x-k8s.io") || strings.HasPrefix(key, "internal.serving.kserve.io/localmodel")
+}
+
+func isDataParallel(part object.Node) bool {
+	return part.Field("parallelism", "data").Exists() || part.Field("parallelism", "dataLocal").Exists()
+}
+
+func llmParts(doc *object.Doc) []Template {
+	spec := doc.Field("spec")
+	if prefill := spec.Field("prefill"); prefill.Exists() {
+		return append(llmPart(spec, "decode", ""), llmPart(prefill, "prefill", "-prefill")...)
+	}
+	return llmPart(spec, "both", "")
+}
+
+func llmPart(part object.Node, role, suffix string) []Template {
+	doc := part.Doc()
+	shared := doc.Labels().Strings()
+	maps.DeleteFunc(shared, func(key, _ string) bool { return !reachesLLMPods(key) })
+	template := func(name, infix string) Template {
+		t := Template{Role: strings.TrimPrefix(suffix+infix, "-"), Spec: part.Field(name), Meta: part, Entry: part.Field("parallelism"), Groups: replicasIn(part), Size: 1}
+		if suffix == "" {
+			t.Role = "main" + infix
+		} else {
+			t.inherits = []object.Node{doc.Field("spec")}
+		}
+		t.Identity = map[string]string{llmNameLabel: doc.Name(), llmComponentLabel: "llminferenceservice-workload" + infix + suffix}
+		if t.added = labels.Merge(shared, labels.Merge(t.Identity, labels.Set{"app.kubernetes.io/part-of": "llminferenceservice"})); name == "template" {
+			t.added["kserve.io/component"], t.added["llm-d.ai/role"] = "workload", role
+		}
+		return t
+	}
+	if !part.Field("worker").Exists() {
+		t := template("template", "")
+		t.Child, t.RevisionKey = Child{Deployment, childName(doc.Name(), "-kserve"+suffix)}, HashLabel
+		// The user's labels win over KServe's.
+		for key := range t.Identity {
+			t.Identity[key] = t.PodLabels()[key]
+		}
+		return []Template{t}
+	}
+	size := part.Field("parallelism", "pipeline").Int(1)
+	if isDataParallel(part) {
+		size = max(part.Field("parallelism", "data").Int(1)/max(part.Field("parallelism", "dataLocal").Int(1), 1), 1)
+	}
+	templates, child := []Template{template("template", "-leader"), template("worker", "-worker")}, Child{LeaderWorkerSet, childName(doc.Name(), "-kserve-mn"+suffix)}
+	leadAndFollow(templates, child.Name, templates[0].Groups, size).Name = strings.TrimSuffix(templates[0].Role, "-leader")
+	templates[0].Child, templates[1].Child, templates[1].SharesMeta = child, child, true
+	return templates
+}
+
+// childName restates Knative's kmeta.ChildName, for a short suffix.
+func childName(parent, suffix string) string {
+	if len(parent)+len(suffix) <= validation.DNS1123LabelMaxLength {
+		return parent + suffix
+	}
+	sum := md5.Sum([]byte(parent))
+	return parent[:validation.DNS1123LabelMaxLength-2*md5.Size-len(suffix)] + hex.EncodeToString(sum[:]) + suffix
+}
+
+// related opens those of the objects that are of a kind.
+func related(w *Workload, objects []runtime.Object, kind object.Kind) (docs []*object.Doc) {
+	for _, obj := range objects {
+		if !object.IsNil(obj) && kind.Has(obj) {
+			docs = append(docs, object.Open(w.Report, obj, kind, relatedPath))
+		}
+	}
+	slices.SortFunc(docs, func(a, b *object.Doc) int { return strings.Compare(a.Name(), b.Name()) })
+	return docs
+}

@@ -1,0 +1,114 @@
+package update_test
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/berth/berth/internal/record"
+	. "github.com/berth/berth/internal/testkit"
+	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/update"
+)
+
+func asStored(obj *unstructured.Unstructured, status string) *unstructured.Unstructured {
+	obj.SetResourceVersion("7")
+	obj.SetGeneration(1)
+	obj.Object["status"] = Object("{kind: a, status: {%s}}", status).Object["status"]
+	return obj
+}
+
+// groupPods returns two groups of three, of which so many pods are ready.
+func groupPods(ready int, stamp string) (pods []runtime.Object) {
+	for i := range 6 {
+		pods = append(pods, Object(`{apiVersion: v1, kind: Pod, metadata: {name: giant-%d-%d, namespace: ml, annotations: {leaderworkerset.sigs.k8s.io/size: "3", %s: %q},
+  labels: {leaderworkerset.sigs.k8s.io/name: giant, leaderworkerset.sigs.k8s.io/group-index: "%[1]d", leaderworkerset.sigs.k8s.io/group-key: k%[1]d, leaderworkerset.sigs.k8s.io/worker-index: "%[2]d"}},
+  spec: {containers: [{name: %[6]s, resources: {limits: {nvidia.com/gpu: 1}}}]}, status: {conditions: [{type: Ready, status: %[5]q}]}}`,
+			i/3, i%3, record.Goal, stamp, map[bool]string{false: "False", true: "True"}[i < ready], map[bool]string{false: "shard", true: "server"}[i%3 == 0]))
+	}
+	return pods
+}
+
+func nextOf(desired runtime.Object, policy rollout.PolicyBuilder, gpus int, observed ...runtime.Object) (rollout.Turn, error) {
+	return update.Next([]update.Service{{Desired: desired}}, observed, Must(policy.Build()), update.Options{Capacity: Resources("nvidia.com/gpu", fmt.Sprint(gpus))})
+}
+
+const oldStatus = "replicas: 2, readyReplicas: 2, updatedReplicas: 2, conditions: [{type: Available, status: 'True'}]"
+
+func TestAGroupIsReadyOnlyWithItsWorkers(t *testing.T) {
+	live := asStored(Sample("leaderworkerset"), oldStatus)
+	assert.Equal(t, rollout.ActionDone, Must(nextOf(Sample("leaderworkerset"), rollout.NewPolicy(), 6, append(groupPods(6, ""), live)...)).Step.Action)
+	for _, pods := range [][]runtime.Object{groupPods(4, ""), groupPods(6, "")[:4]} {
+		assert.Equal(t, rollout.ReasonPodsStarting, Must(nextOf(Sample("leaderworkerset"), rollout.NewPolicy(), 6, append(pods, live)...)).Step.Reason)
+	}
+}
+
+func TestOnlyANewerLeaderWorkerSetSurges(t *testing.T) {
+	desired := Sample("leaderworkerset", "giant:1", "giant:2")
+	for _, tc := range []struct {
+		status   string
+		gpus     int
+		minReady int
+		want     string
+	}{
+		{"observedGeneration: 1, " + oldStatus, 9, 2, `"maxSurge":1,"maxUnavailable":0,"partition":2`},
+		{"observedGeneration: 1, " + oldStatus, 8, 2, "nvidia.com/gpu: needs 9, has 8; a minReady of 1 would work"},
+		{oldStatus, 9, 2, "the controller stops a pod before it starts another; a minReady of 1 would work"},
+		{oldStatus, 9, 1, `"maxSurge":0,"maxUnavailable":1,"partition":2`},
+	} {
+		turn := Must(nextOf(desired, rollout.NewPolicy().MinReady(tc.minReady), tc.gpus, append(groupPods(6, ""), asStored(Sample("leaderworkerset"), tc.status))...))
+		said := turn.Step.String()
+		for _, write := range turn.Writes {
+			said += string(write.Body)
+		}
+		assert.Contains(t, said, tc.want)
+	}
+}
+
+func TestThePlanOfAPartition(t *testing.T) {
+	observed := append(groupPods(6, ""), asStored(Sample("leaderworkerset"), "observedGeneration: 1, "+oldStatus))
+	for pods, want := range map[int]string{9: "[2/1@33 1/1@50 1/2@66 0/2@100]", 6: "[1/0@0 1/1@50 0/1@100 0/2@100]"} {
+		plans, err := update.Preview([]update.Service{{Desired: Sample("leaderworkerset", "giant:1", "giant:2")}}, observed, Must(rollout.NewPolicy().MinReady(1).Build()), update.Options{Capacity: rollout.PodCapacity(pods)})
+		require.NoError(t, err)
+		assert.Equal(t, want, fmt.Sprint(plans[0].Plan.Stages()))
+	}
+}
+
+func TestWhatCannotBeUpdatedIsRefused(t *testing.T) {
+	for _, tc := range []struct {
+		name  string
+		edit  []string
+		field string
+	}{
+		{"llmisvc", nil, "kind"},
+		{"job", nil, "kind"},
+		{"deployment", []string{"replicas: 4", "paused: true"}, "spec.paused"},
+		{"deployment", []string{"app: ranker", "app: other"}, "spec.selector"},
+		{"deployment", []string{"replicas: 4", "strategy: {rollingUpdate: {maxSurge: 0, maxUnavailable: 0}}"}, "spec.strategy"},
+		{"statefulset", []string{"serviceName: index", "serviceName: other"}, "spec.serviceName"},
+		{"statefulset", []string{"replicas: 3", "volumeClaimTemplates: [{metadata: {name: data}}]"}, "spec.volumeClaimTemplates"},
+		{"statefulset", []string{"replicas: 3", "podManagementPolicy: Parallel"}, "spec.podManagementPolicy"},
+		{"statefulset", []string{"replicas: 3", "updateStrategy: {type: OnDelete}"}, "spec.updateStrategy.type"},
+		{"statefulset", []string{"replicas: 3", "updateStrategy: {rollingUpdate: {partition: 2}}"}, "spec.updateStrategy.rollingUpdate.partition"},
+		{"multinode", []string{"workerSpec: {pipelineParallelSize: 3}", ""}, "spec.predictor.workerSpec"},
+		{"multinode", []string{"  predictor:", "  transformer: {containers: [{image: a}]}\n  predictor:"}, "spec.transformer"},
+	} {
+		var observed []runtime.Object
+		if tc.field != "kind" {
+			observed = append(observed, asStored(Sample(tc.name), ""))
+		}
+		_, err := nextOf(Sample(tc.name, tc.edit...), rollout.NewPolicy(), 9, observed...)
+		Invalid(t, err, tc.field)
+	}
+	_, err := nextOf(Sample("llmisvc"), rollout.NewPolicy(), 9)
+	assert.ErrorContains(t, err, "an LLMInferenceService cannot be rolled out: it has no strategy to set")
+
+	for field, desired := range map[string]runtime.Object{"options.Replaces": Sample("statefulset"), "spec.replicas": Sample("deployment", "replicas: 4", "replicas: 0")} {
+		_, err = update.Next([]update.Service{{Desired: desired, Replaces: "earlier"}}, nil, rollout.Policy{}, update.Options{})
+		Invalid(t, err, field)
+	}
+}
