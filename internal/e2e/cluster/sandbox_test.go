@@ -11,6 +11,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -81,6 +82,8 @@ type sandbox struct {
 	// pool is the namespace whose nodes it uses.
 	pool       string
 	hostConfig *rest.Config
+	// otherKinds has an object of each further kind of workload that the test has written.
+	otherKinds sync.Map
 }
 
 func newSandbox(t *testing.T) *sandbox {
@@ -110,7 +113,11 @@ func (s *sandbox) neighbour() *sandbox {
 // empty frees the controllers for other tests. Deleting the namespace would cost them far more.
 func (s *sandbox) empty() {
 	ctx := context.WithoutCancel(s.Context())
-	for _, kind := range []client.Object{&kserve.InferenceService{}, &knative.Service{}, &jobset.JobSet{}} {
+	kinds := []client.Object{&kserve.InferenceService{}, &knative.Service{}, &jobset.JobSet{}}
+	for _, kind := range s.otherKinds.Range {
+		kinds = append(kinds, kind.(client.Object))
+	}
+	for _, kind := range kinds {
 		_ = kube.DeleteAllOf(ctx, kind, client.InNamespace(s.namespace)) // The old Knative's cluster has only one of these.
 	}
 	assert.NoError(s, kube.DeleteAllOf(ctx, &corev1.Node{}, client.MatchingLabels{"pool": s.namespace}))
@@ -158,7 +165,11 @@ func parse[T any, P interface {
 }
 
 func (s *sandbox) manifest(format string, args ...any) *unstructured.Unstructured {
-	return parse[unstructured.Unstructured](s, format, args...)
+	obj := parse[unstructured.Unstructured](s, format, args...)
+	if slices.Contains([]string{"Deployment", "StatefulSet", "LeaderWorkerSet", "LLMInferenceService"}, obj.GetKind()) {
+		s.otherKinds.Store(obj.GetKind(), obj.DeepCopy())
+	}
+	return obj
 }
 
 // create sends a copy, so that the object stays as it was written.

@@ -65,6 +65,9 @@ func (p *Plane) createNamespace(name string) error {
 	return p.client.Create(p.ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}})
 }
 
+// podLabels has, by port, the pods that a webhook is for, as each project's kustomization has it.
+var podLabels = map[int]string{9444: "jobset.sigs.k8s.io/jobset-name", 9445: "leaderworkerset.sigs.k8s.io/name"}
+
 // callLocally points a webhook configuration at a port on loopback, and leaves out CRD conversion.
 func (p *Plane) callLocally(port int) func(*unstructured.Unstructured) {
 	return func(obj *unstructured.Unstructured) {
@@ -75,9 +78,13 @@ func (p *Plane) callLocally(port int) func(*unstructured.Unstructured) {
 			path, _, _ := unstructured.NestedString(hook, "clientConfig", "service", "path")
 			hook["clientConfig"] = map[string]any{"url": fmt.Sprintf("https://localhost:%d%s", port, path), "caBundle": base64.StdEncoding.EncodeToString(p.certificate)}
 			hook["timeoutSeconds"] = int64(30)
-			if strings.HasSuffix(path, "--v1-pod") { // As JobSet's kustomization has it.
-				hook["objectSelector"] = map[string]any{"matchExpressions": []any{map[string]any{"key": "jobset.sigs.k8s.io/jobset-name", "operator": "Exists"}}}
+			if strings.HasSuffix(path, "--v1-pod") {
+				hook["objectSelector"] = map[string]any{"matchExpressions": []any{map[string]any{"key": podLabels[port], "operator": "Exists"}}}
 			}
+		}
+		// Several projects use the same names.
+		if hooks != nil {
+			obj.SetName(fmt.Sprint(obj.GetName(), "-", port))
 		}
 	}
 }
@@ -222,6 +229,10 @@ func (p *Plane) awaitControllers() error {
 	if !p.OldKnative {
 		probes = append(probes, `{apiVersion: serving.kserve.io/v1beta1, kind: InferenceService, spec: {predictor: {`+pod+`}}}`,
 			`{apiVersion: jobset.x-k8s.io/v1alpha2, kind: JobSet, spec: {replicatedJobs: [{name: a, template: {spec: {template: {spec: {`+pod+`}}}}}]}}`)
+	}
+	if p.runsGroups() {
+		probes = append(probes, `{apiVersion: leaderworkerset.x-k8s.io/v1, kind: LeaderWorkerSet, spec: {leaderWorkerTemplate: {workerTemplate: {spec: {`+pod+`}}}}}`,
+			`{apiVersion: serving.kserve.io/v1alpha2, kind: LLMInferenceService, spec: {model: {uri: "pvc://probe"}}}`)
 	}
 	for _, probe := range probes {
 		obj := &unstructured.Unstructured{}

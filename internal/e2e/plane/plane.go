@@ -1,4 +1,4 @@
-// Package plane runs a Kubernetes control plane with Knative, KServe and JobSet,
+// Package plane runs a Kubernetes control plane with Knative, KServe, JobSet and LeaderWorkerSet,
 // as plain processes. The kubelet and the gateway are stand-ins, and so are queue-proxy's metrics unless requests flow.
 package plane
 
@@ -82,6 +82,9 @@ func (p *Plane) Start() error {
 	}
 	if !p.OldKnative {
 		steps = append(steps, p.startKServe, p.startJobSet)
+	}
+	if p.runsGroups() {
+		steps = append(steps, p.startLeaderWorkerSet, p.startLLMService)
 	}
 	for _, step := range append(steps, p.awaitControllers) {
 		if err := step(); err != nil {
