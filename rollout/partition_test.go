@@ -125,3 +125,11 @@ func TestAPartitionNeedsItsState(t *testing.T) {
 	_, err = rollout.NextByPartition(rollout.Goal{}, rollout.State{Partition: &rollout.Partition{Back: true, At: -1}})
 	Invalid(t, err, "state.Partition", "state.Revisions")
 }
+
+func TestAnAbortDoesNotWaitForACrashedPodBelow(t *testing.T) {
+	partition := &rollout.Partition{Replicas: 2, At: 2, Unavailable: 1, Back: true, Groups: []rollout.Group{{Present: true}, {Present: true, Ready: true}}}
+	revision := rollout.Revision{Name: "m", Percent: 100, Ready: 1, Starting: 1, MinReplicas: 2, MaxReplicas: 2, Staged: true}
+	goal := rollout.Goal{MinReplicas: 2, MaxReplicas: 2, Policy: Must(rollout.NewPolicy().Abort().Build())}
+	step := Must(rollout.NextByPartition(goal, rollout.State{Revisions: []rollout.Revision{revision}, Partition: partition}))
+	assert.Equal(t, "lower the partition of m to 1", step.String())
+}
