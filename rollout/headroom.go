@@ -68,15 +68,16 @@ func (m *move) leftOver(t *transition, r *Revision) int {
 	if nodes != nil && nodes.MayBeMore != "" {
 		nodes = nil
 	}
-	switch {
-	case r == dest:
+	if r == dest {
 		return min(sums.mostNew(old, spare), nodes.mostNew(old)) - fresh
-	case nodes == nil:
-	// Until the new pods have their nodes, an old one could take the only place for one.
-	case nodes.Placed < t.to:
-		return 0
-	default:
-		nodes = m.nodes(dest, source, 1, source.asked())
 	}
-	return min(sums.mostOld(fresh, spare), nodes.mostNew(fresh)) - old
+	most := sums.mostOld(fresh, spare)
+	// Until the new pods have their nodes, an old one could take the only place for one.
+	if nodes != nil && nodes.Placed < t.to {
+		most = min(most, nodes.mostOldAnywhere(fresh))
+	}
+	if nodes != nil && most > old {
+		most = min(most, m.nodes(dest, source, 1, source.asked()).mostNew(fresh))
+	}
+	return max(most-old, 0)
 }

@@ -27,6 +27,8 @@ type NodeRoom struct {
 	Pods []int
 	// Placed is those of them that have a node already.
 	Placed int
+	// Displaced is the most pods of To that one more pod of From can cost, wherever it lands. It is 0 if that is not known.
+	Displaced int
 	// MayBeMore and MayBeLess say why the true room may differ. With either, lack of room refuses
 	// nothing: the rollout tries one pod at a time. With MayBeLess it does so from the start.
 	MayBeMore, MayBeLess string
@@ -88,6 +90,15 @@ func (n *nodeLimit) mostOld(newPods int) int {
 		return check.MaxReplicas
 	}
 	return sort.Search(check.MaxReplicas, func(oldPods int) bool { return n.mostNew(oldPods+1) < newPods })
+}
+
+// mostOldAnywhere returns how many old pods leave room for the new ones, wherever those that are not yet bound land.
+func (n *nodeLimit) mostOldAnywhere(newPods int) int {
+	bound := len(n.Pods) - 1
+	if n.Displaced <= 0 || n.doubt() != "" {
+		return bound
+	}
+	return bound + max(n.known(bound)-newPods, 0)/n.Displaced
 }
 
 // lacksOnLine returns the most old pods, from first down to last, beside which fewer than total pods fit in all.

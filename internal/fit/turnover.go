@@ -38,6 +38,8 @@ type Frontier struct {
 	// Pods[k] is how many new pods fit for sure, the Placed ones included, while k bound old ones stay. It never rises with k.
 	Pods   []int
 	Placed int
+	// Displaced is the most new pods that one more old pod can cost, wherever it lands. It is 0 if that is not known.
+	Displaced int
 	// Inexact says that the work reached its bound, so that more may fit. Preempts says that the pod outranks others on its nodes.
 	Inexact, Preempts bool
 	// Exiting says that a plan which does not fit would, once the others' terminating pods have gone.
@@ -85,7 +87,7 @@ func (s *Snapshot) Turnover(question Turnover) Frontier {
 		most = max(most, more[k])
 		t.answer.Pods[k] = t.answer.Placed + most
 	}
-	t.answer.Preempts, t.answer.Limit = t.preempts(), t.explain(more[t.oldPods])
+	t.answer.Preempts, t.answer.Limit, t.answer.Displaced = t.preempts(), t.explain(more[t.oldPods]), t.displaced()
 	return t.answer
 }
 
@@ -184,6 +186,19 @@ func (t *turnover) lostToRivals() (lost int) {
 		lost += most
 	}
 	return lost
+}
+
+// displaced is known where an old pod takes no more than its resources, and one place under a fixed cap for each domain.
+func (t *turnover) displaced() (most int) {
+	capped := len(t.limits) == 1 && !t.limits[0].floats && t.limits[0].perNew > 0
+	if len(t.Old) == 0 || t.answer.Unmodelled != "" || len(t.limits) > 0 && !capped {
+		return 0
+	}
+	old := slotAndRequests(t.Old[0])
+	for _, request := range t.requests {
+		most = max(most, int(min((podcost.Find(old, request.Name)+request.Value-1)/request.Value, plenty)))
+	}
+	return max(most, 1)
 }
 
 // suffices reports whether so many more pods are enough to finish with Keep pods at all times.

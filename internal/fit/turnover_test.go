@@ -93,3 +93,37 @@ func TestLargeTurnoversAreExactOrSayThatTheyAreNot(t *testing.T) {
 	assert.Equal(t, [4]any{5002, 2, 2, true}, [4]any{answer.Pods[0], answer.Pods[2500], answer.Pods[5000], answer.Inexact})
 	assert.True(t, fullCluster(60, 30, "topologySpreadConstraints: ["+spread("zone", "")+", "+spread("rack", "")+"]").Inexact)
 }
+
+func TestOneMoreOldPodDisplacesNoMoreThanIsSaid(t *testing.T) {
+	const repel = "affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{labelSelector: {matchLabels: {app: %s}}, topologyKey: zone}]}}"
+	nodes := []corev1.Node{node("a", "x", 8, ""), node("b", "y", 4, ""), node("c", "y", 5, ""), node("d", "z", 3, "")}
+	sized := func(app string, gpus int, spec string) *corev1.Pod {
+		return Parse[corev1.Pod]("{metadata: {namespace: ml, labels: {app: %s}}, spec: {containers: [{resources: {limits: {nvidia.com/gpu: %d}}}], %s}}", app, gpus, spec)
+	}
+	snapshot, _ := fit.NewSnapshot(nodes, nil, nil, nil)
+	for name, tc := range map[string]struct {
+		old, fresh   int
+		oldApp, spec string
+		want         int
+	}{
+		"the same size":        {1, 1, "m", "", 1},
+		"larger old pods":      {3, 2, "m", "", 2},
+		"smaller old pods":     {1, 4, "m", "", 1},
+		"one pod in each zone": {1, 1, "m", fmt.Sprintf(repel, "m"), 1},
+		"kept from the old":    {1, 1, "old", fmt.Sprintf(repel, "old"), 0},
+		"a hard spread":        {1, 1, "m", "topologySpreadConstraints: [" + spread("zone", "") + "]", 0},
+		"what is not modelled": {1, 1, "m", "schedulerName: other", 0},
+	} {
+		question := fit.Turnover{Pod: sized("m", tc.fresh, tc.spec), Old: []*corev1.Pod{sized(tc.oldApp, tc.old, "nodeName: a")}, Want: 30}
+		before := snapshot.Turnover(question)
+		if assert.Equal(t, tc.want, before.Displaced, name); tc.want == 0 {
+			continue
+		}
+		worst := 0
+		for _, n := range nodes {
+			question.Old = append(question.Old[:1], sized(tc.oldApp, tc.old, "nodeName: "+n.Name))
+			worst = max(worst, before.Pods[1]-snapshot.Turnover(question).Pods[2])
+		}
+		assert.Equal(t, tc.want, worst, name)
+	}
+}

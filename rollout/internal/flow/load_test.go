@@ -1,12 +1,15 @@
 package flow_test
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	. "github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/internal/testkit/trial"
 	"github.com/berth/berth/rollout"
 )
@@ -78,4 +81,33 @@ func TestAManifestSavedAfterARolloutSaysWhatItHolds(t *testing.T) {
 	s := deployed(t, trial.KServe, plainly(trial.KServe, 1, 2, "", "")).within(3, 2).to(plainly(trial.KServe, 2, 2, "", ""))
 	assert.NotContains(t, codes(s.finish()), rollout.CodeBoundsFromRollout)
 	assert.True(t, s.to(s.live()).turn().Findings.Has(rollout.CodeBoundsFromRollout))
+}
+
+func TestLoadGetsTheFreeNodesBeforeANewPodHasOne(t *testing.T) {
+	for name, tc := range map[string]struct {
+		gpus    []int
+		oldGPUs int
+		ceiling int
+	}{
+		"all but the new pod's room": {[]int{8}, 1, 7},
+		"on several nodes":           {[]int{2, 2, 1}, 1, 4},
+		"larger old pods":            {[]int{4, 4}, 2, 3},
+		"no room to spare":           {[]int{2}, 1, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onEach(t, serverless, func(t *testing.T, platform trial.Platform) {
+				first := Object("%s", strings.Replace(string(Must(plainly(platform, 1, 1, "", "").MarshalJSON())), `gpu":1`, fmt.Sprint(`gpu":`, tc.oldGPUs), 1))
+				s := onNodes(t, platform, first, tc.gpus...).to(plainly(platform, 2, 1, "", ""))
+				hold := s.turn().Step
+				assert.Equal(t, [3]any{rollout.ActionScale, 1, tc.ceiling}, [3]any{hold.Action, hold.Pods, hold.MaxPods})
+				s.runUntil(creates)
+				s.load = map[string]int{"m": 20, "m-predictor": 20}
+				s.settle()
+				assert.Equal(t, max(tc.ceiling, 1), s.census().TotalReady())
+				neverPending(t, s.runUntil(func(turn rollout.Turn) bool { return turn.Step.Action == rollout.ActionRelease }))
+				s.load = nil
+				s.finish()
+			})
+		})
+	}
 }

@@ -82,7 +82,7 @@ func (c *Component) askNodes(q rollout.NodeQuestion, rivals []fit.Rival) (room r
 		return rollout.NodeRoom{}
 	}
 	frontier := c.snapshot.Turnover(question)
-	room.Pods, room.Placed, room.Limit = frontier.Pods, frontier.Placed, frontier.Limit
+	room.Pods, room.Placed, room.Displaced, room.Limit = frontier.Pods, frontier.Placed, frontier.Displaced, frontier.Limit
 	if room.MayBeMore = cmp.Or(c.mayBeMore(&question.Pod.Spec, &frontier, len(c.podsOf[q.To]) > 0), room.MayBeLess); frontier.Unmodelled != "" {
 		room.MayBeLess = "the room is counted without " + frontier.Unmodelled
 	}
