@@ -14,6 +14,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/driver"
@@ -169,7 +170,9 @@ func apiServerRestarts(t *testing.T) {
 		if failed = failed || event.Step.Reason == rollout.ReasonCallFailing; event.Step.Action == rollout.ActionShift && !restarted {
 			restarted = true
 			require.NoError(t, syscall.Kill(os.Getppid(), syscall.SIGUSR1)) // The plane is the parent.
-			time.Sleep(200 * time.Millisecond)
+			require.Eventually(t, func() bool {
+				return errors.Is(kube.List(t.Context(), &corev1.NodeList{}), syscall.ECONNREFUSED)
+			}, patience, 50*time.Millisecond)
 		}
 	}})))
 	assert.True(t, failed, "no call failed")

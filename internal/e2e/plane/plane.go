@@ -130,6 +130,8 @@ func (p *Plane) spawn(name, program string, env []string, args ...string) error 
 		case err = <-exited:
 		case <-restart:
 			_, _ = cmd.Process.Kill(), <-exited
+			// A new server listens at once and keeps callers waiting, so without a gap no call need fail.
+			time.Sleep(3 * time.Second)
 			if err = p.spawn(name, program, env, args...); err == nil {
 				return
 			}
