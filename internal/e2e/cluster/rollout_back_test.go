@@ -11,6 +11,7 @@ import (
 
 	"github.com/berth/berth/internal/e2e/plane"
 	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/isvcrollout"
 )
 
 func TestATagOutlastsAnAbortBetweenNamedRevisions(t *testing.T) {
@@ -72,6 +73,30 @@ func TestAbortMidway(t *testing.T) {
 			judge()
 		})
 	}
+}
+
+func TestARevisionThatWasRolledBackByHandStaysAsleep(t *testing.T) {
+	s := newSandbox(t)
+	old, rejected, next := service{onKnative, "", 1, 2, ""}, service{onKnative, "", 2, 2, ""}, service{onKnative, "", 3, 2, ""}
+	s.addGPUs(8)
+	s.deploy(old)
+	replace(s, s.service(old), func(*unstructured.Unstructured) *unstructured.Unstructured { return s.service(rejected) })
+	s.eventually(func(c assert.TestingT) { assert.Equal(c, 100, s.trafficOn(rejected.revision(2))) })
+	replace(s, s.service(old), func(live *unstructured.Unstructured) *unstructured.Unstructured {
+		require.NoError(t, unstructured.SetNestedSlice(live.Object, []any{map[string]any{"revisionName": old.revision(1), "percent": int64(100)}}, "spec", "traffic"))
+		return live
+	})
+	s.eventually(func(c assert.TestingT) {
+		assert.Equal(c, 100, s.trafficOn(old.revision(1)))
+		assert.Len(c, s.pods(nil), 2)
+		assert.Equal(c, 2, countReady(s.pods(map[string]string{"serving.knative.dev/revision": old.revision(1)})))
+	})
+
+	judge := s.watchSafety(safety{capacity: 3, minReady: 2})
+	s.finish(drive{desired: s.service(next), options: isvcrollout.Options{Capacity: rollout.PodCapacity(3)}})
+	s.assertServes(next, next.revision(3))
+	assert.Contains(t, s.revisions(), rejected.revision(2))
+	judge()
 }
 
 func TestRevisionThatNeverGetsReady(t *testing.T) {

@@ -41,8 +41,10 @@ type Revision struct {
 	stamp      string
 	generation int
 	// served is its percent in its own service's route.
-	served   int
-	recorded bool
+	served int
+	// dormantMin is the minimum that it would act on, if a route reached it again.
+	dormantMin int
+	recorded   bool
 }
 
 // Revision returns the one of that name, or nil.
@@ -121,7 +123,7 @@ func (c *Component) readRevision(r *Revision, route Route) {
 	r.Unmade = r.Autoscaler == nil || r.Leaving && !r.Finalizer
 	c.readBounds(r)
 	if routing == "reserve" && !r.Routed {
-		r.MinReplicas = 0 // Knative ignores the minimum of a revision that no route reaches.
+		r.dormantMin, r.MinReplicas = r.MinReplicas, 0 // Knative ignores the minimum of a revision that no route reaches.
 	}
 	r.Failed, r.Asleep = inactive && !r.IsReady, inactive && r.IsReady && r.Deployment != nil && r.MinReplicas > 0 && r.Deployment.Field("spec", "replicas").Int(1) != r.MinReplicas
 }
@@ -170,6 +172,7 @@ func (c *Component) observeRevisions() {
 		overtakes := c.Route.inForce[c.Goal.Revision] == 100 && c.Goal.Revision != c.Route.LatestReady && !c.Policy.Aborts()
 		c.State.RouteReady = c.Route.ready && (!adopted || adoption.Revision == c.Route.LatestCreated) && !overtakes
 	}
+	c.countDormant()
 	c.State.Revisions = nil
 	for _, r := range c.Revisions {
 		if r.Doc != nil {
@@ -178,6 +181,25 @@ func (c *Component) observeRevisions() {
 			c.findRawLeftovers(r)
 		}
 		c.State.Revisions = append(c.State.Revisions, c.withoutLastPod(r))
+	}
+}
+
+// countDormant gives the newest ready revision its minimum back where a later update would wake it, so that it is drained.
+// Until a new revision is ready, the route entry for the latest one reaches that one.
+func (c *Component) countDormant() {
+	var newest *Revision
+	for _, r := range c.Revisions {
+		if r.IsReady && !r.Replaced {
+			newest = r
+		}
+	}
+	target := c.Revision(c.Goal.Revision)
+	wakes := target == nil || !target.IsReady
+	if c.Policy.Aborts() {
+		wakes = newest == target
+	}
+	if newest != nil && wakes {
+		newest.MinReplicas = max(newest.MinReplicas, newest.dormantMin)
 	}
 }
 
