@@ -170,6 +170,17 @@ func TestOnePodUnderAQuotaOfOne(t *testing.T) {
 	judge()
 }
 
+func TestAFirstDeployWithoutRoomIsRefused(t *testing.T) {
+	s := newSandbox(t).addGPUs(2)
+	for _, kind := range []string{"Deployment", "StatefulSet"} {
+		output, err := s.program(s.file(s.plain(plain{kind, "m", 1, 3, "", ""}))).CombinedOutput()
+		require.Error(t, err)
+		assert.Contains(t, string(output), "the nodes hold 2 new pod(s) beside 0 old, and must hold 3")
+	}
+	require.NoError(t, s.roll(s.plain(plain{"StatefulSet", "other", 1, 1, "", ""}), policy.Abort()))
+	s.holds(func(c assert.TestingT) { assert.Empty(c, s.versions()) })
+}
+
 func TestPlainCountsChange(t *testing.T) {
 	t.Parallel()
 	for _, kind := range []string{"Deployment", "StatefulSet"} {

@@ -24,6 +24,8 @@ func Writes(order Order, along []Order) []berth.Write {
 		order.FromRevision = "" // It is another service's.
 	}
 	switch c := order.Component; {
+	case order.Ends() || order.Action == rollout.ActionWait && !order.Nudge:
+		return nil
 	case order.Action == rollout.ActionCreate && c.Live == nil:
 		return []berth.Write{createService(order, along)}
 	case order.Action == rollout.ActionCreate && c.OnKServe():
