@@ -6,6 +6,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/berth/berth/internal/workload"
 )
 
 // Shortfall is one resource of which there is too little.
@@ -18,6 +20,8 @@ type Shortfall struct {
 	// For [SourceNodes], Need and Have are new pods, beside OldPods old ones if the worst stay. Limit says what keeps more off the nodes.
 	OldPods int    `json:"oldPods,omitempty"`
 	Limit   string `json:"limit,omitempty"`
+	// InGroups says that those three count whole groups.
+	InGroups bool `json:"inGroups,omitempty"`
 }
 
 // String returns, for example, "pods: needs 2, has 1".
@@ -25,7 +29,7 @@ func (s Shortfall) String() string {
 	text := fmt.Sprintf("%s: needs %s, has %s", s.Resource, &s.Need, &s.Have)
 	switch s.Source {
 	case SourceNodes:
-		text = fmt.Sprintf("the nodes hold %s new pod(s) beside %d old, and must hold %s (%s)", &s.Have, s.OldPods, &s.Need, s.Limit)
+		text = fmt.Sprintf("the nodes hold %s new %s beside %d old, and must hold %s (%s)", &s.Have, workload.Unit(s.InGroups), s.OldPods, &s.Need, s.Limit)
 	case SourceQuota:
 		text += " in the quota"
 	case SourceController:

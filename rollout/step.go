@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/workload"
 )
 
 // Action is what a step asks of the caller.
@@ -74,6 +75,8 @@ type Step struct {
 	FromRevision string `json:"fromRevision,omitempty"`
 	Pods         int    `json:"pods"`
 	Percent      int    `json:"percent"`
+	// InGroups says that Pods counts whole groups, such as a leader with its workers.
+	InGroups bool `json:"inGroups,omitempty"`
 	// MaxPods is what load may take a held revision to, if the [State] has Headroom.
 	MaxPods int `json:"maxPods,omitempty"`
 	// Nudge marks a wait that will not end by itself, for a revision that is Asleep or a route that has stalled.
@@ -119,12 +122,12 @@ func (s Step) String() string {
 		if s.MaxPods > s.Pods {
 			return fmt.Sprintf("hold %s at %d to %d pods", s.Revision, s.Pods, s.MaxPods)
 		}
-		return fmt.Sprintf("hold %s at %d pod(s)", s.Revision, s.Pods)
+		return fmt.Sprintf("hold %s at %d %s", s.Revision, s.Pods, workload.Unit(s.InGroups))
 	case ActionCreate:
 		if s.Partition != nil {
 			return fmt.Sprintf("write the template, under a partition of %d", *s.Partition)
 		}
-		return fmt.Sprintf("create the new revision with %d pod(s)", s.Pods)
+		return fmt.Sprintf("create the new revision with %d %s", s.Pods, workload.Unit(s.InGroups))
 	case ActionShift:
 		if s.Partition != nil {
 			return fmt.Sprintf("lower the partition of %s to %d", s.Revision, *s.Partition)
@@ -159,7 +162,7 @@ func (s Step) because() string {
 func (s Step) awaited() string {
 	switch s.Reason {
 	case ReasonPodsStarting:
-		return fmt.Sprintf("%d pod(s) of %s to be ready", s.Pods, s.Revision)
+		return fmt.Sprintf("%d %s of %s to be ready", s.Pods, workload.Unit(s.InGroups), s.Revision)
 	case ReasonPodsExiting:
 		return "pods of " + s.Revision + " to exit"
 	case ReasonQuotaPending:

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/workload"
 )
 
 // Room is how many new pods one limit allows.
@@ -15,6 +16,8 @@ type Room struct {
 	// Now is beside the old pods, and Alone once they have gone. Both include the new pods that are there.
 	Now   int `json:"now"`
 	Alone int `json:"alone"`
+	// InGroups says that both count whole groups.
+	InGroups bool `json:"inGroups,omitempty"`
 	// Limit is the resource, or what keeps further pods off the nodes.
 	Limit string `json:"limit"`
 	// Doubt says why the room may be another, if the rollout rests on that and so tries one pod at a time.
@@ -23,7 +26,7 @@ type Room struct {
 
 // String returns, for example, "quota: 1 new pod(s) now, 3 once the old have gone; limited by nvidia.com/gpu".
 func (r Room) String() string {
-	return fmt.Sprintf("%s: %d new pod(s) now, %d once the old have gone; limited by %s", r.Source, r.Now, r.Alone, r.Limit)
+	return fmt.Sprintf("%s: %d new %s now, %d once the old have gone; limited by %s", r.Source, r.Now, workload.Unit(r.InGroups), r.Alone, r.Limit)
 }
 
 // Survey returns the room that [Next] works with, limit by limit. It is empty if nothing is known to limit the rollout.

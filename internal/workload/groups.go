@@ -51,3 +51,11 @@ const (
 func InGang(template *corev1.PodTemplateSpec) bool {
 	return cmp.Or(template.Labels[ACKGroupLabel], template.Labels[CoschedulingGroupLabel], template.Annotations[VolcanoGroupAnnotation]) != ""
 }
+
+// Unit names what a rollout counts, for messages.
+func Unit(inGroups bool) string {
+	if inGroups {
+		return "group(s)"
+	}
+	return "pod(s)"
+}

@@ -6,6 +6,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
@@ -75,6 +77,22 @@ func TestThePlanOfAPartition(t *testing.T) {
 		plans, err := update.Preview([]update.Service{{Desired: Sample("leaderworkerset", "giant:1", "giant:2")}}, observed, Must(rollout.NewPolicy().MinReady(1).Build()), update.Options{Capacity: rollout.PodCapacity(pods)})
 		require.NoError(t, err)
 		assert.Equal(t, want, fmt.Sprint(plans[0].Plan.Stages()))
+	}
+}
+
+func TestCountsOfGroupsAreCalledSo(t *testing.T) {
+	live := asStored(Sample("leaderworkerset"), oldStatus)
+	assert.Equal(t, "wait for 2 group(s) of giant to be ready (pod giant-1-1: NotReady)", Must(nextOf(Sample("leaderworkerset"), rollout.NewPolicy(), 6, append(groupPods(4, ""), live)...)).Step.String())
+
+	node := Object(`{apiVersion: v1, kind: Node, metadata: {name: a}, status: {allocatable: {cpu: 64, pods: 110, nvidia.com/gpu: 2}, conditions: [{type: Ready, status: "True"}]}}`)
+	observed := []runtime.Object{node, Object("{apiVersion: v1, kind: Namespace, metadata: {name: ml}}"), &schedulingv1.PriorityClassList{}, &corev1.PodList{}, &corev1.PodList{}}
+	for kind, unit := range map[string]string{"leaderworkerset": "0 new group(s)", "statefulset": "2 new pod(s)"} {
+		services, options := []update.Service{{Desired: Sample(kind)}}, update.Options{ReadRoom: true}
+		turn := Must(update.Next(services, observed, rollout.Policy{}, options))
+		assert.Contains(t, turn.Step.String(), "the nodes hold "+unit)
+		assert.Contains(t, fmt.Sprint(turn.Room), unit)
+		_, err := update.Preview(services, observed, rollout.Policy{}, options)
+		assert.ErrorContains(t, err, "the nodes hold "+unit)
 	}
 }
 

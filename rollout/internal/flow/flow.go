@@ -75,9 +75,10 @@ func survey(services []*observe.Service, orders []backend.Order) (all []rollout.
 	for _, order := range orders {
 		rooms, _ := rollout.Survey(order.Goal, order.State) // Next has checked them.
 		for _, room := range rooms {
+			room.InGroups = order.Group != nil
 			if room.Service, room.Component = nameOf(order, services), order.Component.Component(); room.Doubt != "" && !order.Ends() {
-				order.Spec.Note(rollout.CodeRoomUncertain, fmt.Sprintf("the nodes hold %d new pod(s) now and %d once the old have gone (%s), but %s, so the rollout tries one pod at a time",
-					room.Now, room.Alone, room.Limit, room.Doubt), cure)
+				order.Spec.Note(rollout.CodeRoomUncertain, fmt.Sprintf("the nodes hold %d new %s now and %d once the old have gone (%s), but %s, so the rollout tries one at a time",
+					room.Now, workload.Unit(room.InGroups), room.Alone, room.Limit, room.Doubt), cure)
 			}
 			all = append(all, room)
 		}
@@ -96,6 +97,7 @@ func Plans(orders []backend.Order) (plans []rollout.ComponentPlan, _ error) {
 	for _, order := range orders {
 		plan, err := rollout.Preview(order.Goal, order.State)
 		if err != nil {
+			nameUnit(order.Component, err)
 			return nil, err
 		}
 		plans = append(plans, rollout.ComponentPlan{Service: order.Desired.Name(), Component: order.Component.Component(), Plan: plan})
@@ -142,6 +144,8 @@ func decideEach(call observe.Call, lists []runtime.Object) ([]*observe.Service, 
 			_, err = call.Report(services)
 			return nil, nil, err
 		}
+		step.InGroups = c.Group != nil
+		nameUnit(c, step.Err())
 		if step.SkipsPause {
 			c.Spec.Note(rollout.CodePauseSkipped, "no old pod can keep the traffic, so the new revision gets all of it", "give the live service a minimum of one pod first, and room for another")
 		} else if step.Outage && c.ByDeployment() && !c.State.Recreates {
@@ -159,6 +163,16 @@ func decideEach(call observe.Call, lists []runtime.Object) ([]*observe.Service, 
 		orders = append(orders, backend.Order{Component: c, Step: step})
 	}
 	return services, orders, nil
+}
+
+// nameUnit marks where a refusal counts groups. Package rollout takes a group for one large pod.
+func nameUnit(c *observe.Component, err error) {
+	var noFit *rollout.NoFitError
+	if c.Group != nil && errors.As(err, &noFit) {
+		for i, short := range noFit.Shortfalls {
+			noFit.Shortfalls[i].InGroups = short.Source == rollout.SourceNodes
+		}
+	}
 }
 
 // locate reports an error of package rollout under the names of what the adapter's caller has passed.
