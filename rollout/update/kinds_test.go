@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"testing"
 
+	jsonpatch "github.com/evanphx/json-patch/v5"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -94,6 +95,23 @@ func TestCountsOfGroupsAreCalledSo(t *testing.T) {
 		_, err := update.Preview(services, observed, rollout.Policy{}, options)
 		assert.ErrorContains(t, err, "the nodes hold "+unit)
 	}
+}
+
+func TestAnAbortRestoresLabelsAndAnnotations(t *testing.T) {
+	const meta = "namespace: ml"
+	live := asStored(Sample("leaderworkerset", meta, meta+", labels: {version: one, blank: ''}, annotations: {note: old}"), "observedGeneration: 1, "+oldStatus)
+	desired := Sample("leaderworkerset", "giant:1", "giant:2", meta, meta+", labels: {version: two, blank: x, added: z}, annotations: {note: new}")
+	take := func(policy rollout.PolicyBuilder) {
+		turn := Must(nextOf(desired, policy, 9, append(groupPods(6, ""), live)...))
+		require.Len(t, turn.Writes, 1, turn.Step)
+		live = Object("%s", Must(jsonpatch.MergePatch(Must(live.MarshalJSON()), turn.Writes[0].Body)))
+	}
+	take(rollout.NewPolicy())
+	require.Equal(t, desired.GetLabels(), live.GetLabels())
+	require.NoError(t, unstructured.SetNestedField(live.Object, "midway", "metadata", "labels", "stranger"))
+	take(rollout.NewPolicy().Abort())
+	assert.Equal(t, map[string]string{"version": "one", "blank": "", "stranger": "midway"}, live.GetLabels())
+	assert.Equal(t, "old", live.GetAnnotations()["note"])
 }
 
 func TestWhatCannotBeUpdatedIsRefused(t *testing.T) {

@@ -217,6 +217,8 @@ func TestABrokenStatefulSetStopsAtOnePodAndGoesBack(t *testing.T) {
 		t.Run(spec, func(t *testing.T) {
 			s := newSandbox(t).addGPUs(3)
 			old, next := s.plain(plain{"StatefulSet", "m", 1, 3, spec, ""}), s.plain(plain{"StatefulSet", "m", 2, 3, spec, broken})
+			old.SetLabels(map[string]string{"version": "1"})
+			next.SetLabels(map[string]string{"version": "2"})
 			s.create(old)
 			before, judge := s.awaitReady(3, nil), s.watchSafety(safety{capacity: 3, minReady: 2})
 			output, err := s.program("-timeout", "30s", s.file(next)).CombinedOutput()
@@ -228,6 +230,7 @@ func TestABrokenStatefulSetStopsAtOnePodAndGoesBack(t *testing.T) {
 			require.NoError(t, err, "%s", output)
 			assert.Equal(t, map[string]int{"1": 3}, s.versions())
 			assert.Equal(t, uidsOf(before[:2]), uidsOf(s.pods(nil)[:2]))
+			assert.Equal(t, old.GetLabels(), stored(s, old).GetLabels())
 			s.assertSettled(old)
 
 			var noFit *rollout.NoFitError

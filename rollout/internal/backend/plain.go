@@ -20,14 +20,7 @@ func (p plain) writes(step rollout.Step) []berth.Write {
 	return p.Live.Patch(func(draft *object.Doc) {
 		switch {
 		case step.Action == rollout.ActionCreate && p.Policy.Aborts():
-			p.takeTemplates(draft, p.Earlier())
-			for _, name := range p.OtherFields() {
-				draft.Field("spec", name).Set(p.Earlier().Field("spec", name).Raw())
-			}
-			previous := p.Recorded()
-			previous.Back = true
-			draft.Annotations().Key(record.Previous).Set(record.Encode(previous))
-			p.hold(draft, step)
+			p.turnBack(draft, step)
 		case step.Action == rollout.ActionCreate:
 			p.start(draft, step)
 		case step.Action == rollout.ActionScale:
@@ -53,6 +46,21 @@ func (p plain) start(draft *object.Doc, step rollout.Step) {
 	keepApplied(p.Service, draft)
 }
 
+// turnBack undoes what start wrote. Labels and annotations that the manifest does not name are others', and stay.
+func (p plain) turnBack(draft *object.Doc, step rollout.Step) {
+	earlier, previous := p.Earlier(), p.Recorded()
+	p.takeTemplates(draft, earlier)
+	for _, name := range p.OtherFields() {
+		draft.Field("spec", name).Set(earlier.Field("spec", name).Raw())
+	}
+	for _, entry := range observe.OwnEntries(p.Desired.Doc) {
+		entry.In(draft).Set(entry.In(earlier).Raw())
+	}
+	previous.Back = true
+	draft.Annotations().Key(record.Previous).Set(record.Encode(previous))
+	p.hold(draft, step)
+}
+
 func (p plain) takeTemplates(draft, source *object.Doc) {
 	for _, name := range p.Kind.Update.RevisedFields() {
 		draft.Field("spec", name).Set(source.Field("spec", name).Raw())
@@ -75,10 +83,8 @@ func (p plain) takeRest(draft *object.Doc) {
 		}
 	}
 	draft.Field("spec", "paused").Delete()
-	for _, entries := range []object.Node{p.Desired.Labels(), p.Desired.Annotations()} {
-		for key, value := range observe.OwnEntries(entries) {
-			entries.Key(key).In(draft).Set(value)
-		}
+	for _, entry := range observe.OwnEntries(p.Desired.Doc) {
+		entry.In(draft).Set(entry.Raw())
 	}
 }
 

@@ -20,7 +20,7 @@ type Previous struct {
 	// Goal is the digest of the template that is being rolled out. Back says that an abort has written the earlier one again.
 	Goal string `json:"goal"`
 	Back bool   `json:"back,omitempty"`
-	// Object has the spec, and any annotation that the pods' placement depends on.
+	// Object has the spec, the labels and the annotations.
 	Object json.RawMessage `json:"object"`
 }
 
@@ -47,8 +47,8 @@ func (c *Component) ToRecord() Previous {
 	previous := Previous{Goal: c.digest, Object: c.Recorded().Object}
 	if recorded, p := c.Recorded(), c.State.Partition; previous.Object == nil || !recorded.Back && !p.Lags && len(p.Groups) == p.Replicas && !slices.ContainsFunc(p.Groups, isUnfinished) {
 		kept := object.Of(map[string]any{"spec": c.Live.Field("spec").Raw()})
-		if c.Group != nil {
-			kept.Annotations().Key(c.Group.ExclusiveAnnotation).SetText(c.Live.Annotations().Key(c.Group.ExclusiveAnnotation).Text())
+		for _, entry := range OwnEntries(c.Live) {
+			entry.In(kept).Set(entry.Raw())
 		}
 		previous.Object = kept.JSON()
 	}

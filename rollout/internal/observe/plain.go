@@ -76,10 +76,8 @@ func (c *Component) checkPlain() {
 func (c *Component) comparePlain(live workload.Template) {
 	fewest, _ := live.Bounds()
 	c.sameBounds = fewest == c.Replicas() && c.hasOtherFields(live)
-	for _, entries := range []object.Node{c.Desired.Labels(), c.Desired.Annotations()} {
-		for key, value := range OwnEntries(entries) {
-			c.sameBounds = c.sameBounds && entries.Key(key).In(c.Live).Text() == value
-		}
+	for _, entry := range OwnEntries(c.Desired.Doc) {
+		c.sameBounds = c.sameBounds && entry.In(c.Live).Text() == entry.Text()
 	}
 	if c.Written {
 		c.takeOver(live)
@@ -151,12 +149,14 @@ func (c *Component) takeOver(live workload.Template) {
 	}
 }
 
-// OwnEntries returns the labels or annotations of a desired object, without those that tools keep on a stored one.
-func OwnEntries(entries object.Node) map[string]string {
-	own := entries.Strings()
-	for key := range own {
-		if key == workload.LastApplied || key == record.Previous || key == record.Settled || key == record.Unpinned || strings.HasPrefix(key, "deployment.kubernetes.io/") {
-			delete(own, key)
+// OwnEntries returns an object's labels and annotations, without those that tools keep on a stored one.
+func OwnEntries(doc *object.Doc) (own []object.Node) {
+	byTools := []string{workload.LastApplied, record.Previous, record.Settled, record.Unpinned}
+	for _, entries := range []object.Node{doc.Labels(), doc.Annotations()} {
+		for key := range entries.Strings() {
+			if !slices.Contains(byTools, key) && !strings.HasPrefix(key, "deployment.kubernetes.io/") {
+				own = append(own, entries.Key(key))
+			}
 		}
 	}
 	return own
