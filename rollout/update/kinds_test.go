@@ -114,6 +114,13 @@ func TestAnAbortRestoresLabelsAndAnnotations(t *testing.T) {
 	assert.Equal(t, "old", live.GetAnnotations()["note"])
 }
 
+func TestANegativeCountInTheLiveObjectIsRefused(t *testing.T) {
+	for field, line := range map[string]string{"replicas": "replicas: -1", "updateStrategy.rollingUpdate.partition": "updateStrategy: {rollingUpdate: {partition: -1}}"} {
+		_, err := nextOf(Sample("statefulset"), rollout.NewPolicy(), 9, asStored(Sample("statefulset", "replicas: 3", line), ""))
+		Invalid(t, err, "observed[StatefulSet].spec."+field)
+	}
+}
+
 func TestWhatCannotBeUpdatedIsRefused(t *testing.T) {
 	for _, tc := range []struct {
 		name  string

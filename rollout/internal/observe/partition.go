@@ -64,6 +64,12 @@ func (c *Component) observePartition() {
 	if c.State.Partition = p; c.Stored == nil {
 		return
 	}
+	for _, count := range []object.Node{c.Live.Field("spec", "replicas"), c.Stored.Partition()} {
+		if count.Int(0) < 0 {
+			count.Reject("must not be negative")
+			return
+		}
+	}
 	r := &c.State.Revisions[0]
 	p.Replicas, p.At, p.Unavailable = min(r.MinReplicas, check.MaxReplicas), c.Stored.Partition().Int(0), 1
 	if strategy := c.Stored.OwnStrategy(); strategy != nil {
