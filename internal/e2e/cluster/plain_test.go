@@ -171,11 +171,12 @@ func TestOnePodUnderAQuotaOfOne(t *testing.T) {
 }
 
 func TestAFirstDeployWithoutRoomIsRefused(t *testing.T) {
-	s := newSandbox(t).addGPUs(2)
+	s := newSandbox(t).addGPUs(4)
+	s.addQuota("pods", "hard: {pods: 2}")
 	for _, kind := range []string{"Deployment", "StatefulSet"} {
 		output, err := s.program(s.file(s.plain(plain{kind, "m", 1, 3, "", ""}))).CombinedOutput()
 		require.Error(t, err)
-		assert.Contains(t, string(output), "the nodes hold 2 new pod(s) beside 0 old, and must hold 3")
+		assert.Contains(t, string(output), "pods: needs 3, has 2 in the quota")
 	}
 	require.NoError(t, s.roll(s.plain(plain{"StatefulSet", "other", 1, 1, "", ""}), policy.Abort()))
 	s.holds(func(c assert.TestingT) { assert.Empty(c, s.versions()) })
