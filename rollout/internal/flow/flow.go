@@ -77,7 +77,7 @@ func survey(services []*observe.Service, orders []backend.Order) (all []rollout.
 		for _, room := range rooms {
 			room.InGroups = order.Group != nil
 			if room.Service, room.Component = nameOf(order, services), order.Component.Component(); room.Doubt != "" && !order.Ends() {
-				order.Spec.Note(rollout.CodeRoomUncertain, fmt.Sprintf("the nodes hold %d new %s now and %d once the old have gone (%s), but %s, so the rollout tries one at a time",
+				order.Spec.Note(rollout.CodeRoomUncertain, fmt.Sprintf("the nodes hold %d new %s now and %d once the old have gone (%s), but %s, so the rollout goes ahead, and replaces one at a time",
 					room.Now, workload.Unit(room.InGroups), room.Alone, room.Limit, room.Doubt), cure)
 			}
 			all = append(all, room)
