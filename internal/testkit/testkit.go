@@ -2,16 +2,19 @@
 package testkit
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 	"testing"
 
+	jsonpatch "github.com/evanphx/json-patch/v5"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"sigs.k8s.io/yaml"
 
@@ -40,6 +43,16 @@ func Parse[T any](format string, args ...any) *T {
 // Object decodes a formatted manifest.
 func Object(format string, args ...any) *unstructured.Unstructured {
 	return Parse[unstructured.Unstructured](format, args...)
+}
+
+// Patched returns an object as a merge patch leaves it.
+func Patched(obj runtime.Object, patch []byte) *unstructured.Unstructured {
+	return Object("%s", Must(jsonpatch.MergePatch(Must(json.Marshal(obj)), patch)))
+}
+
+// Pick draws one of the values.
+func Pick[T any](random interface{ Intn(n int) int }, values ...T) T {
+	return values[random.Intn(len(values))]
 }
 
 // At returns the value under a path of keys and list indices in an object's JSON form, or nil.

@@ -1,12 +1,10 @@
 package isvcrollout_test
 
 import (
-	"encoding/json"
 	"fmt"
 	"strings"
 	"testing"
 
-	jsonpatch "github.com/evanphx/json-patch/v5"
 	"github.com/kserve/kserve/pkg/apis/serving/v1beta1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -73,7 +71,7 @@ func TestBoundsAreReportedOnlyWhereTheyCostSomething(t *testing.T) {
 		assert.Empty(t, codes(cluster(Object(service, 1, "", ""), 9), trueBounds), "room for all")
 	}
 	tight := cluster(Object(service, 1, "", ""), 4)
-	tight[0] = patched(tight[0], Must(isvcrollout.Next(Object(service, 2, "", ""), tight, rollout.Policy{}, isvcrollout.Options{})).Writes[0])
+	tight[0] = Patched(tight[0], Must(isvcrollout.Next(Object(service, 2, "", ""), tight, rollout.Policy{}, isvcrollout.Options{})).Writes[0].Body)
 	assert.Equal(t, []berth.Code{rollout.CodeSpecBoundsDiffer}, codes(tight, false), "after the write too")
 }
 
@@ -103,14 +101,9 @@ func TestWhatCannotBeRolledOut(t *testing.T) {
 	Invalid(t, err, "options.DefaultMode")
 }
 
-// patched returns an object as a write leaves it.
-func patched(obj runtime.Object, write berth.Write) *unstructured.Unstructured {
-	return Object("%s", Must(jsonpatch.MergePatch(Must(json.Marshal(obj)), write.Body)))
-}
-
 func TestCanaryTrafficWaitsForTheNewRevisionToBeTheLatestReadyOne(t *testing.T) {
 	desired, before := Object(service, 2, "", ""), cluster(Object(service, 1, "", ""), 4)
-	live := patched(before[0], Must(isvcrollout.Next(desired, before, rollout.Policy{}, isvcrollout.Options{})).Writes[0])
+	live := Patched(before[0], Must(isvcrollout.Next(desired, before, rollout.Policy{}, isvcrollout.Options{})).Writes[0].Body)
 	const goal = "berth.berth.github.io/goal"
 	third, digest := strings.ReplaceAll(labels, "00001", "00003"), At(live, "spec", "predictor", "annotations", goal).(string)
 	newPod := Object("%s", strings.ReplaceAll(pod, "00001", "00003"))
@@ -140,13 +133,13 @@ func TestADeploymentThatShrinksKeepsItsFirstPlan(t *testing.T) {
 	live, cut, err := first("")
 	require.NoError(t, err)
 	require.Equal(t, "[PATCH deployments/m-predictor PATCH inferenceservices/m]", fmt.Sprint(cut.Writes))
-	assert.Equal(t, map[string]string{"berth.berth.github.io/cut": `{"v":1,"data":{"goal":"ec448850ea6a","from":3,"to":2}}`}, patched(deployment, cut.Writes[0]).GetAnnotations())
-	after := []runtime.Object{patched(deployment, cut.Writes[0]), patched(live, cut.Writes[1]), Object(pod), Object(pod)}
-	Is(t, strategy, At(patched(after[1], Must(isvcrollout.Next(Object(service, 2, "", ""), after, util, raw)).Writes[0]), "spec", "predictor", "deploymentStrategy"))
+	assert.Equal(t, map[string]string{"berth.berth.github.io/cut": `{"v":1,"data":{"goal":"ec448850ea6a","from":3,"to":2}}`}, Patched(deployment, cut.Writes[0].Body).GetAnnotations())
+	after := []runtime.Object{Patched(deployment, cut.Writes[0].Body), Patched(live, cut.Writes[1].Body), Object(pod), Object(pod)}
+	Is(t, strategy, At(Patched(after[1], Must(isvcrollout.Next(Object(service, 2, "", ""), after, util, raw)).Writes[0].Body), "spec", "predictor", "deploymentStrategy"))
 
 	live, both, err := first("annotations: {serving.kserve.io/autoscalerClass: none}")
 	require.NoError(t, err)
-	Is(t, strategy, At(patched(live, both.Writes[0]), "spec", "predictor", "deploymentStrategy"))
+	Is(t, strategy, At(Patched(live, both.Writes[0].Body), "spec", "predictor", "deploymentStrategy"))
 
 	_, _, err = first("annotations: {serving.kserve.io/autoscalerClass: external}")
 	Invalid(t, err, "metadata.annotations[serving.kserve.io/autoscalerClass]")

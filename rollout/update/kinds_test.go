@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"testing"
 
-	jsonpatch "github.com/evanphx/json-patch/v5"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/berth/berth/internal/record"
 	. "github.com/berth/berth/internal/testkit"
+	"github.com/berth/berth/internal/testkit/trial"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/update"
 )
@@ -81,12 +81,16 @@ func TestThePlanOfAPartition(t *testing.T) {
 	}
 }
 
+// oneNode returns an empty cluster, with all that a certain answer on its room needs.
+func oneNode(gpus int) []runtime.Object {
+	return []runtime.Object{trial.GPUNode("a", gpus), Object("{apiVersion: v1, kind: Namespace, metadata: {name: ml}}"), &schedulingv1.PriorityClassList{}, &corev1.PodList{}, &corev1.PodList{}}
+}
+
 func TestCountsOfGroupsAreCalledSo(t *testing.T) {
 	live := asStored(Sample("leaderworkerset"), oldStatus)
 	assert.Equal(t, "wait for 2 group(s) of giant to be ready (pod giant-1-1: NotReady)", Must(nextOf(Sample("leaderworkerset"), rollout.NewPolicy(), 6, append(groupPods(4, ""), live)...)).Step.String())
 
-	node := Object(`{apiVersion: v1, kind: Node, metadata: {name: a}, status: {allocatable: {cpu: 64, pods: 110, nvidia.com/gpu: 2}, conditions: [{type: Ready, status: "True"}]}}`)
-	observed := []runtime.Object{node, Object("{apiVersion: v1, kind: Namespace, metadata: {name: ml}}"), &schedulingv1.PriorityClassList{}, &corev1.PodList{}, &corev1.PodList{}}
+	observed := oneNode(2)
 	for kind, unit := range map[string]string{"leaderworkerset": "0 new group(s)", "statefulset": "2 new pod(s)"} {
 		services, options := []update.Service{{Desired: Sample(kind)}}, update.Options{ReadRoom: true}
 		turn := Must(update.Next(services, observed, rollout.Policy{}, options))
@@ -104,7 +108,7 @@ func TestAnAbortRestoresLabelsAndAnnotations(t *testing.T) {
 	take := func(policy rollout.PolicyBuilder) {
 		turn := Must(nextOf(desired, policy, 9, append(groupPods(6, ""), live)...))
 		require.Len(t, turn.Writes, 1, turn.Step)
-		live = Object("%s", Must(jsonpatch.MergePatch(Must(live.MarshalJSON()), turn.Writes[0].Body)))
+		live = Patched(live, turn.Writes[0].Body)
 	}
 	take(rollout.NewPolicy())
 	require.Equal(t, desired.GetLabels(), live.GetLabels())

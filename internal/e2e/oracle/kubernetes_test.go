@@ -20,14 +20,14 @@ import (
 func TestPodRequestsAndLimits(t *testing.T) {
 	d, always := newDice(), corev1.ContainerRestartPolicyAlways
 	for range 5000 {
-		pod := &corev1.Pod{Spec: corev1.PodSpec{Overhead: pick(d, nil, Resources("cpu", "250m", "memory", "120Mi"))}}
+		pod := &corev1.Pod{Spec: corev1.PodSpec{Overhead: Pick(d, nil, Resources("cpu", "250m", "memory", "120Mi"))}}
 		for range d.Intn(4) {
-			pod.Spec.InitContainers = append(pod.Spec.InitContainers, corev1.Container{Resources: d.resources(), RestartPolicy: pick(d, nil, &always)})
+			pod.Spec.InitContainers = append(pod.Spec.InitContainers, corev1.Container{Resources: d.resources(), RestartPolicy: Pick(d, nil, &always)})
 		}
 		for range 1 + d.Intn(3) {
 			pod.Spec.Containers = append(pod.Spec.Containers, corev1.Container{Resources: d.resources()})
 		}
-		pod.Spec.Resources = pick(d, nil, nil, &corev1.ResourceRequirements{Requests: Resources("cpu", "30"), Limits: Resources("cpu", "40")})
+		pod.Spec.Resources = Pick(d, nil, nil, &corev1.ResourceRequirements{Requests: Resources("cpu", "30"), Limits: Resources("cpu", "40")})
 		cost := rollout.PodCost(pod.Spec)
 
 		// The API server's defaulting, which upstream's sum takes as done.
@@ -55,19 +55,19 @@ func TestWhichNodesAPodMayUse(t *testing.T) {
 	d, verdicts := newDice(), map[bool]int{}
 	racks, pods := Must(gang.Colocate("rack").Build()), Must(gang.Labelled("gang", "a").Build())
 	taint := func() string {
-		return fmt.Sprintf("key: %s, value: %q, effect: %s", pick(d, "a", "b"), pick(d, "", "v"), pick(d, "NoSchedule", "NoExecute", "PreferNoSchedule"))
+		return fmt.Sprintf("key: %s, value: %q, effect: %s", Pick(d, "a", "b"), Pick(d, "", "v"), Pick(d, "NoSchedule", "NoExecute", "PreferNoSchedule"))
 	}
 	requirement := func() string {
-		return "{key: " + pick(d, "gen", "disk") + ", operator: " + pick(d, "In, values: ['4', ssd]", "NotIn, values: ['4']", "Exists", "DoesNotExist", "Gt, values: ['4']", "Lt, values: ['5']") + "}"
+		return "{key: " + Pick(d, "gen", "disk") + ", operator: " + Pick(d, "In, values: ['4', ssd]", "NotIn, values: ['4']", "Exists", "DoesNotExist", "Gt, values: ['4']", "Lt, values: ['5']") + "}"
 	}
 	term := func() string {
-		return pick(d, "{}", "{matchExpressions: ["+requirement()+"]}", "{matchExpressions: ["+requirement()+", "+requirement()+"]}", "{matchFields: [{key: metadata.name, operator: "+pick(d, "In", "NotIn")+", values: [n1]}]}")
+		return Pick(d, "{}", "{matchExpressions: ["+requirement()+"]}", "{matchExpressions: ["+requirement()+", "+requirement()+"]}", "{matchFields: [{key: metadata.name, operator: "+Pick(d, "In", "NotIn")+", values: [n1]}]}")
 	}
 	for range 5000 {
 		node := Parse[corev1.Node](`{metadata: {name: n1, labels: {rack: a, %s}}, spec: {taints: [%s]}, status: {allocatable: {pods: 1}, conditions: [{type: Ready, status: "True"}]}}`,
-			pick(d, "", "gen: '4'", "gen: '5', disk: ssd"), pick(d, "", "{"+taint()+"}"))
-		pod := Parse[corev1.Pod]("spec: {tolerations: [%s], nodeSelector: {%s}, %s}", pick(d, "", "{operator: Exists}", "{key: a, operator: Exists}", "{"+taint()+"}"), pick(d, "", "", "disk: ssd"),
-			pick(d, "", "affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: ["+term()+", "+term()+"]}}}"))
+			Pick(d, "", "gen: '4'", "gen: '5', disk: ssd"), Pick(d, "", "{"+taint()+"}"))
+		pod := Parse[corev1.Pod]("spec: {tolerations: [%s], nodeSelector: {%s}, %s}", Pick(d, "", "{operator: Exists}", "{key: a, operator: Exists}", "{"+taint()+"}"), Pick(d, "", "", "disk: ssd"),
+			Pick(d, "", "affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: ["+term()+", "+term()+"]}}}"))
 		_, untolerated := scheduling.FindMatchingUntoleratedTaint(node.Spec.Taints, pod.Spec.Tolerations, func(t *corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule })
 		matches, _ := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node)
 		_, err := Must(gang.NewSnapshot([]corev1.Node{*node}, nil, "rack")).Fit(racks, gang.Member{Pods: pods, Template: &corev1.PodTemplateSpec{Spec: pod.Spec}})

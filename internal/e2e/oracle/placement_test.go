@@ -28,8 +28,6 @@ type dice struct{ *rand.Rand }
 
 func newDice() dice { return dice{rand.New(rand.NewSource(1))} }
 
-func pick[T any](d dice, values ...T) T { return values[d.Intn(len(values))] }
-
 func (d dice) name(length int) string {
 	name := make([]byte, length)
 	for i := range name {
@@ -42,7 +40,7 @@ func (d dice) name(length int) string {
 func TestRevisionNames(t *testing.T) {
 	d := newDice()
 	for range 20_000 {
-		name, generation := d.name(1+d.Intn(63)), 1+d.Int63n(pick[int64](d, 10, 100_010, 1<<52))
+		name, generation := d.name(1+d.Intn(63)), 1+d.Int63n(Pick[int64](d, 10, 100_010, 1<<52))
 		want := kmeta.ChildName(name, fmt.Sprintf("-%05d", generation))
 		require.Equal(t, want, string(placement.AppendRevisionName(nil, name, generation)))
 		require.Equal(t, generation+1, Must(placement.KnativeService(name).After(want).Build()).Generation())
@@ -53,7 +51,7 @@ func TestKnativePodLabels(t *testing.T) {
 	d := newDice()
 	for range 1000 {
 		name, generation := d.name(1+d.Intn(60)), 1+d.Int63n(200_000)
-		template := metav1.ObjectMeta{Name: pick(d, "", name+"-0"), Labels: pick(d, nil, map[string]string{"app": "mine"}, map[string]string{"app": ""}, map[string]string{"tier": "a"})}
+		template := metav1.ObjectMeta{Name: Pick(d, "", name+"-0"), Labels: Pick(d, nil, map[string]string{"app": "mine"}, map[string]string{"app": ""}, map[string]string{"tier": "a"})}
 		pods := Must(placement.KnativeService(name).Generation(generation).RevisionName(template.Name).Labels(template.Labels).Build())
 
 		configuration := &knative.Configuration{ObjectMeta: metav1.ObjectMeta{Name: name, Generation: generation, Labels: map[string]string{serving.ServiceLabelKey: name}}}
@@ -107,7 +105,7 @@ func TestKnativeFlagsAreNeededAndSuffice(t *testing.T) {
 	for range 500 {
 		d.Shuffle(len(fields), func(i, j int) { fields[i], fields[j] = fields[j], fields[i] })
 		spec := Parse[corev1.PodSpec]("{containers: [{name: c, image: image, volumeMounts: [{name: v, mountPath: /v, readOnly: true}], %s}], volumes: [{name: v, %s}], %s}",
-			pick(d, "", "env: [{name: A, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]", "securityContext: {capabilities: {add: [NET_ADMIN]}}"), pick(d, volumes...), strings.Join(fields[:d.Intn(4)], ", "))
+			Pick(d, "", "env: [{name: A, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]", "securityContext: {capabilities: {add: [NET_ADMIN]}}"), Pick(d, volumes...), strings.Join(fields[:d.Intn(4)], ", "))
 		accepts := func(without placement.KnativeFlag) error {
 			data := map[string]string{}
 			for _, flag := range placement.KnativeFlags(spec) {

@@ -50,7 +50,7 @@ func (d dice) some(prefix string, choices map[string][]string) map[string]string
 	chosen := map[string]string{}
 	for _, key := range slices.Sorted(maps.Keys(choices)) {
 		if d.Intn(3) == 0 {
-			chosen[prefix+key] = pick(d, choices[key]...)
+			chosen[prefix+key] = Pick(d, choices[key]...)
 		}
 	}
 	return chosen
@@ -59,8 +59,8 @@ func (d dice) some(prefix string, choices map[string][]string) map[string]string
 func (d dice) resources() corev1.ResourceRequirements {
 	var resources corev1.ResourceRequirements
 	cpu, memory := fmt.Sprint(1+d.Intn(3000), "m"), fmt.Sprint(1+d.Intn(3000), "Mi")
-	resources.Requests = pick(d, nil, Resources("cpu", cpu), Resources("cpu", cpu, "memory", memory))
-	resources.Limits = pick(d, nil, Resources("cpu", cpu, "memory", memory), Resources("cpu", "4", "nvidia.com/gpu", "1"), Resources("memory", "3.5Gi"))
+	resources.Requests = Pick(d, nil, Resources("cpu", cpu), Resources("cpu", cpu, "memory", memory))
+	resources.Limits = Pick(d, nil, Resources("cpu", cpu, "memory", memory), Resources("cpu", "4", "nvidia.com/gpu", "1"), Resources("memory", "3.5Gi"))
 	return resources
 }
 
@@ -153,7 +153,7 @@ func TestAutoscalerTargetsAndActivator(t *testing.T) {
 		data := d.some("", map[string][]string{
 			"container-concurrency-target-default": {"20"}, "container-concurrency-target-percentage": {"0.5", "1", "90"}, "requests-per-second-target-default": {"50"}, "target-burst-capacity": {"0", "50"},
 		})
-		hard, state := pick(d, 0, 0, 1, 40), steady{float64(d.Intn(pick(d, 3, 900))) / pick(d, 1.0, 4), 1 + d.Intn(6)}
+		hard, state := Pick(d, 0, 0, 1, 40), steady{float64(d.Intn(Pick(d, 3, 900))) / Pick(d, 1.0, 4), 1 + d.Intn(6)}
 		w := &sidecar.Workload{HardConcurrency: &hard}
 		w.Template.Annotations = annotations
 		prediction := Must(Must(sidecar.NewCluster().KnativeAutoscaler(data).Build()).Predict(w))

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"testing"
 
-	jsonpatch "github.com/evanphx/json-patch/v5"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -159,7 +158,7 @@ func (s *service) kubectlApply(manifest *unstructured.Unstructured) error {
 	require.NoError(s, unstructured.SetNestedField(sent.Object, string(Must(manifest.MarshalJSON())), "metadata", "annotations", workload.LastApplied))
 	live := Must(s.live().MarshalJSON())
 	patch := Must(jsonmergepatch.CreateThreeWayJSONMergePatch([]byte(s.live().GetAnnotations()[workload.LastApplied]), Must(sent.MarshalJSON()), live))
-	return s.Apply(Object("%s", Must(jsonpatch.MergePatch(live, patch))))
+	return s.Apply(Patched(s.live(), patch))
 }
 
 func TestKubectlApplyWorksAfterARollout(t *testing.T) {
