@@ -1,6 +1,8 @@
 package berth
 
 import (
+	"fmt"
+	"slices"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -15,11 +17,21 @@ type InvalidError struct {
 	Problems field.ErrorList
 }
 
-// Error returns the problems, separated by semicolons.
+// A message has so many problems, and of each so many characters at either end.
+const shownProblems, shownEnd = 10, 400
+
+// Error returns the first few problems, separated by semicolons, and counts the rest.
 func (e *InvalidError) Error() string {
-	texts := make([]string, len(e.Problems))
-	for i, problem := range e.Problems {
-		texts[i] = problem.Error()
+	var texts []string
+	for _, problem := range e.Problems[:min(len(e.Problems), shownProblems)] {
+		text := []rune(problem.Error())
+		if len(text) > 3*shownEnd {
+			text = slices.Concat(text[:shownEnd], []rune(" ... "), text[len(text)-shownEnd:])
+		}
+		texts = append(texts, string(text))
+	}
+	if rest := len(e.Problems) - len(texts); rest > 0 {
+		texts = append(texts, fmt.Sprintf("and %d more", rest))
 	}
 	return strings.Join(texts, "; ")
 }
@@ -36,8 +48,12 @@ func (e *InvalidError) Unwrap() []error {
 // Status returns the error as an API server would send it: a 422 with one cause
 // for each problem.
 func (e *InvalidError) Status() metav1.Status {
-	status := apierrors.NewInvalid(schema.GroupKind{}, "", e.Problems).ErrStatus
+	status := apierrors.NewInvalid(schema.GroupKind{}, "", nil).ErrStatus
 	status.Message = e.Error()
+	// NewInvalid's own message takes a time that grows with the square of the problems.
+	for _, problem := range e.Problems {
+		status.Details.Causes = append(status.Details.Causes, metav1.StatusCause{Type: metav1.CauseType(problem.Type), Message: problem.ErrorBody(), Field: problem.Field})
+	}
 	return status
 }
 

@@ -148,7 +148,7 @@ func (b *PlanBuilder) problems() field.ErrorList {
 		problems = append(problems, check.Range(count.name, count.value, 0, check.MaxReplicas)...)
 	}
 	if b.pods.value < 0 {
-		problems = append(problems, field.Invalid(field.NewPath("capacity"), b.pods.value, "must not be negative"))
+		problems = append(problems, field.Invalid(field.NewPath("capacity"), b.pods.value, uncountable))
 	}
 	if !b.pods.given && b.resources == nil && b.kserveQuota == nil {
 		problems = append(problems, field.Required(field.NewPath("capacity"), "in pods or in resources"))
@@ -170,12 +170,12 @@ func (b *PlanBuilder) problems() field.ErrorList {
 }
 
 func negatives(path string, list corev1.ResourceList) (problems field.ErrorList) {
-	if !hasNegative(list) {
+	if !isUncountable(list) {
 		return nil
 	}
 	for _, name := range tree.SortedKeys(list) {
 		if amount := list[name]; amount.Sign() < 0 {
-			problems = append(problems, field.Invalid(field.NewPath(path).Key(string(podcost.PlainName(name))), amount.String(), "must not be negative"))
+			problems = append(problems, field.Invalid(field.NewPath(path).Key(string(podcost.PlainName(name))), amount.String(), uncountable))
 		}
 	}
 	return problems

@@ -10,6 +10,7 @@ import (
 
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/podcost"
+	"github.com/berth/berth/internal/tree"
 )
 
 // Goal is where a rollout is to end.
@@ -162,7 +163,7 @@ func validate(goal *Goal, state *State) error {
 		r := &state.Revisions[i]
 		total, found = total+r.Percent, found || r.Name == goal.Revision
 		counts := [...]int{r.Ready, r.Starting, r.Terminating, r.Percent, r.MinReplicas, r.PeakReplicas}
-		if r.Name == "" || min(r.MaxReplicas, r.OwnMaxReplicas) < 0 || slices.Min(counts[:]) < 0 || slices.Max(counts[:]) > check.MaxReplicas || hasNegative(r.Cost) {
+		if r.Name == "" || min(r.MaxReplicas, r.OwnMaxReplicas) < 0 || slices.Min(counts[:]) < 0 || slices.Max(counts[:]) > check.MaxReplicas || isUncountable(r.Cost) {
 			problems = append(problems, field.Invalid(field.NewPath("state", "Revisions").Index(i), r.Name, "needs a name, counts from 0 to 100000, and no negative cost"))
 		}
 	}
@@ -172,11 +173,11 @@ func validate(goal *Goal, state *State) error {
 	if !found {
 		problems = append(problems, field.NotFound(field.NewPath("goal", "Revision"), goal.Revision))
 	}
-	if hasNegative(goal.Cost) {
-		problems = append(problems, field.Forbidden(field.NewPath("goal", "Cost"), "must not be negative"))
+	if isUncountable(goal.Cost) {
+		problems = append(problems, field.Forbidden(field.NewPath("goal", "Cost"), uncountable))
 	}
-	if hasNegative(state.Capacity) {
-		problems = append(problems, field.Forbidden(field.NewPath("state", "Capacity"), "must not be negative"))
+	if isUncountable(state.Capacity) {
+		problems = append(problems, field.Forbidden(field.NewPath("state", "Capacity"), uncountable))
 	}
 	if goal.Cost == nil && (limitsMoreThanPods(state.Capacity) || limitsMoreThanPods(state.Quota.Allowed)) {
 		problems = append(problems, field.Required(field.NewPath("goal", "Cost"), "the capacity is in resources"))
@@ -184,9 +185,11 @@ func validate(goal *Goal, state *State) error {
 	return check.Error(problems...)
 }
 
-func hasNegative(list corev1.ResourceList) bool {
+const uncountable = "must not be negative, or have an exponent out of range"
+
+func isUncountable(list corev1.ResourceList) bool {
 	for _, quantity := range list {
-		if quantity.Sign() < 0 {
+		if quantity.Sign() < 0 || tree.IsWild(&quantity) {
 			return true
 		}
 	}

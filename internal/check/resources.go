@@ -6,10 +6,19 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth/internal/podcost"
 )
 
-// Resources refuses negative amounts, and a request above its limit. With a nil path it allocates only to refuse.
+var sides = [...]string{"requests", "limits"}
+
+// Resources refuses wild and negative amounts, and a request above its limit. With a nil path it allocates only to refuse.
 func Resources(path *field.Path, resources *corev1.ResourceRequirements) (problems field.ErrorList) {
+	for side, list := range [...]corev1.ResourceList{resources.Requests, resources.Limits} {
+		if name, found := WildIn(list); found {
+			return field.ErrorList{wild(path.Child(sides[side]).Key(string(name)))}
+		}
+	}
 	for side, list := range [...]corev1.ResourceList{resources.Requests, resources.Limits} {
 		for name, amount := range list {
 			why := "must not be negative"
@@ -18,7 +27,7 @@ func Resources(path *field.Path, resources *corev1.ResourceRequirements) (proble
 			} else if amount.Sign() >= 0 {
 				why = "is above its limit, " + limit.String() + ", once defaults are filled in"
 			}
-			problems = append(problems, field.Invalid(path.Child([...]string{"requests", "limits"}[side]).Key(string(name)), amount.String(), why))
+			problems = append(problems, field.Invalid(path.Child(sides[side]).Key(string(name)), amount.String(), why))
 		}
 	}
 	slices.SortFunc(problems, func(a, b *field.Error) int { return strings.Compare(a.Field, b.Field) })
@@ -33,6 +42,12 @@ func PodResources(spec *corev1.PodSpec) (problems field.ErrorList) {
 				problems = append(problems, Resources(field.NewPath("spec", [...]string{"initContainers", "containers"}[side]).Index(i).Child("resources"), resources)...)
 			}
 		}
+	}
+	if _, found := WildIn(spec.Overhead); found {
+		problems = append(problems, Quantities(field.NewPath("spec", "overhead"), spec.Overhead)...)
+	}
+	if own := podcost.PodLevel(spec); own != nil {
+		problems = append(problems, Quantities(field.NewPath("spec", "resources"), own)...)
 	}
 	return problems
 }

@@ -79,6 +79,13 @@ func Open(report *check.Report, obj runtime.Object, kind Kind, base *field.Path)
 			doc.Fail(check.OneOf(base.Child("kind").String(), doc.Field("kind").Text(), kind.Name)...)
 		}
 	case kind.Has(obj):
+		// There are many pods and nodes, whose amounts are checked as they are counted.
+		if kind.Name != "Pod" && kind.Name != "Node" {
+			if problems := check.Quantities(base, obj); len(problems) > 0 {
+				report.Fail(problems...)
+				break
+			}
+		}
 		doc.root = reflect.ValueOf(obj)
 	default:
 		report.Fail(field.Invalid(base.Child("kind"), fmt.Sprintf("%T", obj), "must be a "+kind.APIVersion+" "+kind.Name))

@@ -11,6 +11,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/berth/berth/internal/tree"
 )
 
 // Amount is a quantity in the scheduler's units: millicores for CPU, else whole units.
@@ -31,11 +33,14 @@ const (
 	Limits   Side = true
 )
 
-// ValueOf converts a quantity to the scheduler's units, rounding up.
+// ValueOf converts a quantity to the scheduler's units, rounding up. A wild one, which callers refuse where they can, counts as the largest.
 func ValueOf(name corev1.ResourceName, quantity resource.Quantity) int64 {
 	scale := int64(1)
 	if isCPU(name) {
 		scale = 1000
+	}
+	if tree.IsWild(&quantity) {
+		return int64(quantity.Sign()) * (Max / scale * scale)
 	}
 	if whole, ok := quantity.AsInt64(); ok {
 		return max(-Max/scale, min(whole, Max/scale)) * scale

@@ -53,7 +53,7 @@ func Parse(data []byte) ([]any, error) {
 	}
 	// Joined files have a byte-order mark at the start of any line.
 	data = bytes.ReplaceAll(data, []byte("\n\uFEFF"), []byte("\n"))
-	inside, braced := bytes.CutPrefix(bytes.TrimSpace(data), []byte("{"))
+	inside, braced := bytes.CutPrefix(bytes.TrimLeft(data, "[ \t\r\n"), []byte("{"))
 	if !braced {
 		return parseYAML(data)
 	}
@@ -111,8 +111,9 @@ func jsonLiteral(value any) (any, error) {
 func parseYAML(data []byte) ([]any, error) {
 	var documents []any
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
+	room := baseRoom + growth*len(data)
 	for number := 1; ; number++ {
-		var document Document
+		document := Document{room: &room}
 		switch err := decoder.Decode(&document); {
 		case errors.Is(err, io.EOF):
 			return documents, nil

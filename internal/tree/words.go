@@ -1,13 +1,11 @@
 package tree
 
 import (
-	"errors"
 	"fmt"
 	"reflect"
 	"strings"
 	"unicode"
 
-	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
@@ -62,21 +60,4 @@ func WrongType(path *field.Path, value any, want string) *field.Error {
 // Problem turns an error into one that names a field.
 func Problem(path *field.Path, err error) *field.Error {
 	return field.Invalid(path, field.OmitValueType{}, err.Error())
-}
-
-var errQuantity = errors.New("must be a quantity, such as 500m, 2 or 1Gi")
-
-// ParseQuantity is resource.ParseQuantity without the long exponents that keep
-// it busy for minutes.
-func ParseQuantity(text string) (resource.Quantity, error) {
-	text = strings.TrimSpace(text)
-	exponent := strings.LastIndexAny(text, "eE")
-	if len(text) > 64 || exponent >= 0 && len(strings.TrimLeft(text[exponent+1:], "+-0")) > 2 {
-		return resource.Quantity{}, errQuantity
-	}
-	quantity, err := resource.ParseQuantity(text)
-	if err != nil {
-		return resource.Quantity{}, errQuantity
-	}
-	return quantity, nil
 }

@@ -7,18 +7,23 @@ import (
 	"strconv"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
 	yaml "sigs.k8s.io/yaml/goyaml.v2"
 )
 
-// maxExpandedBytes bounds the text of one document with its aliases written out.
-// The parser counts aliased nodes, but not how long they are.
-const maxExpandedBytes = 256 << 20
+// With its aliases written out, a file may grow to baseRoom and so many times its size, each value
+// counting as valueSize beside its text. The parser counts aliased nodes, but not how long they are.
+const baseRoom, growth, valueSize = 4 << 20, 16, 8
+
+var errAliases = fmt.Errorf("excessive aliasing: the file expands to more than %d MiB and %d times its size", baseRoom>>20, growth)
 
 // Document is one YAML document. It decodes under yaml.v2 and yaml.v3.
 type Document struct {
 	Value any
 	// parsed means that its syntax was right.
 	parsed bool
+	// room is what its file has left. Under a host's decoder it is nil.
+	room *int
 }
 
 // UnmarshalYAML reads the document, keeping each scalar's text.
@@ -30,13 +35,22 @@ func (d *Document) UnmarshalYAML(unmarshal func(any) error) error {
 	if err := unmarshal(&plain); err != nil {
 		return err
 	}
-	room := maxExpandedBytes
-	if err := measure(plain, 0, &room); err != nil {
+	if d.room == nil {
+		d.room = ptr.To(baseRoom + growth<<20)
+	}
+	if err := measure(plain, 0, d.room); err != nil {
 		return err
 	}
 	// Another copy of the parser does not know this type, and reports repeats itself or never.
 	var ordered yaml.MapSlice
-	if unmarshal(&ordered) == nil {
+	var listed []yaml.MapSlice
+	if _, isList := plain.([]any); isList && unmarshal(&listed) == nil {
+		for i, item := range listed {
+			if err := refuseRepeatedKeys(item, field.NewPath("").Index(i)); err != nil {
+				return err
+			}
+		}
+	} else if !isList && unmarshal(&ordered) == nil {
 		if err := refuseRepeatedKeys(ordered, nil); err != nil {
 			return err
 		}
@@ -62,8 +76,8 @@ func measure(value any, depth int, room *int) error {
 	} else if text, ok := value.(string); ok {
 		*room -= len(text)
 	}
-	if *room < 0 {
-		return fmt.Errorf("excessive aliasing: the document expands to more than %d MiB", maxExpandedBytes>>20)
+	if *room -= valueSize; *room < 0 {
+		return errAliases
 	}
 	for _, child := range children {
 		if err := measure(child, depth+1, room); err != nil {

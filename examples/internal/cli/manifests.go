@@ -37,7 +37,7 @@ func (s Streams) Manifests(name string) ([]*unstructured.Unstructured, error) {
 	return Load(s, name, MaxManifestBytes, ParseManifests)
 }
 
-// ParseManifests reads YAML or JSON: one object, many, or a List.
+// ParseManifests reads YAML or JSON: one object, many, an array of them, or a List.
 func ParseManifests(data []byte) ([]*unstructured.Unstructured, error) {
 	documents, err := tree.Parse(data)
 	if err != nil {
@@ -60,6 +60,9 @@ func ParseManifests(data []byte) ([]*unstructured.Unstructured, error) {
 }
 
 func appendObjects(objects []*unstructured.Unstructured, value any, path *field.Path) ([]*unstructured.Unstructured, error) {
+	if array, isArray := value.([]any); isArray && path == nil {
+		value = map[string]any{"apiVersion": "v1", "kind": "List", "items": array}
+	}
 	mapping, ok := value.(map[string]any)
 	if !ok {
 		return nil, tree.WrongType(path.Child("object"), value, "a Kubernetes object")
@@ -83,6 +86,9 @@ func appendObjects(objects []*unstructured.Unstructured, value any, path *field.
 	}
 	if len(problems) > 0 {
 		return nil, &berth.InvalidError{Problems: problems}
+	}
+	if next, _ := metadata["continue"].(string); next != "" && !named {
+		return nil, errors.New("the list is incomplete: it is one page of several; list it without a limit")
 	}
 	if head.Kind != "List" && list.Items == nil {
 		return append(objects, &unstructured.Unstructured{Object: mapping}), nil
