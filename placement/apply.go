@@ -12,6 +12,7 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/record"
+	"github.com/berth/berth/internal/workload"
 )
 
 // written records what Apply did to one constraint.
@@ -76,6 +77,7 @@ func (s Spread) Apply(template *corev1.PodTemplateSpec, pods Pods) (berth.Findin
 		pods.noteUnmatched(&report, e.constraint.LabelSelector, path)
 		if e.selects {
 			notes = append(notes, e.addSelection(&ours))
+			pods.noteMixedRevisions(&report, &e.constraint, path)
 		}
 		constraints = append(constraints, e.constraint)
 	}
@@ -90,6 +92,17 @@ func (s Spread) Apply(template *corev1.PodTemplateSpec, pods Pods) (berth.Findin
 	template.Annotations = record.Put(template.Annotations, record.Spread, note)
 	template.Spec.TopologySpreadConstraints = constraints
 	return report.Findings, nil
+}
+
+// noteMixedRevisions reports an app label that stays the same from one revision to the next.
+func (p *Pods) noteMixedRevisions(report *check.Report, c *corev1.TopologySpreadConstraint, path *field.Path) {
+	tellsApart := func(key string) bool {
+		return key == hashLabel || p.revision != "" && (key == workload.RevisionLabel || key == workload.RevisionLabel+"UID" || key == workload.GenerationLabel)
+	}
+	if p.given == nil && p.app != p.revision && !slices.ContainsFunc(c.MatchLabelKeys, tellsApart) {
+		report.Note(CodeCountsOldPods, path.String(), "the selector counts old and new pods together, so an update can end skewed",
+			"set selectBy: stable, or add "+hashLabel+" to the constraint's matchLabelKeys")
+	}
 }
 
 // arrange lists the template's own constraints and the operator's. The operator's

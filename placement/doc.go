@@ -16,6 +16,8 @@ const (
 	CodeSelectorMayMatchNothing berth.Code = "selector-may-match-nothing"
 	// CodeConstraintOverridden: the workload has its own constraint on an operator's key and action.
 	CodeConstraintOverridden berth.Code = "constraint-overridden"
+	// CodeCountsOldPods: a constraint counts the pods of all revisions, so an update can end skewed.
+	CodeCountsOldPods berth.Code = "counts-old-pods"
 	// CodeBudgetBlocksEviction: a PodDisruptionBudget allows no eviction, so node drains hang.
 	CodeBudgetBlocksEviction berth.Code = "budget-blocks-eviction"
 	// CodeModelMeshSkipped: a ModelMesh predictor has no pods of its own and was left alone.

@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"reflect"
 	"slices"
 	"strings"
 
@@ -16,12 +17,29 @@ const SpreadFlag KnativeFlag = "kubernetes.podspec-topologyspreadconstraints"
 // EnabledIn reports whether the data of config-features lets the field through.
 func (f KnativeFlag) EnabledIn(features map[string]string) bool {
 	value := features[string(f)]
-	return strings.EqualFold(value, "enabled") || strings.EqualFold(value, "allowed")
+	return strings.EqualFold(value, "enabled") || strings.EqualFold(value, "allowed") && !slices.Contains(onlyIfEnabled, f)
 }
+
+// ImageVolumeFlag is the flag for a volume that is an image, which k8s.io/api has from v0.31.
+const ImageVolumeFlag KnativeFlag = "kubernetes.podspec-volumes-image"
+
+const (
+	initContainersFlag KnativeFlag = "kubernetes.podspec-init-containers"
+	claimFlag          KnativeFlag = "kubernetes.podspec-persistent-volume-claim"
+	writeFlag          KnativeFlag = "kubernetes.podspec-persistent-volume-write"
+	hostPathFlag       KnativeFlag = "kubernetes.podspec-volumes-hostpath"
+	csiFlag            KnativeFlag = "kubernetes.podspec-volumes-csi"
+	propagationFlag    KnativeFlag = "kubernetes.podspec-volumes-mount-propagation"
+	capabilitiesFlag   KnativeFlag = "kubernetes.containerspec-addcapabilities"
+	probingFlag        KnativeFlag = "multi-container-probing"
+)
+
+// onlyIfEnabled are the flags for which Knative takes "allowed" as off.
+var onlyIfEnabled = []KnativeFlag{initContainersFlag, claimFlag, writeFlag, hostPathFlag, csiFlag, ImageVolumeFlag, propagationFlag, capabilitiesFlag, probingFlag}
 
 // KnativeFlags returns, in order, the flags that are off by default and that
 // Knative needs to accept the pod spec. Without one, Knative refuses the Service;
-// under KServe that refusal shows only as an event.
+// under KServe that refusal shows only as an event. The function of package place also sees fields that the linked types lack.
 func KnativeFlags(spec *corev1.PodSpec) []KnativeFlag {
 	if spec == nil {
 		return nil
@@ -35,7 +53,7 @@ func KnativeFlags(spec *corev1.PodSpec) []KnativeFlag {
 		"kubernetes.podspec-hostipc":               spec.HostIPC,
 		"kubernetes.podspec-hostnetwork":           spec.HostNetwork,
 		"kubernetes.podspec-hostpid":               spec.HostPID,
-		"kubernetes.podspec-init-containers":       len(spec.InitContainers) > 0,
+		initContainersFlag:                         len(spec.InitContainers) > 0,
 		"kubernetes.podspec-nodeselector":          len(spec.NodeSelector) > 0,
 		"kubernetes.podspec-priorityclassname":     spec.PriorityClassName != "",
 		"kubernetes.podspec-runtimeclassname":      spec.RuntimeClassName != nil,
@@ -55,20 +73,26 @@ func KnativeFlags(spec *corev1.PodSpec) []KnativeFlag {
 	}
 	for _, volume := range spec.Volumes {
 		claim := volume.PersistentVolumeClaim
-		need("kubernetes.podspec-persistent-volume-claim", claim != nil)
-		need("kubernetes.podspec-persistent-volume-write", claim != nil && !claim.ReadOnly)
-		need("kubernetes.podspec-volumes-hostpath", volume.HostPath != nil)
-		need("kubernetes.podspec-volumes-csi", volume.CSI != nil)
+		need(claimFlag, claim != nil)
+		need(writeFlag, claim != nil && !claim.ReadOnly)
+		need(hostPathFlag, volume.HostPath != nil)
+		need(csiFlag, volume.CSI != nil)
+		image := reflect.ValueOf(volume.VolumeSource).FieldByName("Image")
+		need(ImageVolumeFlag, image.IsValid() && !image.IsNil())
+	}
+	for _, container := range spec.Containers {
+		// Of several, the one with a port serves.
+		need(probingFlag, len(spec.Containers) > 1 && len(container.Ports) == 0 && (container.LivenessProbe != nil || container.ReadinessProbe != nil))
 	}
 	for _, container := range slices.Concat(spec.InitContainers, spec.Containers) {
 		for _, env := range container.Env {
 			need("kubernetes.podspec-fieldref", env.ValueFrom != nil && (env.ValueFrom.FieldRef != nil || env.ValueFrom.ResourceFieldRef != nil))
 		}
 		for _, mount := range container.VolumeMounts {
-			need("kubernetes.podspec-volumes-mount-propagation", mount.MountPropagation != nil)
+			need(propagationFlag, mount.MountPropagation != nil)
 		}
 		security := container.SecurityContext
-		need("kubernetes.containerspec-addcapabilities", security != nil && security.Capabilities != nil && len(security.Capabilities.Add) > 0)
+		need(capabilitiesFlag, security != nil && security.Capabilities != nil && len(security.Capabilities.Add) > 0)
 	}
 	slices.Sort(flags)
 	return slices.Compact(flags)

@@ -3,12 +3,14 @@ package isvcplacement_test
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/kserve/kserve/pkg/apis/serving/v1beta1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/berth/berth"
@@ -80,11 +82,20 @@ func TestApply(t *testing.T) {
 			findings, err := isvcplacement.Apply(tc.obj, spread, tc.options)
 			require.NoError(t, err)
 			assert.Equal(t, tc.want, selected(tc.obj))
-			assert.Equal(t, fmt.Sprintf("[%s]", tc.code), fmt.Sprint(Codes(findings)))
+			others := slices.DeleteFunc(Codes(findings), func(code berth.Code) bool { return code == placement.CodeCountsOldPods })
+			assert.Equal(t, fmt.Sprintf("[%s]", tc.code), fmt.Sprint(others))
+			assert.Equal(t, !strings.Contains(strings.Fields(tc.want)[0], "-0000"), len(others) < len(Codes(findings)), "only a revision's name tells old pods from new")
 			once := tc.obj.DeepCopy()
 			Must(isvcplacement.Apply(tc.obj, spread, tc.options))
 			assert.Equal(t, once, tc.obj)
 		})
+	}
+}
+
+func TestTheCuresForCountingOldPodsWork(t *testing.T) {
+	byHash := Parse[corev1.TopologySpreadConstraint]("{topologyKey: zone, maxSkew: 1, whenUnsatisfiable: DoNotSchedule, matchLabelKeys: [pod-template-hash]}")
+	for _, cured := range []placement.SpreadBuilder{placement.NewSpread().Require("zone", 1).SelectBy(placement.ByStableLabels), placement.NewSpread().Add(*byHash)} {
+		assert.Empty(t, Must(isvcplacement.Apply(service(mode("Standard"), predictor, ""), Must(cured.Build()), isvcplacement.Options{})))
 	}
 }
 

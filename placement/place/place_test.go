@@ -43,7 +43,7 @@ func TestSpreadSelectsEachKindsPods(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			before := Must(place.Roles(tc.obj, place.Options{}))
-			assert.Empty(t, Must(place.Apply(tc.obj, zones, place.Options{})))
+			assert.Equal(t, map[string][]berth.Code{"workerSpec": {placement.CodeCountsOldPods}}[name], Codes(Must(place.Apply(tc.obj, zones, place.Options{}))))
 			Is(t, "[{topologyKey: zone, maxSkew: 1, whenUnsatisfiable: DoNotSchedule, labelSelector: {matchLabels: {"+tc.labels+"}}"+tc.keys+"}]",
 				At(tc.obj.Object, append(tc.at, "topologySpreadConstraints")...))
 			assert.Equal(t, before, Must(place.Roles(tc.obj, place.Options{})), "no label is written")

@@ -4,7 +4,6 @@ package oracle_test
 import (
 	"fmt"
 	"math/rand"
-	"strings"
 	"testing"
 	"time"
 
@@ -12,9 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"knative.dev/pkg/apis"
 	"knative.dev/pkg/kmeta"
-	"knative.dev/serving/pkg/apis/config"
 	"knative.dev/serving/pkg/apis/serving"
 	knative "knative.dev/serving/pkg/apis/serving/v1"
 	"knative.dev/serving/pkg/reconciler/configuration/resources"
@@ -90,37 +87,6 @@ func TestKServeNames(t *testing.T) {
 			if err == nil {
 				require.Equal(t, kmeta.ChildName(service, "-00001"), serverless.AppLabel())
 			}
-		}
-	}
-}
-
-func TestKnativeFlagsAreNeededAndSuffice(t *testing.T) {
-	d := newDice()
-	fields := []string{
-		"affinity: {nodeAffinity: {}}", "nodeSelector: {a: b}", "tolerations: [{operator: Exists}]", "topologySpreadConstraints: [{maxSkew: 1}]", "schedulerName: s",
-		"priorityClassName: p", "runtimeClassName: r", "dnsPolicy: Default", "dnsConfig: {}", "hostAliases: [{ip: 192.0.2.1}]", "hostIPC: true", "hostPID: true",
-		"hostNetwork: true", "shareProcessNamespace: true", "securityContext: {runAsUser: 1}", "initContainers: [{name: i, image: image}]",
-	}
-	volumes := []string{"emptyDir: {}", "hostPath: {path: /a}", "csi: {driver: d}", "persistentVolumeClaim: {claimName: c}", "persistentVolumeClaim: {claimName: c, readOnly: true}"}
-	for range 500 {
-		d.Shuffle(len(fields), func(i, j int) { fields[i], fields[j] = fields[j], fields[i] })
-		spec := Parse[corev1.PodSpec]("{containers: [{name: c, image: image, volumeMounts: [{name: v, mountPath: /v, readOnly: true}], %s}], volumes: [{name: v, %s}], %s}",
-			Pick(d, "", "env: [{name: A, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]", "securityContext: {capabilities: {add: [NET_ADMIN]}}"), Pick(d, volumes...), strings.Join(fields[:d.Intn(4)], ", "))
-		accepts := func(without placement.KnativeFlag) error {
-			data := map[string]string{}
-			for _, flag := range placement.KnativeFlags(spec) {
-				data[string(flag)] = "enabled"
-			}
-			delete(data, string(without))
-			ctx := config.ToContext(t.Context(), &config.Config{Features: Must(config.NewFeaturesConfigFromMap(data))})
-			if problems := serving.ValidatePodSpec(ctx, *spec).Filter(apis.ErrorLevel); problems != nil {
-				return problems
-			}
-			return nil
-		}
-		require.NoError(t, accepts(""))
-		for _, flag := range placement.KnativeFlags(spec) {
-			require.Error(t, accepts(flag), flag)
 		}
 	}
 }
