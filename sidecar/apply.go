@@ -13,7 +13,6 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
-	"github.com/berth/berth/internal/workload"
 )
 
 // Apply writes each setting where the workload's platform reads it, and reports
@@ -54,7 +53,7 @@ func (e *edit) run() {
 	e.w.read(&e.have)
 	e.complete(&e.want, &e.have)
 	annotations := e.w.Template.Annotations
-	proxyConfig, problem := e.mergeProxyConfig(annotations[proxyConfigKey], &e.want, &e.have)
+	proxyConfig, problem := e.mergeProxyConfig(annotations[proxyConfigKey], &e.want, &e.have, e.meetOwnProxy())
 	if problem != nil {
 		e.Fail(problem)
 	}
@@ -115,7 +114,11 @@ func (e *edit) modelMemory() float64 {
 func (e *edit) moveBoundsToFields() {
 	for _, k := range []key{minScale, maxScale} {
 		bound := e.want[k]
-		if e.want[k] = (value{}); !bound.set || e.have[k].set && k.same(bound, e.have[k]) {
+		e.want[k] = value{}
+		if why := e.w.idleBound(k); bound.set && why != "" && !(e.w.KServe.MultiNode && bound.number == 1) {
+			e.add(CodeIdleSetting, k.path(value{}), "leave the setting out for this service", "%s, so it was not written", why)
+		}
+		if !bound.set || e.w.idleBound(k) != "" || e.have[k].set && k.same(bound, e.have[k]) {
 			continue
 		}
 		if replicas := int(bound.number); k == minScale {
@@ -135,7 +138,7 @@ func (e *edit) moveTargetToFields() {
 		return
 	}
 	e.want[metric], e.want[target], e.want[class] = value{}, value{}, value{}
-	if scaler := e.w.Template.Annotations[workload.AutoscalerAnnotation]; scaler != "" && scaler != "hpa" {
+	if scaler := e.w.scaler(); scaler != "hpa" {
 		e.add(CodeIdleSetting, metric.path(value{}), "configure that autoscaler instead", "the service's autoscalerClass is %s, which does not read it", scaler)
 		return
 	}
@@ -162,8 +165,7 @@ func (e *edit) moveTargetToFields() {
 
 // checkRawMetric refuses what KServe's webhook would.
 func (e *edit) checkRawMetric() {
-	scaler, measured := e.w.Template.Annotations[workload.AutoscalerAnnotation], cmp.Or(e.w.KServe.ScaleMetric, MetricCPU)
-	if cmp.Or(scaler, "hpa") == "hpa" && measured != MetricCPU && measured != MetricMemory {
+	if measured := cmp.Or(e.w.KServe.ScaleMetric, MetricCPU); e.w.scaler() == "hpa" && measured != MetricCPU && measured != MetricMemory {
 		e.Fail(field.Invalid(field.NewPath("spec", "scaleMetric"), string(measured), "KServe's HPA measures only cpu and memory"))
 	}
 }

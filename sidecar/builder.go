@@ -67,7 +67,7 @@ func (b TuningBuilder) OldSpellings() TuningBuilder {
 
 // IstioResources sets istio-proxy's CPU and memory. One annotation turns off all
 // of Istio's defaults, so all four are always written: a missing one keeps the
-// workload's value, or gets the mesh's default.
+// workload's value, or gets the mesh's default. A limit of zero leaves that limit out.
 func (b TuningBuilder) IstioResources(resources corev1.ResourceRequirements) TuningBuilder {
 	b.istioProblems = b.t.values.setResources("istio", istioCPURequest, 2, resources)
 	return b
@@ -86,8 +86,8 @@ func (b TuningBuilder) IstioConcurrencyFollowsLimit() TuningBuilder {
 	return b
 }
 
-// QueueResources sets queue-proxy's CPU, memory and ephemeral storage. It needs
-// Knative 1.11; [Cluster.QueueConfigPatch] serves older clusters.
+// QueueResources sets queue-proxy's CPU, memory and ephemeral storage. A limit of zero
+// leaves that limit out. It needs Knative 1.11; [Cluster.QueueConfigPatch] serves older clusters.
 func (b TuningBuilder) QueueResources(resources corev1.ResourceRequirements) TuningBuilder {
 	b.queueProblems = b.t.values.setResources("queue", queueCPURequest, 3, resources)
 	return b

@@ -36,6 +36,7 @@ type clusterSettings struct {
 	noIstio, nativeSidecars bool
 	allowZeroInitialScale   bool
 	noScaleToZero           bool
+	modelGiven              bool
 
 	concurrencyTarget, concurrencyUtilization, rpsTarget float64
 	maxScaleLimit, hardConcurrency, hardConcurrencyLimit float64
@@ -212,6 +213,7 @@ func (b ClusterBuilder) Build() (Cluster, error) {
 			s.values[k].from = fromCluster
 		}
 	}
+	s.modelGiven = b.model != nil
 	r.resources(&s.model, b.model, "modelResources")
 	r.resources(&s.storageInitializer, b.storageInitializer, "storageInitializerResources")
 	r.resources(&s.agent, b.agent, "agentResources")

@@ -20,7 +20,7 @@ const (
 	CodeIdleSetting berth.Code = "idle-setting"
 	// CodeModelMeshSkipped: a ModelMesh predictor has no pods of its own and was left alone.
 	CodeModelMeshSkipped berth.Code = "modelmesh-skipped"
-	// CodeShadowed: a field of the InferenceService, or the workload's own metric, wins over the setting.
+	// CodeShadowed: a field of the InferenceService, or the workload's own metric or istio-proxy container, wins over the setting.
 	CodeShadowed berth.Code = "shadowed"
 	// CodeUnknownKey: an annotation under a known prefix is not one that its owner reads.
 	CodeUnknownKey berth.Code = "unknown-key"
@@ -30,6 +30,10 @@ const (
 	CodeAutoscalerWithoutRequest berth.Code = "autoscaler-without-request"
 	// CodeIstioResourcesPartial: some of Istio's four resource annotations are missing, and get no default.
 	CodeIstioResourcesPartial berth.Code = "istio-resources-partial"
+	// CodeInjectUnclear: sidecar.istio.io/inject is neither true nor false, which releases of Istio read differently.
+	CodeInjectUnclear berth.Code = "inject-unclear"
+	// CodeRuntimeMayClash: the model has a request or a limit, and its ServingRuntime may fill in the other so that no pod can be created.
+	CodeRuntimeMayClash berth.Code = "runtime-may-clash"
 	// CodeWorkerPerCore: Envoy starts a worker for every core of the node.
 	CodeWorkerPerCore berth.Code = "worker-per-core"
 	// CodeNotGuaranteed: the sidecars are Guaranteed, but the pod is not.

@@ -16,8 +16,6 @@ import (
 	"github.com/berth/berth/internal/workload"
 )
 
-const gatewayContainer = "istio-proxy"
-
 // GatewayBuilder describes how an Istio ingress gateway is to run. Each method replaces its earlier value.
 type GatewayBuilder struct {
 	g        Gateway
@@ -135,7 +133,7 @@ func (g Gateway) Patch(deployment *appsv1.Deployment) ([]byte, berth.Findings, e
 	type fields = map[string]any
 	var resources corev1.ResourceRequirements
 	g.putResources(&resources)
-	pod := fields{"containers": []fields{{"name": gatewayContainer, "resources": resources}}}
+	pod := fields{"containers": []fields{{"name": proxyContainer, "resources": resources}}}
 	if g.apart {
 		// Both lists are replaced whole, and null empties one.
 		terms := draft.Spec.Template.Spec.Affinity.PodAntiAffinity
@@ -189,9 +187,9 @@ func checkGateway(deployment *appsv1.Deployment) (int, error) {
 	if len(check.Expressions(deployment.Spec.Selector)) == 0 {
 		problems = append(problems, field.Required(field.NewPath("spec", "selector"), ""))
 	}
-	index := slices.IndexFunc(deployment.Spec.Template.Spec.Containers, func(c corev1.Container) bool { return c.Name == gatewayContainer })
+	index := slices.IndexFunc(deployment.Spec.Template.Spec.Containers, func(c corev1.Container) bool { return c.Name == proxyContainer })
 	if index < 0 {
-		problems = append(problems, field.Required(field.NewPath("spec", "template", "spec", "containers"), "a gateway has one named "+gatewayContainer))
+		problems = append(problems, field.Required(field.NewPath("spec", "template", "spec", "containers"), "a gateway has one named "+proxyContainer))
 	}
 	return index, check.Error(problems...)
 }

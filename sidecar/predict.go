@@ -3,7 +3,6 @@ package sidecar
 import (
 	"maps"
 	"math"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -18,8 +17,10 @@ import (
 // Buffer serves one goroutine at a time, and must not be copied after use.
 type Buffer struct {
 	// pod is the workload's pod as the cluster will make it.
-	pod                  corev1.PodSpec
-	model, istio, queue  corev1.ResourceRequirements
+	pod                 corev1.PodSpec
+	model, istio, queue corev1.ResourceRequirements
+	// proxy and setup are istio with the workload's own containers of those names laid over it.
+	proxy, setup         corev1.ResourceRequirements
 	requests, limits     []podcost.Amount
 	unequal, unrequested []string
 	restartAlways        corev1.ContainerRestartPolicy
@@ -29,7 +30,9 @@ type Buffer struct {
 type Prediction struct {
 	settings *clusterSettings
 	// values has the sidecars' resources with their defaults.
-	values           values
+	values values
+	// proxy has istio-proxy's, which the workload's own container of that name can change.
+	proxy            [queueCPURequest]value
 	istio, knative   bool
 	kserve           bool
 	workers          int
@@ -68,6 +71,9 @@ func (c Cluster) PredictInto(buffer *Buffer, workload *Workload) (Prediction, er
 		p.values[class] = textValue(string(ClassHPA))
 		p.values[metric] = p.values[metric].or(textValue(string(MetricCPU)))
 	}
+	if w.scaler() == "none" {
+		p.values[maxScale] = value{}
+	}
 	model := w.modelResources(settings, &buffer.model)
 	problems := p.values.resolve(settings, model)
 	if w.HardConcurrency != nil && p.knative {
@@ -83,24 +89,12 @@ func (c Cluster) PredictInto(buffer *Buffer, workload *Workload) (Prediction, er
 		return Prediction{}, check.Error(problems...)
 	}
 	buffer.inject(w, &p)
+	if problems := buffer.injectIstio(w, &p); len(problems) > 0 {
+		return Prediction{}, check.Error(problems...)
+	}
 	buffer.measure(&p)
 	p.predictedPod = hidden.Hide(&buffer.pod)
 	return p, nil
-}
-
-// modelResources returns those of the model's container, with KServe's defaults filled into scratch.
-func (w *Workload) modelResources(settings *clusterSettings, scratch *corev1.ResourceRequirements) *corev1.ResourceRequirements {
-	index := w.model()
-	if index < 0 {
-		return nil
-	}
-	own := &w.Template.Spec.Containers[index].Resources
-	if !w.onKServe() {
-		return own
-	}
-	overlay(&scratch.Requests, settings.model.Requests, own.Requests)
-	overlay(&scratch.Limits, settings.model.Limits, own.Limits)
-	return scratch
 }
 
 func overlay(into *corev1.ResourceList, base, over corev1.ResourceList) {
@@ -134,18 +128,6 @@ func (b *Buffer) inject(w *Workload, p *Prediction) {
 	if p.kserve && w.KServe.StorageInitializer {
 		pod.InitContainers = append(pod.InitContainers, corev1.Container{Name: "storage-initializer", Resources: p.settings.storageInitializer})
 	}
-	istio, ok := p.IstioProxy()
-	if !ok {
-		return
-	}
-	istio.fill(&b.istio)
-	setup, proxy := corev1.Container{Name: "istio-init", Resources: b.istio}, corev1.Container{Name: "istio-proxy", Resources: b.istio}
-	if choice := w.Template.Annotations[istioPrefix+"nativeSidecar"]; choice == "false" || choice == "" && !p.settings.nativeSidecars {
-		pod.InitContainers, pod.Containers = append(pod.InitContainers, setup), append(pod.Containers, proxy)
-		return
-	}
-	b.restartAlways, proxy.RestartPolicy = corev1.ContainerRestartPolicyAlways, &b.restartAlways
-	pod.InitContainers = slices.Insert(pod.InitContainers, 0, setup, proxy)
 }
 
 func (b *Buffer) measure(p *Prediction) {
@@ -165,10 +147,17 @@ func (b *Buffer) measure(p *Prediction) {
 			if anything = anything || some; !guaranteed {
 				b.unequal = append(b.unequal, name)
 			}
-			if request := requestOf(&c.Resources, measured); request.IsZero() && (list == 0 || c.RestartPolicy != nil) {
-				b.unrequested = append(b.unrequested, name)
+			if list == 0 || c.RestartPolicy != nil {
+				_, requested := c.Resources.Requests[measured]
+				if _, limited := c.Resources.Limits[measured]; !requested && !limited {
+					b.unrequested = append(b.unrequested, name)
+				}
 			}
 		}
+	}
+	// A zero request is a request, but the HPA cannot divide by a sum of them.
+	if len(b.unrequested) == 0 && podcost.Find(b.requests, measured) == 0 {
+		b.unrequested = append(b.unrequested, "the pod")
 	}
 	if podLevel := podcost.PodLevel(&b.pod); podLevel != nil && len(podLevel.Requests)+len(podLevel.Limits) > 0 {
 		if b.unequal, anything = b.unequal[:0], true; !b.podLevelGuaranteed(podLevel) {
@@ -215,7 +204,7 @@ func (p Prediction) IstioProxy() (Resources, bool) {
 	if !p.istio {
 		return Resources{}, false
 	}
-	return p.values.resources(istioCPURequest, istioMemoryLimit), true
+	return resourcesOf(p.proxy[:], istioCPURequest), true
 }
 
 // QueueProxy returns queue-proxy's resources, and whether the pod has that container.
@@ -223,7 +212,7 @@ func (p Prediction) QueueProxy() (Resources, bool) {
 	if !p.knative {
 		return Resources{}, false
 	}
-	return p.values.resources(queueCPURequest, queueStorageLimit), true
+	return resourcesOf(p.values[queueCPURequest:queueStorageLimit+1], queueCPURequest), true
 }
 
 // Request returns the whole pod's request for one resource, as the scheduler counts it.
@@ -249,14 +238,14 @@ func (p Prediction) EnvoyWorkers(nodeCores int) int {
 	if !p.istio {
 		return 0
 	}
-	cpus, legacy := p.values[istioCPULimit].number, p.settings.istio.Before(1, 18)
+	cpus, legacy := p.proxy[istioCPULimit].number, p.settings.istio.Before(1, 18)
 	switch {
 	case p.workers > 0:
 		return p.workers
 	case legacy && p.workers == unsetWorkers:
 		return 2
 	case legacy && cpus == 0:
-		cpus = p.values[istioCPURequest].number
+		cpus = p.proxy[istioCPURequest].number
 	case !legacy && p.workers == 0:
 		cpus = 0
 	}

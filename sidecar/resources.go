@@ -14,12 +14,18 @@ import (
 	"github.com/berth/berth/internal/tree"
 )
 
-// Resources is what one sidecar gets. A zero quantity is not set.
+// Resources is what one sidecar gets. A zero quantity is not set, unless a prediction found it written as zero.
 type Resources struct {
 	_                                              [0]func()
 	CPURequest, CPULimit                           resource.Quantity
 	MemoryRequest, MemoryLimit                     resource.Quantity
 	EphemeralStorageRequest, EphemeralStorageLimit resource.Quantity
+	// zeros marks those, in the order of the fields.
+	zeros [6]bool
+}
+
+func (r *Resources) quantities() [6]*resource.Quantity {
+	return [...]*resource.Quantity{&r.CPURequest, &r.CPULimit, &r.MemoryRequest, &r.MemoryLimit, &r.EphemeralStorageRequest, &r.EphemeralStorageLimit}
 }
 
 // Requirements returns the resources as a container has them.
@@ -33,11 +39,10 @@ func (r Resources) Requirements() corev1.ResourceRequirements {
 func (r *Resources) fill(into *corev1.ResourceRequirements) {
 	clear(into.Requests)
 	clear(into.Limits)
-	for i, pair := range [...][2]*resource.Quantity{
-		{&r.CPURequest, &r.CPULimit}, {&r.MemoryRequest, &r.MemoryLimit}, {&r.EphemeralStorageRequest, &r.EphemeralStorageLimit},
-	} {
-		putQuantity(&into.Requests, resourceNames[i], *pair[0])
-		putQuantity(&into.Limits, resourceNames[i], *pair[1])
+	for i, quantity := range r.quantities() {
+		if !quantity.IsZero() || r.zeros[i] {
+			slab.Put([...]*corev1.ResourceList{&into.Requests, &into.Limits}[i%2], resourceNames[i/2], *quantity)
+		}
 	}
 }
 
@@ -76,16 +81,25 @@ func (v value) quantity(k key) resource.Quantity {
 	return quantity
 }
 
-// resources returns a sidecar's values as its pod has them: the API server copies
-// a limit to a missing request.
-func (vs *values) resources(first, last key) Resources {
-	var r Resources
-	for i, quantity := range [...]*resource.Quantity{&r.CPURequest, &r.CPULimit, &r.MemoryRequest, &r.MemoryLimit, &r.EphemeralStorageRequest, &r.EphemeralStorageLimit} {
-		if k := first + key(i); k <= last {
-			*quantity = vs[k].or(vs[k|1]).quantity(k)
-		}
+// resourcesOf returns a sidecar's values, from the key first on, as its pod has them:
+// the API server copies a limit to a missing request.
+func resourcesOf(own []value, first key) (r Resources) {
+	quantities := r.quantities()
+	for i := range own {
+		v := own[i].or(own[i|1])
+		*quantities[i], r.zeros[i] = v.quantity(first+key(i)), v.set && v.number == 0
 	}
 	return r
+}
+
+// unlimited reports whether a Tuning asks for no limit under the key, by giving zero.
+func (vs *values) unlimited(k key) bool {
+	return k <= queueStorageLimit && k%2 == 1 && vs[k].set && vs[k].number == 0 && vs[k].from == ""
+}
+
+// dropsLimit reports whether writing the values leaves a limit out. One that is written as zero, beside no request, stays: removing it would restart pods.
+func (vs *values) dropsLimit(k key, have *values) bool {
+	return vs.unlimited(k) && !(k.same(vs[k], have[k]) && vs[k-1].or(have[k-1]).number == 0 && vs[k-1].or(have[k-1]).set)
 }
 
 const mebi = 1 << 20 * 1000
@@ -151,6 +165,9 @@ func (c Cluster) QueueConfigPatch(resources corev1.ResourceRequirements) ([]byte
 		k := queueCPURequest + key(i)
 		if merged[k] = given[k].or(c.settings().values[k]); given[k].set {
 			data[names[0]], data[names[1]] = &given[k].text, nil
+		}
+		if given.unlimited(k) {
+			data[names[0]] = nil
 		}
 	}
 	if problems = append(problems, merged.checkPairs(queueCPURequest, queueStorageLimit)...); len(problems) > 0 {

@@ -2,7 +2,6 @@ package sidecar
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,8 +10,6 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
-	"github.com/berth/berth/internal/tree"
-	"github.com/berth/berth/internal/workload"
 )
 
 // smallHardLimit is the largest hard limit at which a pod's own queue, ten times
@@ -28,9 +25,11 @@ func (r *report) add(code berth.Code, path *field.Path, cure, format string, arg
 // review finds what is harmful or idle in a tuned workload.
 func (r *report) review(t *Tuning, w *Workload, p *Prediction) {
 	r.keys(w)
-	r.istio(w, p)
+	r.istio(t, w, p)
+	r.runtime(w, p.settings)
 	if p.knative {
 		r.percentage(w, p)
+		r.queueLimits(t, p)
 		r.knativeScaling(p)
 	} else if p.kserve {
 		r.rawScaling(t, w)
@@ -39,84 +38,6 @@ func (r *report) review(t *Tuning, w *Workload, p *Prediction) {
 	if t.guaranteed && p.qos != corev1.PodQOSGuaranteed {
 		r.add(CodeNotGuaranteed, field.NewPath("spec"), "give them CPU and memory limits equal to their requests; KServe's own containers are set for the whole cluster",
 			"the pod is %s because of %s", p.qos, strings.Join(p.unequal, ", "))
-	}
-}
-
-func knownKeys() []string {
-	names := slices.Clone(otherKeys[:])
-	for _, spec := range keySpecs {
-		names = append(names, spec.name, spec.old)
-	}
-	return names
-}
-
-func (r *report) keys(w *Workload) {
-	known := knownKeys()
-	for _, name := range tree.SortedKeys(w.Template.Annotations) {
-		under := func(prefixes ...string) bool {
-			return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(strings.ToLower(name), prefix) })
-		}
-		switch {
-		case !under(istioPrefix, proxyPrefix, queuePrefix, autoscalingPrefix):
-		case !slices.Contains(known, name):
-			r.add(CodeUnknownKey, annotationPath(name), "did you mean "+closest(name, known)+"?", "nothing reads this key")
-		case !w.onKnative() && under(queuePrefix, autoscalingPrefix):
-			r.add(CodeIdleInRawMode, annotationPath(name), "remove it", "without Knative it does nothing")
-		case w.onKServe() && slices.Contains([]string{keySpecs[minScale].name, keySpecs[minScale].old, keySpecs[maxScale].name}, name):
-			r.add(CodeIdleSetting, annotationPath(name), "use minReplicas and maxReplicas", "KServe drops or overrides it")
-		}
-	}
-	config, _ := parseProxyConfig(w.Template.Annotations[proxyConfigKey])
-	for _, name := range tree.SortedKeys(config) {
-		if name != "concurrency" && distance(tree.Fold(name), "concurrency") <= 2 {
-			r.add(CodeUnknownKey, annotationPath(proxyConfigKey), "did you mean concurrency?", "Istio silently ignores its key %s", name)
-		}
-	}
-}
-
-func closest(name string, known []string) string {
-	folded := tree.Fold(name)
-	return slices.MinFunc(known, func(a, b string) int { return distance(folded, tree.Fold(a)) - distance(folded, tree.Fold(b)) })
-}
-
-// distance is the number of edits between two keys.
-func distance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0] = i + 1
-		for j := range len(b) {
-			if a[i] != b[j] {
-				diagonal++
-			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
-}
-
-func (r *report) istio(w *Workload, p *Prediction) {
-	if !p.istio {
-		for _, name := range []string{keySpecs[istioCPURequest].name, keySpecs[istioCPULimit].name, keySpecs[istioMemoryRequest].name, keySpecs[istioMemoryLimit].name, proxyConfigKey} {
-			if _, set := w.Template.Annotations[name]; set {
-				r.add(CodeIdleSetting, annotationPath(name), "leave Istio's settings out, or let it inject its proxy", "these pods get no istio-proxy")
-				break
-			}
-		}
-		return
-	}
-	for k := range queueCPURequest {
-		if !p.values[k].set && slices.ContainsFunc(p.values[:queueCPURequest], func(v value) bool { return v.set && v.from != fromCluster }) {
-			r.add(CodeIstioResourcesPartial, annotationPath(keySpecs[k].name), "set all four, as IstioResources does",
-				"it is missing, and the other annotations turn off the mesh's default for it")
-		}
-	}
-	if _, configured := w.Template.Annotations[proxyConfigKey]; configured && p.EnvoyWorkers(-1) == -1 {
-		r.add(CodeWorkerPerCore, annotationPath(proxyConfigKey), "give a positive concurrency, or follow the CPU limit",
-			"Envoy starts a worker for every core of the node, whatever its CPU limit")
 	}
 }
 
@@ -146,6 +67,14 @@ func (r *report) percentage(w *Workload, p *Prediction) {
 		r.add(CodeIdleSetting, queuePercentage.path(percent), "remove it", "explicit values win over it, or the model's container has none to take a share of")
 	} else if len(clamped) > 0 {
 		r.add(CodePercentageClamped, queuePercentage.path(percent), "use explicit queue-proxy resources", "queue-proxy gets %s", strings.Join(clamped, ", "))
+	}
+}
+
+func (r *report) queueLimits(t *Tuning, p *Prediction) {
+	for k := queueCPULimit; k <= queueStorageLimit; k += 2 {
+		if limit := p.values[k].quantity(k); t.values.unlimited(k) && !limit.IsZero() {
+			r.add(CodeShadowed, k.path(value{}), "remove that, or give a limit", "no annotation can take away the limit of %s that comes from the %s", &limit, p.values[k].from)
+		}
 	}
 }
 
@@ -181,10 +110,13 @@ func (r *report) knativeScaling(p *Prediction) {
 }
 
 func (r *report) rawScaling(t *Tuning, w *Workload) {
-	if fewest := w.KServe.MinReplicas; fewest != nil && *fewest == 0 && w.Template.Annotations[workload.AutoscalerAnnotation] != "keda" {
+	if fewest := w.KServe.MinReplicas; fewest != nil && *fewest == 0 && w.scaler() == "hpa" {
 		r.add(CodeIdleInRawMode, field.NewPath("spec", "minReplicas"), "run the service Serverless", "KServe's HPA raises a minimum of 0 to 1")
 	}
-	if most := t.values[maxScale]; most.set && most.number == 0 {
+	if fewest := w.KServe.MinReplicas; fewest != nil && *fewest > 1 && w.KServe.MultiNode {
+		r.add(CodeIdleSetting, field.NewPath("spec", "minReplicas"), "remove it, or use an LLMInferenceService for several groups", "KServe starts %d heads for one set of workers", *fewest)
+	}
+	if most := t.values[maxScale]; most.set && most.number == 0 && w.idleBound(maxScale) == "" {
 		r.add(CodeIdleInRawMode, maxScale.path(most), "give a maximum", "KServe's HPA takes 0 for the minimum, not for unlimited")
 	}
 }

@@ -49,7 +49,7 @@ func (vs *values) checkPairs(first, last key) field.ErrorList {
 	var problems field.ErrorList
 	for k := first; k < last; k += 2 {
 		request, limit := vs[k], vs[k+1]
-		if !request.set || !limit.set || request.number <= limit.number {
+		if !request.set || !limit.set || request.number <= limit.number || vs.unlimited(k+1) {
 			continue
 		}
 		asked, allowed := request.quantity(k), limit.quantity(k)

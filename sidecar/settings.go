@@ -3,11 +3,13 @@ package sidecar
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"math"
 	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -50,8 +52,20 @@ type file struct {
 }
 
 type fileResources struct {
-	Requests corev1.ResourceList `json:"requests"`
-	Limits   corev1.ResourceList `json:"limits"`
+	Requests corev1.ResourceList           `json:"requests"`
+	Limits   map[corev1.ResourceName]limit `json:"limits"`
+}
+
+// limit is a quantity, or none, which is the same as zero.
+type limit struct{ resource.Quantity }
+
+func (l *limit) UnmarshalJSON(data []byte) (err error) {
+	if text := strings.Trim(string(data), `"`); !strings.EqualFold(text, "none") {
+		if l.Quantity, err = tree.ParseQuantity(text); err != nil {
+			return fmt.Errorf("%s %w, or none", data, err)
+		}
+	}
+	return nil
 }
 
 func (r fileResources) requirements() corev1.ResourceRequirements {
@@ -66,7 +80,11 @@ func (r fileResources) requirements() corev1.ResourceRequirements {
 		}
 		return list
 	}
-	return corev1.ResourceRequirements{Requests: folded(r.Requests), Limits: folded(r.Limits)}
+	limits := corev1.ResourceList{}
+	for name, given := range r.Limits {
+		limits[name] = given.Quantity
+	}
+	return corev1.ResourceRequirements{Requests: folded(r.Requests), Limits: folded(limits)}
 }
 
 // scalar is a string or a number.

@@ -48,7 +48,7 @@ func (t Tuning) Annotate(annotations map[string]string) error {
 	have.read(annotations, keyCount)
 	want := t.values
 	t.complete(&want, &have)
-	proxyConfig, problem := t.mergeProxyConfig(annotations[proxyConfigKey], &want, &have)
+	proxyConfig, problem := t.mergeProxyConfig(annotations[proxyConfigKey], &want, &have, value{})
 	if problem != nil {
 		return check.Error(problem)
 	}
@@ -60,7 +60,9 @@ func (t Tuning) Annotate(annotations map[string]string) error {
 	}
 	merged := have
 	for k := range keyCount {
-		merged[k] = want[k].or(have[k])
+		if merged[k] = want[k].or(have[k]); want.dropsLimit(k, &have) {
+			merged[k] = value{}
+		}
 	}
 	if problems := merged.resolve(t.cluster.settings(), nil); len(problems) > 0 {
 		return check.Error(problems...)
@@ -94,13 +96,14 @@ func (t *Tuning) classFor(measured, own value) value {
 	return textValue(string(needed))
 }
 
-func (t *Tuning) mergeProxyConfig(text string, want, have *values) (string, *field.Error) {
+// mergeProxyConfig takes the CPU limit of the workload's own istio-proxy container, if that has one.
+func (t *Tuning) mergeProxyConfig(text string, want, have *values, ownLimit value) (string, *field.Error) {
 	if !t.workers.set {
 		return text, nil
 	}
 	workers, bare := int(t.workers.number), t.proxyConfig
 	if t.workersFollowLimit {
-		limit := want[istioCPULimit].or(have[istioCPULimit])
+		limit := ownLimit.or(want[istioCPULimit]).or(have[istioCPULimit])
 		if !have.anySet(istioCPURequest, istioMemoryLimit) {
 			limit = limit.or(t.cluster.settings().values[istioCPULimit])
 		}
@@ -116,7 +119,10 @@ func (t *Tuning) mergeProxyConfig(text string, want, have *values) (string, *fie
 
 func (t *Tuning) write(annotations map[string]string, want, have *values, proxyConfig string) {
 	for k := range keyCount {
-		if !want[k].set || k.same(want[k], have[k]) {
+		if want.dropsLimit(k, have) {
+			delete(annotations, keySpecs[k].name)
+			continue
+		} else if !want[k].set || k.same(want[k], have[k]) {
 			continue
 		}
 		name, other := keySpecs[k].name, keySpecs[k].old

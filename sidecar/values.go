@@ -41,11 +41,16 @@ func durationValue(d time.Duration) value {
 }
 
 func quantityValue(q resource.Quantity) value {
+	if tree.IsWild(&q) {
+		return value{text: "(an exponent out of range)", number: math.NaN(), set: true}
+	}
 	return value{text: q.String(), number: milli(q), set: true}
 }
 
 func milli(q resource.Quantity) float64 {
-	if rough := q.AsApproximateFloat64() * 1000; math.Abs(rough) > mostMilli {
+	if tree.IsWild(&q) {
+		return math.NaN()
+	} else if rough := q.AsApproximateFloat64() * 1000; math.Abs(rough) > mostMilli {
 		return rough
 	}
 	return float64(q.MilliValue())

@@ -2,11 +2,13 @@ package sidecar
 
 import (
 	"cmp"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/workload"
 )
 
 // Platform is what runs a workload's pods.
@@ -45,6 +47,11 @@ type KServeFields struct {
 	AutoScaling bool
 	// StorageInitializer and Agent say that KServe will inject those containers.
 	StorageInitializer, Agent bool
+	// MultiNode says that the predictor has a workerSpec.
+	MultiNode bool
+	// FromRuntime says that a ServingRuntime supplies the model's container, and RuntimeResources, unless nil, with which resources.
+	FromRuntime      bool
+	RuntimeResources *corev1.ResourceRequirements
 }
 
 func (w *Workload) onKnative() bool {
@@ -102,17 +109,28 @@ func fieldValue(number int, from string) value {
 func (w *Workload) model() int {
 	containers := w.Template.Spec.Containers
 	for i := range containers {
-		if w.onKServe() && containers[i].Name == "kserve-container" || !w.onKServe() && len(containers[i].Ports) > 0 {
+		if w.onKServe() && containers[i].Name == "kserve-container" || !w.onKServe() && len(containers[i].Ports) > 0 && containers[i].Name != proxyContainer {
 			return i
 		}
 	}
-	return min(0, len(containers)-1)
+	return slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name != proxyContainer })
 }
 
-func (w *Workload) injectsIstio(settings *clusterSettings) bool {
-	choice, labelled := w.Template.Labels[istioPrefix+"inject"]
-	if !labelled {
-		choice = w.Template.Annotations[istioPrefix+"inject"]
+// scaler returns what scales a raw InferenceService, and "" for any other workload.
+func (w *Workload) scaler() string {
+	if w.Platform != PlatformKServeRaw {
+		return ""
 	}
-	return !settings.noIstio && choice != "false" && !w.Template.Spec.HostNetwork
+	return cmp.Or(w.Template.Annotations[workload.AutoscalerAnnotation], "hpa")
+}
+
+// idleBound says why KServe makes no use of a bound, or returns "".
+func (w *Workload) idleBound(k key) string {
+	switch scaler := w.scaler(); {
+	case w.KServe.MultiNode:
+		return "a multi-node predictor is one group, and KServe would start more heads for the same workers"
+	case scaler == "external" || scaler == "none" && k == maxScale:
+		return "nothing reads it under the autoscalerClass " + scaler
+	}
+	return ""
 }

@@ -35,6 +35,9 @@ func Read(t workload.Template) *sidecar.Workload {
 		AutoScaling:        t.Spec.Field("autoScaling").Exists(),
 		StorageInitializer: downloads(t, read),
 		Agent:              t.Spec.Field("logger").Exists() || t.Spec.Field("batcher").Exists(),
+		MultiNode:          t.Leads,
+		FromRuntime:        t.NeedsRuntime(),
+		RuntimeResources:   t.RuntimeResources,
 	}
 	return read
 }
@@ -100,6 +103,9 @@ func Apply(t workload.Template, tuning sidecar.Tuning) (dropped []string) {
 	if t.Kind == workload.InferenceService {
 		writeFields(t.Spec, &before.KServe, &after.KServe)
 		checkClass(t, &after)
+		if canary := t.Spec.Field(workload.CanaryField); t.Mode == berth.RawDeployment && canary.Int(100) < 100 {
+			canary.Note(sidecar.CodeIdleInRawMode, "without Knative it does nothing, so an update replaces every pod", "run the service Serverless, or roll two services out behind a router")
+		}
 	}
 	return dropped
 }

@@ -60,6 +60,9 @@ func kserveTemplates(w *Workload, options Options) (templates []Template) {
 		templates[0].Kind, templates[1].Kind = w.Kind, w.Kind
 		joinWorkers(w, &templates[0], &templates[1], options)
 	}
+	if templates[0].Kind = w.Kind; len(options.Related) > 0 && templates[0].NeedsRuntime() {
+		templates[0].RuntimeResources = modelResourcesOf(templates[0].relatedRuntime(w, options))
+	}
 	if mode == berth.ModelMesh {
 		mode = berth.Serverless // ModelMesh hosts predictors only.
 	}

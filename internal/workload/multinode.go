@@ -30,7 +30,7 @@ func joinWorkers(w *Workload, head, worker *Template, options Options) {
 	head.Group, head.Groups, head.Size, head.Leads = group, 1, max(head.Groups, 1), true
 	worker.Group, worker.Groups, worker.Follows, worker.SharesMeta = group, 1, true, true
 	head.Identity, worker.Identity = labels.Set{"app": group.LeaderValue}, labels.Set{"app": group.LeaderValue + "-worker"}
-	runtime := head.Runtime(related(w, options.Related, ServingRuntime), related(w, options.Related, ClusterServingRuntime))
+	runtime := head.relatedRuntime(w, options)
 	if SizeWorkers(head, worker, runtime); runtime == nil {
 		w.Unseen = append(w.Unseen, head.Spec.Field(cmp.Or(head.Model(), "workerSpec")))
 	}

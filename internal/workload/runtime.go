@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
 )
@@ -50,6 +52,21 @@ func (t Template) Runtime(namespaced, clusterWide []*object.Doc) *object.Doc {
 			})
 		} else if hides {
 			break
+		}
+	}
+	return nil
+}
+
+func (t Template) relatedRuntime(w *Workload, options Options) *object.Doc {
+	return t.Runtime(related(w, options.Related, ServingRuntime), related(w, options.Related, ClusterServingRuntime))
+}
+
+func modelResourcesOf(runtime *object.Doc) *corev1.ResourceRequirements {
+	if runtime != nil {
+		for _, container := range object.Get[[]corev1.Container](runtime.Field("spec", "containers")) {
+			if container.Name == ModelContainer {
+				return container.Resources.DeepCopy()
+			}
 		}
 	}
 	return nil

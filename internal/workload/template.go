@@ -25,6 +25,8 @@ type Template struct {
 	Spec, Meta, Entry object.Node
 	// Groups is how many groups of pods it makes at least, and Size the pods of each.
 	Groups, Size int
+	// RuntimeResources are those that a related ServingRuntime gives the model, or nil.
+	RuntimeResources *corev1.ResourceRequirements
 	// Job is set for pods that run to completion.
 	Job *Completion
 

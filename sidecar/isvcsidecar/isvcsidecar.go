@@ -26,6 +26,8 @@ type Options struct {
 	Live runtime.Object
 	// DefaultMode is the cluster's mode for a service that names none. Empty means Serverless.
 	DefaultMode berth.Mode
+	// Related may hold the ServingRuntime of the model, which fills in its resources.
+	Related []runtime.Object
 }
 
 // Apply writes the tuning into each component, as [sidecar.Tuning.Apply] does:
@@ -86,7 +88,7 @@ func Read(service runtime.Object, component berth.Component, options Options) (*
 }
 
 func open(service runtime.Object, options Options) (*workload.Workload, error) {
-	w, err := workload.InferenceService.Open(service, workload.Options{Live: options.Live, DefaultMode: options.DefaultMode})
+	w, err := workload.InferenceService.Open(service, workload.Options{Live: options.Live, DefaultMode: options.DefaultMode, Related: options.Related})
 	if err == nil {
 		w.Templates = slices.DeleteFunc(w.Templates, func(t workload.Template) bool { return t.Component() == berth.Worker })
 	}

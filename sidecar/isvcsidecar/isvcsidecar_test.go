@@ -2,6 +2,7 @@ package isvcsidecar_test
 
 import (
 	"encoding/json"
+	"slices"
 	"testing"
 
 	"github.com/kserve/kserve/pkg/apis/serving/v1beta1"
@@ -100,4 +101,36 @@ func TestALiveServiceKeepsItsMode(t *testing.T) {
 	live.Object["status"] = map[string]any{"deploymentMode": "Standard"}
 	findings := Must(isvcsidecar.Apply(Object(manifest, "", ""), Must(sidecar.NewTuning().Target(2).Build()), isvcsidecar.Options{Live: live}))
 	assert.Equal(t, []berth.Code{sidecar.CodeIdleInRawMode}, Codes(findings))
+}
+
+func TestBoundsThatKServeMisusesAreLeftOut(t *testing.T) {
+	const raw, class = "serving.kserve.io/deploymentMode: Standard", ", serving.kserve.io/autoscalerClass: "
+	tuning := Must(sidecar.NewTuning().MinScale(3).MaxScale(9).Build())
+	for _, tc := range []struct{ annotations, predictor, bounds string }{
+		{raw + class + "none", "model: {}, workerSpec: {}", "[null, null]"},
+		{raw + class + "none", "model: {}", "[3, null]"},
+		{raw + class + "external", "model: {}", "[null, null]"},
+		{raw, "model: {}, canaryTrafficPercent: 30", "[3, 9]"},
+	} {
+		obj := Object(manifest, tc.annotations, tc.predictor)
+		codes := Codes(Must(isvcsidecar.Apply(obj, tuning, whole)))
+		Is(t, tc.bounds, []any{At(obj, "spec", "predictor", "minReplicas"), At(obj, "spec", "predictor", "maxReplicas")})
+		assert.Equal(t, tc.bounds != "[3, 9]", slices.Contains(codes, sidecar.CodeIdleSetting), tc)
+		assert.Equal(t, tc.bounds == "[3, 9]", slices.Contains(codes, sidecar.CodeIdleInRawMode), tc)
+	}
+}
+
+func TestAModelTakesItsDefaultsFromItsRuntime(t *testing.T) {
+	apply := func(limit string) (berth.Findings, error) {
+		var options isvcsidecar.Options
+		if limit != "" {
+			options.Related = append(options.Related, Object(`{apiVersion: serving.kserve.io/v1alpha1, kind: ServingRuntime, metadata: {name: mine},
+  spec: {supportedModelFormats: [{name: f}], containers: [{name: kserve-container, resources: {limits: {cpu: %s}}}]}}`, limit))
+		}
+		return isvcsidecar.Apply(Object(manifest, "", "model: {runtime: mine, modelFormat: {name: f}, resources: {requests: {cpu: 6}}}"), sidecar.Tuning{}, options)
+	}
+	assert.Equal(t, []berth.Code{sidecar.CodeRuntimeMayClash}, Codes(Must(apply(""))))
+	assert.Empty(t, Must(apply("8")))
+	_, err := apply("5")
+	Invalid(t, err, "spec.predictor.model.resources.requests[cpu]")
 }

@@ -30,7 +30,7 @@ type Options struct {
 }
 
 func (o Options) kserve() isvcsidecar.Options {
-	options := isvcsidecar.Options{Live: o.Live, DefaultMode: o.DefaultMode}
+	options := isvcsidecar.Options{Live: o.Live, DefaultMode: o.DefaultMode, Related: o.Related}
 	for _, role := range o.Roles {
 		options.Components = append(options.Components, berth.Component(role))
 	}

@@ -35,8 +35,6 @@ spec:
       sidecar.istio.io/proxyCPULimit: "2"
       sidecar.istio.io/proxyMemory: 128Mi
       sidecar.istio.io/proxyMemoryLimit: 1Gi
-    maxReplicas: 6
-    minReplicas: 2
     model:
       modelFormat:
         name: huggingface
