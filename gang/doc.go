@@ -29,6 +29,8 @@ const (
 	CodeStagesMayPart berth.Code = "stages-may-part"
 	// CodeNotModelled: the template uses something that fitting does not count.
 	CodeNotModelled berth.Code = "not-modelled"
+	// CodeNotPinned: no pin was written, since one could strand the pods.
+	CodeNotPinned berth.Code = "not-pinned"
 	// CodeSharedNodes: pods of different shapes share nodes, and can strand each other.
 	CodeSharedNodes berth.Code = "shared-nodes"
 	// CodeNeedsSplit: one template cannot send each of its Jobs to its own domain.

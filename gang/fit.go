@@ -28,6 +28,10 @@ type answer struct {
 	colocation Colocation
 	pods       []Pods
 	members    []fit.Member
+	// mayGrow says that a LimitRange could make a pod larger. unpinned is why no domain is given, or empty.
+	mayGrow   bool
+	unpinned  string
+	admission fit.Admission
 }
 
 // answer is empty for the zero Fit.
@@ -44,6 +48,8 @@ func (f Fit) answer() *answer {
 // effort it climbs past the colocation's levels, up to the whole cluster. Pods of
 // this same gang that already run count as free room, and their domain is
 // preferred. If nothing holds the gang, the error is a [*NoFitError].
+//
+// Pods count as admission leaves them, as far as [Snapshot.With] has been told.
 func (s Snapshot) Fit(colocation Colocation, members ...Member) (Fit, error) {
 	return s.FitInto(nil, colocation, members...)
 }
@@ -58,21 +64,55 @@ func (s Snapshot) FitInto(buffer *Buffer, colocation Colocation, members ...Memb
 		return Fit{}, err
 	}
 	a := &buffer.answer
-	a.colocation, a.pods, a.members = colocation, a.pods[:0], a.members[:0]
-	for _, m := range members {
-		a.pods, a.members = append(a.pods, m.Pods), append(a.members, fit.Member{Pods: m.Pods.id, Template: m.Template})
+	a.colocation, a.admission, a.pods, a.members, a.mayGrow, a.unpinned = colocation, s.room.Admission, a.pods[:0], a.members[:0], false, ""
+	defer func() { clear(a.members) }() // The templates are the caller's.
+	for i, m := range members {
+		admitted, err := s.admit(i, m)
+		if err != nil {
+			return Fit{}, err
+		}
+		a.pods, a.members, a.mayGrow = append(a.pods, m.Pods), append(a.members, admitted), a.mayGrow || a.admission.MayGrow(&m.Template.Spec)
+		if len(m.Template.Spec.ResourceClaims) > 0 && m.Pods.id.Groups*m.Pods.id.Size > 0 {
+			a.unpinned = "a domain chosen without counting claimed devices may have none left"
+		}
 	}
-	defer clear(a.members) // The templates are the caller's.
-	if a.solver.Solve(&s.room, &colocation.rules, a.members) {
-		return Fit{found: a}, nil
+	if !a.solver.Solve(&s.room, &colocation.rules, a.members) {
+		refusal := noFit(a.solver.Refusal(a.members), a.pods)
+		if refusal.Certain {
+			refusal.doubt(s.room.Doubts(&a.colocation.rules, a.members)...)
+		}
+		return Fit{}, refusal
 	}
-	return Fit{}, noFit(a.solver.Refusal(a.members), a.pods)
+	if a.solver.MayPart() {
+		a.unpinned = "these Jobs ask to be near each other, and pins to their own domains could keep them apart"
+	}
+	return Fit{found: a}, nil
+}
+
+func (s *Snapshot) admit(index int, m Member) (fit.Member, error) {
+	template, problems := s.room.Admission.Admit(fit.Member{Pods: m.Pods.id, Template: m.Template})
+	if len(problems) > 0 {
+		return fit.Member{}, check.Error(check.Under(field.NewPath("members").Index(index), check.Error(problems...))...)
+	}
+	return fit.Member{Pods: m.Pods.id, Template: template}, nil
 }
 
 // Domain returns where one Job of a member goes. Both are counted from 0. It is
-// the zero Domain for a Job that has no pods, or is not there.
+// the zero Domain for a Job that has no pods, is not there, or gets no pin.
 func (f Fit) Domain(member, replica int) Domain {
+	if f.answer().unpinned != "" {
+		return Domain{}
+	}
 	return Domain{place: f.answer().solver.Domain(member, replica)}
+}
+
+// Doubts returns what the snapshot was not told that could make the pods larger than they were counted.
+// What a template uses, and fitting does not count, is among the findings of [Fit.Pin].
+func (f Fit) Doubts() []string {
+	if !f.answer().mayGrow {
+		return nil
+	}
+	return []string{"no LimitRange was given, and one could add to a container that has no CPU or memory request"}
 }
 
 // Room is how many pods of one member a domain holds.
@@ -87,8 +127,12 @@ func (s Snapshot) Rooms(colocation Colocation, member Member) ([]Room, error) {
 	if err := checkFit(&s, &colocation, []Member{member}); err != nil {
 		return nil, err
 	}
+	admitted, err := s.admit(0, member)
+	if err != nil {
+		return nil, err
+	}
 	var rooms []Room
-	for _, room := range s.room.Rooms(&colocation.rules, fit.Member{Pods: member.Pods.id, Template: member.Template}) {
+	for _, room := range s.room.Rooms(&colocation.rules, admitted) {
 		rooms = append(rooms, Room{Domain{place: room.Domain}, room.Pods})
 	}
 	return rooms, nil
@@ -97,7 +141,7 @@ func (s Snapshot) Rooms(colocation Colocation, member Member) ([]Room, error) {
 func checkFit(s *Snapshot, c *Colocation, members []Member) error {
 	switch {
 	case s.room.Keys() == nil:
-		return check.Error(field.Required(field.NewPath("snapshot"), "must come from NewSnapshot"))
+		return errNoSnapshot()
 	case !c.built():
 		return check.Unbuilt("colocation")
 	case len(members) == 0:

@@ -25,9 +25,9 @@ type NoFitError struct {
 	Best *Room `json:"best,omitempty"`
 	// RuledOut is why nodes take none of its pods, the most common reason first.
 	RuledOut []RuledOut `json:"ruledOut,omitempty"`
-	// Certain is false if the search gave up before it had tried everything, or if
-	// stages that run one after another had to be counted as running at once.
-	Certain bool `json:"certain"`
+	// Certain is false if the pods may start all the same, and Doubts then says why.
+	Certain bool     `json:"certain"`
+	Doubts  []string `json:"doubts,omitempty"`
 
 	noun string
 }
@@ -58,12 +58,21 @@ func (e *NoFitError) Error() string {
 	if e.Certain {
 		return strings.Join(parts, "; ") + "; this is certain"
 	}
-	return strings.Join(parts, "; ") + "; not every way was tried, so this is not certain"
+	return strings.Join(parts, "; ") + "; " + cmp.Or(strings.Join(e.Doubts, ", and "), notAllTried) + ", so this is not certain"
+}
+
+const notAllTried = "not every way was tried"
+
+func (e *NoFitError) doubt(reasons ...string) {
+	e.Certain, e.Doubts = e.Certain && len(reasons) == 0, append(e.Doubts, reasons...)
 }
 
 func noFit(r *fit.Refusal, pods []Pods) *NoFitError {
 	id := &pods[r.Member].id
 	e := &NoFitError{Member: r.Member, Name: cmp.Or(id.Role, id.Value), Jobs: r.Times, Need: r.Need, JobsThatFit: r.TimesThatFit, Certain: r.Certain}
+	if !r.Certain {
+		e.doubt(notAllTried)
+	}
 	if pods[r.Member].inGroups() {
 		e.noun = pods[r.Member].noun()
 	}

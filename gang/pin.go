@@ -36,8 +36,12 @@ func (f Fit) Pin(template *corev1.PodTemplateSpec, member int) (berth.Findings, 
 		return nil, err
 	}
 	var report check.Report
-	noteUnmodelled(&report, draft)
+	noteUnmodelled(&report, draft, &f.found.admission)
 	layout := f.found.solver.Layout(member)
+	if why := f.found.unpinned; why != "" {
+		layout = fit.Layout{}
+		report.Note(CodeNotPinned, "spec", why+", so the first pod chooses", "use a gang scheduler, or be ready to retry")
+	}
 	if layout.Domains > 0 {
 		note := f.restrictNodes(&draft.Spec, member)
 		if layout.Domains > 1 {
@@ -58,7 +62,7 @@ func (f Fit) Pin(template *corev1.PodTemplateSpec, member int) (berth.Findings, 
 func (f Fit) NeedsSplit(member int) bool {
 	a := f.answer()
 	layout := a.solver.Layout(member)
-	return layout.Domains > 1 && (!layout.OnePerValue || a.colocation.kubernetes.Before(1, 31) && !a.colocation.rules.ByController)
+	return a.unpinned == "" && layout.Domains > 1 && (!layout.OnePerValue || a.colocation.kubernetes.Before(1, 31) && !a.colocation.rules.ByController)
 }
 
 // restrictNodes puts what all the member's nodes share in the nodeSelector, and the rest in node affinity.

@@ -11,7 +11,7 @@ import (
 )
 
 // noteUnmodelled reports what the scheduler will weigh, and fitting did not.
-func noteUnmodelled(report *check.Report, template *corev1.PodTemplateSpec) {
+func noteUnmodelled(report *check.Report, template *corev1.PodTemplateSpec, admission *fit.Admission) {
 	spec := &template.Spec
 	hard := func(c corev1.TopologySpreadConstraint) bool { return c.WhenUnsatisfiable == corev1.DoNotSchedule }
 	for _, use := range []struct {
@@ -24,7 +24,7 @@ func noteUnmodelled(report *check.Report, template *corev1.PodTemplateSpec) {
 		{hasOwnTerms(template, 1), "spec.affinity.podAntiAffinity", "required anti-affinity to other pods"},
 		{slices.ContainsFunc(spec.TopologySpreadConstraints, hard), "spec.topologySpreadConstraints", "hard spread constraints"},
 		{len(spec.ResourceClaims) > 0, "spec.resourceClaims", "devices asked for by claim"},
-		{spec.RuntimeClassName != nil, "spec.runtimeClassName", "the overhead and node selector of a RuntimeClass"},
+		{admission.LacksRuntime(spec), "spec.runtimeClassName", "the overhead and node selector of a RuntimeClass that it was not given"},
 		{spec.NodeName != "", "spec.nodeName", "a fixed node"},
 	} {
 		if use.used {

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -13,7 +12,6 @@ import (
 	"github.com/berth/berth/gang"
 	"github.com/berth/berth/gang/jobsetgang"
 	"github.com/berth/berth/internal/check"
-	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/workload"
 )
 
@@ -60,16 +58,18 @@ func (v *view) pin(t *team, colocation gang.Colocation, pinning *Pinning) error 
 		return err
 	}
 	groups := t.groups() + t.Surge
-	found, err := t.fit(pinning.Remaining, colocation, groups)
+	found, err := pinning.Remaining.Fit(colocation, t.asMade(groups)...)
 	if t.Surge > 0 && (!t.SurgesAtStart || v.Stored()) && (err != nil || found.NeedsSplit(0)) {
 		if groups = t.groups(); v.Err() == nil {
 			v.Note(gang.CodeNoRoomForSurge, t.templates[0].Locate("replicas"), fmt.Sprintf("there is no domain for the %d group(s) that an update adds, so a plain update would hang", t.Surge),
 				"free a domain and pin again, or set maxSurge to 0")
 		}
-		found, err = t.fit(pinning.Remaining, colocation, groups)
+		found, err = pinning.Remaining.Fit(colocation, t.asMade(groups)...)
 	}
 	if noFit := (*gang.NoFitError)(nil); errors.As(err, &noFit) {
-		noFit.Name, noFit.Certain = t.label(), noFit.Certain && len(v.Unseen) == 0
+		if noFit.Name = t.label(); len(v.Unseen) > 0 {
+			noFit.Certain, noFit.Doubts = false, append(noFit.Doubts, "what KServe merges in was not given")
+		}
 		return err
 	}
 	if t.record(nil, err); v.Err() != nil {
@@ -83,6 +83,7 @@ func (v *view) pin(t *team, colocation gang.Colocation, pinning *Pinning) error 
 		pinning.Jobs = append(pinning.Jobs, jobsetgang.PlacedJob{ReplicatedJob: t.label(), Replica: group, Domain: found.Domain(0, group)})
 	}
 	v.colocate(t, colocation)
+	pinning.Doubts = slices.Compact(append(pinning.Doubts, found.Doubts()...))
 	pinning.Remaining, err = pinning.Remaining.Charge(found)
 	return err
 }
@@ -118,34 +119,6 @@ func asMade(template workload.Template, draft *corev1.PodTemplateSpec) *corev1.P
 		pod.Labels = template.PodLabels()
 	}
 	return pod
-}
-
-// fit first counts a leader and its workers alike, if they differ only in CPU and memory. Then they need no nodes of their own, and are pinned only to domains.
-func (t *team) fit(snapshot gang.Snapshot, colocation gang.Colocation, groups int) (gang.Fit, error) {
-	members := t.asMade(groups)
-	if alike := t.asMade(groups); len(alike) == 2 && countAlike(&alike[0].Template.Spec, &alike[1].Template.Spec) {
-		if found, err := snapshot.Fit(colocation, alike...); err == nil {
-			return found, nil
-		}
-	}
-	return snapshot.Fit(colocation, members...)
-}
-
-func countAlike(leader, worker *corev1.PodSpec) bool {
-	if len(check.PodResources(leader))+len(check.PodResources(worker)) > 0 {
-		return false
-	}
-	most := podcost.Larger(podcost.List(leader, podcost.Requests), podcost.List(worker, podcost.Requests))
-	for _, spec := range []*corev1.PodSpec{leader, worker} {
-		own := podcost.List(spec, podcost.Requests)
-		for name, quantity := range most {
-			if strings.Contains(string(name), "/") && quantity.Cmp(own[name]) != 0 {
-				return false
-			}
-		}
-		*spec = corev1.PodSpec{NodeSelector: spec.NodeSelector, Affinity: spec.Affinity, Tolerations: spec.Tolerations, Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: most}}}}
-	}
-	return true
 }
 
 // Demands has [gang.Snapshot.Rooms] for each template that makes groups, as if it were alone and not pinned. Of a leader

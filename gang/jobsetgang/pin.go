@@ -17,6 +17,8 @@ import (
 // Pinning is where a JobSet's Jobs go.
 type Pinning struct {
 	Jobs []PlacedJob `json:"jobs"`
+	// Doubts are those of [gang.Fit.Doubts].
+	Doubts []string `json:"-"`
 	// Remaining is the snapshot with the JobSet on it, for placing the next one. Of
 	// stages that never overlap, each node holds the one that takes most of it.
 	Remaining gang.Snapshot `json:"-"`
@@ -106,7 +108,7 @@ func (v *view) pin(snapshot gang.Snapshot, colocation gang.Colocation, split boo
 				pinning.Jobs = append(pinning.Jobs, PlacedJob{job.Role, replica, s.fit.Domain(member, replica)})
 			}
 		}
-		fits = append(fits, s.fit)
+		fits, pinning.Doubts = append(fits, s.fit), slices.Compact(append(pinning.Doubts, s.fit.Doubts()...))
 	}
 	if pinning.Remaining, err = snapshot.Charge(fits...); err != nil {
 		return Pinning{}, err
@@ -132,8 +134,8 @@ func (v *view) fit(snapshot gang.Snapshot, colocation gang.Colocation) ([]stage,
 	for _, jobs := range v.stages(hidden.Of(colocation).Whole) {
 		fit, err := snapshot.Fit(colocation, membersOf(jobs)...)
 		if noFit := (*gang.NoFitError)(nil); errors.As(err, &noFit) {
-			if noFit.Certain && v.anyInTurn(jobs) {
-				noFit.Certain = anyFitsNowhere(snapshot, colocation, jobs)
+			if noFit.Certain && v.anyInTurn(jobs) && !anyFitsNowhere(snapshot, colocation, jobs) {
+				noFit.Certain, noFit.Doubts = false, []string{"stages that run one after another had to be counted as running at once"}
 			}
 			return nil, err
 		}

@@ -1,7 +1,6 @@
 package fit
 
 import (
-	"cmp"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,48 +11,46 @@ import (
 // Charge returns the snapshot with the answers' pods on it, each node with the most that any one answer takes there.
 // It reports whether they all came from this very snapshot. repels gives the anti-affinity of an answer's member, or nil.
 func (s Snapshot) Charge(fits []*Solver, repels func(answer, member int) *corev1.Affinity) (Snapshot, bool) {
-	for _, f := range fits {
-		if s.topology == nil || f.snapshot.topology != s.topology || &f.snapshot.free[0] != &s.free[0] {
-			return Snapshot{}, false
-		}
+	if len(fits) == 0 || slices.ContainsFunc(fits, func(f *Solver) bool { return s.usage == nil || f.snapshot.usage != s.usage }) {
+		return s, len(fits) == 0
 	}
-	if len(fits) == 0 {
-		return s, true
-	}
-	before := cloneColumns(s.free)
-	s.residents, s.exclusions, s.podLabels = slices.Clone(s.residents), slices.Clip(s.exclusions), s.podLabels.fork()
-	for i := range s.residents {
-		if r := &s.residents[i]; slices.ContainsFunc(fits, func(f *Solver) bool { return f.isOwn(int32(i)) }) {
-			s.take(before, r.node, r.requests, -1)
-			r.requests = nil // Their room is now the fit's.
-		}
-	}
-	least := cloneColumns(before)
+	d := s.edit()
+	d.addLayer(0)
+	most := map[cell]int64{}
 	for answer, f := range fits {
-		s.free = cloneColumns(before)
-		used := make([]int32, len(f.counts))
+		for _, p := range f.own {
+			d.remove(p) // Their room is now the fit's.
+		}
+		load := load{pods: map[cell]int32{}, amounts: map[cell]int64{}}
 		for i := range f.assignments {
-			s.chargeAssignment(f, &f.assignments[i], used, repels(answer, int(f.assignments[i].member)))
+			d.addAssignment(f, &f.assignments[i], load, repels(answer, int(f.assignments[i].member)))
 		}
-		for column := range least {
-			for node, left := range s.free[column] {
-				least[column][node] = min(least[column][node], left)
+		// Each resident holds what its answer takes beyond the earlier ones, so that the sum is right wherever it is worked out again.
+		l := d.layers[len(d.layers)-1]
+		for i := len(l.residents) - 1; i >= 0 && l.residents[i].requests == nil; i-- {
+			r := &l.residents[i]
+			r.requests = []podcost.Amount{}
+			for column, name := range d.resources {
+				if at := (cell{int32(column), d.numbers[r.nodeName]}); load.amounts[at] > most[at] {
+					r.requests, most[at] = append(r.requests, podcost.Amount{Name: name, Value: load.amounts[at] - most[at]}), load.amounts[at]
+				}
 			}
+			d.charge(r, 1)
 		}
 	}
-	s.free = least
-	return s, true
+	return d.finish(), true
 }
 
-func cloneColumns(columns [][]int64) [][]int64 {
-	clone := make([][]int64, len(columns))
-	for i := range columns {
-		clone[i] = slices.Clone(columns[i])
-	}
-	return clone
+// cell is one node's entry for a resource, or for a shape.
+type cell struct{ column, node int32 }
+
+// load is what one answer puts on the nodes: pods by shape, and amounts by resource.
+type load struct {
+	pods    map[cell]int32
+	amounts map[cell]int64
 }
 
-func (s *Snapshot) chargeAssignment(f *Solver, at *assignment, used []int32, repelling *corev1.Affinity) {
+func (d *draft) addAssignment(f *Solver, at *assignment, load load, repelling *corev1.Affinity) {
 	t := &f.members[at.member]
 	requests := append(slices.Clone(f.shapes[t.shape].requests), podcost.Amount{Name: corev1.ResourcePods, Value: 1})
 	labels := map[string]string{}
@@ -68,17 +65,22 @@ func (s *Snapshot) chargeAssignment(f *Solver, at *assignment, used []int32, rep
 			labels[key] = ""
 		}
 	}
-	used = used[t.shape*len(s.names):]
-	left := at.groups * int32(t.pods.Size)
+	l, left := d.layers[len(d.layers)-1], at.groups*int32(t.pods.Size)
 	for _, p := range f.nodesOf(at) {
-		pods := min(left, p.pods-used[p.node])
+		pods := min(left, p.pods-load.pods[cell{int32(t.shape), p.node}])
 		if pods <= 0 {
 			continue
 		}
-		left, used[p.node] = left-pods, used[p.node]+pods
-		s.take(s.free, p.node, requests, int64(pods))
-		namespace := cmp.Or(t.pods.Namespace, corev1.NamespaceDefault)
-		s.addExclusions(s.addResident(resident{node: p.node, namespace: namespace}, labels), p.node, namespace, repelling)
+		left -= pods
+		load.pods[cell{int32(t.shape), p.node}] += pods
+		for _, request := range requests {
+			load.amounts[cell{int32(slices.Index(d.resources, request.Name)), p.node}] += int64(pods) * request.Value
+		}
+		r := resident{nodeName: d.names[p.node], priority: t.priority, charged: true}
+		r.Namespace = t.pods.namespace()
+		who := l.add(r)
+		l.labels.add(int(who), labels)
+		l.addExclusions(who, repelling)
 	}
 }
 

@@ -160,10 +160,11 @@ func (f *Solver) requireUnheld(counts []int32, m *Member) {
 	s := &f.snapshot
 	clear(f.held)
 	f.heldKeys = f.heldKeys[:0]
-	for i := range s.exclusions {
-		h := &s.exclusions[i]
-		if _, known := f.held[h.domain]; !known && !f.isOwn(h.resident) && h.repels(m) {
-			f.hold(h.domain)
+	for _, l := range s.layers {
+		for i := range l.exclusions {
+			if h := &l.exclusions[i]; !f.absent.Has(l.first+int(h.resident)) && h.repels(m) {
+				f.hold(h.key, l.residents[h.resident].nodeName)
+			}
 		}
 	}
 	if f.exclusive {
@@ -178,36 +179,27 @@ func (f *Solver) requireUnheld(counts []int32, m *Member) {
 	}
 }
 
-func (f *Solver) hold(domain Label) {
-	if slab.Put(&f.held, domain, struct{}{}); !slices.Contains(f.heldKeys, domain.Key) {
-		f.heldKeys = append(f.heldKeys, domain.Key)
+// hold closes the domain of a node on the level of a key.
+func (f *Solver) hold(key, nodeName string) {
+	node, known := f.snapshot.numbers[nodeName]
+	if value, labelled := f.snapshot.labels.value(node, key); known && labelled {
+		if slab.Put(&f.held, Label{key, value}, struct{}{}); !slices.Contains(f.heldKeys, key) {
+			f.heldKeys = append(f.heldKeys, key)
+		}
 	}
 }
 
 func (f *Solver) holdOccupied(pods *Pods) {
-	s, c := &f.snapshot, &f.rules
-	f.matched = slab.Sized(f.matched, len(s.residents))
-	for i := range f.matched {
-		f.matched[i] = 1
+	c := &f.rules
+	if f.selector = append(f.selector[:0], c.AgainstPods...); c.Against == nil {
+		f.selector = append(f.selector, metav1.LabelSelectorRequirement{Key: pods.Key, Operator: metav1.LabelSelectorOpExists})
 	}
-	if c.Against == nil {
-		s.podLabels.require(f.matched, pods.Key, corev1.NodeSelectorOpExists)
-	}
-	for _, e := range c.AgainstPods {
-		s.podLabels.require(f.matched, e.Key, corev1.NodeSelectorOperator(e.Operator), e.Values...)
-	}
-	for i, matches := range f.matched {
-		r := &s.residents[i]
-		if matches == 0 || f.isOwn(int32(i)) || !namespaceMayMeet(r.namespace, c.AgainstIn) {
-			continue
+	ownNamespaceOnly := c.Against != nil && c.AgainstNamespaces == nil && pods.Namespace != ""
+	f.snapshot.each(f.absent, f.selector, func(p placed) {
+		if namespaceMayMeet(p.Namespace, c.AgainstIn) && (!ownNamespaceOnly || pods.Namespace == p.Namespace) {
+			f.hold(c.ExclusiveKey, p.nodeName)
 		}
-		if c.Against != nil && c.AgainstNamespaces == nil && pods.Namespace != "" && pods.Namespace != r.namespace {
-			continue
-		}
-		if value, ok := s.labels.value(r.node, c.ExclusiveKey); ok {
-			f.hold(Label{c.ExclusiveKey, value})
-		}
-	}
+	})
 }
 
 func (h *exclusion) repels(m *Member) bool {

@@ -42,14 +42,29 @@ func (x labelIndex) reserve(keys map[string]string, owners int) {
 	}
 }
 
-// fork returns an index that can be added to without touching x.
-func (x labelIndex) fork() labelIndex {
-	forked := make(labelIndex, len(x))
-	for key, list := range x {
-		clipped := slices.Clip(*list)
-		forked[key] = &clipped
+// addMoved adds another index's entries under their owners' new numbers, where those are not -1.
+func (x labelIndex) addMoved(other labelIndex, moved []int32) {
+	for key, list := range other {
+		kept := slices.Grow(x.of(key), len(*list))
+		for _, p := range *list {
+			if moved[p.owner] >= 0 {
+				kept = append(kept, posting{moved[p.owner], p.value})
+			}
+		}
+		if len(kept) > 0 {
+			x[key] = &kept
+		}
 	}
-	return forked
+}
+
+func (x labelIndex) allOf(owner int32) map[string]string {
+	labels := map[string]string{}
+	for key := range x {
+		if value, present := x.value(owner, key); present {
+			labels[key] = value
+		}
+	}
+	return labels
 }
 
 func (x labelIndex) of(key string) []posting {

@@ -1,7 +1,6 @@
 package fit
 
 import (
-	"math"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -51,19 +50,10 @@ type podSelector struct {
 }
 
 func (p *podSelector) matches(pod *corev1.Pod) bool {
-	return p.inNamespace(pod.Namespace) && p.meets(func(key string) (string, bool) {
-		value, present := pod.Labels[key]
-		return value, present
+	return p.inNamespace(pod.Namespace) && !slices.ContainsFunc(p.expressions, func(e metav1.LabelSelectorRequirement) bool {
+		value, present := pod.Labels[e.Key]
+		return !check.Satisfies(&e, value, present)
 	})
-}
-
-func (p *podSelector) meets(label func(key string) (string, bool)) bool {
-	for i := range p.expressions {
-		if value, present := label(p.expressions[i].Key); !check.Satisfies(&p.expressions[i], value, present) {
-			return false
-		}
-	}
-	return true
 }
 
 // withKeys adds what matchLabelKeys, or with NotIn mismatchLabelKeys, stands for in a pod.
@@ -200,24 +190,11 @@ func (t *turnover) countPods(l *domainLimit, selector *podSelector) {
 	if slices.ContainsFunc(t.Old, selector.matches) {
 		l.perOld = 1
 	}
-	// Only the pods that have a label which the selector demands need a look.
-	var lead *metav1.LabelSelectorRequirement
-	fewest := math.MaxInt
-	for i, e := range selector.expressions {
-		if have := len(s.podLabels.of(e.Key)); have < fewest && (e.Operator == metav1.LabelSelectorOpIn || e.Operator == metav1.LabelSelectorOpExists) {
-			lead, fewest = &selector.expressions[i], have
+	s.each(t.absent, selector.expressions, func(p placed) {
+		if node, known := s.numbers[p.nodeName]; known && (selector.exiting || !p.exiting) && selector.inNamespace(p.Namespace) {
+			count(node)
 		}
-	}
-	if lead == nil {
-		t.answer.Unmodelled = "a selector that matches pods without any label"
-		return
-	}
-	for _, p := range s.podLabels.of(lead.Key) {
-		if r := &s.residents[p.owner]; check.Satisfies(lead, p.value, true) && !t.isOwn(p.owner) && (selector.exiting || !r.exiting) && selector.inNamespace(r.namespace) &&
-			selector.meets(func(key string) (string, bool) { return s.podLabels.value(p.owner, key) }) {
-			count(r.node)
-		}
-	}
+	})
 }
 
 func (t *turnover) add(l *domainLimit) {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/slab"
 )
 
@@ -56,7 +55,7 @@ func (f *Solver) slot(bin int32, shape int) int { return int(bin)*len(f.shapes) 
 func (f *Solver) spans() bool { return f.rivals && f.level > f.exclusiveLevel }
 
 func (f *Solver) try(level int32, sharing bool) bool {
-	f.level, f.sharing, f.effort = level, sharing, searchEffort
+	f.level, f.sharing, f.effort = level, sharing, searchEffort+min(greedyPasses*len(f.members)*len(f.counts), mostEffort)
 	f.exclusiveLevel = int32(slices.Index(f.snapshot.keys, f.rules.ExclusiveKey))
 	f.room = slab.Zeroed(f.room, len(f.bins())*len(f.shapes))
 	for bin := range f.bins() {
@@ -78,7 +77,7 @@ func (f *Solver) try(level int32, sharing bool) bool {
 	switch {
 	case len(f.order) == 0:
 		return true
-	case f.overAsked():
+	case f.tooFew:
 		return false
 	case f.rules.Whole:
 		return f.packWhole()
@@ -88,6 +87,7 @@ func (f *Solver) try(level int32, sharing bool) bool {
 		return true
 	}
 	f.restart()
+	f.effort = min(f.effort, searchEffort)
 	return !f.greedyIsExact() && !f.hopeless() && f.search()
 }
 
@@ -104,39 +104,6 @@ func (f *Solver) greedyIsExact() bool {
 	first, last := &f.members[f.order[0]].pods, &f.members[f.order[len(f.order)-1]].pods
 	alone := len(f.order) == 1 && first.Groups == 1
 	return !f.spans() && (alone || len(f.shapes) == 1 && first.Size == last.Size)
-}
-
-// overAsked reports whether the shapes together need more of a resource than the
-// nodes that they can use have free. It comes before packing, which is slow to fail.
-func (f *Solver) overAsked() bool {
-	if len(f.shapes) < 2 {
-		return false
-	}
-	for column, name := range f.snapshot.resources {
-		// The sums can pass an int64, and the margin covers their rounding.
-		const margin = 1 + 1e-9
-		need := 0.0
-		for i := range f.members {
-			t, request := &f.members[i], int64(1)
-			if column != slotsColumn {
-				request = podcost.Find(f.shapes[t.shape].requests, name)
-			}
-			need += float64(request) * float64(t.pods.Groups*t.pods.Size)
-		}
-		free, nodes := 0.0, len(f.snapshot.names)
-		for node := 0; node < nodes && free < need; node++ {
-			for shape := range f.shapes {
-				if f.counts[shape*nodes+node] > 0 {
-					free += float64(max(f.free[column][node], 0))
-					break
-				}
-			}
-		}
-		if need > free*margin {
-			return true
-		}
-	}
-	return false
 }
 
 // hopeless reports whether some member, or some shape, cannot fit even by itself.
@@ -243,11 +210,15 @@ func (f *Solver) packTightly(member int32) bool {
 	left := t.pods.Groups
 	f.rank(t.shape, t.pods.Size, false)
 	for _, c := range f.ranked {
-		groups := min(left, c.room/t.pods.Size)
-		for groups > 0 && !f.tryPut(member, c.index, groups) {
-			groups--
+		// Halving the step finds the most that the bin takes.
+		for step := min(left, c.room/t.pods.Size); step > 0; step = min(step, left) {
+			if f.tryPut(member, c.index, step) {
+				left -= step
+			} else {
+				step /= 2
+			}
 		}
-		if left -= groups; left == 0 {
+		if left == 0 {
 			return true
 		}
 	}

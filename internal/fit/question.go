@@ -3,6 +3,8 @@
 package fit
 
 import (
+	"cmp"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -101,3 +103,5 @@ func (p *Pods) MayMeet(own map[string]string, expressions []metav1.LabelSelector
 	}
 	return true
 }
+
+func (p *Pods) namespace() string { return cmp.Or(p.Namespace, corev1.NamespaceDefault) }

@@ -11,6 +11,8 @@ const (
 	// searchEffort is the steps that one attempt may take. It is a count, not a
 	// time, so that the answer is the same on every machine.
 	searchEffort = 2_000_000
+	// Packing greedily may take so many passes over all counts for each member besides, up to mostEffort.
+	greedyPasses, mostEffort = 16, 100_000_000
 	// searchedGroups is the most groups that the search is started for.
 	searchedGroups = 1000
 )

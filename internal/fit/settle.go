@@ -2,6 +2,7 @@ package fit
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
 	"github.com/berth/berth/internal/slab"
@@ -9,6 +10,7 @@ import (
 
 // settle orders the assignments, and narrows each to the nodes or inner domains that it needs.
 func (f *Solver) settle() {
+	f.effort = math.MaxInt // It only repeats what has worked.
 	if !f.spans() {
 		slices.SortFunc(f.assignments, func(a, b assignment) int {
 			return cmp.Or(int(a.bin-b.bin), f.members[a.member].shape-f.members[b.member].shape, int(a.member-b.member))
@@ -44,7 +46,10 @@ func (f *Solver) mergeAssignments() {
 // narrow works on the bin that holds was last asked about.
 func (f *Solver) narrow(s *assignment) {
 	h, shape := &f.division, f.members[s.member].shape
-	if !slices.Contains(h.contested, true) {
+	if f.wide {
+		s.contested = slices.Contains(h.contested, true)
+		return
+	} else if !slices.Contains(h.contested, true) {
 		start := len(f.parts)
 		if f.level > f.innermost {
 			f.gather(place{f.level, s.bin}, shape, h.demand[shape])

@@ -44,6 +44,9 @@ func (f *Solver) holds(bin int32) bool {
 	d := &f.bins()[bin]
 	h.start, h.nodes = d.start, d.end-d.start
 	size := len(h.wanted) * int(h.nodes)
+	if !f.spend(size) {
+		return false
+	}
 	h.given, h.later = slab.Sized(h.given, size), slab.Sized(h.later, size)
 	for i, shape := range h.wanted {
 		later := int32(0)

@@ -2,10 +2,11 @@ package fit
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/slab"
@@ -22,10 +23,19 @@ type Solver struct {
 	rules    Rules
 	// innermost and outermost are the levels to try.
 	innermost, outermost int32
-	// free is the snapshot's, or a copy with the gang's own pods given back.
-	free, freed [][]int64
-	own         []bool
-	ownNodes    []int32
+	// free is the snapshot's, or a copy in scratch with the absent pods given back. Those are the gang's own, and nominated ones that it outranks.
+	free, scratch [][]int64
+	copied        bool
+	absent        slab.Bits
+	own           []placed
+	ownNodes      []int32
+	selector      []metav1.LabelSelectorRequirement
+	value         [1]string
+	// alike counts all members as the largest. wide keeps none to a part of its bin.
+	alike, wide bool
+	// tooFew says that the nodes together are too few.
+	tooFew bool
+	trades []trade
 
 	members  []measuredMember
 	shapes   []shape
@@ -46,9 +56,10 @@ type Solver struct {
 
 // measuredMember is a member, without any of the caller's memory.
 type measuredMember struct {
-	pods   Pods
-	shape  int
-	labels []Label
+	pods     Pods
+	shape    int
+	labels   []Label
+	priority int32
 }
 
 // shape is the pods that request the same, and fit the same nodes.
@@ -78,41 +89,67 @@ func (f *Solver) open(s *Snapshot, c *Rules, members []Member) {
 	if key := c.RequiredKey(); key != "" {
 		f.outermost = int32(slices.Index(s.keys, key))
 	}
-	f.giveBackOwn(members)
+	lowest := int32(math.MaxInt32)
+	for i := range members {
+		lowest = min(lowest, priorityOf(&members[i].Template.Spec, math.MinInt32))
+	}
+	f.giveBack(members, lowest)
 }
 
-func (f *Solver) giveBackOwn(members []Member) {
+// giveBack frees the room of the members' own pods, and that which is kept for nominated pods of a lower priority.
+func (f *Solver) giveBack(members []Member, priority int32) {
 	s := &f.snapshot
-	f.free, f.ownNodes = s.free, f.ownNodes[:0]
+	f.free, f.copied, f.absent, f.own, f.ownNodes = s.base, false, append(f.absent[:0], s.gone...), f.own[:0], f.ownNodes[:0]
+	if len(s.patches) > 0 {
+		f.copyFree()
+	}
 	for i := range members {
 		pods := &members[i].Pods
-		for _, p := range s.podLabels.of(pods.Key) {
-			r := &s.residents[p.owner]
-			if p.value != pods.Value || r.requests == nil || r.namespace != cmp.Or(pods.Namespace, corev1.NamespaceDefault) || f.isOwn(p.owner) {
-				continue
-			}
-			// A role that has been split keeps its pods.
-			if pods.Controller != nil {
-				if role, _ := s.podLabels.value(p.owner, pods.Controller.RoleKey); role != pods.Role && !strings.HasPrefix(pods.Role, role+"-") {
-					continue
-				}
-			}
-			if len(f.ownNodes) == 0 {
-				f.own, f.freed = slab.Zeroed(f.own, len(s.residents)), slab.Sized(f.freed, len(s.free))
-				for column := range s.free {
-					f.freed[column] = append(f.freed[column][:0], s.free[column]...)
-				}
-				f.free = f.freed
-			}
-			f.own[p.owner], f.ownNodes = true, append(f.ownNodes, r.node)
-			s.take(f.freed, r.node, r.requests, -1)
+		if i > 0 && members[i-1].Pods.Key == pods.Key && members[i-1].Pods.Value == pods.Value {
+			continue
 		}
+		f.value[0] = pods.Value
+		f.selector = append(f.selector[:0], metav1.LabelSelectorRequirement{Key: pods.Key, Operator: metav1.LabelSelectorOpIn, Values: f.value[:]})
+		s.each(f.absent, f.selector, func(p placed) {
+			if node, known := s.numbers[p.nodeName]; known && !p.charged && slices.ContainsFunc(members[i:], func(m Member) bool { return m.Pods.owns(p) }) {
+				f.own, f.ownNodes = append(f.own, p), append(f.ownNodes, node)
+				f.release(p)
+			}
+		})
 	}
 	slices.Sort(f.ownNodes)
+	s.eachUnsettled(f.absent, func(p placed) {
+		if p.nominated && p.priority < priority {
+			f.release(p)
+		}
+	})
 }
 
-func (f *Solver) isOwn(resident int32) bool {
-	return len(f.ownNodes) > 0 && resident >= 0 && f.own[resident]
+func (pods *Pods) owns(p placed) bool {
+	if p.Namespace != pods.namespace() {
+		return false
+	} else if value, present := p.label(pods.Key); !present || value != pods.Value || pods.Controller == nil {
+		return present && value == pods.Value
+	}
+	// A role that has been split keeps its pods.
+	role, _ := p.label(pods.Controller.RoleKey)
+	rest, extends := strings.CutPrefix(pods.Role, role)
+	return extends && (rest == "" || rest[0] == '-')
+}
+
+func (f *Solver) copyFree() {
+	if !f.copied {
+		f.scratch = f.snapshot.copyFree(f.scratch)
+		f.free, f.copied = f.scratch, true
+	}
+}
+
+func (f *Solver) release(p placed) {
+	if node, known := f.snapshot.numbers[p.nodeName]; known {
+		f.copyFree()
+		f.absent.Put(p.number(), true)
+		f.snapshot.take(f.free, node, p.requests, -1)
+	}
 }
 
 func (f *Solver) hasOwnPods(d *domain) bool {
@@ -127,6 +164,31 @@ func (f *Solver) hasOwnPods(d *domain) bool {
 // snapshot's, in their order. It tries inner levels before outer. Where exclusiveness is only preferred, it gives that up before closeness.
 func (f *Solver) Solve(s *Snapshot, rules *Rules, members []Member) bool {
 	f.open(s, rules, members)
+	// Without a controller, the pods of one label are one gang.
+	f.rules.Whole = rules.Whole || len(members) > 1 && !slices.ContainsFunc(members, func(m Member) bool { return !m.Pods.isGangWith(&members[0].Pods) })
+	whole, joint := f.rules.Whole, members[0].Pods.Controller != nil && members[0].Pods.Controller.Joint
+	f.wide = areTied(&f.rules, members)
+	f.alike, f.rules.Whole = joint && len(members) == 2 && f.haveSameDevices(&members[0], &members[1]), whole || f.wide && !joint && !rules.Exclusive
+	// A leader that counts as one of its workers needs no nodes of its own, and members in one domain meet each other's affinity.
+	if (f.alike || f.rules.Whole != whole) && f.climb(members) {
+		return true
+	}
+	f.alike, f.rules.Whole = false, whole
+	return f.climb(members)
+}
+
+// MayPart reports whether the answer may keep members apart that must be near each other.
+func (f *Solver) MayPart() bool { return f.wide && !f.rules.Whole && len(f.order) > 1 && !f.joint() }
+
+func (f *Solver) haveSameDevices(a, b *Member) bool {
+	first, second := f.requestsOf(a), f.requestsOf(b)
+	differs := func(device podcost.Amount) bool {
+		return strings.Contains(string(device.Name), "/") && podcost.Find(first, device.Name) != podcost.Find(second, device.Name)
+	}
+	return !slices.ContainsFunc(first, differs) && !slices.ContainsFunc(second, differs)
+}
+
+func (f *Solver) climb(members []Member) bool {
 	c := &f.rules
 	f.doubtful = false
 	optional := c.Exclusive && c.BestEffort
@@ -162,6 +224,9 @@ func (f *Solver) measure(members []Member, exclusive bool) {
 	for i := range members {
 		m := &members[i]
 		requests := f.requestsOf(m)
+		if f.alike {
+			requests = f.requestsOf(&members[0], &members[1])
+		}
 		f.counts = slices.Grow(f.counts, nodes)[:len(f.counts)+nodes]
 		counts := f.countsOf(len(f.shapes))
 		f.count(counts, m, requests, nil)
@@ -178,17 +243,23 @@ func (f *Solver) measure(members []Member, exclusive bool) {
 		for key, value := range m.Template.Labels {
 			f.labels = append(f.labels, Label{key, value})
 		}
-		f.members = append(f.members, measuredMember{m.Pods, same, slab.Since(f.labels, start)})
+		f.members = append(f.members, measuredMember{m.Pods, same, slab.Since(f.labels, start), priorityOf(&m.Template.Spec, 0)})
 		f.rivals = f.rivals || f.exclusive && !f.rules.Whole && m.Pods.MayMeet(m.Template.Labels, f.rules.AgainstPods, true)
 	}
+	f.tooFew = len(f.shapes) > 1 && (f.overAsked() || f.somePairMisses())
 }
 
-func (f *Solver) requestsOf(m *Member) []podcost.Amount {
+// requestsOf returns the largest of the members' requests.
+func (f *Solver) requestsOf(members ...*Member) []podcost.Amount {
 	start := len(f.amounts)
-	f.amounts = podcost.Append(f.amounts, &m.Template.Spec, podcost.Requests)
+	for _, m := range members {
+		f.amounts = podcost.Append(f.amounts, &m.Template.Spec, podcost.Requests)
+	}
 	kept := slices.DeleteFunc(f.amounts[start:], func(a podcost.Amount) bool { return a.Value <= 0 })
-	f.amounts = f.amounts[:start+len(kept)]
-	podcost.Sort(kept)
+	slices.SortFunc(kept, func(a, b podcost.Amount) int {
+		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(b.Value, a.Value))
+	})
+	f.amounts = f.amounts[:start+len(slices.CompactFunc(kept, func(a, b podcost.Amount) bool { return a.Name == b.Name }))]
 	return slab.Since(f.amounts, start)
 }
 

@@ -7,8 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// topology is what never changes between a Snapshot and those derived from it.
-// Nodes are numbered so that every domain is a range of them.
+// topology is the nodes, numbered so that every domain is a range of them.
 type topology struct {
 	keys []string
 	// levels has the domains of each key, and last the whole cluster as one.
@@ -20,6 +19,9 @@ type topology struct {
 	scaler  string
 	labels  labelIndex
 	unready []int32
+	// resources names the columns of capacity.
+	resources []corev1.ResourceName
+	capacity  [][]int64
 	// taintsOf gives each node's entry in taintSets, of which the first is empty.
 	taintsOf  []int32
 	taintSets [][]corev1.Taint
@@ -52,7 +54,7 @@ type branchKey struct {
 }
 
 // arrange builds the levels, and returns the index in nodes of each numbered node.
-func (t *topology) arrange(nodes []corev1.Node) []int32 {
+func (t *topology) arrange(nodes []*corev1.Node) []int32 {
 	root := &branch{present: true}
 	branches := map[branchKey]*branch{}
 	// Listed nodes mostly follow a neighbour, which saves the look-up.
@@ -91,7 +93,7 @@ func (t *topology) arrange(nodes []corev1.Node) []int32 {
 }
 
 // flatten numbers domains by value and nodes by name, so that no answer depends on the order of the input.
-func (t *topology) flatten(b *branch, level int, parent int32, labelled bool, nodes []corev1.Node, order []int32) []int32 {
+func (t *topology) flatten(b *branch, level int, parent int32, labelled bool, nodes []*corev1.Node, order []int32) []int32 {
 	d := domain{value: b.value, start: int32(len(order)), parent: parent, labelled: labelled && b.present}
 	if level == 0 {
 		slices.SortFunc(b.nodes, func(x, y int32) int { return strings.Compare(nodes[x].Name, nodes[y].Name) })

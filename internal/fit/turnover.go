@@ -3,8 +3,10 @@ package fit
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
@@ -76,7 +78,7 @@ type occupiedNode struct {
 func (s *Snapshot) Turnover(question Turnover) Frontier {
 	t := s.open(question, false)
 	more, exact := t.solve()
-	if !t.suffices(more) && len(s.exiting) > 0 {
+	if !t.suffices(more) && slices.ContainsFunc(s.layers, func(l *layer) bool { return len(l.unsettled) > 0 }) {
 		later := s.open(question, true)
 		then, _ := later.solve()
 		t.answer.Exiting = later.suffices(then)
@@ -123,7 +125,7 @@ func (t *turnover) bound(pods []*corev1.Pod) []*corev1.Pod {
 func (t *turnover) nodeOf(pod *corev1.Pod) int32 { return t.snapshot.numbers[pod.Spec.NodeName] }
 
 func slotAndRequests(pod *corev1.Pod) []podcost.Amount {
-	return append(podcost.Append(nil, &pod.Spec, podcost.Requests), podcost.Amount{Name: corev1.ResourcePods, Value: 1})
+	return append(podcost.AppendHeld(nil, pod), podcost.Amount{Name: corev1.ResourcePods, Value: 1})
 }
 
 // measureNodes leaves free as the nodes are now, with all old pods on them.
@@ -133,14 +135,13 @@ func (t *turnover) measureNodes(afterExits bool) {
 	for _, pods := range t.Own {
 		own = append(own, Member{Pods: pods})
 	}
-	if t.giveBackOwn(own); len(t.ownNodes) == 0 {
-		t.free = cloneColumns(s.free)
-	}
-	for _, pod := range s.exiting {
-		if afterExits && !t.isOwn(pod.resident) {
-			s.take(t.free, pod.node, pod.requests, -1)
+	t.giveBack(own, priorityOf(&t.Pod.Spec, math.MinInt32))
+	t.copyFree()
+	s.eachUnsettled(t.absent, func(p placed) {
+		if afterExits && p.exiting {
+			t.release(p)
 		}
-	}
+	})
 	for _, pod := range t.New {
 		s.take(t.free, t.nodeOf(pod), slotAndRequests(pod), 1)
 	}
@@ -229,18 +230,18 @@ func unmodelled(spec *corev1.PodSpec) string {
 	return ""
 }
 
-func (t *turnover) preempts() bool {
-	priority := ptr.Deref(t.Pod.Spec.Priority, 0)
-	outranked := func(lowest int32) bool { return lowest < priority }
-	if ptr.Deref(t.Pod.Spec.PreemptionPolicy, "") == corev1.PreemptNever || !slices.ContainsFunc(t.snapshot.humblest, outranked) {
+func (t *turnover) preempts() (outranks bool) {
+	if ptr.Deref(t.Pod.Spec.PreemptionPolicy, "") == corev1.PreemptNever {
 		return false
 	}
-	for node, allowed := range t.allowedNodes(true, true) {
-		if allowed > 0 && outranked(t.snapshot.humblest[node]) {
-			return true
+	allowed := sync.OnceValue(func() []int32 { return t.allowedNodes(true, true) })
+	t.snapshot.eachBelow(ptr.Deref(t.Pod.Spec.Priority, 0), func(p placed) {
+		if !outranks && !p.nominated && !p.charged {
+			node, known := t.snapshot.numbers[p.nodeName]
+			outranks = known && allowed()[node] > 0
 		}
-	}
-	return false
+	})
+	return outranks
 }
 
 // allowedNodes has 1 for each node that the pod's selectors, and its tolerations, let it use.

@@ -87,8 +87,17 @@ func List(spec *corev1.PodSpec, side Side) corev1.ResourceList {
 
 // Append appends the pod's total on one side, in no particular order.
 func Append(dst []Amount, spec *corev1.PodSpec, side Side) []Amount {
+	return appendPod(dst, spec, nil, side)
+}
+
+// AppendHeld appends what the scheduler keeps for a pod, whose containers may be in the middle of a resize.
+func AppendHeld(dst []Amount, pod *corev1.Pod) []Amount {
+	return appendPod(dst, &pod.Spec, &pod.Status, Requests)
+}
+
+func appendPod(dst []Amount, spec *corev1.PodSpec, status *corev1.PodStatus, side Side) []Amount {
 	start := len(dst)
-	dst = appendContainers(dst, spec, side)
+	dst = appendContainers(dst, spec, status, side)
 	if podLevel := PodLevel(spec); podLevel != nil {
 		dst = overlayPodLevel(dst, start, podLevel, side)
 	}
@@ -101,10 +110,10 @@ func Append(dst []Amount, spec *corev1.PodSpec, side Side) []Amount {
 	return dst
 }
 
-func appendContainers(dst []Amount, spec *corev1.PodSpec, side Side) []Amount {
+func appendContainers(dst []Amount, spec *corev1.PodSpec, status *corev1.PodStatus, side Side) []Amount {
 	start := len(dst)
 	for i := range spec.Containers {
-		dst = addContainer(dst, start, &spec.Containers[i].Resources, side)
+		dst = addRunning(dst, start, &spec.Containers[i], status, side)
 	}
 	if len(spec.InitContainers) == 0 {
 		return dst
@@ -114,8 +123,8 @@ func appendContainers(dst []Amount, spec *corev1.PodSpec, side Side) []Amount {
 	for i := range spec.InitContainers {
 		container := &spec.InitContainers[i]
 		if container.RestartPolicy != nil && *container.RestartPolicy == corev1.ContainerRestartPolicyAlways {
-			sidecars = addContainer(sidecars, 0, &container.Resources, side)
-			dst = addContainer(dst, start, &container.Resources, side)
+			sidecars = addRunning(sidecars, 0, container, status, side)
+			dst = addRunning(dst, start, container, status, side)
 			continue
 		}
 		for _, amount := range addContainer(append(stepRoom[:0], sidecars...), 0, &container.Resources, side) {

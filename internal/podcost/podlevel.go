@@ -98,7 +98,7 @@ func RequestPodLevel(spec *corev1.PodSpec) {
 	if own == nil {
 		return
 	}
-	requests := overlayPodLevel(appendContainers(nil, spec, Requests), 0, own, Requests)
+	requests := overlayPodLevel(appendContainers(nil, spec, nil, Requests), 0, own, Requests)
 	for name := range own.Limits {
 		slab.Put(&own.Requests, name, QuantityOf(name, Find(requests, name)))
 	}
@@ -107,5 +107,5 @@ func RequestPodLevel(spec *corev1.PodSpec) {
 
 // OfContainers returns what the containers request together, without the pod's own resources and overhead.
 func OfContainers(spec *corev1.PodSpec, name corev1.ResourceName) int64 {
-	return Find(appendContainers(nil, spec, Requests), name)
+	return Find(appendContainers(nil, spec, nil, Requests), name)
 }

@@ -43,3 +43,19 @@ func Put[M ~map[K]V, K comparable, V any](entries *M, key K, value V) {
 	}
 	(*entries)[key] = value
 }
+
+// Bits is a set of small numbers.
+type Bits []uint64
+
+// Has reports whether a number is in the set.
+func (b Bits) Has(number int) bool { return number/64 < len(b) && b[number/64]&(1<<(number%64)) != 0 }
+
+// Put adds a number, or takes it out.
+func (b *Bits) Put(number int, in bool) {
+	for in && len(*b) <= number/64 {
+		*b = append(*b, 0)
+	}
+	if in != b.Has(number) {
+		(*b)[number/64] ^= 1 << (number % 64)
+	}
+}

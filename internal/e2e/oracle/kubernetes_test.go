@@ -13,6 +13,7 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
 	"github.com/berth/berth/gang"
+	"github.com/berth/berth/internal/podcost"
 	. "github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/rollout"
 )
@@ -75,4 +76,26 @@ func TestWhichNodesAPodMayUse(t *testing.T) {
 		verdicts[err == nil]++
 	}
 	require.Greater(t, min(verdicts[true], verdicts[false]), 1000)
+}
+
+func TestWhatAResizingPodHolds(t *testing.T) {
+	d, always := newDice(), corev1.ContainerRestartPolicyAlways
+	amount := func() corev1.ResourceList {
+		return Pick(d, nil, Resources("cpu", fmt.Sprint(d.Intn(9))), Resources("cpu", "2", "memory", "1Gi"))
+	}
+	for range 5000 {
+		pod := Parse[corev1.Pod]("status: {conditions: [{type: %s, status: 'True', reason: %s}]}", Pick(d, "Ready", "PodResizePending"), Pick(d, "Deferred", "Infeasible"))
+		for i := range 1 + d.Intn(4) {
+			c := corev1.Container{Name: fmt.Sprint(i), Resources: corev1.ResourceRequirements{Requests: amount()}}
+			status := corev1.ContainerStatus{Name: Pick(d, c.Name, c.Name, "other"), AllocatedResources: amount(), Resources: Pick(d, nil, &corev1.ResourceRequirements{Requests: amount()})}
+			if d.Intn(2) == 0 {
+				pod.Spec.Containers, pod.Status.ContainerStatuses = append(pod.Spec.Containers, c), append(pod.Status.ContainerStatuses, status)
+				continue
+			}
+			c.RestartPolicy = Pick(d, nil, &always)
+			pod.Spec.InitContainers, pod.Status.InitContainerStatuses = append(pod.Spec.InitContainers, c), append(pod.Status.InitContainerStatuses, status)
+		}
+		want, have := resource.PodRequests(pod, resource.PodResourcesOptions{UseStatusResources: true}), podcost.AppendHeld(nil, pod)
+		require.Equal(t, [2]int64{want.Cpu().MilliValue(), want.Memory().Value()}, [2]int64{podcost.Find(have, "cpu"), podcost.Find(have, "memory")}, "%v", At(pod))
+	}
 }

@@ -1,0 +1,169 @@
+package gang
+
+import (
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
+
+	"github.com/berth/berth/internal/admit"
+	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/internal/tree"
+)
+
+var nodeKind, podKind, limitRangeKind = object.CoreKind("Node"), object.CoreKind("Pod"), object.CoreKind("LimitRange")
+
+// With returns the snapshot with objects added, each in place of any of its kind and name. The old snapshot stays as it was,
+// and the two share nearly all their memory, so an informer's handler may call this for every event.
+//
+// It takes Nodes, Pods, LimitRanges, RuntimeClasses and PriorityClasses, typed or unstructured, and whole lists of them. It passes over
+// other kinds. Once it has been given one object of the last three kinds, or an empty list, it takes it that it has all of that kind.
+func (s Snapshot) With(objects ...runtime.Object) (Snapshot, error) {
+	b, err := s.sortOut(objects, false)
+	if err != nil {
+		return Snapshot{}, err
+	}
+	room := s.room
+	room.Admission.Rules = b.rules
+	var ofNodes, ofPods field.ErrorList
+	if len(b.nodes) > MaxNodes {
+		return Snapshot{}, check.Error(field.TooMany(field.NewPath("nodes"), len(b.nodes), MaxNodes))
+	} else if len(b.nodes) > 0 {
+		room, ofNodes = room.WithNodes(b.nodes)
+	}
+	if room.Len() > MaxNodes {
+		ofNodes = append(ofNodes, field.TooMany(field.NewPath("nodes"), room.Len(), MaxNodes))
+	}
+	if len(b.pods) > 0 {
+		room, ofPods = room.WithPods(b.pods)
+	}
+	return check.Built(snapshotOf(room), append(ofNodes, ofPods...))
+}
+
+// Without returns the snapshot without the objects of these kinds and names, as [Snapshot.With] takes them.
+func (s Snapshot) Without(objects ...runtime.Object) (Snapshot, error) {
+	b, err := s.sortOut(objects, true)
+	if err != nil {
+		return Snapshot{}, err
+	}
+	nodes, pods := map[string]bool{}, make([]types.NamespacedName, len(b.pods))
+	for _, node := range b.nodes {
+		nodes[node.Name] = true
+	}
+	for i, pod := range b.pods {
+		pods[i] = types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}
+	}
+	room := s.room.WithoutPods(pods)
+	if room.Admission.Rules = b.rules; len(nodes) > 0 {
+		room = room.WithoutNodes(nodes)
+	}
+	return snapshotOf(room), nil
+}
+
+// ExtendedResourceToleration says whether the API server runs that admission plugin, as GKE's and EKS's do. It lets
+// a pod that asks for nvidia.com/gpu tolerate the taint of that name. Until it is told, a snapshot is not certain where this matters.
+func (s Snapshot) ExtendedResourceToleration(on bool) Snapshot {
+	s.room.Admission.ToleratesDevices = &on
+	return snapshotOf(s.room)
+}
+
+// batch is the objects of one change, by kind. Its rules are the snapshot's, changed already.
+type batch struct {
+	check.Report
+	removing bool
+	nodes    []*corev1.Node
+	pods     []*corev1.Pod
+	rules    admit.Rules
+}
+
+func (s *Snapshot) sortOut(objects []runtime.Object, removing bool) (*batch, error) {
+	if s.room.Keys() == nil {
+		return nil, errNoSnapshot()
+	}
+	b := &batch{removing: removing, rules: s.room.Admission.Rules}
+	for i, obj := range objects {
+		b.add(obj, func() *field.Path { return field.NewPath("objects").Index(i) })
+	}
+	return b, b.Err()
+}
+
+func errNoSnapshot() error {
+	return check.Error(field.Required(field.NewPath("snapshot"), "must come from NewSnapshot"))
+}
+
+func (b *batch) add(obj runtime.Object, path func() *field.Path) {
+	open := func(kind object.Kind) *object.Doc { return object.Open(&b.Report, obj, kind, path()) }
+	node, isNode := obj.(*corev1.Node)
+	pod, isPod := obj.(*corev1.Pod)
+	switch {
+	case object.IsNil(obj):
+		b.Fail(field.Required(path(), "the object is nil"))
+	case isNode:
+		b.nodes = append(b.nodes, node)
+	case isPod:
+		b.pods = append(b.pods, pod)
+	case nodeKind.Has(obj):
+		b.nodes = append(b.nodes, ptr.To(object.Get[corev1.Node](open(nodeKind).Field())))
+	case podKind.Has(obj):
+		b.pods = append(b.pods, ptr.To(object.Pod(open(podKind))))
+	case limitRangeKind.Has(obj):
+		change(&b.rules.LimitRanges, open(limitRangeKind), b.removing)
+	case admit.RuntimeClass.Has(obj):
+		change(&b.rules.RuntimeClasses, open(admit.RuntimeClass), b.removing)
+	case admit.PriorityClass.Has(obj):
+		change(&b.rules.PriorityClasses, open(admit.PriorityClass), b.removing)
+	case object.Kind{APIVersion: "v1", Name: "Status", GoPackage: "meta/v1"}.Has(obj):
+		b.Forbid(path(), "the objects are incomplete: this is the API server's answer to a call that failed")
+	case meta.IsListType(obj):
+		b.addList(obj, path())
+	}
+}
+
+func (b *batch) addList(list runtime.Object, path *field.Path) {
+	if page, err := meta.ListAccessor(list); err == nil && page.GetContinue() != "" {
+		b.Forbid(path.Child("metadata", "continue"), "the list is incomplete: it is one page of several")
+		return
+	}
+	know(&b.rules.LimitRanges, limitRangeKind, list)
+	know(&b.rules.RuntimeClasses, admit.RuntimeClass, list)
+	know(&b.rules.PriorityClasses, admit.PriorityClass, list)
+	items, err := meta.ExtractList(list)
+	if err != nil {
+		b.Fail(tree.Problem(path.Child("items"), err))
+	}
+	for i, item := range items {
+		b.add(item, func() *field.Path { return path.Child("items").Index(i) })
+	}
+}
+
+// know makes an unread list an empty one.
+func know[T any](known *[]T, kind object.Kind, list runtime.Object) {
+	if *known == nil && kind.List().Has(list) {
+		*known = []T{}
+	}
+}
+
+// change replaces a list by one with the object in its place by name, or without it.
+func change[T any, P interface {
+	*T
+	metav1.Object
+	DeepCopy() *T
+}](list *[]T, doc *object.Doc, removing bool) {
+	item := object.Get[T](doc.Field())
+	at, found := slices.BinarySearchFunc(*list, doc.Namespace()+"/"+doc.Name(), func(known T, name string) int {
+		return strings.Compare(P(&known).GetNamespace()+"/"+P(&known).GetName(), name)
+	})
+	if *list = slices.Clone(*list); found {
+		*list = slices.Delete(*list, at, at+1)
+	}
+	if !removing {
+		*list = slices.Insert(*list, at, *P(&item).DeepCopy())
+	}
+}

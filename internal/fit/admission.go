@@ -1,0 +1,157 @@
+package fit
+
+import (
+	"math"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
+
+	"github.com/berth/berth/internal/admit"
+	"github.com/berth/berth/internal/podcost"
+)
+
+// Admission is what a snapshot was told about the API server's changes to a pod. Its LimitRanges are those of all namespaces.
+type Admission struct {
+	admit.Rules
+	// ToleratesDevices says whether ExtendedResourceToleration is on. It is nil if that is unknown.
+	ToleratesDevices *bool
+}
+
+// Admit returns the member's template as admission leaves it, which is the same one if nothing bears on it. Paths start at "spec".
+func (a *Admission) Admit(m Member) (*corev1.PodTemplateSpec, field.ErrorList) {
+	rules := admit.Rules{PriorityClasses: a.PriorityClasses, RuntimeClasses: a.RuntimeClasses}
+	for _, limits := range a.LimitRanges {
+		if limits.Namespace == m.Pods.namespace() {
+			rules.LimitRanges = append(rules.LimitRanges, limits)
+		}
+	}
+	devices := ptr.Deref(a.ToleratesDevices, false)
+	if !devices && rules.LimitRanges == nil && rules.PriorityClasses == nil && (rules.RuntimeClasses == nil || m.Template.Spec.RuntimeClassName == nil) {
+		return m.Template, nil
+	}
+	admitted := m.Template.DeepCopy()
+	var problems field.ErrorList
+	for _, refusal := range rules.Admit(&admitted.Spec) {
+		path := field.NewPath("spec")
+		for name, list := range map[string][]corev1.Container{"containers": admitted.Spec.Containers, "initContainers": admitted.Spec.InitContainers} {
+			if at := slices.IndexFunc(list, func(c corev1.Container) bool { return c.Name == refusal.Container }); at >= 0 && refusal.Container != "" {
+				path = path.Child(name).Index(at)
+			}
+		}
+		problems = append(problems, field.Forbidden(path.Child(refusal.Field), "the API server would create no pod: "+refusal.Why))
+	}
+	if devices {
+		tolerateDevices(&admitted.Spec)
+	}
+	return admitted, problems
+}
+
+func tolerateDevices(spec *corev1.PodSpec) {
+	for _, request := range podcost.Append(nil, spec, podcost.Requests) {
+		if name := string(request.Name); strings.Contains(name, "/") && !strings.Contains(name, corev1.ResourceDefaultNamespacePrefix) {
+			spec.Tolerations = append(slices.Clip(spec.Tolerations), corev1.Toleration{Key: name, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule})
+		}
+	}
+}
+
+// LacksRuntime reports whether a pod names a RuntimeClass that the snapshot was not given.
+func (a *Admission) LacksRuntime(spec *corev1.PodSpec) bool {
+	return spec.RuntimeClassName != nil && !slices.ContainsFunc(a.RuntimeClasses, func(class nodev1.RuntimeClass) bool { return class.Name == *spec.RuntimeClassName })
+}
+
+// MayGrow reports whether a LimitRange that the snapshot was not given could add to a pod's CPU or memory.
+func (a *Admission) MayGrow(spec *corev1.PodSpec) bool {
+	open := func(c corev1.Container) bool {
+		lacks := func(name corev1.ResourceName) bool {
+			_, requested := c.Resources.Requests[name]
+			_, limited := c.Resources.Limits[name]
+			return !requested && !limited
+		}
+		return lacks(corev1.ResourceCPU) || lacks(corev1.ResourceMemory)
+	}
+	return a.LimitRanges == nil && (slices.ContainsFunc(spec.Containers, open) || slices.ContainsFunc(spec.InitContainers, open))
+}
+
+// priorityOf returns a pod's priority, or unknown for a class that admission has not resolved.
+func priorityOf(spec *corev1.PodSpec, unknown int32) int32 {
+	if spec.Priority == nil && spec.PriorityClassName != "" {
+		return unknown
+	}
+	return ptr.Deref(spec.Priority, 0)
+}
+
+// leniency is one way in which the cluster may have more room than was counted. change reports whether it has changed anything.
+type leniency struct {
+	doubt  string
+	change func(d *draft, spec *corev1.PodSpec) bool
+}
+
+var leniencies = [...]leniency{
+	{"they may fit once terminating pods have gone", func(d *draft, _ *corev1.PodSpec) (changed bool) {
+		d.eachUnsettled(d.gone, func(p placed) {
+			if p.exiting {
+				d.remove(p)
+				changed = true
+			}
+		})
+		return changed
+	}},
+	{"their priority may let them take the room of other pods", func(d *draft, spec *corev1.PodSpec) (changed bool) {
+		preempts := ptr.Deref(spec.PreemptionPolicy, "") != corev1.PreemptNever
+		d.eachBelow(priorityOf(spec, math.MaxInt32), func(p placed) {
+			if preempts || p.nominated {
+				d.remove(p)
+				changed = true
+			}
+		})
+		return changed
+	}},
+	{"ExtendedResourceToleration admission, if it is on, lets them tolerate the taint of their devices", func(d *draft, spec *corev1.PodSpec) bool {
+		before := len(spec.Tolerations)
+		if d.Admission.ToleratesDevices == nil {
+			tolerateDevices(spec)
+		}
+		return slices.ContainsFunc(spec.Tolerations[before:], func(t corev1.Toleration) bool { return d.HasTaint(t.Key) })
+	}},
+	{"their RuntimeClass, which was not given, may add tolerations", func(d *draft, spec *corev1.PodSpec) bool {
+		if !d.Admission.LacksRuntime(spec) {
+			return false
+		}
+		spec.Tolerations = append(slices.Clip(spec.Tolerations), corev1.Toleration{Operator: corev1.TolerationOpExists})
+		return len(d.taintSets) > 1
+	}},
+}
+
+// Doubts returns why the members, for which there is no room as counted, may start all the same.
+func (s *Snapshot) Doubts(rules *Rules, members []Member) []string {
+	// mayFit returns the doubts that bear on the question, if together they may make room.
+	mayFit := func(all []leniency) (doubts []string) {
+		d, lenient := s.edit(), slices.Clone(members)
+		for i := range lenient {
+			template := *lenient[i].Template
+			lenient[i].Template = &template
+		}
+		for _, l := range all {
+			for i := range lenient {
+				if l.change(d, &lenient[i].Template.Spec) && !slices.Contains(doubts, l.doubt) {
+					doubts = append(doubts, l.doubt)
+				}
+			}
+		}
+		if f := new(Solver); len(doubts) == 0 || !f.Solve(&d.Snapshot, rules, lenient) && f.Refusal(lenient).Certain {
+			return nil
+		}
+		return doubts
+	}
+	together := mayFit(leniencies[:])
+	for i := 0; i < len(leniencies) && len(together) > 1; i++ {
+		if alone := mayFit(leniencies[i : i+1]); alone != nil {
+			return alone
+		}
+	}
+	return together
+}

@@ -1,0 +1,203 @@
+package fit
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/podcost"
+)
+
+// WithNodes returns the snapshot with these nodes in place of any of their names. Paths start at nodes[i].
+//
+// Where only taints, readiness and resources change, nearly all memory is shared. A new node or label builds the levels anew.
+func (s Snapshot) WithNodes(nodes []*corev1.Node) (Snapshot, field.ErrorList) {
+	var problems field.ErrorList
+	given, inPlace := make(map[string]bool, len(nodes)), len(nodes) <= mostPatches && len(s.taintSets) <= len(s.names)+mostPatches
+	for i, node := range nodes {
+		if given[node.Name] || node.Name == "" {
+			problems = append(problems, field.Invalid(field.NewPath("nodes").Index(i).Child("metadata", "name"), node.Name, "every node needs a name of its own"))
+		}
+		given[node.Name], inPlace = true, inPlace && s.hasPlaceFor(node)
+	}
+	d := s.edit()
+	if inPlace {
+		own := *s.topology
+		d.topology, own.unready, own.capacity = &own, slices.Clone(own.unready), slices.Clone(own.capacity)
+		for _, node := range nodes {
+			d.update(node)
+		}
+	} else {
+		d.rebuild(append(s.nodesBut(given), nodes...))
+	}
+	for i := 0; d.huge && i < len(nodes); i++ {
+		problems = append(problems, check.Quantities(field.NewPath("nodes").Index(i).Child("status", "allocatable"), nodes[i].Status.Allocatable)...)
+	}
+	return d.finish(), problems
+}
+
+// WithoutNodes returns the snapshot without the nodes of these names.
+func (s Snapshot) WithoutNodes(names map[string]bool) Snapshot {
+	d := s.edit()
+	d.rebuild(s.nodesBut(names))
+	return d.finish()
+}
+
+func (t *topology) hasPlaceFor(node *corev1.Node) bool {
+	number, known := t.numbers[node.Name]
+	for name := range node.Status.Allocatable {
+		known = known && slices.Contains(t.resources, name)
+	}
+	return known && maps.Equal(node.Labels, t.labels.allOf(number))
+}
+
+func (d *draft) update(node *corev1.Node) {
+	number := d.numbers[node.Name]
+	d.scaler = cmp.Or(d.scaler, scalerOf(node))
+	if d.unready = slices.DeleteFunc(d.unready, func(other int32) bool { return other == number }); !isReady(node) {
+		d.unready = append(d.unready, number)
+	}
+	if taints := blockingTaints(nil, node); !slices.Equal(taints, d.taintSets[d.taintsOf[number]]) {
+		set := slices.IndexFunc(d.taintSets, func(known []corev1.Taint) bool { return slices.Equal(known, taints) })
+		if set < 0 {
+			set, d.taintSets = len(d.taintSets), append(slices.Clip(d.taintSets), taints)
+		}
+		d.taintsOf = slices.Clone(d.taintsOf)
+		d.taintsOf[number] = int32(set)
+	}
+	for column, name := range d.resources {
+		amount := d.noting(podcost.ValueOf(name, node.Status.Allocatable[name]))
+		if more := amount - d.capacity[column][number]; more != 0 {
+			d.capacity[column] = slices.Clone(d.capacity[column])
+			d.capacity[column][number] = amount
+			d.apply(patch{int32(column), number, more})
+		}
+	}
+}
+
+// nodesBut returns what is known of the other nodes, as nodes.
+func (t *topology) nodesBut(names map[string]bool) []*corev1.Node {
+	all := make([]corev1.Node, len(t.names))
+	ready := []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
+	var kept []*corev1.Node
+	for number := range all {
+		node := &all[number]
+		node.Name, node.Labels, node.Spec.Taints = t.names[number], map[string]string{}, t.taintSets[t.taintsOf[number]]
+		node.Status.Allocatable, node.Status.Conditions = corev1.ResourceList{}, ready
+		for column, name := range t.resources {
+			if amount := t.capacity[column][number]; amount != 0 {
+				node.Status.Allocatable[name] = podcost.QuantityOf(name, amount)
+			}
+		}
+		if !names[node.Name] {
+			kept = append(kept, node)
+		}
+	}
+	for _, number := range t.unready {
+		all[number].Status.Conditions = nil
+	}
+	for key, list := range t.labels {
+		for _, p := range *list {
+			all[p.owner].Labels[key] = p.value
+		}
+	}
+	return kept
+}
+
+func (d *draft) rebuild(nodes []*corev1.Node) {
+	t := &topology{
+		keys: d.keys, scaler: d.scaler, labels: labelIndex{}, names: make([]string, len(nodes)), numbers: make(map[string]int32, len(nodes)),
+		taintsOf: make([]int32, len(nodes)), taintSets: [][]corev1.Taint{nil},
+	}
+	t.addColumn(corev1.ResourcePods)
+	// Most nodes have the same keys. The limit keeps one odd node from costing much.
+	if len(nodes) > 0 && len(nodes[0].Labels) <= 64 {
+		t.labels.reserve(nodes[0].Labels, len(nodes))
+	}
+	var signature []byte
+	taintSets := map[string]int32{"": 0}
+	for number, index := range t.arrange(nodes) {
+		node := nodes[index]
+		t.names[number], t.numbers[node.Name], t.scaler = node.Name, int32(number), cmp.Or(t.scaler, scalerOf(node))
+		t.labels.add(number, node.Labels)
+		for name, quantity := range node.Status.Allocatable {
+			t.capacity[t.addColumn(name)][number] = d.noting(podcost.ValueOf(name, quantity))
+		}
+		if !isReady(node) {
+			t.unready = append(t.unready, int32(number))
+		}
+		if len(node.Spec.Taints) > 0 || node.Spec.Unschedulable {
+			t.taintsOf[number], signature = t.internTaints(node, taintSets, signature[:0])
+		}
+	}
+	if t.labels["karpenter.sh/nodepool"] != nil || t.labels["karpenter.sh/provisioner-name"] != nil {
+		t.scaler = "Karpenter"
+	}
+	d.topology, d.base, d.patches, d.ownsBase = t, cloneColumns(t.capacity), nil, true
+	d.each(d.gone, nil, func(p placed) { d.charge(p.resident, 1) })
+}
+
+// scalerOf finds the marks that the cluster autoscaler leaves on nodes.
+func scalerOf(node *corev1.Node) string {
+	marked := slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return strings.HasSuffix(taint.Key, "ClusterAutoscaler") })
+	for key := range node.Annotations {
+		marked = marked || strings.HasPrefix(key, "cluster-autoscaler.kubernetes.io/")
+	}
+	if !marked {
+		return ""
+	}
+	return "the cluster autoscaler"
+}
+
+func isReady(node *corev1.Node) bool {
+	for i := range node.Status.Conditions {
+		if condition := &node.Status.Conditions[i]; condition.Type == corev1.NodeReady {
+			return condition.Status == corev1.ConditionTrue
+		}
+	}
+	return false
+}
+
+// blockingTaints appends those that keep pods off a node. A cordon counts as one.
+func blockingTaints(taints []corev1.Taint, node *corev1.Node) []corev1.Taint {
+	if node.Spec.Unschedulable {
+		taints = append(taints, corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule})
+	}
+	for _, taint := range node.Spec.Taints {
+		if taint.Effect == corev1.TaintEffectNoSchedule || taint.Effect == corev1.TaintEffectNoExecute {
+			taints = append(taints, corev1.Taint{Key: taint.Key, Value: taint.Value, Effect: taint.Effect})
+		}
+	}
+	return taints
+}
+
+// internTaints returns a node's entry in taintSets.
+func (t *topology) internTaints(node *corev1.Node, known map[string]int32, signature []byte) (int32, []byte) {
+	var room [8]corev1.Taint
+	taints := blockingTaints(room[:0], node)
+	for _, taint := range taints {
+		for _, part := range [...]string{taint.Key, taint.Value, string(taint.Effect)} {
+			signature = append(append(signature, part...), 0)
+		}
+	}
+	entry, ok := known[string(signature)]
+	if !ok {
+		entry = int32(len(t.taintSets))
+		known[string(signature)], t.taintSets = entry, append(t.taintSets, slices.Clone(taints))
+	}
+	return entry, signature
+}
+
+func (t *topology) addColumn(name corev1.ResourceName) int {
+	column := slices.Index(t.resources, name)
+	if column < 0 {
+		column = len(t.resources)
+		t.resources, t.capacity = append(t.resources, name), append(t.capacity, make([]int64, len(t.names)))
+	}
+	return column
+}

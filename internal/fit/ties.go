@@ -1,0 +1,60 @@
+package fit
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth/internal/check"
+)
+
+// KueueGroupName is the annotation by which a leader and its workers ask Kueue for one domain.
+const KueueGroupName = "kueue.x-k8s.io/podset-group-name"
+
+// areTied reports whether one member's template asks to be near another's pods, in a way that the rules do not see to.
+func areTied(rules *Rules, members []Member) bool {
+	for i := range members {
+		m := &members[i]
+		group, terms := m.Template.Annotations[KueueGroupName], attractingTerms(&m.Template.Spec)
+		together := rules.Whole || m.Pods.Controller != nil && m.Pods.Controller.Joint
+		for j := 0; j < len(members) && (group != "" || len(terms) > 0 || m.Pods.Controller == nil); j++ {
+			other := &members[j]
+			if j == i || other.Pods.Groups*other.Pods.Size == 0 {
+				continue
+			}
+			if !together && (group != "" && other.Template.Annotations[KueueGroupName] == group || m.Pods.isGangWith(&other.Pods)) {
+				return true
+			}
+			for k := range terms {
+				if term := &terms[k]; !(together && term.TopologyKey == rules.RequiredKey()) && attracts(term, m, other) {
+					return true
+				}
+			}
+		}
+	}
+	return false
+}
+
+func attractingTerms(spec *corev1.PodSpec) []corev1.PodAffinityTerm {
+	if spec.Affinity == nil || spec.Affinity.PodAffinity == nil {
+		return nil
+	}
+	return spec.Affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+}
+
+func attracts(term *corev1.PodAffinityTerm, m, other *Member) bool {
+	c, own := m.Pods.Controller, other.Template.Labels
+	if term.LabelSelector == nil || c != nil && !c.Joint && (slices.ContainsFunc(term.MatchLabelKeys, c.NamesGroup) || check.Mentions(term.LabelSelector, c.GroupKey)) {
+		return false
+	}
+	for key, wanted := range term.LabelSelector.MatchLabels {
+		if value, present, known := other.Pods.label(own, key); known && (!present || value != wanted) {
+			return false
+		}
+	}
+	return other.Pods.MayMeet(own, term.LabelSelector.MatchExpressions, false)
+}
+
+func (p *Pods) isGangWith(other *Pods) bool {
+	return p.Controller == nil && other.Controller == nil && p.Key == other.Key && p.Value == other.Value && p.Namespace == other.Namespace
+}
