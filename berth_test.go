@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -30,6 +31,16 @@ func TestAnErrorListsEveryProblemAsA422(t *testing.T) {
 	require.True(t, errors.As(err, &status) && apierrors.IsInvalid(err))
 	assert.EqualValues(t, http.StatusUnprocessableEntity, status.Status().Code)
 	assert.Equal(t, "to", status.Status().Details.Causes[1].Field)
+}
+
+func TestAMessageNamesTheFirstProblemsAndCountsTheRest(t *testing.T) {
+	var err berth.InvalidError
+	for i := range 3000 {
+		err.Problems = append(err.Problems, field.Invalid(field.NewPath("items").Index(i), strings.Repeat("x", 5000), "is wrong"))
+	}
+	assert.Regexp(t, `^items\[0\].*items\[9\][^;]*is wrong; and 2990 more$`, err.Error())
+	assert.Less(t, len(err.Error()), 10_000)
+	assert.Len(t, err.Status().Details.Causes, 3000)
 }
 
 func TestVersion(t *testing.T) {

@@ -94,7 +94,7 @@ func TestNoPackageCompilesAPlatformAndOnlyTheDriverAClient(t *testing.T) {
 	list := func(args ...string) []string {
 		return strings.Fields(string(Must(exec.CommandContext(context.Background(), "go", append([]string{"list"}, args...)...).Output())))
 	}
-	pure := slices.DeleteFunc(list(".", "./placement/...", "./rollout/...", "./sidecar/...", "./gang/..."), func(name string) bool { return name == module+"/"+driver })
+	pure := slices.DeleteFunc(list(".", "./manifest", "./placement/...", "./rollout/...", "./sidecar/...", "./gang/..."), func(name string) bool { return name == module+"/"+driver })
 	assert.Contains(t, pure, module+"/rollout/update")
 	assert.Empty(t, upstream.FindAllString(strings.Join(list(append([]string{"-deps"}, pure...)...), " "), -1))
 	assert.Equal(t, []string{"k8s.io/client-go"}, slices.Compact(upstream.FindAllString(strings.Join(list("-deps", "./"+driver), " "), -1)))

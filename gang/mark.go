@@ -6,32 +6,22 @@ import (
 	"fmt"
 	"maps"
 	"strconv"
-	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
-	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/tree"
 	"github.com/berth/berth/internal/workload"
 )
 
 const (
-	ackSizeLabel    = "pod-group.scheduling.sigs.k8s.io/min-available"
-	ackConstraint   = "alibabacloud.com/topology-aware-constraint"
-	kueueQueueLabel = "kueue.x-k8s.io/queue-name"
-	kueueRequired   = "kueue.x-k8s.io/podset-required-topology"
-	kueuePreferred  = "kueue.x-k8s.io/podset-preferred-topology"
-	kueueSlice      = "kueue.x-k8s.io/podset-slice-required-topology"
-	kueueSliceSize  = "kueue.x-k8s.io/podset-slice-size"
-	kueueGroupName  = "kueue.x-k8s.io/podset-group-name"
+	ackSizeLabel  = "pod-group.scheduling.sigs.k8s.io/min-available"
+	ackConstraint = "alibabacloud.com/topology-aware-constraint"
 )
 
 // marked records what Apply wrote, so that the next one can take it out.
@@ -56,6 +46,7 @@ func (m Markers) Apply(name string, members ...Member) (*unstructured.Unstructur
 		return nil, nil, check.Error(problems...)
 	}
 	var report check.Report
+	g.chooseQueue(&report)
 	drafts := make([]*corev1.PodTemplateSpec, len(members))
 	for i, member := range members {
 		drafts[i] = member.Template.DeepCopy()
@@ -78,9 +69,9 @@ func (m Markers) Apply(name string, members ...Member) (*unstructured.Unstructur
 // group is one gang being marked.
 type group struct {
 	*Markers
-	name       string
-	members    []Member
-	jobs, size int
+	name, queue string
+	members     []Member
+	jobs, size  int
 }
 
 // byController reports whether each group is a gang of its own, which only the pods' controller can name.
@@ -146,7 +137,9 @@ func (g *group) mark(template *corev1.PodTemplateSpec, pods Pods) (berth.Finding
 	if len(ours.Labels)+len(ours.Annotations) > 0 || ours.SchedulerName != "" {
 		template.Annotations = record.Put(template.Annotations, record.Markers, record.Encode(ours))
 	}
-	if !g.colocation.built() || g.scheduler == Kueue {
+	if g.scheduler == Kueue {
+		return nil, check.Error(g.podSet(template, &pods).Check()...)
+	} else if !g.colocation.built() {
 		return nil, nil
 	}
 	findings, err := g.colocation.Apply(template, pods)
@@ -230,88 +223,4 @@ func (g *group) ackConstraint(topologyKey string) string {
 	constraint.Name, constraint.Required.Topologies, constraint.Required.NodeSelectors = g.name, []topology{{topologyKey}}, g.nodeSelectors
 	text, _ := json.Marshal(constraint) // It is plain data.
 	return string(text)
-}
-
-func (g *group) kueueMarkers(template *corev1.PodTemplateSpec, pods *Pods) (marked, field.ErrorList) {
-	c := &g.colocation
-	if !c.built() {
-		return marked{}, nil
-	}
-	problems := removeColocation(template)
-	if key := kueueTopologyOf(template); key != "" {
-		problems = append(problems, field.Forbidden(annotationsPath().Key(key), "the template asks Kueue for a topology already"))
-	}
-	if hasOwnTerms(template, 0) || hasOwnTerms(template, 1) {
-		problems = append(problems, field.Forbidden(field.NewPath("spec", "affinity"), "Kueue pins pods without looking at their affinity, so its required pod terms can strand them"))
-	}
-	var ours marked
-	switch sliced := pods.id.Groups > 1 && !c.rules.Whole && !g.byController(); {
-	case sliced && c.rules.BestEffort:
-		problems = append(problems, field.Forbidden(field.NewPath("replicas"), "Kueue has no best effort for each of several Jobs; make the colocation strict, or split the replicated job"))
-	case sliced:
-		ours.Annotations = map[string]string{kueueSlice: c.rules.RequiredKey(), kueueSliceSize: strconv.Itoa(pods.id.Size)}
-	case c.rules.BestEffort:
-		ours.Annotations = map[string]string{kueuePreferred: c.rules.Keys[0]}
-	default:
-		ours.Annotations = map[string]string{kueueRequired: c.rules.RequiredKey()}
-	}
-	if g.byController() && len(g.members) > 1 {
-		ours.Annotations[kueueGroupName] = "group"
-	}
-	return ours, problems
-}
-
-func kueueTopologyOf(template *corev1.PodTemplateSpec) string {
-	for _, key := range []string{kueueRequired, kueuePreferred, kueueSlice, kueueSlice + "-constraints", "kueue.x-k8s.io/podset-unconstrained-topology"} {
-		if _, ok := template.Annotations[key]; ok {
-			return key
-		}
-	}
-	return ""
-}
-
-func (g *group) podGroup() *unstructured.Unstructured {
-	apiVersion := map[Scheduler]string{Coscheduling: "scheduling.x-k8s.io/v1alpha1", Volcano: "scheduling.volcano.sh/v1beta1"}[g.scheduler]
-	if apiVersion == "" {
-		return nil
-	}
-	spec := map[string]any{"minMember": int64(g.size)}
-	if resources := g.minResources(); len(resources) > 0 {
-		spec["minResources"] = resources
-	}
-	if g.timeout > 0 {
-		spec["scheduleTimeoutSeconds"] = int64(g.timeout / time.Second)
-	}
-	if g.queue != "" {
-		spec["queue"] = g.queue
-	}
-	if class := g.members[0].Template.Spec.PriorityClassName; class != "" && g.scheduler == Volcano {
-		spec["priorityClassName"] = class
-	}
-	podGroup := &unstructured.Unstructured{Object: map[string]any{"apiVersion": apiVersion, "kind": "PodGroup", "spec": spec}}
-	podGroup.SetName(g.name)
-	podGroup.SetNamespace(g.members[0].Pods.id.Namespace)
-	return podGroup
-}
-
-func (g *group) minResources() map[string]any {
-	var totals corev1.ResourceList
-	for _, member := range g.members {
-		totals = podcost.Plus(totals, podcost.List(&member.Template.Spec, podcost.Requests), member.Pods.id.Groups*member.Pods.id.Size)
-	}
-	resources := map[string]any{}
-	for name, total := range totals {
-		resources[string(name)] = total.String()
-	}
-	return resources
-}
-
-// legalName returns a name that is a DNS label. One that had to change ends in a digest of the original.
-func legalName(name string) string {
-	if len(validation.IsDNS1123Label(name)) == 0 {
-		return name
-	}
-	words := strings.FieldsFunc(strings.ToLower(name), func(r rune) bool { return (r < 'a' || r > 'z') && (r < '0' || r > '9') })
-	stem, digest := strings.Join(words, "-"), record.Digest([]byte(name))
-	return strings.TrimLeft(strings.TrimRight(stem[:min(len(stem), validation.DNS1123LabelMaxLength-1-len(digest))], "-")+"-"+digest, "-")
 }

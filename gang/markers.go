@@ -8,7 +8,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/kueue"
 )
 
 // Scheduler is a scheduler, or queue, that starts a gang's pods all or none.
@@ -74,6 +76,12 @@ func (b MarkersBuilder) Timeout(timeout time.Duration) MarkersBuilder {
 	return b
 }
 
+// Kueue sets its version, such as 0.17. What that refuses and a later one may take is then an error, and otherwise a finding.
+func (b MarkersBuilder) Kueue(version berth.Version) MarkersBuilder {
+	b.m.kueue = version
+	return b
+}
+
 // Build refuses whatever the scheduler would ignore.
 func (b MarkersBuilder) Build() (Markers, error) {
 	m, c := b.m, &b.m.colocation
@@ -89,6 +97,7 @@ func (b MarkersBuilder) Build() (Markers, error) {
 	only("queue", m.queue != "", Kueue, Volcano)
 	only("nodeSelectors", len(m.nodeSelectors) > 0, ACK)
 	only("schedulerName", m.schedulerName != "", Coscheduling, Volcano)
+	only("kueue", m.kueue != berth.Version{}, Kueue)
 	only("timeout", m.timeout != 0, Coscheduling)
 	only("colocation.exclusive", c.rules.Exclusive, ACK, Coscheduling, Volcano)
 	only("colocation.onePodPerNode", c.rules.OnePerNode, ACK, Coscheduling, Volcano)
@@ -120,6 +129,7 @@ type Markers struct {
 	queue, schedulerName string
 	nodeSelectors        []metav1.LabelSelector
 	timeout              time.Duration
+	kueue                berth.Version
 }
 
 // Scheduler returns whom the markers are for.
@@ -127,6 +137,9 @@ func (m Markers) Scheduler() Scheduler { return m.scheduler }
 
 // Queue returns the queue, or "".
 func (m Markers) Queue() string { return m.queue }
+
+// Kueue returns its version.
+func (m Markers) Kueue() berth.Version { return m.kueue }
 
 // Colocation returns where the gang is to go, and whether that was given.
 func (m Markers) Colocation() (Colocation, bool) { return m.colocation, m.colocation.built() }
@@ -136,5 +149,5 @@ func (m Markers) OwnerLabels() map[string]string {
 	if m.scheduler != Kueue {
 		return nil
 	}
-	return map[string]string{kueueQueueLabel: m.queue}
+	return map[string]string{kueue.QueueLabel: m.queue}
 }

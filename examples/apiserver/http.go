@@ -1,20 +1,34 @@
 package main
 
 import (
+	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"net/http"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
 	"github.com/berth/berth/rollout"
 )
 
-const maxBodyBytes = 8 << 20
+const (
+	maxBodyBytes = 8 << 20
+	// Two bytes of JSON can become a Go struct of a thousand, so values are limited too, and large requests take turns.
+	maxValues, maxObjects, largeBodyBytes = 300_000, 100_000, 256 << 10
+	shownProblems                         = 100
+)
+
+var (
+	errTooMany   = fmt.Errorf("the request has more than the limit of %d values, or of %d nodes and pods", maxValues, maxObjects)
+	largeRequest sync.Mutex
+)
 
 // failure is the body of every answer but 200.
 type failure struct {
@@ -30,15 +44,18 @@ type problem struct {
 	Message string `json:"message"`
 }
 
-// lenient holds Kubernetes objects, which may have fields that our types do not know.
-type lenient[T any] struct{ value T }
-
-func (l *lenient[T]) UnmarshalJSON(data []byte) error { return json.Unmarshal(data, &l.value) }
-
 func handle[Request, Response any](work func(Request) (Response, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		var request Request
-		if err := decode(http.MaxBytesReader(w, r.Body, maxBodyBytes), &request); err != nil {
+		data, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBodyBytes))
+		if len(data) > largeBodyBytes {
+			largeRequest.Lock()
+			defer largeRequest.Unlock()
+		}
+		if err == nil {
+			err = cmp.Or(r.Context().Err(), decode(data, &request))
+		}
+		if err != nil {
 			status, body := unreadable(err)
 			answer(w, status, body)
 		} else if response, err := work(request); err != nil {
@@ -50,8 +67,11 @@ func handle[Request, Response any](work func(Request) (Response, error)) http.Ha
 	}
 }
 
-func decode[T any](body io.Reader, into *T) error {
-	decoder := json.NewDecoder(body)
+func decode[T any](body []byte, into *T) error {
+	if bytes.Count(body, []byte(",")) > maxValues {
+		return errTooMany
+	}
+	decoder := json.NewDecoder(bytes.NewReader(body))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(into); err != nil {
 		return err
@@ -67,7 +87,7 @@ func unreadable(err error) (int, failure) {
 	var mistyped *json.UnmarshalTypeError
 	quoted, unknown := strings.CutPrefix(err.Error(), "json: unknown field ")
 	switch {
-	case errors.As(err, new(*http.MaxBytesError)):
+	case errors.As(err, new(*http.MaxBytesError)), errors.Is(err, errTooMany):
 		return http.StatusRequestEntityTooLarge, body
 	case errors.As(err, &mistyped):
 		body.Problems = []problem{{mistyped.Field, "cannot be a " + mistyped.Value}}
@@ -85,10 +105,12 @@ func refused(err error) (int, failure) {
 	var invalid *berth.InvalidError
 	switch {
 	case errors.As(err, &invalid):
-		for _, p := range invalid.Problems {
+		for _, p := range invalid.Problems[:min(len(invalid.Problems), shownProblems)] {
 			body.Problems = append(body.Problems, problem{p.Field, p.ErrorBody()})
 		}
 		return http.StatusUnprocessableEntity, body
+	case errors.Is(err, errTooMany):
+		return http.StatusRequestEntityTooLarge, body
 	case errors.As(err, &body.Rollout), errors.As(err, &body.Gang):
 		return http.StatusConflict, body
 	}

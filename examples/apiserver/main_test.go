@@ -85,6 +85,7 @@ func TestAnswersUnderConcurrentLoad(t *testing.T) {
 		{plan, `{} {}`, 400, firstField, "null"},
 		{place, strings.ReplaceAll(jobSet, "SIZE", "2"), 200, []any{"jobs", 0, "domain"}, "{rack: a}"},
 		{place, strings.ReplaceAll(jobSet, "SIZE", "3"), 409, []any{"gang", "best"}, "{domain: {rack: a}, pods: 2}"},
+		{place, `{"colocate": ["rack"], "pods": [{}, {"spec": {"overhead": {"cpu": "1e-888888888"}}}]}`, 422, firstField, "pods[1].spec.overhead[cpu]"},
 		{place, "{}", 422, firstField, "topologyKeys"},
 	} {
 		for range 8 {
@@ -104,6 +105,10 @@ func TestBodiesAreLimited(t *testing.T) {
 	url, _ := start(t)
 	status, _ := post(t, url+"/v1/rollouts/plan", strings.NewReader(strings.Repeat(" ", maxBodyBytes+1)))
 	assert.Equal(t, http.StatusRequestEntityTooLarge, status)
+	for _, pods := range []string{strings.Repeat("{},", maxObjects), `{"spec": {"containers": [` + strings.Repeat("{},", maxValues) + "{}]}},"} {
+		status, _ = post(t, url+"/v1/jobsets/place", strings.NewReader(`{"colocate": ["rack"], "pods": [`+pods+"{}]}"))
+		assert.Equal(t, http.StatusRequestEntityTooLarge, status)
+	}
 }
 
 func TestShutdownLetsARequestFinish(t *testing.T) {

@@ -3,9 +3,11 @@ package main
 import (
 	"errors"
 	"net/http"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
@@ -95,8 +97,8 @@ type placeRequest struct {
 	Exclusive bool     `json:"exclusive"`
 	Split     bool     `json:"split"`
 	// A real server would take these from its informers, and share one snapshot between requests.
-	Nodes lenient[[]corev1.Node] `json:"nodes"`
-	Pods  lenient[[]corev1.Pod]  `json:"pods"`
+	Nodes []map[string]any `json:"nodes"`
+	Pods  []map[string]any `json:"pods"`
 }
 
 type placeResponse struct {
@@ -106,7 +108,16 @@ type placeResponse struct {
 }
 
 func placeJobSet(request placeRequest) (placeResponse, error) {
-	snapshot, err := gang.NewSnapshot(request.Nodes.value, request.Pods.value, request.Colocate...)
+	if len(request.Nodes)+len(request.Pods) > maxObjects {
+		return placeResponse{}, errTooMany
+	}
+	snapshot, err := gang.NewSnapshot(nil, nil, request.Colocate...)
+	if err == nil {
+		snapshot, err = with(snapshot, "Node", request.Nodes)
+	}
+	if err == nil {
+		snapshot, err = with(snapshot, "Pod", request.Pods)
+	}
 	if err != nil {
 		return placeResponse{}, err
 	}
@@ -120,4 +131,21 @@ func placeJobSet(request placeRequest) (placeResponse, error) {
 	}
 	placed, findings, err := jobsetgang.Pin(request.JobSet, snapshot, colocation, jobsetgang.Options{Split: request.Split})
 	return placeResponse{request.JobSet, placed.Jobs, findings}, err
+}
+
+// with adds a user's objects unstructured. Decoding them into Kubernetes' types can take minutes, for a quantity such as 1e-999999999.
+func with(snapshot gang.Snapshot, kind string, items []map[string]any) (gang.Snapshot, error) {
+	objects := make([]runtime.Object, len(items))
+	for i, item := range items {
+		obj := &unstructured.Unstructured{Object: item}
+		obj.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind(kind))
+		objects[i] = obj
+	}
+	snapshot, err := snapshot.With(objects...)
+	if invalid := new(berth.InvalidError); errors.As(err, &invalid) {
+		for _, p := range invalid.Problems {
+			p.Field = strings.Replace(p.Field, "objects", strings.ToLower(kind)+"s", 1)
+		}
+	}
+	return snapshot, err
 }

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"text/tabwriter"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/berth/berth/examples/internal/cli"
@@ -25,7 +26,10 @@ const shownDomains = 40
 func main() { cli.Main(usage, run) }
 
 func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
-	clusterFile := flags.String("cluster", "", "`file` with the output of: kubectl get nodes,pods -A -o json")
+	clusterFile := flags.String("cluster", "", "`file` with the output of: kubectl get nodes,pods,limitranges,runtimeclasses,priorityclasses -A -o json")
+	const pluginFlag = "extended-resource-toleration"
+	plugin := flags.Bool(pluginFlag, false, "the API server runs that admission plugin, or with =false it does not")
+	noLimits := flags.Bool("no-limit-ranges", false, "the cluster has no LimitRange but those in its file")
 	asJSON := cli.JSONFlag(flags, "yaml")
 	var where cli.ColocationFlags
 	where.Declare(flags)
@@ -41,9 +45,12 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 	if err != nil {
 		return err
 	}
-	snapshot, err := readSnapshot(streams, *clusterFile, where.Keys)
+	snapshot, err := readSnapshot(streams, *clusterFile, where.Keys, *noLimits)
 	if err != nil {
 		return err
+	}
+	if cli.Given(flags, pluginFlag) {
+		snapshot = snapshot.ExtendedResourceToleration(*plugin)
 	}
 	objects, err := streams.Manifests(flags.Arg(0))
 	if err != nil {
@@ -75,12 +82,16 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 	return streams.Write(objects, *asJSON)
 }
 
-func readSnapshot(streams cli.Streams, name string, keys []string) (gang.Snapshot, error) {
-	cluster, err := cli.Load(streams, name, cli.MaxClusterBytes, cli.ParseCluster)
-	if err != nil {
-		return gang.Snapshot{}, err
+func readSnapshot(streams cli.Streams, name string, keys []string, noLimits bool) (gang.Snapshot, error) {
+	empty, err := gang.NewSnapshot(nil, nil, keys...)
+	if err == nil && noLimits {
+		empty, err = empty.With(&corev1.LimitRangeList{})
 	}
-	return gang.NewSnapshot(cluster.Nodes, cluster.Pods, keys...)
+	c := cluster{snapshot: empty}
+	if err == nil {
+		err = streams.Read(name, c.read)
+	}
+	return c.snapshot, err
 }
 
 // show prints each domain's room and the choice.
@@ -117,7 +128,10 @@ func show(to io.Writer, obj *unstructured.Unstructured, demands []group.Demand, 
 			cli.Say(to, "  and %d more, with no more room", hidden)
 		}
 		if jobs := chosen[gang.Domain{}.String()]; jobs > 0 {
-			cli.Say(to, "  no one domain was enough, so %d %s span several", jobs, unit)
+			cli.Say(to, "  %d %s are pinned to no one domain", jobs, unit)
 		}
+	}
+	for _, doubt := range pinning.Doubts {
+		cli.Say(to, "%s: the fit is not certain: %s; add them to the cluster file, or give -no-limit-ranges", cli.Name(obj), doubt)
 	}
 }

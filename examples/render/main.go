@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/berth/berth"
@@ -106,6 +107,11 @@ func (r *renderer) renderAll(objects []*unstructured.Unstructured, streams cli.S
 	var out []*unstructured.Unstructured
 	var errs []error
 	r.related = cli.Related(objects)
+	// Input that was rendered before has its PodGroups already.
+	given := map[identity]*unstructured.Unstructured{}
+	for _, obj := range objects {
+		given[identify(obj)] = obj
+	}
 	for _, obj := range objects {
 		podGroups, findings, err := r.render(obj, streams)
 		if err != nil {
@@ -113,20 +119,30 @@ func (r *renderer) renderAll(objects []*unstructured.Unstructured, streams cli.S
 		}
 		streams.Report(obj, findings)
 		for _, podGroup := range podGroups {
-			// Input that was rendered before has the PodGroup already.
-			if at := slices.IndexFunc(objects, func(other *unstructured.Unstructured) bool { return sameObject(other, podGroup) }); at >= 0 {
-				objects[at].Object["spec"] = podGroup.Object["spec"]
+			if earlier := given[identify(podGroup)]; earlier != nil {
+				earlier.Object["spec"] = podGroup.Object["spec"]
+				earlier.SetLabels(labels.Merge(earlier.GetLabels(), podGroup.GetLabels()))
 			} else {
 				out = append(out, podGroup)
 			}
 		}
 		out = append(out, obj)
 	}
+	if rest := len(errs) - shownErrors; rest > 0 {
+		errs = append(errs[:shownErrors], fmt.Errorf("and %d more objects are refused", rest))
+	}
 	return out, errors.Join(errs...)
 }
 
-func sameObject(a, b *unstructured.Unstructured) bool {
-	return cli.KindOf(a) == cli.KindOf(b) && a.GetNamespace() == b.GetNamespace() && a.GetName() == b.GetName()
+const shownErrors = 5
+
+type identity struct {
+	kind            cli.Kind
+	namespace, name string
+}
+
+func identify(obj *unstructured.Unstructured) identity {
+	return identity{cli.KindOf(obj), obj.GetNamespace(), obj.GetName()}
 }
 
 // render changes one object, and returns those that must be created before it.

@@ -14,14 +14,12 @@ import (
 	"github.com/berth/berth/gang"
 	"github.com/berth/berth/gang/internal/owner"
 	"github.com/berth/berth/internal/hidden"
+	"github.com/berth/berth/internal/kueue"
 	"github.com/berth/berth/internal/workload"
 )
 
-// kueuePodSets is the most replicated jobs that Kueue v0.17 takes.
-const kueuePodSets = 8
-
 // Mark writes gang markers, and their colocation, as [gang.Markers.Apply] does.
-// It returns the PodGroups to create before the JobSet.
+// It returns the PodGroups to create before the JobSet. Each has its name in a label, and group.Adopt makes it their owner.
 //
 // Replicated jobs that start at the same moment are one gang: one that spanned a
 // dependency would wait for itself. Under ACK with a strict colocation each Job is
@@ -32,19 +30,19 @@ func Mark(jobSet runtime.Object, markers gang.Markers, options Options) ([]*unst
 		return nil, nil, err
 	}
 	colocation, colocated := markers.Colocation()
-	wish, kueue := hidden.Of(colocation), markers.Scheduler() == gang.Kueue
+	wish, byKueue := hidden.Of(colocation), markers.Scheduler() == gang.Kueue
 	perJob := markers.Scheduler() == gang.ACK && wish.RequiredKey() != "" && !wish.Whole
-	if v.Name() == "" && !kueue {
+	if v.Name() == "" && !byKueue {
 		v.Fail(field.Required(v.Field("metadata", "name").Path(), "the gang is named after the JobSet, so generateName cannot be used"))
 		return nil, nil, v.Err()
 	}
 	pins := v.pins()
-	if options.Split && (perJob || kueue && colocated && wish.RequiredKey() == "" && !wish.Whole) {
-		v.split(func(job *replicatedJob) bool { return job.chosen })
+	if options.Split && (perJob || byKueue && colocated && !wish.Whole) {
+		v.split(func(job *replicatedJob) bool { return job.chosen && (perJob || wish.BestEffort || job.slicesMix()) })
 	}
 
 	var podGroups []*unstructured.Unstructured
-	gangs := v.gangs(func(a, b *replicatedJob) bool { return kueue || !perJob && startTogether(a, b) })
+	gangs := v.gangs(func(a, b *replicatedJob) bool { return byKueue || !perJob && startTogether(a, b) })
 	for _, jobs := range gangs {
 		name := cmp.Or(v.Name(), "gang")
 		if len(gangs) > 1 || !v.allChosen() {
@@ -54,11 +52,14 @@ func Mark(jobSet runtime.Object, markers gang.Markers, options Options) ([]*unst
 			podGroups = append(podGroups, podGroup)
 		}
 	}
-	v.label(markers)
-	if colocated && !kueue {
+	owner.Mark(v.Doc, markers, v.allChosen(), "")
+	if byKueue {
+		v.checkKueue(markers)
+	}
+	if colocated && !byKueue {
 		v.finishColocation(wish)
 	} else {
-		v.checkGangsAgainstAnnotation(kueue && colocated)
+		v.checkGangsAgainstAnnotation(byKueue && colocated)
 	}
 	v.checkPinsHold(pins)
 	findings, err := v.finish()
@@ -91,6 +92,9 @@ func (v *view) gangs(together func(a, b *replicatedJob) bool) [][]*replicatedJob
 func (v *view) mark(markers gang.Markers, name string, jobs []*replicatedJob) *unstructured.Unstructured {
 	podGroup, findings, err := markers.Apply(name, membersOf(jobs)...)
 	v.record(jobs, findings, err)
+	if podGroup != nil {
+		owner.Finish(podGroup, markers, map[string]string{workload.JobSetNameLabel: v.Name()}, len(jobs[0].Job.After) > 0, jobs[0].Entry.Field("template", "metadata"), v.Field("metadata"))
+	}
 	for _, job := range jobs {
 		owner.RefuseNativeGang(job.Template, markers)
 		if job.Job.Completions > job.Size && markers.Scheduler() != gang.Kueue {
@@ -119,11 +123,26 @@ func (v *view) record(jobs []*replicatedJob, findings berth.Findings, err error)
 	})
 }
 
-func (v *view) label(markers gang.Markers) {
-	owner.Mark(v.Doc, markers, v.allChosen(), false)
-	if markers.Scheduler() == gang.Kueue && len(v.jobs) > kueuePodSets {
-		v.Field("spec", "replicatedJobs").Note(gang.CodeMarkerCaveat, fmt.Sprintf("Kueue v0.17 admits no workload of more than %d replicated jobs", kueuePodSets), "use fewer, or a Kueue that takes more")
+// slicesMix reports whether Kueue cannot tell which Job a pod is of, and so deals pods to slices in any order.
+func (j *replicatedJob) slicesMix() bool { return !j.Job.Indexed && j.Groups > 1 && j.Size > 1 }
+
+func (v *view) checkKueue(markers gang.Markers) {
+	_, colocated := markers.Colocation()
+	sets := make([]kueue.PodSet, len(v.jobs))
+	for i, job := range v.jobs {
+		sets[i] = kueue.PodSet{Annotations: job.draft.Annotations, Count: job.total()}
+		const mixed = "without a completion index Kueue deals pods to domains whatever their Job"
+		switch mode := job.Entry.Field("template", "spec", "completionMode"); {
+		case sets[i].First(kueue.Slice) == "":
+		case job.slicesMix() && colocated && job.chosen:
+			mode.Reject(mixed + "; make it Indexed, or split the replicated job")
+		case job.slicesMix():
+			mode.Note(gang.CodeMarkerCaveat, mixed, "make it Indexed")
+		case job.Job.Completions > job.Size && job.Groups > 1:
+			v.Note(gang.CodeMarkerCaveat, job.Locate("size"), "the Job has more completions than run at once, and Kueue may put its later pods into another Job's domain", "make parallelism and completions equal")
+		}
 	}
+	owner.CheckKueue(markers, v.Templates, sets)
 }
 
 // checkGangsAgainstAnnotation refuses a scheduler that cannot work beside JobSet's own exclusive placement.

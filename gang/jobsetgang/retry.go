@@ -69,6 +69,9 @@ func Retry(jobSet runtime.Object, pods []corev1.Pod, snapshot gang.Snapshot, col
 	}
 	for _, job := range v.jobs {
 		job.save()
+		if job.draft.Labels[workload.CoschedulingGroupLabel]+job.draft.Annotations[workload.VolcanoGroupAnnotation] != "" {
+			v.Note(gang.CodeMarkerCaveat, "metadata.name", "the PodGroups that the JobSet owns are deleted with it", "create them again, as Mark returns them, before the new JobSet")
+		}
 	}
 	move.Create = v.Creation()
 	if err := v.Err(); err != nil {

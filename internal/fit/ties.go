@@ -6,23 +6,21 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/kueue"
 )
-
-// KueueGroupName is the annotation by which a leader and its workers ask Kueue for one domain.
-const KueueGroupName = "kueue.x-k8s.io/podset-group-name"
 
 // areTied reports whether one member's template asks to be near another's pods, in a way that the rules do not see to.
 func areTied(rules *Rules, members []Member) bool {
 	for i := range members {
 		m := &members[i]
-		group, terms := m.Template.Annotations[KueueGroupName], attractingTerms(&m.Template.Spec)
+		group, terms := m.Template.Annotations[kueue.GroupName], attractingTerms(&m.Template.Spec)
 		together := rules.Whole || m.Pods.Controller != nil && m.Pods.Controller.Joint
 		for j := 0; j < len(members) && (group != "" || len(terms) > 0 || m.Pods.Controller == nil); j++ {
 			other := &members[j]
 			if j == i || other.Pods.Groups*other.Pods.Size == 0 {
 				continue
 			}
-			if !together && (group != "" && other.Template.Annotations[KueueGroupName] == group || m.Pods.isGangWith(&other.Pods)) {
+			if !together && (group != "" && other.Template.Annotations[kueue.GroupName] == group || m.Pods.isGangWith(&other.Pods)) {
 				return true
 			}
 			for k := range terms {

@@ -8,7 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"strconv"
+	"unicode/utf8"
 
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
@@ -65,6 +67,20 @@ func Parse(data []byte) ([]any, error) {
 	documents, err = parseYAML(data)
 	if err != nil && bytes.HasPrefix(bytes.TrimSpace(inside), []byte(`"`)) {
 		return nil, jsonErr
+	}
+	return documents, err
+}
+
+// ParsePlain is Parse without literals. It is quick for one JSON object, which may be large.
+func ParsePlain(data []byte) ([]any, error) {
+	var document map[string]any
+	if repeats, err := strictjson.UnmarshalStrict(data, &document, strictjson.DisallowDuplicateFields); err == nil && len(repeats) == 0 && document != nil && utf8.Valid(data) {
+		room := math.MaxInt
+		return []any{document}, measure(document, 0, &room)
+	}
+	documents, err := Parse(data)
+	for i := 0; err == nil && i < len(documents); i++ {
+		documents[i], err = Copy(documents[i])
 	}
 	return documents, err
 }

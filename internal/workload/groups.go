@@ -47,6 +47,9 @@ const (
 	VolcanoGroupAnnotation = "scheduling.k8s.io/group-name"
 )
 
+// VolcanoQueueAnnotation names the queue of a PodGroup that Volcano, or LeaderWorkerSet, makes.
+const VolcanoQueueAnnotation = "scheduling.volcano.sh/queue-name"
+
 // InGang reports whether a template has any of them.
 func InGang(template *corev1.PodTemplateSpec) bool {
 	return cmp.Or(template.Labels[ACKGroupLabel], template.Labels[CoschedulingGroupLabel], template.Annotations[VolcanoGroupAnnotation]) != ""

@@ -104,28 +104,40 @@ func List(value string) []string {
 	return items
 }
 
-// Load parses a file, or standard input for "-", refusing one above limit bytes.
-func Load[T any](s Streams, name string, limit int64, parse func([]byte) (T, error)) (parsed T, _ error) {
-	source, tooLarge := s.In, fmt.Errorf("%s: larger than the limit of %d MiB", name, limit>>20)
+// Read gives a file, or standard input for "-", to a function, and names it in any error.
+func (s Streams) Read(name string, read func(io.Reader) error) error {
+	source := s.In
 	if name != "-" {
 		file, err := os.Open(name)
 		if err != nil {
-			return parsed, err
+			return err
 		}
 		defer func() { _ = file.Close() }()
-		if info, err := file.Stat(); err == nil && info.Size() > limit {
-			return parsed, tooLarge
-		}
 		source = file
 	}
+	if err := read(source); err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	return nil
+}
+
+// ReadAll refuses more than limit bytes.
+func ReadAll(source io.Reader, limit int64) ([]byte, error) {
 	data, err := io.ReadAll(io.LimitReader(source, limit+1))
 	if int64(len(data)) > limit {
-		return parsed, tooLarge
-	} else if err == nil {
-		parsed, err = parse(data)
+		return nil, fmt.Errorf("larger than the limit of %d MiB", limit>>20)
 	}
-	if err != nil {
-		return parsed, fmt.Errorf("%s: %w", name, err)
-	}
-	return parsed, nil
+	return data, err
+}
+
+// Load parses a file of at most limit bytes.
+func Load[T any](s Streams, name string, limit int64, parse func([]byte) (T, error)) (parsed T, err error) {
+	err = s.Read(name, func(source io.Reader) error {
+		data, err := ReadAll(source, limit)
+		if err == nil {
+			parsed, err = parse(data)
+		}
+		return err
+	})
+	return parsed, err
 }

@@ -1,0 +1,97 @@
+package main
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/examples/internal/cli"
+	"github.com/berth/berth/gang"
+	"github.com/berth/berth/manifest"
+)
+
+const (
+	// JSON is read in parts of partBytes, whatever its size. YAML is read whole.
+	partBytes, maxYAMLBytes = 2 << 20, 128 << 20
+	maxObjects              = 500_000
+)
+
+var (
+	startsAsJSON  = regexp.MustCompile(`^[\s\[]*\{\s*"`)
+	errIncomplete = errors.New("incomplete, or not what kubectl prints")
+)
+
+// cluster is a file being read into a snapshot.
+type cluster struct {
+	snapshot       gang.Snapshot
+	objects, nodes int
+}
+
+func (c *cluster) read(source io.Reader) error {
+	// PowerShell saves what a program prints as UTF-16.
+	text := bufio.NewReaderSize(transform.NewReader(source, unicode.BOMOverride(transform.Nop)), partBytes)
+	start, err := text.Peek(partBytes)
+	if err == nil && startsAsJSON.Match(start) {
+		err = c.stream(text)
+	} else if start, err = cli.ReadAll(text, maxYAMLBytes); err == nil {
+		err = c.add(start)
+	}
+	if err == nil && c.nodes == 0 {
+		return errors.New("has no Node; make it with: kubectl get nodes,pods -A -o json")
+	}
+	return err
+}
+
+func (c *cluster) add(text []byte) error {
+	parsed, err := manifest.Parse(text)
+	if err != nil {
+		return fmt.Errorf("%w: %w", errIncomplete, err)
+	}
+	objects := make([]runtime.Object, len(parsed))
+	for i, obj := range parsed {
+		if objects[i] = obj; obj.GetKind() == "Node" {
+			c.nodes++
+		}
+	}
+	if c.objects += len(objects); c.objects > maxObjects || c.nodes > gang.MaxNodes {
+		return fmt.Errorf("has more than the limit of %d nodes, or of %d objects", gang.MaxNodes, maxObjects)
+	}
+	next, err := c.snapshot.With(objects...)
+	if err != nil {
+		return blame(parsed, err)
+	}
+	c.snapshot = next
+	return nil
+}
+
+// blame names the first object that is refused by itself.
+func blame(objects []*unstructured.Unstructured, all error) error {
+	empty, _ := gang.NewSnapshot(nil, nil, "any")
+	for _, obj := range objects {
+		if _, err := empty.With(obj); err != nil {
+			return fmt.Errorf("%s: %w", cli.Name(obj), within(err))
+		}
+	}
+	return all
+}
+
+// within makes the paths in an error start at its object.
+func within(err error) error {
+	if invalid := new(berth.InvalidError); errors.As(err, &invalid) {
+		for _, problem := range invalid.Problems {
+			if _, own, found := strings.Cut(problem.Field, "]."); found {
+				problem.Field = own
+			}
+		}
+	}
+	return err
+}

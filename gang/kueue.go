@@ -1,0 +1,51 @@
+package gang
+
+import (
+	"cmp"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth/internal/kueue"
+)
+
+// podSet counts one group of a LeaderWorkerSet, and all Jobs of a replicated job.
+func (g *group) podSet(template *corev1.PodTemplateSpec, pods *Pods) kueue.PodSet {
+	if g.byController() {
+		return kueue.PodSet{Annotations: template.Annotations, Count: pods.id.Size}
+	}
+	return kueue.PodSet{Annotations: template.Annotations, Count: pods.id.Groups * pods.id.Size}
+}
+
+func (g *group) kueueMarkers(template *corev1.PodTemplateSpec, pods *Pods) (marked, field.ErrorList) {
+	c := &g.colocation
+	if !c.built() {
+		return marked{}, nil
+	}
+	problems := removeColocation(template)
+	if key := kueueTopologyOf(template); key != "" {
+		problems = append(problems, field.Forbidden(annotationsPath().Key(key), "the template asks Kueue for a topology already"))
+	}
+	if hasOwnTerms(template, 0) || hasOwnTerms(template, 1) {
+		problems = append(problems, field.Forbidden(field.NewPath("spec", "affinity"), "Kueue pins pods without looking at their affinity, so its required pod terms can strand them"))
+	}
+	var ours marked
+	switch sliced := pods.id.Groups > 1 && !c.rules.Whole && !g.byController(); {
+	case sliced && c.rules.BestEffort:
+		problems = append(problems, field.Forbidden(field.NewPath("replicas"), "Kueue has no best effort for each of several Jobs; make the colocation strict, or split the replicated job"))
+	case sliced:
+		ours.Annotations = map[string]string{kueue.Slice: c.rules.RequiredKey(), kueue.SliceSize: strconv.Itoa(pods.id.Size)}
+	case c.rules.BestEffort:
+		ours.Annotations = map[string]string{kueue.Preferred: c.rules.Keys[0]}
+	default:
+		ours.Annotations = map[string]string{kueue.Required: c.rules.RequiredKey()}
+	}
+	if g.byController() && len(g.members) > 1 && len(problems) == 0 {
+		ours.Annotations[kueue.GroupName] = cmp.Or(g.members[0].Template.Annotations[kueue.GroupName], g.members[1].Template.Annotations[kueue.GroupName], "group")
+	}
+	return ours, problems
+}
+func kueueTopologyOf(template *corev1.PodTemplateSpec) string {
+	return kueue.PodSet{Annotations: template.Annotations}.First(kueue.Required, kueue.Preferred, kueue.Slice, kueue.Layers, kueue.Unconstrained)
+}
