@@ -27,6 +27,18 @@ import (
 func TestOtherPlanes(t *testing.T) {
 	t.Run("OldKnative", rolloutOnOldKnative)
 	t.Run("NoScaleToZero", rolloutsWithoutScaleToZero)
+	t.Run("Batch", onTheBatchPlane)
+}
+
+func onTheBatchPlane(t *testing.T) {
+	if onOwnPlane(t, "-batch") != "" {
+		return
+	}
+	t.Run("KueueAdmitsWhole", kueueAdmitsWhole)
+	t.Run("KueueRefusesNothingOfOurs", kueueRefusesNothingOfOurs)
+	t.Run("PodGroupsStartWhole", podGroupsStartWhole)
+	t.Run("VolcanoRunsStages", volcanoRunsStages)
+	t.Run("NoCertainAnswerIsWrong", noCertainAnswerIsWrong)
 }
 
 const marker = "BERTH_E2E_OWN_PLANE"

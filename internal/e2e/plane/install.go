@@ -78,7 +78,7 @@ func (p *Plane) callLocally(port int) func(*unstructured.Unstructured) {
 			path, _, _ := unstructured.NestedString(hook, "clientConfig", "service", "path")
 			hook["clientConfig"] = map[string]any{"url": fmt.Sprintf("https://localhost:%d%s", port, path), "caBundle": base64.StdEncoding.EncodeToString(p.certificate)}
 			hook["timeoutSeconds"] = int64(30)
-			if strings.HasSuffix(path, "--v1-pod") {
+			if strings.HasSuffix(path, "--v1-pod") && podLabels[port] != "" {
 				hook["objectSelector"] = map[string]any{"matchExpressions": []any{map[string]any{"key": podLabels[port], "operator": "Exists"}}}
 			}
 		}
@@ -233,6 +233,9 @@ func (p *Plane) awaitControllers() error {
 	if p.runsGroups() {
 		probes = append(probes, `{apiVersion: leaderworkerset.x-k8s.io/v1, kind: LeaderWorkerSet, spec: {leaderWorkerTemplate: {workerTemplate: {spec: {`+pod+`}}}}}`,
 			`{apiVersion: serving.kserve.io/v1alpha2, kind: LLMInferenceService, spec: {model: {uri: "pvc://probe"}}}`)
+	}
+	if p.Batch {
+		probes = probes[2:4]
 	}
 	for _, probe := range probes {
 		obj := &unstructured.Unstructured{}

@@ -49,7 +49,7 @@ func (p *Plane) startKubernetes() (err error) {
 			"--service-cluster-ip-range=198.19.0.0/16", "--endpoint-reconciler-type=none", "--enable-priority-and-fairness=false",
 			"--max-requests-inflight=0", "--max-mutating-requests-inflight=0", "--allow-privileged",
 			// PodNodeSelector keeps each test's pods on that test's nodes.
-			"--enable-admission-plugins=PodNodeSelector", "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition"),
+			"--enable-admission-plugins=PodNodeSelector"+map[bool]string{true: ",ExtendedResourceToleration"}[p.Batch], "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition"),
 	); err != nil {
 		return err
 	}

@@ -1,4 +1,4 @@
-// Package plane runs a Kubernetes control plane with Knative, KServe, JobSet and LeaderWorkerSet,
+// Package plane runs a Kubernetes control plane with Knative, KServe, JobSet, LeaderWorkerSet and gang schedulers,
 // as plain processes. The kubelet and the gateway are stand-ins, and so are queue-proxy's metrics unless requests flow.
 package plane
 
@@ -27,6 +27,8 @@ type Config struct {
 	OldKnative bool
 	// Requests runs the activator, and for each pod a model server and queue-proxy.
 	Requests bool
+	// Batch runs Kueue, Volcano, coscheduling and ExtendedResourceToleration admission, in place of Knative and KServe.
+	Batch bool
 }
 
 // Plane is the running processes.
@@ -85,6 +87,9 @@ func (p *Plane) Start() error {
 	}
 	if p.runsGroups() {
 		steps = append(steps, p.startLeaderWorkerSet, p.startLLMService)
+	}
+	if p.Batch {
+		steps = append(steps[:4], p.startJobSet, p.startLeaderWorkerSet, p.startKueue, p.startGangSchedulers)
 	}
 	for _, step := range append(steps, p.awaitControllers) {
 		if err := step(); err != nil {
