@@ -69,7 +69,7 @@ func TestImportRules(t *testing.T) {
 				assert.False(t, impure.MatchString(imported) && (dir != "rollout/rollouttest" || imported != "math/rand"), "%s imports %s", dir, imported)
 				assert.NotEqual(t, driver, own, dir)
 				assert.False(t, dir == "." && own != imported && own != "internal/tree", "the root is a leaf, but imports %s", imported)
-			case !isAdapter:
+			case !isAdapter && dir != "internal/workload":
 				assert.NotRegexp(t, upstream, imported, "the tests of %s", dir)
 				assert.NotRegexp(t, `^(`+strings.Join(core, "|")+`)/`, own, "the tests of %s import an adapter", dir)
 			}

@@ -1,6 +1,7 @@
 package gang
 
 import (
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,7 +24,7 @@ func (c Colocation) Apply(template *corev1.PodTemplateSpec, pods Pods) (berth.Fi
 	if err != nil {
 		return nil, err
 	}
-	draft := template.DeepCopy()
+	draft := draftOf(template)
 	inspection := inspection{c: &c, pods: &pods, template: draft}
 	inspection.Fail(removeColocation(draft)...)
 	if inspection.run(); inspection.Err() != nil {
@@ -39,6 +40,16 @@ func (c Colocation) Apply(template *corev1.PodTemplateSpec, pods Pods) (berth.Fi
 	}
 	*template = *draft
 	return inspection.Findings, nil
+}
+
+// draftOf returns a copy that has its own memory for all that this package changes. It is nil for nil.
+func draftOf(template *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
+	if template == nil {
+		return nil
+	}
+	draft := *template
+	draft.Annotations, draft.Spec.NodeSelector, draft.Spec.Affinity = maps.Clone(draft.Annotations), maps.Clone(draft.Spec.NodeSelector), draft.Spec.Affinity.DeepCopy()
+	return &draft
 }
 
 // termLists gives the four lists of pod terms one shape.
@@ -114,6 +125,9 @@ func addMissing[T any](list *[]T, terms []T, listName string, digests *[]string)
 
 // removeColocation takes out the terms of an earlier Apply, and their record.
 func removeColocation(template *corev1.PodTemplateSpec) field.ErrorList {
+	if _, applied := template.Annotations[record.Colocation]; !applied && template.Spec.Affinity == nil {
+		return nil
+	}
 	digests, problems := record.Read[[]string](template.Annotations, record.Colocation, annotationsPath())
 	delete(template.Annotations, record.Colocation)
 	dropTerms(&template.Spec, digests)

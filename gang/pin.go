@@ -31,7 +31,7 @@ func (f Fit) Pin(template *corev1.PodTemplateSpec, member int) (berth.Findings, 
 	if member < 0 || member >= len(f.answer().pods) {
 		return nil, check.Error(field.Invalid(field.NewPath("member"), member, "the fit has no such member"))
 	}
-	draft := template.DeepCopy()
+	draft := draftOf(template)
 	if err := unpin(draft); err != nil {
 		return nil, err
 	}
@@ -132,7 +132,7 @@ func (f Fit) keepJobsApart(report *check.Report, template *corev1.PodTemplateSpe
 // Reset takes out of a template what Pin and Colocation.Apply wrote, so that its
 // pods can be fitted anew.
 func Reset(template *corev1.PodTemplateSpec) error {
-	draft := template.DeepCopy()
+	draft := draftOf(template)
 	if err := unpin(draft); err != nil {
 		return err
 	}

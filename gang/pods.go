@@ -95,7 +95,7 @@ func (b PodsBuilder) Build() (Pods, error) {
 	if len(problems) == 0 && p.id.Groups*p.id.Size > check.MaxReplicas {
 		problems = append(problems, field.Invalid(field.NewPath("replicas"), p.id.Groups, fmt.Sprintf("makes %d pods; the limit is %d", p.id.Groups*p.id.Size, check.MaxReplicas)))
 	}
-	if p.id.Namespace != "" {
+	if p.id.Namespace != "" && !check.IsDNSLabel(p.id.Namespace) {
 		problems = append(problems, check.Each(field.NewPath("namespace"), p.id.Namespace, validation.IsDNS1123Label(p.id.Namespace))...)
 	}
 	if p.inJobSet() {
@@ -131,8 +131,10 @@ func (b PodsBuilder) checkNames() field.ErrorList {
 	if p.id.Role == "" {
 		return field.ErrorList{field.Required(field.NewPath("name"), "a replicated job needs one")}
 	}
-	if problems := check.Each(field.NewPath("name"), p.id.Role, validation.IsDNS1123Label(p.id.Role)); len(problems) > 0 || p.id.Value == "" {
-		return problems
+	if !check.IsDNSLabel(p.id.Role) {
+		return check.Each(field.NewPath("name"), p.id.Role, validation.IsDNS1123Label(p.id.Role))
+	} else if p.id.Value == "" {
+		return nil
 	}
 	longest, what := p.id.Value+"-"+p.id.Role+"-"+strconv.Itoa(max(p.id.Groups-1, 0)), "Job"
 	if b.completions >= 0 {
@@ -141,6 +143,8 @@ func (b PodsBuilder) checkNames() field.ErrorList {
 	if excess := len(longest) - validation.DNS1035LabelMaxLength; excess > 0 {
 		detail := fmt.Sprintf("is %d too long: the %s name %s must fit in 63 characters", excess, what, longest)
 		return field.ErrorList{field.Invalid(field.NewPath("jobSet"), p.id.Value, detail)}
+	} else if check.IsDNSLabel(longest) && longest[0] >= 'a' {
+		return nil
 	}
 	return check.Each(field.NewPath("jobSet"), p.id.Value, validation.IsDNS1035Label(longest))
 }

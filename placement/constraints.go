@@ -38,8 +38,8 @@ func (m memory) sized(n size) memory {
 	}
 }
 
-// fresh makes one allocation of the usual result: a constraint each for hosts, racks and zones.
-func fresh(n size) memory {
+// freshMemory makes one allocation of the usual result: a constraint each for hosts, racks and zones.
+func freshMemory(n size) memory {
 	const few = 3
 	if n.rules > few || n.expressions > 1 || n.texts > few || n.options > 0 {
 		return memory{}.sized(n)
@@ -91,27 +91,39 @@ func (s *Spread) write(buffer *Buffer, pods *Pods) ([]corev1.TopologySpreadConst
 		return nil, check.Error(problems...)
 	}
 
-	var m memory
+	if buffer == nil {
+		return s.fresh(&ours), nil
+	}
+	m := buffer.memory.sized(s.sizeFor(&ours))
+	buffer.memory, buffer.labels = m, slab.Sized(buffer.labels, len(s.rules))
+	for i := range s.rules {
+		m.selectors[i] = metav1.LabelSelector{MatchLabels: reuseLabels(&buffer.labels[i], s.rules[i].labels, &ours)}
+	}
+	s.fill(m, ours.key)
+	return slices.Clip(m.constraints), nil
+}
+
+func (s *Spread) sizeFor(ours *selection) size {
 	needed := s.size
 	if ours.key != "" {
 		needed.texts += needed.rules
 	}
-	if buffer == nil {
-		m = fresh(needed)
-		for i := range s.rules {
-			labels := map[string]string{}
-			putLabels(labels, s.rules[i].labels, &ours)
-			m.selectors[i].MatchLabels = labels
-		}
-	} else {
-		m = buffer.memory.sized(needed)
-		buffer.memory, buffer.labels = m, slab.Sized(buffer.labels, len(s.rules))
-		for i := range s.rules {
-			m.selectors[i] = metav1.LabelSelector{MatchLabels: reuseLabels(&buffer.labels[i], s.rules[i].labels, &ours)}
-		}
+	return needed
+}
+
+// fresh returns the operator's constraints with our selection, in memory of their own.
+func (s *Spread) fresh(ours *selection) []corev1.TopologySpreadConstraint {
+	if len(s.rules) == 0 {
+		return nil
+	}
+	m := freshMemory(s.sizeFor(ours))
+	for i := range s.rules {
+		labels := map[string]string{}
+		putLabels(labels, s.rules[i].labels, ours)
+		m.selectors[i].MatchLabels = labels
 	}
 	s.fill(m, ours.key)
-	return slices.Clip(m.constraints), nil
+	return slices.Clip(m.constraints)
 }
 
 // fill writes all but the selectors' labels.

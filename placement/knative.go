@@ -3,7 +3,6 @@ package placement
 import (
 	"strings"
 
-	k8slabels "k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
@@ -41,7 +40,7 @@ func (b KnativeBuilder) RevisionName(name string) KnativeBuilder {
 // Labels adds the labels of the revision template. Those of the Service itself
 // do not reach its pods.
 func (b KnativeBuilder) Labels(labels map[string]string) KnativeBuilder {
-	b.labels = k8slabels.Merge(b.labels, labels)
+	b.labels = merged(b.labels, labels)
 	return b
 }
 

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"strings"
 
-	k8slabels "k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
@@ -88,7 +87,7 @@ func (b KServeBuilder) After(latestCreatedRevision string) KServeBuilder {
 // Labels adds labels, later ones winning. KServe's order is the ServingRuntime's,
 // the InferenceService's, then the component's.
 func (b KServeBuilder) Labels(labels map[string]string) KServeBuilder {
-	b.labels = k8slabels.Merge(b.labels, labels)
+	b.labels = merged(b.labels, labels)
 	return b
 }
 

@@ -76,13 +76,8 @@ func (r revision) resolve(service string) (int64, field.ErrorList) {
 
 // checkName is validation.IsDNS1035Label, sparing good names its regular expression.
 func checkName(path, name string) field.ErrorList {
-	good := name != "" && len(name) <= maxLabel && name[0] >= 'a' && name[len(name)-1] != '-'
-	for i := 0; good && i < len(name); i++ {
-		c := name[i]
-		good = c-'a' < 26 || c-'0' < 10 || c == '-'
-	}
 	switch {
-	case good:
+	case check.IsDNSLabel(name) && name[0] >= 'a':
 		return nil
 	case name == "":
 		return field.ErrorList{field.Required(field.NewPath(path), "the pods' labels follow from it, so it cannot be left out or generated")}

@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"maps"
 	"strconv"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -156,8 +157,9 @@ func (p *Pods) label(key string) (value string, present, known bool) {
 // withLabels finishes a Serverless or raw identity with the user's labels.
 func (p *Pods) withLabels(labels map[string]string, problems field.ErrorList) (Pods, error) {
 	if len(labels) > 0 {
-		problems = append(problems, check.Labels(field.NewPath("labels"), labels)...)
-		p.labels = labels
+		if p.labels = labels; !check.AreLabels(labels) {
+			problems = append(problems, check.Labels(field.NewPath("labels"), labels)...)
+		}
 		if own, ok := labels[appLabel]; ok && p.revision != "" {
 			p.app, p.ownApp = own, true
 		}
@@ -183,4 +185,14 @@ func (s *selection) matchLabels() map[string]string {
 		labels[l.key] = l.value
 	}
 	return labels
+}
+
+// merged returns a map of its own. Cloning one is several times quicker than filling it.
+func merged(base, over map[string]string) map[string]string {
+	if len(base) == 0 {
+		return maps.Clone(over)
+	}
+	all := maps.Clone(base)
+	maps.Copy(all, over)
+	return all
 }

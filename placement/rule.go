@@ -17,14 +17,17 @@ type rule struct {
 	corev1.TopologySpreadConstraint
 	labels      []label
 	expressions []metav1.LabelSelectorRequirement
-	texts       int
-	hasOptions  bool
+	// all has both of those, and digest is that of an operator's constraint.
+	all        []metav1.LabelSelectorRequirement
+	digest     string
+	texts      int
+	hasOptions bool
 	// mayClash is false for the usual rule, which names none of the keys that we add.
 	mayClash bool
 }
 
 func newRule(c corev1.TopologySpreadConstraint) rule {
-	r := rule{TopologySpreadConstraint: c, texts: len(c.MatchLabelKeys)}
+	r := rule{TopologySpreadConstraint: c, texts: len(c.MatchLabelKeys), all: check.Expressions(c.LabelSelector)}
 	r.hasOptions = c.MinDomains != nil || c.NodeAffinityPolicy != nil || c.NodeTaintsPolicy != nil
 	if c.LabelSelector != nil {
 		for key, value := range c.LabelSelector.MatchLabels {

@@ -97,6 +97,7 @@ type Spread struct {
 
 func (s *Spread) add(constraint corev1.TopologySpreadConstraint) {
 	r := newRule(constraint)
+	r.digest = digestOf(&constraint)
 	s.rules, s.constraints = append(s.rules, r), append(s.constraints, constraint)
 	s.size.rules, s.size.expressions, s.size.texts = len(s.rules), s.size.expressions+len(r.expressions), s.size.texts+r.texts
 	if r.hasOptions {
@@ -116,7 +117,7 @@ func (s Spread) SelectBy() SelectBy {
 func (s Spread) Review(pods Pods) berth.Findings {
 	var report check.Report
 	for i := range s.rules {
-		pods.noteUnmatched(&report, s.rules[i].LabelSelector, constraintsPath().Index(i))
+		pods.noteUnmatched(&report, s.rules[i].all, func() *field.Path { return constraintsPath().Index(i) })
 	}
 	return report.Findings
 }

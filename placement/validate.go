@@ -95,15 +95,15 @@ func keyInSelector(path *field.Path, key string) *field.Error {
 }
 
 // noteUnmatched reports each part of a selector that the pods are not known to meet.
-func (p *Pods) noteUnmatched(report *check.Report, selector *metav1.LabelSelector, path *field.Path) {
-	for _, expression := range check.Expressions(selector) {
+func (p *Pods) noteUnmatched(report *check.Report, selector []metav1.LabelSelectorRequirement, path func() *field.Path) {
+	for _, expression := range selector {
 		value, present, known := p.label(expression.Key)
 		if !known && expression.Operator != metav1.LabelSelectorOpIn && expression.Operator != metav1.LabelSelectorOpDoesNotExist {
 			continue
 		}
 		if known && check.Satisfies(&expression, value, present) {
 			if p.generation > 0 && value == p.revision && expression.Operator == metav1.LabelSelectorOpIn {
-				report.Note(CodeSelectorMayMatchNothing, path.Child("labelSelector").String(),
+				report.Note(CodeSelectorMayMatchNothing, path().Child("labelSelector").String(),
 					fmt.Sprintf("it names the revision %s, but any change to the template makes another, whose pods it will not match", value),
 					"leave the selector out, so that it follows the pods")
 			}
@@ -119,7 +119,7 @@ func (p *Pods) noteUnmatched(report *check.Report, selector *metav1.LabelSelecto
 		if p.given != nil {
 			named = p.name
 		}
-		report.Note(CodeSelectorMayMatchNothing, path.Child("labelSelector").String(),
+		report.Note(CodeSelectorMayMatchNothing, path().Child("labelSelector").String(),
 			fmt.Sprintf("it asks for %s %s %v, but the pods with %s %s, so they may not be spread at all", expression.Key, expression.Operator, expression.Values, named, has),
 			"give the pods that label, or take it out of the selector")
 	}

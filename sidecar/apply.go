@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -22,18 +23,23 @@ func (t Tuning) Apply(workload *Workload) (berth.Findings, error) {
 	if problems := workload.check(); len(problems) > 0 {
 		return nil, check.Error(problems...)
 	}
-	e := edit{Tuning: &t, w: *workload, want: t.values}
-	e.w.Template.Annotations = map[string]string{}
+	e := edits.Get().(*edit)
+	defer e.release()
+	e.Tuning, e.w, e.want, e.have = t, *workload, t.values, values{}
+	e.w.Template.Annotations = make(map[string]string, len(workload.Template.Annotations)+t.values.count())
 	maps.Copy(e.w.Template.Annotations, workload.Template.Annotations)
 	e.run()
 	if len(e.Problems) > 0 {
 		return nil, check.Error(e.Problems...)
 	}
-	prediction, err := t.cluster.Predict(&e.w)
-	if err != nil {
-		return nil, e.blameSettings(err)
+	problems := e.buffer.predictSettings(t.cluster.settings(), &e.w, &e.prediction)
+	if len(problems) == 0 && e.needsPod() {
+		problems = e.buffer.predictPod(&e.w, &e.prediction)
 	}
-	e.review(&t, &e.w, &prediction)
+	if len(problems) > 0 {
+		return nil, e.blameSettings(check.Error(problems...))
+	}
+	e.review(&e.Tuning, &e.w, &e.prediction)
 	if len(e.w.Template.Annotations) == 0 && workload.Template.Annotations == nil {
 		e.w.Template.Annotations = nil
 	}
@@ -43,10 +49,26 @@ func (t Tuning) Apply(workload *Workload) (berth.Findings, error) {
 
 // edit is one Apply in progress, on a copy of the workload.
 type edit struct {
-	*Tuning
+	Tuning
 	report
 	w          Workload
 	want, have values
+	buffer     Buffer
+	prediction Prediction
+}
+
+// An edit is larger than the object that it tunes.
+var edits = sync.Pool{New: func() any { return new(edit) }}
+
+func (e *edit) release() {
+	e.report = report{}
+	edits.Put(e)
+}
+
+// needsPod reports whether the pod with its sidecars can be refused, or bears on a finding.
+func (e *edit) needsPod() bool {
+	measured := Metric(e.prediction.values[metric].text)
+	return e.guaranteed || measured == MetricCPU || measured == MetricMemory || e.w.ownContainer(proxyContainer) != nil || e.w.ownContainer(setupContainer) != nil
 }
 
 func (e *edit) run() {

@@ -75,9 +75,6 @@ func (b *Buffer) injectIstio(w *Workload, p *Prediction) (problems field.ErrorLi
 	if !p.istio {
 		return nil
 	}
-	for k := range queueCPURequest {
-		p.proxy[k] = w.ownValue(k).or(p.values[k])
-	}
 	pod, given := &b.pod, resourcesOf(p.values[:queueCPURequest], istioCPURequest)
 	given.fill(&b.istio)
 	made := func(name string, scratch *corev1.ResourceRequirements) corev1.Container {
@@ -116,7 +113,7 @@ func (b *Buffer) injectIstio(w *Workload, p *Prediction) (problems field.ErrorLi
 
 // meetOwnProxy holds the settings against the workload's own istio-proxy container, and returns that one's CPU limit.
 func (e *edit) meetOwnProxy() value {
-	if !e.w.injectsIstio(e.cluster.settings()) {
+	if e.w.ownContainer(proxyContainer) == nil || !e.w.injectsIstio(e.cluster.settings()) {
 		return value{}
 	}
 	for k := range queueCPURequest {

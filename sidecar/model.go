@@ -44,7 +44,8 @@ func (w *Workload) contradictsGuess(settings *clusterSettings, name corev1.Resou
 
 func (r *report) runtime(w *Workload, settings *clusterSettings) {
 	for _, name := range resourceNames[:2] {
-		if stock := settings.model.Limits[name]; w.contradictsGuess(settings, name) {
+		if w.contradictsGuess(settings, name) {
+			stock := settings.model.Limits[name]
 			r.add(CodeRuntimeMayClash, field.NewPath("spec", "containers").Index(w.model()).Child("resources"), "give both a request and a limit, or pass the ServingRuntime as a related object",
 				"its ServingRuntime fills in the other %s value; with %s, as in most stock ones, the request is above the limit and no pod can be created", name, &stock)
 		}

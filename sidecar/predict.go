@@ -60,8 +60,20 @@ func (c Cluster) PredictInto(buffer *Buffer, workload *Workload) (Prediction, er
 	if buffer == nil {
 		buffer = new(Buffer)
 	}
-	w, settings := workload, c.settings()
-	p := Prediction{settings: settings, istio: w.injectsIstio(settings), knative: w.onKnative(), kserve: w.onKServe(), hardConcurrency: settings.hardConcurrency}
+	var p Prediction
+	problems := buffer.predictSettings(c.settings(), workload, &p)
+	if len(problems) == 0 {
+		problems = buffer.predictPod(workload, &p)
+	}
+	if len(problems) > 0 {
+		return Prediction{}, check.Error(problems...)
+	}
+	return p, nil
+}
+
+// predictSettings works out all but what needs the whole pod.
+func (b *Buffer) predictSettings(settings *clusterSettings, w *Workload, p *Prediction) field.ErrorList {
+	*p = Prediction{settings: settings, istio: w.injectsIstio(settings), knative: w.onKnative(), kserve: w.onKServe(), hardConcurrency: settings.hardConcurrency}
 	w.read(&p.values)
 	if p.kserve {
 		p.values[minScale] = p.values[minScale].or(fieldValue(1, "spec.minReplicas"))
@@ -74,7 +86,7 @@ func (c Cluster) PredictInto(buffer *Buffer, workload *Workload) (Prediction, er
 	if w.scaler() == "none" {
 		p.values[maxScale] = value{}
 	}
-	model := w.modelResources(settings, &buffer.model)
+	model := w.modelResources(settings, &b.model)
 	problems := p.values.resolve(settings, model)
 	if w.HardConcurrency != nil && p.knative {
 		p.hardConcurrency = float64(*w.HardConcurrency)
@@ -84,17 +96,19 @@ func (c Cluster) PredictInto(buffer *Buffer, workload *Workload) (Prediction, er
 	if p.workers, problem = readWorkers(w.Template.Annotations[proxyConfigKey]); problem != nil {
 		problems = append(problems, problem)
 	}
-	buffer.copyPod(w, model)
-	if problems = append(problems, check.PodResources(&buffer.pod)...); len(problems) > 0 {
-		return Prediction{}, check.Error(problems...)
+	for k := istioCPURequest; k < queueCPURequest && p.istio; k++ {
+		p.proxy[k] = w.ownValue(k).or(p.values[k])
 	}
-	buffer.inject(w, &p)
-	if problems := buffer.injectIstio(w, &p); len(problems) > 0 {
-		return Prediction{}, check.Error(problems...)
-	}
-	buffer.measure(&p)
-	p.predictedPod = hidden.Hide(&buffer.pod)
-	return p, nil
+	b.copyPod(w, model)
+	return append(problems, check.PodResources(&b.pod)...)
+}
+
+func (b *Buffer) predictPod(w *Workload, p *Prediction) field.ErrorList {
+	b.inject(w, p)
+	problems := b.injectIstio(w, p)
+	b.measure(p)
+	p.predictedPod = hidden.Hide(&b.pod)
+	return problems
 }
 
 func overlay(into *corev1.ResourceList, base, over corev1.ResourceList) {

@@ -26,10 +26,8 @@ func readWorkers(text string) (int, *field.Error) {
 	if text == "" {
 		return unsetWorkers, nil
 	}
-	if digits, ok := strings.CutPrefix(strings.TrimSpace(text), workersPrefix); ok && len(digits) < 5 && (digits == "0" || digits >= "1") {
-		if workers, err := strconv.Atoi(digits); err == nil {
-			return workers, nil
-		}
+	if workers, bare := bareWorkers(text); bare {
+		return workers, nil
 	}
 	config, err := parseProxyConfig(text)
 	if err != nil {
@@ -45,6 +43,16 @@ func readWorkers(text string) (int, *field.Error) {
 		return 0, field.Invalid(annotationPath(proxyConfigKey), text, "its concurrency must be a whole number, 0 or more")
 	}
 	return workers, nil
+}
+
+// bareWorkers reads a ProxyConfig that has nothing else.
+func bareWorkers(text string) (int, bool) {
+	digits, ok := strings.CutPrefix(strings.TrimSpace(text), workersPrefix)
+	if !ok || len(digits) >= 5 || digits != "0" && digits < "1" {
+		return 0, false
+	}
+	workers, err := strconv.Atoi(digits)
+	return workers, err == nil
 }
 
 func parseProxyConfig(text string) (map[string]any, error) {

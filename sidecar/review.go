@@ -43,10 +43,10 @@ func (r *report) review(t *Tuning, w *Workload, p *Prediction) {
 
 func (r *report) percentage(w *Workload, p *Prediction) {
 	percent := p.values[queuePercentage]
-	model := w.modelResources(p.settings, &corev1.ResourceRequirements{})
-	if !percent.set || model == nil {
+	if !percent.set || w.model() < 0 {
 		return
 	}
+	model := w.modelResources(p.settings, &corev1.ResourceRequirements{})
 	var clamped []string
 	used := false
 	for i, what := range []string{"CPU request", "CPU limit", "memory request", "memory limit"} {
@@ -72,7 +72,8 @@ func (r *report) percentage(w *Workload, p *Prediction) {
 
 func (r *report) queueLimits(t *Tuning, p *Prediction) {
 	for k := queueCPULimit; k <= queueStorageLimit; k += 2 {
-		if limit := p.values[k].quantity(k); t.values.unlimited(k) && !limit.IsZero() {
+		if t.values.unlimited(k) && p.values[k].number != 0 {
+			limit := p.values[k].quantity(k)
 			r.add(CodeShadowed, k.path(value{}), "remove that, or give a limit", "no annotation can take away the limit of %s that comes from the %s", &limit, p.values[k].from)
 		}
 	}

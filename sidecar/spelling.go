@@ -5,34 +5,48 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/berth/berth/internal/tree"
 )
 
-func knownKeys() []string {
-	names := slices.Clone(otherKeys[:])
+var knownKeys = func() (names []string) {
 	for _, spec := range keySpecs {
 		names = append(names, spec.name, spec.old)
 	}
-	return names
-}
+	return slices.Concat(otherKeys[:], names)
+}()
+
+var isKnownKey = sets.New(knownKeys...)
 
 func (r *report) keys(w *Workload) {
-	known := knownKeys()
-	for _, name := range tree.SortedKeys(w.Template.Annotations) {
+	var doubtful []string
+	for name := range w.Template.Annotations {
+		// Most keys are known, and right where they are.
+		if !isKnownKey.Has(name) || !w.onKnative() || w.onKServe() && strings.HasSuffix(name, "cale") {
+			doubtful = append(doubtful, name)
+		}
+	}
+	slices.Sort(doubtful)
+	for _, name := range doubtful {
 		under := func(prefixes ...string) bool {
 			return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(strings.ToLower(name), prefix) })
 		}
 		switch {
 		case !under(istioPrefix, proxyPrefix, queuePrefix, autoscalingPrefix):
-		case !slices.Contains(known, name):
-			r.add(CodeUnknownKey, annotationPath(name), hint(name, known), "nothing reads this key")
+		case !isKnownKey.Has(name):
+			r.add(CodeUnknownKey, annotationPath(name), hint(name), "nothing reads this key")
 		case !w.onKnative() && under(queuePrefix, autoscalingPrefix):
 			r.add(CodeIdleInRawMode, annotationPath(name), "remove it", "without Knative it does nothing")
 		case w.onKServe() && slices.Contains([]string{keySpecs[minScale].name, keySpecs[minScale].old, keySpecs[maxScale].name}, name):
 			r.add(CodeIdleSetting, annotationPath(name), "use minReplicas and maxReplicas", "KServe drops or overrides it")
 		}
 	}
-	config, _ := parseProxyConfig(w.Template.Annotations[proxyConfigKey])
+	text := w.Template.Annotations[proxyConfigKey]
+	if _, bare := bareWorkers(text); bare || text == "" {
+		return
+	}
+	config, _ := parseProxyConfig(text)
 	for _, name := range tree.SortedKeys(config) {
 		if name != "concurrency" && distance(tree.Fold(name), "concurrency") <= 2 {
 			r.add(CodeUnknownKey, annotationPath(proxyConfigKey), "did you mean concurrency?", "Istio silently ignores its key %s", name)
@@ -41,10 +55,10 @@ func (r *report) keys(w *Workload) {
 }
 
 // hint names the known key that has the same words in any order and under any prefix, or else is a few slips away.
-func hint(name string, known []string) string {
+func hint(name string) string {
 	_, own, _ := strings.Cut(name, "/")
 	best, fewest := "remove it", min(len(own)/3, 4)+1
-	for _, key := range known {
+	for _, key := range knownKeys {
 		_, theirs, _ := strings.Cut(key, "/")
 		if theirs == "" || len(own) > 2*len(theirs) {
 			continue

@@ -1,6 +1,7 @@
 package sidecar
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -105,21 +106,7 @@ func (v value) String() string {
 	return v.text
 }
 
-// lookup reads a key as Knative does, the dashed spelling winning. A number that
-// does not parse is NaN, which check refuses.
-func (k key) lookup(annotations map[string]string) value {
-	spec := &keySpecs[k]
-	if text, ok := annotations[spec.name]; ok {
-		return k.parse(text, spec.name)
-	}
-	if spec.old != "" {
-		if text, ok := annotations[spec.old]; ok {
-			return k.parse(text, spec.old)
-		}
-	}
-	return value{}
-}
-
+// parse gives NaN for a number that does not parse, which check refuses.
 func (k key) parse(text, from string) value {
 	v := value{text: text, from: from, set: true}
 	var err error
@@ -171,13 +158,21 @@ func (k key) check(v value) *field.Error {
 
 // read fills the keys below end from annotations.
 func (vs *values) read(annotations map[string]string, end key) {
-	if len(annotations) == 0 {
-		return
-	}
-	for k := range end {
-		vs[k] = k.lookup(annotations)
+	for name, text := range annotations {
+		// As in Knative, the dashed spelling wins.
+		if k, known := keyOfName[name]; known && k < end && (!vs[k].set || name == keySpecs[k].name) {
+			vs[k] = k.parse(text, name)
+		}
 	}
 }
+
+var keyOfName = func() map[string]key {
+	keys := map[string]key{}
+	for k, spec := range keySpecs {
+		keys[spec.name], keys[cmp.Or(spec.old, spec.name)] = key(k), key(k)
+	}
+	return keys
+}()
 
 func (vs *values) checkEach() field.ErrorList {
 	var problems field.ErrorList
@@ -194,4 +189,13 @@ func (vs *values) checkEach() field.ErrorList {
 
 func (vs *values) anySet(first, last key) bool {
 	return slices.ContainsFunc(vs[first:last+1], func(v value) bool { return v.set })
+}
+
+func (vs *values) count() (set int) {
+	for k := range vs {
+		if vs[k].set {
+			set++
+		}
+	}
+	return set
 }

@@ -6,7 +6,6 @@ package jobsetgang
 
 import (
 	"fmt"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -65,12 +64,15 @@ func (v *view) checkPinsHold(earlier []reliance) {
 	if v.Err() != nil {
 		return
 	}
-	now := v.pins()
+	now := map[string]string{}
+	for _, pin := range v.pins() {
+		now[pin.job] = pin.colocation
+	}
 	for _, pin := range earlier {
-		switch at := slices.IndexFunc(now, func(r reliance) bool { return r.job == pin.job }); {
-		case at < 0:
+		switch colocation, pinned := now[pin.job]; {
+		case !pinned:
 			v.Forbid(pin.path, "splitting "+pin.job+" would drop its pin; split first, and then Pin")
-		case pin.colocation != "" && now[at].colocation != pin.colocation:
+		case pin.colocation != "" && colocation != pin.colocation:
 			v.Forbid(pin.path, pin.job+" was pinned for another colocation, and its domains may not suit this one; Pin again with this colocation, or start from the unpinned JobSet")
 		}
 	}
@@ -152,7 +154,7 @@ func (v *view) checkTogether(wish fit.Rules) {
 	fixedBy := map[string]*replicatedJob{}
 	total := 0
 	for _, job := range v.jobs {
-		path := job.Spec.Field("nodeSelector").Key(key).Path()
+		path := job.Spec.Field("nodeSelector").Key(key).Path
 		value, fixed := job.draft.Spec.NodeSelector[key]
 		switch {
 		case job.total() == 0:
@@ -161,9 +163,9 @@ func (v *view) checkTogether(wish fit.Rules) {
 			v.Forbid(field.NewPath("options", "ReplicatedJobs"), "the whole JobSet includes "+job.Role+", whose pods would draw the others anywhere")
 		case !job.chosen || !fixed:
 		case wish.Whole && len(fixedBy) > 0 && fixedBy[value] == nil:
-			v.Fail(field.Invalid(path, value, "another replicated job is fixed to another domain, so the JobSet cannot be in one"))
+			v.Fail(field.Invalid(path(), value, "another replicated job is fixed to another domain, so the JobSet cannot be in one"))
 		case !wish.Whole && wish.SoleKey() == key && fixedBy[value] != nil && len(job.Job.AfterDone) == 0:
-			v.Fail(field.Invalid(path, value, "the exclusive "+fixedBy[value].Role+" is fixed to the same domain"))
+			v.Fail(field.Invalid(path(), value, "the exclusive "+fixedBy[value].Role+" is fixed to the same domain"))
 		default:
 			fixedBy[value] = job
 		}

@@ -3,11 +3,11 @@ package jobsetgang
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
@@ -42,7 +42,15 @@ func Mark(jobSet runtime.Object, markers gang.Markers, options Options) ([]*unst
 	}
 
 	var podGroups []*unstructured.Unstructured
-	gangs := v.gangs(func(a, b *replicatedJob) bool { return byKueue || !perJob && startTogether(a, b) })
+	gangs := v.gangs(func(job *replicatedJob) string {
+		switch {
+		case byKueue:
+			return ""
+		case perJob:
+			return job.Role
+		}
+		return job.start()
+	})
 	for _, jobs := range gangs {
 		name := cmp.Or(v.Name(), "gang")
 		if len(gangs) > 1 || !v.allChosen() {
@@ -69,22 +77,20 @@ func Mark(jobSet runtime.Object, markers gang.Markers, options Options) ([]*unst
 	return podGroups, findings, nil
 }
 
-func startTogether(a, b *replicatedJob) bool {
-	same := func(x, y []string) bool {
-		return len(x) == len(y) && !slices.ContainsFunc(x, func(name string) bool { return !slices.Contains(y, name) })
-	}
-	return same(a.Job.After, b.Job.After) && same(a.Job.AfterDone, b.Job.AfterDone)
+// start is the same for replicated jobs that start together.
+func (j *replicatedJob) start() string {
+	return fmt.Sprint(sets.List(sets.New(j.Job.After...)), sets.List(sets.New(j.Job.AfterDone...)))
 }
 
-// gangs groups the chosen replicated jobs that have pods.
-func (v *view) gangs(together func(a, b *replicatedJob) bool) [][]*replicatedJob {
-	var gangs [][]*replicatedJob
+// gangs groups the chosen replicated jobs that have pods, by a key.
+func (v *view) gangs(keyOf func(*replicatedJob) string) (gangs [][]*replicatedJob) {
+	places := map[string]int{}
 	for _, job := range v.active() {
-		if at := slices.IndexFunc(gangs, func(jobs []*replicatedJob) bool { return together(jobs[0], job) }); at >= 0 {
-			gangs[at] = append(gangs[at], job)
-		} else {
-			gangs = append(gangs, []*replicatedJob{job})
+		key := keyOf(job)
+		if _, known := places[key]; !known {
+			places[key], gangs = len(gangs), append(gangs, nil)
 		}
+		gangs[places[key]] = append(gangs[places[key]], job)
 	}
 	return gangs
 }
@@ -149,12 +155,12 @@ func (v *view) checkKueue(markers gang.Markers) {
 func (v *view) checkGangsAgainstAnnotation(kueueTopology bool) {
 	for _, job := range v.active() {
 		_, native := job.NativeGang()
-		switch path := v.exclusiveAnnotation(job).Path(); {
+		switch annotation := v.exclusiveAnnotation(job); {
 		case !v.leaderGoesFirst(job):
 		case kueueTopology:
-			v.Forbid(path, "Kueue pins pods without looking at the affinity that this adds, so they can be stranded; use one or the other")
+			annotation.Forbid("Kueue pins pods without looking at the affinity that this adds, so they can be stranded; use one or the other")
 		case (native || workload.InGang(&job.draft)) && job.Size > 1:
-			v.Forbid(path, "it deadlocks with a gang scheduler: no other pod is created until a Job's first is bound, which waits for the others; use an Exclusive colocation instead")
+			annotation.Forbid("it deadlocks with a gang scheduler: no other pod is created until a Job's first is bound, which waits for the others; use an Exclusive colocation instead")
 		}
 	}
 }

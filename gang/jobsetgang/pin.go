@@ -2,7 +2,6 @@ package jobsetgang
 
 import (
 	"errors"
-	"maps"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime"
@@ -89,9 +88,13 @@ func (v *view) pin(snapshot gang.Snapshot, colocation gang.Colocation, split boo
 	// The parts fit afresh, which may give another replicated job other domains.
 	for jobs := 0; split && err == nil && jobs < len(v.jobs); {
 		jobs = len(v.jobs)
-		v.split(func(job *replicatedJob) bool {
-			return slices.ContainsFunc(stages, func(s stage) bool { return s.fit.NeedsSplit(slices.Index(s.jobs, job)) })
-		})
+		mixed := map[*replicatedJob]bool{}
+		for _, s := range stages {
+			for member, job := range s.jobs {
+				mixed[job] = s.fit.NeedsSplit(member)
+			}
+		}
+		v.split(func(job *replicatedJob) bool { return mixed[job] })
 		stages, err = v.fit(snapshot, colocation)
 	}
 	if err != nil {
@@ -131,10 +134,11 @@ func (v *view) fit(snapshot gang.Snapshot, colocation gang.Colocation) ([]stage,
 	if err := v.Err(); err != nil {
 		return nil, err
 	}
-	for _, jobs := range v.stages(hidden.Of(colocation).Whole) {
+	order := v.order()
+	for _, jobs := range order.stages(hidden.Of(colocation).Whole) {
 		fit, err := snapshot.Fit(colocation, membersOf(jobs)...)
 		if noFit := (*gang.NoFitError)(nil); errors.As(err, &noFit) {
-			if noFit.Certain && v.anyInTurn(jobs) && !anyFitsNowhere(snapshot, colocation, jobs) {
+			if noFit.Certain && order.anyInTurn(jobs) && !anyFitsNowhere(snapshot, colocation, jobs) {
 				noFit.Certain, noFit.Doubts = false, []string{"stages that run one after another had to be counted as running at once"}
 			}
 			return nil, err
@@ -156,14 +160,6 @@ func (v *view) checkAnnotationIsCounted(colocation gang.Colocation) {
 	}
 }
 
-// anyInTurn reports whether one of the jobs waits for another to complete, so that their sum is more than ever runs.
-func (v *view) anyInTurn(jobs []*replicatedJob) bool {
-	done := v.doneBefore()
-	return slices.ContainsFunc(jobs, func(later *replicatedJob) bool {
-		return slices.ContainsFunc(jobs, func(earlier *replicatedJob) bool { return done[later.Role][earlier.Role] })
-	})
-}
-
 // anyFitsNowhere reports whether one of the jobs is certain not to fit even by itself.
 func anyFitsNowhere(snapshot gang.Snapshot, colocation gang.Colocation, jobs []*replicatedJob) bool {
 	var buffer gang.Buffer
@@ -172,35 +168,4 @@ func anyFitsNowhere(snapshot gang.Snapshot, colocation gang.Colocation, jobs []*
 		_, err := snapshot.FitInto(&buffer, colocation, member)
 		return errors.As(err, &noFit) && noFit.Certain
 	})
-}
-
-// doneBefore returns, for each replicated job, those that are complete when it starts.
-func (v *view) doneBefore() map[string]map[string]bool {
-	done := map[string]map[string]bool{}
-	for _, job := range v.jobs {
-		done[job.Role] = map[string]bool{}
-		for _, name := range job.Job.After {
-			maps.Copy(done[job.Role], done[name])
-		}
-		for _, name := range job.Job.AfterDone {
-			done[job.Role][name] = true
-		}
-	}
-	return done
-}
-
-// stages cuts the list of replicated jobs wherever all that follow wait for all before to complete.
-func (v *view) stages(asOne bool) [][]*replicatedJob {
-	done := v.doneBefore()
-	var stages [][]*replicatedJob
-	active, start := v.active(), 0
-	for cut := 1; cut <= len(active); cut++ {
-		overlaps := func(later *replicatedJob) bool {
-			return asOne || slices.ContainsFunc(active[:cut], func(earlier *replicatedJob) bool { return !done[later.Role][earlier.Role] })
-		}
-		if !slices.ContainsFunc(active[cut:], overlaps) {
-			stages, start = append(stages, active[start:cut]), cut
-		}
-	}
-	return stages
 }

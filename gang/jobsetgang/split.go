@@ -20,6 +20,16 @@ const maxDependencies = 5
 // split turns each wanted replicated job of several replicas into one for each
 // replica, named after it and the replica's index, and reads the JobSet again.
 func (v *view) split(wanted func(*replicatedJob) bool) {
+	total := 0
+	for _, job := range v.jobs {
+		if total++; wanted(job) {
+			total += max(job.Groups, 1) - 1
+		}
+	}
+	if total > workload.MaxReplicatedJobs {
+		v.Field("spec", "replicatedJobs").Forbid(fmt.Sprintf("would be %d after the split, and the limit is %d: the API server stores no JobSet of that size", total, workload.MaxReplicatedJobs))
+		return
+	}
 	parts := map[string][]string{}
 	var list []any
 	var chosen []string

@@ -5,6 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
@@ -40,8 +41,10 @@ func open(jobSet runtime.Object, chosen []string) (*view, error) {
 
 func (v *view) choose(chosen []string) {
 	v.jobs = nil
+	unfound := sets.New(chosen...)
 	for _, t := range v.Templates {
-		job := &replicatedJob{Template: t, draft: t.Draft(), chosen: len(chosen) == 0 || slices.Contains(chosen, t.Role)}
+		job := &replicatedJob{Template: t, draft: t.Draft(), chosen: len(chosen) == 0 || unfound.Has(t.Role)}
+		unfound.Delete(t.Role)
 		builder := gang.ReplicatedJob(v.Name(), t.Role).Namespace(v.Namespace()).Replicas(t.Groups).Size(t.Size)
 		if t.Job.Indexed {
 			builder = builder.Completions(t.Job.Completions)
@@ -52,7 +55,9 @@ func (v *view) choose(chosen []string) {
 		v.jobs = append(v.jobs, job)
 	}
 	for i, name := range chosen {
-		v.Find(name, field.NewPath("options", "ReplicatedJobs").Index(i))
+		if unfound.Has(name) {
+			v.Find(name, field.NewPath("options", "ReplicatedJobs").Index(i))
+		}
 	}
 }
 

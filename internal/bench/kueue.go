@@ -16,12 +16,18 @@ import (
 	builders "sigs.k8s.io/kueue/pkg/util/testing/v1beta2"
 
 	"github.com/berth/berth/gang"
+
+	"github.com/berth/berth/internal/testkit/stopwatch"
 )
 
 var keptSnapshot gang.Snapshot
 
 // kueueSnapshot starts from an empty cache, as Berth starts from nothing.
 func (c *cluster) kueueSnapshot(kube client.Client) *scheduler.TASFlavorSnapshot {
+	return must(c.kueueCache(kube).Snapshot(context.Background())).ClusterQueue("all").TASFlavors["gpu"]
+}
+
+func (c *cluster) kueueCache(kube client.Client) *scheduler.Cache {
 	cache, quiet := scheduler.New(kube), logr.Discard()
 	cache.AddOrUpdateTopology(quiet, builders.MakeTopology("racks").Levels("block", "rack", corev1.LabelHostname).Obj())
 	cache.AddOrUpdateResourceFlavor(quiet, builders.MakeResourceFlavor("gpu").TopologyName("racks").NodeLabel("pool", "gpu").Obj())
@@ -35,7 +41,7 @@ func (c *cluster) kueueSnapshot(kube client.Client) *scheduler.TASFlavorSnapshot
 	for i := range c.pods {
 		cache.TASCache().Update(&c.pods[i], quiet)
 	}
-	return must(cache.Snapshot(context.Background())).ClusterQueue("all").TASFlavors["gpu"]
+	return cache
 }
 
 // assigning returns the work of one assignment by Kueue, once it has checked that Berth agrees with it.
@@ -66,9 +72,9 @@ func gangRows() []string {
 	ctrllog.SetLogger(logr.Discard())
 	c, kube := newCluster(5120, false), kueuetesting.NewFakeClient()
 	assignment, picky := c.assigning(kube), newCluster(5120, true)
-	fit := compare("fit", c.fitting(), assignment)
-	compare("fit, taints and selector", picky.fitting(), picky.assigning(kube))
-	room := compare("room", c.turnover(false), assignment)
-	compare("room, with spread", c.turnover(true), assignment)
-	return []string{fit, room, compare("snapshot", func(int) { keptSnapshot = c.snapshot() }, func(int) { c.kueueSnapshot(kube) })}
+	fit := stopwatch.Compare("fit", c.fitting(), assignment)
+	stopwatch.Compare("fit, taints and selector", picky.fitting(), picky.assigning(kube))
+	room := stopwatch.Compare("room", c.turnover(false), assignment)
+	stopwatch.Compare("room, with spread", c.turnover(true), assignment)
+	return []string{fit, room, stopwatch.Compare("snapshot", func(int) { keptSnapshot = c.snapshot() }, func(int) { c.kueueSnapshot(kube) })}
 }

@@ -11,6 +11,8 @@ import (
 	"knative.dev/pkg/kmeta"
 
 	"github.com/berth/berth/placement"
+
+	"github.com/berth/berth/internal/testkit/stopwatch"
 )
 
 type constraints = []corev1.TopologySpreadConstraint
@@ -101,13 +103,13 @@ func mergeRows() []string {
 	}
 	fresh := func(turn int) { keptConstraints = must(spread.Constraints(predictor(names[turn%inputs]))) }
 	rows := []string{
-		compare("merge-reuse",
+		stopwatch.Compare("merge-reuse",
 			func(turn int) { keptConstraints = must(spread.ConstraintsInto(buffer, pods[turn%inputs])) },
 			func(turn int) { keptConstraints = byReflection(apps[turn%inputs]) }),
-		compare("merge-fresh", fresh, func(turn int) { keptConstraints = byReflection(firstRevision(names[turn%inputs])) }),
+		stopwatch.Compare("merge-fresh", fresh, func(turn int) { keptConstraints = byReflection(firstRevision(names[turn%inputs])) }),
 	}
-	compare("merge-fresh, DeepCopy", fresh, func(turn int) { keptConstraints = byDeepCopy(firstRevision(names[turn%inputs])) })
-	compare("merge-fresh, bare", fresh, func(turn int) { keptConstraints = bare(names[turn%inputs]) })
+	stopwatch.Compare("merge-fresh, DeepCopy", fresh, func(turn int) { keptConstraints = byDeepCopy(firstRevision(names[turn%inputs])) })
+	stopwatch.Compare("merge-fresh, bare", fresh, func(turn int) { keptConstraints = bare(names[turn%inputs]) })
 	return rows
 }
 
@@ -125,5 +127,5 @@ func labelRows() []string {
 		baseline(turn)
 		agree(string(keptBytes) == keptText, "the label")
 	}
-	return []string{compare("label", ours, baseline)}
+	return []string{stopwatch.Compare("label", ours, baseline)}
 }

@@ -8,6 +8,8 @@ import (
 	"github.com/berth/berth/gang"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/rollout"
+
+	"github.com/berth/berth/internal/testkit/stopwatch"
 )
 
 var keptSum int64
@@ -21,12 +23,12 @@ func reportScaling() {
 		for i := range columns {
 			columns[i] = int64(i)
 		}
-		costs := measure(c.fitting(), func(int) { keptSum = sum(columns) }, func(int) { keptSnapshot = c.snapshot() })
-		fmt.Printf("%6d nodes   fit %s, %.1f plain passes   snapshot %s, %d bytes a node\n", size, costs[0], costs[0].time/costs[1].time, costs[2], c.retained()/size)
+		costs := stopwatch.Measure(c.fitting(), func(int) { keptSum = sum(columns) }, func(int) { keptSnapshot = c.snapshot() })
+		fmt.Printf("%6d nodes   fit %s, %.1f plain passes   snapshot %s, %d bytes a node\n", size, costs[0], costs[0].Time/costs[1].Time, costs[2], c.retained()/size)
 	}
 	for _, replicas := range []int{10, 1000, 100_000} {
 		builder, buffer := rollout.NewPlan().From(replicas).To(replicas).Capacity(replicas+1), new(rollout.Buffer)
-		fmt.Printf("%6d replicas, one spare: %6d steps   plan %s\n", replicas, must(builder.Build()).Len(), measure(func(int) { must(builder.BuildInto(buffer)) })[0])
+		fmt.Printf("%6d replicas, one spare: %6d steps   plan %s\n", replicas, must(builder.Build()).Len(), stopwatch.Measure(func(int) { must(builder.BuildInto(buffer)) })[0])
 	}
 
 	fmt.Println("\n== On shared values, with a buffer for each goroutine")
@@ -79,6 +81,6 @@ func reportParallel(name string, batch int, newWork func() work) {
 		}
 	}
 	cores := runtime.GOMAXPROCS(0)
-	costs := measure(on(1), on(cores))
-	fmt.Printf("%-6s %9.0f a second on 1 goroutine, %9.0f on %d\n", name, 1e9*float64(batch)/costs[0].time, 1e9*float64(batch*cores)/costs[1].time, cores)
+	costs := stopwatch.Measure(on(1), on(cores))
+	fmt.Printf("%-6s %9.0f a second on 1 goroutine, %9.0f on %d\n", name, 1e9*float64(batch)/costs[0].Time, 1e9*float64(batch*cores)/costs[1].Time, cores)
 }

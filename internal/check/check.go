@@ -79,7 +79,9 @@ func OneOf[T ~string](name string, value T, known ...T) field.ErrorList {
 
 // LabelKey checks the key of a label.
 func LabelKey(path *field.Path, key string) field.ErrorList {
-	if key == "" {
+	if isLabelKey(key) {
+		return nil
+	} else if key == "" {
 		return field.ErrorList{field.Required(path, "must be a label key")}
 	}
 	return Each(path, key, validation.IsQualifiedName(key))
@@ -92,12 +94,25 @@ func LabelValue(path *field.Path, value string) field.ErrorList {
 
 // Labels checks a set of labels, in the order of their keys.
 func Labels(path *field.Path, labels map[string]string) field.ErrorList {
+	if AreLabels(labels) {
+		return nil
+	}
 	var problems field.ErrorList
 	for _, key := range tree.SortedKeys(labels) {
 		problems = append(problems, LabelKey(path.Key(key), key)...)
 		problems = append(problems, LabelValue(path.Key(key), labels[key])...)
 	}
 	return problems
+}
+
+// AreLabels is true only for good ones, and allocates nothing.
+func AreLabels(labels map[string]string) bool {
+	for key, value := range labels {
+		if !isLabelKey(key) || !isLabelValue(value) {
+			return false
+		}
+	}
+	return true
 }
 
 // Selector checks a label selector, which may be nil.

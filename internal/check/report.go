@@ -46,6 +46,9 @@ func (r *Report) Err() error { return Error(r.Problems...) }
 
 // Under moves the problems of err below a path, for a caller that knows where the values came from.
 func Under(path *field.Path, err error) field.ErrorList {
+	if err == nil {
+		return nil
+	}
 	var moved Report
 	moved.Take(nil, err, Below(path))
 	return moved.Problems

@@ -8,12 +8,16 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/podcost"
+	"github.com/berth/berth/internal/tree"
 )
 
 var sides = [...]string{"requests", "limits"}
 
 // Resources refuses wild and negative amounts, and a request above its limit. With a nil path it allocates only to refuse.
 func Resources(path *field.Path, resources *corev1.ResourceRequirements) (problems field.ErrorList) {
+	if areFine(resources) {
+		return nil
+	}
 	for side, list := range [...]corev1.ResourceList{resources.Requests, resources.Limits} {
 		if name, found := WildIn(list); found {
 			return field.ErrorList{wild(path.Child(sides[side]).Key(string(name)))}
@@ -32,6 +36,20 @@ func Resources(path *field.Path, resources *corev1.ResourceRequirements) (proble
 	}
 	slices.SortFunc(problems, func(a, b *field.Error) int { return strings.Compare(a.Field, b.Field) })
 	return problems
+}
+
+func areFine(resources *corev1.ResourceRequirements) bool {
+	for _, limit := range resources.Limits {
+		if limit.Sign() < 0 || tree.IsWild(&limit) {
+			return false
+		}
+	}
+	for name, request := range resources.Requests {
+		if limit, limited := resources.Limits[name]; request.Sign() < 0 || tree.IsWild(&request) || limited && request.Cmp(limit) > 0 {
+			return false
+		}
+	}
+	return true
 }
 
 // PodResources is Resources for each container of a pod spec, which is at "spec".

@@ -1,7 +1,7 @@
 // Package object is the one view through which adapters read and write
 // Kubernetes objects, typed or unstructured. It goes by JSON names, so no adapter
-// has to compile Knative, KServe or JobSet. A typed object is read where it
-// lies, and copied only at the first write.
+// has to compile Knative, KServe or JobSet. An object is read where it
+// lies, and a write copies only what is on the way to it.
 package object
 
 import (
@@ -52,10 +52,15 @@ func (k Kind) Resource() schema.GroupVersionResource {
 type Doc struct {
 	Kind   Kind
 	source runtime.Object
-	// root is a pointer to a typed object, or a plain mapping. While shared, others read it too.
-	root            reflect.Value
-	shared, changed bool
-	base            *field.Path
+	// root is a pointer to a typed object, or a plain mapping. Others may read all of it but what is owned, by its address.
+	root    reflect.Value
+	owned   map[uintptr]reflect.Value
+	changed bool
+	// version counts the writes. top is the root's place, and spare is memory for others.
+	version int
+	top     place
+	spare   []place
+	base    *field.Path
 	*check.Report
 }
 
@@ -68,13 +73,17 @@ func IsNil(obj runtime.Object) bool {
 // Open starts a draft of obj, which is empty if that is not of the kind. Paths in errors
 // start at base, which is nil for the main object of a call.
 func Open(report *check.Report, obj runtime.Object, kind Kind, base *field.Path) *Doc {
-	doc := &Doc{Report: report, Kind: kind, source: obj, shared: true, base: base}
+	doc := &Doc{Report: report, Kind: kind, source: obj, base: base}
 	switch loose, isLoose := obj.(runtime.Unstructured); {
 	case IsNil(obj):
 		report.Fail(field.Required(base.Child("kind"), "the "+kind.Name+" is nil"))
 	case isLoose:
-		// The copy also turns whatever Go values the caller has put in into plain ones.
-		if doc.own(loose.UnstructuredContent()); doc.root.IsValid() {
+		if content := loose.UnstructuredContent(); tree.IsPlain(content, 0) {
+			doc.root = reflect.ValueOf(content)
+		} else {
+			doc.makePlain(content)
+		}
+		if doc.root.IsValid() && (doc.Field("apiVersion").Text() != kind.APIVersion || doc.Field("kind").Text() != kind.Name) {
 			doc.Fail(check.OneOf(base.Child("apiVersion").String(), doc.Field("apiVersion").Text(), kind.APIVersion)...)
 			doc.Fail(check.OneOf(base.Child("kind").String(), doc.Field("kind").Text(), kind.Name)...)
 		}
@@ -95,31 +104,22 @@ func Open(report *check.Report, obj runtime.Object, kind Kind, base *field.Path)
 
 // Of returns a draft of a plain mapping of any kind.
 func Of(content map[string]any) *Doc {
-	return &Doc{Report: new(check.Report), root: reflect.ValueOf(content), shared: true}
+	return &Doc{Report: new(check.Report), root: reflect.ValueOf(content)}
 }
 
-func (d *Doc) own(content any) {
+// makePlain turns whatever Go values the content has into those of JSON.
+func (d *Doc) makePlain(content any) {
 	copied, err := tree.Copy(content)
 	if err != nil {
 		d.Fail(tree.Problem(d.base.Child("object"), err))
 	}
-	d.root, d.shared = reflect.ValueOf(copied), false
+	d.root, d.version = reflect.ValueOf(copied), d.version+1
 }
 
 func (d *Doc) typed() bool { return d.root.Kind() == reflect.Pointer }
 
-// edit returns the root, for writing.
-func (d *Doc) edit() reflect.Value {
-	if d.changed = true; d.shared && d.typed() {
-		d.root, d.shared = reflect.ValueOf(d.root.Interface().(runtime.Object).DeepCopyObject()), false
-	} else if d.shared {
-		d.own(d.root.Interface())
-	}
-	return d.root
-}
-
 // Field returns a node below the top level.
-func (d *Doc) Field(keys ...string) Node { return Node{doc: d}.Field(keys...) }
+func (d *Doc) Field(keys ...string) Node { return Node{doc: d, at: &d.top}.Field(keys...) }
 
 // Name returns metadata.name.
 func (d *Doc) Name() string { return d.Field("metadata", "name").Text() }
@@ -151,7 +151,7 @@ func (n Node) Reject(why string) { n.doc.Fail(field.Invalid(n.Path(), n.Raw(), w
 
 // Require records a problem if the node is absent or an empty text.
 func (n Node) Require(why string) {
-	if value := n.value(); !value.IsValid() || value.Kind() == reflect.String && value.Len() == 0 {
+	if value := n.Value(); !value.IsValid() || value.Kind() == reflect.String && value.Len() == 0 {
 		n.doc.Fail(field.Required(n.Path(), why))
 	}
 }
@@ -161,15 +161,17 @@ func (d *Doc) Changed() bool { return d.changed }
 
 // Fork returns an independent draft, with a Report of its own. It cannot be committed, and is valid until this one is.
 func (d *Doc) Fork() *Doc {
-	d.shared = true
-	return &Doc{Report: new(check.Report), Kind: d.Kind, source: d.source, root: d.root, shared: true, base: d.base}
+	if clear(d.owned); !d.root.IsValid() {
+		return &Doc{Report: new(check.Report), Kind: d.Kind, base: d.base}
+	}
+	return &Doc{Report: new(check.Report), Kind: d.Kind, source: d.source, root: reflect.ValueOf(d.root.Interface()), base: d.base}
 }
 
 // Plain returns a fork in the unstructured form, which has room for any field.
 func (d *Doc) Plain() *Doc {
 	fork := d.Fork()
 	if d.typed() {
-		fork.own(d.root.Interface())
+		fork.makePlain(d.root.Interface())
 		fork.Field("apiVersion").Set(d.Kind.APIVersion)
 		fork.Field("kind").Set(d.Kind.Name)
 	}
@@ -184,6 +186,7 @@ func (d *Doc) Commit() (berth.Findings, error) {
 	case d.changed && d.typed():
 		reflect.ValueOf(d.source).Elem().Set(d.root.Elem())
 	case d.changed:
+		clear(d.owned)
 		d.source.(runtime.Unstructured).SetUnstructuredContent(d.root.Interface().(map[string]any))
 	}
 	return d.Findings, nil

@@ -81,6 +81,11 @@ func decode[T any](text string, path *field.Path) (none T, _ field.ErrorList) {
 // Digest returns a short fingerprint of plain data.
 func Digest[T any](data T) string {
 	text, _ := json.Marshal(data)
+	return DigestOfJSON(text)
+}
+
+// DigestOfJSON is Digest of what the text is the JSON of.
+func DigestOfJSON(text []byte) string {
 	sum := sha256.Sum256(text)
 	return hex.EncodeToString(sum[:6])
 }

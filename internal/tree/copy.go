@@ -3,6 +3,7 @@ package tree
 import (
 	"encoding/json"
 	"slices"
+	"strings"
 
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 )
@@ -12,9 +13,13 @@ import (
 func Copy(value any) (any, error) { return rewrite(value, 0, plainLeaf) }
 
 func plainLeaf(value any) (plain any, err error) {
-	switch value.(type) {
+	switch typed := value.(type) {
 	case nil, string, bool, int64, float64:
 		return value, nil
+	case int:
+		return int64(typed), nil
+	case int32:
+		return int64(typed), nil
 	}
 	data, err := json.Marshal(value)
 	if err == nil {
@@ -57,4 +62,48 @@ func SortedKeys[K ~string, V any](mapping map[K]V) []K {
 	}
 	slices.Sort(keys)
 	return keys
+}
+
+// IsPlain reports whether a value is what Copy would make of it.
+func IsPlain(value any, depth int) bool {
+	switch value := value.(type) {
+	case nil, string, bool, int64, float64:
+		return true
+	case map[string]any:
+		for _, entry := range value {
+			if depth >= MaxDepth || !IsPlain(entry, depth+1) {
+				return false
+			}
+		}
+		return value != nil
+	case []any:
+		return value != nil && !slices.ContainsFunc(value, func(item any) bool { return depth >= MaxDepth || !IsPlain(item, depth+1) })
+	}
+	return false
+}
+
+var unescaped = func() (safe [256]bool) {
+	for c := ' '; c <= '~'; c++ {
+		safe[c] = !strings.ContainsRune(`"\<>&`, c)
+	}
+	return safe
+}()
+
+// AppendString appends a string as encoding/json writes it. It allocates nothing for the characters that manifests usually have.
+func AppendString(out []byte, text string) []byte {
+	start, done := len(out), 0
+	out = append(out, '"')
+	for i := range len(text) {
+		switch c := text[i]; {
+		case unescaped[c]:
+		case c == '"':
+			out, done = append(append(out, text[done:i]...), '\\', '"'), i+1
+		case c == '\n':
+			out, done = append(append(out, text[done:i]...), '\\', 'n'), i+1
+		default:
+			quoted, _ := json.Marshal(text) // Any string will do.
+			return append(out[:start], quoted...)
+		}
+	}
+	return append(append(out, text[done:]...), '"')
 }

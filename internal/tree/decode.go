@@ -78,7 +78,7 @@ func asMapping(source reflect.Value) map[string]any {
 }
 
 func (d decoder) decodeStruct(mapping map[string]any, target reflect.Value, path *field.Path) (problems field.ErrorList) {
-	fields := FieldsOf(target.Type())
+	fields := LayoutOf(target.Type()).Fields
 	var written []string
 	for _, key := range SortedKeys(mapping) {
 		known, ok := fields[key]

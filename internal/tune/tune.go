@@ -15,7 +15,7 @@ import (
 	"github.com/berth/berth/sidecar"
 )
 
-// Read returns the template as package sidecar takes it. Its pod spec shares memory with the object.
+// Read returns the template as package sidecar takes it. Its template shares memory with the object.
 func Read(t workload.Template) *sidecar.Workload {
 	read := &sidecar.Workload{Platform: sidecar.PlatformKnative, Template: t.Pod(), HardConcurrency: object.Get[*int](t.Spec.Field("containerConcurrency"))}
 	if t.Mode == "" && t.Kind != workload.KnativeService {
@@ -86,14 +86,9 @@ func Apply(t workload.Template, tuning sidecar.Tuning) (dropped []string) {
 	if t.Record(findings, err); err != nil {
 		return nil
 	}
-	for key, text := range after.Template.Annotations {
-		if old, ok := before.Template.Annotations[key]; !ok || old != text {
-			t.Annotation(key).Set(text)
-		}
-	}
+	t.Meta.Field("annotations").ChangeStrings(before.Template.Annotations, after.Template.Annotations)
 	for key := range before.Template.Annotations {
 		if _, kept := after.Template.Annotations[key]; !kept {
-			t.Annotation(key).Delete()
 			dropped = append(dropped, key)
 		}
 	}

@@ -17,9 +17,10 @@ var gangRecords = []string{record.Colocation, record.Pin, record.Markers}
 // Draft returns the pod for package gang to edit, with the template's own records under their plain keys.
 func (t Template) Draft() corev1.PodTemplateSpec {
 	pod := t.Pod()
+	pod.Annotations = maps.Clone(pod.Annotations)
 	maps.DeleteFunc(pod.Annotations, func(key, _ string) bool { return strings.HasPrefix(key, record.Prefix) })
 	for _, key := range gangRecords {
-		record.Put(pod.Annotations, key, t.Annotation(t.RecordKey(key)).Text())
+		pod.Annotations = record.Put(pod.Annotations, key, t.Annotation(t.RecordKey(key)).Text())
 	}
 	return pod
 }

@@ -30,6 +30,9 @@ const (
 	NodeSelectorAnnotation = "alpha.jobset.sigs.k8s.io/node-selector"
 )
 
+// MaxReplicatedJobs is more than fit into the 3 MiB that the API server takes, once Berth has written to them.
+const MaxReplicatedJobs = 10_000
+
 // JobKey returns the value of JobKeyLabel.
 func JobKey(namespace, job string) string {
 	sum := sha1.Sum([]byte(namespace + "/" + job))
@@ -42,7 +45,12 @@ func jobSetTemplates(w *Workload, _ Options) (templates []Template) {
 	}
 	list, listed := w.Field("spec", "replicatedJobs"), map[string]bool{}
 	inOrder := w.Field("spec", "startupPolicy", "startupPolicyOrder").Text() == "InOrder"
-	for i, entry := range list.Items() {
+	entries := list.Items()
+	if len(entries) > MaxReplicatedJobs {
+		w.Fail(field.TooMany(list.Path(), len(entries), MaxReplicatedJobs))
+		return nil
+	}
+	for i, entry := range entries {
 		t := replicatedJob(entry, listed)
 		if listed[t.Role] {
 			w.Fail(field.Duplicate(entry.Field("name").Path(), t.Role))

@@ -13,7 +13,7 @@ import (
 var KnativeService = &Kind{
 	Kind:       object.Kind{APIVersion: "serving.knative.dev/v1", Name: "Service", GoPackage: "serving/pkg/apis/serving/v1"},
 	OwnerLabel: ServiceLabel,
-	templates:  knativeTemplates, place: servingPlace, stockDefaults: knativeStockDefaults, otherDefaults: knativeOtherDefaults,
+	templates:  knativeTemplates, place: servingPlace, stockDefaults: knativeStockDefaults[Shape], outlineDefaults: knativeStockDefaults[outline], otherDefaults: knativeOtherDefaults,
 }
 
 // The kinds that Knative makes of a template.
@@ -59,7 +59,7 @@ func TemplateOf(doc *object.Doc) Template {
 func knativeTemplates(w *Workload, _ Options) []Template {
 	entry := w.Field("spec", "template")
 	meta := entry.Field("metadata")
-	return []Template{{Mode: berth.Serverless, Spec: entry.Field("spec"), Meta: meta, Entry: entry, Groups: Bound(meta.Field("annotations").Strings(), nil, MinScale), Size: 1}}
+	return []Template{{Mode: berth.Serverless, Spec: entry.Field("spec"), Meta: meta, Entry: entry, Groups: Bound(object.Get[map[string]string](meta.Field("annotations")), nil, MinScale), Size: 1}}
 }
 
 func servingPlace(t Template, word string) (object.Node, bool) {
@@ -85,15 +85,19 @@ func (t Template) KeepServiceLinks(live Template) bool {
 	return t.Kind != KnativeService || own.Exists() == (stored != nil) && object.Get[bool](own) == (stored == true)
 }
 
-func knativeStockDefaults(shape Shape) {
+func knativeStockDefaults[M mapping[M]](shape M) {
 	spec := shape.at("spec")
-	spec.drop(Shape{"containerConcurrency": int64(0), "timeoutSeconds": int64(300)})
+	dropDefault(spec, "containerConcurrency", int64(0))
+	dropDefault(spec, "timeoutSeconds", int64(300))
 	for i, container := range spec.each("containers") {
-		container.drop(Shape{"name": "user-container"}, Shape{"name": "user-container-" + strconv.Itoa(i)})
+		dropDefault(container, "name", "user-container")
+		dropDefault(container, "name", "user-container-"+strconv.Itoa(i))
 		probe := container.at("readinessProbe")
-		probe.drop(Shape{"successThreshold": int64(1), "failureThreshold": int64(3), "timeoutSeconds": int64(1)})
-		probe.at("tcpSocket").drop(Shape{"port": int64(0)})
-		probe.at("httpGet").drop(Shape{"port": int64(0)})
+		dropDefault(probe, "successThreshold", int64(1))
+		dropDefault(probe, "failureThreshold", int64(3))
+		dropDefault(probe, "timeoutSeconds", int64(1))
+		dropDefault(probe.at("tcpSocket"), "port", int64(0))
+		dropDefault(probe.at("httpGet"), "port", int64(0))
 		dropProtocols(container)
 	}
 }

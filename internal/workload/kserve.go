@@ -14,7 +14,7 @@ import (
 var InferenceService = &Kind{
 	Kind:       object.Kind{APIVersion: "serving.kserve.io/v1beta1", Name: "InferenceService", GoPackage: "pkg/apis/serving/v1beta1"},
 	OwnerLabel: InferenceServiceLabel, RoleLabel: ComponentLabel, SharesMetadata: true, hasModels: true,
-	templates: kserveTemplates, place: servingPlace, stockDefaults: kserveStockDefaults, otherDefaults: kserveOtherDefaults,
+	templates: kserveTemplates, place: servingPlace, stockDefaults: kserveStockDefaults[Shape], outlineDefaults: kserveStockDefaults[outline], otherDefaults: kserveOtherDefaults,
 }
 
 // KServe's labels, annotations and fields.
@@ -126,31 +126,31 @@ func IsKServesOwn(key string) bool {
 	return strings.HasPrefix(key, "internal.serving.kserve.io/") || key == "modelClass" || key == "serviceEnvelope"
 }
 
-func kserveStockDefaults(shape Shape) {
+func kserveStockDefaults[M mapping[M]](shape M) {
 	spec := shape.at("spec")
-	spec.drop(Shape{"automountServiceAccountToken": false})
+	dropDefault(spec, "automountServiceAccountToken", false)
 	containers := spec.each("containers")
 	for _, framework := range frameworks {
-		model := spec.at(framework)
-		if model == nil {
+		if !spec.at(framework).exists() {
 			continue
 		}
-		containers = append(containers, model)
 		// The webhook rewrites a predictor's framework as a model of that format.
 		if framework != "model" && framework != "alibi" && framework != "art" {
-			model["modelFormat"], spec["model"] = map[string]any{"name": framework}, spec[framework]
-			delete(spec, framework)
+			spec.asModel(framework)
+			framework = "model"
 		}
-		protocol := "v1"
-		if model.at("modelFormat")["name"] == "triton" {
-			protocol = "v2"
+		model := spec.at(framework)
+		if containers = append(containers, model); model.at("modelFormat").has("name", "triton") {
+			dropDefault(model, "protocolVersion", "v2")
+		} else {
+			dropDefault(model, "protocolVersion", "v1")
 		}
-		model.drop(Shape{"protocolVersion": protocol})
 	}
 	for _, container := range containers {
-		container.drop(Shape{"name": ModelContainer})
-		for _, side := range []string{"requests", "limits"} {
-			container.at("resources").at(side).drop(Shape{"cpu": "1", "memory": canonicalQuantity("2Gi")})
+		dropDefault(container, "name", ModelContainer)
+		for _, side := range [...]string{"requests", "limits"} {
+			dropDefault(container.at("resources").at(side), "cpu", "1")
+			dropDefault(container.at("resources").at(side), "memory", "2147483648")
 		}
 		dropProtocols(container)
 	}

@@ -2,6 +2,7 @@ package workload
 
 import (
 	"reflect"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/api/resource"
 
@@ -27,31 +28,49 @@ func (t Template) written() Shape {
 	if t.Kind.shape != nil {
 		return t.Kind.shape(t)
 	}
-	annotations, labels, name := Shape{}, map[string]any{}, ""
+	annotations, labels := Shape{}, map[string]any{}
 	for key, value := range t.Annotations() {
 		annotations[key] = value
 	}
 	for key, value := range t.Labels() {
 		labels[key] = value
 	}
-	annotations.omit(record.Revision, record.Goal, record.Adoption)
-	annotations.omit(NeverOnPods...)
-	shape := Shape{"labels": labels, "annotations": map[string]any(annotations), "spec": t.Spec.Raw()}
-	shape.at("spec").omit(CanaryField, "labels", "annotations")
-	if t.Kind == KnativeService {
-		shape.at("spec").drop(Shape{serviceLinks: false}) // See KeepServiceLinks.
-		if _, adopted := t.Adopted(); !adopted {
-			name = t.Meta.Field("name").Text()
-		}
-	} else {
-		annotations.omit(MinScale, MaxScale)
-	}
-	shape["name"] = name
+	keys, fields, name := t.leftOut()
+	shape := Shape{"labels": labels, "annotations": map[string]any(annotations), "spec": t.Spec.Raw(), "name": name}
+	annotations.omit(keys...)
+	shape.at("spec").omit(fields...)
 	return shape
 }
 
+var (
+	// Of these, Knative's Shape has the last two annotations, and any Shape may have the last field.
+	shapelessKeys   = slices.Concat([]string{record.Revision, record.Goal, record.Adoption}, NeverOnPods, []string{MinScale, MaxScale})
+	shapelessFields = []string{CanaryField, "labels", "annotations", serviceLinks}
+)
+
+// leftOut returns the annotations and the fields that are no part of the Shape, and the name that is.
+func (t Template) leftOut() (annotations, fields []string, name string) {
+	annotations, fields = shapelessKeys, shapelessFields[:len(shapelessFields)-1]
+	if t.Kind != KnativeService {
+		return annotations, fields, ""
+	}
+	if links := t.Spec.Field(serviceLinks).Value(); links.Kind() == reflect.Bool && !links.Bool() {
+		fields = shapelessFields // See KeepServiceLinks.
+	}
+	if _, adopted := t.Adopted(); !adopted {
+		name = t.Meta.Field("name").Text()
+	}
+	return annotations[:len(annotations)-2], fields, name
+}
+
 // Digest returns the fingerprint with which a rollout stamps the template.
-func (t Template) Digest() string { return record.Digest(t.Shape()) }
+func (t Template) Digest() string {
+	if t.Kind.outlineDefaults == nil {
+		return record.Digest(t.Shape())
+	}
+	exact, _ := t.digests(false)
+	return exact
+}
 
 // Version is Digest without the spread selectors, which placement writes anew for each attempt at the same template.
 func (t Template) Version() string {
@@ -76,13 +95,14 @@ func (t Template) Fingerprint() string {
 
 // Digests returns Digest, and a loose one without the commonest values that stock webhooks fill in.
 // Any that is learnt of later belongs in the kind's otherDefaults, which no digest sees.
-func (t Template) Digests() (exact, loose string) {
-	shape := t.Shape()
-	exact = record.Digest(shape)
-	t.Kind.stockDefaults(shape)
-	dropEmpty(map[string]any(shape), "")
-	return exact, record.Digest(shape)
+func (t Template) Digests() (exact, loose string) { return t.digests(true) }
+
+// holdsData reports whether the entries of a mapping of this name are the user's own words, and holdsQuantities whether they are amounts.
+func holdsData(name string) bool {
+	return name == "labels" || name == "annotations" || name == "matchLabels" || name == "nodeSelector"
 }
+
+func holdsQuantities(name string) bool { return name == "requests" || name == "limits" }
 
 // dropEmpty removes what a round trip through Go types adds or loses, and spells
 // quantities as those types do.
@@ -93,11 +113,11 @@ func dropEmpty(value any, name string) {
 			dropEmpty(item, name)
 		}
 	case map[string]any:
-		if name == "labels" || name == "annotations" || name == "matchLabels" || name == "nodeSelector" {
+		if holdsData(name) {
 			return
 		}
 		for key, child := range value {
-			if name == "requests" || name == "limits" {
+			if holdsQuantities(name) {
 				value[key] = canonicalQuantity(child)
 			} else if dropEmpty(child, key); isZero(child) && child != false && child != int64(0) {
 				delete(value, key)
@@ -155,8 +175,19 @@ func (s Shape) drop(defaults ...Shape) {
 	}
 }
 
-func dropProtocols(container Shape) {
+func (s Shape) exists() bool { return s != nil }
+
+func (s Shape) has(key string, value any) bool { return s[key] == value }
+
+func (s Shape) omitKey(key string) { delete(s, key) }
+
+func (s Shape) asModel(framework string) {
+	s.at(framework)["modelFormat"], s["model"] = map[string]any{"name": framework}, s[framework]
+	delete(s, framework)
+}
+
+func dropProtocols[M mapping[M]](container M) {
 	for _, port := range container.each("ports") {
-		port.drop(Shape{"protocol": "TCP"})
+		dropDefault(port, "protocol", "TCP")
 	}
 }

@@ -116,21 +116,27 @@ func (t Template) PodLabels() map[string]string {
 	return all
 }
 
-// Labels returns the user's labels that reach the pods.
+// Labels returns the user's labels that reach the pods. Like Annotations, it may be the object's own map, or nil.
 func (t Template) Labels() map[string]string { return t.inherited("labels") }
 
 // Annotations returns the user's annotations that reach the pods.
 func (t Template) Annotations() map[string]string { return t.inherited("annotations") }
 
-func (t Template) inherited(name string) map[string]string {
-	merged := map[string]string{}
+func (t *Template) inherited(name string) (merged map[string]string) {
+	take := func(place object.Node) {
+		if entries := object.Get[map[string]string](place.Field(name)); len(merged) == 0 {
+			merged = entries
+		} else if len(entries) > 0 {
+			merged = labels.Merge(merged, entries)
+		}
+	}
 	if t.Kind != nil && t.Kind.SharesMetadata {
-		maps.Copy(merged, object.Get[map[string]string](t.Doc().Field("metadata", name)))
+		take(t.Doc().Field("metadata"))
 	}
 	for _, place := range t.inherits {
-		maps.Copy(merged, object.Get[map[string]string](place.In(t.Doc()).Field(name)))
+		take(place.In(t.Doc()))
 	}
-	maps.Copy(merged, object.Get[map[string]string](t.Meta.Field(name)))
+	take(t.Meta)
 	return merged
 }
 
@@ -157,7 +163,7 @@ func (t Template) Containers() []object.Node {
 }
 
 // Pod returns the pod as the user wrote it, with a model server as its first
-// container. Its spec shares memory with the object.
+// container. It shares memory with the object.
 func (t Template) Pod() (pod corev1.PodTemplateSpec) {
 	pod.Labels, pod.Annotations, pod.Spec = t.Labels(), t.Annotations(), object.PodSpec(t.Spec)
 	if t.Model() != "" {
@@ -180,7 +186,11 @@ func (t Template) Made() *corev1.PodSpec {
 }
 
 // Record notes what a core package has said of this template, with each field's place in the object.
-func (t Template) Record(findings berth.Findings, err error) { t.Doc().Take(findings, err, t.Locate) }
+func (t Template) Record(findings berth.Findings, err error) {
+	if len(findings) > 0 || err != nil {
+		t.Doc().Take(findings, err, t.Locate)
+	}
+}
 
 // Locate returns the place in the object of what a core package calls by this path.
 func (t Template) Locate(path string) string {

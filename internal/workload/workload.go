@@ -32,6 +32,8 @@ type Kind struct {
 	// from a stored one whatever else they have made of the desired one. See [Template.Digests].
 	stockDefaults func(shape Shape)
 	otherDefaults func(own, stored Shape)
+	// outlineDefaults is stockDefaults for the kinds with revisions, whose digests are on a hot path.
+	outlineDefaults func(outline)
 }
 
 // Options is what an object does not show.

@@ -9,6 +9,7 @@ import (
 
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/berth/berth"
@@ -137,9 +138,7 @@ func roleOf(obj runtime.Object, t workload.Template, options Options) Role {
 	if t.Record(nil, err); err != nil {
 		return Role{}
 	}
-	for key, value := range role.Pods.StableLabels() {
-		role.Labels[key] = value
-	}
+	role.Labels = labels.Merge(role.Labels, role.Pods.StableLabels())
 	if app := role.Pods.AppLabel(); app != "" {
 		role.Labels["app"] = app
 	}

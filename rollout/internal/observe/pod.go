@@ -140,7 +140,7 @@ func (c *Component) addRuntime(spec *corev1.PodSpec, stored workload.Template, r
 func (c *Component) workloadOf(t workload.Template, spec *corev1.PodSpec) *sidecar.Workload {
 	read := tune.Read(t)
 	if injected, known := c.hasIstio(read); known && !injected {
-		read.Template.Labels[istioLabel] = "false"
+		read.Template.Labels = labels.Merge(read.Template.Labels, labels.Set{istioLabel: "false"})
 	}
 	if spec != nil {
 		read.Template.Spec = *spec

@@ -1,0 +1,55 @@
+package main
+
+import (
+	"github.com/kserve/kserve/pkg/apis/serving/v1beta1"
+	"k8s.io/apimachinery/pkg/runtime"
+	servingv1 "knative.dev/serving/pkg/apis/serving/v1"
+	jobset "sigs.k8s.io/jobset/api/jobset/v1alpha2"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/gang"
+	"github.com/berth/berth/gang/jobsetgang"
+	. "github.com/berth/berth/internal/testkit"
+	"github.com/berth/berth/placement"
+	"github.com/berth/berth/placement/isvcplacement"
+	"github.com/berth/berth/placement/ksvcplacement"
+	"github.com/berth/berth/sidecar"
+	"github.com/berth/berth/sidecar/isvcsidecar"
+	"github.com/berth/berth/sidecar/ksvcsidecar"
+)
+
+var (
+	settings = Must(berth.ParseSettings([]byte(RealisticSettings)))
+	tuning   = Must(sidecar.FromSettings(settings).Build())
+	spread   = Must(placement.FromSettings(settings).Build())
+	// kept takes results, so that the compiler cannot drop the work.
+	kept runtime.Object
+)
+
+func onCopy(name string, obj runtime.Object, edit func(runtime.Object)) call {
+	return call{name, func(int) { edit(obj.DeepCopyObject()) }, func(int) { kept = obj.DeepCopyObject() }}
+}
+
+func knativeService(variables int) *servingv1.Service {
+	return Parse[servingv1.Service]("{metadata: {name: churn, namespace: ml, labels: %s}, spec: {template: {metadata: {labels: %[1]s}, spec: {%s}}}}", RealisticLabels, RealisticPod(variables))
+}
+
+func knativeCall(variables int) call {
+	return onCopy("knative", knativeService(variables), func(service runtime.Object) {
+		Must(ksvcsidecar.Apply(service, tuning, ksvcsidecar.Options{}))
+		Must(ksvcplacement.Apply(service, spread, ksvcplacement.Options{}))
+	})
+}
+
+func kserveCall(variables int) call {
+	return onCopy("kserve", Parse[v1beta1.InferenceService]("{metadata: {name: churn, namespace: ml, labels: %s}, spec: {predictor: {sklearn: {storageUri: 'gs://models/churn', %s}, %s}, transformer: {%s}}}",
+		RealisticLabels, RealisticContainer(variables), RealisticTolerations, RealisticPod(variables)), func(service runtime.Object) {
+		Must(isvcsidecar.Apply(service, tuning, isvcsidecar.Options{}))
+		Must(isvcplacement.Apply(service, spread, isvcplacement.Options{}))
+	})
+}
+
+func jobSetCall(variables int) call {
+	racks := Must(gang.Colocate("rack").Build())
+	return onCopy("jobset", Parse[jobset.JobSet]("%s", RealisticJobSet(variables, 64)), func(jobSet runtime.Object) { Must(jobsetgang.Apply(jobSet, racks, jobsetgang.Options{})) })
+}

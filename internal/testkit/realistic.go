@@ -1,0 +1,52 @@
+package testkit
+
+import (
+	"fmt"
+	"strings"
+)
+
+// RealisticLabels are six, as an API server puts them on a model.
+const RealisticLabels = "{example.com/app: churn, example.com/team: risk, example.com/stream: payments, example.com/environment: production, example.com/orchestrator: platform, tier: '1'}"
+
+// RealisticContainer returns the fields of one with so many variables, two probes, a port and resources.
+func RealisticContainer(variables int) string {
+	var env strings.Builder
+	for i := range variables {
+		fmt.Fprintf(&env, "{name: MODEL_SETTING_%d, value: 'gs://models/churn/3/artifacts/%[1]d'},", i)
+	}
+	return `image: 'example.com/models/churn:3', env: [` + env.String() + `], ports: [{containerPort: 8080}],
+  readinessProbe: {httpGet: {path: /v1/models/churn, port: 8080}, periodSeconds: 10, successThreshold: 1}, livenessProbe: {httpGet: {path: /healthz, port: 8080}, initialDelaySeconds: 10},
+  resources: {requests: {cpu: 500m, memory: 1Gi}, limits: {cpu: 2, memory: 2Gi, nvidia.com/gpu: 1}}`
+}
+
+// RealisticPod returns the fields of a pod spec with that container, and two tolerations.
+func RealisticPod(variables int) string {
+	return "containers: [{name: model, " + RealisticContainer(variables) + "}], " + RealisticTolerations
+}
+
+// RealisticTolerations is a pod spec's field.
+const RealisticTolerations = "tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}, {key: dedicated, value: models, effect: NoSchedule}]"
+
+// RealisticJobSet has a leader, and one Job of so many workers.
+func RealisticJobSet(variables, workers int) string {
+	job := func(name string, size int) string {
+		return fmt.Sprintf("{name: %s, replicas: 1, template: {spec: {parallelism: %d, completions: %[2]d, backoffLimit: 0, template: {metadata: {labels: %s}, spec: {restartPolicy: Never, %s}}}}}",
+			name, size, RealisticLabels, RealisticPod(variables))
+	}
+	return fmt.Sprintf("{metadata: {name: train, namespace: ml, labels: %s}, spec: {replicatedJobs: [%s, %s]}}", RealisticLabels, job("leader", 1), job("workers", workers))
+}
+
+// RealisticSettings are an operator's: three constraints, and the sidecars' resources and the autoscaler's bounds.
+const RealisticSettings = `
+topologySpreadConstraints:
+- {maxSkew: 1, topologyKey: kubernetes.io/hostname, whenUnsatisfiable: ScheduleAnyway}
+- {maxSkew: 2, topologyKey: topology.kubernetes.io/zone, whenUnsatisfiable: DoNotSchedule, labelSelector: {matchLabels: {example.com/team: risk}}}
+- maxSkew: 3
+  topologyKey: kubernetes.io/hostname
+  whenUnsatisfiable: DoNotSchedule
+  labelSelector: {matchLabels: {example.com/stream: payments}, matchExpressions: [{key: tier, operator: In, values: ["1"]}]}
+sidecar:
+  istio: {resources: {requests: {cpu: 200m, memory: 128Mi}, limits: {cpu: 1, memory: 512Mi}}}
+  queue: {resources: {requests: {cpu: 100m}}}
+  autoscaling: {metric: concurrency, target: 10, minScale: 2, maxScale: 8}
+`
