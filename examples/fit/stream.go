@@ -21,8 +21,19 @@ type stream struct {
 	fields, items []byte
 }
 
+// filling returns all that is asked for, since the decoder goes over its white space again after each read.
+type filling struct{ io.Reader }
+
+func (f filling) Read(into []byte) (int, error) {
+	n, err := io.ReadFull(f.Reader, into)
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		return n, nil
+	}
+	return n, err
+}
+
 func (c *cluster) stream(text io.Reader) error {
-	source := &io.LimitedReader{R: text, N: manifest.MaxBytes}
+	source := &io.LimitedReader{R: filling{text}, N: manifest.MaxBytes}
 	s := &stream{cluster: c, Decoder: json.NewDecoder(source), source: source}
 	for {
 		opening, err := s.Token()
