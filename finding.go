@@ -2,6 +2,7 @@ package berth
 
 import (
 	"encoding/json"
+	"log/slog"
 	"slices"
 )
 
@@ -35,3 +36,18 @@ func (fs Findings) Has(code Code) bool {
 
 // MarshalJSON writes no findings as an empty list, not as null.
 func (fs Findings) MarshalJSON() ([]byte, error) { return json.Marshal(append([]Finding{}, fs...)) }
+
+// UnmarshalJSON reads an empty list as none.
+func (fs *Findings) UnmarshalJSON(data []byte) error {
+	var read []Finding
+	err := json.Unmarshal(data, &read)
+	if err == nil {
+		*fs = append(Findings(nil), read...)
+	}
+	return err
+}
+
+// LogValue gives log/slog a group of plain values.
+func (f Finding) LogValue() slog.Value {
+	return slog.GroupValue(slog.String("code", string(f.Code)), slog.String("field", f.Field), slog.String("message", f.Message), slog.String("cure", f.Cure))
+}

@@ -32,7 +32,7 @@ const (
 var (
 	core     = []string{"placement", "rollout", "sidecar", "gang"}
 	allowed  = regexp.MustCompile(`^([^.]*|k8s\.io/(api|apimachinery)/.*|k8s\.io/utils/ptr|sigs\.k8s\.io/(yaml.*|json)|golang\.org/x/text/.*|github\.com/evanphx/json-patch/v5|` + module + `(/internal/.*)?)$`)
-	impure   = regexp.MustCompile(`^(unsafe|os(/.*)?|log(/.*)?|math/rand.*|k8s\.io/klog.*)$`)
+	impure   = regexp.MustCompile(`^(unsafe|os(/.*)?|log(/syslog)?|math/rand.*|k8s\.io/klog.*)$`)
 	upstream = regexp.MustCompile(`knative\.dev/|github\.com/kserve/|sigs\.k8s\.io/jobset|k8s\.io/client-go`)
 )
 
@@ -56,7 +56,7 @@ func libraryFiles(t *testing.T, visit func(dir string, isTest bool, file *ast.Fi
 func TestImportRules(t *testing.T) {
 	libraryFiles(t, func(dir string, isTest bool, file *ast.File) {
 		top, _, _ := strings.Cut(dir, "/")
-		isAdapter := slices.Contains(core, top) && dir != top || dir == "internal/tune"
+		isAdapter := slices.Contains(core, top) && dir != top || dir == "internal/tune" || dir == "config" || dir == "manifest"
 		for _, spec := range file.Imports {
 			imported := Must(strconv.Unquote(spec.Path.Value))
 			own := strings.TrimPrefix(imported, module+"/")
@@ -94,7 +94,7 @@ func TestNoPackageCompilesAPlatformAndOnlyTheDriverAClient(t *testing.T) {
 	list := func(args ...string) []string {
 		return strings.Fields(string(Must(exec.CommandContext(context.Background(), "go", append([]string{"list"}, args...)...).Output())))
 	}
-	pure := slices.DeleteFunc(list(".", "./manifest", "./placement/...", "./rollout/...", "./sidecar/...", "./gang/..."), func(name string) bool { return name == module+"/"+driver })
+	pure := slices.DeleteFunc(list(".", "./manifest", "./config", "./placement/...", "./rollout/...", "./sidecar/...", "./gang/..."), func(name string) bool { return name == module+"/"+driver })
 	assert.Contains(t, pure, module+"/rollout/update")
 	assert.Empty(t, upstream.FindAllString(strings.Join(list(append([]string{"-deps"}, pure...)...), " "), -1))
 	assert.Equal(t, []string{"k8s.io/client-go"}, slices.Compact(upstream.FindAllString(strings.Join(list("-deps", "./"+driver), " "), -1)))

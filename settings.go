@@ -1,6 +1,7 @@
 package berth
 
 import (
+	"encoding/json"
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -11,14 +12,25 @@ import (
 // MaxSettingsBytes is the size of the largest settings file that is read.
 const MaxSettingsBytes = 1 << 20
 
-// Settings is an operator's settings, not yet checked. placement.FromSettings
-// and sidecar.FromSettings each read and check their part. Keys match whatever
-// their letter case, underscores and dashes.
+// Settings is an operator's settings, not yet checked. Package config checks all of them, and placement.FromSettings
+// and sidecar.FromSettings their parts. Keys match whatever their letter case, underscores and dashes.
 //
 // Settings also works as a field of a host's own configuration under yaml.v2,
 // yaml.v3, sigs.k8s.io/yaml, encoding/json and mapstructure. It is a map because
-// mapstructure fills nothing else without a hook; treat its values as opaque.
+// mapstructure fills nothing else without a hook. Its values are those of JSON, or a [Literal].
 type Settings map[string]any
+
+// Literal is an unquoted value that YAML reads otherwise than it looks, such as 1.10, 010 or no. It is refused where that could matter.
+type Literal struct {
+	Text  string
+	Value any
+}
+
+// MarshalJSON writes the value, for hosts that save their configuration.
+func (l Literal) MarshalJSON() ([]byte, error) { return json.Marshal(l.Value) }
+
+// MarshalYAML writes the value, for hosts that save their configuration.
+func (l Literal) MarshalYAML() (any, error) { return l.Value, nil }
 
 // ParseSettings reads settings from YAML or JSON, in UTF-8 or UTF-16.
 func ParseSettings(data []byte) (Settings, error) {
@@ -40,7 +52,7 @@ func ParseSettings(data []byte) (Settings, error) {
 		return nil, err
 	}
 	if _, problems := tree.SplitSettings(settings); len(problems) > 0 {
-		return nil, invalid(problems...)
+		return nil, invalid(tree.InSource(problems, data)...)
 	}
 	return settings, nil
 }
@@ -60,6 +72,33 @@ func (s *Settings) set(value any) error {
 	if !ok {
 		return invalid(tree.WrongType(field.NewPath("settings"), value, "a mapping"))
 	}
+	for key, section := range mapping {
+		mapping[key] = public(section, tree.Fold(key))
+	}
 	*s = mapping
 	return nil
+}
+
+// public replaces the parser's literals in a section. Fractions are text in two of them, as label values and versions.
+func public(value any, section string) any {
+	switch value := value.(type) {
+	case map[string]any:
+		for key, entry := range value {
+			value[key] = public(entry, section)
+		}
+	case []any:
+		for i, item := range value {
+			value[i] = public(item, section)
+		}
+	case tree.Literal:
+		_, isFraction := value.Value.(float64)
+		switch {
+		case section == "cluster" && isFraction, section == "topologyspreadconstraints" && value.Exact():
+			return value.Text
+		case value.Exact():
+			return value.Value
+		}
+		return Literal(value)
+	}
+	return value
 }

@@ -62,3 +62,26 @@ func ExampleNewMarkers() {
 	fmt.Println(template.Spec.SchedulerName, podGroup.Object["spec"])
 	// Output: volcano map[minMember:4 queue:research]
 }
+
+func ExampleSnapshot_With() {
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n", Labels: map[string]string{"rack": "a"}}, Status: corev1.NodeStatus{
+		Allocatable: corev1.ResourceList{"pods": resource.MustParse("2")},
+		Conditions:  []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
+	}}
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "ml", Name: "p"}, Spec: corev1.PodSpec{NodeName: "n"}}
+	racks, _ := gang.Colocate("rack").Build()
+	pair, _ := gang.Labelled("gang", "pair").Size(2).Build()
+	snapshot, _ := gang.NewSnapshot([]corev1.Node{*node}, nil, "rack")
+
+	added, _ := snapshot.With(pod)   // In an informer's OnAdd and OnUpdate.
+	deleted, _ := added.Without(pod) // In its OnDelete.
+
+	for _, s := range []gang.Snapshot{snapshot, added, deleted} {
+		_, err := s.Fit(racks, gang.Member{Pods: pair, Template: &corev1.PodTemplateSpec{}})
+		fmt.Println(err == nil)
+	}
+	// Output:
+	// true
+	// false
+	// true
+}

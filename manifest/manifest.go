@@ -1,4 +1,5 @@
-// Package manifest reads files of Kubernetes objects, as people write them and as kubectl prints them, into the unstructured form that every package takes.
+// Package manifest reads files of Kubernetes objects, as people write them and as kubectl prints them, into the unstructured form
+// that every package takes, and tells what a change to one would do.
 package manifest
 
 import (

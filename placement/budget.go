@@ -2,6 +2,7 @@ package placement
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -21,6 +22,8 @@ type BudgetBuilder struct {
 	bound intstr.IntOrString
 	// name is that of the field which the bound goes in.
 	name string
+	// also has the keys of further labels to select on.
+	also []string
 }
 
 const (
@@ -32,13 +35,20 @@ const (
 func NewBudget() BudgetBuilder { return BudgetBuilder{} }
 
 // MinAvailable sets the pods that must stay, as a number or a percentage. It replaces MaxUnavailable.
-func (BudgetBuilder) MinAvailable(pods intstr.IntOrString) BudgetBuilder {
-	return BudgetBuilder{bound: pods, name: minAvailable}
+func (b BudgetBuilder) MinAvailable(pods intstr.IntOrString) BudgetBuilder {
+	return BudgetBuilder{bound: pods, name: minAvailable, also: b.also}
 }
 
 // MaxUnavailable sets the pods that may be missing, as a number or a percentage. It replaces MinAvailable.
-func (BudgetBuilder) MaxUnavailable(pods intstr.IntOrString) BudgetBuilder {
-	return BudgetBuilder{bound: pods, name: maxUnavailable}
+func (b BudgetBuilder) MaxUnavailable(pods intstr.IntOrString) BudgetBuilder {
+	return BudgetBuilder{bound: pods, name: maxUnavailable, also: b.also}
+}
+
+// SelectAlso sets further labels of the pods for the selector, for a host whose budgets have them today.
+// One that differs between revisions leaves the old pods without a budget.
+func (b BudgetBuilder) SelectAlso(keys ...string) BudgetBuilder {
+	b.also = slices.Clone(keys)
+	return b
 }
 
 // Build checks the bound.
@@ -54,7 +64,11 @@ func (b BudgetBuilder) Build() (Budget, error) {
 	if !valid {
 		return Budget{}, check.Error(field.Invalid(field.NewPath(b.name), b.bound.String(), "must be a number of pods, or a percentage from 0% to 100%"))
 	}
-	return Budget{b}, nil
+	var problems field.ErrorList
+	for i, key := range b.also {
+		problems = append(problems, check.LabelKey(field.NewPath("selectAlso").Index(i), key)...)
+	}
+	return check.Built(Budget{b}, problems)
 }
 
 // Budget is a checked bound on disruptions. It is immutable.
@@ -76,13 +90,20 @@ func (b Budget) For(pods Pods, meta metav1.ObjectMeta, minReplicas int) (*policy
 		return nil, nil, check.Unbuilt("pods")
 	}
 	problems := append(check.ObjectMeta(&meta), check.Range("minReplicas", minReplicas, 0, check.MaxReplicas)...)
+	selected := pods.StableLabels()
+	for i, key := range b.spec.also {
+		value, present, known := pods.label(key)
+		if selected[key] = value; !present || !known {
+			problems = append(problems, field.Invalid(field.NewPath("budget", "selectAlso").Index(i), key, "the pods are not known to have this label, so the budget would select none"))
+		}
+	}
 	if len(problems) > 0 {
 		return nil, nil, check.Error(problems...)
 	}
 	budget := &policyv1.PodDisruptionBudget{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "policy/v1", Kind: "PodDisruptionBudget"},
 		ObjectMeta: *meta.DeepCopy(),
-		Spec:       policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{MatchLabels: pods.StableLabels()}},
+		Spec:       policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{MatchLabels: selected}},
 	}
 	bound, replicas := b.spec.bound, max(minReplicas, 1)
 	// Kubernetes rounds both kinds of percentage up. Build has checked the text.

@@ -22,12 +22,13 @@ type SpreadBuilder struct {
 // NewSpread starts with no constraints, selecting [ByApp].
 func NewSpread() SpreadBuilder { return SpreadBuilder{} }
 
-// FromSettings starts from the keys selectBy and topologySpreadConstraints. Build
+// FromSettings starts from the keys selectBy, topologySpreadConstraints and cluster.kubernetes. Build
 // reports what is wrong with them.
 func FromSettings(settings berth.Settings) SpreadBuilder {
 	var b SpreadBuilder
 	sections, problems := tree.SplitSettings(settings)
 	problems = append(problems, tree.DecodeSettings(sections.SelectBy, &b.by, field.NewPath("selectBy"))...)
+	b.kubernetes = check.VersionAt("cluster.kubernetes", sections.Cluster.Kubernetes, &problems)
 	b.problems = append(problems, tree.DecodeSettings(sections.Constraints, &b.constraints, constraintsPath())...)
 	return b
 }
@@ -103,6 +104,11 @@ func (s *Spread) add(constraint corev1.TopologySpreadConstraint) {
 	if r.hasOptions {
 		s.size.options++
 	}
+}
+
+// Builder returns one that starts from the Spread.
+func (s Spread) Builder() SpreadBuilder {
+	return NewSpread().Add(s.constraints...).SelectBy(s.SelectBy()).Kubernetes(s.kubernetes)
 }
 
 // SelectBy returns the way that the Spread selects pods.

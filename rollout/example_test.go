@@ -1,11 +1,15 @@
 package rollout_test
 
 import (
+	"encoding/json"
 	"fmt"
+	"log/slog"
+	"os"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/berth/berth"
 	"github.com/berth/berth/rollout"
 )
 
@@ -87,4 +91,31 @@ func ExampleQuotaFor() {
 	left, cost := rollout.QuotaFor(quotas, oneGPU, others).Allowed["nvidia.com/gpu"], rollout.PodCost(oneGPU)["nvidia.com/gpu"]
 	fmt.Println(left.Value(), cost.Value())
 	// Output: 5 1
+}
+
+func ExamplePolicy_MarshalJSON() {
+	policy, _ := rollout.NewPolicy().MaxStep(20).PauseAt(40).Build()
+	stored, _ := json.Marshal(policy)
+
+	var read rollout.Policy
+	err := json.Unmarshal(stored, &read)
+	fmt.Println(string(stored), read.MaxStep(), err)
+	// Output: {"maxStep":20,"pauseAt":40} 20 <nil>
+}
+
+func ExamplePlan_LogValue() {
+	log := slog.New(slog.NewTextHandler(os.Stdout, &slog.HandlerOptions{ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
+		if a.Key == slog.TimeKey || a.Key == slog.LevelKey {
+			return slog.Attr{}
+		}
+		return a
+	}}))
+	plan, _ := rollout.NewPlan().From(1).To(1).Capacity(2).Build()
+	log.Info("planned", "plan", plan, "policy", rollout.Policy{})
+	log.Info("next", "step", rollout.Step{Action: rollout.ActionShift, Revision: "v2", Percent: 25})
+	log.Info("noted", "finding", berth.Finding{Code: rollout.CodeNotRead, Field: "nodes", Message: "forbidden", Cure: "grant the right"})
+	// Output:
+	// msg=planned plan.from=1 plan.minReady=1 plan.outage=false plan.stages="[1/1@0 1/1@100 0/1@100]" policy.strategy=availability policy.maxStep=100
+	// msg=next step.doing="send 25% of the traffic to v2" step.action=shift step.revision=v2
+	// msg=noted finding.code=not-read finding.field=nodes finding.message=forbidden finding.cure="grant the right"
 }

@@ -1,7 +1,6 @@
 package rollout
 
 import (
-	"encoding/json"
 	"fmt"
 	"strings"
 	"text/tabwriter"
@@ -83,11 +82,6 @@ func (p Plan) MinReady() int { return p.minReady }
 
 // Outage reports whether the plan stops serving for a time.
 func (p Plan) Outage() bool { return p.outage }
-
-// MarshalJSON writes {"steps": [...]}, the state after each step.
-func (p Plan) MarshalJSON() ([]byte, error) {
-	return json.Marshal(map[string][]Stage{"steps": p.Stages()})
-}
 
 // String returns the plan as a table.
 func (p Plan) String() string {

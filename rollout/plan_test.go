@@ -97,8 +97,8 @@ func TestCheckFindsEachBrokenRule(t *testing.T) {
 }
 
 func TestPlanAsJSON(t *testing.T) {
-	assert.JSONEq(t, `{"steps":[{"old":0,"new":3,"newPercent":100}]}`, string(Must(json.Marshal(Must(between(0, 3).Capacity(3).Build())))))
-	assert.JSONEq(t, `{"steps":[]}`, string(Must(json.Marshal(rollout.Plan{}))))
+	assert.JSONEq(t, `{"steps":[{"old":0,"new":3,"newPercent":100}],"from":0,"minReady":0}`, string(Must(json.Marshal(Must(between(0, 3).Capacity(3).Build())))))
+	assert.JSONEq(t, `{"steps":[],"from":0,"minReady":0}`, string(Must(json.Marshal(rollout.Plan{}))))
 }
 
 func TestNothingAliases(t *testing.T) {

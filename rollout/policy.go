@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"cmp"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -77,6 +78,27 @@ type Policy struct {
 	abort    bool
 	deadline time.Time
 }
+
+// MinReady returns the ready pods to keep, and whether that was given.
+func (p Policy) MinReady() (pods int, given bool) { return p.minReady.value, p.minReady.given }
+
+// MaxStep returns the most percent that one step moves.
+func (p Policy) MaxStep() int { return p.maxStep.or(100) }
+
+// Strategy returns how much of the capacity may be used.
+func (p Policy) Strategy() Strategy { return cmp.Or(p.strategy, StrategyAvailability) }
+
+// AllowsDowntime reports whether an outage will do if nothing else does.
+func (p Policy) AllowsDowntime() bool { return p.allowDowntime }
+
+// PauseAt returns the percent to stop at, and whether there is one.
+func (p Policy) PauseAt() (percent int, given bool) { return p.pauseAt.value, p.pauseAt.given }
+
+// Deadline returns when an unfinished rollout counts as blocked, or the zero time.
+func (p Policy) Deadline() time.Time { return p.deadline }
+
+// Builder returns one that starts from the policy, for a request that changes some of an operator's.
+func (p Policy) Builder() PolicyBuilder { return PolicyBuilder{p} }
 
 // Aborts reports whether the policy goes back to the old revision, whose own bounds an [ActionRelease] then restores.
 func (p Policy) Aborts() bool { return p.abort }

@@ -101,7 +101,7 @@ func (e *edit) tuneKnative() {
 		e.w.HardConcurrency = &limit
 	}
 	if e.memoryPercent.set {
-		e.want[target] = numberValue(math.Ceil(e.modelMemory() * e.memoryPercent.number / 100 / mebi))
+		e.want[target] = e.memoryTarget(e.modelMemory() * e.memoryPercent.number / 100 / mebi)
 	}
 	if why := e.foreignTarget(&e.want, &e.have); why != "" {
 		e.add(CodeShadowed, target.path(value{}), "give the metric too, and remove any scaleMetric that differs", "it %s, so it was not written", why)

@@ -61,7 +61,9 @@ func (b TuningBuilder) Cluster(cluster Cluster) TuningBuilder {
 
 // OldSpellings writes camelCase keys such as minScale, for hosts whose objects have them today.
 func (b TuningBuilder) OldSpellings() TuningBuilder {
-	b.t.oldSpellings = true
+	for k := range b.t.oldSpellings {
+		b.t.oldSpellings[k] = true
+	}
 	return b
 }
 
@@ -206,7 +208,7 @@ func (b TuningBuilder) Retention(d time.Duration) TuningBuilder {
 }
 
 func (b TuningBuilder) set(k key, v value) TuningBuilder {
-	b.t.values[k] = v
+	b.t.values[k], b.t.ownText[k] = v, false
 	return b
 }
 

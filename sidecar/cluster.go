@@ -83,6 +83,8 @@ type ClusterBuilder struct {
 	istio, model, storageInitializer, agent             *corev1.ResourceRequirements
 	istioVersion, knativeVersion                        berth.Version
 	noIstio, nativeSidecars                             bool
+	// problems are those of the settings that it started from.
+	problems field.ErrorList
 }
 
 // NewCluster starts from upstream's defaults.
@@ -171,6 +173,9 @@ func (b ClusterBuilder) AgentResources(resources corev1.ResourceRequirements) Cl
 
 // Build reads the ConfigMaps.
 func (b ClusterBuilder) Build() (Cluster, error) {
+	if len(b.problems) > 0 {
+		return Cluster{}, check.Error(b.problems...)
+	}
 	s := stockSettings()
 	s.istio, s.knative, s.noIstio, s.nativeSidecars = b.istioVersion, b.knativeVersion, b.noIstio, b.nativeSidecars
 	r := configReader{problems: append(check.Release("istio", s.istio), check.Release("knative", s.knative)...)}
@@ -217,7 +222,7 @@ func (b ClusterBuilder) Build() (Cluster, error) {
 	r.resources(&s.model, b.model, "modelResources")
 	r.resources(&s.storageInitializer, b.storageInitializer, "storageInitializerResources")
 	r.resources(&s.agent, b.agent, "agentResources")
-	return check.Built(Cluster{own: s, forRollouts: hidden.Hide(hidden.Knative{Version: s.knative, Autoscaler: b.autoscaler, Network: b.network, Defaults: b.defaults, NoScaleToZero: s.noScaleToZero})}, r.problems)
+	return check.Built(Cluster{own: s, forRollouts: hidden.Hide(hidden.Knative{Version: s.knative, Autoscaler: b.autoscaler, Network: b.network, Defaults: b.defaults, Features: b.features, NoScaleToZero: s.noScaleToZero})}, r.problems)
 }
 
 type configReader struct {

@@ -6,9 +6,11 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/berth/berth"
 	"github.com/berth/berth/sidecar"
 )
 
@@ -61,4 +63,39 @@ func ExampleAuthCache() {
 	env, _ := sidecar.AuthCache(5 * time.Minute)
 	fmt.Println(env[1].Name, env[1].Value)
 	// Output: CACHE_EXPIRATION_MINUTES 5
+}
+
+func ExampleTuningBuilder_Annotation() {
+	tuning, _ := sidecar.NewTuning().
+		Annotation("autoscaling.knative.dev/target", "1.00").
+		OldSpellingsOf("minScale").MinScale(1).MaxScale(4).
+		Build()
+
+	fmt.Println(tuning.Annotations())
+	// Output: map[autoscaling.knative.dev/max-scale:4 autoscaling.knative.dev/minScale:1 autoscaling.knative.dev/target:1.00] <nil>
+}
+
+func ExampleActivatorInPathBySlices() {
+	slice := func(address string) []discoveryv1.EndpointSlice {
+		return []discoveryv1.EndpointSlice{{Endpoints: []discoveryv1.Endpoint{{Addresses: []string{address}}}}}
+	}
+	activator, pod := slice("192.0.2.1"), slice("192.0.2.9")
+	fmt.Println(sidecar.ActivatorInPathBySlices(activator, pod))
+	fmt.Println(sidecar.ActivatorInPathBySlices(pod, pod))
+	// Output:
+	// true <nil>
+	// false <nil>
+}
+
+func ExampleClusterFromSettings() {
+	cluster, _ := sidecar.ClusterFromSettings(berth.Settings{"cluster": map[string]any{"istio": map[string]any{"inject": false}}}).Build()
+	prediction, _ := cluster.Predict(&sidecar.Workload{Platform: sidecar.PlatformKServeRaw})
+	fmt.Println(prediction.EnvoyWorkers(64))
+	// Output: 0
+}
+
+func ExampleGatewayFromSettings() {
+	_, err := sidecar.GatewayFromSettings(berth.Settings{"gateway": map[string]any{"minReplicas": 3, "maxReplicas": 2}}).Build()
+	fmt.Println(err)
+	// Output: gateway.maxReplicas: Invalid value: 2: must be between 3 and 100000
 }

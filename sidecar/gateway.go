@@ -20,6 +20,8 @@ import (
 type GatewayBuilder struct {
 	g        Gateway
 	targeted bool
+	// problems are those of the settings that it started from.
+	problems field.ErrorList
 }
 
 // NewGateway starts with no settings.
@@ -59,6 +61,9 @@ func (b GatewayBuilder) RequireOnePodPerNode(nodes int) GatewayBuilder {
 
 // Build checks the settings.
 func (b GatewayBuilder) Build() (Gateway, error) {
+	if len(b.problems) > 0 {
+		return Gateway{}, check.Error(b.problems...)
+	}
 	g := b.g
 	problems := check.Resources(field.NewPath("resources"), &g.resources)
 	if !b.targeted {

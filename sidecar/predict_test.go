@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 
 	"github.com/berth/berth"
 	. "github.com/berth/berth/internal/testkit"
@@ -109,6 +110,17 @@ func TestActivatorInPathNow(t *testing.T) {
 	assert.False(t, Must(sidecar.ActivatorInPathNow(endpoints("192.0.2.9"), endpoints("192.0.2.9"))))
 	_, err := sidecar.ActivatorInPathNow(&corev1.Endpoints{}, endpoints("192.0.2.9"))
 	Invalid(t, err, "public.subsets")
+}
+
+func TestActivatorInPathBySlices(t *testing.T) {
+	parse := func(text string) []discoveryv1.EndpointSlice { return *Parse[[]discoveryv1.EndpointSlice]("%s", text) }
+	const activator, pod = "{endpoints: [{addresses: [192.0.2.1]}]}", "{endpoints: [{addresses: [192.0.2.9], conditions: {ready: true}}]}"
+	const leaving = "{endpoints: [{addresses: [192.0.2.9], conditions: {ready: false}}]}"
+	for public, want := range map[string]bool{activator: true, pod: false, "{}, " + pod: false, leaving + "," + activator: true} {
+		assert.Equal(t, want, Must(sidecar.ActivatorInPathBySlices(parse("["+public+"]"), parse("[{}, "+pod+"]"))), public)
+	}
+	_, err := sidecar.ActivatorInPathBySlices(parse("["+leaving+"]"), nil)
+	Invalid(t, err, "public.endpoints")
 }
 
 func TestFindings(t *testing.T) {

@@ -1,7 +1,9 @@
 package sidecar
 
 import (
+	"cmp"
 	"fmt"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -111,6 +113,10 @@ func (r *report) knativeScaling(p *Prediction) {
 }
 
 func (r *report) rawScaling(t *Tuning, w *Workload) {
+	const oldTarget = "serving.kserve.io/targetUtilizationPercentage"
+	if text, has := w.Template.Annotations[oldTarget]; has && w.scaler() == "hpa" && text != strconv.Itoa(cmp.Or(w.KServe.ScaleTarget, 80)) {
+		r.add(CodeIdleSetting, annotationPath(oldTarget), "give the metric and the target, which go into scaleMetric and scaleTarget", "KServe v0.19 does not read it, and in older ones scaleTarget wins")
+	}
 	if fewest := w.KServe.MinReplicas; fewest != nil && *fewest == 0 && w.scaler() == "hpa" {
 		r.add(CodeIdleInRawMode, field.NewPath("spec", "minReplicas"), "run the service Serverless", "KServe's HPA raises a minimum of 0 to 1")
 	}

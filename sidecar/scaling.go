@@ -4,7 +4,10 @@ import (
 	"math"
 
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
 
 	"github.com/berth/berth/internal/check"
 )
@@ -101,10 +104,34 @@ func ActivatorInPathNow(public, private *corev1.Endpoints) (bool, error) {
 			}
 		}
 	}
-	if !routes {
-		return false, check.Error(field.Required(field.NewPath("public", "subsets"), "there is no ready address, so requests go nowhere yet"))
+	return routes, checkRoutes(routes, "subsets")
+}
+
+// ActivatorInPathBySlices is [ActivatorInPathNow] for the EndpointSlices of those two Services, which have its name in the label kubernetes.io/service-name.
+func ActivatorInPathBySlices(public, private []discoveryv1.EndpointSlice) (bool, error) {
+	pods, routes := sets.New[string](), false
+	for i := range private {
+		for _, endpoint := range private[i].Endpoints {
+			pods.Insert(endpoint.Addresses...)
+		}
 	}
-	return true, nil
+	for i := range public {
+		for _, endpoint := range public[i].Endpoints {
+			if ready := ptr.Deref(endpoint.Conditions.Ready, true); ready && pods.HasAny(endpoint.Addresses...) {
+				return false, nil
+			} else if ready {
+				routes = true
+			}
+		}
+	}
+	return routes, checkRoutes(routes, "endpoints")
+}
+
+func checkRoutes(routes bool, list string) error {
+	if routes {
+		return nil
+	}
+	return check.Error(field.Required(field.NewPath("public", list), "there is no ready address, so requests go nowhere yet"))
 }
 
 func hasAddress(endpoints *corev1.Endpoints, ip string) bool {

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"path"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -14,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/tree"
 )
 
@@ -22,7 +25,8 @@ const followLimit = "followLimit"
 // file is the sidecar section of an operator's settings. Numbers and durations
 // are read as text, so that one parser serves the file and the annotations.
 type file struct {
-	OldSpellings bool `json:"oldSpellings"`
+	OldSpellings spellings `json:"oldSpellings"`
+	Guaranteed   bool      `json:"guaranteed"`
 	Istio        struct {
 		Resources         fileResources `json:"resources"`
 		MetricConcurrency *scalar       `json:"concurrency"`
@@ -33,21 +37,22 @@ type file struct {
 	} `json:"queue"`
 	Activator   *scalar `json:"activator"`
 	Autoscaling struct {
-		Class               *scalar  `json:"class"`
-		Metric              *scalar  `json:"metric"`
-		Target              *scalar  `json:"target"`
-		MemoryTargetPercent *float64 `json:"memoryTargetPercent"`
-		Utilization         *scalar  `json:"utilization"`
-		HardConcurrency     *int     `json:"hardConcurrency"`
-		MinScale            *scalar  `json:"minScale"`
-		MaxScale            *scalar  `json:"maxScale"`
-		InitialScale        *scalar  `json:"initialScale"`
-		ActivationScale     *scalar  `json:"activationScale"`
-		Window              *scalar  `json:"window"`
-		PanicWindow         *scalar  `json:"panicWindow"`
-		PanicThreshold      *scalar  `json:"panicThreshold"`
-		ScaleDownDelay      *scalar  `json:"scaleDownDelay"`
-		Retention           *scalar  `json:"retention"`
+		Class                *scalar  `json:"class"`
+		Metric               *scalar  `json:"metric"`
+		Target               *scalar  `json:"target"`
+		MemoryTargetPercent  *float64 `json:"memoryTargetPercent"`
+		MemoryTargetRounding *scalar  `json:"memoryTargetRounding"`
+		Utilization          *scalar  `json:"utilization"`
+		HardConcurrency      *int     `json:"hardConcurrency"`
+		MinScale             *scalar  `json:"minScale"`
+		MaxScale             *scalar  `json:"maxScale"`
+		InitialScale         *scalar  `json:"initialScale"`
+		ActivationScale      *scalar  `json:"activationScale"`
+		Window               *scalar  `json:"window"`
+		PanicWindow          *scalar  `json:"panicWindow"`
+		PanicThreshold       *scalar  `json:"panicThreshold"`
+		ScaleDownDelay       *scalar  `json:"scaleDownDelay"`
+		Retention            *scalar  `json:"retention"`
 	} `json:"autoscaling"`
 }
 
@@ -87,6 +92,19 @@ func (r fileResources) requirements() corev1.ResourceRequirements {
 	return corev1.ResourceRequirements{Requests: folded(r.Requests), Limits: folded(limits)}
 }
 
+// spellings is true for all keys, or a list of some.
+type spellings struct {
+	all  bool
+	some []string
+}
+
+func (s *spellings) UnmarshalJSON(data []byte) error {
+	if json.Unmarshal(data, &s.all) != nil && json.Unmarshal(data, &s.some) != nil {
+		return errors.New("must be true or false, or a list such as [minScale, maxScale]")
+	}
+	return nil
+}
+
 // scalar is a string or a number.
 type scalar string
 
@@ -101,7 +119,7 @@ func (s *scalar) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-// FromSettings starts from the key sidecar. Build reports what is wrong with it.
+// FromSettings starts from the keys sidecar and cluster. Build reports what is wrong with it.
 func FromSettings(settings berth.Settings) TuningBuilder {
 	var f file
 	sections, problems := tree.SplitSettings(settings)
@@ -110,7 +128,13 @@ func FromSettings(settings berth.Settings) TuningBuilder {
 		return b
 	}
 	b = b.IstioResources(f.Istio.Resources.requirements()).QueueResources(f.Queue.Resources.requirements())
-	b.t.oldSpellings = f.OldSpellings
+	cluster, err := ClusterFromSettings(settings).Build()
+	if b = b.Cluster(cluster).fail(check.Problems(err)...).OldSpellingsOf(f.OldSpellings.some...); f.OldSpellings.all {
+		b = b.OldSpellings()
+	}
+	if f.Guaranteed {
+		b = b.withGuaranteed()
+	}
 	a := &f.Autoscaling
 	for k, text := range map[key]*scalar{
 		queuePercentage: f.Queue.Percentage, burstCapacity: f.Activator, class: a.Class, metric: a.Metric, target: a.Target,
@@ -135,6 +159,18 @@ func FromSettings(settings berth.Settings) TuningBuilder {
 	return b
 }
 
+// withGuaranteed makes each of the sidecars' requests and limits stand for the other.
+func (b TuningBuilder) withGuaranteed() TuningBuilder {
+	b.t.guaranteed = true
+	for k := istioCPURequest; k <= queueMemoryLimit; k += 2 {
+		request, limit := b.t.values[k].or(b.t.values[k+1]), b.t.values[k+1].or(b.t.values[k])
+		if b.t.values[k], b.t.values[k+1] = request, limit; !k.same(request, limit) {
+			b = b.fail((k + 1).invalid(limit, "must equal the request under guaranteed; give one of the two"))
+		}
+	}
+	return b
+}
+
 // withWords reads the settings that may be a word in place of a number or a full name.
 func (b TuningBuilder) withWords(f *file) TuningBuilder {
 	if when := b.t.values[burstCapacity]; math.IsNaN(when.number) {
@@ -145,6 +181,10 @@ func (b TuningBuilder) withWords(f *file) TuningBuilder {
 		b = b.Class(ClassKPA)
 	case "hpa":
 		b = b.Class(ClassHPA)
+	}
+	if rounding := f.Autoscaling.MemoryTargetRounding; rounding != nil {
+		b = b.fail(check.OneOf("sidecar.autoscaling.memoryTargetRounding", *rounding, "up", "nearest")...)
+		b.t.roundsToNearest = *rounding == "nearest"
 	}
 	if f.Istio.MetricConcurrency == nil {
 		return b
@@ -195,8 +235,8 @@ func FromWorkload(workload *Workload) TuningBuilder {
 // Settings returns the tuning as an operator would write it. FromSettings reads it back.
 func (t Tuning) Settings() berth.Settings {
 	settings := berth.Settings{}
-	put := func(path string, value any) {
-		keys := strings.FieldsFunc("sidecar."+path, func(r rune) bool { return strings.ContainsRune(".[]", r) })
+	put := func(setting string, value any) {
+		keys := strings.FieldsFunc("sidecar."+setting, func(r rune) bool { return strings.ContainsRune(".[]", r) })
 		_ = unstructured.SetNestedField(settings, value, keys...) // No path runs through another's value.
 	}
 	for k, spec := range keySpecs {
@@ -204,24 +244,38 @@ func (t Tuning) Settings() berth.Settings {
 		case !v.set:
 		case key(k) == burstCapacity && v.number <= 0:
 			put(spec.setting, string(map[float64]Activator{0: ActivatorOnlyAtZero, -1: ActivatorAlways}[v.number]))
-		case spec.syntax == floatSyntax || spec.syntax == intSyntax:
+		case (spec.syntax == floatSyntax || spec.syntax == intSyntax) && !t.ownText[k]:
 			put(spec.setting, plainNumber(v.number))
 		default:
 			put(spec.setting, v.text)
 		}
 	}
-	for path, v := range map[string]value{
+	for setting, v := range map[string]value{
 		"istio.concurrency": t.workers, "autoscaling.hardConcurrency": t.hardConcurrency, "autoscaling.memoryTargetPercent": t.memoryPercent,
 	} {
 		if v.set {
-			put(path, plainNumber(v.number))
+			put(setting, plainNumber(v.number))
 		}
 	}
 	if t.workersFollowLimit {
 		put("istio.concurrency", followLimit)
 	}
-	if t.oldSpellings {
+	var old []any
+	for k, spec := range keySpecs {
+		if t.oldSpellings[k] && spec.old != "" {
+			old = append(old, path.Base(spec.old))
+		}
+	}
+	if !slices.Contains(t.oldSpellings[:], false) {
 		put("oldSpellings", true)
+	} else if old != nil {
+		put("oldSpellings", old)
+	}
+	if t.guaranteed {
+		put("guaranteed", true)
+	}
+	if t.roundsToNearest {
+		put("autoscaling.memoryTargetRounding", "nearest")
 	}
 	return settings
 }

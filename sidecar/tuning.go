@@ -14,9 +14,11 @@ type Tuning struct {
 	values                                  values
 	workers, hardConcurrency, memoryPercent value
 	// proxyConfig is the annotation for workers, where there is none to merge into.
-	proxyConfig                                  string
-	workersFollowLimit, guaranteed, oldSpellings bool
-	cluster                                      Cluster
+	proxyConfig                                     string
+	workersFollowLimit, guaranteed, roundsToNearest bool
+	// oldSpellings marks the keys to write in camel case, and ownText those whose text the host has given.
+	oldSpellings, ownText [keyCount]bool
+	cluster               Cluster
 }
 
 // Annotations returns the annotations for a Knative template that has none.
@@ -126,7 +128,7 @@ func (t *Tuning) write(annotations map[string]string, want, have *values, proxyC
 			continue
 		}
 		name, other := keySpecs[k].name, keySpecs[k].old
-		if t.oldSpellings && other != "" {
+		if t.oldSpellings[k] && other != "" {
 			name, other = other, name
 		}
 		annotations[name] = want[k].text

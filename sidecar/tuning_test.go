@@ -56,6 +56,9 @@ func TestAnnotate(t *testing.T) {
 		"right text stays":     {tune.IstioConcurrency(4).Target(10).MinScale(2), `proxy/config: '{z: 1, concurrency: 4}', scale/target: "10.0", scale/minScale: 2`, `proxy/config: '{z: 1, concurrency: 4}', scale/target: "10.0", scale/minScale: 2`},
 		"old spelling goes":    {tune.Activator(sidecar.ActivatorOnlyAtZero), "scale/targetBurstCapacity: 200", "scale/target-burst-capacity: 0"},
 		"old spelling wanted":  {tune.OldSpellings().Activator(sidecar.ActivatorAlways).QueuePercentage(20).Target(1), "scale/target-burst-capacity: 0", "scale/targetBurstCapacity: -1, queue/resourcePercentage: 20, scale/target: 1"},
+		"some old spellings":   {tune.OldSpellingsOf("minScale").MinScale(1).MaxScale(2), "", "scale/minScale: 1, scale/max-scale: 2"},
+		"a host's own text":    {tune.Annotation("autoscaling.knative.dev/target", "1.00").Annotation("autoscaling.knative.dev/maxScale", "4"), "", `scale/target: "1.00", scale/maxScale: 4`},
+		"a later method wins":  {tune.Annotation("autoscaling.knative.dev/target", "1.00").Target(2), "", "scale/target: 2"},
 		"class follows metric": {tune.Metric(sidecar.MetricCPU), "scale/class: kpa.autoscaling.knative.dev", "scale/class: hpa.autoscaling.knative.dev, scale/metric: cpu"},
 		"a foreign class":      {tune.Metric(sidecar.MetricCPU), "scale/class: example.com", "scale/class: example.com, scale/metric: cpu"},
 		"everything": {everything(), "", `istio/proxyCPU: 4, istio/proxyCPULimit: 4, istio/proxyMemory: 1Gi, istio/proxyMemoryLimit: 1Gi, proxy/config: "concurrency: 4\n",
@@ -155,7 +158,9 @@ Sidecar:
 	tuning, tuned := Must(everything().HardConcurrency(7).Build()), workload(sidecar.PlatformKnative, "", "")
 	Must(tuning.Apply(tuned))
 	read := Must(sidecar.FromWorkload(tuned).Build()).Settings()
-	assert.Equal(t, Must(everything().HardConcurrency(7).Class(sidecar.ClassKPA).Build()).Settings(), read)
+	want := Must(everything().HardConcurrency(7).Class(sidecar.ClassKPA).Build()).Settings()
+	delete(want["sidecar"].(map[string]any), "guaranteed") // A workload shows the resources, and not the wish.
+	assert.Equal(t, want, read)
 }
 
 func TestBadSettingsNameTheKey(t *testing.T) {

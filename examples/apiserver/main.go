@@ -16,19 +16,20 @@ import (
 	"time"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/config"
 )
 
 const shutdownGrace = 20 * time.Second
 
 func main() {
-	config := flag.String("config", "", "`file` of the operator's settings")
+	file := flag.String("config", "", "`file` of the operator's settings")
 	address := flag.String("addr", "127.0.0.1:8080", "`address` to listen on; the server has no authentication")
 	if flag.Parse(); flag.NArg() > 0 {
 		flag.Usage()
 		os.Exit(2)
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, *config, *address, os.Stdout)
+	err := run(ctx, *file, *address, os.Stdout)
 	if stop(); err != nil {
 		fmt.Fprintln(os.Stderr, "apiserver:", err)
 		os.Exit(1)
@@ -36,16 +37,13 @@ func main() {
 }
 
 // run serves until the context ends, and then lets the requests under way finish.
-func run(ctx context.Context, config, address string, out io.Writer) error {
-	settings, err := readSettings(config)
+func run(ctx context.Context, file, address string, out io.Writer) error {
+	// Bad settings stop the server here, not a deployment later.
+	settings, err := readSettings(file)
 	if err != nil {
 		return err
 	}
-	// Bad settings stop the server here, not a deployment later.
-	p, err := newPlatform(settings)
-	if err != nil {
-		return fmt.Errorf("%s: %w", config, err)
-	}
+	p := platform{settings}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if err != nil {
 		return err
@@ -72,21 +70,21 @@ func run(ctx context.Context, config, address string, out io.Writer) error {
 	return server.Shutdown(grace)
 }
 
-func readSettings(name string) (berth.Settings, error) {
+func readSettings(name string) (none config.Config, _ error) {
 	if name == "" {
-		return nil, nil
+		return none, nil
 	}
 	file, err := os.Open(name)
 	if err != nil {
-		return nil, err
+		return none, err
 	}
 	data, err := io.ReadAll(io.LimitReader(file, berth.MaxSettingsBytes+1))
 	if err = errors.Join(err, file.Close()); err != nil {
-		return nil, err
+		return none, err
 	}
-	settings, err := berth.ParseSettings(data)
+	settings, err := config.Load(data)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", name, err)
+		return none, fmt.Errorf("%s: %w", name, err)
 	}
 	return settings, nil
 }

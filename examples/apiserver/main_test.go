@@ -18,7 +18,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	. "github.com/berth/berth/internal/testkit"
+	"github.com/berth/berth"
 )
 
 const (
@@ -26,6 +26,26 @@ const (
 	jobSet = `{"colocate":["rack"],"nodes":[{"metadata":{"name":"a","labels":{"rack":"a"}},"future":1,"status":{"allocatable":{"pods":"2"},"conditions":[{"type":"Ready","status":"True"}]}}],
  "jobSet":{"apiVersion":"jobset.x-k8s.io/v1alpha2","kind":"JobSet","metadata":{"name":"j"},"spec":{"replicatedJobs":[{"name":"w","template":{"spec":{"parallelism":SIZE,"completions":SIZE,"template":{"spec":{}}}}}]}}}`
 )
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// at returns what JSON has under a path of keys and indices, or nil.
+func at(value any, path ...any) any {
+	for _, step := range path {
+		mapping, _ := value.(map[string]any)
+		list, _ := value.([]any)
+		value = mapping[fmt.Sprint(step)]
+		if index, ok := step.(int); ok && index < len(list) {
+			value = list[index]
+		}
+	}
+	return value
+}
 
 // start returns the server's address, and a function that stops it.
 func start(t *testing.T) (string, func() error) {
@@ -50,7 +70,7 @@ func start(t *testing.T) (string, func() error) {
 }
 
 func post(t *testing.T, url string, body io.Reader) (status int, answer map[string]any) {
-	response, err := http.DefaultClient.Do(Must(http.NewRequestWithContext(context.Background(), http.MethodPost, url, body)))
+	response, err := http.DefaultClient.Do(must(http.NewRequestWithContext(context.Background(), http.MethodPost, url, body)))
 	if !assert.NoError(t, err) {
 		return 0, nil
 	}
@@ -94,7 +114,7 @@ func TestAnswersUnderConcurrentLoad(t *testing.T) {
 				defer group.Done()
 				status, answer := post(t, url+tc.path, strings.NewReader(tc.body))
 				assert.Equal(t, tc.status, status, "%v", answer)
-				Is(t, tc.want, At(answer, tc.at...))
+				assert.YAMLEq(t, tc.want, string(must(json.Marshal(at(answer, tc.at...)))))
 			}()
 		}
 	}
@@ -117,23 +137,25 @@ func TestShutdownLetsARequestFinish(t *testing.T) {
 		return new(net.Dialer).DialContext(context.Background(), "tcp", strings.TrimPrefix(url, "http://"))
 	}
 	const body = `{"from":1,"to":1,"capacity":2}`
-	connection := Must(dial())
+	connection := must(dial())
 	replies := bufio.NewReader(connection)
-	Must(fmt.Fprintf(connection, "POST /v1/rollouts/plan HTTP/1.1\r\nHost: test\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n", len(body)))
-	require.Contains(t, Must(replies.ReadString('\n')), "100 Continue")
+	must(fmt.Fprintf(connection, "POST /v1/rollouts/plan HTTP/1.1\r\nHost: test\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n", len(body)))
+	require.Contains(t, must(replies.ReadString('\n')), "100 Continue")
 
 	go func() { _ = stop() }() // The cleanup checks its result.
 	require.Eventually(t, func() bool {
 		probe, err := dial()
 		return err != nil || probe.Close() != nil
 	}, time.Minute, 5*time.Millisecond, "the server stops listening")
-	Must(io.WriteString(connection, body))
-	assert.Contains(t, string(Must(io.ReadAll(replies))), "200 OK")
+	must(io.WriteString(connection, body))
+	assert.Contains(t, string(must(io.ReadAll(replies))), "200 OK")
 	assert.NoError(t, connection.Close())
 }
 
 func TestBadSettingsStopTheStart(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "settings.yaml")
 	require.NoError(t, os.WriteFile(path, []byte("sidecar: {istio: {concurrency: 0}}"), 0o600))
-	Invalid(t, run(context.Background(), path, "127.0.0.1:0", io.Discard), "sidecar.istio.concurrency")
+	err := run(context.Background(), path, "127.0.0.1:0", io.Discard)
+	assert.ErrorAs(t, err, new(*berth.InvalidError))
+	assert.Regexp(t, `sidecar.istio.concurrency.*line 1`, err)
 }

@@ -10,26 +10,14 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/config"
 	"github.com/berth/berth/gang"
 	"github.com/berth/berth/gang/jobsetgang"
-	"github.com/berth/berth/placement"
-	"github.com/berth/berth/placement/isvcplacement"
 	"github.com/berth/berth/rollout"
-	"github.com/berth/berth/sidecar"
-	"github.com/berth/berth/sidecar/isvcsidecar"
 )
 
 // platform is the operator's settings, checked once. They are immutable, so all requests share them.
-type platform struct {
-	spread placement.Spread
-	tuning sidecar.Tuning
-}
-
-func newPlatform(settings berth.Settings) (*platform, error) {
-	spread, spreadErr := placement.FromSettings(settings).Build()
-	tuning, tuningErr := sidecar.FromSettings(settings).Build()
-	return &platform{spread, tuning}, errors.Join(spreadErr, tuningErr)
-}
+type platform struct{ config.Config }
 
 func (p *platform) routes() http.Handler {
 	mux := http.NewServeMux()
@@ -52,13 +40,8 @@ type renderResponse struct {
 }
 
 func (p *platform) renderModel(request renderRequest) (renderResponse, error) {
-	tuned, err := isvcsidecar.Apply(request.Service, p.tuning, isvcsidecar.Options{Live: request.Live})
-	if err != nil {
-		return renderResponse{}, err
-	}
-	// Placement goes last, because it predicts the revision that all changes together will make.
-	placed, err := isvcplacement.Apply(request.Service, p.spread, isvcplacement.Options{Live: request.Live})
-	return renderResponse{request.Service, append(tuned, placed...)}, err
+	findings, err := p.Apply(request.Service, config.Options{Live: request.Live})
+	return renderResponse{request.Service, findings}, err
 }
 
 type planRequest struct {

@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/examples/internal/cli"
+	"github.com/berth/berth/examples/cli"
 	"github.com/berth/berth/gang"
 	"github.com/berth/berth/manifest"
 )
@@ -78,7 +78,7 @@ func blame(objects []*unstructured.Unstructured, all error) error {
 	empty, _ := gang.NewSnapshot(nil, nil, "any")
 	for _, obj := range objects {
 		if _, err := empty.With(obj); err != nil {
-			return fmt.Errorf("%s: %w", cli.Name(obj), within(err))
+			return fmt.Errorf("%s: %w", strings.TrimSuffix(cli.Name(obj), "/"), within(err))
 		}
 	}
 	return all
@@ -90,6 +90,8 @@ func within(err error) error {
 		for _, problem := range invalid.Problems {
 			if _, own, found := strings.Cut(problem.Field, "]."); found {
 				problem.Field = own
+			} else {
+				problem.Field = "kind"
 			}
 		}
 	}

@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/berth/berth/examples/internal/cli"
-	"github.com/berth/berth/examples/internal/clitest"
+	"github.com/berth/berth/examples/cli"
+	"github.com/berth/berth/examples/clitest"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/berth/berth/examples/internal/clitest"
+	"github.com/berth/berth/examples/clitest"
 )
 
 const racks = "-cluster @cluster.json -colocate rack "

@@ -6,7 +6,7 @@ import (
 	"flag"
 	"io"
 
-	"github.com/berth/berth/examples/internal/cli"
+	"github.com/berth/berth/examples/cli"
 	"github.com/berth/berth/rollout"
 )
 
@@ -42,7 +42,7 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 		cli.Say(streams.Err, "plan: no pod serves between the first step and the last")
 	}
 	if *asJSON {
-		return json.NewEncoder(streams.Out).Encode(plan)
+		return json.NewEncoder(streams.Out).Encode(map[string][]rollout.Stage{"steps": plan.Stages()})
 	}
 	_, err = io.WriteString(streams.Out, plan.String())
 	return err

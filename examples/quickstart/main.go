@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/examples/internal/cli"
+	"github.com/berth/berth/examples/cli"
 	"github.com/berth/berth/gang"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/rollout"

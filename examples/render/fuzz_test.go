@@ -3,19 +3,23 @@ package main
 import (
 	"os"
 	"path/filepath"
-	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/berth/berth/examples/internal/clitest"
-	. "github.com/berth/berth/internal/testkit"
+	"github.com/berth/berth/examples/clitest"
 )
 
 // FuzzRender covers the manifest reader, and the parsers of annotations behind it.
 func FuzzRender(f *testing.F) {
-	for _, file := range slices.Concat(Must(filepath.Glob("../testdata/*.*")), Must(filepath.Glob("../testdata/kinds/*")), Must(filepath.Glob("testdata/*.*"))) {
-		f.Add(string(Must(os.ReadFile(file))))
+	for _, pattern := range []string{"../testdata/*.*", "../testdata/kinds/*", "testdata/*.*"} {
+		files, err := filepath.Glob(pattern)
+		require.NoError(f, err)
+		for _, file := range files {
+			data, err := os.ReadFile(file)
+			require.NoError(f, err)
+			f.Add(string(data))
+		}
 	}
 	f.Add(`{apiVersion: serving.knative.dev/v1, kind: Service, metadata: {name: a}, status: {latestCreatedRevisionName: a-00007}, spec: {template: {spec: {containers: [{env: [{value: "null"}]}]},
   metadata: {annotations: {proxy.istio.io/config: "{concurrency: '2', a: [1.5]}", autoscaling.knative.dev/window: 1m, queue.sidecar.serving.knative.dev/resourcePercentage: "1e1"}}}}}`)

@@ -13,25 +13,20 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/examples/internal/cli"
+	"github.com/berth/berth/config"
+	"github.com/berth/berth/examples/cli"
 	"github.com/berth/berth/gang"
 	"github.com/berth/berth/gang/group"
-	"github.com/berth/berth/placement"
-	"github.com/berth/berth/placement/place"
-	"github.com/berth/berth/sidecar"
-	"github.com/berth/berth/sidecar/tune"
 )
 
-const usage = "render [-config FILE] [-default-mode MODE] [-colocate KEY,...] [-exclusive] [-best-effort] [-gang ack|coscheduling|volcano|kueue] [-queue NAME] [-kinds all|KIND,...] [-o json] FILE"
+const usage = "render [-config FILE] [-default-mode MODE] [-colocate KEY,...] [-exclusive] [-best-effort] [-gang ack|coscheduling|volcano|kueue] [-queue NAME] [-kinds all|KIND,...] [-diff] [-o json] FILE"
 
 func main() { cli.Main(usage, run) }
 
 type renderer struct {
 	// configured is false without -config, and services then pass through.
 	configured bool
-	spread     placement.Spread
-	tuning     sidecar.Tuning
-	mode       berth.Mode
+	config     config.Config
 	colocation *gang.Colocation
 	markers    *gang.Markers
 	split      bool
@@ -40,7 +35,8 @@ type renderer struct {
 }
 
 func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
-	config := flags.String("config", "", "`file` of the operator's settings")
+	diff := flags.Bool("diff", false, "print only what would change, and whether that restarts pods")
+	file := flags.String("config", "", "`file` of the operator's settings")
 	mode := flags.String("default-mode", string(berth.Serverless), "KServe's `mode` for a service that names none")
 	scheduler := flags.String("gang", "", "gang `scheduler` to mark groups of pods for")
 	queue := flags.String("queue", "", "Kueue's or Volcano's queue")
@@ -55,37 +51,46 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 	if *queue != "" && *scheduler == "" {
 		return cli.Usage("-queue needs -gang")
 	}
-	if *config == "-" && flags.Arg(0) == "-" {
+	if *file == "-" && flags.Arg(0) == "-" {
 		return cli.Usage("only one file can be standard input")
 	}
 
-	r := renderer{configured: *config != "", split: where.Split, kinds: kinds}
+	r := renderer{configured: *file != "", split: where.Split, kinds: kinds}
 	var err error
 	if r.colocation, err = where.Build(); err != nil {
 		return err
 	}
-	if r.mode, err = berth.ParseMode(*mode); err != nil {
-		return fmt.Errorf("-default-mode: %w", err)
-	}
 	if err := r.setMarkers(gang.Scheduler(*scheduler), *queue); err != nil {
 		return err
 	}
-	settings, err := streams.Settings(*config)
-	if err != nil {
+	if r.config, err = streams.Config(*file); err != nil {
 		return err
 	}
-	var spreadErr, tuningErr error
-	r.spread, spreadErr = placement.FromSettings(settings).Kubernetes(where.Kubernetes()).Build()
-	r.tuning, tuningErr = sidecar.FromSettings(settings).Build()
-	if err := errors.Join(spreadErr, tuningErr); err != nil {
-		return fmt.Errorf("%s: %w", *config, err)
+	if r.config.Gateway != nil || r.config.AuthCache != nil {
+		cli.Say(streams.Err, "%s: gateway and authCache are checked, but render applies neither", *file)
+	}
+	if cli.Given(flags, "default-mode") {
+		if r.config.DefaultMode, err = berth.ParseMode(*mode); err != nil {
+			return fmt.Errorf("-default-mode: %w", err)
+		}
+	}
+	if cli.Given(flags, "kubernetes") {
+		if r.config.Spread, err = r.config.Spread.Builder().Kubernetes(where.Kubernetes()).Build(); err != nil {
+			return fmt.Errorf("%s: %w", *file, err)
+		}
 	}
 	objects, err := streams.Manifests(flags.Arg(0))
 	if err != nil {
 		return err
 	}
+	before := map[*unstructured.Unstructured]*unstructured.Unstructured{}
+	for i := 0; *diff && i < len(objects); i++ {
+		before[objects[i]] = objects[i].DeepCopy()
+	}
 	if objects, err = r.renderAll(objects, streams); err != nil {
 		return err
+	} else if *diff {
+		return printDiff(streams.Out, before, objects, r.config.DefaultMode, *asJSON)
 	}
 	return streams.Write(objects, *asJSON)
 }
@@ -107,23 +112,25 @@ func (r *renderer) renderAll(objects []*unstructured.Unstructured, streams cli.S
 	var out []*unstructured.Unstructured
 	var errs []error
 	r.related = cli.Related(objects)
-	// Input that was rendered before has its PodGroups already.
+	// Input that was rendered before has its PodGroups and budgets already.
 	given := map[identity]*unstructured.Unstructured{}
 	for _, obj := range objects {
 		given[identify(obj)] = obj
 	}
 	for _, obj := range objects {
-		podGroups, findings, err := r.render(obj, streams)
+		companions, findings, err := r.render(obj, streams)
 		if err != nil {
 			errs = append(errs, fmt.Errorf("%s: %w", cli.Name(obj), err))
 		}
 		streams.Report(obj, findings)
-		for _, podGroup := range podGroups {
-			if earlier := given[identify(podGroup)]; earlier != nil {
-				earlier.Object["spec"] = podGroup.Object["spec"]
-				earlier.SetLabels(labels.Merge(earlier.GetLabels(), podGroup.GetLabels()))
+		for _, companion := range companions {
+			if earlier := given[identify(companion)]; earlier != nil {
+				earlier.Object["spec"] = companion.Object["spec"]
+				if own := companion.GetLabels(); len(own) > 0 {
+					earlier.SetLabels(labels.Merge(earlier.GetLabels(), own))
+				}
 			} else {
-				out = append(out, podGroup)
+				out = append(out, companion)
 			}
 		}
 		out = append(out, obj)
@@ -146,27 +153,32 @@ func identify(obj *unstructured.Unstructured) identity {
 }
 
 // render changes one object, and returns those that must be created before it.
-func (r *renderer) render(obj *unstructured.Unstructured, streams cli.Streams) (podGroups []*unstructured.Unstructured, findings berth.Findings, err error) {
+func (r *renderer) render(obj *unstructured.Unstructured, streams cli.Streams) (companions []*unstructured.Unstructured, findings berth.Findings, err error) {
 	serves, groups := r.configured && cli.Serves(obj), (r.markers != nil || r.colocation != nil) && cli.HasGroups(obj)
 	streams.NoteUnknown(obj)
 	if groups && !r.kinds.Takes(obj, streams, cli.JobSet) {
 		groups, serves = false, serves && cli.KindOf(obj) == cli.InferenceService
 	}
-	serves = serves && r.kinds.Takes(obj, streams, cli.KnativeService, cli.InferenceService)
-	var grouped, placed berth.Findings
-	if serves {
-		findings, err = tune.Apply(obj, r.tuning, tune.Options{DefaultMode: r.mode, Related: r.related})
+	switch options := (group.Options{Split: r.split, DefaultMode: r.config.DefaultMode, Related: r.related}); {
+	case groups && r.markers != nil:
+		companions, findings, err = group.Mark(obj, *r.markers, options)
+	case groups:
+		findings, err = group.Apply(obj, *r.colocation, options)
 	}
-	switch options := (group.Options{Split: r.split, DefaultMode: r.mode, Related: r.related}); {
-	case !groups || err != nil:
-	case r.markers != nil:
-		podGroups, grouped, err = group.Mark(obj, *r.markers, options)
-	default:
-		grouped, err = group.Apply(obj, *r.colocation, options)
+	if err != nil || !serves || !r.kinds.Takes(obj, streams, cli.KnativeService, cli.InferenceService) {
+		return companions, findings, err
 	}
-	// Placement goes last, because it predicts the revision that all changes together will make.
-	if serves && err == nil {
-		placed, err = place.Apply(obj, r.spread, place.Options{DefaultMode: r.mode, Related: r.related})
+	// The settings go last, because their spread predicts the revision that all changes together will make.
+	applied, err := r.config.Apply(obj, config.Options{Related: r.related})
+	if err != nil {
+		return nil, findings, err
 	}
-	return podGroups, slices.Concat(findings, grouped, placed), err
+	budgets, noted, err := r.config.Budgets(obj, config.Options{Related: r.related})
+	for _, budget := range budgets {
+		content, _ := runtime.DefaultUnstructuredConverter.ToUnstructured(budget) // It is a type of Kubernetes' own.
+		delete(content, "status")
+		unstructured.RemoveNestedField(content, "metadata", "creationTimestamp")
+		companions = append(companions, &unstructured.Unstructured{Object: content})
+	}
+	return companions, slices.Concat(findings, applied, noted), err
 }

@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/berth/berth/examples/internal/clitest"
+	"github.com/berth/berth/examples/clitest"
 )
 
 func TestOutputIsFixedAndRendersToItself(t *testing.T) {
@@ -26,6 +26,21 @@ func TestOutputIsFixedAndRendersToItself(t *testing.T) {
 	}
 }
 
+func TestDiffPrintsOnlyChanges(t *testing.T) {
+	clitest.Run(run, "-diff -config @settings.yaml @services.yaml", "").Golden(t, "diff.txt")
+	rendered := clitest.Run(run, "-config @all-settings.yaml @services.yaml", "")
+	assert.Contains(t, rendered.Out, "kind: PodDisruptionBudget")
+	assert.Contains(t, rendered.Err, "gateway and authCache")
+	again := clitest.Run(run, "-diff -config @all-settings.yaml -", rendered.Out)
+	assert.Zero(t, again.Code, again.Err)
+	assert.Empty(t, again.Out)
+
+	marked := clitest.Run(run, "-diff -gang volcano @jobset.yaml", "").Out
+	assert.Contains(t, marked, "is new, and restarts no pod")
+	assert.Contains(t, marked, "must be created anew")
+	assert.Contains(t, clitest.Run(run, "-diff -o json -config @settings.yaml @services.yaml", "").Out, `"restarts":["predictor","transformer"]`)
+}
+
 func TestListsAreFlattenedAndOtherKindsPassThrough(t *testing.T) {
 	const item = `{"apiVersion":"example.com/v1","big":9007199254740993,"kind":"Thing","text":"<a&b>"}`
 	result := clitest.Run(run, "-config @settings.yaml -o json -", `{"apiVersion":"v1","kind":"List","items":[`+item+","+item+"]}")
@@ -38,7 +53,7 @@ func TestFailures(t *testing.T) {
 	clitest.Run(run, "-", strings.Replace(service, "kind: Service", "kind: service", 1)).Fails(t, 1, "document 1: kind")
 	clitest.Run(run, "-", "# nothing\n---\n").Fails(t, 1, "-: has no manifest")
 	clitest.Run(run, "-", "a: b").Fails(t, 1, "needs an apiVersion and a kind")
-	clitest.Run(run, "-config - @services.yaml", "selectby: label").Fails(t, 1, "selectBy")
+	clitest.Run(run, "-config - @services.yaml", "selectby: label").Fails(t, 1, "selectby")
 	clitest.Run(run, "-config - @services.yaml", strings.Repeat("#", 1<<20+1)).Fails(t, 1, "limit of 1 MiB")
 	clitest.Run(run, "-default-mode raw @services.yaml", "").Fails(t, 1, "RawDeployment")
 	clitest.Run(run, "-gang kueue @jobset.yaml", "").Fails(t, 1, "queue")

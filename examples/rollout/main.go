@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
@@ -16,7 +17,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/examples/internal/cli"
+	"github.com/berth/berth/examples/cli"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/driver"
 )
@@ -28,6 +29,7 @@ func main() { cli.Main(usage, run) }
 func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 	var options driver.Options
 	var r driver.Rollout
+	file := flags.String("config", "", "`file` of the operator's settings, for its policy and the cluster's facts; flags win over it")
 	capacity := flags.Int("capacity", 0, "most pods that the service may have at once (default: what the nodes and the quotas hold)")
 	minReady := flags.Int("min-ready", 0, "fewest ready pods to serve with (default: the smaller replica count)")
 	maxStep := flags.Int("max-step", 100, "largest shift of traffic, in percentage points")
@@ -65,7 +67,18 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 		return cli.Usage("-resume cannot go with -dry-run or -abort")
 	}
 
-	policy := rollout.NewPolicy().MaxStep(*maxStep).Strategy(rollout.Strategy(*strategy))
+	settings, err := streams.Config(*file)
+	if err != nil {
+		return err
+	}
+	options.Cluster, options.DefaultMode = settings.Cluster, cmp.Or(options.DefaultMode, settings.DefaultMode)
+	policy := settings.Policy.Builder()
+	if cli.Given(flags, "max-step") {
+		policy = policy.MaxStep(*maxStep)
+	}
+	if cli.Given(flags, "strategy") {
+		policy = policy.Strategy(rollout.Strategy(*strategy))
+	}
 	if cli.Given(flags, "capacity") {
 		r.Capacity = rollout.PodCapacity(*capacity)
 	}
@@ -78,12 +91,13 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 	if *allowDowntime {
 		policy = policy.AllowDowntime()
 	}
-	if *abort {
-		policy = policy.Abort()
+	if *abort && cli.Given(flags, "pause-at") {
+		policy = policy.Abort() // Build refuses the two together.
 	}
-	var err error
 	if r.Policy, err = policy.Build(); err != nil {
 		return err
+	} else if *abort {
+		r.Policy = r.Policy.Reversed()
 	}
 	desired, err := readService(streams, flags.Arg(0))
 	if err != nil {

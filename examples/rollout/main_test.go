@@ -3,7 +3,7 @@ package main
 import (
 	"testing"
 
-	"github.com/berth/berth/examples/internal/clitest"
+	"github.com/berth/berth/examples/clitest"
 )
 
 // What it does on a cluster is tested in internal/e2e.

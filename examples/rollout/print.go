@@ -7,7 +7,7 @@ import (
 	"io"
 	"strings"
 
-	"github.com/berth/berth/examples/internal/cli"
+	"github.com/berth/berth/examples/cli"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/driver"
 )

@@ -33,3 +33,14 @@ func Example() {
 	// 2 groups with 2 worker
 	// <nil>
 }
+
+func ExampleAdopt() {
+	job := testkit.Sample("job")
+	markers, _ := gang.NewMarkers(gang.Coscheduling).Build()
+	podGroups, _, _ := group.Mark(job, markers, group.Options{})
+	job.SetUID("7") // The API server does this when it creates the Job.
+
+	writes, err := group.Adopt(job, podGroups...)
+	fmt.Println(writes[0].Method, writes[0].Resource.Resource, err)
+	// Output: PATCH podgroups <nil>
+}

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -190,4 +191,19 @@ func (d *Doc) Commit() (berth.Findings, error) {
 		d.source.(runtime.Unstructured).SetUnstructuredContent(d.root.Interface().(map[string]any))
 	}
 	return d.Findings, nil
+}
+
+// Shallow returns another object with the same content, which a Commit can change without touching this one. keep then gives this one that content.
+func Shallow(obj runtime.Object) (other runtime.Object, keep func()) {
+	if loose, ok := obj.(runtime.Unstructured); ok && !IsNil(obj) {
+		copied := &unstructured.Unstructured{Object: loose.UnstructuredContent()}
+		return copied, func() { loose.SetUnstructuredContent(copied.Object) }
+	}
+	own := reflect.ValueOf(obj)
+	if IsNil(obj) || own.Kind() != reflect.Pointer {
+		return obj, func() {}
+	}
+	copied := reflect.New(own.Type().Elem())
+	copied.Elem().Set(own.Elem())
+	return copied.Interface().(runtime.Object), func() { own.Elem().Set(copied.Elem()) }
 }

@@ -25,12 +25,17 @@ func DecodeSettings(value, target any, path *field.Path) field.ErrorList {
 	return decoder{settings: true}.decode(value, reflect.ValueOf(target).Elem(), path)
 }
 
+var literalType = reflect.TypeFor[Literal]()
+
 // decoder walks mappings and lists, which is where keys are matched and paths come
 // from. Single values are encoding/json's.
 type decoder struct{ settings bool }
 
 func (d decoder) decode(value any, target reflect.Value, path *field.Path) (problems field.ErrorList) {
 	source := reflect.ValueOf(value)
+	if source.Kind() == reflect.Struct && source.CanConvert(literalType) {
+		value = source.Convert(literalType).Interface() // The root package has a public form of it.
+	}
 	_, custom := target.Addr().Interface().(json.Unmarshaler)
 	switch kind := target.Kind(); {
 	case value == nil:
@@ -130,10 +135,8 @@ func (d decoder) decodeScalar(value any, target reflect.Value, path *field.Path)
 		}
 	default:
 		switch isText := target.Kind() == reflect.String && d.settings; {
-		case isText && isLiteral && !literal.exact():
+		case isText && isLiteral && !literal.Exact():
 			return field.Invalid(path, literal.Text, fmt.Sprintf("YAML reads this as %v; put it in quotes", literal.Value))
-		case isText && isLiteral:
-			target.SetString(literal.Text)
 		case isText && whole:
 			target.SetString(string(data))
 		case !errors.As(json.Unmarshal(data, into), new(*json.UnmarshalTypeError)):
@@ -167,6 +170,17 @@ type Sections struct {
 	SelectBy    any `json:"selectBy"`
 	Constraints any `json:"topologySpreadConstraints"`
 	Sidecar     any `json:"sidecar"`
+	Budget      any `json:"budget"`
+	Rollout     any `json:"rollout"`
+	Gateway     any `json:"gateway"`
+	AuthCache   any `json:"authCache"`
+	Cluster     struct {
+		Kubernetes  string `json:"kubernetes"`
+		DefaultMode string `json:"defaultMode"`
+		Knative     any    `json:"knative"`
+		Istio       any    `json:"istio"`
+		KServe      any    `json:"kserve"`
+	} `json:"cluster"`
 }
 
 // SplitSettings finds the sections, and reports keys that are none of them.

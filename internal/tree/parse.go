@@ -31,8 +31,8 @@ type Literal struct {
 	Value any
 }
 
-// exact reports whether the value prints as it was written.
-func (l Literal) exact() bool { return fmt.Sprint(l.Value) == l.Text }
+// Exact reports whether the value prints as it was written.
+func (l Literal) Exact() bool { return fmt.Sprint(l.Value) == l.Text }
 
 // octal reports whether a leading zero has made it another whole number than it looks.
 func (l Literal) octal() bool {
@@ -41,20 +41,15 @@ func (l Literal) octal() bool {
 	return err == nil && isWhole && whole != decimal
 }
 
-// MarshalJSON writes the value, for hosts that save their configuration.
+// MarshalJSON writes the value.
 func (l Literal) MarshalJSON() ([]byte, error) { return json.Marshal(l.Value) }
-
-// MarshalYAML writes the value, for hosts that save their configuration.
-func (l Literal) MarshalYAML() (any, error) { return l.Value, nil }
 
 // Parse reads every document that is not empty.
 func Parse(data []byte) ([]any, error) {
-	data, _, err := transform.Bytes(transform.Chain(unicode.BOMOverride(transform.Nop), encoding.UTF8Validator), data)
+	data, err := asUTF8(data)
 	if err != nil {
 		return nil, fmt.Errorf("line %d: the text is not UTF-8; save it as UTF-8", lineAt(data, len(data)))
 	}
-	// Joined files have a byte-order mark at the start of any line.
-	data = bytes.ReplaceAll(data, []byte("\n\uFEFF"), []byte("\n"))
 	inside, braced := bytes.CutPrefix(bytes.TrimLeft(data, "[ \t\r\n"), []byte("{"))
 	if !braced {
 		return parseYAML(data)
@@ -69,6 +64,12 @@ func Parse(data []byte) ([]any, error) {
 		return nil, jsonErr
 	}
 	return documents, err
+}
+
+func asUTF8(data []byte) ([]byte, error) {
+	data, _, err := transform.Bytes(transform.Chain(unicode.BOMOverride(transform.Nop), encoding.UTF8Validator), data)
+	// Joined files have a byte-order mark at the start of any line.
+	return bytes.ReplaceAll(data, []byte("\n\uFEFF"), []byte("\n")), err
 }
 
 // ParsePlain is Parse without literals. It is quick for one JSON object, which may be large.

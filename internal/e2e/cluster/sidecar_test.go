@@ -14,6 +14,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -108,10 +109,18 @@ func (s *sandbox) assertScaling(workload *sidecar.Workload, prediction sidecar.P
 	endpoints := func(name string) *corev1.Endpoints {
 		return stored(s, &corev1.Endpoints{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: name}})
 	}
+	endpointSlices := func(service string) []discoveryv1.EndpointSlice {
+		var list discoveryv1.EndpointSliceList
+		assert.NoError(s, s.client.List(s.Context(), &list, client.InNamespace(s.namespace), client.MatchingLabels{discoveryv1.LabelServiceName: service}))
+		return list.Items
+	}
 	s.holds(func(c assert.TestingT) {
 		now, err := sidecar.ActivatorInPathNow(endpoints(revision), endpoints(revision+"-private"))
 		assert.NoError(c, err)
 		assert.Equal(c, prediction.ActivatorInPath(fewest, 0), now)
+		now, err = sidecar.ActivatorInPathBySlices(endpointSlices(revision), endpointSlices(revision+"-private"))
+		assert.NoError(c, err)
+		assert.Equal(c, prediction.ActivatorInPath(fewest, 0), now, "by slices")
 	})
 }
 

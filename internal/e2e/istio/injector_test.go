@@ -87,7 +87,7 @@ func newInjected(t *testing.T) *injected {
 // admit returns the pod that the API server would store.
 func (in *injected) admit(template *corev1.PodTemplateSpec) (*corev1.Pod, error) {
 	pod := &corev1.Pod{ObjectMeta: *template.ObjectMeta.DeepCopy(), Spec: template.Spec}
-	pod.Name = "model"
+	pod.Name, pod.Spec.ServiceAccountName = "model", "default" // The plane runs without the admission plugin that sets it.
 	return in.kube.CoreV1().Pods(in.namespace).Create(in.Context(), pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 }
 

@@ -33,6 +33,7 @@ func (p *Plane) startKueue() error {
 	if err := errors.Join(
 		p.createNamespace("kueue-system"),
 		p.install(p.callLocally(9442), components+"crd/bases/*.yaml", components+"webhook/manifests.yaml"),
+		p.awaitKind("kueue.x-k8s.io/v1beta2", "Workload"), // It exits if its last type is not served yet.
 		os.WriteFile(p.path("kueue.yaml"), fmt.Appendf(nil, kueueConfig, p.path(certDir)), 0o600),
 		p.spawn("kueue", "unshare", []string{"PATH=" + os.Getenv("PATH")}, "--mount", "sh", "-c", withOwnEtc, p.path(certDir),
 			filepath.Join(p.Bin, "kueue", "kueue"), "--config="+p.path("kueue.yaml"), "--zap-log-level=error"),

@@ -61,6 +61,12 @@ func (p *Plane) create(edit func(*unstructured.Unstructured), data []byte) error
 	}
 }
 
+func (p *Plane) awaitKind(apiVersion, kind string) error {
+	return p.await(kind, func() error {
+		return p.client.List(p.ctx, &unstructured.UnstructuredList{Object: map[string]any{"apiVersion": apiVersion, "kind": kind + "List"}})
+	})
+}
+
 func (p *Plane) createNamespace(name string) error {
 	return p.client.Create(p.ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}})
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/berth/berth/examples/internal/cli"
+	"github.com/berth/berth/examples/cli"
 )
 
 var update = flag.Bool("update", false, "rewrite the golden files")

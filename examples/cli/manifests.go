@@ -9,6 +9,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/config"
 	"github.com/berth/berth/manifest"
 )
 
@@ -17,12 +18,12 @@ func Name(obj *unstructured.Unstructured) string {
 	return obj.GetKind() + "/" + obj.GetName() + obj.GetGenerateName()
 }
 
-// Settings reads an operator's settings. An empty name means none.
-func (s Streams) Settings(name string) (berth.Settings, error) {
+// Config reads an operator's settings. An empty name means none.
+func (s Streams) Config(name string) (config.Config, error) {
 	if name == "" {
-		return nil, nil
+		return config.Config{}, nil
 	}
-	return Load(s, name, berth.MaxSettingsBytes, berth.ParseSettings)
+	return Load(s, name, berth.MaxSettingsBytes, config.Load)
 }
 
 // Manifests reads a file of manifests.

@@ -1,4 +1,4 @@
-// Package cli is the command-line plumbing that the example programs share.
+// Package cli is the command-line plumbing that the example programs share. Copy it along with them: it is no part of Berth's API, and may change.
 package cli
 
 import (

@@ -1,0 +1,148 @@
+package config_test
+
+import (
+	"encoding/json"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	knative "knative.dev/serving/pkg/apis/serving/v1"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/config"
+	. "github.com/berth/berth/internal/testkit"
+	"github.com/berth/berth/placement"
+	"github.com/berth/berth/placement/place"
+	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/sidecar"
+	"github.com/berth/berth/sidecar/ksvcsidecar"
+	"github.com/berth/berth/sidecar/tune"
+)
+
+const service = `{apiVersion: serving.knative.dev/v1, kind: Service, metadata: {name: churn, namespace: ml}, spec: {template: {metadata: {labels: {team: risk}},
+  spec: {containers: [{image: example.com/churn, resources: {limits: {cpu: "1", memory: 1Gi}}}]}}}}`
+
+func load(text string) (config.Config, error) { return config.Load([]byte(text)) }
+
+func everything() string { return string(Must(os.ReadFile("../examples/testdata/all-settings.yaml"))) }
+
+// effects returns all that the settings do.
+func effects(c config.Config) string {
+	obj := Object(service)
+	findings := Must(c.Apply(obj, config.Options{}))
+	budgets, _, _ := c.Budgets(obj, config.Options{})
+	autoscaler := Must(c.Gateway.Autoscaler(Parse[appsv1.Deployment]("{metadata: {name: g}, spec: {selector: {matchLabels: {a: b}}, template: {spec: {containers: [{name: istio-proxy}]}}}}")))
+	return string(Must(json.Marshal(map[string]any{
+		"object": obj, "findings": findings, "budgets": budgets, "policy": c.Policy, "autoscaler": autoscaler, "auth": c.AuthCache, "mode": c.DefaultMode,
+	})))
+}
+
+func TestEveryKeyTakesEffect(t *testing.T) {
+	c := Must(load(everything()))
+	all := *Parse[map[string]any]("%s", effects(c))
+	Is(t, "{maxUnavailable: 20%, selector: {matchLabels: {serving.knative.dev/service: churn}}}", At(all, "budgets", 0, "spec"))
+	Is(t, "{minReady: 1, maxStep: 50}", all["policy"])
+	Is(t, "[2, 4]", []any{At(all, "autoscaler", "spec", "minReplicas"), At(all, "autoscaler", "spec", "maxReplicas")})
+	assert.Equal(t, Must(sidecar.AuthCache(5*time.Minute)), c.AuthCache)
+	assert.Equal(t, berth.Serverless, c.DefaultMode)
+	assert.Empty(t, all["findings"])
+
+	obj := Object(service)
+	Must(c.Apply(obj, config.Options{}))
+	assert.Equal(t, corev1.PodQOSGuaranteed, Must(Must(c.Cluster.Build()).Predict(Must(ksvcsidecar.Read(obj, ksvcsidecar.Options{})))).QoS())
+}
+
+func TestAFileAsPeopleSaveItGivesTheSame(t *testing.T) {
+	clean := everything()
+	want := effects(Must(load(clean)))
+	asJSON := string(Must(json.Marshal(Must(berth.ParseSettings([]byte(clean))))))
+	for name, text := range map[string]string{
+		"mark and CRLF":   "\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n"),
+		"empty documents": "---\n# nothing\n---\n" + clean + "---\n",
+		"no quotes":       strings.ReplaceAll(clean, `"`, ""),
+		"JSON":            asJSON,
+		"other styles": strings.NewReplacer("maxUnavailable", "max_unavailable", "authCache", "AUTH-CACHE", "maxStep", "MaxStep", "cluster:", "Cluster:",
+			"minReplicas", "min-replicas", "guaranteed", "Guaranteed", "features", "Features").Replace(clean),
+	} {
+		assert.Equal(t, want, effects(Must(load(text))), name)
+	}
+	assert.Equal(t, want, effects(Must(config.Of(*Parse[berth.Settings]("%s", clean)))), "as a part of a host's configuration")
+}
+
+func TestAnErrorHasTheKeyAsWrittenAndItsLine(t *testing.T) {
+	for text, field := range map[string]string{
+		"Budget:\n  Min_Available: 120%":                                                                  "Budget.Min_Available",
+		"budget: {minAvailable: 1,\n  max-unavailable: 1}":                                                "budget.max-unavailable",
+		"budget: {minAvailable: 1,\n  select_also: ['a b']}":                                              "budget.select_also[0]",
+		"ROLLOUT:\n  max_step: 0":                                                                         "ROLLOUT.max_step",
+		"rollout:\n  abort: true":                                                                         "rollout.abort",
+		"rollout:\n  Strategy: fast":                                                                      "rollout.Strategy",
+		"gateway: {min_replicas: 3,\n  max_replicas: 2}":                                                  "gateway.max_replicas",
+		"gateway:\n  one_pod_per_node: always":                                                            "gateway.one_pod_per_node",
+		"auth_cache:\n  Lifetime: 300":                                                                    "auth_cache.Lifetime",
+		"cluster:\n  default_mode: raw":                                                                   "cluster.default_mode",
+		"cluster:\n  Kubernetes: latest":                                                                  "cluster.Kubernetes",
+		"cluster: {knative: {autoscaler: {\n  stable-window: soon}}}":                                     "cluster.knative.autoscaler[stable-window]",
+		"cluster: {istio: {\n  resources: {requests: {cpu: 3}, limits: {cpu: 1}}}}":                       "cluster.istio.resources.limits[cpu]",
+		"sidecar: {auto_scaling: {\n  min_scale: -1}}":                                                    "sidecar.auto_scaling.min_scale",
+		"sidecar: {guaranteed: true, istio: {resources: {requests: {cpu: 1},\n  Limits: {cpu: 2}}}}":      "sidecar.istio.resources.Limits[cpu]",
+		"topology_spread_constraints:\n- {max_skew: 0, topologyKey: z, whenUnsatisfiable: DoNotSchedule}": "topology_spread_constraints[0].max_skew",
+		"selectBy: app\nbugdet: {}":                                                                       "bugdet",
+	} {
+		for ends, line := range map[string]string{"": "(line 2)", "\ufeff---\r\n": "(line 3)"} {
+			_, err := load(ends + text)
+			if assert.Error(t, err, text) {
+				assert.Contains(t, err.Error(), field+":", text)
+				assert.Contains(t, err.Error(), line, text)
+			}
+		}
+	}
+}
+
+func TestApplyIsTuningAndThenSpread(t *testing.T) {
+	file := Must(os.ReadFile("../examples/testdata/settings.yaml"))
+	c, settings := Must(config.Load(file)), Must(berth.ParseSettings(file))
+	assert.Equal(t, rollout.Policy{}, c.Policy)
+	for _, obj := range []runtime.Object{Object(service), Parse[knative.Service](service), Sample("deployment"), Sample("multinode")} {
+		want := obj.DeepCopyObject()
+		Must(tune.Apply(want, Must(sidecar.FromSettings(settings).Build()), tune.Options{}))
+		Must(place.Apply(want, Must(placement.FromSettings(settings).Build()), place.Options{}))
+		Must(c.Apply(obj, config.Options{}))
+		assert.Equal(t, want, obj)
+	}
+}
+
+func TestApplyIsAllOrNothing(t *testing.T) {
+	c := Must(load(strings.Replace(everything(), "constraints: enabled", "constraints: disabled", 1)))
+	for _, obj := range []runtime.Object{Object(service), Parse[knative.Service](service)} {
+		before := obj.DeepCopyObject()
+		_, err := c.Apply(obj, config.Options{})
+		require.ErrorContains(t, err, "kubernetes.podspec-topologyspreadconstraints")
+		assert.Equal(t, before, obj, "it had been tuned by then")
+	}
+	_, err := c.Apply(nil, config.Options{})
+	assert.Error(t, err)
+}
+
+func TestTheZeroConfigChangesNothing(t *testing.T) {
+	obj := Object(service)
+	Must(config.Config{}.Apply(obj, config.Options{}))
+	assert.Equal(t, Object(service), obj)
+	budgets, _, err := Must(load("")).Budgets(obj, config.Options{})
+	require.NoError(t, err)
+	assert.Empty(t, budgets)
+}
+
+func TestABudgetKeepsAHostsLabels(t *testing.T) {
+	budgets, _, err := Must(load("budget: {maxUnavailable: 1, selectAlso: [team]}")).Budgets(Object(service), config.Options{})
+	require.NoError(t, err)
+	Is(t, "{serving.knative.dev/service: churn, team: risk}", budgets[0].Spec.Selector.MatchLabels)
+	_, _, err = Must(load("budget: {maxUnavailable: 1, select_also: [teem]}")).Budgets(Object(service), config.Options{})
+	Invalid(t, err, "budget.select_also[0]")
+}

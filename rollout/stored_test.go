@@ -1,0 +1,89 @@
+package rollout_test
+
+import (
+	"encoding/json"
+	"log/slog"
+	"math/rand"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/api/equality"
+
+	"github.com/berth/berth"
+	. "github.com/berth/berth/internal/testkit"
+	"github.com/berth/berth/rollout"
+)
+
+func roundTrip[T any](t *testing.T, value T) (read T) {
+	t.Helper()
+	require.NoError(t, json.Unmarshal(Must(json.Marshal(value)), &read))
+	return read
+}
+
+func TestPlansAndPoliciesSurviveJSON(t *testing.T) {
+	random, outages := rand.New(rand.NewSource(1)), 0
+	for range 500 {
+		b := rollout.NewPolicy()
+		for _, set := range []func() rollout.PolicyBuilder{
+			func() rollout.PolicyBuilder { return b.MinReady(1 + random.Intn(3)) },
+			func() rollout.PolicyBuilder { return b.MaxStep(1 + random.Intn(100)) },
+			func() rollout.PolicyBuilder { return b.Strategy(rollout.StrategyResourceUtil) },
+			func() rollout.PolicyBuilder { return b.AllowDowntime() },
+			func() rollout.PolicyBuilder { return Pick(random, b.PauseAt(random.Intn(100)), b.Abort()) },
+			func() rollout.PolicyBuilder { return b.Deadline(time.Unix(random.Int63n(1<<31), 7).UTC()) },
+		} {
+			if random.Intn(2) == 0 {
+				b = set()
+			}
+		}
+		policy := Must(b.Build())
+		require.Equal(t, policy, roundTrip(t, policy))
+		require.Equal(t, policy, Must(policy.Builder().Build()))
+
+		if plan, err := between(random.Intn(5), random.Intn(5)).Capacity(1 + random.Intn(6)).AllowDowntime().Build(); err == nil {
+			require.Equal(t, plan, roundTrip(t, plan))
+			outages += strings.Count(string(Must(json.Marshal(plan))), "outage")
+		}
+	}
+	assert.Positive(t, outages)
+}
+
+func TestAPlanOfOnlyItsStepsIsRead(t *testing.T) {
+	plan := Parse[rollout.Plan](`{"steps": [{"old": 1, "new": 1, "newPercent": 0}, {"old": 1, "new": 1, "newPercent": 100}]}`)
+	assert.Equal(t, []rollout.Stage{{Old: 1, New: 1}, {Old: 1, New: 1, NewPercent: 100}}, plan.Stages())
+}
+
+func TestBadJSONChangesNothing(t *testing.T) {
+	policy, plan := Must(rollout.NewPolicy().MaxStep(5).Build()), Must(between(1, 2).Capacity(2).Build())
+	readPolicy, readPlan := policy, plan
+	Invalid(t, json.Unmarshal([]byte(`{"maxStep": 101}`), &readPolicy), "maxStep")
+	Invalid(t, json.Unmarshal([]byte(`{"steps": [{"newPercent": 101}], "from": -1}`), &readPlan), "steps[0]", "from")
+	assert.Equal(t, policy, readPolicy)
+	assert.Equal(t, plan, readPlan)
+}
+
+func TestTurnsSurviveJSON(t *testing.T) {
+	serving := []rollout.Revision{{Name: "v1", Ready: 4, MinReplicas: 4, MaxReplicas: 4, Percent: 100, Routed: true}}
+	for capacity, action := range map[int]rollout.Action{2: rollout.ActionBlocked, 5: rollout.ActionCreate} {
+		step := Must(rollout.Next(rollout.Goal{MinReplicas: 4}, rollout.State{Revisions: serving, RouteReady: true, Capacity: rollout.PodCapacity(capacity)}))
+		require.Equal(t, action, step.Action)
+		step.Cause = &rollout.Cause{Kind: rollout.CauseImagePull, Pod: "p", Reason: "ErrImagePull"}
+		for _, findings := range []berth.Findings{nil, {{Code: "c", Field: "f", Message: "m", Cure: "u"}}} {
+			turn := rollout.Turn{Step: step, Findings: findings, Writes: []berth.Write{{Method: "PATCH", Body: []byte("{}")}}}
+			read := roundTrip(t, turn)
+			assert.True(t, equality.Semantic.DeepEqual(turn, read), "%+v", read)
+			assert.Equal(t, step.String(), read.Step.String())
+		}
+	}
+}
+
+func TestLogLinesStayShort(t *testing.T) {
+	var line strings.Builder
+	slog.New(slog.NewTextHandler(&line, nil)).Info("", "plan", Must(between(1000, 1000).Capacity(1001).Build()))
+	assert.Contains(t, line.String(), "plan.from=1000")
+	assert.Contains(t, line.String(), " more")
+	assert.Less(t, line.Len(), 500)
+}
