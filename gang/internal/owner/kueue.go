@@ -35,7 +35,11 @@ func CheckKueue(markers gang.Markers, templates []workload.Template, sets []kueu
 		}
 	}
 	for i, t := range templates {
-		t.Record(nil, check.Error(append(sets[i].Check(), sets[i].CheckGroup(groups[sets[i].Annotations[kueue.GroupName]])...)...))
+		problems := sets[i].Check()
+		if t.Kind != workload.Job { // Kueue lets a Job be a group of one.
+			problems = append(problems, sets[i].CheckGroup(groups[sets[i].Annotations[kueue.GroupName]])...)
+		}
+		t.Record(nil, check.Error(problems...))
 		if sets[i].First(kueue.Layers) != "" {
 			byVersion(t.Annotation(kueue.Layers), "Kueue v0.17 refuses it, unless its feature gate TASMultiLayerTopology is on", "ask for one level of slices, or use a Kueue that takes more")
 		}

@@ -111,7 +111,7 @@ func (s *sandbox) assertScaling(workload *sidecar.Workload, prediction sidecar.P
 	}
 	endpointSlices := func(service string) []discoveryv1.EndpointSlice {
 		var list discoveryv1.EndpointSliceList
-		assert.NoError(s, s.client.List(s.Context(), &list, client.InNamespace(s.namespace), client.MatchingLabels{discoveryv1.LabelServiceName: service}))
+		assert.NoError(s, kube.List(s.Context(), &list, client.InNamespace(s.namespace), client.MatchingLabels{discoveryv1.LabelServiceName: service}))
 		return list.Items
 	}
 	s.holds(func(c assert.TestingT) {
