@@ -3,6 +3,15 @@
 
 cache=${BERTH_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/berth}
 
+# Most of a cold run is compiling other projects. This spares the compiler its debug information and most of its
+# garbage collection. The lint stage runs all of vet.
+export GOGC=${GOGC:-400} GOFLAGS
+GOFLAGS=$(go env GOFLAGS)
+[[ $GOFLAGS == *-gcflags* ]] || GOFLAGS+=" -gcflags=all=-dwarf=false -ldflags=-w -vet=off"
+
+# quickly COMMAND... compiles without inlining, for modules that share no build with the library's own tests.
+quickly() { GOFLAGS="$GOFLAGS '-gcflags=all=-dwarf=false -l'" "$@"; }
+
 die() {
   echo "$0: $*" >&2
   exit 1

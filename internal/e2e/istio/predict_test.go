@@ -113,8 +113,8 @@ func TestThePredictionIsTheInjectedPod(t *testing.T) {
 		prediction, err := cluster.Predict(w)
 		pod, serverErr := in.admit(&w.Template)
 		about := fmt.Sprint("native: ", features.EnableNativeSidecars == features.NativeSidecarModeEnabled, "\n", show(&w.Template))
-		// Annotations that contradict each other are refused even where the workload's own containers hide them all.
-		if ownsSetup := strings.Contains(about, "name: istio-init"); ownsSetup && err != nil && strings.Contains(err.Error(), "leaves a request of") {
+		// Annotations that contradict each other are refused even where no container would get them.
+		if hidden := serverErr == nil && (proxyOf(pod) == nil || strings.Contains(about, "name: istio-init")); hidden && err != nil && strings.Contains(err.Error(), "leaves a request of") {
 			continue
 		}
 		require.Equal(t, serverErr == nil, err == nil, "we say %v, and the server %v\n%s", err, serverErr, about)

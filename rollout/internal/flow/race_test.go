@@ -3,4 +3,4 @@
 package flow_test
 
 // The runs share nothing, so the race detector needs only a few, and would take minutes over all.
-func init() { *runs = 150 }
+func init() { *runs, *clusters = 150, 60 }
