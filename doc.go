@@ -3,14 +3,23 @@
 //
 // Berth is a library that ML platform API servers embed to place, tune and
 // roll out workloads. What it returns works on the cluster, or it says why not
-// before anything is written. The work is done by four packages:
+// before anything is written.
 //
-//   - placement predicts the labels of a service's pods and spreads them.
-//   - sidecar tunes Istio, queue-proxy, the activator and autoscaling.
-//   - rollout replaces a revision within a GPU quota, without dropping traffic. Its driver does so in one call.
-//   - gang keeps the pods of a training job or a large model together, in a domain that holds them.
+// A server that deploys models needs three packages:
 //
-// For a whole object of any known kind, each has one entry point: placement/place, sidecar/tune, rollout/update and gang/group.
+//   - [github.com/berth/berth/config] loads the operator's settings, and applies them to a workload.
+//   - [github.com/berth/berth/rollout/driver] rolls the result out in one call.
+//   - [github.com/berth/berth/rollout/rollouttest] is a cluster in memory, for the server's tests.
+//
+// The rules are in four packages, which work on Kubernetes' own types:
+//
+//   - [github.com/berth/berth/placement] predicts the labels of a service's pods and spreads them.
+//   - [github.com/berth/berth/sidecar] tunes Istio, queue-proxy, the activator and autoscaling.
+//   - [github.com/berth/berth/rollout] plans the stages that replace a revision when GPUs are short.
+//   - [github.com/berth/berth/gang] keeps the pods of a training job or a large model in a domain that holds them.
+//
+// Their adapters apply them to a whole object of any known kind: placement/place, sidecar/tune, rollout/update and gang/group.
+// [github.com/berth/berth/manifest] reads such objects from YAML, and tells whether a change to one restarts pods.
 //
 // They share these conventions:
 //
@@ -27,5 +36,5 @@
 //     What is legal but harmful or idle is a [Finding].
 //   - A method that ends in Into writes to the caller's Buffer and allocates
 //     nothing once that has grown. Its result is valid until the Buffer's next use.
-//   - Nothing logs or keeps global state, and only rollout/driver does I/O or reads a clock.
+//   - Nothing logs or has global settings, and only rollout/driver does I/O or reads a clock.
 package berth

@@ -1,6 +1,7 @@
 package berth_test
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"os/exec"
@@ -12,9 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/berth/berth"
 	. "github.com/berth/berth/internal/testkit"
-	"github.com/berth/berth/sidecar"
 )
 
 func blocks(file, language string) (all []string) {
@@ -52,11 +51,6 @@ func TestDocsCodeIsCompiledAsAnExample(t *testing.T) {
 		}
 	}
 	assert.Greater(t, found, 5)
-	for _, text := range blocks("docs/settings.md", "yaml") {
-		_, err := sidecar.FromSettings(Must(berth.ParseSettings([]byte(text)))).Build()
-		require.NoError(t, err)
-		Must(load(text))
-	}
 }
 
 func TestDocsListEveryFindingCode(t *testing.T) {
@@ -64,6 +58,22 @@ func TestDocsListEveryFindingCode(t *testing.T) {
 		page := read("docs/" + name + ".md")
 		for _, code := range regexp.MustCompile(`berth\.Code = "(.*)"`).FindAllStringSubmatch(read(name+"/doc.go"), -1) {
 			assert.Contains(t, page, "`"+code[1]+"`", name)
+		}
+	}
+}
+
+func TestDocsShowTheRealFilesAndOutput(t *testing.T) {
+	assert.Equal(t, read("examples/testdata/all-settings.yaml"), blocks("docs/settings.md", "yaml")[0])
+	assert.Equal(t, read("examples/testdata/churn.yaml"), blocks("docs/rollout.md", "yaml")[0])
+	assert.Contains(t, strings.ReplaceAll(read("rollout/driver/example_test.go"), "\t// ", ""), blocks("docs/rollout.md", "text")[0])
+}
+
+func TestDocsLinksLeadSomewhere(t *testing.T) {
+	anchors := strings.NewReplacer("## ", "#", " ", "-", "`", "", "'", "", ",", "")
+	for _, page := range append(Must(filepath.Glob("docs/*.md")), "README.md") {
+		for _, link := range regexp.MustCompile(`\]\(([^)#]*)(#[^)]*)?\)`).FindAllStringSubmatch(read(page), -1) {
+			target := read(filepath.Join(filepath.Dir(page), cmp.Or(link[1], filepath.Base(page))))
+			assert.True(t, strings.Contains(anchors.Replace(strings.ToLower(target)), link[2]+"\n"), "%s links to %s%s", page, link[1], link[2])
 		}
 	}
 }

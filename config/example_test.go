@@ -1,11 +1,25 @@
 package config_test
 
 import (
+	"context"
 	"fmt"
+	"log/slog"
+	"net/http/httptest"
+	"os"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/config"
 	"github.com/berth/berth/manifest"
+	"github.com/berth/berth/rollout/driver"
+	"github.com/berth/berth/rollout/rollouttest"
 )
 
 func Example() {
@@ -37,4 +51,71 @@ func ExampleOf() {
 	settings, err := config.Of(berth.Settings{"rollout": map[string]any{"maxStep": 20}})
 	fmt.Println(settings.Policy.MaxStep(), err)
 	// Output: 20 <nil>
+}
+
+func deploy(ctx context.Context, cluster *rest.Config, file []byte, desired *unstructured.Unstructured) error {
+	// A server does this part once, at start-up.
+	services := schema.GroupVersionResource{Group: "serving.knative.dev", Version: "v1", Resource: "services"}
+	settings, err := config.Load(file)
+	if err != nil {
+		return err
+	}
+	client, err := dynamic.NewForConfig(cluster)
+	if err != nil {
+		return err
+	}
+	d, err := driver.New(cluster, driver.Options{Cluster: settings.Cluster, DefaultMode: settings.DefaultMode})
+	if err != nil {
+		return err
+	}
+
+	var options config.Options
+	live, err := client.Resource(services).Namespace(desired.GetNamespace()).Get(ctx, desired.GetName(), metav1.GetOptions{})
+	if err == nil {
+		options.Live = live
+	} else if !apierrors.IsNotFound(err) {
+		return err
+	}
+	findings, err := settings.Apply(desired, options)
+	if err != nil {
+		return err
+	}
+	for _, finding := range findings {
+		slog.Warn("deploying all the same", "finding", finding)
+	}
+	return d.Run(ctx, driver.Rollout{Desired: desired, Policy: settings.Policy})
+}
+
+// A server's deploy path, against a cluster in memory.
+func Example_server() {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	memory := rollouttest.New(rollouttest.Options{})
+	nodes, _ := manifest.Parse([]byte(`
+apiVersion: v1
+kind: Node
+metadata: {name: a, labels: {topology.kubernetes.io/zone: east}}
+status:
+  allocatable: {cpu: 16, memory: 64Gi, pods: 110, nvidia.com/gpu: 3}
+  conditions: [{type: Ready, status: "True"}]`))
+	_ = memory.Apply(nodes[0])
+
+	server := httptest.NewServer(memory)
+	go func() {
+		for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
+			memory.Tick()
+		}
+	}()
+	cluster := &rest.Config{Host: server.URL}
+	defer server.Close()
+
+	file, _ := os.ReadFile("../examples/testdata/all-settings.yaml")
+	for _, version := range []string{"1", "2"} {
+		objects, _ := manifest.Parse([]byte(`{apiVersion: serving.knative.dev/v1, kind: Service, metadata: {name: churn, namespace: ml},
+  spec: {template: {spec: {containers: [{image: "churn:` + version + `", resources: {limits: {cpu: 1, memory: 1Gi, nvidia.com/gpu: 1}}}]}}}}`))
+		fmt.Println(deploy(ctx, cluster, file, objects[0]))
+	}
+	// Output:
+	// <nil>
+	// <nil>
 }

@@ -28,14 +28,16 @@ func TestChangesGiveWhatANewSnapshotGivesAndLeaveTheOldOne(t *testing.T) {
 	random, allNodes, allPods := rand.New(rand.NewSource(1)), map[string]corev1.Node{}, map[string]corev1.Pod{}
 	shared, exclusive := Must(racks.Build()), Must(racks.Exclusive().Build())
 	rooms := func(s gang.Snapshot) string {
-		return fmt.Sprint(Must(s.Rooms(shared, member("w", 1, 1, ""))), Must(s.Rooms(exclusive, shaped("x", 1, 1, 0, 1))))
+		return fmt.Sprint(Must(s.Rooms(shared, member("w", 1, 1, ""))), Must(s.Rooms(exclusive, shaped("x", 1, 1, 0, 1))),
+			Must(s.Rooms(shared, member("p", 1, 1, "nodeSelector: {pool: a}"))))
 	}
 	current, earlier, seen := snapshot(nil), snapshot(nil), rooms(snapshot(nil))
 	for step := range 4000 {
 		host := random.Intn(12)
 		name := fmt.Sprint("n", host)
 		n := node(fmt.Sprintf("%s z/r%d %d", name, Pick(random, host, host, host, host, 0)/2, Pick(random, 40, 40, 30)),
-			Pick(random, "", "", "", "spec: {unschedulable: true}", "status: {conditions: []}", "status: {allocatable: {example.com/fpga: 1}}"))
+			Pick(random, "", "", "", "spec: {unschedulable: true}", "status: {conditions: []}", "status: {allocatable: {example.com/fpga: 1}}"),
+			Pick(random, "", "metadata: {labels: {pool: a}}", "metadata: {labels: {pool: b}}"))
 		p := pod(Pick(random, name, name, name, ""), Pick(random, "{}", "{}", "{}", "{}", "{}", ownPod, "status: {phase: Succeeded}", Pick(random, "{}", "{}", "{}", "{}", otherJob, holdsRack)))
 		p.Name = fmt.Sprint("p", random.Intn(60))
 		switch draw := random.Intn(100); {
@@ -55,6 +57,14 @@ func TestChangesGiveWhatANewSnapshotGivesAndLeaveTheOldOne(t *testing.T) {
 			earlier, seen = current, rooms(current)
 		}
 	}
+}
+
+func TestASnapshotAllocatesNothingForEachPod(t *testing.T) {
+	hosts, pods := nodes("n1 z/a 8"), make([]corev1.Pod, 5000)
+	for i := range pods {
+		pods[i] = pod("n1", fmt.Sprintf("metadata: {name: p%d, labels: {app: m, team: t}}", i))
+	}
+	assert.Less(t, testing.AllocsPerRun(5, func() { snapshot(hosts, pods...) }), float64(len(pods)/25))
 }
 
 func TestAChargedGangOutlastsANewNode(t *testing.T) {

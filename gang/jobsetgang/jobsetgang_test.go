@@ -225,6 +225,13 @@ func TestSplitKeepsReferencesRight(t *testing.T) {
 	Invalid(t, err, "spec.startupPolicy.startupPolicyOrder")
 }
 
+func TestASplitPastTheLimitIsRefused(t *testing.T) {
+	markers := Must(gang.NewMarkers(gang.ACK).Colocate(shared).Build())
+	_, _, err := jobsetgang.Mark(jobSet(job("w", 40_000, 1, "", "")), markers, jobsetgang.Options{Split: true})
+	Invalid(t, err, "spec.replicatedJobs")
+	assert.ErrorContains(t, err, "the limit is 10000")
+}
+
 func TestRetry(t *testing.T) {
 	stuckOn := func(node string) []corev1.Pod {
 		const pod = `{metadata: {namespace: ml, labels: {jobset.sigs.k8s.io/jobset-name: train, jobset.sigs.k8s.io/replicatedjob-name: w, jobset.sigs.k8s.io/job-key: k}},

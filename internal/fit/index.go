@@ -1,11 +1,13 @@
 package fit
 
 import (
+	"maps"
 	"slices"
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/berth/berth/internal/check"
 )
@@ -57,14 +59,27 @@ func (x labelIndex) addMoved(other labelIndex, moved []int32) {
 	}
 }
 
-func (x labelIndex) allOf(owner int32) map[string]string {
-	labels := map[string]string{}
-	for key := range x {
-		if value, present := x.value(owner, key); present {
-			labels[key] = value
+// with returns the index with these as all the labels of an owner. It shares the lists that stay.
+func (x labelIndex) with(owner int32, labels map[string]string) labelIndex {
+	changed := maps.Clone(x)
+	for key, list := range x {
+		if _, stays := labels[key]; stays {
+			continue
+		} else if at, had := x.find(owner, key); had && len(*list) == 1 {
+			delete(changed, key)
+		} else if had {
+			changed[key] = ptr.To(slices.Concat((*list)[:at], (*list)[at+1:]))
 		}
 	}
-	return labels
+	for key, value := range labels {
+		list := x.of(key)
+		if at, had := x.find(owner, key); !had {
+			changed[key] = ptr.To(slices.Concat(list[:at], []posting{{owner, value}}, list[at:]))
+		} else if list[at].value != value {
+			changed[key] = ptr.To(slices.Concat(list[:at], []posting{{owner, value}}, list[at+1:]))
+		}
+	}
+	return changed
 }
 
 func (x labelIndex) of(key string) []posting {
@@ -74,13 +89,16 @@ func (x labelIndex) of(key string) []posting {
 	return nil
 }
 
+func (x labelIndex) find(owner int32, key string) (int, bool) {
+	return slices.BinarySearchFunc(x.of(key), owner, func(p posting, owner int32) int { return int(p.owner - owner) })
+}
+
 func (x labelIndex) value(owner int32, key string) (string, bool) {
-	list := x.of(key)
-	at, found := slices.BinarySearchFunc(list, owner, func(p posting, owner int32) int { return int(p.owner - owner) })
+	at, found := x.find(owner, key)
 	if !found {
 		return "", false
 	}
-	return list[at].value, true
+	return x.of(key)[at].value, true
 }
 
 // require zeroes the entries of those who do not meet a requirement.

@@ -2,7 +2,6 @@ package fit
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"strings"
 
@@ -15,7 +14,7 @@ import (
 
 // WithNodes returns the snapshot with these nodes in place of any of their names. Paths start at nodes[i].
 //
-// Where only taints, readiness and resources change, nearly all memory is shared. A new node or label builds the levels anew.
+// Where each stays in its domain, nearly all memory is shared. A new node or kind of resource builds the levels anew.
 func (s Snapshot) WithNodes(nodes []*corev1.Node) (Snapshot, field.ErrorList) {
 	var problems field.ErrorList
 	given, inPlace := make(map[string]bool, len(nodes)), len(nodes) <= mostPatches && len(s.taintSets) <= len(s.names)+mostPatches
@@ -53,12 +52,18 @@ func (t *topology) hasPlaceFor(node *corev1.Node) bool {
 	for name := range node.Status.Allocatable {
 		known = known && slices.Contains(t.resources, name)
 	}
-	return known && maps.Equal(node.Labels, t.labels.allOf(number))
+	for _, key := range t.keys {
+		old, had := t.labels.value(number, key)
+		value, has := node.Labels[key]
+		known = known && has == had && value == old
+	}
+	return known
 }
 
 func (d *draft) update(node *corev1.Node) {
 	number := d.numbers[node.Name]
-	d.scaler = cmp.Or(d.scaler, scalerOf(node))
+	d.labels, d.scaler = d.labels.with(number, node.Labels), cmp.Or(d.scaler, scalerOf(node))
+	d.noteKarpenter()
 	if d.unready = slices.DeleteFunc(d.unready, func(other int32) bool { return other == number }); !isReady(node) {
 		d.unready = append(d.unready, number)
 	}
@@ -135,11 +140,15 @@ func (d *draft) rebuild(nodes []*corev1.Node) {
 			t.taintsOf[number], signature = t.internTaints(node, taintSets, signature[:0])
 		}
 	}
+	t.noteKarpenter()
+	d.topology, d.base, d.patches, d.ownsBase = t, cloneColumns(t.capacity), nil, true
+	d.each(d.gone, nil, func(p placed) { d.charge(p.resident, 1) })
+}
+
+func (t *topology) noteKarpenter() {
 	if t.labels["karpenter.sh/nodepool"] != nil || t.labels["karpenter.sh/provisioner-name"] != nil {
 		t.scaler = "Karpenter"
 	}
-	d.topology, d.base, d.patches, d.ownsBase = t, cloneColumns(t.capacity), nil, true
-	d.each(d.gone, nil, func(p placed) { d.charge(p.resident, 1) })
 }
 
 // scalerOf finds the marks that the cluster autoscaler leaves on nodes.

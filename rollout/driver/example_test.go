@@ -4,14 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net/http/httptest"
+	"os"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 
 	"github.com/berth/berth/internal/testkit/trial"
+	"github.com/berth/berth/manifest"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/driver"
 	"github.com/berth/berth/rollout/rollouttest"
@@ -38,26 +39,45 @@ func inMemory(gpus int, objects ...runtime.Object) (_ *rest.Config, stop func())
 			cluster.Tick()
 		}
 	}()
-	config := &rest.Config{Host: server.URL}
-
-	return config, func() { cancel(); server.Close() }
+	return &rest.Config{Host: server.URL}, func() { cancel(); server.Close() }
 }
 
 func Example() {
-	config, stop := inMemory(2, model("churn", 1, 1))
-	defer stop()
-	deploy := func(ctx context.Context, desired runtime.Object) error {
-		d, err := driver.New(config, driver.Options{})
+	roll := func(ctx context.Context, cluster *rest.Config, file []byte) error {
+		objects, err := manifest.Parse(file)
 		if err != nil {
 			return err
 		}
-		return d.Run(ctx, driver.Rollout{Desired: desired, OnEvent: func(e driver.Event) { slog.Debug("rollout", "at", e) }})
+		d, err := driver.New(cluster, driver.Options{})
+		if err != nil {
+			return err
+		}
+		return d.Run(ctx, driver.Rollout{Desired: objects[0], OnEvent: func(e driver.Event) {
+			if e.Step.Action != rollout.ActionWait {
+				fmt.Println(e)
+			}
+		}})
 	}
-	fmt.Println(deploy(context.Background(), model("churn", 2, 2)))
-	fmt.Println(deploy(context.Background(), model("churn", 3, 3)))
+	file, _ := os.ReadFile("../../examples/testdata/churn.yaml")
+	for _, gpus := range []int{3, 2} {
+		cluster, stop := inMemory(gpus, model("churn", 1, 2))
+		fmt.Println(roll(context.Background(), cluster, file))
+		stop()
+	}
 	// Output:
+	// hold churn-00001 at 2 pod(s) [stage 0 of 6: 2 old, 0 new, 0% on the new]
+	// create the new revision with 1 pod(s) [stage 0 of 6: 2 old, 0 new, 0% on the new]
+	// send 50% of the traffic to churn-00002 [stage 1 of 6: 2 old, 1 new, 0% on the new]
+	// hold churn-00001 at 1 pod(s) [stage 2 of 6: 2 old, 1 new, 50% on the new]
+	// hold churn-00002 at 2 pod(s) [stage 3 of 6: 1 old, 1 new, 50% on the new]
+	// send 100% of the traffic to churn-00002 [stage 4 of 6: 1 old, 2 new, 50% on the new]
+	// drain churn-00001 [stage 5 of 6: 1 old, 2 new, 100% on the new]
+	// release churn-00002 [stage 6 of 6: 0 old, 2 new, 100% on the new]
+	// release churn-00001 [stage 6 of 6: 0 old, 2 new, 100% on the new]
+	// done [stage 6 of 6: 0 old, 2 new, 100% on the new]
 	// <nil>
-	// blocked: no safe rollout from 2 to 3 replicas: the nodes hold 2 new pod(s) beside 0 old, and must hold 3 (1 of 1 node(s): too little nvidia.com/gpu)
+	// blocked: no safe rollout from 2 to 2 replicas: the nodes hold 0 new pod(s) beside 2 old, and must hold 1 (1 of 1 node(s): too little nvidia.com/gpu); a minReady of 1 would work [2 old, 0 new, 0% on the new]
+	// blocked: no safe rollout from 2 to 2 replicas: the nodes hold 0 new pod(s) beside 2 old, and must hold 1 (1 of 1 node(s): too little nvidia.com/gpu); a minReady of 1 would work
 }
 
 func ExampleDriver_Preview() {
