@@ -228,8 +228,7 @@ func TestSplitKeepsReferencesRight(t *testing.T) {
 func TestASplitPastTheLimitIsRefused(t *testing.T) {
 	markers := Must(gang.NewMarkers(gang.ACK).Colocate(shared).Build())
 	_, _, err := jobsetgang.Mark(jobSet(job("w", 40_000, 1, "", "")), markers, jobsetgang.Options{Split: true})
-	Invalid(t, err, "spec.replicatedJobs")
-	assert.ErrorContains(t, err, "the limit is 10000")
+	assert.ErrorContains(t, err, "spec.replicatedJobs: Forbidden: would be 40000 after the split, and the limit is 10000")
 }
 
 func TestRetry(t *testing.T) {

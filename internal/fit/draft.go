@@ -11,7 +11,6 @@ import (
 
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/podcost"
-	"github.com/berth/berth/internal/slab"
 )
 
 // mostPatches is how many changes to the free room are kept as a list, before the columns are copied.
@@ -70,10 +69,14 @@ func (d *draft) apply(p patch) {
 // charge takes so many times a pod's requests from its node, if that is known.
 func (d *draft) charge(r *resident, times int64) {
 	if node, known := d.numbers[r.nodeName]; known {
-		for _, request := range r.requests {
-			if column := slices.Index(d.resources, request.Name); column >= 0 {
-				d.apply(patch{int32(column), node, -times * request.Value})
-			}
+		d.chargeNode(node, r.requests, times)
+	}
+}
+
+func (d *draft) chargeNode(node int32, requests []podcost.Amount, times int64) {
+	for _, request := range requests {
+		if column := slices.Index(d.resources, request.Name); column >= 0 {
+			d.apply(patch{int32(column), node, -times * request.Value})
 		}
 	}
 }
@@ -99,10 +102,35 @@ func (d *draft) addLayer(room int) *layer {
 // WithPods returns the snapshot with these pods in place of any of their names. Paths start at pods[i].
 // A pod on a node that is not there yet counts from when that comes.
 func (s Snapshot) WithPods(pods []*corev1.Pod) (Snapshot, field.ErrorList) {
-	var problems field.ErrorList
-	var requests, kept []podcost.Amount
+	// Over half of the time goes to reading the pods' resources, which needs nothing of the rest.
+	held := startReading(pods)
 	d := s.edit()
 	l := d.addLayer(len(pods))
+	sources, nodes := d.enrol(l, pods), make([]int32, len(l.residents))
+	for who := range l.residents {
+		if node, known := d.numbers[l.residents[who].nodeName]; known && !d.gone.Has(l.first+who) {
+			nodes[who] = node + 1
+		}
+	}
+	var problems field.ErrorList
+	requests := held.finish()
+	for who, i := range sources {
+		l.residents[who].requests = requests[i]
+		for _, request := range requests[i] {
+			if d.noting(request.Value); d.huge {
+				problems, d.huge = append(problems, checkAmount(field.NewPath("pods").Index(int(i)), pods[i], request.Value)...), false
+			}
+		}
+		if nodes[who] > 0 {
+			d.chargeNode(nodes[who]-1, requests[i], 1)
+		}
+	}
+	return d.finish(), problems
+}
+
+// enrol adds the pods that hold room to a layer, as yet without their requests, and returns their indexes.
+func (d *draft) enrol(l *layer, pods []*corev1.Pod) []int32 {
+	sources := make([]int32, 0, len(pods))
 	for i, pod := range pods {
 		// The scheduler keeps room for a pod that waits on a preemption.
 		r := resident{
@@ -115,24 +143,19 @@ func (s Snapshot) WithPods(pods []*corev1.Pod) (Snapshot, field.ErrorList) {
 		if r.nodeName == "" || podcost.Finished(pod) {
 			continue
 		}
-		requests = append(podcost.AppendHeld(requests[:0], pod), podcost.Amount{Name: corev1.ResourcePods, Value: 1})
-		for _, request := range requests {
-			if d.noting(request.Value); d.huge {
-				problems, d.huge = append(problems, checkAmount(field.NewPath("pods").Index(i), pod, request.Value)...), false
-			}
-		}
-		if cap(kept)-len(kept) < len(requests) {
-			kept = make([]podcost.Amount, 0, len(requests)*min(len(pods)-i, 4096))
-		}
-		r.requests = slab.Add(&kept, requests...)
-		d.charge(&r, 1)
 		who := l.add(r)
-		l.labels.add(int(who), pod.Labels)
 		if l.addExclusions(who, pod.Spec.Affinity); d.implied != nil {
 			l.addExclusions(who, d.implied(pod))
 		}
+		sources = append(sources, int32(i))
 	}
-	return d.finish(), problems
+	if len(sources) > 1 {
+		l.labels.reserve(pods[sources[0]].Labels, pods[sources[len(sources)-1]].Labels, len(sources))
+	}
+	for who, i := range sources {
+		l.labels.add(who, pods[i].Labels)
+	}
+	return sources
 }
 
 func checkAmount(path *field.Path, pod *corev1.Pod, amount int64) field.ErrorList {

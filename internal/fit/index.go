@@ -32,15 +32,21 @@ func (x labelIndex) add(owner int, labels map[string]string) {
 			list = new([]posting)
 			x[key] = list
 		}
+		// Doubling copies a long list far less often than append does.
+		if len(*list) == cap(*list) {
+			*list = slices.Grow(*list, len(*list))
+		}
 		*list = append(*list, posting{int32(owner), value})
 	}
 }
 
-// reserve makes room for so many owners under each of the keys.
-func (x labelIndex) reserve(keys map[string]string, owners int) {
-	for key := range keys {
-		list := make([]posting, 0, owners)
-		x[key] = &list
+// reserve makes room for so many owners under the keys that the first and the last of them share, as most others then do.
+func (x labelIndex) reserve(first, last map[string]string, owners int) {
+	// The limit keeps two odd owners from costing much.
+	for key := range first {
+		if _, shared := last[key]; shared && len(x) < 32 {
+			x[key] = ptr.To(make([]posting, 0, owners))
+		}
 	}
 }
 

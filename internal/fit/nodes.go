@@ -120,9 +120,8 @@ func (d *draft) rebuild(nodes []*corev1.Node) {
 		taintsOf: make([]int32, len(nodes)), taintSets: [][]corev1.Taint{nil},
 	}
 	t.addColumn(corev1.ResourcePods)
-	// Most nodes have the same keys. The limit keeps one odd node from costing much.
-	if len(nodes) > 0 && len(nodes[0].Labels) <= 64 {
-		t.labels.reserve(nodes[0].Labels, len(nodes))
+	if len(nodes) > 0 {
+		t.labels.reserve(nodes[0].Labels, nodes[len(nodes)-1].Labels, len(nodes))
 	}
 	var signature []byte
 	taintSets := map[string]int32{"": 0}

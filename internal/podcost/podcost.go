@@ -139,14 +139,33 @@ func appendContainers(dst []Amount, spec *corev1.PodSpec, status *corev1.PodStat
 
 func addContainer(dst []Amount, start int, resources *corev1.ResourceRequirements, side Side) []Amount {
 	if side == Requests {
-		for name, quantity := range resources.Requests {
-			dst = put(dst, start, name, ValueOf(name, quantity), add)
+		if dst = putAll(dst, start, resources.Requests, add); isUsual(resources.Requests) && isUsual(resources.Limits) {
+			return dst
 		}
 	}
 	for name, quantity := range resources.Limits {
 		if _, requested := resources.Requests[name]; side == Limits || !requested {
 			dst = put(dst, start, name, ValueOf(name, quantity), add)
 		}
+	}
+	return dst
+}
+
+// isUsual reports whether a list has just CPU and memory. Looking those up is faster than a range.
+func isUsual(list corev1.ResourceList) bool {
+	_, cpu := list[corev1.ResourceCPU]
+	_, memory := list[corev1.ResourceMemory]
+	return len(list) == 2 && cpu && memory
+}
+
+func putAll(dst []Amount, start int, list corev1.ResourceList, combine func(old, value int64) int64) []Amount {
+	cpu, hasCPU := list[corev1.ResourceCPU]
+	if memory, hasMemory := list[corev1.ResourceMemory]; len(list) == 2 && hasCPU && hasMemory {
+		dst = put(dst, start, corev1.ResourceCPU, ValueOf(corev1.ResourceCPU, cpu), combine)
+		return put(dst, start, corev1.ResourceMemory, ValueOf(corev1.ResourceMemory, memory), combine)
+	}
+	for name, quantity := range list {
+		dst = put(dst, start, name, ValueOf(name, quantity), combine)
 	}
 	return dst
 }

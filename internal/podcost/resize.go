@@ -15,9 +15,7 @@ func addRunning(dst []Amount, start int, container *corev1.Container, status *co
 		most = addContainer(most, 0, &container.Resources, side)
 	}
 	for _, list := range [...]corev1.ResourceList{running.Resources.Requests, running.AllocatedResources} {
-		for name, quantity := range list {
-			most = put(most, 0, name, ValueOf(name, quantity), larger)
-		}
+		most = putAll(most, 0, list, larger)
 	}
 	for _, amount := range most {
 		dst = put(dst, start, amount.Name, amount.Value, add)

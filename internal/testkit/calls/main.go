@@ -12,6 +12,8 @@ import (
 type call struct {
 	name       string
 	ours, copy stopwatch.Work
+	// floor only writes out the answer, by a DeepCopy of it.
+	floor stopwatch.Work
 }
 
 // calls returns them at the usual size, or at so many times that.
@@ -27,6 +29,9 @@ func main() {
 	for i, c := range calls(1) {
 		rows = append(rows, stopwatch.InUnits(c.name+"-copies", c.ours, c.copy))
 		stopwatch.InUnits(c.name+", ten times the input", large[i].ours, large[i].copy)
+		if c.floor != nil {
+			stopwatch.InUnits(c.name+", only the answer", c.floor, c.copy)
+		}
 	}
 	small := nextCall(10, 10)
 	stopwatch.InUnits("next, of 10 and 10", small.ours, small.copy)

@@ -69,7 +69,7 @@ func nextCall(revisions, strangers int) call {
 		for _, obj := range observed {
 			kept = obj.DeepCopyObject()
 		}
-	}}
+	}, nil}
 }
 
 func idle(obj runtime.Object, name string) runtime.Object {

@@ -27,7 +27,9 @@ var (
 )
 
 func onCopy(name string, obj runtime.Object, edit func(runtime.Object)) call {
-	return call{name, func(int) { edit(obj.DeepCopyObject()) }, func(int) { kept = obj.DeepCopyObject() }}
+	answer := obj.DeepCopyObject()
+	edit(answer)
+	return call{name, func(int) { edit(obj.DeepCopyObject()) }, func(int) { kept = obj.DeepCopyObject() }, func(int) { kept = answer.DeepCopyObject() }}
 }
 
 func knativeService(variables int) *servingv1.Service {
