@@ -104,7 +104,7 @@ var refused = map[string][2]string{
 	"selectBy: app\n\n- a\n\nsidecar: {}":                       {"settings", "line 3: did not find expected key"},
 	"# *by\nsidecar: &byte {}\na: *byte\nselectBy: *by\nb: 1":   {"settings", "line 4: unknown anchor 'by'"},
 	"sidecar: {}\nselectBy: \x1b[0mapp\nb: 1":                   {"settings", "line 2: control characters"},
-	"---\n---\nselectBy: app\nselectBy: app":                    {"settings", "document 2: key selectBy is set twice"},
+	"---\n---\nselectBy: app\nselectBy: app":                    {"settings", "key selectBy is set twice (line 4)"},
 	"sidecar:\n\tactivator: always":                             {"settings", "line 2 has a tab"},
 	"# a:\u00a0b\nselectBy:\u00a0app\nsidecar: {}":              {"settings", "line 2 has a no-break space"},
 	"// ours\n{\n  \"selectBy\": \"app\"\n}":                    {"settings", "line 1 has a comment"},

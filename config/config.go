@@ -101,11 +101,19 @@ func policyOf(section any) (policy rollout.Policy, _ error) {
 	return policy, check.Error(check.Under(path, err)...)
 }
 
+// bound takes any value, so that the budget's own check names what is wrong with it.
+type bound intstr.IntOrString
+
+func (b *bound) UnmarshalJSON(data []byte) error {
+	*b = bound(intstr.Parse(string(bytes.Trim(data, `"`))))
+	return nil
+}
+
 func budgetOf(section any) (*placement.Budget, error) {
 	var f struct {
-		MinAvailable   *intstr.IntOrString `json:"minAvailable"`
-		MaxUnavailable *intstr.IntOrString `json:"maxUnavailable"`
-		SelectAlso     []string            `json:"selectAlso"`
+		MinAvailable   *bound   `json:"minAvailable"`
+		MaxUnavailable *bound   `json:"maxUnavailable"`
+		SelectAlso     []string `json:"selectAlso"`
 	}
 	path := field.NewPath("budget")
 	problems := tree.DecodeSettings(section, &f, path)
@@ -116,9 +124,9 @@ func budgetOf(section any) (*placement.Budget, error) {
 	case f.MinAvailable != nil && f.MaxUnavailable != nil:
 		return nil, check.Error(field.Forbidden(path.Child("maxUnavailable"), "give it or minAvailable, not both"))
 	case f.MinAvailable != nil:
-		b = b.MinAvailable(intstr.Parse(f.MinAvailable.String()))
+		b = b.MinAvailable(intstr.IntOrString(*f.MinAvailable))
 	case f.MaxUnavailable != nil:
-		b = b.MaxUnavailable(intstr.Parse(f.MaxUnavailable.String()))
+		b = b.MaxUnavailable(intstr.IntOrString(*f.MaxUnavailable))
 	}
 	budget, err := b.Build()
 	return &budget, check.Error(check.Under(path, err)...)

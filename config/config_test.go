@@ -68,7 +68,7 @@ func TestAFileAsPeopleSaveItGivesTheSame(t *testing.T) {
 		"no quotes":       strings.ReplaceAll(clean, `"`, ""),
 		"JSON":            asJSON,
 		"other styles": strings.NewReplacer("maxUnavailable", "max_unavailable", "authCache", "AUTH-CACHE", "maxStep", "MaxStep", "cluster:", "Cluster:",
-			"minReplicas", "min-replicas", "guaranteed", "Guaranteed", "features", "Features").Replace(clean),
+			"minReplicas", "min-replicas", "selectBy", "\u00a0selectBy", "guaranteed", "Guaranteed", "features", "Features").Replace(clean),
 	} {
 		assert.Equal(t, want, effects(Must(load(text))), name)
 	}
@@ -93,6 +93,12 @@ func TestAnErrorHasTheKeyAsWrittenAndItsLine(t *testing.T) {
 		"sidecar: {auto_scaling: {\n  min_scale: -1}}":                                                    "sidecar.auto_scaling.min_scale",
 		"sidecar: {guaranteed: true, istio: {resources: {requests: {cpu: 1},\n  Limits: {cpu: 2}}}}":      "sidecar.istio.resources.Limits[cpu]",
 		"topology_spread_constraints:\n- {max_skew: 0, topologyKey: z, whenUnsatisfiable: DoNotSchedule}": "topology_spread_constraints[0].max_skew",
+		"selectBy: app\nsidecar.activator: always":                                                        "sidecar.activator",
+		"sidecar:\n  autoscaling.minScale: 1":                                                             "sidecar.autoscaling.minScale",
+		"rollout: {<<: [{minReady: 1},\n  {max_step: 0}]}":                                                "rollout.max_step",
+		"cluster: {knative: {autoscaler: {max-scale: 1,\n  max_scale: 2}}}":                               "cluster.knative.autoscaler[max_scale]",
+		"cluster: {knative: {autoscaler: {\n  maxScale: many}}}":                                          "cluster.knative.autoscaler[maxScale]",
+		"cluster: {knative: {features: {\n  multi-container: true}}}":                                     "cluster.knative.features[multi-container]",
 		"selectBy: app\nbugdet: {}":                                                                       "bugdet",
 	} {
 		for ends, line := range map[string]string{"": "(line 2)", "\ufeff---\r\n": "(line 3)"} {
@@ -102,6 +108,40 @@ func TestAnErrorHasTheKeyAsWrittenAndItsLine(t *testing.T) {
 				assert.Contains(t, err.Error(), line, text)
 			}
 		}
+	}
+}
+
+func TestASlipIsNamed(t *testing.T) {
+	for text, message := range map[string]string{
+		"rollout: {}\nbudget: {}\nrollout: {}":          "key rollout is set twice (line 3)",
+		"{\"rollout\": {},\n\t\"rollout\": {}}":         "(line 2)",
+		"budget: {maxUnavailable: 0.2}":                 "must be a number of pods, or a percentage",
+		"sidecar: {activator: no}":                      "YAML reads",
+		"sidecar: {autoscaling: {minScale: 5}}":         "is below the minimum, 5, which sidecar.autoscaling.minScale sets",
+		"topologySpreadConstraints: [{topologyKey: z}]": "maxSkew: Invalid value: 0: must be given",
+	} {
+		c, err := load(text)
+		if err == nil {
+			_, err = c.Apply(Object("%s", strings.Replace(service, "labels:", "annotations: {autoscaling.knative.dev/max-scale: '4'}, labels:", 1)), config.Options{})
+		}
+		assert.ErrorContains(t, err, message)
+	}
+}
+
+func TestAMissingUnitIsAFinding(t *testing.T) {
+	for text, fields := range map[string][]string{
+		"istio: {resources: {requests: {memory: 256m}}}":                   {"spec.template.metadata.annotations[sidecar.istio.io/proxyMemory]"},
+		"queue: {resources: {limits: {memory: 128}}}":                      {"spec.template.metadata.annotations[queue.sidecar.serving.knative.dev/memory-resource-limit]"},
+		"queue: {resources: {requests: {cpu: 250}}}":                       {"spec.template.metadata.annotations[queue.sidecar.serving.knative.dev/cpu-resource-request]"},
+		"istio: {resources: {limits: {cpu: 16, memory: none}}}, queue: {}": nil,
+	} {
+		var have []string
+		for _, finding := range Must(Must(load("sidecar: {"+text+"}")).Apply(Object(service), config.Options{})) {
+			if finding.Code == sidecar.CodeUnitMissing {
+				have = append(have, finding.Field)
+			}
+		}
+		assert.Equal(t, fields, have, text)
 	}
 }
 

@@ -8,9 +8,11 @@ import (
 	"os"
 	"time"
 
+	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
@@ -18,6 +20,7 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/config"
 	"github.com/berth/berth/manifest"
+	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/driver"
 	"github.com/berth/berth/rollout/rollouttest"
 )
@@ -83,7 +86,19 @@ func deploy(ctx context.Context, cluster *rest.Config, file []byte, desired *uns
 	for _, finding := range findings {
 		slog.Warn("deploying all the same", "finding", finding)
 	}
-	return d.Run(ctx, driver.Rollout{Desired: desired, Policy: settings.Policy})
+	if err := d.Run(ctx, driver.Rollout{Desired: desired, Policy: settings.Policy}); err != nil {
+		return err
+	}
+
+	budgets, _, err := settings.Budgets(desired, options)
+	for _, budget := range budgets {
+		content, _ := runtime.DefaultUnstructuredConverter.ToUnstructured(budget)
+		stored := client.Resource(policyv1.SchemeGroupVersion.WithResource("poddisruptionbudgets")).Namespace(budget.Namespace)
+		if _, err := stored.Apply(ctx, budget.Name, &unstructured.Unstructured{Object: content}, metav1.ApplyOptions{FieldManager: "platform", Force: true}); err != nil {
+			return err
+		}
+	}
+	return err
 }
 
 // A server's deploy path, against a cluster in memory.
@@ -115,7 +130,10 @@ status:
   spec: {template: {spec: {containers: [{image: "churn:` + version + `", resources: {limits: {cpu: 1, memory: 1Gi, nvidia.com/gpu: 1}}}]}}}}`))
 		fmt.Println(deploy(ctx, cluster, file, objects[0]))
 	}
+	budgets, _ := memory.List("ml", rollout.Read{Resource: policyv1.SchemeGroupVersion.WithResource("poddisruptionbudgets")})
+	fmt.Println(budgets[0].(*unstructured.UnstructuredList).Items[0].Object["spec"])
 	// Output:
 	// <nil>
 	// <nil>
+	// map[maxUnavailable:20% selector:map[matchLabels:map[serving.knative.dev/service:churn]]]
 }

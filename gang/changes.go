@@ -134,12 +134,13 @@ func (b *batch) addList(list runtime.Object, path *field.Path) {
 	know(&b.rules.LimitRanges, limitRangeKind, list)
 	know(&b.rules.RuntimeClasses, admit.RuntimeClass, list)
 	know(&b.rules.PriorityClasses, admit.PriorityClass, list)
-	items, err := meta.ExtractList(list)
-	if err != nil {
+	index := -1
+	if err := meta.EachListItem(list, func(item runtime.Object) error {
+		index++
+		b.add(item, func() *field.Path { return path.Child("items").Index(index) })
+		return nil
+	}); err != nil {
 		b.Fail(tree.Problem(path.Child("items"), err))
-	}
-	for i, item := range items {
-		b.add(item, func() *field.Path { return path.Child("items").Index(i) })
 	}
 }
 

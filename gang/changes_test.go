@@ -79,6 +79,21 @@ func TestAPodListedTwiceIsChargedOnce(t *testing.T) {
 	assert.NoError(t, err)
 }
 
+func TestHugePodsGiveBackWhatTheyTook(t *testing.T) {
+	s, colocation, pods := snapshot(nodes("n1 z/a 2")), Must(racks.Build()), make([]runtime.Object, 4)
+	for i := range pods {
+		p := pod("n1", fmt.Sprintf("{metadata: {name: p%d}, spec: {containers: [{name: c, resources: {limits: {nvidia.com/gpu: 1Ei}}}]}}", i))
+		pods[i] = &p
+	}
+	rooms := func(s gang.Snapshot) string { return fmt.Sprint(Must(s.Rooms(colocation, member("w", 1, 1, "")))) }
+	assert.Equal(t, rooms(s), rooms(Must(Must(s.With(pods...)).Without(pods...))))
+}
+
+func TestAListMayBeAPlainObject(t *testing.T) {
+	list := Object("{apiVersion: v1, kind: List, items: [{apiVersion: v1, kind: Node, metadata: {name: n1, labels: {zone: z, rack: a}}}]}")
+	assert.Len(t, Must(Must(snapshot(nil).With(list)).Rooms(Must(racks.Build()), member("w", 1, 1, ""))), 1)
+}
+
 func TestWithRefusesWhatIsIncompleteOrWild(t *testing.T) {
 	wild, wildNode, wildPod := resource.MustParse("1e999999999"), node("n2 z/a 1"), pod("n1", "{}")
 	wildNode.Status.Allocatable["cpu"], wildPod.Spec.Containers[0].Resources.Limits["cpu"] = wild, wild

@@ -12,6 +12,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/tree"
 	"github.com/berth/berth/internal/workload"
 )
@@ -26,13 +27,18 @@ type Change struct {
 // Difference is what writing one form of a workload over another would do.
 type Difference struct {
 	Changes []Change `json:"changes"`
-	// Restarts names the roles whose pods would be replaced, or the object if it has only one. A Job's or a JobSet's pods
-	// can change only by creating it anew.
+	// Restarts names the roles whose pods would be replaced, or the object if it has only one. A Job's or a JobSet's pods,
+	// and Kueue's queue of what runs, can change only by creating the object anew.
 	Restarts []string `json:"restarts"`
 }
 
-// Diff compares two forms of a workload of any known kind, typed or unstructured. The mode is KServe's for a service that names none.
+// Diff compares two forms of a workload of any known kind, or of a budget or a PodGroup, typed or unstructured. The mode is KServe's for a service that names none.
 func Diff(before, after runtime.Object, defaultMode berth.Mode) (Difference, error) {
+	if hasNoPods(before) && hasNoPods(after) {
+		old, oldErr := tree.Copy(before)
+		changed, err := tree.Copy(after)
+		return Difference{Changes: appendChanges([]Change{}, nil, old, changed), Restarts: []string{}}, cmp.Or(oldErr, err)
+	}
 	kind, err := workload.KindOf(after, slices.Concat(workload.Serving, workload.Grouped), "compared")
 	if err != nil {
 		return Difference{}, err
@@ -53,6 +59,10 @@ func Diff(before, after runtime.Object, defaultMode berth.Mode) (Difference, err
 		}
 	}
 	return check.Built(d, append(old.Problems, changed.Problems...))
+}
+
+func hasNoPods(obj runtime.Object) bool {
+	return !object.IsNil(obj) && slices.Contains([]string{"PodDisruptionBudget", "PodGroup"}, obj.GetObjectKind().GroupVersionKind().Kind)
 }
 
 func appendChanges(changes []Change, path *field.Path, old, changed any) []Change {

@@ -18,6 +18,11 @@ func TestDiffTellsWhatRestartsPods(t *testing.T) {
   spec: {predictor: {minReplicas: 1, containers: [{name: c, image: p}]}, transformer: {containers: [{name: c, image: t}]}}}`
 	const deployment = `{apiVersion: apps/v1, kind: Deployment, metadata: {name: m}, spec: {replicas: 1, selector: {matchLabels: {app: m}},
   template: {metadata: {labels: {app: m}}, spec: {containers: [{name: c, image: i}]}}}}`
+	const llm = `{apiVersion: serving.kserve.io/v1alpha2, kind: LLMInferenceService, metadata: {name: m},
+  spec: {replicas: 1, model: {uri: "hf://a"}, parallelism: {tensor: 2}, template: {containers: [{name: main}]}}}`
+	const jobSet = `{apiVersion: jobset.x-k8s.io/v1alpha2, kind: JobSet, metadata: {name: m, labels: {team: a}, annotations: {note: a}},
+  spec: {replicatedJobs: [{name: w, replicas: 1, template: {spec: {template: {spec: {containers: [{name: c, image: i}]}}}}}]}}`
+	const budget = `{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: m, labels: {team: a}}, spec: {minAvailable: 1}}`
 	for _, tc := range []struct {
 		text, old, changed string
 		mode               berth.Mode
@@ -31,6 +36,18 @@ func TestDiffTellsWhatRestartsPods(t *testing.T) {
 		{kserve, "team: a", "team: b", "", "metadata.labels.team", []string{"predictor", "transformer"}},
 		{kserve, "minReplicas: 1", "minReplicas: 2", berth.Serverless, "spec.predictor.minReplicas", []string{"predictor"}},
 		{kserve, "minReplicas: 1", "minReplicas: 2", berth.RawDeployment, "spec.predictor.minReplicas", nil},
+		{kserve, "minReplicas: 1", "minReplicas: 1, batcher: {}", "", "spec.predictor.batcher", []string{"predictor"}},
+		{kserve, "name: m,", "name: m, annotations: {serving.kserve.io/deploymentMode: RawDeployment},", "", "metadata.annotations[serving.kserve.io/deploymentMode]", []string{"predictor", "transformer"}},
+		{knative, "spec: {containers", "spec: {timeoutSeconds: 300, containers", "", "spec.template.spec.timeoutSeconds", nil},
+		{deployment, "image: i", "image: i, terminationMessagePolicy: File", "", "spec.template.spec.containers[0].terminationMessagePolicy", nil},
+		{llm, "hf://a", "hf://b", "", "spec.model.uri", []string{"main"}},
+		{llm, "tensor: 2", "tensor: 4", "", "spec.parallelism.tensor", []string{"main"}},
+		{llm, "replicas: 1", "replicas: 2", "", "spec.replicas", nil},
+		{jobSet, "note: a", "note: b", "", "metadata.annotations.note", nil},
+		{jobSet, "replicas: 1", "replicas: 2", "", "spec.replicatedJobs[0].replicas", []string{"w"}},
+		{jobSet, "note: a", "note: a, alpha.jobset.sigs.k8s.io/exclusive-topology: rack", "", "metadata.annotations[alpha.jobset.sigs.k8s.io/exclusive-topology]", []string{"w"}},
+		{jobSet, "team: a", "team: a, kueue.x-k8s.io/queue-name: q", "", "metadata.labels[kueue.x-k8s.io/queue-name]", []string{"w"}},
+		{budget, "team: a", "team: b", "", "metadata.labels.team", nil},
 		{deployment, "replicas: 1", "replicas: 2", "", "spec.replicas", nil},
 		{deployment, "image: i}", "image: i}, {name: d, image: j}", "", "spec.template.spec.containers[1]", []string{"m"}},
 	} {

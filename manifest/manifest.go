@@ -65,7 +65,9 @@ func appendObjects(objects []*unstructured.Unstructured, value any, path *field.
 	// A list has no name, unlike an object whose kind merely ends so.
 	metadata, _ := mapping["metadata"].(map[string]any)
 	named := metadata["name"] != nil || metadata["generateName"] != nil
-	if head.Kind == "List" || strings.HasSuffix(head.Kind, "List") && !named {
+	_, hasItems := mapping["items"]
+	isList := head.Kind == "List" || strings.HasSuffix(head.Kind, "List") && !named && hasItems
+	if isList {
 		problems = append(problems, tree.Decode(mapping, &list, path)...)
 	}
 	if len(problems) > 0 {
@@ -74,7 +76,7 @@ func appendObjects(objects []*unstructured.Unstructured, value any, path *field.
 	if next, _ := metadata["continue"].(string); next != "" && !named {
 		return nil, errors.New("the list is incomplete: it is one page of several; list it without a limit")
 	}
-	if head.Kind != "List" && list.Items == nil {
+	if !isList {
 		return append(objects, &unstructured.Unstructured{Object: mapping}), nil
 	}
 	for i, item := range list.Items {

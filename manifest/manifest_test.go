@@ -18,6 +18,17 @@ func TestANamedObjectIsNoList(t *testing.T) {
 	Is(t, text, objects[0].Object)
 }
 
+func TestAListOfNothingHasNoObjects(t *testing.T) {
+	assert.Empty(t, Must(manifest.Parse([]byte(`{"apiVersion": "v1", "kind": "PodList", "items": null}`))))
+}
+
+func TestEmptyDocumentsAreNotCounted(t *testing.T) {
+	for _, faulty := range []string{"{kind: B}", "{kind: B, kind: C}"} {
+		_, err := manifest.Parse([]byte("---\n# nothing\n---\napiVersion: v1\nkind: A\n---\n" + faulty))
+		assert.ErrorContains(t, err, "document 2: ")
+	}
+}
+
 func TestAKindIsLettersAndDigits(t *testing.T) {
 	for _, kind := range []string{"Service ", "a/b", "Servic\u00e9"} {
 		_, err := manifest.Parse([]byte("{apiVersion: v1, kind: '" + kind + "'}"))

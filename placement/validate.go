@@ -42,7 +42,7 @@ func validateConstraint(c *corev1.TopologySpreadConstraint, path *field.Path) fi
 	// Kubernetes takes any topologyKey, but no node can carry a malformed one.
 	problems := check.LabelKey(path.Child("topologyKey"), c.TopologyKey)
 	if c.MaxSkew < 1 {
-		problems = append(problems, field.Invalid(path.Child("maxSkew"), c.MaxSkew, "must be greater than zero"))
+		problems = append(problems, field.Invalid(path.Child("maxSkew"), c.MaxSkew, "must be given, and be greater than zero"))
 	}
 	problems = append(problems, check.OneOf(path.Child("whenUnsatisfiable").String(), c.WhenUnsatisfiable, corev1.DoNotSchedule, corev1.ScheduleAnyway)...)
 	if c.MinDomains != nil && (*c.MinDomains < 1 || c.WhenUnsatisfiable != corev1.DoNotSchedule) {
@@ -115,12 +115,14 @@ func (p *Pods) noteUnmatched(report *check.Report, selector []metav1.LabelSelect
 		} else if present {
 			has = "get that label from the cluster"
 		}
-		named := appLabel + "=" + p.app
+		named := "with " + appLabel + "=" + p.app
 		if p.given != nil {
-			named = p.name
+			named = "with " + p.name
+		} else if expression.Key == appLabel {
+			named = "of " + p.name
 		}
 		report.Note(CodeSelectorMayMatchNothing, path().Child("labelSelector").String(),
-			fmt.Sprintf("it asks for %s %s %v, but the pods with %s %s, so they may not be spread at all", expression.Key, expression.Operator, expression.Values, named, has),
+			fmt.Sprintf("it asks for %s %s %v, but the pods %s %s, so they may not be spread at all", expression.Key, expression.Operator, expression.Values, named, has),
 			"give the pods that label, or take it out of the selector")
 	}
 }

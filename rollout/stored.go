@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"log/slog"
@@ -24,15 +25,20 @@ func (p Plan) MarshalJSON() ([]byte, error) {
 	return json.Marshal(storedPlan{p.Stages(), &p.from, p.minReady, p.outage})
 }
 
-// UnmarshalJSON reads what MarshalJSON writes, or only the steps. Whether those are safe is for [PlanBuilder.Check] to say.
+// UnmarshalJSON reads what MarshalJSON writes. Whether the steps are safe is for [PlanBuilder.Check] to say.
+// Given only "steps", the plan starts from the fewest old pods that could have led to the first.
 func (p *Plan) UnmarshalJSON(data []byte) error {
-	var stored storedPlan
-	if err := json.Unmarshal(data, &stored); err != nil {
+	stored, err := readStored[storedPlan](data)
+	if stored == nil {
 		return err
 	}
 	read := Plan{minReady: stored.MinReady, outage: stored.Outage}
 	if len(stored.Steps) > 0 {
-		read.stages, read.from = stored.Steps, stored.Steps[0].Old
+		first := stored.Steps[0]
+		read.stages, read.from, read.outage = stored.Steps, first.Old, stored.Outage || first == Stage{}
+		if first.New == 0 {
+			read.from++
+		}
 	}
 	if stored.From != nil {
 		read.from = *stored.From
@@ -45,6 +51,16 @@ func (p *Plan) UnmarshalJSON(data []byte) error {
 		*p = read
 	}
 	return check.Error(problems...)
+}
+
+// readStored returns nil for an error, and for null, which by JSON's custom changes nothing.
+func readStored[T storedPlan | storedPolicy](data []byte) (stored *T, _ error) {
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&stored); err != nil {
+		return nil, err
+	}
+	return stored, nil
 }
 
 // LogValue gives log/slog one line, with the first stages.
@@ -92,8 +108,8 @@ func (p Policy) MarshalJSON() ([]byte, error) {
 
 // UnmarshalJSON reads what MarshalJSON writes, and checks it as Build does.
 func (p *Policy) UnmarshalJSON(data []byte) error {
-	var stored storedPolicy
-	if err := json.Unmarshal(data, &stored); err != nil {
+	stored, err := readStored[storedPolicy](data)
+	if stored == nil {
 		return err
 	}
 	b := PolicyBuilder{Policy{rules: rules{optionalOf(stored.MinReady), optionalOf(stored.MaxStep), stored.Strategy, stored.AllowDowntime}, pauseAt: optionalOf(stored.PauseAt), abort: stored.Abort}}

@@ -52,8 +52,14 @@ func TestPlansAndPoliciesSurviveJSON(t *testing.T) {
 }
 
 func TestAPlanOfOnlyItsStepsIsRead(t *testing.T) {
-	plan := Parse[rollout.Plan](`{"steps": [{"old": 1, "new": 1, "newPercent": 0}, {"old": 1, "new": 1, "newPercent": 100}]}`)
-	assert.Equal(t, []rollout.Stage{{Old: 1, New: 1}, {Old: 1, New: 1, NewPercent: 100}}, plan.Stages())
+	for name, b := range map[string]rollout.PlanBuilder{
+		"starts a pod": between(1, 2).Capacity(2), "stops a pod": between(2, 2).Capacity(2).MinReady(1), "outage": between(1, 1).Capacity(1).AllowDowntime(),
+		"from zero": between(0, 2).Capacity(2), "to zero": between(0, 0).Capacity(2),
+	} {
+		plan := Must(b.Build())
+		read := Parse[rollout.Plan](`{"steps": %s}`, Must(json.Marshal(plan.Stages())))
+		assert.Equal(t, plan.String(), read.String(), name)
+	}
 }
 
 func TestBadJSONChangesNothing(t *testing.T) {
@@ -61,6 +67,9 @@ func TestBadJSONChangesNothing(t *testing.T) {
 	readPolicy, readPlan := policy, plan
 	Invalid(t, json.Unmarshal([]byte(`{"maxStep": 101}`), &readPolicy), "maxStep")
 	Invalid(t, json.Unmarshal([]byte(`{"steps": [{"newPercent": 101}], "from": -1}`), &readPlan), "steps[0]", "from")
+	assert.ErrorContains(t, json.Unmarshal([]byte(`{"max_step": 10}`), &readPolicy), "max_step")
+	assert.NoError(t, json.Unmarshal([]byte("null"), &readPolicy))
+	assert.NoError(t, json.Unmarshal([]byte("null"), &readPlan))
 	assert.Equal(t, policy, readPolicy)
 	assert.Equal(t, plan, readPlan)
 }

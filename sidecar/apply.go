@@ -219,6 +219,9 @@ func (e *edit) dropKnative() {
 func (e *edit) blameSettings(err error) error {
 	problems := check.Problems(err)
 	for _, problem := range problems {
+		if e.values[minScale].set && strings.HasPrefix(problem.Detail, belowMinimum) {
+			problem.Detail += ", which " + minScale.path(value{}).String() + " sets"
+		}
 		for k := range keyCount {
 			ours := problem.Field == annotationPath(keySpecs[k].name).String() || problem.Field == annotationPath(keySpecs[k].old).String()
 			if ours && e.want[k].set && e.want[k].from == "" {

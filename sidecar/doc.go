@@ -24,6 +24,8 @@ const (
 	CodeShadowed berth.Code = "shadowed"
 	// CodeUnknownKey: an annotation under a known prefix is not one that its owner reads.
 	CodeUnknownKey berth.Code = "unknown-key"
+	// CodeUnitMissing: a sidecar has under 1Mi of memory, or 100 CPUs or more.
+	CodeUnitMissing berth.Code = "unit-missing"
 	// CodeNoBurstCapacity: with a small hard limit and no activator, bursts are refused.
 	CodeNoBurstCapacity berth.Code = "no-burst-capacity"
 	// CodeAutoscalerWithoutRequest: an autoscaler on utilisation lacks a request to measure against.

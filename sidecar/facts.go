@@ -3,6 +3,7 @@ package sidecar
 import (
 	"encoding/json"
 	"errors"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -30,14 +31,22 @@ func (u *unquoted) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-func (c configMap) data() (data map[string]string) {
+var camelHump = regexp.MustCompile(`([a-z])([A-Z])`)
+
+// data spells the keys as Knative does: in lower case with dashes, but for the old ones of queue-proxy.
+func (c configMap) data(path *field.Path, problems *field.ErrorList) (data map[string]string) {
 	for _, key := range tree.SortedKeys(c) {
-		// Knative's keys are in lower case with dashes, but for the old ones of queue-proxy.
-		if name := strings.ToLower(strings.ReplaceAll(key, "_", "-")); !strings.HasPrefix(name, "queuesidecar") {
-			slab.Put(&data, name, string(c[key]))
-		} else {
-			slab.Put(&data, key, string(c[key]))
+		name := strings.ReplaceAll(key, "_", "-")
+		if !strings.Contains(name, "-") {
+			name = camelHump.ReplaceAllString(name, "$1-$2")
 		}
+		if name = strings.ToLower(name); strings.HasPrefix(key, "queueSidecar") {
+			name = key
+		}
+		if _, repeated := data[name]; repeated {
+			*problems = append(*problems, field.Forbidden(path.Key(key), name+" is set twice, in two spellings"))
+		}
+		slab.Put(&data, name, string(c[key]))
 	}
 	return data
 }
@@ -72,7 +81,16 @@ func ClusterFromSettings(settings berth.Settings) (b ClusterBuilder) {
 	problems = slices.Concat(problems, tree.DecodeSettings(sections.Cluster.Knative, &knative, path.Child("knative")),
 		tree.DecodeSettings(sections.Cluster.Istio, &istio, path.Child("istio")), tree.DecodeSettings(sections.Cluster.KServe, &kserve, path.Child("kserve")))
 	b.knativeVersion, b.istioVersion = check.VersionAt("cluster.knative.version", knative.Version, &problems), check.VersionAt("cluster.istio.version", istio.Version, &problems)
-	b.autoscaler, b.deployment, b.features, b.defaults, b.network = knative.Autoscaler.data(), knative.Deployment.data(), knative.Features.data(), knative.Defaults.data(), knative.Network.data()
+	data := func(c configMap, name string) map[string]string {
+		return c.data(path.Child("knative", name), &problems)
+	}
+	b.autoscaler, b.deployment, b.features = data(knative.Autoscaler, "autoscaler"), data(knative.Deployment, "deployment"), data(knative.Features, "features")
+	b.defaults, b.network = data(knative.Defaults, "defaults"), data(knative.Network, "network")
+	for _, name := range tree.SortedKeys(b.features) {
+		if flag := b.features[name]; flag == "true" || flag == "false" {
+			problems = append(problems, field.Invalid(path.Child("knative", "features").Key(name), flag, "Knative ignores this; write enabled, allowed or disabled"))
+		}
+	}
 	b.noIstio, b.nativeSidecars = istio.Inject != nil && !*istio.Inject, istio.NativeSidecars
 	given := func(r *fileResources) *corev1.ResourceRequirements {
 		if r == nil {

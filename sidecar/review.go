@@ -27,6 +27,7 @@ func (r *report) add(code berth.Code, path *field.Path, cure, format string, arg
 // review finds what is harmful or idle in a tuned workload.
 func (r *report) review(t *Tuning, w *Workload, p *Prediction) {
 	r.keys(w)
+	r.units(p)
 	r.istio(t, w, p)
 	r.runtime(w, p.settings)
 	if p.knative {
@@ -38,8 +39,25 @@ func (r *report) review(t *Tuning, w *Workload, p *Prediction) {
 	}
 	r.requests(w, p)
 	if t.guaranteed && p.qos != corev1.PodQOSGuaranteed {
-		r.add(CodeNotGuaranteed, field.NewPath("spec"), "give them CPU and memory limits equal to their requests; KServe's own containers are set for the whole cluster",
-			"the pod is %s because of %s", p.qos, strings.Join(p.unequal, ", "))
+		cure := "give them CPU and memory limits equal to their requests"
+		if p.kserve {
+			cure += "; KServe's own containers are set for the whole cluster"
+		}
+		r.add(CodeNotGuaranteed, field.NewPath("spec"), cure, "the pod is %s because of %s", p.qos, strings.Join(p.unequal, ", "))
+	}
+}
+
+// units finds amounts that no proxy needs or could run on.
+func (r *report) units(p *Prediction) {
+	const hundredCores = 100 * 1000
+	for k := istioCPURequest; k <= queueMemoryLimit; k++ {
+		switch v, isCPU := p.values[k], k/2%2 == 0; {
+		case v.number == 0 || v.from == fromCluster:
+		case isCPU && v.number >= hundredCores:
+			r.add(CodeUnitMissing, k.path(v), "write thousandths of a core with m, as in 250m", "it asks for %v whole cores", v.number/1000)
+		case !isCPU && v.number < mebi:
+			r.add(CodeUnitMissing, k.path(v), "write mebibytes with Mi, as in 256Mi", "it is %v bytes", v.number/1000)
+		}
 	}
 }
 

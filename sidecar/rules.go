@@ -18,12 +18,14 @@ func classOf(name string) Class {
 	return ""
 }
 
+const belowMinimum = "is below the minimum, "
+
 // checkScaling holds Knative's rules that span several keys. class is the one in force.
 func (vs *values) checkScaling(settings *clusterSettings, inForce value) field.ErrorList {
 	var problems field.ErrorList
 	fewest, most, activation := vs[minScale], vs[maxScale], vs[activationScale]
 	if most.number != 0 && most.number < fewest.number {
-		problems = append(problems, maxScale.invalid(most, "is below the minimum, "+fewest.String()))
+		problems = append(problems, maxScale.invalid(most, belowMinimum+fewest.String()))
 	}
 	if limit := settings.maxScaleLimit; limit > 0 && most.set && (most.number == 0 || most.number > limit) {
 		problems = append(problems, maxScale.invalid(most, fmt.Sprintf("must be from 1 to the cluster's max-scale-limit, %v", limit)))
@@ -53,7 +55,7 @@ func (vs *values) checkPairs(first, last key) field.ErrorList {
 			continue
 		}
 		asked, allowed := request.quantity(k), limit.quantity(k)
-		detail := fmt.Sprintf("leaves a request of %s above a limit of %s, so no pod could be created; set both", &asked, &allowed)
+		detail := fmt.Sprintf("leaves a request of %s above a limit of %s, so no pod could be created; give a limit that is at least the request", &asked, &allowed)
 		if request.from == fromCluster {
 			problems = append(problems, field.Invalid((k+1).path(limit), allowed.String(), detail))
 		} else {

@@ -109,10 +109,12 @@ func (s *spellings) UnmarshalJSON(data []byte) error {
 type scalar string
 
 func (s *scalar) UnmarshalJSON(data []byte) error {
-	if strings.ContainsAny(string(data[:1]), "[{tf") {
+	switch data[0] {
+	case '[', '{':
 		return errors.New("must be a number or a word")
-	}
-	if data[0] == '"' {
+	case 't', 'f':
+		return fmt.Errorf("must be a number or a word, and YAML reads this one as %s", data)
+	case '"':
 		return json.Unmarshal(data, (*string)(s))
 	}
 	*s = scalar(data)

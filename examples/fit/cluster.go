@@ -23,6 +23,8 @@ const (
 	// JSON is read in parts of partBytes, whatever its size. YAML is read whole.
 	partBytes, maxYAMLBytes = 2 << 20, 128 << 20
 	maxObjects              = 500_000
+
+	listing = "kubectl get nodes,pods,limitranges,runtimeclasses,priorityclasses -A -o json"
 )
 
 var (
@@ -46,7 +48,7 @@ func (c *cluster) read(source io.Reader) error {
 		err = c.add(start)
 	}
 	if err == nil && c.nodes == 0 {
-		return errors.New("has no Node; make it with: kubectl get nodes,pods -A -o json")
+		return errors.New("has no Node; make it with: " + listing)
 	}
 	return err
 }

@@ -26,7 +26,7 @@ const shownDomains = 40
 func main() { cli.Main(usage, run) }
 
 func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
-	clusterFile := flags.String("cluster", "", "`file` with the output of: kubectl get nodes,pods,limitranges,runtimeclasses,priorityclasses -A -o json")
+	clusterFile := flags.String("cluster", "", "`file` with the output of: "+listing)
 	const pluginFlag = "extended-resource-toleration"
 	plugin := flags.Bool(pluginFlag, false, "the API server runs that admission plugin, or with =false it does not")
 	noLimits := flags.Bool("no-limit-ranges", false, "the cluster has no LimitRange but those in its file")

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"io"
 	"reflect"
 	"strings"
 
@@ -16,7 +15,7 @@ import (
 )
 
 // printDiff prints each object that has changed, or is not among those before. It prints all of them or none.
-func printDiff(to io.Writer, before map[*unstructured.Unstructured]*unstructured.Unstructured, objects []*unstructured.Unstructured, mode berth.Mode, asJSON bool) error {
+func printDiff(streams cli.Streams, before map[*unstructured.Unstructured]*unstructured.Unstructured, objects []*unstructured.Unstructured, mode berth.Mode, asJSON bool) error {
 	var out bytes.Buffer
 	for _, obj := range objects {
 		old := before[obj]
@@ -30,7 +29,7 @@ func printDiff(to io.Writer, before map[*unstructured.Unstructured]*unstructured
 			cli.Say(&out, "%s", compact(map[string]any{"object": cli.Name(obj), "created": old == nil, "changes": difference.Changes, "restarts": difference.Restarts}))
 			continue
 		}
-		cli.Say(&out, "%s: %s", cli.Name(obj), verdict(old, difference.Restarts))
+		cli.Say(&out, "%s: %s", cli.Name(obj), verdict(old, obj, difference.Restarts))
 		for _, change := range difference.Changes {
 			if change.Old != nil {
 				cli.Say(&out, "  - %s: %s", change.Field, compact(change.Old))
@@ -40,29 +39,28 @@ func printDiff(to io.Writer, before map[*unstructured.Unstructured]*unstructured
 			}
 		}
 	}
-	_, err := out.WriteTo(to)
+	if out.Len() == 0 {
+		cli.Say(streams.Err, "nothing would change")
+	}
+	_, err := out.WriteTo(streams.Out)
 	return err
 }
 
 func diff(old, obj *unstructured.Unstructured, mode berth.Mode) (manifest.Difference, error) {
-	if old != nil && (cli.Serves(obj) || cli.HasGroups(obj)) {
-		return manifest.Diff(old, obj, mode)
+	if old == nil {
+		return manifest.Difference{Changes: []manifest.Change{{Field: "spec", New: obj.Object["spec"]}}, Restarts: []string{}}, nil
 	}
-	// It is a PodGroup or a budget.
-	change := manifest.Change{Field: "spec", New: obj.Object["spec"]}
-	if old != nil {
-		change.Old = old.Object["spec"]
-	}
-	return manifest.Difference{Changes: []manifest.Change{change}, Restarts: []string{}}, nil
+	return manifest.Diff(old, obj, mode)
 }
 
-func verdict(old *unstructured.Unstructured, restarts []string) string {
+func verdict(old, obj *unstructured.Unstructured, restarts []string) string {
+	const queue = "kueue.x-k8s.io/queue-name"
 	switch {
 	case old == nil:
 		return "is new, and restarts no pod"
 	case len(restarts) == 0:
 		return "restarts no pod"
-	case cli.KindOf(old) == cli.JobSet || cli.KindOf(old) == cli.Job:
+	case cli.KindOf(old) == cli.JobSet || cli.KindOf(old) == cli.Job || old.GetLabels()[queue] != obj.GetLabels()[queue]:
 		return "restarts pods (" + strings.Join(restarts, ", ") + "), since one that exists must be created anew"
 	}
 	return "restarts pods (" + strings.Join(restarts, ", ") + ")"

@@ -51,6 +51,9 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 	if *queue != "" && *scheduler == "" {
 		return cli.Usage("-queue needs -gang")
 	}
+	if *diff && *file == "" && *scheduler == "" && len(where.Keys) == 0 {
+		return cli.Usage("-diff needs -config, -colocate or -gang")
+	}
 	if *file == "-" && flags.Arg(0) == "-" {
 		return cli.Usage("only one file can be standard input")
 	}
@@ -90,7 +93,7 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 	if objects, err = r.renderAll(objects, streams); err != nil {
 		return err
 	} else if *diff {
-		return printDiff(streams.Out, before, objects, r.config.DefaultMode, *asJSON)
+		return printDiff(streams, before, objects, r.config.DefaultMode, *asJSON)
 	}
 	return streams.Write(objects, *asJSON)
 }

@@ -34,10 +34,13 @@ func TestDiffPrintsOnlyChanges(t *testing.T) {
 	again := clitest.Run(run, "-diff -config @all-settings.yaml -", rendered.Out)
 	assert.Zero(t, again.Code, again.Err)
 	assert.Empty(t, again.Out)
+	assert.Contains(t, again.Err, "nothing would change")
+	clitest.Run(run, "-diff @services.yaml", "").Fails(t, 2, "-diff needs -config")
 
 	marked := clitest.Run(run, "-diff -gang volcano @jobset.yaml", "").Out
 	assert.Contains(t, marked, "is new, and restarts no pod")
 	assert.Contains(t, marked, "must be created anew")
+	assert.Contains(t, clitest.Run(run, "-diff -gang kueue -queue q -kinds all @kinds/leaderworkerset.yaml", "").Out, "must be created anew")
 	assert.Contains(t, clitest.Run(run, "-diff -o json -config @settings.yaml @services.yaml", "").Out, `"restarts":["predictor","transformer"]`)
 }
 

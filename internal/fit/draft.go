@@ -32,6 +32,8 @@ type draft struct {
 	ownsBase, ownsGone bool
 	// huge says that an amount was so large that it may have been wild.
 	huge bool
+	// inexact says that a pod has gone which was large enough to have met the floor in applyTo.
+	inexact bool
 }
 
 func (s Snapshot) edit() *draft {
@@ -40,7 +42,16 @@ func (s Snapshot) edit() *draft {
 	return &draft{Snapshot: s}
 }
 
+// recount works the free room out anew.
+func (d *draft) recount() {
+	d.base, d.patches, d.ownsBase = cloneColumns(d.capacity), nil, true
+	d.each(d.gone, nil, func(p placed) { d.charge(p.resident, 1) })
+}
+
 func (d *draft) finish() Snapshot {
+	if d.inexact {
+		d.recount()
+	}
 	if last := len(d.layers) - 1; last >= 0 && len(d.layers[last].residents) == 0 {
 		d.layers = d.layers[:last]
 	} else if last > 0 && d.mergeFrom() < last {
@@ -91,6 +102,7 @@ func (d *draft) remove(p placed) {
 	if d.ownGone(); !d.gone.Has(p.number()) {
 		d.gone.Put(p.number(), true)
 		d.charge(p.resident, -1)
+		d.inexact = d.inexact || slices.ContainsFunc(p.requests, func(request podcost.Amount) bool { return request.Value > podcost.Max>>10 })
 	}
 }
 
@@ -172,6 +184,9 @@ func (s Snapshot) WithoutPods(names []types.NamespacedName) Snapshot {
 		if p, found := d.find(name); found {
 			d.remove(p)
 		}
+	}
+	if d.inexact {
+		d.recount()
 	}
 	return d.Snapshot
 }

@@ -1,7 +1,6 @@
 package fit
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 
@@ -27,7 +26,7 @@ func (s Snapshot) WithNodes(nodes []*corev1.Node) (Snapshot, field.ErrorList) {
 	d := s.edit()
 	if inPlace {
 		own := *s.topology
-		d.topology, own.unready, own.capacity = &own, slices.Clone(own.unready), slices.Clone(own.capacity)
+		d.topology, own.unready, own.scaled, own.capacity = &own, slices.Clone(own.unready), slices.Clone(own.scaled), slices.Clone(own.capacity)
 		for _, node := range nodes {
 			d.update(node)
 		}
@@ -62,11 +61,7 @@ func (t *topology) hasPlaceFor(node *corev1.Node) bool {
 
 func (d *draft) update(node *corev1.Node) {
 	number := d.numbers[node.Name]
-	d.labels, d.scaler = d.labels.with(number, node.Labels), cmp.Or(d.scaler, scalerOf(node))
-	d.noteKarpenter()
-	if d.unready = slices.DeleteFunc(d.unready, func(other int32) bool { return other == number }); !isReady(node) {
-		d.unready = append(d.unready, number)
-	}
+	d.labels, d.unready, d.scaled = d.labels.with(number, node.Labels), listedIf(d.unready, number, !isReady(node)), listedIf(d.scaled, number, isScaled(node))
 	if taints := blockingTaints(nil, node); !slices.Equal(taints, d.taintSets[d.taintsOf[number]]) {
 		set := slices.IndexFunc(d.taintSets, func(known []corev1.Taint) bool { return slices.Equal(known, taints) })
 		if set < 0 {
@@ -83,6 +78,13 @@ func (d *draft) update(node *corev1.Node) {
 			d.apply(patch{int32(column), number, more})
 		}
 	}
+}
+
+func listedIf(numbers []int32, number int32, listed bool) []int32 {
+	if numbers = slices.DeleteFunc(numbers, func(other int32) bool { return other == number }); listed {
+		return append(numbers, number)
+	}
+	return numbers
 }
 
 // nodesBut returns what is known of the other nodes, as nodes.
@@ -106,6 +108,10 @@ func (t *topology) nodesBut(names map[string]bool) []*corev1.Node {
 	for _, number := range t.unready {
 		all[number].Status.Conditions = nil
 	}
+	mark := map[string]string{scalerPrefix: ""}
+	for _, number := range t.scaled {
+		all[number].Annotations = mark
+	}
 	for key, list := range t.labels {
 		for _, p := range *list {
 			all[p.owner].Labels[key] = p.value
@@ -116,7 +122,7 @@ func (t *topology) nodesBut(names map[string]bool) []*corev1.Node {
 
 func (d *draft) rebuild(nodes []*corev1.Node) {
 	t := &topology{
-		keys: d.keys, scaler: d.scaler, labels: labelIndex{}, names: make([]string, len(nodes)), numbers: make(map[string]int32, len(nodes)),
+		keys: d.keys, labels: labelIndex{}, names: make([]string, len(nodes)), numbers: make(map[string]int32, len(nodes)),
 		taintsOf: make([]int32, len(nodes)), taintSets: [][]corev1.Taint{nil},
 	}
 	t.addColumn(corev1.ResourcePods)
@@ -127,7 +133,7 @@ func (d *draft) rebuild(nodes []*corev1.Node) {
 	taintSets := map[string]int32{"": 0}
 	for number, index := range t.arrange(nodes) {
 		node := nodes[index]
-		t.names[number], t.numbers[node.Name], t.scaler = node.Name, int32(number), cmp.Or(t.scaler, scalerOf(node))
+		t.names[number], t.numbers[node.Name] = node.Name, int32(number)
 		t.labels.add(number, node.Labels)
 		for name, quantity := range node.Status.Allocatable {
 			t.capacity[t.addColumn(name)][number] = d.noting(podcost.ValueOf(name, quantity))
@@ -135,31 +141,26 @@ func (d *draft) rebuild(nodes []*corev1.Node) {
 		if !isReady(node) {
 			t.unready = append(t.unready, int32(number))
 		}
+		if isScaled(node) {
+			t.scaled = append(t.scaled, int32(number))
+		}
 		if len(node.Spec.Taints) > 0 || node.Spec.Unschedulable {
 			t.taintsOf[number], signature = t.internTaints(node, taintSets, signature[:0])
 		}
 	}
-	t.noteKarpenter()
-	d.topology, d.base, d.patches, d.ownsBase = t, cloneColumns(t.capacity), nil, true
-	d.each(d.gone, nil, func(p placed) { d.charge(p.resident, 1) })
+	d.topology = t
+	d.recount()
 }
 
-func (t *topology) noteKarpenter() {
-	if t.labels["karpenter.sh/nodepool"] != nil || t.labels["karpenter.sh/provisioner-name"] != nil {
-		t.scaler = "Karpenter"
-	}
-}
+const scalerPrefix = "cluster-autoscaler.kubernetes.io/"
 
-// scalerOf finds the marks that the cluster autoscaler leaves on nodes.
-func scalerOf(node *corev1.Node) string {
+// isScaled finds the marks that the cluster autoscaler leaves on nodes.
+func isScaled(node *corev1.Node) bool {
 	marked := slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return strings.HasSuffix(taint.Key, "ClusterAutoscaler") })
 	for key := range node.Annotations {
-		marked = marked || strings.HasPrefix(key, "cluster-autoscaler.kubernetes.io/")
+		marked = marked || strings.HasPrefix(key, scalerPrefix)
 	}
-	if !marked {
-		return ""
-	}
-	return "the cluster autoscaler"
+	return marked
 }
 
 func isReady(node *corev1.Node) bool {

@@ -59,7 +59,15 @@ func (s *Snapshot) Keys() []string {
 }
 
 // Scaler names what the nodes show to be adding nodes, or is empty.
-func (s *Snapshot) Scaler() string { return s.scaler }
+func (s *Snapshot) Scaler() string {
+	switch {
+	case s.labels["karpenter.sh/nodepool"] != nil || s.labels["karpenter.sh/provisioner-name"] != nil:
+		return "Karpenter"
+	case len(s.scaled) > 0:
+		return "the cluster autoscaler"
+	}
+	return ""
+}
 
 // Len returns the number of nodes.
 func (s *Snapshot) Len() int { return len(s.names) }

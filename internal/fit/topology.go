@@ -16,9 +16,9 @@ type topology struct {
 	values  []int
 	names   []string
 	numbers map[string]int32
-	scaler  string
 	labels  labelIndex
-	unready []int32
+	// scaled are the nodes with a mark of the cluster autoscaler.
+	unready, scaled []int32
 	// resources names the columns of capacity.
 	resources []corev1.ResourceName
 	capacity  [][]int64

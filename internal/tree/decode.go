@@ -91,6 +91,8 @@ func (d decoder) decodeStruct(mapping map[string]any, target reflect.Value, path
 			known, ok = fields[Respelt(fields, key)]
 		}
 		switch {
+		case !ok && d.settings && strings.Contains(key, "."):
+			problems = append(problems, field.Forbidden(path.Child(key), "unknown key; write each part of it as a level of its own"))
 		case !ok && d.settings:
 			problems = append(problems, field.Forbidden(path.Child(key), "unknown key; the keys here are "+strings.Join(SortedKeys(fields), ", ")))
 		case !ok:

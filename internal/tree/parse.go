@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"strconv"
 	"unicode/utf8"
 
@@ -22,7 +21,10 @@ import (
 // MaxDepth is the deepest nesting that is read. It also stops cyclic input.
 const MaxDepth = 200
 
-var errTooDeep = fmt.Errorf("nested deeper than %d levels", MaxDepth)
+var (
+	errTooDeep  = fmt.Errorf("nested deeper than %d levels", MaxDepth)
+	errRepeated = errors.New("is set twice")
+)
 
 // Literal is an unquoted scalar that is neither a string nor a plainly written
 // integer, with the text that it had in the file. [Copy] replaces it with its value.
@@ -75,9 +77,8 @@ func asUTF8(data []byte) ([]byte, error) {
 // ParsePlain is Parse without literals. It is quick for one JSON object, which may be large.
 func ParsePlain(data []byte) ([]any, error) {
 	var document map[string]any
-	if repeats, err := strictjson.UnmarshalStrict(data, &document, strictjson.DisallowDuplicateFields); err == nil && len(repeats) == 0 && document != nil && utf8.Valid(data) {
-		room := math.MaxInt
-		return []any{document}, measure(document, 0, &room)
+	if repeats, err := strictjson.UnmarshalStrict(data, &document, strictjson.DisallowDuplicateFields); err == nil && len(repeats) == 0 && utf8.Valid(data) && IsPlain(document, 0) {
+		return []any{document}, nil
 	}
 	documents, err := Parse(data)
 	for i := 0; err == nil && i < len(documents); i++ {
@@ -101,7 +102,7 @@ func parseJSON(data []byte) (documents []any, _ error) {
 		}
 		// encoding/json lets a repeated key win silently.
 		if repeats, _ := strictjson.UnmarshalStrict(data[start:decoder.InputOffset()], new(any), strictjson.DisallowDuplicateFields); len(repeats) > 0 {
-			return nil, fmt.Errorf("json: a key is set twice: %w", repeats[0])
+			return nil, withRepeatsLine(fmt.Errorf("json: a key %w: %w", errRepeated, repeats[0]), data)
 		}
 		if document, err := rewrite(document, 0, jsonLiteral); err != nil {
 			return nil, err
@@ -129,17 +130,17 @@ func parseYAML(data []byte) ([]any, error) {
 	var documents []any
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
 	room := baseRoom + growth*len(data)
-	for number := 1; ; number++ {
+	for {
 		document := Document{room: &room}
 		switch err := decoder.Decode(&document); {
 		case errors.Is(err, io.EOF):
 			return documents, nil
 		case err != nil && !document.parsed:
 			return nil, locate(err, data)
-		case err != nil && number > 1:
-			return nil, fmt.Errorf("document %d: %w", number, err)
+		case err != nil && len(documents) > 0:
+			return nil, fmt.Errorf("document %d: %w", len(documents)+1, withRepeatsLine(err, data))
 		case err != nil:
-			return nil, err
+			return nil, withRepeatsLine(err, data)
 		}
 		if document.Value != nil {
 			documents = append(documents, document.Value)

@@ -2,6 +2,7 @@ package tree
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -41,8 +42,8 @@ func follow(node *yaml.Node, rest string) (written string, line int) {
 		if opening == "[" {
 			name, _, _ = strings.Cut(name, "]")
 			closing = "]"
-		} else if end := strings.IndexAny(name, ".["); end >= 0 {
-			name = name[:end]
+		} else if whole, _ := entryOf(node, name); whole == nil && strings.ContainsAny(name, ".[") {
+			name = name[:strings.IndexAny(name, ".[")]
 		}
 		key, value := entryOf(node, name)
 		if key == nil {
@@ -72,8 +73,43 @@ func entryOf(node *yaml.Node, name string) (key, value *yaml.Node) {
 		case Fold(own.Value) == Fold(name):
 			key, value = own, node.Content[i+1]
 		case own.Value == "<<" && key == nil:
-			key, value = entryOf(node.Content[i+1], name)
+			merged := node.Content[i+1 : i+2]
+			if merged[0].Kind == yaml.SequenceNode {
+				merged = merged[0].Content
+			}
+			for j := 0; j < len(merged) && key == nil; j++ {
+				key, value = entryOf(merged[j], name)
+			}
 		}
 	}
 	return key, value
+}
+
+// withRepeatsLine adds the line to an error about a repeated key, unless the file is too large to parse a second time.
+func withRepeatsLine(err error, data []byte) error {
+	if !errors.Is(err, errRepeated) || len(data) > 1<<20 {
+		return err
+	}
+	var document yaml.Node
+	for decoder := yaml.NewDecoder(bytes.NewReader(data)); decoder.Decode(&document) == nil; {
+		if line := firstRepeat(&document); line > 0 {
+			return fmt.Errorf("%w (line %d)", err, line)
+		}
+	}
+	return err
+}
+
+func firstRepeat(node *yaml.Node) int {
+	seen := map[string]bool{}
+	for i, child := range node.Content {
+		if node.Kind == yaml.MappingNode && i%2 == 0 && child.Value != "<<" {
+			if seen[child.Value] {
+				return child.Line
+			}
+			seen[child.Value] = true
+		} else if line := firstRepeat(child); line > 0 {
+			return line
+		}
+	}
+	return 0
 }

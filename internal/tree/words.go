@@ -25,7 +25,7 @@ func Respelt[V any](mapping map[string]V, key string) (found string) {
 	const separators = "_- \t\u00a0"
 	for other := range mapping {
 		// Most keys differ in their first letter.
-		if other == "" || key == "" || other[0] >= 'a' && key[0] >= 'a' && other[0] != key[0] {
+		if other == "" || key == "" || min(other[0], key[0]) >= 'a' && max(other[0], key[0]) <= 'z' && other[0] != key[0] {
 			continue
 		}
 		alike := strings.EqualFold(other, key) || (strings.ContainsAny(other, separators) || strings.ContainsAny(key, separators)) && Fold(other) == Fold(key)

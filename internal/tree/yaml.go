@@ -100,7 +100,7 @@ func refuseRepeatedKeys(value any, path *field.Path) error {
 		for _, entry := range value {
 			key := fmt.Sprint(entry.Key)
 			if seen[key] {
-				return fmt.Errorf("key %s is set twice", path.Child(key))
+				return fmt.Errorf("key %s %w", path.Child(key), errRepeated)
 			}
 			seen[key] = true
 			if err := refuseRepeatedKeys(entry.Value, path.Child(key)); err != nil {

@@ -91,7 +91,7 @@ func (d *Driver) readKnative(ctx context.Context, c *config) (sidecar.ClusterBui
 		}
 	}
 	if unread != nil {
-		c.noteUnread("options.KnativeNamespace", d.options.KnativeNamespace, strings.Join(unread, ", "), "Knative's defaults are assumed")
+		c.noteUnread("options.KnativeNamespace", d.options.KnativeNamespace, strings.Join(unread, ", "), "options.Cluster stands in, or else Knative's defaults")
 	}
 	if release != (berth.Version{}) {
 		cluster = cluster.Knative(release)

@@ -74,7 +74,11 @@ func (c *Cluster) Apply(objects ...runtime.Object) error {
 	c.lock.Lock()
 	defer c.lock.Unlock()
 	for _, obj := range objects {
-		k, err := kindWhere(func(k *kind) bool { return !object.IsNil(obj) && k.Has(obj) }, fmt.Sprintf("%T", obj))
+		what := fmt.Sprintf("%T", obj)
+		if plain, is := obj.(*unstructured.Unstructured); is && plain != nil {
+			what = plain.GetAPIVersion() + " " + plain.GetKind()
+		}
+		k, err := kindWhere(func(k *kind) bool { return !object.IsNil(obj) && k.Has(obj) }, what)
 		if err != nil {
 			return err
 		}

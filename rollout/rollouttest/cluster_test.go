@@ -67,7 +67,7 @@ func TestItRefusesAsTheAPIServerDoes(t *testing.T) {
 		assert.True(t, tc.is(err), "%s %s: %v", tc.method, tc.body, err)
 		assert.Equal(t, before, list(cluster, services))
 	}
-	assert.ErrorContains(t, cluster.Apply(Object("{apiVersion: v1, kind: Secret, metadata: {name: s}}")), "no kind that this cluster has")
+	assert.ErrorContains(t, cluster.Apply(Object("{apiVersion: v1, kind: Secret, metadata: {name: s}}")), "v1 Secret is of no kind that this cluster has")
 	assert.Error(t, cluster.Apply(nil))
 }
 

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/berth/berth"
@@ -28,7 +29,7 @@ var apiPath = regexp.MustCompile(`^/(?:api|apis/([^/]+))/([^/]+)(?:/namespaces/(
 const maxBody = 3 << 20
 
 // ServeHTTP is as much of the API server as package driver uses: get, list, watch, create, merge patch and
-// delete, in JSON. Serve it with httptest, and call [Cluster.Tick] from another goroutine.
+// delete, in JSON. A server-side apply is [Cluster.Apply], as if it had no other manager. Serve it with httptest, and call [Cluster.Tick] from another goroutine.
 func (c *Cluster) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "application/json")
 	answer, err := c.answer(w, r)
@@ -53,12 +54,8 @@ func (c *Cluster) answer(w http.ResponseWriter, r *http.Request) (runtime.Object
 	resource, namespace, name := schema.GroupVersionResource{Group: parts[1], Version: parts[2], Resource: parts[4]}, parts[3], parts[5]
 	read := rollout.Read{Resource: resource, ClusterWide: namespace == "", Options: metav1.ListOptions{LabelSelector: query.Get("labelSelector"), FieldSelector: query.Get("fieldSelector")}}
 	if r.Method != http.MethodGet {
-		var sent metav1.PartialObjectMetadata
-		body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBody))
-		if _ = json.Unmarshal(body, &sent); err == nil { // Write reports a malformed one.
-			err = c.Write(berth.Write{Method: r.Method, Resource: resource, Namespace: namespace, Name: cmp.Or(name, sent.Name), Body: body})
-		}
-		if name = cmp.Or(name, sent.Name); err != nil {
+		var err error
+		if name, err = c.take(w, r, berth.Write{Method: r.Method, Resource: resource, Namespace: namespace, Name: name}); err != nil {
 			return nil, err
 		}
 	}
@@ -80,6 +77,20 @@ func (c *Cluster) answer(w http.ResponseWriter, r *http.Request) (runtime.Object
 		return &metav1.Status{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}, Status: metav1.StatusSuccess}, nil
 	}
 	return nil, apierrors.NewNotFound(resource.GroupResource(), name)
+}
+
+// take carries out a request's write, and returns the object's name.
+func (c *Cluster) take(w http.ResponseWriter, r *http.Request, write berth.Write) (name string, err error) {
+	if write.Body, err = io.ReadAll(http.MaxBytesReader(w, r.Body, maxBody)); err != nil {
+		return "", err
+	}
+	var sent unstructured.Unstructured
+	_ = json.Unmarshal(write.Body, &sent.Object) // A malformed one is refused below.
+	if write.Name = cmp.Or(write.Name, sent.GetName()); r.Header.Get("Content-Type") != string(types.ApplyPatchType) {
+		return write.Name, c.Write(write)
+	}
+	sent.SetNamespace(write.Namespace)
+	return write.Name, c.Apply(&sent)
 }
 
 type event struct {

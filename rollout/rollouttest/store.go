@@ -50,6 +50,7 @@ var (
 		services, inferenceServices, revisions, autoscalers, deployments, pods, quotas, limitRanges, inertKind(workload.ServingRuntime), inertKind(admit.ResourceClaim),
 		inertKind(admit.ResourceClaimTemplate), inertKind(object.CoreKind("PersistentVolumeClaim")), {object.CoreKind("Event"), reflect.TypeFor[corev1.Event]()},
 		{object.CoreKind("ConfigMap"), reflect.TypeFor[corev1.ConfigMap]()}, inertKind(workload.Lease), httpRoutes, inertKind(workload.VirtualService),
+		inertKind(object.Kind{APIVersion: "policy/v1", Name: "PodDisruptionBudget", GoPackage: "api/policy/v1"}),
 	}, clusterWide...)
 )
 
