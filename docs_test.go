@@ -73,7 +73,7 @@ func TestDocsLinksLeadSomewhere(t *testing.T) {
 	for _, page := range append(Must(filepath.Glob("docs/*.md")), "README.md") {
 		for _, link := range regexp.MustCompile(`\]\(([^)#]*)(#[^)]*)?\)`).FindAllStringSubmatch(read(page), -1) {
 			target := read(filepath.Join(filepath.Dir(page), cmp.Or(link[1], filepath.Base(page))))
-			assert.True(t, strings.Contains(anchors.Replace(strings.ToLower(target)), link[2]+"\n"), "%s links to %s%s", page, link[1], link[2])
+			assert.Contains(t, anchors.Replace(strings.ToLower(target)), link[2]+"\n", "%s links to %s%s", page, link[1], link[2])
 		}
 	}
 }

@@ -28,10 +28,10 @@ func TestPlansAndPoliciesSurviveJSON(t *testing.T) {
 	for range 500 {
 		b := rollout.NewPolicy()
 		for _, set := range []func() rollout.PolicyBuilder{
+			b.AllowDowntime,
 			func() rollout.PolicyBuilder { return b.MinReady(1 + random.Intn(3)) },
 			func() rollout.PolicyBuilder { return b.MaxStep(1 + random.Intn(100)) },
 			func() rollout.PolicyBuilder { return b.Strategy(rollout.StrategyResourceUtil) },
-			func() rollout.PolicyBuilder { return b.AllowDowntime() },
 			func() rollout.PolicyBuilder { return Pick(random, b.PauseAt(random.Intn(100)), b.Abort()) },
 			func() rollout.PolicyBuilder { return b.Deadline(time.Unix(random.Int63n(1<<31), 7).UTC()) },
 		} {

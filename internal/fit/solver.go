@@ -125,15 +125,15 @@ func (f *Solver) giveBack(members []Member, priority int32) {
 	})
 }
 
-func (pods *Pods) owns(p placed) bool {
-	if p.Namespace != pods.namespace() {
+func (p *Pods) owns(pod placed) bool {
+	if pod.Namespace != p.namespace() {
 		return false
-	} else if value, present := p.label(pods.Key); !present || value != pods.Value || pods.Controller == nil {
-		return present && value == pods.Value
+	} else if value, present := pod.label(p.Key); !present || value != p.Value || p.Controller == nil {
+		return present && value == p.Value
 	}
-	// A role that has been split keeps its pods.
-	role, _ := p.label(pods.Controller.RoleKey)
-	rest, extends := strings.CutPrefix(pods.Role, role)
+	// A role that has been split keeps its p.
+	role, _ := pod.label(p.Controller.RoleKey)
+	rest, extends := strings.CutPrefix(p.Role, role)
 	return extends && (rest == "" || rest[0] == '-')
 }
 

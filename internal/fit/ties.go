@@ -24,7 +24,7 @@ func areTied(rules *Rules, members []Member) bool {
 				return true
 			}
 			for k := range terms {
-				if term := &terms[k]; !(together && term.TopologyKey == rules.RequiredKey()) && attracts(term, m, other) {
+				if term := &terms[k]; (!together || term.TopologyKey != rules.RequiredKey()) && attracts(term, m, other) {
 					return true
 				}
 			}

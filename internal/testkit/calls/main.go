@@ -4,6 +4,7 @@ package main
 import (
 	"flag"
 	"fmt"
+	"runtime"
 
 	"github.com/berth/berth/internal/testkit/stopwatch"
 )
@@ -35,5 +36,6 @@ func main() {
 	}
 	small := nextCall(10, 10)
 	stopwatch.InUnits("next, of 10 and 10", small.ours, small.copy)
+	runtime.KeepAlive(kept)
 	stopwatch.Close(rows)
 }
