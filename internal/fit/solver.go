@@ -131,7 +131,7 @@ func (p *Pods) owns(pod placed) bool {
 	} else if value, present := pod.label(p.Key); !present || value != p.Value || p.Controller == nil {
 		return present && value == p.Value
 	}
-	// A role that has been split keeps its p.
+	// A role that has been split keeps its pods.
 	role, _ := pod.label(p.Controller.RoleKey)
 	rest, extends := strings.CutPrefix(p.Role, role)
 	return extends && (rest == "" || rest[0] == '-')

@@ -128,7 +128,7 @@ func TestThePredictionIsTheInjectedPod(t *testing.T) {
 		require.Equal(t, pod.Status.QOSClass, prediction.QoS(), about)
 		cpu, total := prediction.Request("cpu"), resource.PodRequests(pod, resource.PodResourcesOptions{})
 		require.Equal(t, total.Cpu().MilliValue(), cpu.MilliValue(), about)
-		if seen[fmt.Sprint(injects, pod.Status.QOSClass)]++; injects {
+		if seen[fmt.Sprint(injects, " ", pod.Status.QOSClass)]++; injects {
 			require.True(t, equality.Semantic.DeepEqual(proxy.Resources, predicted.Requirements()), "%v, not %v\n%s", At(proxy.Resources), At(predicted.Requirements()), about)
 			require.Equal(t, workers(proxy), prediction.EnvoyWorkers(nodeCores), about)
 		}
