@@ -1,6 +1,4 @@
 version: "2"
-run:
-  timeout: 20m
 linters:
   default: standard
   enable: [bodyclose, errorlint, gocritic, misspell, noctx, revive, testifylint, unconvert]

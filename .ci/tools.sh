@@ -9,8 +9,8 @@ export GOGC=${GOGC:-400} GOFLAGS
 GOFLAGS=$(go env GOFLAGS)
 [[ $GOFLAGS == *-gcflags* ]] || GOFLAGS+=" -gcflags=all=-dwarf=false -ldflags=-w -vet=off"
 
-# quickly COMMAND... compiles without inlining, for modules that share no build with the library's own tests.
-quickly() { GOFLAGS="$GOFLAGS '-gcflags=all=-dwarf=false -l'" "$@"; }
+# quickly COMMAND... compiles without optimising, for modules that share no build with the library's own tests.
+quickly() { GOFLAGS="$GOFLAGS '-gcflags=all=-dwarf=false -N -l'" "$@"; }
 
 die() {
   echo "$0: $*" >&2

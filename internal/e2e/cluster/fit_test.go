@@ -100,7 +100,7 @@ func randomGang(random *rand.Rand) (jobs []job, builder gang.ColocationBuilder) 
 
 func TestEveryGangThatFitsIsBound(t *testing.T) {
 	t.Parallel()
-	for seed := range int64(60) {
+	for seed := range draws(60) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			s, random := newSandbox(t), rand.New(rand.NewSource(seed))
 			s.addRandomCluster(random)

@@ -60,7 +60,7 @@ func (s *sandbox) runToDone(call trial.Call) {
 
 func TestDrawnManifestsRollOut(t *testing.T) {
 	t.Parallel()
-	for seed := range int64(30) {
+	for seed := range draws(30) {
 		platform := trial.Platforms[seed%3]
 		t.Run(fmt.Sprint(platform, " ", seed), func(t *testing.T) {
 			s, random := newSandbox(t), rand.New(rand.NewSource(seed))

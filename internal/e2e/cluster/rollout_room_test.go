@@ -95,7 +95,7 @@ func TestRandomClustersFinishOrAreRefusedUpFront(t *testing.T) {
 			assert.GreaterOrEqual(t, 4*int(tight.Load()), clusters)
 		}
 	})
-	for seed := range int64(clusters) {
+	for seed := range draws(clusters) {
 		random := rand.New(rand.NewSource(seed))
 		u, platform := trial.DrawUpdate(random), trial.Platforms[seed%3]
 		// Only half of all draws are feasible, and it is those that have the most to show.

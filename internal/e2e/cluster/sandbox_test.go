@@ -20,6 +20,7 @@ import (
 	kserve "github.com/kserve/kserve/pkg/apis/serving/v1beta1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -68,6 +69,16 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
+// inFull runs all drawn cases and all courses of real requests, and not half of them.
+var inFull = os.Getenv("BERTH_E2E_ALL") != ""
+
+func draws(all int64) int64 {
+	if inFull {
+		return all
+	}
+	return all / 2
+}
+
 func must[T any](value T, err error) T {
 	if err != nil {
 		panic(err)
@@ -113,7 +124,7 @@ func (s *sandbox) neighbour() *sandbox {
 // empty frees the controllers for other tests. Deleting the namespace would cost them far more.
 func (s *sandbox) empty() {
 	ctx := context.WithoutCancel(s.Context())
-	kinds := []client.Object{&kserve.InferenceService{}, &knative.Service{}, &jobset.JobSet{}}
+	kinds := []client.Object{&kserve.InferenceService{}, &knative.Service{}, &jobset.JobSet{}, &autoscalingv2.HorizontalPodAutoscaler{}}
 	for _, kind := range s.otherKinds.Range {
 		kinds = append(kinds, kind.(client.Object))
 	}
