@@ -90,7 +90,10 @@ func deploy(ctx context.Context, cluster *rest.Config, file []byte, desired *uns
 		return err
 	}
 
-	budgets, _, err := settings.Budgets(desired, options)
+	budgets, findings, err := settings.Budgets(desired, options)
+	if len(findings) > 0 {
+		slog.Warn("writing the budgets all the same", "findings", findings)
+	}
 	for _, budget := range budgets {
 		content, _ := runtime.DefaultUnstructuredConverter.ToUnstructured(budget)
 		stored := client.Resource(policyv1.SchemeGroupVersion.WithResource("poddisruptionbudgets")).Namespace(budget.Namespace)

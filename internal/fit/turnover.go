@@ -89,7 +89,15 @@ func (s *Snapshot) Turnover(question Turnover) Frontier {
 		most = max(most, more[k])
 		t.answer.Pods[k] = t.answer.Placed + most
 	}
-	t.answer.Preempts, t.answer.Limit, t.answer.Displaced = t.preempts(), t.explain(more[t.oldPods]), t.displaced()
+	// A limit that allows the next pod may still be what stops a later stage.
+	limited := false
+	if len(t.limits) > 0 && !t.suffices(more) {
+		free := s.open(question, false)
+		free.limits = nil
+		without, _ := free.solve()
+		limited = free.suffices(without)
+	}
+	t.answer.Preempts, t.answer.Limit, t.answer.Displaced = t.preempts(), t.explain(more[t.oldPods], limited), t.displaced()
 	return t.answer
 }
 
@@ -260,7 +268,7 @@ func (t *turnover) allowedNodes(selectors, taints bool) []int32 {
 }
 
 // explain names what rules nodes out now, given that so many more pods fit.
-func (t *turnover) explain(more int) string {
+func (t *turnover) explain(more int, limited bool) string {
 	counts, why := make([]int32, len(t.takes)), &tally{reasons: make([]string, len(t.takes))}
 	t.count(counts, &t.member, t.requests, why)
 	ruledOut, byResources := map[string]int{}, 0
@@ -276,7 +284,7 @@ func (t *turnover) explain(more int) string {
 		parts = append(parts, fmt.Sprintf("room for %d is kept for other components or rollouts", t.lost))
 	}
 	for _, limit := range t.limits {
-		if more+t.lost < byResources && !slices.Contains(parts, limit.name) {
+		if (limited || more+t.lost < byResources) && !slices.Contains(parts, limit.name) {
 			parts = append(parts, limit.name)
 		}
 	}

@@ -84,9 +84,22 @@ func ExampleDriver_Preview() {
 	config, stop := inMemory(2, model("churn", 1, 1))
 	defer stop()
 	d, _ := driver.New(config, driver.Options{})
-	preview, err := d.Preview(context.Background(), driver.Rollout{Desired: model("churn", 2, 2)})
-	fmt.Println(preview.Plans[0].Plan.Stages(), err)
-	// Output: [1/1@0 1/1@100 0/1@100 0/2@100] <nil>
+	ended := make(chan error)
+	answer := func(ctx context.Context, r driver.Rollout) error {
+		preview, err := d.Preview(ctx, r)
+		if err != nil {
+			return err
+		}
+		go func() { ended <- d.Run(context.WithoutCancel(ctx), r) }()
+		fmt.Println(preview.Plans[0].Plan.Stages(), preview.Next.Findings.Has(rollout.CodeRoomUncertain))
+		return nil
+	}
+	if answer(context.Background(), driver.Rollout{Desired: model("churn", 2, 2)}) == nil {
+		fmt.Println(<-ended)
+	}
+	// Output:
+	// [1/1@0 1/1@100 0/1@100 0/2@100] false
+	// <nil>
 }
 
 func ExampleRollout_check() {

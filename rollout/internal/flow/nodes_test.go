@@ -89,6 +89,14 @@ func TestThePlanHoldsWhicheverOldPodGoes(t *testing.T) {
 	neverPending(t, s.finish())
 }
 
+func TestASpreadThatStopsALaterStageIsNamed(t *testing.T) {
+	spread, first, desired := Must(placement.NewSpread().Require(corev1.LabelHostname, 1).Build()), plainly(trial.Knative, 1, 2, "", ""), plainly(trial.Knative, 2, 2, "", "")
+	Must(ksvcplacement.Apply(first, spread, ksvcplacement.Options{}))
+	s := onNodes(t, trial.Knative, first, 2, 1)
+	Must(ksvcplacement.Apply(desired, spread, ksvcplacement.Options{Live: s.live()}))
+	assert.Contains(t, s.to(desired).turn().Step.String(), "beside 1 old, and must hold 2 (the hard spread on kubernetes.io/hostname")
+}
+
 func TestTheSpreadThatPlacementWritesCounts(t *testing.T) {
 	for _, by := range []placement.SelectBy{placement.ByApp, placement.ByStableLabels} {
 		s := onNodes(t, trial.Knative, plainly(trial.Knative, 1, 2, "", ""), 8, 0)
