@@ -62,6 +62,7 @@ func (p *Plane) startGangSchedulers() error {
 	}
 	return errors.Join(
 		p.install(nil, sources[0]+"/config/crd/volcano/bases/*.yaml", sources[1]+"/config/crd/bases/*podgroups.yaml"),
+		p.awaitKind("scheduling.volcano.sh/v1beta1", "Queue"), p.awaitKind("scheduling.volcano.sh/v1beta1", "PodGroup"), p.awaitKind("scheduling.x-k8s.io/v1alpha1", "PodGroup"),
 		os.WriteFile(p.path("coscheduling.yaml"), fmt.Appendf(nil, coschedulingConfig, p.Kubeconfig()), 0o600),
 		p.spawn("volcano", filepath.Join(p.Bin, "schedulers", "scheduler"), nil, "--kubeconfig="+p.Kubeconfig(), "--leader-elect=false",
 			"--scheduler-conf="+sources[0]+"/installer/helm/chart/volcano/config/volcano-scheduler.conf"),
