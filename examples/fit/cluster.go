@@ -22,7 +22,8 @@ import (
 const (
 	// JSON is read in parts of partBytes, whatever its size. YAML is read whole.
 	partBytes, maxYAMLBytes = 2 << 20, 128 << 20
-	maxObjects              = 500_000
+	// Kubernetes supports 5,000 nodes and 150,000 pods. Higher limits would take too long to reach and refuse.
+	maxNodes, maxObjects = 100_000, 200_000
 
 	listing = "kubectl get nodes,pods,limitranges,runtimeclasses,priorityclasses -A -o json"
 )
@@ -64,8 +65,8 @@ func (c *cluster) add(text []byte) error {
 			c.nodes++
 		}
 	}
-	if c.objects += len(objects); c.objects > maxObjects || c.nodes > gang.MaxNodes {
-		return fmt.Errorf("has more than the limit of %d nodes, or of %d objects", gang.MaxNodes, maxObjects)
+	if c.objects += len(objects); c.objects > maxObjects || c.nodes > maxNodes {
+		return fmt.Errorf("has more than the limit of %d nodes, or of %d objects", maxNodes, maxObjects)
 	}
 	next, err := c.snapshot.With(objects...)
 	if err != nil {

@@ -80,7 +80,7 @@ func (e *endless) Read(into []byte) (int, error) {
 func TestEndlessInputIsRefused(t *testing.T) {
 	for repeated, reason := range map[string]string{
 		strings.Repeat(" ", 4096):            "larger than the limit of 16 MiB",
-		`{"apiVersion": "v1", "kind": "A"},`: "500000 objects",
+		`{"apiVersion": "v1", "kind": "A"},`: "200000 objects",
 	} {
 		var said strings.Builder
 		input := io.MultiReader(strings.NewReader(`{"items": [`), &endless{text: repeated})
