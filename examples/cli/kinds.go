@@ -96,7 +96,7 @@ func (k Kinds) Takes(obj *unstructured.Unstructured, streams Streams, always ...
 // NoteUnknown names a workload of a kind that Berth does not know.
 func (s Streams) NoteUnknown(obj *unstructured.Unstructured) {
 	// These need not show a pod template, and these are only templates for others.
-	byName := slices.Contains([]string{"CronJob", "TrainJob", "SparkApplication", "Workflow"}, obj.GetKind())
+	byName := slices.Contains([]string{"TrainJob", "SparkApplication", "Workflow"}, obj.GetKind())
 	template := strings.HasSuffix(obj.GetKind(), "Runtime") || strings.HasSuffix(obj.GetKind(), "Config") || obj.GetKind() == "CustomResourceDefinition"
 	if !slices.Contains(known, KindOf(obj)) && (byName || !template && holdsContainers(obj.Object["spec"])) {
 		Say(s.Err, "%s: left alone; Berth does not know this kind of workload", Name(obj))

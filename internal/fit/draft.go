@@ -32,8 +32,8 @@ type draft struct {
 	ownsBase, ownsGone bool
 	// huge says that an amount was so large that it may have been wild.
 	huge bool
-	// inexact says that a pod has gone which was large enough to have met the floor in applyTo.
-	inexact bool
+	// stale says that the free room must be worked out anew.
+	stale bool
 }
 
 func (s Snapshot) edit() *draft {
@@ -44,12 +44,12 @@ func (s Snapshot) edit() *draft {
 
 // recount works the free room out anew.
 func (d *draft) recount() {
-	d.base, d.patches, d.ownsBase = cloneColumns(d.capacity), nil, true
+	d.base, d.patches, d.ownsBase, d.strays = cloneColumns(d.capacity), nil, true, false
 	d.each(d.gone, nil, func(p placed) { d.charge(p.resident, 1) })
 }
 
 func (d *draft) finish() Snapshot {
-	if d.inexact {
+	if d.stale {
 		d.recount()
 	}
 	if last := len(d.layers) - 1; last >= 0 && len(d.layers[last].residents) == 0 {
@@ -81,6 +81,8 @@ func (d *draft) apply(p patch) {
 func (d *draft) charge(r *resident, times int64) {
 	if node, known := d.numbers[r.nodeName]; known {
 		d.chargeNode(node, r.requests, times)
+	} else {
+		d.strays = true
 	}
 }
 
@@ -102,7 +104,8 @@ func (d *draft) remove(p placed) {
 	if d.ownGone(); !d.gone.Has(p.number()) {
 		d.gone.Put(p.number(), true)
 		d.charge(p.resident, -1)
-		d.inexact = d.inexact || slices.ContainsFunc(p.requests, func(request podcost.Amount) bool { return request.Value > podcost.Max>>10 })
+		// So large a pod may have met the floor in applyTo.
+		d.stale = d.stale || slices.ContainsFunc(p.requests, func(request podcost.Amount) bool { return request.Value > podcost.Max>>10 })
 	}
 }
 
@@ -115,12 +118,17 @@ func (d *draft) addLayer(room int) *layer {
 // A pod on a node that is not there yet counts from when that comes.
 func (s Snapshot) WithPods(pods []*corev1.Pod) (Snapshot, field.ErrorList) {
 	// Over half of the time goes to reading the pods' resources, which needs nothing of the rest.
-	held := startReading(pods)
-	d := s.edit()
+	return s.withPodsOf(startReading(pods))
+}
+
+func (s Snapshot) withPodsOf(held *reading) (Snapshot, field.ErrorList) {
+	d, pods := s.edit(), held.pods
 	l := d.addLayer(len(pods))
 	sources, nodes := d.enrol(l, pods), make([]int32, len(l.residents))
 	for who := range l.residents {
-		if node, known := d.numbers[l.residents[who].nodeName]; known && !d.gone.Has(l.first+who) {
+		if node, known := d.numbers[l.residents[who].nodeName]; !known {
+			d.strays = true
+		} else if !d.gone.Has(l.first + who) {
 			nodes[who] = node + 1
 		}
 	}
@@ -185,8 +193,5 @@ func (s Snapshot) WithoutPods(names []types.NamespacedName) Snapshot {
 			d.remove(p)
 		}
 	}
-	if d.inexact {
-		d.recount()
-	}
-	return d.Snapshot
+	return d.finish()
 }

@@ -95,7 +95,7 @@ func (s *Snapshot) groupsOf(q *GroupTurnover, parts []Part, requests corev1.Reso
 	if d.key != "" {
 		answer.Limit += " and kept in one " + d.key
 	}
-	answer.Limit += "; " + t.explain(0, false)
+	answer.Limit += "; " + t.explain(0, nil)
 	return answer
 }
 

@@ -53,13 +53,17 @@ func (x labelIndex) reserve(first, last map[string]string, owners int) {
 // addMoved adds another index's entries under their owners' new numbers, where those are not -1.
 func (x labelIndex) addMoved(other labelIndex, moved []int32) {
 	for key, list := range other {
-		kept := slices.Grow(x.of(key), len(*list))
+		own := x.of(key)
+		kept := make([]posting, 0, len(own)+len(*list))
 		for _, p := range *list {
+			for len(own) > 0 && own[0].owner < moved[p.owner] {
+				kept, own = append(kept, own[0]), own[1:]
+			}
 			if moved[p.owner] >= 0 {
 				kept = append(kept, posting{moved[p.owner], p.value})
 			}
 		}
-		if len(kept) > 0 {
+		if kept = append(kept, own...); len(kept) > 0 {
 			x[key] = &kept
 		}
 	}

@@ -13,7 +13,7 @@ import (
 
 // WithNodes returns the snapshot with these nodes in place of any of their names. Paths start at nodes[i].
 //
-// Where each stays in its domain, nearly all memory is shared. A new node or kind of resource builds the levels anew.
+// Where each stays in its domain, nearly all memory is shared. A new node or kind of resource numbers the nodes anew.
 func (s Snapshot) WithNodes(nodes []*corev1.Node) (Snapshot, field.ErrorList) {
 	var problems field.ErrorList
 	given, inPlace := make(map[string]bool, len(nodes)), len(nodes) <= mostPatches && len(s.taintSets) <= len(s.names)+mostPatches
@@ -31,7 +31,7 @@ func (s Snapshot) WithNodes(nodes []*corev1.Node) (Snapshot, field.ErrorList) {
 			d.update(node)
 		}
 	} else {
-		d.rebuild(append(s.nodesBut(given), nodes...))
+		d.renumber(given, nodes)
 	}
 	for i := 0; d.huge && i < len(nodes); i++ {
 		problems = append(problems, check.Quantities(field.NewPath("nodes").Index(i).Child("status", "allocatable"), nodes[i].Status.Allocatable)...)
@@ -42,7 +42,7 @@ func (s Snapshot) WithNodes(nodes []*corev1.Node) (Snapshot, field.ErrorList) {
 // WithoutNodes returns the snapshot without the nodes of these names.
 func (s Snapshot) WithoutNodes(names map[string]bool) Snapshot {
 	d := s.edit()
-	d.rebuild(s.nodesBut(names))
+	d.renumber(names, nil)
 	return d.finish()
 }
 
@@ -87,71 +87,6 @@ func listedIf(numbers []int32, number int32, listed bool) []int32 {
 	return numbers
 }
 
-// nodesBut returns what is known of the other nodes, as nodes.
-func (t *topology) nodesBut(names map[string]bool) []*corev1.Node {
-	all := make([]corev1.Node, len(t.names))
-	ready := []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
-	var kept []*corev1.Node
-	for number := range all {
-		node := &all[number]
-		node.Name, node.Labels, node.Spec.Taints = t.names[number], map[string]string{}, t.taintSets[t.taintsOf[number]]
-		node.Status.Allocatable, node.Status.Conditions = corev1.ResourceList{}, ready
-		for column, name := range t.resources {
-			if amount := t.capacity[column][number]; amount != 0 {
-				node.Status.Allocatable[name] = podcost.QuantityOf(name, amount)
-			}
-		}
-		if !names[node.Name] {
-			kept = append(kept, node)
-		}
-	}
-	for _, number := range t.unready {
-		all[number].Status.Conditions = nil
-	}
-	mark := map[string]string{scalerPrefix: ""}
-	for _, number := range t.scaled {
-		all[number].Annotations = mark
-	}
-	for key, list := range t.labels {
-		for _, p := range *list {
-			all[p.owner].Labels[key] = p.value
-		}
-	}
-	return kept
-}
-
-func (d *draft) rebuild(nodes []*corev1.Node) {
-	t := &topology{
-		keys: d.keys, labels: labelIndex{}, names: make([]string, len(nodes)), numbers: make(map[string]int32, len(nodes)),
-		taintsOf: make([]int32, len(nodes)), taintSets: [][]corev1.Taint{nil},
-	}
-	t.addColumn(corev1.ResourcePods)
-	if len(nodes) > 0 {
-		t.labels.reserve(nodes[0].Labels, nodes[len(nodes)-1].Labels, len(nodes))
-	}
-	var signature []byte
-	taintSets := map[string]int32{"": 0}
-	for number, index := range t.arrange(nodes) {
-		node := nodes[index]
-		t.names[number], t.numbers[node.Name] = node.Name, int32(number)
-		t.labels.add(number, node.Labels)
-		for name, quantity := range node.Status.Allocatable {
-			t.capacity[t.addColumn(name)][number] = d.noting(podcost.ValueOf(name, quantity))
-		}
-		if !isReady(node) {
-			t.unready = append(t.unready, int32(number))
-		}
-		if isScaled(node) {
-			t.scaled = append(t.scaled, int32(number))
-		}
-		if len(node.Spec.Taints) > 0 || node.Spec.Unschedulable {
-			t.taintsOf[number], signature = t.internTaints(node, taintSets, signature[:0])
-		}
-	}
-	d.topology = t
-	d.recount()
-}
-
 const scalerPrefix = "cluster-autoscaler.kubernetes.io/"
 
 // isScaled finds the marks that the cluster autoscaler leaves on nodes.
@@ -183,30 +118,4 @@ func blockingTaints(taints []corev1.Taint, node *corev1.Node) []corev1.Taint {
 		}
 	}
 	return taints
-}
-
-// internTaints returns a node's entry in taintSets.
-func (t *topology) internTaints(node *corev1.Node, known map[string]int32, signature []byte) (int32, []byte) {
-	var room [8]corev1.Taint
-	taints := blockingTaints(room[:0], node)
-	for _, taint := range taints {
-		for _, part := range [...]string{taint.Key, taint.Value, string(taint.Effect)} {
-			signature = append(append(signature, part...), 0)
-		}
-	}
-	entry, ok := known[string(signature)]
-	if !ok {
-		entry = int32(len(t.taintSets))
-		known[string(signature)], t.taintSets = entry, append(t.taintSets, slices.Clone(taints))
-	}
-	return entry, signature
-}
-
-func (t *topology) addColumn(name corev1.ResourceName) int {
-	column := slices.Index(t.resources, name)
-	if column < 0 {
-		column = len(t.resources)
-		t.resources, t.capacity = append(t.resources, name), append(t.capacity, make([]int64, len(t.names)))
-	}
-	return column
 }

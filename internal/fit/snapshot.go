@@ -28,6 +28,8 @@ type usage struct {
 	// base, with the patches, is the free room: a column for each of the topology's resources, with an entry for every node.
 	base    [][]int64
 	patches []patch
+	// strays says that some pod may be on a node that is not there.
+	strays bool
 }
 
 // slotsColumn holds the pods that a node still takes.
@@ -37,8 +39,9 @@ const slotsColumn = 0
 // implied, if given, returns the anti-affinity that a pod has in effect without showing it, or nil.
 func NewSnapshot(nodes []corev1.Node, pods []corev1.Pod, keys []string, implied func(*corev1.Pod) *corev1.Affinity) (Snapshot, field.ErrorList) {
 	empty := Snapshot{topology: &topology{keys: slices.Clone(keys)}, usage: new(usage), implied: implied}
+	held := startReading(pointers(pods))
 	s, problems := empty.WithoutNodes(nil).WithNodes(pointers(nodes))
-	s, more := s.WithPods(pointers(pods))
+	s, more := s.withPodsOf(held)
 	return s, append(problems, more...)
 }
 

@@ -2,7 +2,6 @@ package fit
 
 import (
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 )
@@ -39,83 +38,45 @@ type domain struct {
 	labelled bool
 }
 
-// branch is a domain while the tree is being built.
-type branch struct {
-	value    string
-	present  bool
-	children []*branch
-	nodes    []int32
-}
-
-type branchKey struct {
-	parent  *branch
-	value   string
-	present bool
-}
-
-// arrange builds the levels, and returns the index in nodes of each numbered node.
-func (t *topology) arrange(nodes []*corev1.Node) []int32 {
-	root := &branch{present: true}
-	branches := map[branchKey]*branch{}
-	// Listed nodes mostly follow a neighbour, which saves the look-up.
-	recent := make([]*branch, len(t.keys))
-	for i := range nodes {
-		at, sameParent := root, i > 0
-		for level := len(t.keys) - 1; level >= 0; level-- {
-			value, present := nodes[i].Labels[t.keys[level]]
-			if sameParent = sameParent && recent[level].value == value && recent[level].present == present; !sameParent {
-				key := branchKey{at, value, present}
-				if recent[level] = branches[key]; recent[level] == nil {
-					recent[level] = &branch{value: value, present: present}
-					branches[key], at.children = recent[level], append(at.children, recent[level])
+// divide builds the levels from the labels of the numbered nodes.
+func (t *topology) divide() {
+	top := len(t.keys)
+	t.levels, t.values = make([][]domain, top+1), make([]int, top+1)
+	t.levels[top], t.values[top] = []domain{{end: int32(len(t.names)), labelled: true}}, 1
+	for level := top - 1; level >= 0; level-- {
+		var domains []domain
+		postings := t.labels.of(t.keys[level])
+		for parent := range t.levels[level+1] {
+			above, last := &t.levels[level+1][parent], rank{present: -1}
+			above.firstChild = int32(len(domains))
+			for node := above.start; node < above.end; node++ {
+				var own rank
+				if len(postings) > 0 && postings[0].owner == node {
+					own, postings = rank{postings[0].value, 1}, postings[1:]
 				}
+				if own != last {
+					domains = append(domains, domain{value: own.value, start: node, parent: int32(parent), labelled: above.labelled && own.present > 0})
+				}
+				last, domains[len(domains)-1].end = own, node+1
 			}
-			at = recent[level]
+			above.endChild = int32(len(domains))
 		}
-		at.nodes = append(at.nodes, int32(i))
+		t.levels[level], t.values[level] = domains, classify(domains)
 	}
-
-	t.levels, t.values = make([][]domain, len(t.keys)+1), make([]int, len(t.keys)+1)
-	order := t.flatten(root, len(t.keys), 0, true, nodes, make([]int32, 0, len(nodes)))
-	for level, domains := range t.levels {
-		classes := make(map[string]int32, len(domains))
-		for i := range domains {
-			class, seen := classes[domains[i].value]
-			if !seen {
-				class = int32(len(classes))
-				classes[domains[i].value] = class
-			}
-			domains[i].class = class
-		}
-		t.values[level] = len(classes)
-	}
-	return order
 }
 
-// flatten numbers domains by value and nodes by name, so that no answer depends on the order of the input.
-func (t *topology) flatten(b *branch, level int, parent int32, labelled bool, nodes []*corev1.Node, order []int32) []int32 {
-	d := domain{value: b.value, start: int32(len(order)), parent: parent, labelled: labelled && b.present}
-	if level == 0 {
-		slices.SortFunc(b.nodes, func(x, y int32) int { return strings.Compare(nodes[x].Name, nodes[y].Name) })
-		order = append(order, b.nodes...)
-	} else {
-		slices.SortFunc(b.children, func(x, y *branch) int {
-			if x.value == y.value && !x.present {
-				return -1
-			} else if x.value == y.value {
-				return 1
-			}
-			return strings.Compare(x.value, y.value)
-		})
-		d.firstChild = int32(len(t.levels[level-1]))
-		for _, child := range b.children {
-			order = t.flatten(child, level-1, int32(len(t.levels[level])), d.labelled, nodes, order)
+// classify numbers the domains' values, and returns how many there are.
+func classify(domains []domain) int {
+	classes := make(map[string]int32, len(domains))
+	for i := range domains {
+		class, seen := classes[domains[i].value]
+		if !seen {
+			class = int32(len(classes))
+			classes[domains[i].value] = class
 		}
-		d.endChild = int32(len(t.levels[level-1]))
+		domains[i].class = class
 	}
-	d.end = int32(len(order))
-	t.levels[level] = append(t.levels[level], d)
-	return order
+	return len(classes)
 }
 
 // place is a domain's position in a topology.

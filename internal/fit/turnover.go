@@ -90,15 +90,16 @@ func (s *Snapshot) Turnover(question Turnover) Frontier {
 		t.answer.Pods[k] = t.answer.Placed + most
 	}
 	// A limit that allows the next pod may still be what stops a later stage.
-	limited := false
-	if len(t.limits) > 0 && !t.suffices(more) {
-		free := s.open(question, false)
-		free.limits = nil
-		without, _ := free.solve()
-		limited = free.suffices(without)
-	}
-	t.answer.Preempts, t.answer.Limit, t.answer.Displaced = t.preempts(), t.explain(more[t.oldPods], limited), t.displaced()
+	stopLater := func() bool { return !t.suffices(more) && s.sufficesWithoutLimits(question) }
+	t.answer.Preempts, t.answer.Limit, t.answer.Displaced = t.preempts(), t.explain(more[t.oldPods], stopLater), t.displaced()
 	return t.answer
+}
+
+func (s *Snapshot) sufficesWithoutLimits(question Turnover) bool {
+	t := s.open(question, false)
+	t.limits = nil
+	more, _ := t.solve()
+	return t.suffices(more)
 }
 
 func (t *turnover) solve() (more []int, exact bool) {
@@ -267,8 +268,8 @@ func (t *turnover) allowedNodes(selectors, taints bool) []int32 {
 	return allowed
 }
 
-// explain names what rules nodes out now, given that so many more pods fit.
-func (t *turnover) explain(more int, limited bool) string {
+// explain names what rules nodes out now, given that so many more pods fit. limitsStopLater may be nil.
+func (t *turnover) explain(more int, limitsStopLater func() bool) string {
 	counts, why := make([]int32, len(t.takes)), &tally{reasons: make([]string, len(t.takes))}
 	t.count(counts, &t.member, t.requests, why)
 	ruledOut, byResources := map[string]int{}, 0
@@ -283,8 +284,9 @@ func (t *turnover) explain(more int, limited bool) string {
 	if t.lost > 0 {
 		parts = append(parts, fmt.Sprintf("room for %d is kept for other components or rollouts", t.lost))
 	}
+	limited := len(t.limits) > 0 && (more+t.lost < byResources || limitsStopLater != nil && limitsStopLater())
 	for _, limit := range t.limits {
-		if (limited || more+t.lost < byResources) && !slices.Contains(parts, limit.name) {
+		if limited && !slices.Contains(parts, limit.name) {
 			parts = append(parts, limit.name)
 		}
 	}

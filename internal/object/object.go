@@ -71,6 +71,16 @@ func IsNil(obj runtime.Object) bool {
 	return obj == nil || value.Kind() == reflect.Pointer && value.IsNil()
 }
 
+// KindName names an object's kind as it is written, or else its type.
+func KindName(obj runtime.Object) string {
+	if !IsNil(obj) {
+		if version, kind := obj.GetObjectKind().GroupVersionKind().ToAPIVersionAndKind(); kind != "" {
+			return version + " " + kind
+		}
+	}
+	return fmt.Sprintf("%T", obj)
+}
+
 // Open starts a draft of obj, which is empty if that is not of the kind. Paths in errors
 // start at base, which is nil for the main object of a call.
 func Open(report *check.Report, obj runtime.Object, kind Kind, base *field.Path) *Doc {

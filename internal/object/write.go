@@ -31,15 +31,23 @@ func (d *Doc) guard(name string) string {
 
 // Patch returns the write that makes edit's changes to the stored object, if that
 // is still current, or nothing if there are none.
-func (d *Doc) Patch(edit func(draft *Doc)) []berth.Write {
-	before := d.Plain()
+func (d *Doc) Patch(edit func(draft *Doc)) []berth.Write { return d.patchFrom(d.Plain(), edit) }
+
+// PatchAnnotations is Patch for the object's own annotations, and reads nothing else of it.
+func (d *Doc) PatchAnnotations(edit func(annotations Node)) []berth.Write {
+	before := Of(map[string]any{})
+	before.Annotations().SetStrings(Get[map[string]string](d.Annotations()))
+	return d.patchFrom(before, func(draft *Doc) { edit(draft.Annotations()) })
+}
+
+func (d *Doc) patchFrom(before *Doc, edit func(draft *Doc)) []berth.Write {
 	draft := before.Fork()
 	draft.Report = d.Report
 	if edit(draft); reflect.DeepEqual(before.root.Interface(), draft.root.Interface()) {
 		return nil
 	}
 	// What only the draft has is in the patch, where the version makes it conditional.
-	d.guard("resourceVersion")
+	draft.Field("metadata", "resourceVersion").Set(d.guard("resourceVersion"))
 	before.Field("metadata", "resourceVersion").Delete()
 	patch, _ := jsonpatch.CreateMergePatch(before.JSON(), draft.JSON()) // Both are JSON objects.
 	return []berth.Write{d.request(http.MethodPatch, patch)}

@@ -1,7 +1,6 @@
 package workload
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 
@@ -31,10 +30,7 @@ func KindOf(obj runtime.Object, kinds []*Kind, done string) (*Kind, error) {
 	if at := slices.IndexFunc(kinds, is); at >= 0 {
 		return kinds[at], nil
 	}
-	name := fmt.Sprintf("%T", obj)
-	if written.Kind != "" {
-		name = written.GroupVersion().String() + " " + written.Kind
-	}
+	name := object.KindName(obj)
 	if is(LLMInferenceService) {
 		return nil, check.Error(field.Invalid(path, name, "an LLMInferenceService cannot be "+done+": it has no strategy to set, and KServe reverts edits to its children"))
 	}

@@ -13,7 +13,6 @@ package rollouttest
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"math/rand"
 	"net/http"
 	"strconv"
@@ -74,11 +73,7 @@ func (c *Cluster) Apply(objects ...runtime.Object) error {
 	c.lock.Lock()
 	defer c.lock.Unlock()
 	for _, obj := range objects {
-		what := fmt.Sprintf("%T", obj)
-		if plain, is := obj.(*unstructured.Unstructured); is && plain != nil {
-			what = plain.GetAPIVersion() + " " + plain.GetKind()
-		}
-		k, err := kindWhere(func(k *kind) bool { return !object.IsNil(obj) && k.Has(obj) }, what)
+		k, err := kindWhere(func(k *kind) bool { return !object.IsNil(obj) && k.Has(obj) }, object.KindName(obj))
 		if err != nil {
 			return err
 		}

@@ -87,15 +87,15 @@ func TestOneToTwoNeedsNoNumber(t *testing.T) {
 
 func TestRandomClustersFinishOrAreRefusedUpFront(t *testing.T) {
 	t.Parallel()
-	const clusters = 42
-	var ran, feasible, tight atomic.Int32
+	clusters := draws(42)
+	var ran, feasible, tight atomic.Int64
 	t.Cleanup(func() {
 		if t.Logf("of %d clusters, %d were feasible, and %d had one spare pod or none", ran.Load(), feasible.Load(), tight.Load()); ran.Load() == clusters {
-			assert.GreaterOrEqual(t, 2*int(feasible.Load()), clusters)
-			assert.GreaterOrEqual(t, 4*int(tight.Load()), clusters)
+			assert.GreaterOrEqual(t, 2*feasible.Load(), clusters)
+			assert.GreaterOrEqual(t, 4*tight.Load(), clusters)
 		}
 	})
-	for seed := range draws(clusters) {
+	for seed := range clusters {
 		random := rand.New(rand.NewSource(seed))
 		u, platform := trial.DrawUpdate(random), trial.Platforms[seed%3]
 		// Only half of all draws are feasible, and it is those that have the most to show.

@@ -66,6 +66,7 @@ func nextCall(revisions, strangers int) call {
 			panic("the step writes nothing")
 		}
 	}, func(int) {
+		kept = desired.DeepCopy()
 		for _, obj := range observed {
 			kept = obj.DeepCopyObject()
 		}

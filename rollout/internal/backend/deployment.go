@@ -18,7 +18,7 @@ func (d deployment) writes(step rollout.Step) (writes []berth.Write) {
 	switch step.Action {
 	case rollout.ActionScale:
 		if !d.Written && d.Deployment != nil {
-			writes = d.Deployment.Patch(func(draft *object.Doc) { draft.Annotations().Key(record.Cut).Set(record.Encode(d.CutTo(step.Pods))) })
+			writes = d.Deployment.PatchAnnotations(func(annotations object.Node) { annotations.Key(record.Cut).Set(record.Encode(d.CutTo(step.Pods))) })
 		}
 		return append(writes, d.Live.Patch(func(draft *object.Doc) { holdDeployment(d.In(draft), step) })...)
 	case rollout.ActionRelease:

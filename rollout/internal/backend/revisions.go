@@ -80,11 +80,11 @@ func holdAt(annotations object.Node, step rollout.Step) {
 
 // rescale writes a revision's scaling annotations and its record, and holds it as a step says, if there is one.
 func rescale(r *observe.Revision, scaling map[string]string, hold *rollout.Step, original observe.Original) []berth.Write {
-	return r.Autoscaler.Patch(func(draft *object.Doc) {
-		if setScaling(draft.Annotations(), scaling); hold != nil {
-			holdAt(draft.Annotations(), *hold)
+	return r.Autoscaler.PatchAnnotations(func(annotations object.Node) {
+		if setScaling(annotations, scaling); hold != nil {
+			holdAt(annotations, *hold)
 		}
-		draft.Annotations().Key(record.Unpinned).Set(record.Encode(original))
+		annotations.Key(record.Unpinned).Set(record.Encode(original))
 	})
 }
 
@@ -174,8 +174,8 @@ func (b revisions) release(r *observe.Revision) []berth.Write {
 	} else if r.Obsolete {
 		return []berth.Write{r.Doc.Deletion(metav1.DeletePropagationBackground)}
 	}
-	return append(r.Autoscaler.Patch(func(draft *object.Doc) {
-		setScaling(draft.Annotations(), r.Final)
-		draft.Annotations().Key(record.Unpinned).Delete()
+	return append(r.Autoscaler.PatchAnnotations(func(annotations object.Node) {
+		setScaling(annotations, r.Final)
+		annotations.Key(record.Unpinned).Delete()
 	}), b.settle(r)...)
 }

@@ -1,0 +1,28 @@
+package fit_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth/internal/fit"
+)
+
+func TestTheScalerFollowsTheNodes(t *testing.T) {
+	plain, marked, pooled, first := node("m", "y", 1, ""), node("m", "y", 1, ""), node("m", "y", 1, ""), node("a", "x", 1, "")
+	marked.Annotations, pooled.Labels["karpenter.sh/nodepool"] = map[string]string{"cluster-autoscaler.kubernetes.io/scale-down-disabled": "true"}, "gpu"
+	s, _ := fit.NewSnapshot([]corev1.Node{plain}, nil, []string{"zone"}, nil)
+	for i, step := range []struct {
+		node *corev1.Node
+		want string
+	}{{&marked, "the cluster autoscaler"}, {&plain, ""}, {&pooled, "Karpenter"}, {&marked, "the cluster autoscaler"}, {&first, "the cluster autoscaler"}} {
+		changed, problems := s.WithNodes([]*corev1.Node{step.node})
+		require.Empty(t, problems)
+		s = changed
+		assert.Equal(t, step.want, s.Scaler(), "step %d", i)
+	}
+	withoutFirst, withoutMarked := s.WithoutNodes(map[string]bool{"a": true}), s.WithoutNodes(map[string]bool{"m": true})
+	assert.Equal(t, [2]string{"the cluster autoscaler", ""}, [2]string{withoutFirst.Scaler(), withoutMarked.Scaler()})
+}
