@@ -80,6 +80,7 @@ func busyRows() (rows []string) {
 				node.Name = "new"
 				keptSnapshot = must(snapshot.With(&node))
 			}, kueues),
+			stopwatch.Compare(name("busy-node-left"), func(turn int) { keptSnapshot = must(snapshot.Without(&c.nodes[turn%size])) }, kueues),
 			stopwatch.Compare(name("busy-remaining"), func(int) { keptSnapshot = must(snapshot.Charge(found)) }, kueues),
 			stopwatch.Compare(name("busy-pin"), func(int) {
 				pinning, _, err := jobsetgang.Pin(jobSet.DeepCopy(), snapshot, racks, jobsetgang.Options{})

@@ -35,20 +35,22 @@ const (
 
 // ValueOf converts a quantity to the scheduler's units, rounding up. A wild one, which callers refuse where they can, counts as the largest.
 func ValueOf(name corev1.ResourceName, quantity resource.Quantity) int64 {
-	scale := int64(1)
+	scale, most := int64(1), int64(Max)
 	if isCPU(name) {
-		scale = 1000
+		scale, most = 1000, Max/1000
 	}
-	if tree.IsWild(&quantity) {
-		return int64(quantity.Sign()) * (Max / scale * scale)
-	}
-	if whole, ok := quantity.AsInt64(); ok {
-		return max(-Max/scale, min(whole, Max/scale)) * scale
+	// AsInt64 is slow only for a zero with a wild exponent. Any other number soon overflows.
+	if quantity.IsZero() {
+		return 0
+	} else if whole, ok := quantity.AsInt64(); ok {
+		return max(-most, min(whole, most)) * scale
+	} else if tree.IsWild(&quantity) {
+		return int64(quantity.Sign()) * most * scale
 	}
 	// Rounding to billions shows that a quantity is small without the allocation that a float can cost.
-	if billions := quantity.ScaledValue(resource.Giga); billions <= 0 || billions >= Max/scale/1e9 {
-		if math.Abs(quantity.AsApproximateFloat64()) >= float64(Max/scale) {
-			return int64(quantity.Sign()) * (Max / scale * scale)
+	if billions := quantity.ScaledValue(resource.Giga); billions <= 0 || billions >= most/1e9 {
+		if math.Abs(quantity.AsApproximateFloat64()) >= float64(most) {
+			return int64(quantity.Sign()) * most * scale
 		}
 	}
 	if scale == 1 {
@@ -139,9 +141,7 @@ func appendContainers(dst []Amount, spec *corev1.PodSpec, status *corev1.PodStat
 
 func addContainer(dst []Amount, start int, resources *corev1.ResourceRequirements, side Side) []Amount {
 	if side == Requests {
-		if dst = putAll(dst, start, resources.Requests, add); isUsual(resources.Requests) && isUsual(resources.Limits) {
-			return dst
-		}
+		dst = putAll(dst, start, resources.Requests, add)
 	}
 	for name, quantity := range resources.Limits {
 		if _, requested := resources.Requests[name]; side == Limits || !requested {
@@ -151,19 +151,22 @@ func addContainer(dst []Amount, start int, resources *corev1.ResourceRequirement
 	return dst
 }
 
-// isUsual reports whether a list has just CPU and memory. Looking those up is faster than a range.
-func isUsual(list corev1.ResourceList) bool {
-	_, cpu := list[corev1.ResourceCPU]
-	_, memory := list[corev1.ResourceMemory]
-	return len(list) == 2 && cpu && memory
+// usual is a list of just CPU and memory. Looking those up is faster than a range.
+type usual struct{ cpu, memory resource.Quantity }
+
+func (u *usual) read(list corev1.ResourceList) (isUsual bool) {
+	var hasCPU, hasMemory bool
+	u.cpu, hasCPU = list[corev1.ResourceCPU]
+	u.memory, hasMemory = list[corev1.ResourceMemory]
+	return len(list) == 2 && hasCPU && hasMemory
+}
+
+func (u *usual) addTo(dst []Amount, start int) []Amount {
+	dst = put(dst, start, corev1.ResourceCPU, ValueOf(corev1.ResourceCPU, u.cpu), add)
+	return put(dst, start, corev1.ResourceMemory, ValueOf(corev1.ResourceMemory, u.memory), add)
 }
 
 func putAll(dst []Amount, start int, list corev1.ResourceList, combine func(old, value int64) int64) []Amount {
-	cpu, hasCPU := list[corev1.ResourceCPU]
-	if memory, hasMemory := list[corev1.ResourceMemory]; len(list) == 2 && hasCPU && hasMemory {
-		dst = put(dst, start, corev1.ResourceCPU, ValueOf(corev1.ResourceCPU, cpu), combine)
-		return put(dst, start, corev1.ResourceMemory, ValueOf(corev1.ResourceMemory, memory), combine)
-	}
 	for name, quantity := range list {
 		dst = put(dst, start, name, ValueOf(name, quantity), combine)
 	}

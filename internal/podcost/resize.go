@@ -6,7 +6,13 @@ import corev1 "k8s.io/api/core/v1"
 // A size that the kubelet has refused does not count. The status may be nil.
 func addRunning(dst []Amount, start int, container *corev1.Container, status *corev1.PodStatus, side Side) []Amount {
 	running := statusOf(status, container.Name)
-	if running == nil || running.Resources == nil {
+	unresized := running == nil || running.Resources == nil
+	// Most containers ask for CPU and memory alone, and have just that.
+	var asked, other usual
+	if side == Requests && asked.read(container.Resources.Requests) && other.read(container.Resources.Limits) &&
+		(unresized || other.read(running.Resources.Requests) && other == asked && other.read(running.AllocatedResources) && other == asked) {
+		return asked.addTo(dst, start)
+	} else if unresized {
 		return addContainer(dst, start, &container.Resources, side)
 	}
 	var room [8]Amount
