@@ -74,7 +74,7 @@ func Of(settings berth.Settings) (Config, error) {
 	}
 	if mode := sections.Cluster.DefaultMode; mode != "" {
 		var err error
-		if c.DefaultMode, err = berth.ParseMode(mode); err != nil {
+		if c.DefaultMode, err = berth.ParseMode(tree.Word(mode, "Serverless", "Knative", "RawDeployment", "Standard", "ModelMesh")); err != nil {
 			problems = append(problems, field.Invalid(field.NewPath("cluster", "defaultMode"), mode, check.Problems(err)[0].Detail))
 		}
 	}
@@ -86,16 +86,17 @@ func Of(settings berth.Settings) (Config, error) {
 func policyOf(section any) (policy rollout.Policy, _ error) {
 	// These are the keys of a Policy's JSON that are not for one rollout only.
 	var f struct {
-		MinReady      *int   `json:"minReady"`
-		MaxStep       *int   `json:"maxStep"`
-		Strategy      string `json:"strategy"`
-		AllowDowntime bool   `json:"allowDowntime"`
-		PauseAt       *int   `json:"pauseAt"`
+		MinReady      *int             `json:"minReady"`
+		MaxStep       *int             `json:"maxStep"`
+		Strategy      rollout.Strategy `json:"strategy"`
+		AllowDowntime bool             `json:"allowDowntime"`
+		PauseAt       *int             `json:"pauseAt"`
 	}
 	path := field.NewPath("rollout")
 	if problems := tree.DecodeSettings(section, &f, path); len(problems) > 0 {
 		return policy, check.Error(problems...)
 	}
+	f.Strategy = tree.Word(f.Strategy, rollout.StrategyAvailability, rollout.StrategyResourceUtil)
 	text, _ := json.Marshal(f) // It is plain data.
 	err := policy.UnmarshalJSON(text)
 	return policy, check.Error(check.Under(path, err)...)

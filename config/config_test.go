@@ -2,6 +2,7 @@ package config_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -73,6 +74,57 @@ func TestAFileAsPeopleSaveItGivesTheSame(t *testing.T) {
 		assert.Equal(t, want, effects(Must(load(text))), name)
 	}
 	assert.Equal(t, want, effects(Must(config.Of(*Parse[berth.Settings]("%s", clean)))), "as a part of a host's configuration")
+}
+
+func TestGoroutinesShareAConfig(t *testing.T) {
+	c, want, results := Must(load(everything())), effects(Must(load(everything()))), make(chan string)
+	const goroutines = 16
+	for range goroutines {
+		go func() { results <- effects(c) }()
+	}
+	for range goroutines {
+		assert.Equal(t, want, <-results)
+	}
+}
+
+func TestAWordInAnotherStyleGivesTheSame(t *testing.T) {
+	const constraint = "topologySpreadConstraints: [{maxSkew: 1, topologyKey: z, whenUnsatisfiable: "
+	for text, words := range map[string][]string{
+		"selectBy: %s":      {"app", "stable"},
+		constraint + "%s}]": {"DoNotSchedule", "ScheduleAnyway"},
+		constraint + "DoNotSchedule, nodeTaintsPolicy: %s, nodeAffinityPolicy: %[1]s}]":             {"Honor", "Ignore"},
+		constraint + "DoNotSchedule, labelSelector: {matchExpressions: [{key: k, operator: %s}]}}]": {"Exists", "DoesNotExist"},
+		"sidecar: {activator: %s}":                                     {"onlyAtZero", "always"},
+		"sidecar: {istio: {concurrency: %s}}":                          {"followLimit"},
+		"sidecar: {autoscaling: {class: %s}}":                          {"kpa", "hpa"},
+		"sidecar: {autoscaling: {metric: %s, target: 50}}":             {"concurrency", "rps", "cpu", "memory"},
+		"sidecar: {autoscaling: {class: kpa, metric: %s}}":             {"rps"},
+		"sidecar: {autoscaling: {metric: %s, memoryTargetPercent: 8}}": {"memory"},
+		"sidecar: {autoscaling: {memoryTargetRounding: %s}}":           {"up", "nearest"},
+		"rollout: {strategy: %s}":                                      {"availability", "resourceUtil"},
+		"gateway: {onePodPerNode: %s}":                                 {"prefer"},
+		"gateway: {onePodPerNode: %s, nodes: 3}":                       {"require"},
+		"cluster: {defaultMode: %s}":                                   {"Serverless", "Knative", "RawDeployment", "Standard", "ModelMesh"},
+	} {
+		loaded := func(word string) []any {
+			c, err := load(fmt.Sprintf(text, word))
+			require.NoError(t, err, text)
+			return []any{c.Spread, c.Tuning, c.Policy, c.Gateway, c.DefaultMode}
+		}
+		for _, word := range words {
+			assert.Equal(t, loaded(word), loaded(strings.ToUpper(word)), text)
+			assert.Equal(t, loaded(word), loaded(strings.ToLower(word)), text)
+		}
+	}
+}
+
+func TestUnderHPAAMetricInAnotherStyleIsACustomOne(t *testing.T) {
+	for name, codes := range map[string][]berth.Code{"CPU": {sidecar.CodeIdleSetting}, "Memory": {sidecar.CodeIdleSetting}, "queue_length": nil} {
+		obj := Object(service)
+		findings := Must(Must(load("sidecar: {autoscaling: {class: hpa, target: 50, metric: "+name+"}}")).Apply(obj, config.Options{}))
+		assert.Equal(t, codes, Codes(findings), name)
+		assert.Equal(t, name, At(obj.Object, "spec", "template", "metadata", "annotations", "autoscaling.knative.dev/metric"))
+	}
 }
 
 func TestAnErrorHasTheKeyAsWrittenAndItsLine(t *testing.T) {

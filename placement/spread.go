@@ -4,7 +4,9 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
@@ -30,7 +32,25 @@ func FromSettings(settings berth.Settings) SpreadBuilder {
 	problems = append(problems, tree.DecodeSettings(sections.SelectBy, &b.by, field.NewPath("selectBy"))...)
 	b.kubernetes = check.VersionAt("cluster.kubernetes", sections.Cluster.Kubernetes, &problems)
 	b.problems = append(problems, tree.DecodeSettings(sections.Constraints, &b.constraints, constraintsPath())...)
+	b.by = tree.Word(b.by, ByApp, ByStableLabels)
+	for i := range b.constraints {
+		respell(&b.constraints[i])
+	}
 	return b
+}
+
+// respell writes a constraint's words as Kubernetes does.
+func respell(c *corev1.TopologySpreadConstraint) {
+	c.WhenUnsatisfiable = tree.Word(c.WhenUnsatisfiable, corev1.DoNotSchedule, corev1.ScheduleAnyway)
+	for _, policy := range []*corev1.NodeInclusionPolicy{c.NodeAffinityPolicy, c.NodeTaintsPolicy} {
+		if policy != nil {
+			*policy = tree.Word(*policy, corev1.NodeInclusionPolicyHonor, corev1.NodeInclusionPolicyIgnore)
+		}
+	}
+	terms := ptr.Deref(c.LabelSelector, metav1.LabelSelector{}).MatchExpressions
+	for i := range terms {
+		terms[i].Operator = tree.Word(terms[i].Operator, metav1.LabelSelectorOpIn, metav1.LabelSelectorOpNotIn, metav1.LabelSelectorOpExists, metav1.LabelSelectorOpDoesNotExist)
+	}
 }
 
 // Require appends a constraint that leaves a pod Pending rather than exceed the skew.

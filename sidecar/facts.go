@@ -128,7 +128,7 @@ func GatewayFromSettings(settings berth.Settings) (b GatewayBuilder) {
 	if f.CPUTarget != nil {
 		b = b.CPUTarget(*f.CPUTarget)
 	}
-	switch f.OnePerNode {
+	switch f.OnePerNode = tree.Word(f.OnePerNode, "prefer", "require"); f.OnePerNode {
 	case "prefer":
 		b = b.PreferOnePodPerNode()
 	case "require":

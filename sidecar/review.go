@@ -12,6 +12,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/tree"
 )
 
 // smallHardLimit is the largest hard limit at which a pod's own queue, ten times
@@ -114,6 +115,8 @@ func (r *report) knativeScaling(p *Prediction) {
 		}
 		if !p.values[target].set {
 			idle(metric, "give a target", "without a target the HPA measures CPU, at 80%")
+		} else if written := Metric(p.values[metric].text); tree.Word(written, MetricCPU, MetricMemory) != written {
+			idle(metric, "write cpu or memory", "in this spelling Knative takes it for a custom metric of the pods")
 		}
 		return
 	}

@@ -176,7 +176,7 @@ func (b TuningBuilder) withGuaranteed() TuningBuilder {
 // withWords reads the settings that may be a word in place of a number or a full name.
 func (b TuningBuilder) withWords(f *file) TuningBuilder {
 	if when := b.t.values[burstCapacity]; math.IsNaN(when.number) {
-		b = b.set(burstCapacity, value{}).Activator(Activator(when.text))
+		b = b.set(burstCapacity, value{}).Activator(tree.Word(Activator(when.text), ActivatorOnlyAtZero, ActivatorAlways))
 	}
 	switch strings.ToLower(b.t.values[class].text) {
 	case "kpa":
@@ -184,15 +184,20 @@ func (b TuningBuilder) withWords(f *file) TuningBuilder {
 	case "hpa":
 		b = b.Class(ClassHPA)
 	}
-	if rounding := f.Autoscaling.MemoryTargetRounding; rounding != nil {
-		b = b.fail(check.OneOf("sidecar.autoscaling.memoryTargetRounding", *rounding, "up", "nearest")...)
-		b.t.roundsToNearest = *rounding == "nearest"
+	// Under any other class, a metric in another style is a custom one's name.
+	if measured, under := &b.t.values[metric], b.t.values[class]; !under.set || Class(under.text) == ClassKPA {
+		measured.text = string(tree.Word(Metric(measured.text), MetricConcurrency, MetricRPS, MetricCPU, MetricMemory))
+	}
+	if written := f.Autoscaling.MemoryTargetRounding; written != nil {
+		rounding := tree.Word(*written, "up", "nearest")
+		b = b.fail(check.OneOf("sidecar.autoscaling.memoryTargetRounding", rounding, "up", "nearest")...)
+		b.t.roundsToNearest = rounding == "nearest"
 	}
 	if f.Istio.MetricConcurrency == nil {
 		return b
 	}
 	text := string(*f.Istio.MetricConcurrency)
-	if text == followLimit {
+	if tree.Word(text, followLimit) == followLimit {
 		return b.IstioConcurrencyFollowsLimit()
 	}
 	workers, err := strconv.Atoi(text)

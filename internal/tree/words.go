@@ -20,6 +20,16 @@ func Fold(key string) string {
 	}, key)
 }
 
+// Word returns the known word that an operator's is in any style, or else theirs as it is.
+func Word[T ~string](written T, known ...T) T {
+	for _, word := range known {
+		if Fold(string(word)) == Fold(string(written)) {
+			return word
+		}
+	}
+	return written
+}
+
 // Respelt returns the first key of a map that is this one in another style, or "".
 func Respelt[V any](mapping map[string]V, key string) (found string) {
 	const separators = "_- \t\u00a0"
