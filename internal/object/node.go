@@ -51,7 +51,10 @@ func (n Node) held() *place {
 			return known
 		}
 	}
-	if len(n.doc.spare) == 0 {
+	// Most of the objects that a rollout lists are read no further than their metadata.
+	if n.doc.spare == nil {
+		n.doc.spare = make([]place, 1)
+	} else if len(n.doc.spare) == 0 {
 		n.doc.spare = make([]place, 8)
 	}
 	made := &n.doc.spare[0]

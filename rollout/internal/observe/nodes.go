@@ -33,7 +33,11 @@ func (s *Service) readNodes() {
 		s.Desired.Fail(field.TooMany(field.NewPath("observed").Key(nodeKind.Name), len(s.seen.nodes), gang.MaxNodes))
 		return
 	}
-	snapshot, problems := fit.NewSnapshot(s.seen.nodes, slices.Concat(s.seen.pods, s.seen.foreignPods), nil, nil)
+	pods := make([]corev1.Pod, 0, len(s.seen.pods)+len(s.seen.foreignPods))
+	for _, pod := range s.seen.pods {
+		pods = append(pods, *pod)
+	}
+	snapshot, problems := fit.NewSnapshot(s.seen.nodes, append(pods, s.seen.foreignPods...), nil, nil)
 	s.snapshot = &snapshot
 	s.Desired.Fail(check.Under(field.NewPath("observed"), check.Error(problems...))...)
 }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
 
 	"github.com/berth/berth/internal/admit"
 	"github.com/berth/berth/internal/check"
@@ -31,7 +32,7 @@ type objects struct {
 	// listed has the kinds of which a list or an object has come.
 	listed map[object.Kind]bool
 	rules  admit.Rules
-	pods   []corev1.Pod
+	pods   []*corev1.Pod
 	// nodes and foreignPods are kept only if withNodes.
 	withNodes   bool
 	nodes       []corev1.Node
@@ -62,8 +63,8 @@ func sortOut(service *object.Doc, lists []runtime.Object, withNodes bool) *objec
 		o.Fail(unfinished[name])
 	}
 	// Lists that overlap must not count a pod twice. The earlier list is the one that is in order with the specs.
-	slices.SortStableFunc(o.pods, func(a, b corev1.Pod) int { return strings.Compare(a.Name, b.Name) })
-	o.pods = slices.CompactFunc(o.pods, func(a, b corev1.Pod) bool { return a.Name != "" && a.Name == b.Name })
+	slices.SortStableFunc(o.pods, func(a, b *corev1.Pod) int { return strings.Compare(a.Name, b.Name) })
+	o.pods = slices.CompactFunc(o.pods, func(a, b *corev1.Pod) bool { return a.Name != "" && a.Name == b.Name })
 	o.rules = admit.Rules{
 		Quotas: typed[corev1.ResourceQuota](o, quotaKind), LimitRanges: typed[corev1.LimitRange](o, limitRangeKind),
 		PriorityClasses: typed[schedulingv1.PriorityClass](o, admit.PriorityClass), RuntimeClasses: typed[nodev1.RuntimeClass](o, admit.RuntimeClass),
@@ -123,7 +124,7 @@ func (o *objects) add(obj runtime.Object, path *field.Path) {
 	}
 	switch kind := readKinds[at]; {
 	case kind == podKind && !foreign:
-		o.pods = append(o.pods, object.Pod(object.Open(o.Report, obj, kind, path)))
+		o.pods = append(o.pods, ptr.To(object.Pod(object.Open(o.Report, obj, kind, path))))
 	case kind == podKind && o.withNodes:
 		o.foreignPods = append(o.foreignPods, object.Pod(object.Open(o.Report, obj, kind, path)))
 	case kind == nodeKind && o.withNodes:
@@ -150,8 +151,8 @@ func (o *objects) labelled(kind object.Kind, selector labels.ValidatedSetSelecto
 
 // podsWith returns the pods that have all the labels and hold resources.
 func (o *objects) podsWith(selector labels.ValidatedSetSelector) (pods []*corev1.Pod) {
-	for i := range o.pods {
-		if pod := &o.pods[i]; selector.Matches(labels.Set(pod.Labels)) && !podcost.Finished(pod) {
+	for _, pod := range o.pods {
+		if selector.Matches(labels.Set(pod.Labels)) && !podcost.Finished(pod) {
 			pods = append(pods, pod)
 		}
 	}

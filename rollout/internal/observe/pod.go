@@ -76,10 +76,12 @@ func (c *Component) madeOf(stored workload.Template) *object.Doc {
 	if c.IsPlain() || c.IsMultiNode() {
 		return nil
 	}
-	if deployments := c.deploymentsOf(stored.Doc().Name()); c.IsRaw() && len(deployments) > 0 {
-		return deployments[0]
+	if c.IsRaw() {
+		if deployments := c.deploymentsOf(stored.Doc().Name()); len(deployments) > 0 {
+			return deployments[0]
+		}
 	}
-	return c.routeOf(stored.Doc().Name()).service
+	return c.knativeServiceOf(stored.Doc().Name())
 }
 
 // asWritten returns a copy of a template's pod, with the containers' names and the model's volume that the webhooks give it.
@@ -153,10 +155,12 @@ const istioLabel = "sidecar.istio.io/inject"
 // hasIstio reports whether Istio injects its proxy, if the namespace shows it, or the pods do and the choice has not changed.
 func (c *Component) hasIstio(read *sidecar.Workload) (injected, known bool) {
 	changed := c.Stored != nil && cmp.Or(c.Stored.Labels()[istioLabel], c.Stored.Annotations()[istioLabel]) != cmp.Or(read.Template.Labels[istioLabel], read.Template.Annotations[istioLabel])
-	for _, pods := range [][]*corev1.Pod{c.pods(), c.ownPods()} {
-		if len(pods) > 0 && !changed {
-			return slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return named(&pod.Spec, "istio-proxy") != nil }), true
-		}
+	pods := c.pods()
+	if len(pods) == 0 {
+		pods = c.ownPods()
+	}
+	if len(pods) > 0 && !changed {
+		return slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return named(&pod.Spec, "istio-proxy") != nil }), true
 	}
 	namespace := c.seen.docs[namespaceKind][c.seen.namespace]
 	if namespace == nil {

@@ -21,21 +21,22 @@ import (
 
 // observeQuotas works out what the quotas leave for the component's pods.
 func (c *Component) observeQuotas() {
-	var others []corev1.Pod
-	var overdue []*corev1.Pod
-	for i, pod := range c.seen.pods {
-		own := c.runs(&pod) && !podcost.Finished(&pod)
-		if admit.Overdue(&pod, c.Now) {
-			if pod.Status.Phase = corev1.PodFailed; own {
-				overdue = append(overdue, &c.seen.pods[i])
+	if c.State.Quota, c.State.Scoped = (rollout.Quota{}), nil; len(c.seen.rules.Quotas) == 0 {
+		return
+	}
+	others, overdue := make([]corev1.Pod, 0, len(c.seen.pods)), []*corev1.Pod(nil)
+	for _, pod := range c.seen.pods {
+		own := c.runs(pod) && !podcost.Finished(pod)
+		if admit.Overdue(pod, c.Now) {
+			others = append(others, *pod)
+			if others[len(others)-1].Status.Phase = corev1.PodFailed; own {
+				overdue = append(overdue, pod)
 			}
-		}
-		if !own || podcost.Finished(&pod) {
-			others = append(others, pod)
+		} else if !own {
+			others = append(others, *pod)
 		}
 	}
 	var common []corev1.ResourceQuota
-	c.State.Scoped = nil
 	for _, quota := range c.seen.rules.Quotas {
 		scoped, member, all := rollout.ScopedQuota{Goal: admit.InScope(&quota, &c.pod.PodSpec)}, &c.pod.PodSpec, true
 		for _, name := range tree.SortedKeys(c.podsOf) {

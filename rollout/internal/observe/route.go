@@ -51,14 +51,19 @@ type Route struct {
 	agreed, ready bool
 }
 
+// knativeServiceOf returns the one that runs the component in the named service, or nil.
+func (c *Component) knativeServiceOf(name string) *object.Doc {
+	if !c.OnKServe() {
+		return c.seen.docs[knativeKind][name]
+	} else if all := c.seen.labelled(knativeKind, c.Selector(name)); len(all) > 0 {
+		return all[0]
+	}
+	return nil
+}
+
 // routeOf returns the component's route in the named service.
 func (c *Component) routeOf(name string) Route {
-	r := Route{Covers: map[string]bool{}, asked: map[string]int{}, inForce: map[string]int{}}
-	if !c.OnKServe() {
-		r.service = c.seen.docs[knativeKind][name]
-	} else if all := c.seen.labelled(knativeKind, c.Selector(name)); len(all) > 0 {
-		r.service = all[0]
-	}
+	r := Route{service: c.knativeServiceOf(name), Covers: map[string]bool{}, asked: map[string]int{}, inForce: map[string]int{}}
 	if r.service == nil {
 		return r
 	}
