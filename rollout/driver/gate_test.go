@@ -179,6 +179,23 @@ func TestALaterVersionSupersedes(t *testing.T) {
 	}
 }
 
+func TestALaterVersionLeavesRoomForAStepThatIsUnderWay(t *testing.T) {
+	w := running(t, trial.Knative, 2, 3)
+	earlier, recorded := w.to(trial.Model(trial.Knative, "m", 2, 2)), func() string { return w.all(workload.Lease)[0].GetAnnotations()[record.Rollout] }
+	var later func() error
+	earlier.OnEvent = func(e driver.Event) {
+		// This step takes the GPU that an old pod has left, which the later call would give back to that.
+		if e.Step.Action == rollout.ActionScale && e.Step.Revision == "m-00002" && e.Step.Pods == 2 && later == nil {
+			own := recorded()
+			later = inBackground(func() error { return w.run(w.to(trial.Model(trial.Knative, "m", 3, 2))) })
+			require.Eventually(t, func() bool { return recorded() != own }, time.Minute, time.Millisecond)
+		}
+	}
+	require.ErrorIs(t, w.run(earlier), driver.ErrSuperseded)
+	require.NoError(t, later())
+	w.assertRuns(3, 2)
+}
+
 func TestTheRecordKeepsItsFormat(t *testing.T) {
 	w := running(t, trial.Knative, 1, 2)
 	r := w.to(trial.Model(trial.Knative, "m", 2, 1))

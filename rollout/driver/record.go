@@ -150,6 +150,11 @@ func (r *run) heed(ctx context.Context, v *view, d depth) error {
 // isRecorded reports whether the run may keep the record. An abort is worth another try.
 func (r *run) isRecorded(v *view) bool { return r.lease.denial() == nil && !r.refused[v.backward] }
 
+// takesOver reports whether a claim replaces that of an unfinished rollout.
+func (r *run) takesOver(v *view) bool {
+	return r.isRecorded(v) && v.Version != "" && v.Version != r.version && !v.Done
+}
+
 // owesRecord reports whether there is something to record although no step is taken: an abort, or the order of calls that wait to begin.
 func (r *run) owesRecord(v *view) bool {
 	if v.backward {

@@ -222,6 +222,12 @@ func (r *run) act(ctx context.Context, v *view) error {
 	if err := r.claim(ctx, v, false); err != nil {
 		return err
 	}
+	// The call that this one supersedes may yet write a step that it has decided, and both would use the same room.
+	if r.takesOver(v) {
+		sleep(ctx, shelfLife)
+		r.progress.extend(time.Now())
+		return errStale
+	}
 	r.wakeBy(time.Now().Add(afterWrite))
 	if v.Step.Action == rollout.ActionShift && r.Router != nil {
 		return r.shift(ctx, v.NewPercent)
