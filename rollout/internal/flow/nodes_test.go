@@ -318,6 +318,31 @@ func TestWhatOtherComponentsAddCountsOnTheNodes(t *testing.T) {
 	}
 }
 
+func TestAComponentThatKServeHasYetToStartKeepsItsRoom(t *testing.T) {
+	for _, missing := range []string{"m-transformer-00002", "m-transformer-00002-"} { // The revision, or only what that makes.
+		s := deployed(t, trial.KServe, bothComponents(trial.KServe, "", 1, 2)).within(5, 1).to(bothComponents(trial.KServe, "v: b", 2, 2))
+		s.platform = trial.Raw // The census knows one route.
+		turns := s.runUntil(creates)
+		for turn, left := turns[len(turns)-1], 5; turn.Step.Action != rollout.ActionShift; left-- {
+			require.Positive(t, left, "%v", turn.Step)
+			require.NotEqual(t, "hold m-predictor-00002 at 2 pod(s)", turn.Step.String(), missing)
+			require.NoError(t, trial.Send(s, turn.Writes))
+			s.settle()
+			observed := s.Observe(s)
+			for _, list := range observed {
+				items := &list.(*unstructured.UnstructuredList).Items
+				*items = slices.DeleteFunc(*items, func(item unstructured.Unstructured) bool { return strings.HasPrefix(item.GetName(), missing) })
+				for _, item := range *items {
+					if item.GetName() == "m-transformer-00002" {
+						unstructured.RemoveNestedField(item.Object, "status")
+					}
+				}
+			}
+			turn = Must(s.Next(observed))
+		}
+	}
+}
+
 func TestABlockedComponentLetsAnotherFinish(t *testing.T) {
 	s := onNodes(t, trial.KServe, bothComponents(trial.KServe, "", 1, 1), 4).to(bothComponents(trial.KServe, "v: b", 2, 1))
 	s.platform = trial.Raw // The census knows one route.

@@ -65,7 +65,7 @@ func (c *Component) observeRoom(whole bool) {
 		}
 	}
 	for i, other := range c.Components {
-		more, earlier := max(0, other.Goal.MinReplicas-len(other.pods())), i < slices.Index(c.Components, c)
+		more, earlier := max(other.unborn(), other.Goal.MinReplicas-len(other.pods())), i < slices.Index(c.Components, c)
 		if c.SharedChange && !other.Written && (whole || !earlier) {
 			more = max(more, other.SharedPods)
 		}
@@ -84,6 +84,19 @@ func (c *Component) observeRoom(whole bool) {
 		c.yield(&c.claims[i], false)
 	}
 	c.observeNodes()
+}
+
+// unborn returns the pods that a template which is written has yet to start. KServe gets to each component in its own time.
+func (c *Component) unborn() int {
+	switch target := c.Revision(c.Goal.Revision); {
+	case target == nil || target.IsReady || target.Failed || target.Leaving:
+		return 0
+	case target.Name == awaitedName && c.Stored != nil:
+		fewest, _ := c.Stored.Bounds()
+		return max(fewest, 1)
+	default:
+		return max(0, target.MinReplicas-target.Ready-target.Starting)
+	}
 }
 
 // changesShape reports whether the new pods may take other room than the old ones give back.
