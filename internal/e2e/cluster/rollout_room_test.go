@@ -4,6 +4,8 @@ import (
 	"bufio"
 	"fmt"
 	"math/rand"
+	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -85,6 +87,20 @@ func TestOneToTwoNeedsNoNumber(t *testing.T) {
 	}
 }
 
+func TestTheReadmesDryRun(t *testing.T) {
+	s := newSandbox(t).addGPUs(3)
+	manifest := string(must(os.ReadFile("../../../examples/testdata/churn.yaml")))
+	live := s.manifest("%s", strings.Replace(manifest, "churn:2", "churn:1", 1))
+	s.create(live)
+	s.awaitReady(2, nil)
+	s.awaitServing(live)
+	_, shown, _ := strings.Cut(string(must(os.ReadFile("../../../README.md"))), "-dry-run examples/testdata/churn.yaml\n")
+	shown, _, _ = strings.Cut(shown, "```")
+	// What limits the room includes the other tests' nodes.
+	limit := regexp.MustCompile("; limited by .*")
+	assert.Equal(t, limit.ReplaceAllString(shown, ""), limit.ReplaceAllString(string(must(s.program("-dry-run", s.file(s.manifest("%s", manifest))).Output())), ""))
+}
+
 func TestRandomClustersFinishOrAreRefusedUpFront(t *testing.T) {
 	t.Parallel()
 	clusters := draws(42)
@@ -151,12 +167,14 @@ func TestAStrangerTakesTheSpareGPUAndLeaves(t *testing.T) {
 				s.deploy(service{p, "", 1, 2, ""})
 				judge, call := s.watchSafety(safety{capacity: 3, minReady: 2}), trial.Call{Desired: s.service(next), Options: readRoom}
 				first := when == "with the first pod"
-				turns := must(call.Run(realCluster{s}, enoughTicks, func(turn rollout.Turn) bool {
+				must(call.Run(realCluster{s}, enoughTicks, func(turn rollout.Turn) bool {
 					return first && turn.Step.Action == rollout.ActionCreate || turn.Step.String() == "hold "+next.revision(2)+" at 2 pod(s)"
 				}))
 				stranger := s.neighbour().occupy("stranger", "n", 1)
 				if first {
-					require.NoError(t, trial.Send(realCluster{s}, turns[len(turns)-1].Writes))
+					// A call that cannot see the stranger writes the template. One write would not do: any new status makes it stale.
+					call.Options = isvcrollout.Options{Capacity: rollout.PodCapacity(3)}
+					must(call.Run(realCluster{s}, enoughTicks, func(rollout.Turn) bool { return len(s.revisions()) == 2 }))
 				}
 
 				cmd := s.program(s.file(s.service(next)))

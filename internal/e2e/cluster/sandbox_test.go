@@ -25,6 +25,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
@@ -201,7 +202,7 @@ func stored[T client.Object](s *sandbox, obj T) T {
 // replace writes what prepare makes of the live object, again if that was stale.
 func replace[T client.Object](s *sandbox, obj T, prepare func(live T) T) {
 	s.Helper()
-	require.NoError(s, retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+	require.NoError(s, retry.RetryOnConflict(wait.Backoff{Duration: tick, Steps: int(patience / tick)}, func() error {
 		live := stored(s, obj)
 		next := prepare(live.DeepCopyObject().(T))
 		next.SetResourceVersion(live.GetResourceVersion())
