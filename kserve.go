@@ -1,6 +1,10 @@
 package berth
 
-import "k8s.io/apimachinery/pkg/util/validation/field"
+import (
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth/internal/tree"
+)
 
 // Mode is how KServe runs an InferenceService.
 type Mode string
@@ -24,8 +28,7 @@ func ParseMode(text string) (Mode, error) {
 	case "ModelMesh":
 		return ModelMesh, nil
 	}
-	known := []string{"Serverless", "Knative", "RawDeployment", "Standard", "ModelMesh"}
-	return "", invalid(field.NotSupported(field.NewPath("mode"), text, known))
+	return "", invalid(field.NotSupported(field.NewPath("mode"), text, tree.ModeWords))
 }
 
 // Component is a part of an InferenceService that has pods of its own.

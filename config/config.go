@@ -74,7 +74,7 @@ func Of(settings berth.Settings) (Config, error) {
 	}
 	if mode := sections.Cluster.DefaultMode; mode != "" {
 		var err error
-		if c.DefaultMode, err = berth.ParseMode(tree.Word(mode, "Serverless", "Knative", "RawDeployment", "Standard", "ModelMesh")); err != nil {
+		if c.DefaultMode, err = berth.ParseMode(tree.Word(mode, tree.ModeWords...)); err != nil {
 			problems = append(problems, field.Invalid(field.NewPath("cluster", "defaultMode"), mode, check.Problems(err)[0].Detail))
 		}
 	}

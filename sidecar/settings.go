@@ -178,6 +178,7 @@ func (b TuningBuilder) withWords(f *file) TuningBuilder {
 	if when := b.t.values[burstCapacity]; math.IsNaN(when.number) {
 		b = b.set(burstCapacity, value{}).Activator(tree.Word(Activator(when.text), ActivatorOnlyAtZero, ActivatorAlways))
 	}
+	// Only the case is folded, since any other text names a class of the cluster's own.
 	switch strings.ToLower(b.t.values[class].text) {
 	case "kpa":
 		b = b.Class(ClassKPA)

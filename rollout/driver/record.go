@@ -56,6 +56,8 @@ func versionOf(desired []*workload.Workload) string {
 	return record.Digest(parts)
 }
 
+func (e *entry) isUnfinished() bool { return e.Version != "" && !e.Done }
+
 func (e *entry) abortOf(version string) *AbortedError {
 	if at := slices.IndexFunc(e.Aborted, func(a abort) bool { return a.Version == version }); at >= 0 {
 		return &AbortedError{Cause: e.Aborted[at].Cause}
@@ -152,7 +154,7 @@ func (r *run) isRecorded(v *view) bool { return r.lease.denial() == nil && !r.re
 
 // takesOver reports whether a claim replaces that of an unfinished rollout.
 func (r *run) takesOver(v *view) bool {
-	return r.isRecorded(v) && v.Version != "" && v.Version != r.version && !v.Done
+	return r.isRecorded(v) && v.isUnfinished() && v.Version != r.version
 }
 
 // owesRecord reports whether there is something to record although no step is taken: an abort, or the order of calls that wait to begin.
@@ -160,7 +162,7 @@ func (r *run) owesRecord(v *view) bool {
 	if v.backward {
 		return r.isRecorded(v) && v.abortOf(r.version) == nil && v.Step.Reason != rollout.ReasonNoWayBack
 	}
-	return r.isRecorded(v) && (v.halted || v.Step.Reason == rollout.ReasonTurnPending) && (v.Version == "" || v.Done)
+	return r.isRecorded(v) && (v.halted || v.Step.Reason == rollout.ReasonTurnPending) && !v.isUnfinished()
 }
 
 // claim records that this version is the one being rolled out, or taken back. Without the right to, the run goes on, with a finding.

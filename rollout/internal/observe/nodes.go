@@ -33,13 +33,10 @@ func (s *Service) readNodes() {
 		s.Desired.Fail(field.TooMany(field.NewPath("observed").Key(nodeKind.Name), len(s.seen.nodes), gang.MaxNodes))
 		return
 	}
-	pods := make([]corev1.Pod, 0, len(s.seen.pods)+len(s.seen.foreignPods))
-	for _, pod := range s.seen.pods {
-		pods = append(pods, *pod)
-	}
-	snapshot, problems := fit.NewSnapshot(s.seen.nodes, append(pods, s.seen.foreignPods...), nil, nil)
+	snapshot, problems := fit.NewSnapshot(s.seen.nodes, nil, nil, nil)
+	snapshot, ofPods := snapshot.WithPods(slices.Concat(s.seen.pods, s.seen.foreignPods))
 	s.snapshot = &snapshot
-	s.Desired.Fail(check.Under(field.NewPath("observed"), check.Error(problems...))...)
+	s.Desired.Fail(check.Under(field.NewPath("observed"), check.Error(append(problems, ofPods...)...))...)
 }
 
 func (c *Component) observeNodes() {

@@ -36,7 +36,7 @@ type objects struct {
 	// nodes and foreignPods are kept only if withNodes.
 	withNodes   bool
 	nodes       []corev1.Node
-	foreignPods []corev1.Pod
+	foreignPods []*corev1.Pod
 	podLists    int
 }
 
@@ -126,7 +126,7 @@ func (o *objects) add(obj runtime.Object, path *field.Path) {
 	case kind == podKind && !foreign:
 		o.pods = append(o.pods, ptr.To(object.Pod(object.Open(o.Report, obj, kind, path))))
 	case kind == podKind && o.withNodes:
-		o.foreignPods = append(o.foreignPods, object.Pod(object.Open(o.Report, obj, kind, path)))
+		o.foreignPods = append(o.foreignPods, ptr.To(object.Pod(object.Open(o.Report, obj, kind, path))))
 	case kind == nodeKind && o.withNodes:
 		o.listed[kind], o.nodes = true, append(o.nodes, object.Get[corev1.Node](object.Open(o.Report, obj, kind, path).Field()))
 	case kind != nodeKind && (!foreign || slices.Contains(clusterKinds, kind)):

@@ -65,12 +65,15 @@ func (c *Component) observeRoom(whole bool) {
 		}
 	}
 	for i, other := range c.Components {
+		if other == c {
+			continue
+		}
 		more, earlier := max(other.unborn(), other.Goal.MinReplicas-len(other.pods())), i < slices.Index(c.Components, c)
 		if c.SharedChange && !other.Written && (whole || !earlier) {
 			more = max(more, other.SharedPods)
 		}
 		switch {
-		case other == c || c.BehindRouter:
+		case c.BehindRouter:
 		case earlier || c.SharedChange || c.Live == nil:
 			c.Reserve(other, more)
 		default:
