@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -145,7 +146,7 @@ func (s Step) String() string {
 	case ActionWait:
 		return "wait for " + s.awaited() + s.because()
 	case ActionPaused:
-		return fmt.Sprintf("paused with %d%% of the traffic on %s", s.Percent, s.Revision)
+		return fmt.Sprintf("paused with %d%% of the traffic on %s", s.Percent, cmp.Or(s.Revision, "the new revision"))
 	case ActionBlocked:
 		return "blocked: " + s.obstacle() + s.because()
 	}
