@@ -85,3 +85,14 @@ func ExampleSnapshot_With() {
 	// false
 	// true
 }
+
+// A controller of your own labels all pods with the model, and each group of four with its number.
+func ExampleInGroups() {
+	pods, _ := gang.InGroups("example.com/model", "chat", "example.com/group", 4).Replicas(2).Size(4).Build()
+	racks, _ := gang.Colocate("rack").Build()
+	affinity, _ := racks.Affinity(pods)
+
+	term := affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution[0]
+	fmt.Println(term.TopologyKey, metav1.FormatLabelSelector(term.LabelSelector), term.MatchLabelKeys)
+	// Output: rack example.com/model in (chat) [example.com/group]
+}

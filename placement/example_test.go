@@ -75,3 +75,14 @@ func ExampleKnativeFlags() {
 	fmt.Println(placement.KnativeFlags(&corev1.PodSpec{NodeSelector: map[string]string{"gpu": "a100"}}))
 	// Output: [kubernetes.podspec-nodeselector]
 }
+
+func ExampleLabelled() {
+	pods, _ := placement.Labelled(map[string]string{"app": "ranker"}).RevisionKey("pod-template-hash").Build()
+	spread, _ := placement.NewSpread().Prefer("zone", 1).Build()
+	template := &corev1.PodTemplateSpec{}
+	_, _ = spread.Apply(template, pods)
+
+	constraint := template.Spec.TopologySpreadConstraints[0]
+	fmt.Println(constraint.LabelSelector.MatchLabels, constraint.MatchLabelKeys)
+	// Output: map[app:ranker] [pod-template-hash]
+}

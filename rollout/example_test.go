@@ -119,3 +119,33 @@ func ExamplePlan_LogValue() {
 	// msg=next step.doing="send 25% of the traffic to v2" step.action=shift step.revision=v2
 	// msg=noted finding.code=not-read finding.field=nodes finding.message=forbidden finding.cure="grant the right"
 }
+
+func ExampleSurvey() {
+	serving := rollout.Revision{Name: "v1", Ready: 2, MinReplicas: 2, Percent: 100, Routed: true}
+	rooms, _ := rollout.Survey(rollout.Goal{MinReplicas: 2}, rollout.State{Revisions: []rollout.Revision{serving}, Capacity: rollout.PodCapacity(3)})
+	fmt.Println(rooms[0])
+	// Output: capacity: 1 new pod(s) now, 3 once the old have gone; limited by pods
+}
+
+func ExampleNeed() {
+	serving := rollout.Revision{Name: "v1", Ready: 4, MinReplicas: 4, Percent: 100, Routed: true}
+	least, most, _ := rollout.Need(rollout.Goal{MinReplicas: 4}, rollout.State{Revisions: []rollout.Revision{serving}, Capacity: rollout.PodCapacity(20)})
+	fmt.Println(least.Pods(), most.Pods())
+	// Output: 5 8
+}
+
+func ExampleCeiling() {
+	fmt.Println(rollout.Ceiling(2, 0), rollout.Ceiling(30, 0), rollout.Ceiling(30, 40))
+	// Output: 10 60 40
+}
+
+// A StatefulSet of two has the new template, and its partition still protects both pods.
+func ExampleNextByPartition() {
+	old := rollout.Group{Present: true, Ready: true}
+	step, _ := rollout.NextByPartition(rollout.Goal{Revision: "ranker", MinReplicas: 2}, rollout.State{
+		Revisions: []rollout.Revision{{Name: "ranker", Ready: 2, MinReplicas: 2, MaxReplicas: 2, Percent: 100}},
+		Partition: &rollout.Partition{Groups: []rollout.Group{old, old}, Replicas: 2, At: 2, Unavailable: 1},
+	})
+	fmt.Println(step)
+	// Output: lower the partition of ranker to 1
+}

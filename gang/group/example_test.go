@@ -44,3 +44,23 @@ func ExampleAdopt() {
 	fmt.Println(writes[0].Method, writes[0].Resource.Resource, err)
 	// Output: PATCH podgroups <nil>
 }
+
+func ExampleApply() {
+	racks, _ := gang.Colocate("rack").Build()
+	findings, err := group.Apply(testkit.Sample("job"), racks, group.Options{})
+
+	// Without Pin, the first pod may choose a rack that is too small.
+	fmt.Println(findings[0].Code, err)
+	// Output: first-pod-chooses <nil>
+}
+
+func ExampleDemands() {
+	racks, _ := gang.Colocate("rack").Build()
+	demands, _ := group.Demands(testkit.Sample("job"), cluster(2, 3), racks, group.Options{})
+	for _, room := range demands[0].Rooms {
+		fmt.Println(room.Domain, "holds", room.Pods)
+	}
+	// Output:
+	// rack=r0 holds 2
+	// rack=r1 holds 3
+}

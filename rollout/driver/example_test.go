@@ -8,9 +8,12 @@ import (
 	"os"
 	"time"
 
+	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
+	"github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/internal/testkit/trial"
 	"github.com/berth/berth/manifest"
 	"github.com/berth/berth/rollout"
@@ -129,4 +132,72 @@ func ExampleDriver_HTTPRoute() {
 
 	fmt.Println(err)
 	// Output: <nil>
+}
+
+func ExampleDriver_VirtualService() {
+	config, stop := inMemory(2, model("churn-1", 1, 1), testkit.Object(`{apiVersion: networking.istio.io/v1beta1, kind: VirtualService, metadata: {name: front, namespace: ml},
+  spec: {hosts: [front], http: [{route: [{destination: {host: churn-1}}]}]}}`))
+	defer stop()
+	d, _ := driver.New(config, driver.Options{})
+
+	fmt.Println(d.Run(context.Background(), driver.Rollout{
+		Services: []update.Service{{Desired: model("churn-2", 2, 1), Replaces: "churn-1"}},
+		Router:   d.VirtualService(driver.Route{Namespace: "ml", Name: "front", Backends: []driver.Backend{{Old: "churn-1", New: "churn-2"}}, Settle: time.Millisecond}),
+	}))
+	// Output: <nil>
+}
+
+// An abort holds for every later Run of that version, until it is lifted.
+func ExampleDriver_Abort() {
+	config, stop := inMemory(3, model("churn", 1, 2))
+	defer stop()
+	d, _ := driver.New(config, driver.Options{})
+	ctx, r := context.Background(), driver.Rollout{Desired: model("churn", 2, 2)}
+	canary, _ := rollout.NewPolicy().PauseAt(50).Build()
+	_ = d.Run(ctx, driver.Rollout{Desired: r.Desired, Policy: canary})
+
+	fmt.Println(d.Abort(ctx, r), d.Run(ctx, r))
+	fmt.Println(d.Resume(ctx, r), d.Run(ctx, r))
+	// Output:
+	// <nil> aborted: by request
+	// <nil> <nil>
+}
+
+// A paused Run waits until somebody resumes it.
+func ExampleDriver_Pause() {
+	config, stop := inMemory(3, model("churn", 1, 2))
+	defer stop()
+	d, _ := driver.New(config, driver.Options{})
+	ctx, r := context.Background(), driver.Rollout{Desired: model("churn", 2, 2)}
+	_ = d.Pause(ctx, r)
+
+	fmt.Println(d.Run(ctx, driver.Rollout{Desired: r.Desired, OnEvent: func(e driver.Event) {
+		if e.Step.Action == rollout.ActionPaused {
+			fmt.Println(e.Step)
+			_ = d.Resume(ctx, r)
+		}
+	}}))
+	// Output:
+	// paused with 0% of the traffic on the new revision
+	// <nil>
+}
+
+func ExampleForClient() {
+	config, stop := inMemory(1)
+	defer stop()
+	config.QPS, config.Burst = 100, 100 // The default of 5 calls a second would slow each step.
+	client, _ := dynamic.NewForConfig(config)
+
+	fmt.Println(driver.ForClient(client, driver.Options{}).Run(context.Background(), driver.Rollout{Desired: model("churn", 1, 1)}))
+	// Output: <nil>
+}
+
+func ExampleNamespaceRights() {
+	role := rbacv1.Role{Rules: append(driver.NamespaceRights(), driver.RouterRights()...)}
+	clusterRole := rbacv1.ClusterRole{Rules: driver.ClusterRights()}
+	fmt.Println(role.Rules[0].Verbs, role.Rules[0].Resources)
+	fmt.Println(clusterRole.Rules[0].Verbs, clusterRole.Rules[0].Resources)
+	// Output:
+	// [list watch] [pods resourcequotas limitranges persistentvolumeclaims events]
+	// [list watch] [nodes namespaces pods]
 }

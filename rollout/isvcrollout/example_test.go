@@ -4,6 +4,8 @@ import (
 	"fmt"
 
 	"github.com/kserve/kserve/pkg/apis/serving/v1beta1"
+	"k8s.io/apimachinery/pkg/runtime"
+	servingv1 "knative.dev/serving/pkg/apis/serving/v1"
 
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/isvcrollout"
@@ -22,4 +24,15 @@ func ExampleNext() {
 	// Output:
 	// inferenceservices metadata.name=churn
 	// predictor create [POST inferenceservices/churn]
+}
+
+// The service was deleted during an outage, and the finalizer still holds its old revision.
+func ExampleRelease() {
+	service, revision := &v1beta1.InferenceService{}, &servingv1.Revision{}
+	service.Name, service.Namespace, revision.Name, revision.Namespace = "churn", "ml", "churn-predictor-00001", "ml"
+	revision.Labels, revision.Finalizers = map[string]string{"serving.kserve.io/inferenceservice": "churn"}, []string{"berth.berth.github.io/outage"}
+	revision.ResourceVersion = "7"
+
+	fmt.Println(isvcrollout.Release(service, []runtime.Object{revision}))
+	// Output: [PATCH revisions/churn-predictor-00001] <nil>
 }

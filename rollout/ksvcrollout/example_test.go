@@ -75,3 +75,14 @@ func Example_loop() {
 	}
 	_ = roll // It needs a cluster.
 }
+
+// The service was deleted during an outage, and the finalizer still holds its old revision.
+func ExampleRelease() {
+	service, revision := &servingv1.Service{}, &servingv1.Revision{}
+	service.Name, service.Namespace, revision.Name, revision.Namespace = "churn", "ml", "churn-00001", "ml"
+	revision.Labels, revision.Finalizers = map[string]string{"serving.knative.dev/service": "churn"}, []string{"berth.berth.github.io/outage"}
+	revision.ResourceVersion = "7"
+
+	fmt.Println(ksvcrollout.Release(service, []runtime.Object{revision}))
+	// Output: [PATCH revisions/churn-00001] <nil>
+}

@@ -42,3 +42,18 @@ func ExampleNext() {
 	// set the router to 75
 	// set the router to 100
 }
+
+func ExamplePreview() {
+	cluster := rollouttest.New(rollouttest.Options{})
+	_ = cluster.Apply(trial.Model(trial.Knative, "router", 1, 1))
+	for range 10 {
+		cluster.Tick()
+	}
+
+	services, options := []update.Service{{Desired: trial.Model(trial.Knative, "router", 2, 2)}}, update.Options{Capacity: rollout.PodCapacity(2)}
+	reads, _ := update.Reads(services, options)
+	observed, _ := cluster.List("ml", reads...)
+	plans, _ := update.Preview(services, observed, rollout.Policy{}, options)
+	fmt.Println(plans[0].Service, plans[0].Plan.Stages())
+	// Output: router [1/1@0 1/1@100 0/1@100 0/2@100]
+}
