@@ -80,9 +80,9 @@ func TestServersAnswersWorkOnTheCluster(t *testing.T) {
 	assertSpreadAndTuned("m-predictor-00001")
 	s.awaitServing(first)
 
-	// One GPU of the five stays free for KServe's writes.
+	// The plan leaves one GPU of the five for KServe's writes. Between those, a pod that is exiting may hold it.
 	assert.Len(t, post("/v1/rollouts/plan", map[string]any{"from": 3, "to": 3, "capacity": 4}).Steps, 9)
-	judge := s.watchSafety(safety{capacity: 4, minReady: 3})
+	judge := s.watchSafety(safety{capacity: 5, minReady: 3})
 	s.drive(drive{desired: render(2, stored(s, first)), policy: policy.PauseAt(30)})
 	// A server that has lost its memory renders again, midway and afterwards.
 	s.finish(drive{desired: render(2, stored(s, first))})

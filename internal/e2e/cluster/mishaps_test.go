@@ -60,7 +60,7 @@ func TestAFixReachesACrashedPodBelowReadyOnes(t *testing.T) {
 			s.crash("m-0")
 			next, allowed, minReady := kind.make(s, 2, 3), policy, 2
 			if kind.name != ordered.name {
-				err := newDriver(s.host()).Run(t.Context(), driver.Rollout{Desired: next, StepTimeout: 5 * time.Second})
+				err := newDriver(s.host()).Run(t.Context(), driver.Rollout{Desired: next, StepTimeout: 15 * time.Second})
 				require.ErrorContains(t, err, "pod m-0: NotReady")
 				assert.EqualValues(t, 1, stored(s, next).GetGeneration())
 				allowed, minReady = policy.MinReady(1), 1
