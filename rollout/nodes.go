@@ -120,8 +120,12 @@ func (n *nodeLimit) shortfall(minReady, replicas int) (Shortfall, bool) {
 	} else if !lacks {
 		return Shortfall{}, false
 	}
+	limit := n.Limit
+	if oldPods < len(n.Pods)-1 && limit != "" {
+		limit += " while all old pods run" // It is of the present, not of that stage.
+	}
 	return Shortfall{
-		Resource: corev1.ResourcePods, Source: SourceNodes, OldPods: oldPods, Limit: n.Limit,
+		Resource: corev1.ResourcePods, Source: SourceNodes, OldPods: oldPods, Limit: limit,
 		Need: podcost.QuantityOf(corev1.ResourcePods, int64(need)), Have: podcost.QuantityOf(corev1.ResourcePods, int64(n.known(oldPods))),
 	}, true
 }

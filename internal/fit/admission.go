@@ -3,7 +3,6 @@ package fit
 import (
 	"math"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
@@ -52,8 +51,8 @@ func (a *Admission) Admit(m Member) (*corev1.PodTemplateSpec, field.ErrorList) {
 
 func tolerateDevices(spec *corev1.PodSpec) {
 	for _, request := range podcost.Append(nil, spec, podcost.Requests) {
-		if name := string(request.Name); strings.Contains(name, "/") && !strings.Contains(name, corev1.ResourceDefaultNamespacePrefix) {
-			spec.Tolerations = append(slices.Clip(spec.Tolerations), corev1.Toleration{Key: name, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule})
+		if admit.IsExtended(request.Name) {
+			spec.Tolerations = append(slices.Clip(spec.Tolerations), corev1.Toleration{Key: string(request.Name), Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule})
 		}
 	}
 }

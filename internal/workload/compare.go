@@ -1,11 +1,14 @@
 package workload
 
 import (
+	"fmt"
 	"math"
 	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/berth/berth/internal/record"
+	"github.com/berth/berth/internal/tree"
 )
 
 // Likeness is how far a stored template means what a desired one says.
@@ -31,6 +34,34 @@ func (t Template) Compare(live Template) (rest Likeness, sameBounds bool) {
 		return Extended, sameBounds
 	}
 	return Same, sameBounds
+}
+
+// Difference returns the first field of this template that a stored one lacks or has otherwise, as in "containers[0].image".
+func (t Template) Difference(live Template) string {
+	own, stored := t.meanings(live)
+	own.takeBounds()
+	path := differenceIn(map[string]any(own), map[string]any(stored), "")
+	return strings.TrimPrefix(strings.TrimPrefix(path, "."), "spec.")
+}
+
+func differenceIn(part, whole any, name string) string {
+	switch part := part.(type) {
+	case map[string]any:
+		mapping, _ := whole.(map[string]any)
+		for _, key := range tree.SortedKeys(part) {
+			if mapping != nil && !valueWithin(part[key], mapping[key], key, exactly) {
+				return "." + key + differenceIn(part[key], mapping[key], key)
+			}
+		}
+	case []any:
+		list, _ := whole.([]any)
+		for i := range min(len(part), len(list)) {
+			if !valueWithin(part[i], list[i], name, exactly) {
+				return fmt.Sprintf("[%d]%s", i, differenceIn(part[i], list[i], name))
+			}
+		}
+	}
+	return ""
 }
 
 // Stamps reports whether a rollout of this template has stamped the live one.

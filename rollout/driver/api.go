@@ -50,6 +50,11 @@ func isWithheld(err error) bool {
 	return !passes(err) && (apierrors.IsForbidden(err) || apierrors.IsNotFound(err))
 }
 
+func lacksNamespace(err error) bool {
+	var status apierrors.APIStatus
+	return errors.As(err, &status) && apierrors.IsNotFound(err) && ptr.Deref(status.Status().Details, metav1.StatusDetails{}).Kind == "namespaces"
+}
+
 func passes(err error) bool { return errors.As(err, new(passing)) }
 
 type backoff struct{ steps wait.Backoff }

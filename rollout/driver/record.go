@@ -178,7 +178,7 @@ func (r *run) claim(ctx context.Context, v *view, done bool) error {
 	}))
 	if err == nil {
 		r.predecessor = &r.version
-	} else if isWithheld(err) {
+	} else if isWithheld(err) && !lacksNamespace(err) {
 		slab.Put(&r.refused, v.backward, true)
 		return errStale
 	}

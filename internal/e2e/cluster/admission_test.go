@@ -21,6 +21,7 @@ import (
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/testkit/trial"
 	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/driver"
 )
 
 // addQuota adds a ResourceQuota, and waits until it is enforced.
@@ -109,6 +110,18 @@ func TestLimitRangesAndQuotasAdmitAsTheAPIServerDoes(t *testing.T) {
 		}
 	}
 	assert.Greater(t, min(admitted, refused), 80)
+}
+
+func TestDevicesAndHugePagesAdmitAsTheAPIServerDoes(t *testing.T) {
+	s, admitted := newSandbox(t), 0
+	for _, name := range []string{"nvidia.com/gpu", "gpu", "Memory", "ephemeral-storage", "kubernetes.io/own", "hugepages-2Mi", "hugepages-x", "hugepages-0"} {
+		for _, amounts := range []string{"limits: {X: 4Mi}", "limits: {X: 4Mi, cpu: 1}", "limits: {X: 0.5, cpu: 1}", "requests: {X: 4Mi, cpu: 1}", "requests: {X: 2Mi, cpu: 1}, limits: {X: 4Mi}", "requests: {X: 0}"} {
+			if s.assertAdmitsAlike(admit.Rules{PriorityClasses: []schedulingv1.PriorityClass{}}, "containers: [{name: a, image: i, resources: {"+strings.ReplaceAll(amounts, "X", name)+"}}]") {
+				admitted++
+			}
+		}
+	}
+	assert.Equal(t, 15, admitted)
 }
 
 // It is not parallel, since a default PriorityClass reaches every pod of the cluster.
@@ -318,4 +331,12 @@ func TestARefusedCreateIsTheCauseOfAWait(t *testing.T) {
 	assert.Contains(t, cause.Message, "maximum cpu usage per Container is 100m")
 	_, err := s.firstTurn(s.service(service{onRaw, "", 2, 1, ""}), policy)
 	assert.ErrorContains(t, err, "spec.predictor.containers[0].resources.limits[cpu]")
+}
+
+func TestARefusedDeploymentIsTheCauseOfAWait(t *testing.T) {
+	s := newSandbox(t).addGPUs(1)
+	// Knative takes this probe, and the API server does not.
+	desired := s.manifest(ksvcHead + "metadata: {name: m}\nspec: {template: {spec: {containers: [{image: example.com/model, livenessProbe: {tcpSocket: {}, successThreshold: 2}}]}}}")
+	err := newDriver(s.host()).Run(t.Context(), s.logged(driver.Rollout{Desired: desired, StepTimeout: time.Minute}))
+	assert.ErrorContains(t, err, "Knative has made no Deployment")
 }

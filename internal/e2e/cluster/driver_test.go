@@ -186,3 +186,14 @@ func TestAUserWithTheRightsOfAPlainLoopIsToldAndGoesOn(t *testing.T) {
 	s.assertServes(next, next.revision(2))
 	judge()
 }
+
+func TestAMissingNamespaceIsNotTakenForAMissingRight(t *testing.T) {
+	s := newSandbox(t)
+	desired := s.service(service{onKnative, "", 1, 1, ""})
+	desired.SetNamespace(s.namespace + "-absent")
+	s.addGPUs(1)
+	err := newDriver(admin).Run(t.Context(), s.logged(driver.Rollout{Desired: desired, OnEvent: func(event driver.Event) {
+		assert.False(t, event.Findings.Has(rollout.CodeNotRecorded))
+	}}))
+	assert.ErrorContains(t, err, `-absent" not found`)
+}

@@ -83,6 +83,25 @@ func TestALimitRangeRefusesBeforeAnythingIsWritten(t *testing.T) {
 	}
 }
 
+func TestAMistakeInADeviceRefusesBeforeAnythingIsWritten(t *testing.T) {
+	onEach(t, trial.Platforms, func(t *testing.T, platform trial.Platform) {
+		s, container := onNodes(t, platform, asking(platform, 1, "", ""), 4), "spec.predictor.containers[0].resources."
+		if platform == trial.Knative {
+			container = "spec.template.spec.containers[0].resources."
+		}
+		for resources, field := range map[string]string{
+			"limits: {nvidia.com/gpu: 0.5}":                              "limits[nvidia.com/gpu]",
+			"requests: {nvidia.com/gpu: 1}":                              "limits[nvidia.com/gpu]",
+			"requests: {nvidia.com/gpu: 1}, limits: {nvidia.com/gpu: 2}": "requests[nvidia.com/gpu]",
+			"limits: {gpu: 1}":                                           "limits[gpu]",
+			"requests: {Memory: 1Gi}":                                    "requests[Memory]",
+			"limits: {memory: 4Gi, hugepages-2Mi: 3Mi}":                  "limits[hugepages-2Mi]",
+		} {
+			Invalid(t, s.to(asking(platform, 2, resources, "")).refusal(), container+field)
+		}
+	})
+}
+
 func TestANewValueReplacesADefault(t *testing.T) {
 	s := onNodes(t, trial.Knative, asking(trial.Knative, 1, "", ""), 1).limitRange("{type: Container, default: {memory: 2Gi}}")
 	s.to(asking(trial.Knative, 2, "", "")).finish()

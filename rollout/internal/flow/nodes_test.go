@@ -64,7 +64,7 @@ func TestFullNodesNeedNoCapacity(t *testing.T) {
 	onEach(t, serverless, func(t *testing.T, platform trial.Platform) {
 		s := onNodes(t, platform, plainly(platform, 1, 1, "", ""), 1).to(plainly(platform, 2, 2, "", ""))
 		turn := s.turn()
-		assert.Equal(t, "blocked: no safe rollout from 1 to 2 replicas: the nodes hold 1 new pod(s) beside 0 old, and must hold 2 (1 of 1 node(s): too little nvidia.com/gpu)", turn.Step.String())
+		assert.Equal(t, "blocked: no safe rollout from 1 to 2 replicas: the nodes hold 1 new pod(s) beside 0 old, and must hold 2 (1 of 1 node(s): too little nvidia.com/gpu while all old pods run)", turn.Step.String())
 		assert.False(t, turn.Step.NoFit.Midway)
 		require.NoError(t, s.Apply(gpuNode("n1", 1)))
 		s.capacity, s.minReady = 2, 1

@@ -131,10 +131,10 @@ func (w webhook) Write(write berth.Write) error {
 }
 
 func TestARolloutNeverRemovesItsOwnRevision(t *testing.T) {
-	for name, tc := range map[string]struct{ container, old, replacement string }{
-		"a field that the cluster does not know": {"gpuShare: half", "", ""},
-		"an image that a webhook rewrites":       {"", "model:2", "mirror/model:2"},
-		"a variable that a webhook adds":         {"env: [{name: A}]", `{"name":"A"}`, `{"name":"A"},{"name":"PROXY"}`},
+	for name, tc := range map[string]struct{ container, old, replacement, field string }{
+		"a field that the cluster does not know": {"gpuShare: half", "", "", "gpuShare"},
+		"an image that a webhook rewrites":       {"", "model:2", "mirror/model:2", "image"},
+		"a variable that a webhook adds":         {"env: [{name: A}]", `{"name":"A"}`, `{"name":"A"},{"name":"PROXY"}`, "env"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			onEach(t, trial.Platforms, func(t *testing.T, platform trial.Platform) {
@@ -144,6 +144,7 @@ func TestARolloutNeverRemovesItsOwnRevision(t *testing.T) {
 				}
 				turns := Must(s.Call.Run(webhook{s, tc.old, tc.replacement}, 1000, nil))
 				assert.Contains(t, codes(turns), rollout.CodeTemplateAltered)
+				assert.Contains(t, fmt.Sprint(turns[len(turns)-1].Findings), "has not stored containers[0]."+tc.field+" as")
 				s.settle()
 				assert.Equal(t, "done", s.turn().Step.String())
 				assert.Len(t, s.census().Revisions, map[bool]int{false: 2}[platform == trial.Raw])

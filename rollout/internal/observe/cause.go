@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/rollout"
@@ -42,9 +44,22 @@ func (c *Component) observeCauses() {
 		}
 		// A revision's conditions outlast their causes, so they count only where it has had no pod.
 		if deployment == nil {
-			r.Cause = cmp.Or(r.Cause, failure(doc, "Ready", corev1.ConditionFalse))
+			r.Cause = cmp.Or(r.Cause, failure(doc, "Ready", corev1.ConditionFalse), c.undeployed(doc))
 		}
 	}
+}
+
+// undeployed is the cause for a revision whose Deployment is overdue. If the API server refuses that, Knative sets no condition to false.
+func (c *Component) undeployed(revision *object.Doc) *rollout.Cause {
+	const overdue, deploying = 30 * time.Second, "Deploying"
+	if isGone(revision) {
+		return nil
+	}
+	born := object.Get[metav1.Time](revision.Field("metadata", "creationTimestamp"))
+	if _, reason := condition(revision, "ResourcesAvailable"); reason != deploying || born.IsZero() || c.Now.Sub(born.Time) < overdue {
+		return nil
+	}
+	return &rollout.Cause{Kind: rollout.CauseCreateRefused, Reason: deploying, Message: "Knative has made no Deployment for it; the Revision's events say why"}
 }
 
 func failure(doc *object.Doc, kind string, status corev1.ConditionStatus) *rollout.Cause {

@@ -1,6 +1,7 @@
 package observe
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 
@@ -49,7 +50,7 @@ func (c *Component) clusterMadeTheDifference(live workload.Template) bool {
 		return true
 	}
 	if !several && (stamp == found || first != nil && live.HeldBy(*first) && runsModelOf(*first, live) && (c.HeldBy(live) || !c.HeldBy(*first))) {
-		c.Spec.Note(rollout.CodeTemplateAltered, "the cluster has stored something else than was written, and that is what is rolled out",
+		c.Spec.Note(rollout.CodeTemplateAltered, "the cluster has not stored "+cmp.Or(c.Difference(live), "the template")+" as it was written, and what it stored is rolled out",
 			"compare the live object with the manifest: a field is unknown to the cluster, or a webhook changes it")
 		return true
 	}
