@@ -9,14 +9,18 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// Write is one request for the host to send to the API server. It carries a
-// precondition, so it fails if it was made from a stale read.
+// Write is one request for the host to send to the API server. If a stale read
+// could make it harmful, it carries a precondition, and then fails.
 type Write struct {
 	// Method is PATCH, DELETE or POST.
 	Method    string                      `json:"method"`
 	Resource  schema.GroupVersionResource `json:"resource"`
 	Namespace string                      `json:"namespace"`
 	Name      string                      `json:"name"`
+	// Subresource is empty, or "status".
+	Subresource string `json:"subresource,omitempty"`
+	// Optional says that the work can do without this write, so no refusal of it is an error.
+	Optional bool `json:"optional,omitempty"`
 	// Body is a JSON merge patch, a DeleteOptions, or the object to create.
 	Body []byte `json:"body"`
 }
@@ -31,7 +35,7 @@ func (w Write) Path() string {
 	if w.Method == http.MethodPost {
 		return collection
 	}
-	return path.Join(collection, w.Name)
+	return path.Join(collection, w.Name, w.Subresource)
 }
 
 // ContentType returns the media type of the body.
@@ -42,14 +46,19 @@ func (w Write) ContentType() string {
 	return "application/json"
 }
 
-// Stale reports whether the API server's error means only that the write was made
-// from a stale read. Skip the writes after it, read again, and decide anew.
+// Stale reports whether the API server's error means only that the write was made from a
+// stale read, or that an optional one failed. Skip the writes after it, read again, and decide anew.
 func (w Write) Stale(err error) bool {
-	if w.Method == http.MethodPost {
+	switch {
+	case w.Optional:
+		return err != nil
+	case w.Method == http.MethodPost:
 		return apierrors.IsAlreadyExists(err)
 	}
 	return apierrors.IsConflict(err) || apierrors.IsNotFound(err)
 }
 
 // String returns the method, the resource and the name.
-func (w Write) String() string { return w.Method + " " + w.Resource.Resource + "/" + w.Name }
+func (w Write) String() string {
+	return w.Method + " " + path.Join(w.Resource.Resource, w.Name, w.Subresource)
+}

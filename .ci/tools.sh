@@ -36,3 +36,18 @@ conda() {
   micromamba create -q -y -p "$prefix" -c conda-forge "$@" >&2 || die "could not install $*"
   touch "$prefix/.complete"
 }
+
+released=e7a3476
+
+# released_source prints a folder that has the files of the released commit.
+released_source() {
+  local folder=$cache/berth-$released checkout
+  checkout=$(git rev-parse --show-toplevel)
+  if [ ! -e "$folder/.complete" ]; then
+    git cat-file -e "$released^{commit}" 2>/dev/null || die "needs commit $released; in a shallow clone, run git fetch --unshallow"
+    mkdir -p "$folder"
+    git -C "$checkout" archive "$released" | tar -x -C "$folder"
+    touch "$folder/.complete"
+  fi
+  echo "$folder"
+}

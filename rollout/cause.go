@@ -2,6 +2,7 @@ package rollout
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 )
@@ -27,6 +28,12 @@ const (
 	CauseCrashLoop CauseKind = "crash-loop"
 	// CauseOutOfMemory: a container was killed at its memory limit.
 	CauseOutOfMemory CauseKind = "out-of-memory"
+	// CauseDeadlineExceeded: the Deployment has made no progress within its deadline.
+	CauseDeadlineExceeded CauseKind = "deadline-exceeded"
+	// CausePaused: someone has paused the Deployment.
+	CausePaused CauseKind = "paused"
+	// CauseServiceNotReady: KServe reports why it cannot make the service ready.
+	CauseServiceNotReady CauseKind = "service-not-ready"
 	// CauseNotReady: the cluster gives no reason, but a partition waits for this very pod.
 	CauseNotReady CauseKind = "not-ready"
 )
@@ -41,6 +48,10 @@ type Cause struct {
 	// Reason and Message are in the cluster's words, such as ImagePullBackOff.
 	Reason  string `json:"reason"`
 	Message string `json:"message,omitempty"`
+	// ExitCode is that of the container's last exit, if it has exited.
+	ExitCode *int32 `json:"exitCode,omitempty"`
+	// Final says that the platform or the kubelet has given up, so that waiting is of no use.
+	Final bool `json:"final,omitempty"`
 }
 
 // String returns, for example, "pod m-x7, container model: OOMKilled: exit code 137".
@@ -52,7 +63,12 @@ func (c Cause) String() string {
 	if c.Container != "" {
 		where += ", container " + c.Container
 	}
-	return strings.Join(slices.DeleteFunc([]string{where, c.Reason, c.Message}, func(text string) bool { return text == "" }), ": ")
+	var exit string
+	if c.ExitCode != nil {
+		exit = fmt.Sprintf("exit code %d", *c.ExitCode)
+	}
+	parts := slices.DeleteFunc([]string{where, c.Reason, exit, c.Message}, func(text string) bool { return text == "" })
+	return strings.Join(parts, ": ")
 }
 
 // explained adds to a wait or a block what the cluster says of it.
@@ -67,6 +83,17 @@ func (m *move) explained(step Step) Step {
 		step.Cause = m.dest.Cause
 		step.NoFit.Midway = step.NoFit.Midway || (m.born() || m.source.Staged || m.source.PeakReplicas > 0) &&
 			slices.ContainsFunc(step.NoFit.Shortfalls, func(s Shortfall) bool { return s.Source == SourceNodes })
+	}
+	if step.Cause == m.dest.Cause && m.dest.Name != "" {
+		return unlessFailed(step, m.dest.Name)
+	}
+	return step
+}
+
+// unlessFailed blocks a wait for a revision on which the cluster has given up.
+func unlessFailed(step Step, revision string) Step {
+	if step.Action == ActionWait && step.Cause != nil && step.Cause.Final {
+		return Step{Action: ActionBlocked, Reason: ReasonFailed, Revision: revision, Cause: step.Cause}
 	}
 	return step
 }

@@ -17,28 +17,31 @@ import (
 // RouteReady says that only ready pods of the new template are left.
 //
 // A Deployment that shrinks is scaled first. [ActionCreate] then writes the template,
-// with the strategy that keeps minReady within the capacity. Growing comes last.
+// with the strategy that keeps minReady within the capacity. Growing comes last. In an
+// abort, [ActionCreate] writes the earlier template, under the strategy that is in force.
 //
 // That controller does not count terminating pods, so a replacement may wait as
 // Pending, or be refused by the quota and tried again, until one has exited.
 func NextForDeployment(goal Goal, state State) (Step, error) {
 	var problems field.ErrorList
-	if goal.Policy.abort || goal.Policy.pauseAt.given || goal.Policy.maxStep.or(100) < 100 {
-		problems = append(problems, field.Forbidden(field.NewPath("policy"),
-			"a Deployment's traffic follows its pods, so it has no largest step, pause or abort; to go back, roll out the earlier manifest"))
+	if goal.Policy.pauseAt.given {
+		problems = append(problems, field.Forbidden(field.NewPath("policy"), "a Deployment's traffic follows its pods, so it cannot pause at a percent"))
 	}
-	if len(state.Revisions) > 1 {
-		problems = append(problems, field.TooMany(field.NewPath("state", "Revisions"), len(state.Revisions), 1))
-	}
-	problems = append(problems, goal.checkStrategy()...)
-	if state.Recreates && !goal.Policy.allowDowntime {
+	problems = append(problems, checkInPlace(&goal, &state)...)
+	if state.Recreates && !goal.Policy.allowDowntime && !goal.Policy.abort {
 		problems = append(problems, field.Forbidden(field.NewPath("state", "Recreates"), "this change replaces the whole Deployment, which is an outage; undo it, or allow downtime"))
 	}
 	if err := check.Error(append(problems, check.Problems(validate(&goal, &state))...)...); err != nil {
 		return Step{}, err
 	}
-	state.KServe = false
+	state.KServe, goal.Policy.maxStep = false, optional{}
 	m := move{goal: goal, state: state}
+	if step := m.makeWay(); step.Action != "" {
+		return m.byDeadline(step), nil
+	}
+	if goal.Policy.abort && !state.Deleted {
+		return m.byDeadline(m.abortDeployment()), nil
+	}
 	if goal.Revision != "" && state.HasCount && !state.Deleted {
 		if step := m.changeCount(); step.Action != "" {
 			return step, nil
@@ -62,13 +65,54 @@ func NextForDeployment(goal Goal, state State) (Step, error) {
 	return m.byDeadline(m.explained(step)), nil
 }
 
-func (g *Goal) checkStrategy() field.ErrorList {
-	if g.DeploymentStrategy != nil {
-		if _, _, err := workload.Fenceposts(g.DeploymentStrategy, 1); err != nil {
-			return field.ErrorList{tree.Problem(field.NewPath("goal", "DeploymentStrategy"), err)}
+// checkInPlace checks what a Deployment and a partition have in common.
+func checkInPlace(goal *Goal, state *State) (problems field.ErrorList) {
+	if count := len(state.Revisions); count > 1 || count == 0 && (state.Back || state.Outgoing || goal.Revision != "") {
+		problems = append(problems, field.Invalid(field.NewPath("state", "Revisions"), count, "must be the workload as one revision, or none if it is absent"))
+	}
+	if goal.DeploymentStrategy != nil {
+		if _, _, err := workload.Fenceposts(goal.DeploymentStrategy, 1); err != nil {
+			problems = append(problems, tree.Problem(field.NewPath("goal", "DeploymentStrategy"), err))
 		}
 	}
-	return nil
+	return problems
+}
+
+// abortDeployment keeps the strategy of the way out, which fits every mix of old and new pods.
+func (m *move) abortDeployment() Step {
+	written := m.goal.Revision != ""
+	if !written && !m.state.Back {
+		return Step{Action: ActionDone}
+	}
+	switch r := &m.state.Revisions[0]; {
+	case written && !m.state.WayBack:
+		return Step{Action: ActionBlocked, Reason: ReasonNoWayBack}
+	case written:
+		return Step{Action: ActionCreate, Pods: r.MinReplicas}
+	case !m.state.RouteReady || r.Ready < r.MinReplicas:
+		return unlessFailed(Step{Action: ActionWait, Reason: ReasonPodsStarting, Revision: r.Name, Pods: r.MinReplicas, Cause: r.Cause}, r.Name)
+	case r.Staged:
+		return Step{Action: ActionRelease, Revision: r.Name}
+	default:
+		return Step{Action: ActionDone, Revision: r.Name}
+	}
+}
+
+// makeWay begins the outage of a workload that takes no strategy of ours, once its new pods wait for the old ones' room.
+func (m *move) makeWay() Step {
+	turnsBack := m.goal.Policy.abort && !m.state.Back
+	if !m.state.Outgoing || !m.goal.Policy.allowDowntime || turnsBack {
+		return Step{}
+	}
+	both := move{goal: m.goal, state: m.state, dest: m.state.Revisions[0]}
+	available := room{linear: both.limits(nil), nodes: both.nodes(&both.source, &both.dest, 1, 1)}
+	if nodes := available.nodes; nodes != nil {
+		nodes.minReady, nodes.replicas = 1, 1
+	}
+	if available.fits(1, 1, false) {
+		return Step{}
+	}
+	return Step{Action: ActionRemove, Revision: both.dest.Name, Outage: true}
 }
 
 // changeCount lowers the count under the goal's template at once, since the pods that go may never get ready. It refuses one that cannot be reached.
@@ -115,7 +159,7 @@ func (m *move) beginDeployment() Step {
 	case stays:
 		step.DeploymentStrategy, step.Outage = m.goal.DeploymentStrategy.DeepCopy(), minReady == 0 && t.from > 0
 	case t.from == 0 && t.endsFit(), m.outage(&t):
-		step.DeploymentStrategy = recreate
+		step.DeploymentStrategy, step.Outage = recreate, t.from > 0
 	case t.worksAt(t.minReady):
 		step.DeploymentStrategy = t.rollingUpdate(step.Pods)
 	default:
@@ -137,13 +181,19 @@ func (t *transition) replicas() int { return max(1, min(t.from, t.to)) }
 
 // ownStrategy returns the ready pods that the goal's strategy keeps, and whether it can stay.
 func (m *move) ownStrategy(t *transition) (minReady int, stays bool) {
-	if m.goal.DeploymentStrategy == nil {
+	own := m.goal.DeploymentStrategy
+	if own == nil {
 		return 0, false
 	}
-	replicas := t.replicas()
-	surge, unavailable, err := workload.Fenceposts(m.goal.DeploymentStrategy, replicas)
+	replicas, available := t.replicas(), t.room
+	if m.state.RoomUnknown {
+		available.nodes = nil
+	}
+	surge, unavailable, err := workload.Fenceposts(own, replicas)
 	minReady = replicas - unavailable
-	return minReady, err == nil && t.endsFit() && t.room.fitsBetween(replicas, surge, false) && minReady >= m.goal.Policy.minReady.value
+	fits := err == nil && t.endsFit() && available.fitsBetween(replicas, surge, false)
+	mayStopAll := own.Type == appsv1.RecreateDeploymentStrategyType || m.source.Ready == 0
+	return minReady, fits && minReady >= m.goal.Policy.minReady.value && (minReady > 0 || mayStopAll)
 }
 
 func (t *transition) rollingUpdate(replicas int) *appsv1.DeploymentStrategy {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	appsv1 "k8s.io/api/apps/v1"
 
 	. "github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/rollout"
@@ -61,8 +62,31 @@ func TestADeploymentIsWaitedForUntilTheDeadline(t *testing.T) {
 }
 
 func TestWhatADeploymentCannotDo(t *testing.T) {
-	for _, policy := range []rollout.PolicyBuilder{rollout.NewPolicy().PauseAt(5), rollout.NewPolicy().MaxStep(50), rollout.NewPolicy().Abort()} {
-		_, err := rollout.NextForDeployment(rollout.Goal{Policy: Must(policy.Build())}, stateOf(9, held("a", 1, 50, 0), held("b", 1, 50, 0)))
-		Invalid(t, err, "policy", "state.Revisions")
+	_, err := rollout.NextForDeployment(rollout.Goal{Policy: rollout.Policy{}.PausedBy(5)}, stateOf(9, held("a", 1, 50, 0), held("b", 1, 50, 0)))
+	Invalid(t, err, "policy", "state.Revisions")
+}
+
+func TestADipIsAllowedByTheStrategyAndAnOutageOnlyByConsent(t *testing.T) {
+	policy := rollout.NewPolicy()
+	const recreate, one = "{type: Recreate}", "{rollingUpdate: {maxSurge: 1, maxUnavailable: 1}}"
+	for name, tc := range map[string]struct {
+		strategy       string
+		pods, capacity int
+		policy         rollout.PolicyBuilder
+		want           string
+	}{
+		"the defaults on a full cluster": {"{}", 4, 4, policy, "{type: RollingUpdate, rollingUpdate: {maxSurge: 0, maxUnavailable: 1}}"},
+		"a dip without its surge":        {one, 2, 2, policy, "{type: RollingUpdate, rollingUpdate: {maxSurge: 0, maxUnavailable: 1}}"},
+		"a strategy that fits":           {one, 2, 3, policy.MaxStep(10), one},
+		"the only pod, beside room":      {one, 1, 2, policy.AllowDowntime(), "{type: RollingUpdate, rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}"},
+		"the only pod, by consent":       {one, 1, 1, policy.AllowDowntime(), recreate},
+		"an explicit Recreate":           {recreate, 2, 9, policy, recreate},
+		"the only pod":                   {one, 1, 1, policy, "null"},
+		"no dip in the defaults":         {"{}", 3, 3, policy, "null"},
+	} {
+		goal := rollout.Goal{MinReplicas: tc.pods, Policy: Must(tc.policy.Build()), DeploymentStrategy: Parse[appsv1.DeploymentStrategy]("%s", tc.strategy)}
+		step := Must(rollout.NextForDeployment(goal, stateOf(tc.capacity, held("d", tc.pods, 100, 0))))
+		assert.Equal(t, *Parse[*appsv1.DeploymentStrategy]("%s", tc.want), step.DeploymentStrategy, name)
+		assert.Equal(t, tc.want == "null", step.Action == rollout.ActionBlocked, name)
 	}
 }

@@ -22,33 +22,21 @@ import "github.com/berth/berth"
 
 // The codes of the adapters' findings.
 const (
-	// CodeSpecBoundsDiffer: the true bounds are in force on the revision, but the spec keeps the first step's.
-	CodeSpecBoundsDiffer berth.Code = "spec-bounds-differ"
-	// CodeBornAtFullSize: the new revision asks for all its pods until the next step cuts it.
-	CodeBornAtFullSize berth.Code = "born-at-full-size"
 	// CodeCapacityUnused: the pods are not known to use any resource that the capacity names, so it limits nothing.
 	CodeCapacityUnused berth.Code = "capacity-unused"
 	// CodeCostAssumed: the ServingRuntime may change, and the new pods are taken to cost what the old ones do.
 	CodeCostAssumed berth.Code = "cost-assumed"
 	// CodeQuotaFull: the finished service fills its quota, under which KServe reports it as not ready.
 	CodeQuotaFull berth.Code = "quota-full"
-	// CodeOldRevisionDeleted: the old revision cannot scale to zero, so it is deleted.
-	CodeOldRevisionDeleted berth.Code = "old-revision-deleted"
-	// CodeLastPodKept: on KServe, an aborted revision that cannot scale to zero keeps one pod.
-	CodeLastPodKept berth.Code = "last-pod-kept"
-	// CodeRefusedByKnative: KServe has accepted the new spec, but Knative does not, so no revision appears.
-	CodeRefusedByKnative berth.Code = "refused-by-knative"
-	// CodeComponentLeftRunning: KServe does not delete the pods of a component that has left the spec.
-	CodeComponentLeftRunning berth.Code = "component-left-running"
-	// CodePauseSkipped: no old pod can keep the traffic, so the policy's pause does not happen.
-	CodePauseSkipped berth.Code = "pause-skipped"
 	// CodeTemplateAltered: the cluster has dropped or changed something in the template that the rollout wrote.
 	CodeTemplateAltered berth.Code = "template-altered"
-	// CodeStrategyStopsAll: the Deployment's own strategy stays, and may stop all old pods first.
-	CodeStrategyStopsAll berth.Code = "strategy-stops-all"
-	// CodeStrategyKept: a multi-node predictor keeps the strategy Recreate that its outage needed.
-	CodeStrategyKept berth.Code = "strategy-kept"
-	// CodeServerSideApply: a later server-side apply does not take out what a rollout leaves.
+	// CodeOldRevisionStopped: the old revision cannot scale to zero, so it is taken from its autoscaler.
+	CodeOldRevisionStopped berth.Code = "old-revision-stopped"
+	// CodeMaxStepIdle: a Deployment's traffic follows its pods, so the policy's largest step does nothing.
+	CodeMaxStepIdle berth.Code = "max-step-idle"
+	// CodeServerWarning: the API server accepts the manifest, with a warning.
+	CodeServerWarning berth.Code = "server-warning"
+	// CodeServerSideApply: a later server-side apply may conflict with the fields that the rollout has written.
 	CodeServerSideApply berth.Code = "server-side-apply"
 	// CodeNotRead: something that limits the room was not read, so the rollout may not fit.
 	CodeNotRead berth.Code = "not-read"
@@ -56,14 +44,10 @@ const (
 	CodeRoomUncertain berth.Code = "room-uncertain"
 	// CodeMayBeRefused: the API server refuses the new pod, unless something that was not read mends it.
 	CodeMayBeRefused berth.Code = "may-be-refused"
-	// CodeBoundsFromRollout: the manifest was saved after a rollout, and has its first step's minimum in place of the true one.
-	CodeBoundsFromRollout berth.Code = "bounds-from-rollout"
-	// CodeMetadataKept: someone has added labels or annotations to the live InferenceService, and they stay.
-	CodeMetadataKept berth.Code = "metadata-kept"
-	// CodeNotRecorded: the driver may not keep its Lease, so no other process learns of a pause, an abort or a later rollout.
+	// CodeNotRecorded: Leases may not be kept, so there may be no way back, and no other process learns of a pause or an abort.
 	CodeNotRecorded berth.Code = "not-recorded"
-	// CodeCheckTooLate: the old pods are gone by the time of the host's check.
+	// CodeCheckTooLate: the old services are deleted by the time of the host's check.
 	CodeCheckTooLate berth.Code = "check-too-late"
-	// CodeNotRolledBack: an abort leaves this component as it is, since its old revision has left the route.
+	// CodeNotRolledBack: an abort leaves this component as it is, since nothing records what it ran before.
 	CodeNotRolledBack berth.Code = "not-rolled-back"
 )

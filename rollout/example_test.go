@@ -147,5 +147,5 @@ func ExampleNextByPartition() {
 		Partition: &rollout.Partition{Groups: []rollout.Group{old, old}, Replicas: 2, At: 2, Unavailable: 1},
 	})
 	fmt.Println(step)
-	// Output: lower the partition of ranker to 1
+	// Output: set the partition of ranker to 1
 }

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/internal/podcost"
+	"github.com/berth/berth/internal/workload"
 )
 
 // move is a rollout seen as traffic going from one revision to another. Going
@@ -22,7 +23,7 @@ type move struct {
 
 // assignRoles chooses the source and the destination. It returns a step only if there is no move to make.
 func (m *move) assignRoles() Step {
-	var target, oldest, newest, standby Revision
+	var target, oldest, newest, standby, earlier Revision
 	serving := 0
 	for _, r := range m.state.Revisions {
 		switch {
@@ -34,6 +35,9 @@ func (m *move) assignRoles() Step {
 			}
 		case r.Ready > standby.Ready:
 			standby = r
+		}
+		if r.Earlier {
+			earlier = r
 		}
 		serving += min(r.Percent, 1)
 	}
@@ -47,9 +51,11 @@ func (m *move) assignRoles() Step {
 		m.source, m.dest, m.forward = standby, target, true
 	case !abort:
 		m.source, m.dest, m.forward = oldest, target, true
-	// After an outage, the old revision has the route but is gone.
+	// A deleted revision may still have the route.
 	case oldest.Name != "" && (!oldest.Leaving || target.Name == ""):
 		m.source, m.dest = target, oldest
+	case earlier.Name != "" && target.Percent == 100:
+		m.source, m.dest = target, earlier
 	case standby.Routed && !standby.Leaving && target.Percent == 100:
 		m.source, m.dest = target, standby
 	default:
@@ -77,6 +83,10 @@ func (m *move) transition(buffer limits) transition {
 		old = &m.dest
 	}
 	from, fewest := old.replicas(), max(m.goal.MinReplicas, 1)
+	// During a pause the old revision keeps traffic, so it needs a pod's room even if it is at zero now.
+	if policy.pauseAt.given && old.Percent > 0 && !old.Leaving {
+		from = max(from, 1)
+	}
 	// Load that had scaled the old revision up will do the same to the new.
 	wanted := fewest
 	if old.autoscaled() {
@@ -84,16 +94,16 @@ func (m *move) transition(buffer limits) transition {
 	}
 	t := transition{from: from, to: wanted, maxStep: policy.maxStep.or(100), pauseAt: policy.pauseAt, hostRouted: m.state.HostRouted}
 	if t.room.linear = policy.withStrategy(m.limits(buffer), max(from, wanted)); m.forward {
-		t.room.nodes = m.nodes(&m.source, &m.dest, policy.minReadyFor(from, wanted), wanted)
+		t.room.nodes = m.nodes(&m.source, &m.dest, m.minReadyFor(from, wanted), wanted)
 		// Room that may yet come is no reason to serve the load with fewer pods.
 		if n := t.room.nodes; n != nil && n.MayBeMore != "" {
-			n.minReady, n.replicas = policy.minReadyFor(from, wanted), wanted
+			n.minReady, n.replicas = m.minReadyFor(from, wanted), wanted
 		}
 	} else {
 		t.room.linear.reverse()
 	}
 	t.to = max(fewest, min(wanted, t.room.mostNew(0, false)))
-	t.minReady = max(1, policy.minReadyFor(from, t.to))
+	t.minReady = max(1, m.minReadyFor(from, t.to))
 	// Pods that only the load asked for are kept as far as there is room.
 	if t.to > fewest && !policy.minReady.given {
 		t.minReady = min(t.minReady, max(t.bestMinReady(), min(from, fewest)))
@@ -105,6 +115,17 @@ func (m *move) transition(buffer limits) transition {
 		n.minReady, n.replicas = t.minReady, t.to
 	}
 	return t
+}
+
+// minReadyFor is the policy's, or else the default less the dip that the workload's own strategy allows.
+func (m *move) minReadyFor(from, to int) int {
+	policy, replicas := &m.goal.Policy, min(from, to)
+	minReady := policy.minReadyFor(from, to)
+	if m.goal.DeploymentStrategy == nil || policy.minReady.given || replicas == 0 {
+		return minReady
+	}
+	_, unavailable, _ := workload.Fenceposts(m.goal.DeploymentStrategy, replicas) // checkStrategy reports a bad one.
+	return max(1, min(minReady, replicas-unavailable))
 }
 
 // turnBack makes the way back of the way out, whose minReady it keeps. Before a third revision it need go no further than that.
@@ -206,9 +227,12 @@ func (m *move) keepsSpare(t *transition) bool {
 	return m.dest.Percent < 100 && m.needsHold(t) && t.from > 0 && !m.outage(t)
 }
 
-// outage reports whether the old pods must go before a new one can come.
+// outage reports whether the source's pods must go before one of the destination can come.
 func (m *move) outage(t *transition) bool {
-	return m.forward && m.goal.Policy.allowDowntime && m.dest.Percent == 0 && t.from > 0 && t.endsFit() && !t.worksAt(1)
+	policy := &m.goal.Policy
+	// After an outage there is no old pod to share the traffic with, so there can be no pause.
+	allowed := policy.allowDowntime && (m.forward && !policy.pauseAt.given || m.dest.Earlier)
+	return allowed && m.dest.Percent == 0 && t.from > 0 && t.endsFit() && !t.worksAt(1)
 }
 
 // startable reports whether a rollout that has not begun has a plan.

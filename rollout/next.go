@@ -22,7 +22,7 @@ func Next(goal Goal, state State) (Step, error) {
 	var buffer [16]limit
 	m := move{goal: goal, state: state}
 	if state.Deleted {
-		return m.byDeadline(m.outwait()), nil
+		return m.byDeadline(Step{Action: ActionWait, Reason: ReasonServiceExiting}), nil
 	}
 	step := m.assignRoles()
 	if step.Action == "" {
@@ -79,7 +79,7 @@ func Preview(goal Goal, state State) (Plan, error) {
 	} else if stays {
 		t.minReady = minReady
 	}
-	return t.plan(nil, goal.Policy.allowDowntime)
+	return t.plan(nil, goal.Policy.allowDowntime && !goal.Policy.pauseAt.given)
 }
 
 // refuseThird keeps a second revision from being backed out for a third that has no plan.

@@ -47,7 +47,9 @@ type nodeLimit struct {
 
 // nodes returns the limit for pods going from one revision to another, or nil.
 func (m *move) nodes(from, to *Revision, minReady, replicas int) *nodeLimit {
-	if m.state.Nodes == nil {
+	if m.state.RoomUnknown {
+		return &nodeLimit{NodeRoom: NodeRoom{Pods: []int{0}, MayBeMore: "the room is not known"}}
+	} else if m.state.Nodes == nil {
 		return nil
 	}
 	answer := m.state.Nodes(NodeQuestion{From: from.Name, To: to.Name, MinReady: minReady, Replicas: replicas})

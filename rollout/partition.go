@@ -24,8 +24,6 @@ type Partition struct {
 	CanSurge, Lags bool
 	// InOrder says that it replaces no ready group while another is unready.
 	InOrder bool
-	// WayBack says that the earlier template is known, and Back that an abort has written it again.
-	WayBack, Back bool
 }
 
 // Group is the pods of one ordinal. The zero value has none.
@@ -35,6 +33,10 @@ type Group struct {
 	Present, Current, Ready, Exiting bool
 	// Stuck names an unready pod of another template, which the controller will not replace until it is deleted.
 	Stuck string
+	// Leader names the pod with which the group goes.
+	Leader string
+	// KeepsData says that it has volume claims of its own and has been ready on the template in force, and that nobody has asked to take it back.
+	KeepsData bool
 }
 
 // NextByPartition is [NextForDeployment] for a state with a Partition, whose counts are of groups and whose costs are those of one group.
@@ -47,15 +49,18 @@ func NextByPartition(goal Goal, state State) (Step, error) {
 		return Step{}, err
 	}
 	p, written := state.Partition, goal.Revision != ""
+	lowestWithData := slices.IndexFunc(p.Groups, func(g Group) bool { return g.KeepsData })
 	var step Step
 	switch abort := goal.Policy.abort; {
 	case state.Deleted:
-		step = m.outwait()
-	case abort && written && !p.WayBack:
+		step = Step{Action: ActionWait, Reason: ReasonServiceExiting}
+	case abort && written && !state.WayBack:
 		step = Step{Action: ActionBlocked, Reason: ReasonNoWayBack}
+	case abort && written && lowestWithData >= 0:
+		step = m.turnBackBelow(lowestWithData)
 	case abort && written:
 		step = p.turnBack()
-	case abort && !p.Back:
+	case abort && !state.Back:
 		step = Step{Action: ActionDone}
 	case abort:
 		step = m.lowerPartition()
@@ -70,12 +75,9 @@ func NextByPartition(goal Goal, state State) (Step, error) {
 }
 
 func (m *move) validatePartition() error {
-	problems, p := m.goal.checkStrategy(), m.state.Partition
+	problems, p := checkInPlace(&m.goal, &m.state), m.state.Partition
 	if p == nil {
 		return check.Error(field.Required(field.NewPath("state", "Partition"), ""))
-	}
-	if count := len(m.state.Revisions); count > 1 || count == 0 && (p.Back || m.goal.Revision != "") {
-		problems = append(problems, field.Invalid(field.NewPath("state", "Revisions"), count, "must be the workload as one revision, or none if it is absent"))
 	}
 	problems = append(problems, check.Range("state.Partition", min(p.Replicas, p.At, p.Surge, p.Unavailable), 0, check.MaxReplicas)...)
 	problems = append(problems, check.Range("state.Partition.Replicas", p.Replicas, 0, check.MaxReplicas)...)
@@ -94,9 +96,7 @@ func (m *move) beginPartition() Step {
 	canSurge, replicas := m.state.Partition.CanSurge, max(1, min(m.source.replicas(), m.goal.MinReplicas))
 	ownSurge, ownUnavailable := 0, 0
 	if own := m.goal.DeploymentStrategy; own != nil {
-		if ownSurge, ownUnavailable, _ = workload.Fenceposts(own, replicas); ownSurge == 0 && !m.goal.Policy.minReady.given {
-			m.goal.Policy.minReady = optional{replicas - ownUnavailable, true}
-		}
+		ownSurge, ownUnavailable, _ = workload.Fenceposts(own, replicas)
 	}
 	t := m.transition(nil)
 	if n := t.room.nodes; n != nil {
@@ -122,7 +122,7 @@ func (m *move) beginPartition() Step {
 	case t.minReady < replicas && t.room.fitsBetween(replicas, 0, false):
 		step.DeploymentStrategy = rolling(0, replicas-t.minReady)
 	case replicas == 1 && m.goal.Policy.allowDowntime:
-		step.DeploymentStrategy = rolling(0, 1)
+		step.DeploymentStrategy, step.Outage = rolling(0, 1), true
 	default:
 		return m.refusePartition(&t)
 	}
@@ -168,6 +168,25 @@ func (p *Partition) turnBack() Step {
 	return Step{Action: ActionCreate, Pods: p.Replicas, Partition: &p.Replicas, DeploymentStrategy: rolling(p.Surge, max(p.Unavailable+p.buried(p.Replicas), 1-p.Surge))}
 }
 
+// turnBackBelow leaves the template in force, and the groups from an ordinal up on it. Under a raised
+// partition the controller makes a deleted group below that anew from the earlier template.
+func (m *move) turnBackBelow(ordinal int) Step {
+	p, r := m.state.Partition, &m.state.Revisions[0]
+	below := p.Groups[:ordinal]
+	failed := slices.IndexFunc(below, func(g Group) bool { return g.Current && !g.Exiting })
+	switch {
+	case p.At < ordinal:
+		return Step{Action: ActionShift, Revision: r.Name, Pods: p.Replicas - ordinal, Percent: 100 * (p.Replicas - ordinal) / p.Replicas, Partition: &ordinal}
+	case p.Lags:
+		return Step{Action: ActionWait, Reason: ReasonStepPending, Revision: r.Name}
+	case failed >= 0:
+		return Step{Action: ActionRemove, Revision: r.Name, StuckPod: below[failed].Leader}
+	case slices.ContainsFunc(below, func(g Group) bool { return !g.Ready }):
+		return Step{Action: ActionWait, Reason: ReasonPodsStarting, Revision: r.Name, Pods: ordinal, Cause: r.Cause}
+	}
+	return Step{Action: ActionBlocked, Reason: ReasonDataChanged, Revision: r.Name, Pods: p.Replicas - ordinal}
+}
+
 func (p *Partition) group(ordinal int) Group {
 	if ordinal < len(p.Groups) {
 		return p.Groups[ordinal]
@@ -206,7 +225,7 @@ func (m *move) lowerPartition() Step {
 	}
 	switch lowest := m.lowestAllowed(at); {
 	case at == 0 && p.count(0, p.Replicas, unfinished) > 0:
-		return starting
+		return unlessFailed(starting, r.Name)
 	case at == 0 && p.count(p.Replicas, all, func(g Group) bool { return g.Present }) > 0:
 		return Step{Action: ActionWait, Reason: ReasonPodsExiting, Revision: r.Name}
 	case at == 0 && r.Staged:
@@ -219,7 +238,7 @@ func (m *move) lowerPartition() Step {
 		return Step{Action: ActionPaused, Revision: r.Name, Percent: 100 * (p.Replicas - at) / p.Replicas}
 	}
 	starting.Pods = max(starting.Pods, 1)
-	return starting
+	return unlessFailed(starting, r.Name)
 }
 
 // pausesAt returns the partition at which the policy pauses, or 0. Any percent above 0 lets one group through, if there are more.

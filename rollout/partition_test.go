@@ -16,9 +16,9 @@ import (
 type groupSet struct {
 	rollout.Partition
 	// versions has each group's, and template the one in force.
-	versions         []int
-	template, broken int
-	staged           bool
+	versions              []int
+	template, broken      int
+	staged, wayBack, back bool
 }
 
 func (s *groupSet) tick(random *rand.Rand) {
@@ -64,15 +64,15 @@ func (s *groupSet) drive(t *testing.T, random *rand.Rand, policy rollout.PolicyB
 			goal.Revision = "m"
 		}
 		revision := rollout.Revision{Name: "m", Percent: 100, Ready: s.ready(), Starting: len(s.Groups) - s.ready(), MinReplicas: s.Replicas, MaxReplicas: s.Replicas, Staged: s.staged}
-		switch step = Must(rollout.NextByPartition(goal, rollout.State{Revisions: []rollout.Revision{revision}, Partition: &s.Partition, Capacity: rollout.PodCapacity(capacity)})); step.Action {
+		switch step = Must(rollout.NextByPartition(goal, rollout.State{Revisions: []rollout.Revision{revision}, Partition: &s.Partition, WayBack: s.wayBack, Back: s.back, Capacity: rollout.PodCapacity(capacity)})); step.Action {
 		case rollout.ActionCreate:
 			bounds := step.DeploymentStrategy.RollingUpdate
 			s.template, s.At, s.Surge, s.Unavailable = 3-s.template, *step.Partition, bounds.MaxSurge.IntValue(), bounds.MaxUnavailable.IntValue()
-			s.staged, s.WayBack, s.Back, s.Lags = true, s.template == 2, s.template == 1, true
+			s.staged, s.wayBack, s.back, s.Lags = true, s.template == 2, s.template == 1, true
 		case rollout.ActionShift:
 			s.At, s.Lags = *step.Partition, true
 		case rollout.ActionRelease:
-			s.staged, s.WayBack, s.Back, s.At = false, false, false, 0
+			s.staged, s.wayBack, s.back, s.At = false, false, false, 0
 		case rollout.ActionDone, rollout.ActionPaused, rollout.ActionBlocked:
 			return step
 		}
@@ -122,14 +122,14 @@ func TestAPartitionKeepsTheRulesOnTheWayOutAndBack(t *testing.T) {
 func TestAPartitionNeedsItsState(t *testing.T) {
 	_, err := rollout.NextByPartition(rollout.Goal{}, rollout.State{})
 	Invalid(t, err, "state.Partition")
-	_, err = rollout.NextByPartition(rollout.Goal{}, rollout.State{Partition: &rollout.Partition{Back: true, At: -1}})
+	_, err = rollout.NextByPartition(rollout.Goal{}, rollout.State{Back: true, Partition: &rollout.Partition{At: -1}})
 	Invalid(t, err, "state.Partition", "state.Revisions")
 }
 
 func TestAnAbortDoesNotWaitForACrashedPodBelow(t *testing.T) {
-	partition := &rollout.Partition{Replicas: 2, At: 2, Unavailable: 1, Back: true, Groups: []rollout.Group{{Present: true}, {Present: true, Ready: true}}}
+	partition := &rollout.Partition{Replicas: 2, At: 2, Unavailable: 1, Groups: []rollout.Group{{Present: true}, {Present: true, Ready: true}}}
 	revision := rollout.Revision{Name: "m", Percent: 100, Ready: 1, Starting: 1, MinReplicas: 2, MaxReplicas: 2, Staged: true}
 	goal := rollout.Goal{MinReplicas: 2, MaxReplicas: 2, Policy: Must(rollout.NewPolicy().Abort().Build())}
-	step := Must(rollout.NextByPartition(goal, rollout.State{Revisions: []rollout.Revision{revision}, Partition: partition}))
-	assert.Equal(t, "lower the partition of m to 1", step.String())
+	step := Must(rollout.NextByPartition(goal, rollout.State{Revisions: []rollout.Revision{revision}, Partition: partition, Back: true}))
+	assert.Equal(t, "set the partition of m to 1", step.String())
 }

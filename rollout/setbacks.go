@@ -76,27 +76,15 @@ func (m *move) handOver(buffer limits) Step {
 	return Step{}
 }
 
-// outwait lets go of what is left of a deleted service.
-func (m *move) outwait() Step {
-	if at := slices.IndexFunc(m.state.Revisions, func(r Revision) bool { return r.Staged && r.Kept }); at >= 0 {
-		return Step{Action: ActionRelease, Revision: m.state.Revisions[at].Name}
-	}
-	return Step{Action: ActionWait, Reason: ReasonServiceExiting}
-}
-
 // whenPossible waits for the cluster where it cannot take a step yet, and ends a wait that would not end by itself.
 func (m *move) whenPossible(step Step) Step {
-	var r, target, revived Revision
+	var r, target Revision
 	for _, candidate := range m.state.Revisions {
 		if candidate.Name == step.Revision {
 			r = candidate
 		}
 		if candidate.Name == m.goal.Revision {
 			target = candidate
-		}
-		// The outage is called off, by an abort or by the old manifest.
-		if candidate.Stopped && candidate.Percent == 100 && (m.goal.Policy.abort || candidate.Name == m.goal.Revision) {
-			revived = candidate
 		}
 	}
 	waits, shifts := step.Action == ActionWait, step.Action == ActionShift
@@ -105,10 +93,6 @@ func (m *move) whenPossible(step Step) Step {
 	// Until the new revision is known by name, it could be taken for one to remove.
 	case target.Unmade:
 		return Step{Action: ActionWait, Reason: ReasonStepPending}
-	case waits && revived.live()+revived.Terminating > 0:
-		return Step{Action: ActionWait, Reason: ReasonPodsExiting, Revision: revived.Name}
-	case waits && revived.Stopped:
-		return Step{Action: ActionRelease, Revision: revived.Name}
 	case shifts && r.Unreachable && step.Percent > r.Percent:
 		return Step{Action: ActionWait, Reason: ReasonRoutePending, Revision: r.Name}
 	case !waits && !step.Ends() && r.Unmade, shifts && r.Staged && r.PendingPercent != 0 && step.Percent == r.Percent+r.PendingPercent:

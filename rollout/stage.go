@@ -106,7 +106,7 @@ func (m *move) grow(t *transition, pods int) Step {
 		return scale(&m.dest, pods)
 	}
 	if t.from == 0 || m.outage(t) || !m.needsHold(t) {
-		step := Step{Action: ActionCreate, Pods: pods, SkipsPause: m.goal.Policy.pauseAt.given}
+		step := Step{Action: ActionCreate, Pods: pods}
 		// A request may wake the old revision and find no room. Then the route must not leave it by itself.
 		// The nodes know no old pod yet, so a new one stands in for it.
 		crowded := !t.room.fits(1, pods, false) || t.room.nodes.mostNew(0) <= pods

@@ -24,8 +24,8 @@ type Goal struct {
 	// Objects is what making the revision takes of a quota besides pods, such as services: 2. The quota's Free must have it.
 	Objects corev1.ResourceList
 	Policy  Policy
-	// DeploymentStrategy is the user's own, if there is one. [NextForDeployment] keeps it if it
-	// fits the room and the policy's MinReady. Without a MinReady it may dip as far as it likes.
+	// DeploymentStrategy is the workload's own, if it has one. It stays if it fits the room and the policy's
+	// MinReady. Without a MinReady, the rollout may dip as far as this allows, but only Recreate allows an outage.
 	DeploymentStrategy *appsv1.DeploymentStrategy
 }
 
@@ -46,6 +46,8 @@ type State struct {
 	Capacity corev1.ResourceList
 	// Nodes says what the nodes hold, and is nil if they are not known. It must give the same answer to the same question.
 	Nodes func(NodeQuestion) NodeRoom `json:"-"`
+	// RoomUnknown says that nothing tells how many pods fit. The rollout then goes by the workload's own strategy, or one pod at a time.
+	RoomUnknown bool
 	// Quota is what the namespace leaves them, as [QuotaFor] works it out. Scoped are the quotas that count only some revisions.
 	Quota  Quota
 	Scoped []ScopedQuota
@@ -72,6 +74,10 @@ type State struct {
 	HasCount bool
 	// KeptReady is the pods that the Deployment's strategy in force keeps ready, once it has the new template.
 	KeptReady int
+	// Outgoing says that pods of another template still run under a strategy that cannot be changed.
+	Outgoing bool
+	// WayBack says that the earlier template of a workload that is updated in place is known, and Back that it is in force again.
+	WayBack, Back bool
 	// Partition is for [NextByPartition].
 	Partition *Partition
 }
@@ -107,8 +113,8 @@ type Revision struct {
 	PendingPercent int
 	// Unmade says that the cluster has yet to make it, or to make it again, so that nothing can be written to it.
 	Unmade bool
-	// Stopped says that it was removed for an outage, and would come back if it were released.
-	Stopped bool
+	// Earlier says that it served before the rollout, and that an abort can go back to it even if it has no pod.
+	Earlier bool
 	// Asleep says that it has no pod, and that its minimum alone will not start one.
 	Asleep bool
 	// Unreachable says that more traffic, if sent to it now, would reach another revision.

@@ -58,6 +58,12 @@ const (
 	ReasonNoRoom         Reason = "no-room"
 	// ReasonNoWayBack means that the old revision is gone or has left the route, so an abort comes too late.
 	ReasonNoWayBack Reason = "no-way-back"
+	// ReasonFailed means that the platform or the kubelet has given up on the pods. The step's Cause says why.
+	ReasonFailed Reason = "failed"
+	// ReasonDataChanged means that pods with volume claims of their own have run the new version, and so go back only on request.
+	ReasonDataChanged Reason = "data-changed"
+	// ReasonServicePending means that the pods serve, and that KServe has yet to call the service ready.
+	ReasonServicePending Reason = "service-pending"
 	// ReasonTrafficSplit means that more than two revisions have traffic.
 	ReasonTrafficSplit Reason = "traffic-split"
 
@@ -82,12 +88,8 @@ type Step struct {
 	MaxPods int `json:"maxPods,omitempty"`
 	// Nudge marks a wait that will not end by itself, for a revision that is Asleep or a route that has stalled.
 	Nudge bool `json:"nudge,omitempty"`
-	// Outage marks the removal of a revision that still has the traffic, or a Deployment's
-	// update that may stop all its pods although there is room not to.
+	// Outage marks the removal of a revision that still has the traffic, or an update in place that stops all pods first.
 	Outage bool `json:"outage,omitempty"`
-	// SkipsPause marks the creation of a revision that will get all the traffic although
-	// the policy pauses, because no old pod can keep it.
-	SkipsPause bool `json:"skipsPause,omitempty"`
 	// DeploymentStrategy is what to write with the new template, for Pods replicas.
 	// [NextForDeployment] sets both in each step up to that write.
 	DeploymentStrategy *appsv1.DeploymentStrategy `json:"deploymentStrategy,omitempty"`
@@ -131,7 +133,7 @@ func (s Step) String() string {
 		return fmt.Sprintf("create the new revision with %d %s", s.Pods, workload.Unit(s.InGroups))
 	case ActionShift:
 		if s.Partition != nil {
-			return fmt.Sprintf("lower the partition of %s to %d", s.Revision, *s.Partition)
+			return fmt.Sprintf("set the partition of %s to %d", s.Revision, *s.Partition)
 		}
 		return fmt.Sprintf("send %d%% of the traffic to %s", s.Percent, s.Revision)
 	case ActionRemove:
@@ -176,6 +178,8 @@ func (s Step) awaited() string {
 		return "earlier rollouts to leave room"
 	case ReasonCallFailing:
 		return "a call to succeed"
+	case ReasonServicePending:
+		return "the service to be ready"
 	case ReasonServiceExiting:
 		return "what is left of the deleted service to go"
 	}
@@ -188,6 +192,10 @@ func (s Step) obstacle() string {
 		return s.NoFit.Error()
 	case s.Reason == ReasonNoWayBack:
 		return "the old revision is gone, or has left the route; roll out its manifest anew"
+	case s.Reason == ReasonFailed:
+		return s.Revision + " has failed"
+	case s.Reason == ReasonDataChanged:
+		return fmt.Sprintf("%d %s with volume claims of their own have run the new version, and keep it; abort to take them back too", s.Pods, workload.Unit(s.InGroups))
 	case s.Reason == ReasonStepPending:
 		return "the deadline passed with a step still to be made"
 	case s.Reason == ReasonTrafficSplit:
@@ -202,8 +210,7 @@ type Read struct {
 	Resource schema.GroupVersionResource `json:"resource"`
 	Options  metav1.ListOptions          `json:"options"`
 	// ClusterWide is false for a list in the service's namespace. Optional says that one which is
-	// forbidden may be left out, for a finding. Only the adapters' option ReadRoom asks for either,
-	// but for autoscalers, and for Knative's objects where a RawDeployment service replaces another.
+	// forbidden may be left out, for a finding.
 	ClusterWide bool `json:"clusterWide,omitempty"`
 	Optional    bool `json:"optional,omitempty"`
 }
@@ -234,6 +241,6 @@ type Turn struct {
 	NewPercent int `json:"newPercent"`
 	// Findings come with every turn, so that the first has them before anything is written.
 	Findings berth.Findings `json:"findings"`
-	// Room is what each limit allows, for each component. It is filled in under the adapters' options ReadRoom and Snapshot.
+	// Room is what each limit allows, for each component. It is empty if the adapters' option SkipRoom is set, and there is no Snapshot.
 	Room []Room `json:"room,omitempty"`
 }

@@ -40,7 +40,7 @@ func Survey(goal Goal, state State) ([]Room, error) {
 	}
 	var rooms []Room
 	t, old := m.transition(nil), m.source.asked()
-	if n := t.room.nodes; n != nil {
+	if n := t.room.nodes; n != nil && !state.RoomUnknown {
 		nodes := Room{Source: SourceNodes, Now: n.Pods[len(n.Pods)-1], Alone: n.known(0), Limit: n.Limit}
 		n.replicas = 0
 		if _, short := n.shortfall(min(t.minReady, t.from), t.to); short {

@@ -91,7 +91,7 @@ func (t *transition) refusal() *NoFitError {
 	if t.from == 0 {
 		refusal.MinReady = 0
 	}
-	refusal.DowntimeWorks = refusal.WorkingMinReady == 0 && t.endsFit()
+	refusal.DowntimeWorks = refusal.WorkingMinReady == 0 && t.endsFit() && !t.pauseAt.given
 	minReady := min(t.minReady, t.from, t.to)
 	for i := range t.room.linear {
 		if shortfall, short := t.shortfall(&t.room.linear[i], minReady); short {

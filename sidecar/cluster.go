@@ -222,7 +222,11 @@ func (b ClusterBuilder) Build() (Cluster, error) {
 	r.resources(&s.model, b.model, "modelResources")
 	r.resources(&s.storageInitializer, b.storageInitializer, "storageInitializerResources")
 	r.resources(&s.agent, b.agent, "agentResources")
-	return check.Built(Cluster{own: s, forRollouts: hidden.Hide(hidden.Knative{Version: s.knative, Autoscaler: b.autoscaler, Network: b.network, Defaults: b.defaults, Features: b.features, NoScaleToZero: s.noScaleToZero})}, r.problems)
+	knative := hidden.Knative{
+		Version: s.knative, NoScaleToZero: s.noScaleToZero,
+		Autoscaler: b.autoscaler, Network: b.network, Defaults: b.defaults, Features: b.features, Deployment: b.deployment,
+	}
+	return check.Built(Cluster{own: s, forRollouts: hidden.Hide(knative)}, r.problems)
 }
 
 type configReader struct {

@@ -31,24 +31,23 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 	var r driver.Rollout
 	file := flags.String("config", "", "`file` of the operator's settings, for its policy and the cluster's facts; flags win over it")
 	capacity := flags.Int("capacity", 0, "most pods that the service may have at once (default: what the nodes and the quotas hold)")
-	minReady := flags.Int("min-ready", 0, "fewest ready pods to serve with (default: the smaller replica count)")
+	minReady := flags.Int("min-ready", 0, "fewest ready pods to serve with (default: the smaller replica count, less the dip of the workload's strategy)")
 	maxStep := flags.Int("max-step", 100, "largest shift of traffic, in percentage points")
 	strategy := flags.String("strategy", string(rollout.StrategyAvailability), "availability or resourceUtil")
 	pauseAt := flags.Int("pause-at", 0, "stop with this `percent` of the traffic on the new revision")
 	allowDowntime := flags.Bool("allow-downtime", false, "accept an outage if nothing else works")
 	abort := flags.Bool("abort", false, "go back to the old revision, and refuse this manifest until -resume")
 	resume := flags.Bool("resume", false, "roll the manifest out even if it has been aborted or paused")
-	flags.BoolVar(&r.GoBack, "go-back", false, "abort if the rollout is blocked")
+	flags.BoolVar(&r.KeepFailed, "keep-failed", false, "leave a rollout that fails as it is, and do not go back")
 	flags.DurationVar(&r.Hold, "hold", 0, "how long to stay at each percent")
 	dryRun := flags.Bool("dry-run", false, "print the room and the plan, and write nothing")
-	flags.BoolVar(&r.TrueBounds, "true-bounds", false, "on KServe, or under a revision name of your own, prefer a truthful spec to strict capacity")
 	readRoom := flags.Bool("read-room", true, "read the nodes, all pods, and what admission goes by")
 	flags.BoolVar(&r.NodesCanBeAdded, "can-add-nodes", false, "the cluster grows for a Pending pod, so full nodes refuse nothing")
 	flags.Func("default-mode", "KServe's `mode` for a service that names none (default: read from the cluster)", func(value string) (err error) {
 		options.DefaultMode, err = berth.ParseMode(value)
 		return err
 	})
-	flags.DurationVar(&r.StepTimeout, "timeout", 10*time.Minute, "how long one step may take")
+	flags.DurationVar(&r.StepTimeout, "timeout", 0, "how long one step may take (default: 10 minutes, or what the startup probe and the progress deadline allow)")
 	flags.DurationVar(&options.Poll, "interval", 500*time.Millisecond, "time between two looks at what may not be watched")
 	flags.Func("knative", "Knative's `version`, such as 1.13 (default: read from the cluster)", func(value string) (err error) {
 		options.Knative, err = berth.ParseVersion(value)
@@ -57,7 +56,7 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 	if err := cli.Parse(flags, args, 1); err != nil {
 		return err
 	}
-	if r.StepTimeout <= 0 || options.Poll <= 0 {
+	if cli.Given(flags, "timeout") && r.StepTimeout <= 0 || options.Poll <= 0 {
 		return cli.Usage("-timeout and -interval must be positive")
 	}
 	if *dryRun && *abort {

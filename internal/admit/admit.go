@@ -3,6 +3,8 @@
 package admit
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -75,7 +77,7 @@ func (r *Rules) Admit(spec *corev1.PodSpec) []Refusal {
 	return slices.Concat(r.resolvePriority(spec), r.resolveRuntime(spec), checkResources(spec), checkWithinLimits(spec), r.checkLimits(spec), r.checkDemands(spec))
 }
 
-func (r *Rules) resolvePriority(spec *corev1.PodSpec) []Refusal {
+func (r *Rules) resolvePriority(spec *corev1.PodSpec) (refusals []Refusal) {
 	if r.PriorityClasses == nil {
 		return nil
 	}
@@ -86,15 +88,19 @@ func (r *Rules) resolvePriority(spec *corev1.PodSpec) []Refusal {
 			chosen = class
 		}
 	}
-	switch {
-	case chosen != nil:
-		spec.PriorityClassName, spec.Priority, spec.PreemptionPolicy = chosen.Name, ptr.To(chosen.Value), chosen.PreemptionPolicy
-	case spec.PriorityClassName != "":
+	if chosen == nil && spec.PriorityClassName != "" {
 		return []Refusal{{Field: "priorityClassName", Why: "there is no PriorityClass " + spec.PriorityClassName}}
-	default:
-		spec.Priority = new(int32)
 	}
-	return nil
+	chosen = cmp.Or(chosen, &schedulingv1.PriorityClass{})
+	policy := ptr.Deref(chosen.PreemptionPolicy, corev1.PreemptLowerPriority)
+	if ptr.Deref(spec.Priority, chosen.Value) != chosen.Value {
+		refusals = append(refusals, Refusal{Field: "priority", Why: fmt.Sprintf("only a PriorityClass may set it, and this pod gets %d", chosen.Value)})
+	}
+	if ptr.Deref(spec.PreemptionPolicy, policy) != policy {
+		refusals = append(refusals, Refusal{Field: "preemptionPolicy", Why: "only a PriorityClass may set it, and this pod gets " + string(policy)})
+	}
+	spec.PriorityClassName, spec.Priority, spec.PreemptionPolicy = chosen.Name, ptr.To(chosen.Value), chosen.PreemptionPolicy
+	return refusals
 }
 
 func (r *Rules) resolveRuntime(spec *corev1.PodSpec) []Refusal {

@@ -17,7 +17,7 @@ func Of[T any](outer interface{ reveal() T }) T { return outer.reveal() }
 
 // Knative is what a rollout needs of a sidecar.Cluster. The maps are ConfigMaps' data, and are never written to.
 type Knative struct {
-	Version                                 berth.Version
-	Autoscaler, Network, Defaults, Features map[string]string
-	NoScaleToZero                           bool
+	Version                                             berth.Version
+	Autoscaler, Network, Defaults, Features, Deployment map[string]string
+	NoScaleToZero                                       bool
 }

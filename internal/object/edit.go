@@ -130,7 +130,7 @@ func cloneMap(entries reflect.Value) reflect.Value {
 // Delete removes the node, and the mappings that this leaves empty if they only group fields.
 func (n Node) Delete() {
 	// A plain mapping can hold the key with a null.
-	if parent, last := n.split(); n.Exists() || !n.doc.typed() && parent.Value().Kind() == reflect.Map && parent.Value().MapIndex(reflect.ValueOf(last.key)).IsValid() {
+	if parent, last := n.split(); n.Exists() || !n.doc.IsTyped() && parent.Value().Kind() == reflect.Map && parent.Value().MapIndex(reflect.ValueOf(last.key)).IsValid() {
 		n.remove()
 	}
 }
@@ -210,7 +210,7 @@ func (n Node) ChangeStrings(before, after map[string]string) {
 	if len(changed) == 0 {
 		return
 	}
-	if n.doc.typed() && len(after) > 0 && len(changed) > 2 && maps.Equal(have, before) {
+	if n.doc.IsTyped() && len(after) > 0 && len(changed) > 2 && maps.Equal(have, before) {
 		n.keep(maps.Clone(after))
 		return
 	}
@@ -244,7 +244,7 @@ func SetList[T any](n Node, items []T) {
 		return
 	}
 	same := func(a, b T) bool { return equality.Semantic.DeepEqual(a, b) }
-	if n.doc.typed() {
+	if n.doc.IsTyped() {
 		if !slices.EqualFunc(before, items, same) {
 			n.keep(items)
 		}

@@ -221,7 +221,7 @@ func (n Node) read(value, target reflect.Value) {
 				target.FieldByIndex(pair[1]).Set(from)
 			}
 		}
-	case n.doc.typed():
+	case n.doc.IsTyped():
 		n.decode(n.Raw(), target)
 	default:
 		n.decode(value.Interface(), target)

@@ -127,7 +127,8 @@ func (d *Doc) makePlain(content any) {
 	d.root, d.version = reflect.ValueOf(copied), d.version+1
 }
 
-func (d *Doc) typed() bool { return d.root.Kind() == reflect.Pointer }
+// IsTyped reports whether the object has a Go type of its own.
+func (d *Doc) IsTyped() bool { return d.root.Kind() == reflect.Pointer }
 
 // Field returns a node below the top level.
 func (d *Doc) Field(keys ...string) Node { return Node{doc: d, at: &d.top}.Field(keys...) }
@@ -181,7 +182,7 @@ func (d *Doc) Fork() *Doc {
 // Plain returns a fork in the unstructured form, which has room for any field.
 func (d *Doc) Plain() *Doc {
 	fork := d.Fork()
-	if d.typed() {
+	if d.IsTyped() {
 		fork.makePlain(d.root.Interface())
 		fork.Field("apiVersion").Set(d.Kind.APIVersion)
 		fork.Field("kind").Set(d.Kind.Name)
@@ -194,7 +195,7 @@ func (d *Doc) Commit() (berth.Findings, error) {
 	switch {
 	case len(d.Problems) > 0:
 		return nil, d.Err()
-	case d.changed && d.typed():
+	case d.changed && d.IsTyped():
 		reflect.ValueOf(d.source).Elem().Set(d.root.Elem())
 	case d.changed:
 		clear(d.owned)

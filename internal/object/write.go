@@ -8,8 +8,11 @@ import (
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/tree"
 )
 
 // JSON returns the document as it stands.
@@ -67,14 +70,58 @@ func (d *Doc) Deletion(propagation metav1.DeletionPropagation) berth.Write {
 // Creation returns the write that creates the object anew.
 func (d *Doc) Creation() berth.Write { return d.request(http.MethodPost, d.Unstored().JSON()) }
 
-// Unstored returns a plain fork without what the API server has added.
+// UnguardedPatch returns the write that makes edit's changes to whatever is stored by then, even if there are none.
+func (d *Doc) UnguardedPatch(edit func(draft *Doc)) berth.Write {
+	before := d.Plain()
+	draft := before.Fork()
+	edit(draft)
+	patch, _ := jsonpatch.CreateMergePatch(before.JSON(), draft.JSON()) // Both are JSON objects.
+	return d.request(http.MethodPatch, patch)
+}
+
+// Unstored returns a plain fork without what the API server and the controllers have added.
 func (d *Doc) Unstored() *Doc {
 	fresh := d.Plain()
 	fresh.Field("status").Delete()
-	for _, name := range []string{
-		"uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "managedFields", "finalizers",
-	} {
+	if d.Stored() {
+		fresh.Field("metadata", "finalizers").Delete()
+	}
+	for _, name := range []string{"uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "managedFields"} {
 		fresh.Field("metadata", name).Delete()
 	}
 	return fresh
+}
+
+// FromJSON returns a draft of the kind, whose problems go to the report, or nil if the data is no JSON object.
+func FromJSON(report *check.Report, kind Kind, data []byte) *Doc {
+	// This decoder keeps whole numbers whole, as an unstructured object has them.
+	var content map[string]any
+	if utiljson.Unmarshal(data, &content) != nil || content == nil {
+		return nil
+	}
+	return &Doc{Report: report, Kind: kind, root: reflect.ValueOf(content)}
+}
+
+// Take gives the node the value that it has in another document, or removes it if it has none there.
+func (n Node) Take(source *Doc) { n.Set(n.In(source).Raw()) }
+
+// New returns a draft of an object that has only a name.
+func New(kind Kind, namespace, name string) *Doc {
+	doc := Of(map[string]any{"apiVersion": kind.APIVersion, "kind": kind.Name, "metadata": map[string]any{"namespace": namespace, "name": name}})
+	doc.Kind = kind
+	return doc
+}
+
+// AsOwner returns a reference to the stored object, with which another is deleted along with it. It is nil without a uid.
+func (d *Doc) AsOwner() []metav1.OwnerReference {
+	uid := types.UID(d.Field("metadata", "uid").Text())
+	if uid == "" {
+		return nil
+	}
+	return []metav1.OwnerReference{{APIVersion: d.Kind.APIVersion, Kind: d.Kind.Name, Name: d.Name(), UID: uid}}
+}
+
+// DropNulls takes out of a plain draft the nulls that Go types write for what is not set.
+func (d *Doc) DropNulls() {
+	d.root, d.version = reflect.ValueOf(tree.WithoutNulls(d.Field().Raw())), d.version+1
 }

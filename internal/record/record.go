@@ -18,7 +18,7 @@ import (
 const (
 	Prefix = "berth.berth.github.io/"
 	Spread = Prefix + "spread"
-	// Previous is on a workload that is updated by partition, until that is over.
+	// Previous is on a Lease of its own until a rollout is over. An earlier release kept it on the workload.
 	Previous = Prefix + "previous"
 	// Settled says at which generation a workload was last given all of a manifest's spec.
 	Settled    = Prefix + "settled"
@@ -32,7 +32,10 @@ const (
 	Adoption   = Prefix + "adoption"
 	// Rollout sits on the driver's Lease.
 	Rollout = Prefix + "rollout"
-	// Outage is the finalizer that keeps a deleted revision until its pods are gone.
+	// Parked is the label of a Deployment that keeps a revision from having pods. It names the revision.
+	// On a placeholder it is an annotation too.
+	Parked = Prefix + "parked"
+	// Outage is the finalizer that an earlier release put on a revision.
 	Outage = Prefix + "outage"
 	// Unpinned sits under Knative's prefix because any other annotation on a
 	// Revision reaches its pods, and so restarts them.

@@ -4,6 +4,7 @@ package testkit
 import (
 	"encoding/json"
 	"fmt"
+	"os"
 	"slices"
 	"testing"
 
@@ -129,4 +130,15 @@ func Benchmark(b *testing.B, work func()) {
 	for range b.N {
 		work()
 	}
+}
+
+// InFull says that the long tests run whole, as under .ci/run all.
+var InFull = os.Getenv("BERTH_TEST_ALL") != ""
+
+// Draws returns how many seeded cases a test tries.
+func Draws(usually, inFull int) int {
+	if InFull {
+		return inFull
+	}
+	return usually
 }

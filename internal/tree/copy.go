@@ -2,6 +2,7 @@ package tree
 
 import (
 	"encoding/json"
+	"maps"
 	"slices"
 	"strings"
 
@@ -106,4 +107,17 @@ func AppendString(out []byte, text string) []byte {
 		}
 	}
 	return append(append(out, text[done:]...), '"')
+}
+
+// WithoutNulls removes the nulls from the mappings in a plain value, and returns it.
+func WithoutNulls(value any) any {
+	switch value := value.(type) {
+	case map[string]any:
+		maps.DeleteFunc(value, func(_ string, child any) bool { return WithoutNulls(child) == nil })
+	case []any:
+		for _, item := range value {
+			WithoutNulls(item)
+		}
+	}
+	return value
 }

@@ -59,7 +59,12 @@ func WrongType(path *field.Path, value any, want string) *field.Error {
 	if literal, ok := value.(Literal); ok {
 		value = literal.Value
 	}
-	switch kind := reflect.ValueOf(value).Kind(); {
+	kind := reflect.ValueOf(value).Kind()
+	// A container's environment often holds secrets, and errors get logged.
+	if path != nil && strings.Contains(path.String(), ".env") {
+		value = field.OmitValueType{}
+	}
+	switch {
 	case kind == reflect.Map:
 		return field.TypeInvalid(path, field.OmitValueType{}, "must be "+want+", not a mapping")
 	case kind == reflect.Slice:

@@ -36,6 +36,17 @@ func (t Template) Compare(live Template) (rest Likeness, sameBounds bool) {
 	return Same, sameBounds
 }
 
+// SameBounds reports whether a stored template has this one's minimum and maximum of pods. It is quicker than Compare.
+func (t Template) SameBounds(live Template) bool {
+	if t.Kind == KnativeService {
+		own, stored := t.Annotations(), live.Annotations()
+		return Bound(own, nil, MinScale) == Bound(stored, nil, MinScale) && Bound(own, nil, MaxScale) == Bound(stored, nil, MaxScale)
+	}
+	fewest, most := t.Bounds()
+	storedFewest, storedMost := live.Bounds()
+	return fewest == storedFewest && most == storedMost
+}
+
 // Difference returns the first field of this template that a stored one lacks or has otherwise, as in "containers[0].image".
 func (t Template) Difference(live Template) string {
 	own, stored := t.meanings(live)
@@ -66,9 +77,12 @@ func differenceIn(part, whole any, name string) string {
 
 // Stamps reports whether a rollout of this template has stamped the live one.
 func (t Template) Stamps(live Template) bool {
-	// An empty mapping turns these on, which the digest does not see.
-	differs := func(name string) bool { return t.Spec.Field(name).Exists() != live.Spec.Field(name).Exists() }
-	return record.DigestIn(live.Annotation(record.Goal).Text()) == t.Digest() && !slices.ContainsFunc(switches, differs)
+	return record.DigestIn(live.Stamp()) == t.Digest() && t.SameSwitches(live)
+}
+
+// SameSwitches reports whether both have the features that an empty mapping turns on, which no digest sees.
+func (t Template) SameSwitches(other Template) bool {
+	return !slices.ContainsFunc(switches, func(name string) bool { return t.Spec.Field(name).Exists() != other.Spec.Field(name).Exists() })
 }
 
 // HeldBy reports whether another template, which a controller has made of this one, has all that it says of the pod.
@@ -93,7 +107,7 @@ func (t Template) RefuseReusedName(live Template, assumed bool) {
 	if assumed {
 		taken = live.Doc().Field("status", "latestCreatedRevisionName")
 	}
-	// A rollout that has written this template holds its own bounds there, and writes it no more.
+	// A rollout that has written this template writes it no more.
 	if name.Text() == "" || name.Text() != taken.Text() || t.Stamps(live) {
 		return
 	}

@@ -1,6 +1,8 @@
 package workload
 
 import (
+	"reflect"
+
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -13,9 +15,10 @@ import (
 // Deployment has one template, whose pods its controller replaces by a strategy.
 var Deployment = &Kind{
 	Kind:      object.Kind{APIVersion: "apps/v1", Name: "Deployment", GoPackage: "api/apps/v1"},
+	GoType:    reflect.TypeFor[appsv1.Deployment](),
 	templates: deploymentTemplates, place: plainPlace, stockDefaults: podDefaults, shape: podShape,
 	Update: &Update{
-		Strategy: "strategy", RevisionLabel: HashLabel, Immutable: map[string]any{"selector": nil},
+		Strategy: "strategy", RevisionLabel: HashLabel,
 		Owns: func(name string, pod *corev1.Pod) bool {
 			return controlledBy(pod, "ReplicaSet", name+"-"+pod.Labels[HashLabel])
 		},

@@ -2,8 +2,12 @@ package workload
 
 import (
 	"cmp"
+	"crypto/md5"
+	"fmt"
 	"strconv"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
@@ -19,6 +23,7 @@ var KnativeService = &Kind{
 // The kinds that Knative makes of a template.
 var (
 	Revision      = object.Kind{APIVersion: KnativeService.APIVersion, Name: "Revision", GoPackage: KnativeService.GoPackage}
+	Configuration = object.Kind{APIVersion: KnativeService.APIVersion, Name: "Configuration", GoPackage: KnativeService.GoPackage}
 	PodAutoscaler = object.Kind{APIVersion: "autoscaling.internal.knative.dev/v1alpha1", Name: "PodAutoscaler", GoPackage: "serving/pkg/apis/autoscaling/v1alpha1"}
 )
 
@@ -28,8 +33,10 @@ const (
 	ConfigurationLabel = "serving.knative.dev/configuration"
 	RevisionLabel      = "serving.knative.dev/revision"
 	GenerationLabel    = "serving.knative.dev/configurationGeneration"
+	RoutingStateLabel  = "serving.knative.dev/routingState"
 
 	AutoscalingPrefix = "autoscaling.knative.dev/"
+	AutoscalerClass   = AutoscalingPrefix + "class"
 	MinScale          = AutoscalingPrefix + "min-scale"
 	MaxScale          = AutoscalingPrefix + "max-scale"
 	InitialScale      = AutoscalingPrefix + "initial-scale"
@@ -131,4 +138,14 @@ func (s Shape) withoutConfigurable() Shape {
 		container.omit("name", "resources", "securityContext", "readinessProbe", "livenessProbe", "startupProbe", "volumeMounts")
 	}
 	return s
+}
+
+// DeploymentOf returns the name that Knative gives a revision's Deployment. A long one is hashed.
+func DeploymentOf(revision string) string {
+	const suffix = "-deployment"
+	if len(revision)+len(suffix) <= validation.DNS1035LabelMaxLength {
+		return revision + suffix
+	}
+	hash := fmt.Sprintf("%x", md5.Sum([]byte(revision)))
+	return revision[:validation.DNS1035LabelMaxLength-len(hash)-len(suffix)] + hash + suffix
 }

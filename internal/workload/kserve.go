@@ -21,6 +21,7 @@ var InferenceService = &Kind{
 const (
 	InferenceServiceLabel = "serving.kserve.io/inferenceservice"
 	ComponentLabel        = "component"
+	VisibilityLabel       = "networking.knative.dev/visibility"
 
 	ModeAnnotation       = "serving.kserve.io/deploymentMode"
 	StopAnnotation       = "serving.kserve.io/stop"
@@ -81,6 +82,11 @@ func (t Template) Model() string {
 		}
 	}
 	return ""
+}
+
+// HasFramework reports whether a predictor names its model server in the old way, which the webhook rewrites as a model.
+func (t Template) HasFramework() bool {
+	return t.Component() == berth.Predictor && t.Model() != "" && t.Model() != "model"
 }
 
 // Server returns what chooses a model's ServingRuntime: its format, and the runtime if it names one.
@@ -172,7 +178,7 @@ func kserveOtherDefaults(own, stored Shape) {
 	ours, theirs := own.at("spec").at("model"), stored.at("spec").at("model")
 	runtime, _ := ours["runtime"].(string)
 	if format := ours.at("modelFormat")["name"]; ours["protocolVersion"] == nil &&
-		(format == "onnx" || format == "huggingface" || strings.HasSuffix(runtime, "mlserver") || strings.HasSuffix(runtime, "tritonserver")) {
+		(format == "onnx" || format == "huggingface" || format == "vLLM" || strings.HasSuffix(runtime, "mlserver") || strings.HasSuffix(runtime, "tritonserver")) {
 		theirs.drop(Shape{"protocolVersion": "v2"})
 	}
 	for _, name := range []string{"env", "args"} {

@@ -19,7 +19,9 @@ var LeaderWorkerSet = &Kind{
 	templates:  leaderWorkerTemplates, place: plainPlace, stockDefaults: leaderWorkerDefaults, shape: leaderWorkerShape,
 	Update: &Update{
 		Strategy: "rolloutStrategy", Rolling: "rollingUpdateConfiguration", RevisionLabel: SetPrefix + "template-revision-hash",
-		Revised: []string{"leaderWorkerTemplate", "networkConfig"},
+		Revised: []string{"leaderWorkerTemplate", "networkConfig"}, RevisedAnnotations: []string{SetExclusiveAnnotation, subgroupExclusiveAnnotation},
+		Fixed:  []FixedField{{groupClaims, "the controller would copy it into a StatefulSet, where it cannot change, and then do nothing more"}},
+		Claims: groupClaims,
 		Ordinal: func(_ *object.Doc, pod *corev1.Pod) int {
 			ordinal, _ := strconv.Atoi(pod.Labels[SetPrefix+"group-index"]) // Its webhook sets it.
 			return ordinal
@@ -38,7 +40,11 @@ const (
 	GroupKeyLabel          = SetPrefix + "group-key"
 	WorkerIndexLabel       = SetPrefix + "worker-index"
 	SetExclusiveAnnotation = SetPrefix + "exclusive-topology"
+
+	subgroupExclusiveAnnotation = SetPrefix + "subgroup-exclusive-topology"
 )
+
+var groupClaims = []string{"leaderWorkerTemplate", "volumeClaimTemplates"}
 
 func leaderWorkerTemplates(w *Workload, _ Options) []Template {
 	w.Field("metadata", "name").Require("the pods' labels follow from it")
@@ -81,7 +87,11 @@ func leadAndFollow(templates []Template, name string, replicas, size int) *Group
 func leaderWorkerShape(t Template) Shape {
 	spec := t.Doc().Field("spec", "leaderWorkerTemplate")
 	group, _ := spec.Raw().(map[string]any)
-	shape := Shape{"group": group, "network": t.Doc().Field("spec", "networkConfig").Raw(), "exclusive": t.Doc().Annotations().Key(SetExclusiveAnnotation).Text()}
+	annotations := t.Doc().Annotations()
+	shape := Shape{
+		"group": group, "network": t.Doc().Field("spec", "networkConfig").Raw(),
+		"exclusive": annotations.Key(SetExclusiveAnnotation).Text(), "subgroupExclusive": annotations.Key(subgroupExclusiveAnnotation).Text(),
+	}
 	for _, name := range []string{"leaderTemplate", "workerTemplate"} {
 		if entry := spec.Field(name); entry.Exists() {
 			group[name] = map[string]any(podShape(Template{Spec: entry.Field("spec"), Meta: entry.Field("metadata")}))
@@ -93,6 +103,9 @@ func leaderWorkerShape(t Template) Shape {
 func leaderWorkerDefaults(shape Shape) {
 	group := shape.at("group")
 	group.drop(Shape{"size": int64(1), "restartPolicy": "RecreateGroupOnPodRestart"})
+	if group.has("restartPolicy", "Default") {
+		group["restartPolicy"] = "None" // The webhook stores the old name as the new one.
+	}
 	group.at("subGroupPolicy").drop(Shape{"subGroupPolicyType": "LeaderWorker"})
 	shape.at("network").drop(Shape{"subdomainPolicy": "Shared"})
 	podDefaults(group.at("leaderTemplate"))

@@ -4,7 +4,10 @@ import (
 	"github.com/berth/berth/internal/record"
 )
 
-// Adoption records that a rollout named an existing revision in the template.
+// Stamp returns the mark with which a rollout has written the template, or "".
+func (t Template) Stamp() string { return t.Annotation(record.Goal).Text() }
+
+// Adoption records that an earlier release of Berth named an existing revision in the template.
 // That write uses up a generation which no revision shows.
 type Adoption struct {
 	Revision   string `json:"revision"`

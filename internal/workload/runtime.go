@@ -25,9 +25,12 @@ func (t Template) Runtime(namespaced, clusterWide []*object.Doc) *object.Doc {
 	server := t.Server()
 	format, version, name := server[0], server[1], server[2]
 	protocol := t.Spec.Field(t.Model(), "protocolVersion").Text()
-	if protocol == "" && (format == "triton" || t.Model() == "onnx" || t.Model() == "huggingface") {
+	switch {
+	case protocol != "":
+	case format == "triton" || t.Model() == "onnx" || t.Model() == "huggingface":
 		protocol = "v2" // The webhook's default.
-	} else if protocol == "" && name == "" {
+	// For vLLM that default is v1 up to KServe v0.19, and v2 from v0.20, so either will do.
+	case name == "" && format != "vLLM":
 		protocol = "v1"
 	}
 	suits := func(runtime *object.Doc) bool {

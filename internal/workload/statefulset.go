@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"reflect"
 	"strconv"
 	"strings"
 
@@ -13,12 +14,14 @@ import (
 // StatefulSet has one template, whose pods are replaced one by one from the top, down to a partition.
 var StatefulSet = &Kind{
 	Kind:      object.Kind{APIVersion: "apps/v1", Name: "StatefulSet", GoPackage: "api/apps/v1"},
+	GoType:    reflect.TypeFor[appsv1.StatefulSet](),
 	templates: func(w *Workload, _ Options) []Template { return []Template{selectedTemplate(w)} },
 	place:     plainPlace, stockDefaults: podDefaults, shape: podShape,
 	Update: &Update{
 		Strategy: "updateStrategy", Rolling: "rollingUpdate", RevisionLabel: appsv1.StatefulSetRevisionLabel, NewestRevision: "updateRevision",
-		Immutable: map[string]any{"selector": nil, "serviceName": nil, "podManagementPolicy": "OrderedReady", "volumeClaimTemplates": nil},
-		Owns:      func(name string, pod *corev1.Pod) bool { return controlledBy(pod, "StatefulSet", name) },
+		Fixed:  []FixedField{{[]string{"ordinals", "start"}, "the controller would delete the pods outside the new range, whatever the partition"}},
+		Claims: []string{"volumeClaimTemplates"},
+		Owns:   func(name string, pod *corev1.Pod) bool { return controlledBy(pod, "StatefulSet", name) },
 		Ordinal: func(set *object.Doc, pod *corev1.Pod) int {
 			ordinal, _ := strconv.Atoi(pod.Name[strings.LastIndexByte(pod.Name, '-')+1:]) // The controller names them.
 			return ordinal - set.Field("spec", "ordinals", "start").Int(0)

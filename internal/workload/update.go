@@ -1,14 +1,11 @@
 package workload
 
 import (
-	"reflect"
-	"slices"
-
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/berth/berth/internal/object"
-	"github.com/berth/berth/internal/tree"
 )
 
 // Update is how a kind with spec.replicas has its own controller replace its pods.
@@ -17,8 +14,12 @@ type Update struct {
 	Strategy, Rolling string
 	// Revised are the fields of the spec whose change replaces pods. Nil means the template.
 	Revised []string
-	// Immutable are those that cannot change, with their defaults.
-	Immutable map[string]any
+	// RevisedAnnotations are the object's own annotations whose change replaces pods.
+	RevisedAnnotations []string
+	// Fixed are the fields below the spec whose change the API server accepts, and no rollout can follow.
+	Fixed []FixedField
+	// Claims is where the templates of each pod's own volume claims are, below the spec.
+	Claims []string
 	// RevisionLabel is the same on the pods of one revision. NewestRevision is the field of the status with its newest value, if there is one.
 	RevisionLabel, NewestRevision string
 	// Owns reports whether a pod that the selector matches is the named object's. Nil means always.
@@ -27,6 +28,12 @@ type Update struct {
 	Ordinal func(live *object.Doc, pod *corev1.Pod) int
 	// Surges reports whether a kind with a partition can add groups for an update. Nil means that it never can.
 	Surges func(live *object.Doc) bool
+}
+
+// FixedField is one that must not change, and why.
+type FixedField struct {
+	Path []string
+	Why  string
 }
 
 // RevisedFields returns Revised, or its default.
@@ -50,20 +57,69 @@ func (t Template) Partition() object.Node {
 	return t.Strategy().Field(t.Kind.Update.Rolling, "partition")
 }
 
-// OwnStrategy returns the one that is written, in a Deployment's terms, or nil. A kind that cannot surge always has one.
+// OwnStrategy returns the one by which a plain update replaces the pods, defaults included, in a Deployment's terms.
 func (t Template) OwnStrategy() *appsv1.DeploymentStrategy {
 	switch u := t.Kind.Update; {
-	case u == nil || u.Rolling == "":
-		if own := object.Get[appsv1.DeploymentStrategy](t.Strategy()); own.Type != "" || own.RollingUpdate != nil || u == nil && t.Strategy().Exists() {
-			return &own
-		}
-	case u.Surges == nil:
-		// Its maxUnavailable needs a feature gate.
-		return ownStrategy(object.Of(nil).Field())
-	case t.Strategy().Field(u.Rolling).Exists():
+	case u != nil && u.Surges != nil:
 		return ownStrategy(t.Strategy().Field(u.Rolling))
+	// A StatefulSet's maxUnavailable needs a feature gate.
+	case u != nil && u.Rolling != "":
+		return ownStrategy(object.Of(nil).Field())
 	}
-	return nil
+	own := object.Get[appsv1.DeploymentStrategy](t.Strategy())
+	if own.Type == "" && own.RollingUpdate == nil {
+		quarter := intstr.FromString("25%")
+		own.Type, own.RollingUpdate = appsv1.RollingUpdateDeploymentStrategyType, &appsv1.RollingUpdateDeployment{MaxSurge: &quarter, MaxUnavailable: &quarter}
+	}
+	return &own
+}
+
+// Revised returns the places whose change makes new pods of the template, or of its group.
+func (t Template) Revised() (places []object.Node) {
+	u := t.Kind.Update
+	if u == nil {
+		return []object.Node{t.Entry}
+	}
+	for _, name := range u.RevisedFields() {
+		places = append(places, t.Doc().Field("spec", name))
+	}
+	for _, key := range u.RevisedAnnotations {
+		places = append(places, t.Doc().Annotations().Key(key))
+	}
+	return places
+}
+
+// Steering returns the places that a rollout changes while it runs, other than a count of replicas. None of them makes new pods.
+func (t Template) Steering() []object.Node {
+	switch {
+	case t.Kind.Update != nil:
+		return []object.Node{t.Strategy()}
+	case t.Kind == KnativeService:
+		return []object.Node{t.Doc().Field("spec", "traffic")}
+	case t.Group != nil:
+		return nil // Any change to a multi-node predictor replaces its pods.
+	case t.IsRaw():
+		return t.fields(BoundFields)
+	}
+	return t.fields([]string{CanaryField})
+}
+
+// NotOnPods returns the places that are part of the Shape, although their change makes no new pods.
+func (t Template) NotOnPods() []object.Node {
+	switch {
+	case t.Kind != InferenceService || t.Group != nil:
+		return nil
+	case t.IsRaw():
+		return t.fields(scalingFields)
+	}
+	return []object.Node{t.Doc().Labels().Key(VisibilityLabel)}
+}
+
+func (t Template) fields(names []string) (places []object.Node) {
+	for _, name := range names {
+		places = append(places, t.Spec.Field(name))
+	}
+	return places
 }
 
 // Bounds returns the fewest and the most pods, or groups, that a template which runs without Knative asks for. No most is 0.
@@ -85,36 +141,6 @@ func (t Template) SetBounds(fewest, most int) {
 	t.Spec.Field("maxReplicas").Set(most)
 }
 
-// SameStrategy reports whether a stored strategy is this template's, but for what the cluster fills in.
-func (t Template) SameStrategy(live Template) bool {
-	u := t.Kind.Update
-	plain := func(t Template) Shape {
-		strategy, _ := t.Strategy().Raw().(map[string]any)
-		Shape(strategy).drop(Shape{"type": "RollingUpdate"})
-		if u.Rolling == "" {
-			Shape(strategy).at("rollingUpdate").drop(Shape{"maxSurge": "25%", "maxUnavailable": "25%"})
-		} else {
-			Shape(strategy).at(u.Rolling).drop(Shape{"maxSurge": int64(0), "maxUnavailable": int64(1), "partition": int64(0)})
-		}
-		shape := map[string]any{"strategy": strategy}
-		dropEmpty(shape, "")
-		return shape
-	}
-	return reflect.DeepEqual(plain(t), plain(live))
-}
-
-// OtherFields returns those of the spec that neither replace pods nor say how, and that may change.
-func (t Template) OtherFields() []string {
-	u, spec := t.Kind.Update, Shape{}
-	if written, is := t.Doc().Field("spec").Raw().(map[string]any); is {
-		spec = written
-	}
-	return slices.DeleteFunc(tree.SortedKeys(spec), func(name string) bool {
-		_, immutable := u.Immutable[name]
-		return immutable || spec[name] == "" || name == "replicas" || name == u.Strategy || slices.Contains(u.RevisedFields(), name)
-	})
-}
-
 // Holds reports whether a stored field has all that a desired one says.
 func Holds(stored, desired object.Node) bool {
 	both := map[string]any{"stored": stored.Raw(), "desired": desired.Raw()}
@@ -122,14 +148,14 @@ func Holds(stored, desired object.Node) bool {
 	return both["desired"] == nil || valueWithin(both["desired"], both["stored"], "", exactly)
 }
 
-// RefuseImmutable refuses what the API server would not let change.
-func (t Template) RefuseImmutable(live *object.Doc) {
-	for _, name := range tree.SortedKeys(t.Kind.Update.Immutable) {
-		own := t.Doc().Field("spec", name)
+// RefuseFixed refuses a change to a field that no rollout can follow.
+func (t Template) RefuseFixed(live *object.Doc) {
+	for _, fixed := range t.Kind.Update.Fixed {
+		own := t.Doc().Field("spec").Field(fixed.Path...)
 		stored := own.In(live)
-		changed := !Holds(stored, own) || name == "selector" && !Holds(own, stored)
-		if changed || !own.Exists() && !isZero(stored.Raw()) && stored.Raw() != t.Kind.Update.Immutable[name] {
-			own.Forbid("cannot change once the " + t.Kind.Name + " exists; keep the live value, or deploy under another name")
+		dropped := isZero(own.Raw()) && !isZero(stored.Raw())
+		if dropped || !Holds(stored, own) {
+			own.Forbid(fixed.Why + "; keep the live value, or deploy under another name")
 		}
 	}
 }

@@ -3,6 +3,8 @@
 package workload
 
 import (
+	"reflect"
+
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -18,6 +20,8 @@ type Kind struct {
 	OwnerLabel, RoleLabel string
 	// SharesMetadata says that the object's own labels and annotations reach the pods of every template.
 	SharesMetadata bool
+	// GoType is set for Kubernetes' own kinds, whose lists kubectl merges as its tags say.
+	GoType reflect.Type
 	// Update is set for a kind whose own controller replaces its pods.
 	Update *Update
 	// hasPresets says that a pod spec may be left out, and hasModels that a model may stand in for its first container.

@@ -8,6 +8,7 @@ import (
 	"math"
 	"net/http"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -20,6 +21,7 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
 
 	"github.com/berth/berth"
@@ -78,6 +80,8 @@ func sleep(ctx context.Context, duration time.Duration) bool {
 // api makes the calls, each with a timeout.
 type api struct {
 	client dynamic.Interface
+	// warningTo returns a client like that one, whose warnings go to a handler. It is nil for a host's own.
+	warningTo func(rest.WarningHandler) (dynamic.Interface, error)
 	// reached says that the server has answered at least once.
 	reached atomic.Bool
 	// down is when it last refused a connection.
@@ -177,7 +181,11 @@ func (a *api) list(ctx context.Context, q query) (listing, error) {
 // send tries each write once. If an answer is lost, the next look shows whether the write was made.
 func (a *api) send(ctx context.Context, writes []berth.Write) error {
 	for _, write := range writes {
-		if err := a.call(ctx, func(ctx context.Context) error { return a.write(ctx, write) }); write.Stale(err) {
+		err := a.call(ctx, func(ctx context.Context) error {
+			_, err := request(ctx, a.client, write, false)
+			return err
+		})
+		if write.Stale(err) {
 			return errStale
 		} else if err != nil {
 			return &WriteError{write, err}
@@ -186,20 +194,27 @@ func (a *api) send(ctx context.Context, writes []berth.Write) error {
 	return nil
 }
 
-func (a *api) write(ctx context.Context, write berth.Write) (err error) {
-	switch client := a.client.Resource(write.Resource).Namespace(write.Namespace); write.Method {
+// request makes a write, or tries it with strict field validation, and returns the object as the server has it then.
+func request(ctx context.Context, client dynamic.Interface, write berth.Write, isDryRun bool) (*unstructured.Unstructured, error) {
+	var options metav1.CreateOptions
+	if isDryRun {
+		options.DryRun, options.FieldValidation = []string{metav1.DryRunAll}, metav1.FieldValidationStrict
+	}
+	switch objects := client.Resource(write.Resource).Namespace(write.Namespace); write.Method {
 	case http.MethodPatch:
-		_, err = client.Patch(ctx, write.Name, types.MergePatchType, write.Body, metav1.PatchOptions{})
+		patch := metav1.PatchOptions{DryRun: options.DryRun, FieldValidation: options.FieldValidation}
+		return objects.Patch(ctx, write.Name, types.MergePatchType, write.Body, patch, strings.Fields(write.Subresource)...)
 	case http.MethodDelete:
-		var options metav1.DeleteOptions
-		if err = json.Unmarshal(write.Body, &options); err == nil {
-			err = client.Delete(ctx, write.Name, options)
+		var deletion metav1.DeleteOptions
+		if err := json.Unmarshal(write.Body, &deletion); err != nil {
+			return nil, err
 		}
+		return nil, objects.Delete(ctx, write.Name, deletion)
 	default:
 		var obj unstructured.Unstructured
-		if err = obj.UnmarshalJSON(write.Body); err == nil {
-			_, err = client.Create(ctx, &obj, metav1.CreateOptions{})
+		if err := obj.UnmarshalJSON(write.Body); err != nil {
+			return nil, err
 		}
+		return objects.Create(ctx, &obj, options)
 	}
-	return err
 }

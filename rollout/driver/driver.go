@@ -58,14 +58,26 @@ func New(config *rest.Config, options Options) (*Driver, error) {
 	if config.WarningHandler == nil {
 		config.WarningHandler = rest.NoWarnings{}
 	}
-	client, err := dynamic.NewForConfig(config)
+	config = dynamic.ConfigFor(config)
+	connection, err := rest.HTTPClientFor(config)
 	if err != nil {
 		return nil, err
 	}
-	return ForClient(client, options), nil
+	client, err := dynamic.NewForConfigAndClient(config, connection)
+	if err != nil {
+		return nil, err
+	}
+	d := ForClient(client, options)
+	d.api.warningTo = func(handler rest.WarningHandler) (dynamic.Interface, error) {
+		own := rest.CopyConfig(config)
+		own.WarningHandler = handler
+		return dynamic.NewForConfigAndClient(own, connection)
+	}
+	return d, nil
 }
 
 // ForClient returns a driver that uses the host's client. A step takes about ten calls, so client-go's default of 5 a second slows it.
+// The API server's warnings go to that client's handler, and so yield no findings.
 func ForClient(client dynamic.Interface, options Options) *Driver {
 	options.KnativeNamespace, options.KServeNamespace = cmp.Or(options.KnativeNamespace, "knative-serving"), cmp.Or(options.KServeNamespace, "kserve")
 	options.Poll = cmp.Or(options.Poll, 2*time.Second)
@@ -82,26 +94,29 @@ type Rollout struct {
 	Router   Router
 
 	Policy rollout.Policy
-	// Capacity, TrueBounds and NodesCanBeAdded are as in [update.Options].
-	Capacity                    corev1.ResourceList
-	TrueBounds, NodesCanBeAdded bool
+	// Capacity and NodesCanBeAdded are as in [update.Options].
+	Capacity        corev1.ResourceList
+	NodesCanBeAdded bool
 
-	// StepTimeout is how long one step may take, or one Check. It defaults to 10 minutes.
+	// StepTimeout is how long one step may take, or one Check. It defaults to 10 minutes and the time of
+	// the pods' startup probes, or to a minute more than the progress deadline if that is longer.
 	StepTimeout time.Duration
 	// Hold is how long to stay at each percent once it is in force.
 	Hold time.Duration
 	// Check is called after each hold, last of all while there is still a way back. Its error ends the rollout.
 	Check func(context.Context, Event) error
-	// GoBack aborts a rollout that fails a check, is blocked, or has a write refused.
-	GoBack bool
+	// KeepFailed leaves a rollout that fails a check, is blocked, or has a write refused as it is, for a person to look at. Otherwise it goes back.
+	KeepFailed bool
 	// OnEvent learns of each change. Like Check it is called on the caller's goroutine, so it should be quick.
 	OnEvent func(Event)
 }
 
 // Run takes a rollout to its end, or to the percent at which its policy pauses. While it is paused by [Driver.Pause], Run waits.
 //
-// The error is a [*BlockedError], a [*CheckError], a [*WriteError], an [*AbortedError] or [ErrSuperseded]; one that
-// names the fields at fault; the refusal of a read; or the context's. After any of them, what serves goes on serving.
+// Before it writes, it asks the API server by a dry run whether that would take the manifest.
+//
+// The error is a [*BlockedError], a [*CheckError] or a [*WriteError], within an [*AbortedError] if the rollout has gone back;
+// [ErrSuperseded]; one that names the fields at fault; the refusal of a read; or the context's. After any of them, what serves goes on serving.
 func (d *Driver) Run(ctx context.Context, r Rollout) error {
 	running := d.newRun(r)
 	return running.repeat(ctx, running.turn)
@@ -133,9 +148,8 @@ type Preview struct {
 	Next rollout.Turn `json:"next"`
 }
 
-// Preview writes nothing. Without a plan its error is a [*rollout.NoFitError], and the result still has Next.
+// Preview makes the dry runs, and writes nothing. Without a plan its error is a [*rollout.NoFitError], and the result still has Next.
 func (d *Driver) Preview(ctx context.Context, r Rollout) (preview Preview, _ error) {
-	r.GoBack = false
 	running := d.newRun(r)
 	running.place.onlooker = true
 	err := running.repeat(ctx, func(ctx context.Context) error {

@@ -3,6 +3,7 @@ package driver_test
 import (
 	"bytes"
 	"context"
+	"io"
 	"log/slog"
 	"math/rand"
 	"net/http"
@@ -21,8 +22,10 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	servingv1 "knative.dev/serving/pkg/apis/serving/v1"
 
+	"github.com/berth/berth/internal/record"
 	. "github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/internal/testkit/trial"
+	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/driver"
 	"github.com/berth/berth/rollout/update"
@@ -60,7 +63,6 @@ func TestATypedServiceIsCreated(t *testing.T) {
 func TestWithoutRoomNothingIsWritten(t *testing.T) {
 	w := running(t, trial.Knative, 2, 2)
 	r := w.to(trial.Model(trial.Knative, "m", 2, 2))
-	r.GoBack = true
 	var blocked *driver.BlockedError
 	var short *rollout.NoFitError
 	err := w.run(r)
@@ -96,7 +98,12 @@ func TestItOutlivesFailingCalls(t *testing.T) {
 			lock.Lock()
 			fault := random.Intn(25)
 			lock.Unlock()
+			body, _ := io.ReadAll(r.Body)
+			r.Body = io.NopCloser(bytes.NewReader(body))
 			switch {
+			// A revision that lacks its placeholder asks for more pods than this world allows.
+			case bytes.Contains(body, []byte(record.Goal)), bytes.Contains(body, []byte(record.Parked)):
+				return false
 			case isWatch(r) && fault < 10:
 				answer.Header().Set("Content-Type", "application/json")
 				_, _ = answer.Write([]byte(`{"type":"ERROR","object":{"apiVersion":"v1","kind":"Status","status":"Failure","reason":"Expired","code":410}}`))
@@ -133,15 +140,17 @@ func TestACallThatKeepsFailingBlocksAtTheDeadline(t *testing.T) {
 func TestARefusedWriteEndsTheRolloutOrTakesItBack(t *testing.T) {
 	w, refused := running(t, trial.Knative, 2, 3), trial.Model(trial.Knative, "m", 2, 2)
 	w.answer(func(r *http.Request) int {
-		return map[bool]int{true: http.StatusBadRequest}[r.Method == http.MethodPatch && strings.HasSuffix(r.URL.Path, "/services/m")]
+		return map[bool]int{true: http.StatusBadRequest}[r.Method == http.MethodPatch && !isDryRun(r) && strings.HasSuffix(r.URL.Path, "/services/m")]
 	})
 	r := w.to(refused)
+	r.KeepFailed = true
 	assert.ErrorAs(t, w.run(r), new(*driver.WriteError))
-	r.GoBack = true
+	r.KeepFailed = false
 	err := w.run(r)
 	assert.ErrorAs(t, err, new(*driver.AbortedError))
 	assert.ErrorAs(t, err, new(*driver.WriteError))
-	assert.Contains(t, w.events[len(w.events)-2].Doing(), "release m-00001")
+	assert.NotContains(t, w.all(workload.Revision)[0].GetAnnotations(), record.Unpinned)
+	assert.Len(t, w.all(workload.Lease), 1, "the way back is forgotten")
 }
 
 func TestACancelledCallGoesOnWhenItIsMadeAgain(t *testing.T) {
@@ -201,7 +210,7 @@ func TestThePlatformsSettingsAreRead(t *testing.T) {
 	w := running(t, trial.Knative, 1, 3)
 	old := configMap("knative-serving", "config-autoscaler", "enable-scale-to-zero: 'false'")
 	require.NoError(t, w.Apply(old, configMap("kserve", "inferenceservice-config", `deploy: '{"defaultDeploymentMode": "Standard"}'`)))
-	assert.True(t, Must(w.driver().Preview(w.ctx, w.to(trial.Model(trial.Knative, "m", 2, 1)))).Next.Findings.Has(rollout.CodeOldRevisionDeleted))
+	assert.True(t, Must(w.driver().Preview(w.ctx, w.to(trial.Model(trial.Knative, "m", 2, 1)))).Next.Findings.Has(rollout.CodeOldRevisionStopped))
 	before := w.count("revisions")
 	Must(w.driver().Preview(w.ctx, w.to(trial.Model(trial.KServe, "other", 1, 1))))
 	assert.Equal(t, before, w.count("revisions"), "a raw service has none")

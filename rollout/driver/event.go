@@ -101,7 +101,7 @@ func (e *CheckError) Error() string {
 
 func (e *CheckError) Unwrap() error { return e.Err }
 
-// WriteError wraps the API server's refusal of a write, as by a webhook. The steps before it stay in force.
+// WriteError wraps the API server's refusal of a write or of its dry run, as by a webhook.
 type WriteError struct {
 	Write berth.Write
 	Err   error
@@ -111,14 +111,20 @@ func (e *WriteError) Error() string { return e.Write.String() + ": " + e.Err.Err
 
 func (e *WriteError) Unwrap() error { return e.Err }
 
-// AbortedError says that the version has been aborted, and stays so until [Driver.Resume]. In the call that failed, it wraps the failure.
+// AbortedError says that the rollout has gone back. In the call that failed, it wraps the failure, and a new
+// [Driver.Run] tries again. A version that was aborted by request stays so until [Driver.Resume].
 type AbortedError struct {
 	// Cause is as it is kept on the cluster.
 	Cause   string
 	failure error
 }
 
-func (e *AbortedError) Error() string { return "aborted: " + e.Cause }
+func (e *AbortedError) Error() string {
+	if e.failure != nil {
+		return "aborted: " + e.failure.Error()
+	}
+	return "aborted: " + e.Cause
+}
 
 func (e *AbortedError) Unwrap() error { return e.failure }
 

@@ -113,7 +113,7 @@ func ExampleRollout_check() {
 	errorRateIsLow := func(context.Context, driver.Event) error { return errors.New("7% of the requests failed") }
 
 	policy, _ := rollout.NewPolicy().MaxStep(20).Build()
-	err := d.Run(ctx, driver.Rollout{Desired: desired, Policy: policy, Hold: hold, Check: errorRateIsLow, GoBack: true})
+	err := d.Run(ctx, driver.Rollout{Desired: desired, Policy: policy, Hold: hold, Check: errorRateIsLow})
 
 	fmt.Println(err)
 	// Output: aborted: the check failed with 20% of the traffic on the new version: 7% of the requests failed

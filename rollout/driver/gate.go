@@ -21,8 +21,8 @@ type order = backend.Order
 const lastCheckOnKServe = 99
 
 var checkTooLate = berth.Finding{
-	Code: rollout.CodeCheckTooLate, Field: "Check", Message: "the old pods cannot keep their traffic, so the check comes when there is no way back",
-	Cure: "give the rollout room for another pod, or replace the service behind a router",
+	Code: rollout.CodeCheckTooLate, Field: "Check", Message: "the outage deletes the old services, so the check comes when there is no way back",
+	Cure: "give the rollout room for another pod, or update the service in place",
 }
 
 // gate keeps a rollout at each percent until the hold and the check have passed.
@@ -65,28 +65,23 @@ func (r *run) decide(v *view, call observe.Call, lists []runtime.Object) (err er
 	}
 	r.gate.observe(v.Orders)
 	v.outage = plansOutage(v.Orders)
-	if v.Step.Action == rollout.ActionDone || v.Step.Action == rollout.ActionBlocked || v.Chosen.Live == nil && !call.BehindRouter {
-		return nil
-	}
-	onKServe := v.Chosen.State.KServe
-	// A partition has a way back until its release.
-	if v.Chosen.ByPartition() && !v.outage {
-		return nil
-	}
-	late := v.outage || v.Chosen.ByDeployment() || onKServe && v.Chosen.State.FollowsLatest && v.Chosen.Written
-	if !late && !call.BehindRouter && (r.Check != nil || onKServe && !r.begun) {
-		call.Policy = call.Policy.PausedBy(lastCheckOnKServe)
-		paused, err := flow.Decide(call, lists)
-		if err != nil {
-			return err
-		}
-		v.unheld = paused.Step.Action == rollout.ActionBlocked || plansOutage(paused.Orders)
-		if late = v.unheld || paused.Step.SkipsPause; !late && r.Check != nil && onKServe && (paused.Step.Action != rollout.ActionPaused || !r.gate.passed) {
-			v.Decision = paused
-		}
-	}
-	if late && r.Check != nil {
+	if v.outage && call.BehindRouter && v.Chosen.IsRaw() && r.Check != nil {
 		v.Findings = append(v.Findings, checkTooLate)
+	}
+	state := &v.Chosen.State
+	followsBySelf := state.FollowsLatest && v.Chosen.Written
+	canStop := state.KServe && !call.BehindRouter && !v.outage && !followsBySelf && v.Chosen.Stage().Old > 0
+	if !canStop || v.Step.Action == rollout.ActionDone || v.Step.Action == rollout.ActionBlocked || r.Check == nil && r.begun {
+		return nil
+	}
+	call.Policy = call.Policy.PausedBy(lastCheckOnKServe)
+	paused, err := flow.Decide(call, lists)
+	if err != nil {
+		return err
+	}
+	v.unheld = paused.Step.Action == rollout.ActionBlocked
+	if !v.unheld && r.Check != nil && (paused.Step.Action != rollout.ActionPaused || !r.gate.passed) {
+		v.Decision = paused
 	}
 	return nil
 }
@@ -154,7 +149,7 @@ func advances(v *view) bool {
 func hasWayBack(v *view) bool {
 	return slices.ContainsFunc(v.Orders, func(o order) bool {
 		if o.ByPartition() {
-			return o.State.Partition.WayBack
+			return o.State.WayBack
 		}
 		goal := o.Goal
 		goal.Policy = goal.Policy.Reversed()

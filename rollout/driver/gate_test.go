@@ -53,7 +53,6 @@ func TestEachPercentIsHeldAndChecked(t *testing.T) {
 			}
 			require.NoError(t, w.run(r))
 			assert.Equal(t, tc.percents, checked)
-			assert.Equal(t, tc.late, w.findings().Has(rollout.CodeCheckTooLate))
 			assert.True(t, w.saw(func(e driver.Event) bool { return e.Step.Reason == rollout.ReasonHolding }))
 			w.assertRuns(2, tc.replicas)
 		})
@@ -64,27 +63,19 @@ func TestTheLastCheckStillHasAWayBack(t *testing.T) {
 	onEach(t, serverless, func(t *testing.T, platform trial.Platform) {
 		w := running(t, platform, 3, 4)
 		r := w.to(trial.Model(platform, "m", 2, 3))
-		r.Check = failingFrom(99)
+		r.Check, r.KeepFailed = failingFrom(99), true
 		var failed *driver.CheckError
 		require.ErrorAs(t, w.run(r), &failed)
 		assert.Positive(t, failed.Event.OldPods)
 
-		r.GoBack = true
-		var aborted *driver.AbortedError
+		r.KeepFailed = false
 		err := w.run(r)
-		require.ErrorAs(t, err, &aborted)
+		require.ErrorAs(t, err, new(*driver.AbortedError))
 		assert.ErrorIs(t, err, errRate)
 		w.assertRuns(1, 3)
 
-		writes := w.writes()
-		require.ErrorAs(t, w.run(w.to(r.Desired)), &aborted)
-		assert.Contains(t, aborted.Cause, errRate.Error())
-		_, err = w.driver().Preview(w.ctx, r)
-		assert.ErrorAs(t, err, &aborted)
-		assert.Equal(t, writes, w.writes())
-
-		require.NoError(t, w.driver().Resume(w.ctx, r))
-		require.NoError(t, w.run(w.to(r.Desired)))
+		assert.NotEmpty(t, Must(w.driver().Preview(w.ctx, r)).Plans)
+		require.NoError(t, w.run(w.to(r.Desired)), "a failure bars no version")
 		w.assertRuns(2, 3)
 	})
 }
@@ -98,10 +89,11 @@ func TestAnAbortOutlastsOtherVersionsAndAnotherPlacement(t *testing.T) {
 		return w.to(desired)
 	}
 	first := placed()
-	first.StepTimeout, first.GoBack = 5*time.Second, true
+	first.StepTimeout, first.KeepFailed = 5*time.Second, true
 	var blocked *driver.BlockedError
 	require.ErrorAs(t, w.run(first), &blocked)
 	assert.Equal(t, rollout.ReasonPodsStarting, blocked.Event.Step.Reason)
+	require.NoError(t, w.driver().Abort(w.ctx, first))
 	w.assertRuns(1, 1)
 
 	require.NoError(t, w.run(w.to(trial.Model(trial.Knative, "m", 3, 1))))
@@ -146,11 +138,9 @@ func TestWhereThereIsNoWayBackNothingIsRecorded(t *testing.T) {
 		w := running(t, platform, 1, 3)
 		r, d := w.to(trial.Model(platform, "m", 2, 1)), w.driver()
 		require.NoError(t, d.Run(w.ctx, r))
-		if err := d.Abort(w.ctx, r); platform == trial.Raw {
-			Invalid(t, err, "policy")
+		assert.ErrorContains(t, d.Abort(w.ctx, r), "the old revision is gone")
+		if platform == trial.Raw {
 			Invalid(t, d.Pause(w.ctx, r), "policy")
-		} else {
-			assert.ErrorContains(t, err, "the old revision is gone")
 		}
 		assert.NoError(t, d.Run(w.ctx, r))
 	})
@@ -199,21 +189,22 @@ func TestALaterVersionLeavesRoomForAStepThatIsUnderWay(t *testing.T) {
 func TestTheRecordKeepsItsFormat(t *testing.T) {
 	w := running(t, trial.Knative, 1, 2)
 	r := w.to(trial.Model(trial.Knative, "m", 2, 1))
-	r.GoBack, r.Check = true, func(context.Context, driver.Event) error { return errors.New(strings.Repeat("é", 5000)) }
-	require.Error(t, w.run(r))
+	r.Check = func(context.Context, driver.Event) error { return errors.New("token=secret") }
+	require.ErrorContains(t, w.run(r), "token=secret")
 	lease := w.all(workload.Lease)[0]
 	assert.Equal(t, "berth.service.m", lease.GetName())
-	assert.Regexp(t, `^{"v":1,"data":{"version":"1de90deea693","done":true,"aborted":\[{"version":"1de90deea693","cause":"the check failed .*: é{400,500}"}\]}}$`, lease.GetAnnotations()[record.Rollout])
+	assert.Equal(t, `{"v":1,"data":{"version":"1de90deea693","done":true,"aborted":[{"version":"1de90deea693",`+
+		`"cause":"the check failed with 100% of the traffic on the new version"}]}}`, lease.GetAnnotations()[record.Rollout])
 
 	lease.SetAnnotations(map[string]string{record.Rollout: `{"v":2}`})
 	require.NoError(t, w.Apply(&lease))
 	Invalid(t, w.run(r), "leases[berth.service.m].metadata.annotations["+record.Rollout+"]")
 }
 
-func TestAnAbortIsRecordedEvenIfTheWayBackIsBlocked(t *testing.T) {
+func TestAWayBackThatIsBlockedCanBeTakenLater(t *testing.T) {
 	w := running(t, trial.Knative, 3, 4)
 	r := w.to(trial.Model(trial.Knative, "m", 2, 3))
-	r.GoBack, r.Check = true, func(ctx context.Context, e driver.Event) error {
+	r.Check = func(ctx context.Context, e driver.Event) error {
 		err := failingFrom(67)(ctx, e)
 		if err != nil {
 			assert.NoError(t, w.Apply(trial.GPUQuota(2)))
@@ -222,8 +213,9 @@ func TestAnAbortIsRecordedEvenIfTheWayBackIsBlocked(t *testing.T) {
 	}
 	assert.ErrorContains(t, w.run(r), "could not go back")
 	require.NoError(t, w.Apply(trial.GPUQuota(4)))
-	assert.ErrorAs(t, w.run(w.to(r.Desired)), new(*driver.AbortedError))
+	require.NoError(t, w.driver().Abort(w.ctx, r))
 	w.assertRuns(1, 3)
+	assert.EqualError(t, w.run(w.to(r.Desired)), "aborted: by request")
 }
 
 func TestAnAbortOfASupersededVersionLeavesTheOtherAlone(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/flow"
@@ -67,10 +68,13 @@ func (r *run) services() []update.Service {
 
 func (r *run) call() observe.Call {
 	call := observe.Call{Policy: r.Policy, BehindRouter: r.Router != nil, RouterPending: r.Router != nil && !r.routed.inForce}
+	if call.Retries = !r.wrote; r.answers != nil {
+		call.Answers = r.answers.objects
+	}
 	for _, s := range r.services() {
 		call.Members = append(call.Members, observe.Member{Desired: s.Desired, Options: observe.Options{
-			Now: time.Now(), Capacity: r.Capacity, Cluster: r.cluster, Replaces: s.Replaces, NewPercent: r.routed.percent, TrueBounds: r.TrueBounds,
-			Costs: s.Costs, DefaultMode: r.mode, ReadRoom: r.readsRoom, NodesCanBeAdded: r.NodesCanBeAdded,
+			Now: time.Now(), Capacity: r.Capacity, Cluster: r.cluster, Replaces: s.Replaces, NewPercent: r.routed.percent,
+			Costs: s.Costs, DefaultMode: r.mode, SkipRoom: !r.readsRoom, NodesCanBeAdded: r.NodesCanBeAdded,
 		}})
 	}
 	return call
@@ -165,14 +169,17 @@ func (r *run) look(ctx context.Context, d depth) (*view, error) {
 	if err != nil {
 		return nil, err
 	}
+	if r.predecessor == nil {
+		r.triesAgain = l.hasFailed(r.version)
+	}
 	v := &view{ledger: l, backward: true, paused: slices.Contains(l.Paused, r.version)}
-	switch aborted := l.abortOf(r.version); {
+	switch aborted := r.abortIn(v); {
+	case r.Policy.Aborts():
+		v.cause = byRequest
 	case aborted != nil:
 		v.cause = aborted.Cause
 	case r.cause != nil:
-		v.cause = r.cause.Error()
-	case r.Policy.Aborts():
-		v.cause = "by request"
+		v.cause = summaryOf(r.cause)
 	default:
 		v.backward = false
 	}
@@ -180,18 +187,34 @@ func (r *run) look(ctx context.Context, d depth) (*view, error) {
 		return nil, err
 	}
 	if v.backward {
-		call.Policy = call.Policy.Reversed()
+		call.Policy, call.Unasked = call.Policy.Reversed(), v.cause != byRequest
 	}
+	call.WithoutLeases = !r.isRecorded(v)
 	if err := r.decideInTurn(v, call, lists); err != nil {
 		return nil, err
 	}
+	if r.answers == nil && needsAnswers(v) {
+		if r.answers, err = r.api.ask(ctx, observe.DryRuns(v.Services)); err != nil {
+			return nil, err
+		}
+		return r.look(ctx, d)
+	}
+	r.resumed = r.resumed || r.begun && v.Version == r.version && v.isUnfinished()
 	// Without the record, or against a host that does not keep it, only the template tells.
 	if !v.backward && r.written && slices.ContainsFunc(v.Orders, func(o order) bool { return o.Overwritten() }) {
 		return nil, ErrSuperseded
 	}
 	r.written = r.written || !slices.ContainsFunc(v.Orders, func(o order) bool { return !o.Written })
-	if v.Findings = slices.Concat(r.findings, r.sources.findings(), v.Findings); !r.isRecorded(v) {
-		v.Findings = append(v.Findings, notRecorded)
+	if v.Findings = slices.Concat(r.findings, r.sources.findings(), v.Findings); r.answers != nil {
+		v.Findings = append(v.Findings, r.answers.findings...)
+	}
+	if !r.isRecorded(v) {
+		v.Findings = append(slices.DeleteFunc(v.Findings, func(f berth.Finding) bool { return f.Code == notRecorded.Code }), notRecorded)
+	}
+	for _, o := range v.Orders {
+		if r.StepTimeout == 0 {
+			r.progress.allow(o.StepTime())
+		}
 	}
 	r.restrain(v)
 	r.progress.enforce(v)

@@ -34,6 +34,13 @@ func newProgress(timeout time.Duration, onEvent func(Event)) progress {
 	return progress{timeout: timeout, deadline: time.Now().Add(timeout), reached: map[milestone]bool{}, onEvent: onEvent, told: map[berth.Finding]bool{}}
 }
 
+// allow makes a step's time this long, if it is shorter.
+func (p *progress) allow(timeout time.Duration) {
+	if timeout > p.timeout {
+		p.deadline, p.timeout = p.deadline.Add(timeout-p.timeout), timeout
+	}
+}
+
 // extend gives the run a step's time from a moment on.
 func (p *progress) extend(from time.Time) {
 	if deadline := from.Add(p.timeout); deadline.After(p.deadline) {

@@ -3,10 +3,11 @@ package driver
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
@@ -28,6 +29,8 @@ var leaseKind = workload.Lease
 const (
 	maxRemembered  = 32
 	maxCauseLength = 1000
+	// byRequest is the cause of the only abort that bars a version. Any other is a failure, and a new run tries again.
+	byRequest = "by request"
 )
 
 // entry is what all callers must agree on. Versions are digests of the desired services.
@@ -65,10 +68,44 @@ func (e *entry) abortOf(version string) *AbortedError {
 	return nil
 }
 
+func (e *entry) hasFailed(version string) bool {
+	aborted := e.abortOf(version)
+	return aborted != nil && aborted.Cause != byRequest
+}
+
+func (e *entry) forgetFailure(version string) {
+	e.Aborted = slices.DeleteFunc(e.Aborted, func(a abort) bool { return a.Version == version && a.Cause != byRequest })
+}
+
 func (e *entry) abort(version, cause string) {
+	if cause == byRequest {
+		e.forgetFailure(version)
+	}
 	if e.abortOf(version) == nil {
 		e.Aborted = remember(e.Aborted, abort{version, strings.ToValidUTF8(cause[:min(len(cause), maxCauseLength)], "")})
 	}
+}
+
+// summaryOf returns what the Lease keeps of a failure. Messages of containers, webhooks and the host may hold secrets, so it has none.
+func summaryOf(failure error) string {
+	var blocked *BlockedError
+	var failed *CheckError
+	var refused *WriteError
+	switch {
+	case errors.As(failure, &blocked):
+		event := blocked.Event
+		if event.Failure = ""; event.Step.Cause != nil {
+			cause := *event.Step.Cause
+			cause.Reason, cause.Message = string(cause.Kind)+": "+cause.Reason, ""
+			event.Step.Cause = &cause
+		}
+		return event.Doing()
+	case errors.As(failure, &failed):
+		return fmt.Sprintf("the check failed with %d%% of the traffic on the new version", failed.Event.NewPercent)
+	case errors.As(failure, &refused):
+		return refused.Write.String() + " was refused"
+	}
+	return "it failed"
 }
 
 func (e *entry) pause(version string) {
@@ -124,11 +161,19 @@ func (l ledger) writes(change func(*entry, object.Node)) []berth.Write {
 	if l.lease != nil {
 		return l.lease.Patch(edit)
 	}
-	draft := object.Open(new(check.Report), &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: l.name.Namespace, Name: l.name.Name}}, leaseKind, nil).Plain()
+	draft := object.New(leaseKind, l.name.Namespace, l.name.Name)
 	if edit(draft); record.Encode(l.entry) == record.Encode(entry{}) {
 		return nil
 	}
 	return []berth.Write{draft.Creation()}
+}
+
+// abortIn returns the abort that binds the run, or nil.
+func (r *run) abortIn(v *view) *AbortedError {
+	if r.triesAgain && v.hasFailed(r.version) {
+		return nil
+	}
+	return v.abortOf(r.version)
 }
 
 // heed ends the run if the record says so. A run that was to abort still records that.
@@ -137,7 +182,7 @@ func (r *run) heed(ctx context.Context, v *view, d depth) error {
 	if r.predecessor == nil || ours {
 		r.predecessor = &v.Version
 	}
-	switch aborted := v.abortOf(r.version); {
+	switch aborted := r.abortIn(v); {
 	// One that has begun looks once more, in case a write of its own came after the abort.
 	case aborted != nil && !r.Policy.Aborts() && r.cause == nil && (!ours || v.Done && !r.begun):
 		return aborted
@@ -157,27 +202,41 @@ func (r *run) takesOver(v *view) bool {
 	return r.isRecorded(v) && v.isUnfinished() && v.Version != r.version
 }
 
-// owesRecord reports whether there is something to record although no step is taken: an abort, or the order of calls that wait to begin.
+// owesRecord reports whether there is something to record although no step is taken: an abort, the order of calls that wait to begin, or a new service.
 func (r *run) owesRecord(v *view) bool {
-	if v.backward {
-		return r.isRecorded(v) && v.abortOf(r.version) == nil && v.Step.Reason != rollout.ReasonNoWayBack
+	switch aborted := v.abortOf(r.version); {
+	case !r.isRecorded(v):
+		return false
+	case v.backward:
+		return (aborted == nil || v.cause == byRequest && aborted.Cause != byRequest) && v.Step.Reason != rollout.ReasonNoWayBack
+	case r.wrote && !v.hasOwner() && ownerOf(v, false) != nil:
+		return true
 	}
-	return r.isRecorded(v) && (v.halted || v.Step.Reason == rollout.ReasonTurnPending) && !v.isUnfinished()
+	return (v.halted || v.Step.Reason == rollout.ReasonTurnPending) && !v.isUnfinished()
+}
+
+func (l ledger) hasOwner() bool {
+	return l.lease != nil && l.lease.Field("metadata", "ownerReferences").Exists()
 }
 
 // claim records that this version is the one being rolled out, or taken back. Without the right to, the run goes on, with a finding.
 func (r *run) claim(ctx context.Context, v *view, done bool) error {
-	if !r.isRecorded(v) || done && !v.backward && v.Version != r.version {
+	// A Lease that is made before its service would be left for good if the service never came.
+	isFirst := v.lease == nil && v.Step.Action == rollout.ActionCreate && r.Router == nil && v.Chosen.Live == nil
+	changedNothing := done && !v.backward && v.Version != r.version
+	if !r.isRecorded(v) || isFirst || changedNothing {
 		return nil
 	}
 	err := r.api.send(ctx, v.writes(func(e *entry, owners object.Node) {
 		if e.Version, e.Done = r.version, done; v.backward {
 			e.abort(r.version, v.cause)
+		} else if r.triesAgain {
+			e.forgetFailure(r.version)
 		}
 		owners.Set(ownerOf(v, done))
 	}))
 	if err == nil {
-		r.predecessor = &r.version
+		r.predecessor, r.triesAgain = &r.version, false
 	} else if isWithheld(err) && !lacksNamespace(err) {
 		slab.Put(&r.refused, v.backward, true)
 		return errStale
@@ -193,7 +252,7 @@ func ownerOf(v *view, done bool) []metav1.OwnerReference {
 			owner = s.Replaced
 		}
 		if owner != nil && (done || !s.BehindRouter) && !owner.Field("metadata", "deletionTimestamp").Exists() {
-			return []metav1.OwnerReference{{APIVersion: s.Desired.Kind.APIVersion, Kind: s.Desired.Kind.Name, Name: owner.Name(), UID: types.UID(owner.Field("metadata", "uid").Text())}}
+			return owner.AsOwner()
 		}
 	}
 	return nil
@@ -219,6 +278,7 @@ func (d *Driver) amend(ctx context.Context, request Rollout, change func(e *entr
 }
 
 var notRecorded = berth.Finding{
-	Code: rollout.CodeNotRecorded, Field: "leases", Cure: "allow listing, watching, creating and patching Leases in the namespace",
-	Message: "the driver may not keep its Lease, so calls do not learn of each other: two may undo each other's steps, and a later one may push an aborted version forward again",
+	Code: rollout.CodeNotRecorded, Field: "leases", Cure: "allow listing, watching, creating, patching and deleting Leases in the namespace",
+	Message: "the driver may not keep its Leases, so it can go back only while an old revision has traffic, and calls do not learn of each other: " +
+		"two may undo each other's steps, and a later one may push an aborted version forward again",
 }

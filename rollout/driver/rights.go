@@ -14,16 +14,18 @@ import (
 // NamespaceRights returns what the driver needs in the namespace of each service, for a Role or a ClusterRole.
 func NamespaceRights() []rbacv1.PolicyRule {
 	namespaced, _ := observe.Kinds()
+	// Knative never takes an older revision for the latest ready one by itself.
+	rewind := rbacv1.PolicyRule{Verbs: []string{"patch"}, APIGroups: []string{workload.Configuration.Resource().Group}, Resources: []string{"configurations/status"}}
 	return slices.Concat(
 		allow(namespaced, "list", "watch"),
 		allow([]object.Kind{workload.KnativeService.Kind, workload.InferenceService.Kind, workload.Deployment.Kind}, "create", "patch", "delete"),
 		allow([]object.Kind{workload.StatefulSet.Kind, workload.LeaderWorkerSet.Kind}, "create", "patch"),
 		// A StatefulSet does not replace a broken pod by itself.
 		allow([]object.Kind{object.CoreKind("Pod")}, "delete"),
-		allow([]object.Kind{workload.Revision}, "patch", "delete"),
-		allow([]object.Kind{workload.PodAutoscaler}, "patch"),
-		// Some clusters let only those who may delete an object give it an owner.
-		allow([]object.Kind{leaseKind}, "list", "watch", "create", "patch", "delete"),
+		allow([]object.Kind{workload.Revision}, "patch"),
+		allow([]object.Kind{workload.PodAutoscaler}, "patch", "delete"),
+		[]rbacv1.PolicyRule{rewind},
+		allow([]object.Kind{leaseKind}, "create", "patch", "delete"),
 	)
 }
 

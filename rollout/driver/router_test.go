@@ -79,7 +79,7 @@ func front(old, fresh string) driver.Route {
 func TestAFailedCheckTakesAllServicesAndTheRouteBack(t *testing.T) {
 	w, r := threeServices(t, httpRoute("{backendRefs: [{name: knative-1, port: 80}]}", ""))
 	d := w.driver()
-	r.Router, r.Check, r.GoBack = d.HTTPRoute(front("knative-1", "knative-2")), failingFrom(100), true
+	r.Router, r.Check = d.HTTPRoute(front("knative-1", "knative-2")), failingFrom(100)
 	require.ErrorIs(t, d.Run(w.ctx, r), errRate)
 	w.assertRuns(1, 6)
 	Is(t, "[{backendRefs: [{name: knative-1, port: 80, weight: 100}]}]", At(w.all(workload.HTTPRoute)[0].Object, "spec", "rules"))

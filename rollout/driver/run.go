@@ -44,6 +44,12 @@ type run struct {
 	// begun is from the last look. cause is the failure for which this run goes back.
 	begun bool
 	cause error
+	// wrote says that this run has sent a step, and resumed that it goes on with one of the same version that had.
+	wrote, resumed bool
+	// triesAgain says that the record has a failure of this version from before this run.
+	triesAgain bool
+	// answers is nil until the dry runs have been made.
+	answers *answers
 	// failure is that of the last turn, if it is to be tried again.
 	failure error
 	// next is when to look again if nothing wakes the run.
@@ -52,9 +58,9 @@ type run struct {
 
 func (d *Driver) newRun(request Rollout) *run {
 	r := &run{Driver: d, Rollout: request}
-	r.StepTimeout, r.readsRoom = cmp.Or(r.StepTimeout, 10*time.Minute), !d.options.SkipRoom
+	r.readsRoom = !d.options.SkipRoom
 	r.sources = sources{feeds: &d.feeds, soon: make(signal, 1), later: make(signal, 1)}
-	r.place.wake, r.progress = r.sources.soon, newProgress(r.StepTimeout, r.OnEvent)
+	r.place.wake, r.progress = r.sources.soon, newProgress(cmp.Or(r.StepTimeout, 10*time.Minute), r.OnEvent)
 	return r
 }
 
@@ -142,12 +148,17 @@ func (r *run) wakeBy(moment time.Time) {
 
 // fail returns the run's error, or nil if it is to go back first.
 func (r *run) fail(err error) error {
+	var blocked *BlockedError
+	isFailure := errors.As(err, &blocked) || errors.As(err, new(*CheckError)) || errors.As(err, new(*WriteError))
+	goesForward := !r.Policy.Aborts() && !r.progress.last.GoingBack
 	switch {
 	case errors.Is(err, ErrSuperseded), errors.As(err, new(*AbortedError)):
 		return err
+	case r.cause != nil && blocked != nil && blocked.Event.Step.Reason == rollout.ReasonNoWayBack:
+		return r.cause
 	case r.cause != nil:
 		return fmt.Errorf("%w; and it could not go back: %w", r.cause, err)
-	case r.GoBack && r.begun && !r.Policy.Aborts() && !r.progress.last.GoingBack:
+	case isFailure && goesForward && !r.KeepFailed && (r.wrote || r.resumed):
 		r.cause = err
 		r.progress.extend(time.Now())
 		return nil
@@ -175,7 +186,8 @@ func (r *run) turn(ctx context.Context) error {
 	if v.isRefusal() && v.Step.Reason == rollout.ReasonStepPending && r.failure != nil {
 		return r.failure
 	}
-	if v.Step.Action != rollout.ActionDone {
+	// That a failure has no way back is no news to the host, whose error has the failure.
+	if hasNowhereToGo := r.cause != nil && v.Step.Reason == rollout.ReasonNoWayBack; v.Step.Action != rollout.ActionDone && !hasNowhereToGo {
 		r.progress.tell(event, v.Findings)
 	}
 	if err := r.act(ctx, v); err != nil || !v.ends() && !v.isRefusal() {
@@ -229,6 +241,7 @@ func (r *run) act(ctx context.Context, v *view) error {
 		return errStale
 	}
 	r.wakeBy(time.Now().Add(afterWrite))
+	r.wrote = r.wrote || v.moves()
 	if v.Step.Action == rollout.ActionShift && r.Router != nil {
 		return r.shift(ctx, v.NewPercent)
 	}
@@ -236,7 +249,7 @@ func (r *run) act(ctx context.Context, v *view) error {
 }
 
 func (r *run) check(ctx context.Context, event Event) error {
-	ctx, cancel := context.WithTimeout(ctx, r.StepTimeout)
+	ctx, cancel := context.WithTimeout(ctx, r.progress.timeout)
 	defer cancel()
 	if err := r.Check(ctx, event); err != nil {
 		return &CheckError{event, err}

@@ -83,7 +83,7 @@ func (s *sources) follow(ctx context.Context, call observe.Call, desired []*work
 				s.lists, s.ownPods = append(s.lists, s.add(ctx, query{resource: q.resource, namespace: q.namespace, labels: selector}, own, false)), append(s.ownPods, parsed)
 			}
 			s.lists = append(s.lists, s.add(ctx, q, everything, false))
-		case read.Optional && q.labels == "":
+		case read.Optional && q.labels == "" && q.resource != leaseKind.Resource():
 			s.lists = append(s.lists, s.add(ctx, q, everything, true))
 		default:
 			s.lists = append(s.lists, s.add(ctx, q, own, read.Optional))

@@ -1,10 +1,14 @@
 package driver_test
 
 import (
+	"bytes"
 	"context"
+	"flag"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -21,12 +25,19 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/internal/record"
 	. "github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/internal/testkit/trial"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/driver"
 	"github.com/berth/berth/rollout/rollouttest"
 )
+
+// TestMain runs many tests at once, since they mostly wait.
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "12") // The command line overrides it.
+	os.Exit(m.Run())
+}
 
 // brokenVersion's pods never get ready.
 const brokenVersion = 99
@@ -40,6 +51,9 @@ type world struct {
 	// intercept may answer a call in the cluster's place, and says whether it has.
 	intercept atomic.Pointer[func(http.ResponseWriter, *http.Request) bool]
 	minReady  atomic.Int32
+	// slowUntil stops the controllers after the write of a template, as the real ones take a while to make its Deployment.
+	slowUntil atomic.Int64
+	ticking   sync.Mutex
 
 	lock   sync.Mutex
 	calls  []string
@@ -61,7 +75,11 @@ func newWorld(t *testing.T, gpus int, objects ...runtime.Object) *world {
 	w.ctx, w.config = ctx, &rest.Config{Host: server.URL}
 	ticking := inBackground(func() error {
 		for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
-			w.Tick()
+			w.ticking.Lock()
+			if time.Now().UnixMilli() > w.slowUntil.Load() {
+				w.Tick()
+			}
+			w.ticking.Unlock()
 			if pods := trial.CountPods(w); pods.Pending > 0 || sum(pods.Ready) < int(w.minReady.Load()) {
 				stop()
 				return fmt.Errorf("an unsafe state: %+v", pods)
@@ -104,14 +122,30 @@ func inBackground(call func() error) func() error {
 
 func isWatch(r *http.Request) bool { return r.URL.Query().Has("watch") }
 
+func isDryRun(r *http.Request) bool { return r.URL.Query().Has("dryRun") }
+
 func (w *world) serve(answer http.ResponseWriter, r *http.Request) {
+	method := r.Method
+	if isDryRun(r) {
+		method = "DRY"
+	}
 	if !isWatch(r) {
 		w.lock.Lock()
-		w.calls = append(w.calls, r.Method+" "+r.URL.Path)
+		w.calls = append(w.calls, method+" "+r.URL.Path)
 		w.lock.Unlock()
+	}
+	body, _ := io.ReadAll(r.Body) // The cluster refuses what is cut short.
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	if method != "DRY" && bytes.Contains(body, []byte(record.Goal+`":"`)) {
+		w.ticking.Lock()
+		w.slowUntil.Store(time.Now().Add(2 * time.Second).UnixMilli())
+		w.ticking.Unlock()
 	}
 	if intercept := w.intercept.Load(); intercept == nil || !(*intercept)(answer, r) {
 		w.ServeHTTP(answer, r)
+	}
+	if method == http.MethodPost && strings.HasSuffix(r.URL.Path, "/deployments") {
+		w.slowUntil.Store(0)
 	}
 }
 
@@ -145,7 +179,7 @@ func (w *world) count(words ...string) (calls int) {
 	return calls
 }
 
-func (w *world) writes() int { return w.count() - w.count("GET") }
+func (w *world) writes() int { return w.count() - w.count("GET") - w.count("DRY") }
 
 func (w *world) driver() *driver.Driver {
 	return Must(driver.New(w.config, driver.Options{Poll: 50 * time.Millisecond}))

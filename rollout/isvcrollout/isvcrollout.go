@@ -40,20 +40,13 @@ type Options struct {
 	Replaces string
 	// NewPercent is the traffic that this router now sends to the new service.
 	NewPercent int
-	// TrueBounds chooses a truthful spec over strict capacity. In Serverless mode any
-	// change to the bounds makes a revision, so the spec keeps those that the new
-	// revision was born with. By default that is the first step's count, and the true
-	// bounds are in force on the revision only. With TrueBounds it is born asking for
-	// its whole minimum, beyond the capacity, until the next step cuts it.
-	TrueBounds bool
 	// Costs is what one new pod of a component takes. Without an entry it is worked
 	// out from a running pod and the difference between the two specs.
 	Costs map[berth.Component]corev1.ResourceList
 	// DefaultMode is the cluster's mode for a service that names none. Empty means Serverless.
 	DefaultMode berth.Mode
-	// ReadRoom has [Reads] ask for the nodes, for all pods, and for what admission goes by, so that the
-	// rollout needs no Capacity. Those reads are Optional, and some ClusterWide.
-	ReadRoom bool
+	// SkipRoom leaves the nodes, all pods and what admission goes by out of [Reads], so that only the quotas and a Capacity count.
+	SkipRoom bool
 	// Snapshot stands in for the nodes and all pods, for a host that keeps one. Its keys do not matter.
 	Snapshot gang.Snapshot
 	// NodesCanBeAdded says that the cluster grows for a Pending pod, so that full nodes refuse nothing.
@@ -84,7 +77,7 @@ func Preview(desired runtime.Object, observed []runtime.Object, policy rollout.P
 	return byComponent, err
 }
 
-// Release returns the writes that free the revisions of a service which was deleted during an outage, and
+// Release returns the writes that free the revisions of a service which was deleted during an earlier release's outage, and
 // nothing while the service exists. [Next] frees them too, but goes on to create the service.
 // Only its name and namespace are read.
 func Release(service runtime.Object, observed []runtime.Object) ([]berth.Write, error) {

@@ -21,7 +21,8 @@ import (
 const (
 	service = `{apiVersion: serving.kserve.io/v1beta1, kind: InferenceService, metadata: {name: m, namespace: ml, resourceVersion: "5"},
   spec: {predictor: {minReplicas: 2, sklearn: {storageUri: 's3://m/%d'}, %s}, %s}, status: {components: {predictor: {latestRolledoutRevision: m-predictor-00001}}}}`
-	labels = "namespace: ml, labels: {serving.kserve.io/inferenceservice: m, component: predictor, serving.knative.dev/revision: m-predictor-00001}"
+	labels = "namespace: ml, labels: {serving.kserve.io/inferenceservice: m, component: predictor, serving.knative.dev/revision: m-predictor-00001," +
+		" serving.knative.dev/configurationGeneration: '00001'}"
 	// The GPU comes from the ServingRuntime, so only the pod shows it.
 	pod = `{apiVersion: v1, kind: Pod, metadata: {` + labels + `}, spec: {containers: [{resources: {limits: {nvidia.com/gpu: 1}}}]}, status: {conditions: [{type: Ready, status: "True"}]}}`
 )
@@ -36,24 +37,30 @@ func cluster(live runtime.Object, gpus int) []runtime.Object {
 	}
 }
 
+var (
+	byQuota    = isvcrollout.Options{SkipRoom: true}
+	rawByQuota = isvcrollout.Options{SkipRoom: true, DefaultMode: berth.RawDeployment}
+)
+
 func TestFirstWrite(t *testing.T) {
 	const serverless = "canaryTrafficPercent: 0, sklearn: {storageUri: 's3://m/2'}"
 	for name, tc := range map[string]struct {
 		options isvcrollout.Options
 		gpus    int
 		want    string
-		code    berth.Code
+		writes  string
 	}{
-		"born small":   {isvcrollout.Options{}, 4, "{minReplicas: 1, " + serverless + "}", rollout.CodeSpecBoundsDiffer},
-		"true bounds":  {isvcrollout.Options{TrueBounds: true}, 4, "{" + serverless + "}", rollout.CodeBornAtFullSize},
-		"a Deployment": {isvcrollout.Options{DefaultMode: berth.RawDeployment}, 3, "{maxReplicas: 2, sklearn: {storageUri: 's3://m/2'}, deploymentStrategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}}", ""},
+		"too little room": {byQuota, 4, "{" + serverless + "}", "[PATCH inferenceservices/m POST deployments/m-predictor-00002-deployment]"},
+		"room for all":    {byQuota, 5, "{" + serverless + "}", "[PATCH inferenceservices/m]"},
+		"a Deployment":    {rawByQuota, 3, "{maxReplicas: 2, sklearn: {storageUri: 's3://m/2'}, deploymentStrategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 25%, maxUnavailable: 25%}}}", "[PATCH inferenceservices/m]"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			typed := func(version int) runtime.Object { return Parse[v1beta1.InferenceService](service, version, "", "") }
 			turn := Must(isvcrollout.Next(typed(2), cluster(typed(1), tc.gpus), rollout.Policy{}, tc.options))
-			assert.Equal(t, turn, Must(isvcrollout.Next(Object(service, 2, "", ""), cluster(Object(service, 1, "", ""), tc.gpus), rollout.Policy{}, tc.options)))
-			assert.Equal(t, strings.TrimSpace("not-read "+string(tc.code)), strings.Trim(fmt.Sprint(Codes(turn.Findings)), "[]"))
-			require.Len(t, turn.Writes, 1)
+			loose := Must(isvcrollout.Next(Object(service, 2, "", ""), cluster(Object(service, 1, "", ""), tc.gpus), rollout.Policy{}, tc.options))
+			assert.Equal(t, turn.Step, loose.Step)
+			assert.Equal(t, At(Parse[any]("%s", turn.Writes[0].Body), "spec"), At(Parse[any]("%s", loose.Writes[0].Body), "spec"))
+			require.Equal(t, tc.writes, fmt.Sprint(turn.Writes))
 			predictor := At(Parse[any]("%s", turn.Writes[0].Body), "spec", "predictor").(map[string]any)
 			assert.Equal(t, "ec448850ea6a", At(predictor, "annotations", "berth.berth.github.io/goal"), "another digest would roll every service out again")
 			delete(predictor, "annotations")
@@ -62,23 +69,10 @@ func TestFirstWrite(t *testing.T) {
 	}
 }
 
-func TestBoundsAreReportedOnlyWhereTheyCostSomething(t *testing.T) {
-	codes := func(observed []runtime.Object, trueBounds bool) []berth.Code {
-		return Codes(Must(isvcrollout.Next(Object(service, 2, "", ""), observed, rollout.Policy{}, isvcrollout.Options{TrueBounds: trueBounds, Capacity: rollout.PodCapacity(99)})).Findings)
-	}
-	for _, trueBounds := range []bool{false, true} {
-		assert.Empty(t, codes(nil, trueBounds), "a new service")
-		assert.Empty(t, codes(cluster(Object(service, 1, "", ""), 9), trueBounds), "room for all")
-	}
-	tight := cluster(Object(service, 1, "", ""), 4)
-	tight[0] = Patched(tight[0], Must(isvcrollout.Next(Object(service, 2, "", ""), tight, rollout.Policy{}, isvcrollout.Options{})).Writes[0].Body)
-	assert.Equal(t, []berth.Code{rollout.CodeSpecBoundsDiffer}, codes(tight, false), "after the write too")
-}
-
 func TestNothingBeginsUnlessAllCanFinish(t *testing.T) {
 	const transformer = "transformer: {containers: [{image: t, resources: {limits: {nvidia.com/gpu: 1}}}]}"
 	for gpus, others := range map[int]string{3: "", 4: transformer} {
-		turn := Must(isvcrollout.Next(Object(service, 2, "", others), cluster(Object(service, 1, "", ""), gpus), rollout.Policy{}, isvcrollout.Options{}))
+		turn := Must(isvcrollout.Next(Object(service, 2, "", others), cluster(Object(service, 1, "", ""), gpus), rollout.Policy{}, byQuota))
 		assert.Contains(t, turn.Step.String(), "needs 4, has 3 in the quota")
 		assert.Empty(t, turn.Writes)
 	}
@@ -86,24 +80,22 @@ func TestNothingBeginsUnlessAllCanFinish(t *testing.T) {
 
 func TestWhatCannotBeRolledOut(t *testing.T) {
 	for field, predictor := range map[string]string{"spec.predictor.canaryTrafficPercent": "canaryTrafficPercent: 10", "spec.predictor.workerSpec": "workerSpec: {}"} {
-		_, err := isvcrollout.Next(Object(service, 2, predictor, ""), cluster(Object(service, 1, "", ""), 9), rollout.Policy{}, isvcrollout.Options{})
+		_, err := isvcrollout.Next(Object(service, 2, predictor, ""), cluster(Object(service, 1, "", ""), 9), rollout.Policy{}, byQuota)
 		Invalid(t, err, field)
 	}
-	_, err := isvcrollout.Next(Object(service, 2, "", ""), nil, Must(rollout.NewPolicy().Abort().Build()), isvcrollout.Options{DefaultMode: berth.RawDeployment})
-	Invalid(t, err, "policy")
-	_, err = isvcrollout.Preview(Object(service, 2, "", ""), nil, Must(rollout.NewPolicy().PauseAt(10).Build()), isvcrollout.Options{DefaultMode: berth.RawDeployment})
+	_, err := isvcrollout.Preview(Object(service, 2, "", ""), nil, Must(rollout.NewPolicy().PauseAt(10).Build()), rawByQuota)
 	Invalid(t, err, "policy")
 
 	// Reads has then left Knative's objects out.
 	serverless := Object(service, 1, "", "")
 	serverless.Object["status"] = map[string]any{"deploymentMode": "Knative"}
-	_, err = isvcrollout.Next(Object(service, 2, "", ""), []runtime.Object{serverless}, rollout.Policy{}, isvcrollout.Options{DefaultMode: berth.RawDeployment})
+	_, err = isvcrollout.Next(Object(service, 2, "", ""), []runtime.Object{serverless}, rollout.Policy{}, rawByQuota)
 	Invalid(t, err, "options.DefaultMode")
 }
 
 func TestCanaryTrafficWaitsForTheNewRevisionToBeTheLatestReadyOne(t *testing.T) {
 	desired, before := Object(service, 2, "", ""), cluster(Object(service, 1, "", ""), 4)
-	live := Patched(before[0], Must(isvcrollout.Next(desired, before, rollout.Policy{}, isvcrollout.Options{})).Writes[0].Body)
+	live := Patched(before[0], Must(isvcrollout.Next(desired, before, rollout.Policy{}, byQuota)).Writes[0].Body)
 	const goal = "berth.berth.github.io/goal"
 	third, digest := strings.ReplaceAll(labels, "00001", "00003"), At(live, "spec", "predictor", "annotations", goal).(string)
 	newPod := Object("%s", strings.ReplaceAll(pod, "00001", "00003"))
@@ -117,19 +109,19 @@ func TestCanaryTrafficWaitsForTheNewRevisionToBeTheLatestReadyOne(t *testing.T) 
   status: {latestCreatedRevisionName: m-predictor-00003, latestReadyRevisionName: %s, conditions: [{type: RoutesReady, status: "True"}],
     traffic: [{revisionName: %[2]s, percent: 0}, {revisionName: m-predictor-00001, percent: 100}]}}`, labels, latestReady),
 		}, before[1], before[2], before[4], before[5])
-		assert.Equal(t, want, Must(isvcrollout.Next(desired, observed, rollout.Policy{}, isvcrollout.Options{})).Step.String())
+		assert.Equal(t, want, Must(isvcrollout.Next(desired, observed, rollout.Policy{}, byQuota)).Step.String())
 	}
 }
 
 func TestADeploymentThatShrinksKeepsItsFirstPlan(t *testing.T) {
-	util, raw := Must(rollout.NewPolicy().Strategy(rollout.StrategyResourceUtil).Build()), isvcrollout.Options{DefaultMode: berth.RawDeployment}
+	util, raw := Must(rollout.NewPolicy().Strategy(rollout.StrategyResourceUtil).Build()), rawByQuota
 	deployment := Object(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: m-predictor, resourceVersion: "7", ` + labels + `}}`)
 	first := func(annotations string) (*unstructured.Unstructured, rollout.Turn, error) {
 		live := Object(strings.Replace(service, "minReplicas: 2", "minReplicas: 3", 1), 1, annotations, "")
 		turn, err := isvcrollout.Next(Object(service, 2, annotations, ""), []runtime.Object{live, deployment, Object(pod), Object(pod), Object(pod)}, util, raw)
 		return live, turn, err
 	}
-	const strategy = "{type: RollingUpdate, rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}"
+	const strategy = "{type: RollingUpdate, rollingUpdate: {maxSurge: 25%, maxUnavailable: 25%}}"
 	live, cut, err := first("")
 	require.NoError(t, err)
 	require.Equal(t, "[PATCH deployments/m-predictor PATCH inferenceservices/m]", fmt.Sprint(cut.Writes))
@@ -150,8 +142,7 @@ func TestAnUnwantedComponentGoesLast(t *testing.T) {
 	observed[3].(*unstructured.Unstructured).Object["spec"] = *Parse[any](`template: {metadata: {annotations: {autoscaling.knative.dev/min-scale: "2"}}, spec: {}}`)
 	observed[4].(*unstructured.Unstructured).SetAnnotations(map[string]string{"autoscaling.knative.dev/min-scale": "2"})
 	observed = append(observed, Object("%s", strings.ReplaceAll(pod, "predictor", "transformer")))
-	turn := Must(isvcrollout.Next(Object(service, 1, "", ""), observed, rollout.Policy{}, isvcrollout.Options{}))
-	assert.Equal(t, []berth.Code{rollout.CodeNotRead, rollout.CodeComponentLeftRunning}, Codes(turn.Findings))
+	turn := Must(isvcrollout.Next(Object(service, 1, "", ""), observed, rollout.Policy{}, byQuota))
 	assert.Equal(t, "transformer: drain m-transformer", fmt.Sprint(turn.Component, ": ", turn.Step))
 	Is(t, `{metadata: {resourceVersion: "5"}, spec: {transformer: null}}`, Parse[any]("%s", turn.Writes[0].Body))
 }
@@ -166,6 +157,6 @@ func TestARevisionThatIsDrainedGetsNoCanaryTraffic(t *testing.T) {
     traffic: [{revisionName: m-predictor-00002, percent: 0}, {revisionName: m-predictor-00001, percent: 100}]}}`, labels)
 	observed = append(observed, Object("%s", strings.ReplaceAll(pod, "00001", "00002")),
 		Object(`{apiVersion: serving.knative.dev/v1, kind: Revision, metadata: {name: m-predictor-00002, resourceVersion: "9", %s}}`, second))
-	turn := Must(isvcrollout.Next(Object(service, 3, "", ""), observed, rollout.Policy{}, isvcrollout.Options{}))
+	turn := Must(isvcrollout.Next(Object(service, 3, "", ""), observed, rollout.Policy{}, byQuota))
 	assert.Equal(t, "drain m-predictor-00002 [PATCH revisions/m-predictor-00002]", fmt.Sprint(turn.Step, " ", turn.Writes))
 }

@@ -49,7 +49,7 @@ func ExampleOptions_snapshot() {
 // The whole loop of a host.
 func Example_loop() {
 	roll := func(ctx context.Context, client rest.Interface, desired *servingv1.Service, policy rollout.Policy) error {
-		options := ksvcrollout.Options{ReadRoom: true}
+		options := ksvcrollout.Options{}
 		reads, err := ksvcrollout.Reads(desired, options)
 		for ; err == nil; time.Sleep(time.Second) {
 			observed := make([]runtime.Object, len(reads))
@@ -76,7 +76,7 @@ func Example_loop() {
 	_ = roll // It needs a cluster.
 }
 
-// The service was deleted during an outage, and the finalizer still holds its old revision.
+// The service was deleted during an outage of an earlier release, and the finalizer still holds its old revision.
 func ExampleRelease() {
 	service, revision := &servingv1.Service{}, &servingv1.Revision{}
 	service.Name, service.Namespace, revision.Name, revision.Namespace = "churn", "ml", "churn-00001", "ml"

@@ -35,18 +35,11 @@ type Options struct {
 	Replaces string
 	// NewPercent is the traffic that this router now sends to the new service.
 	NewPercent int
-	// TrueBounds matters only for a template with a name of its own. Knative refuses any
-	// change to that, so the spec keeps the bounds that the new revision was born with.
-	// By default that is the first step's count, and the true bounds are in force on the
-	// revision only. With TrueBounds it is born asking for its whole minimum, beyond the
-	// capacity, until the next step cuts it.
-	TrueBounds bool
 	// Cost is what one new pod takes. Nil means that it is worked out from a running
 	// pod and the difference between the two specs.
 	Cost corev1.ResourceList
-	// ReadRoom has [Reads] ask for the nodes, for all pods, and for what admission goes by, so that the
-	// rollout needs no Capacity. Those reads are Optional, and some ClusterWide.
-	ReadRoom bool
+	// SkipRoom leaves the nodes, all pods and what admission goes by out of [Reads], so that only the quotas and a Capacity count.
+	SkipRoom bool
 	// Snapshot stands in for the nodes and all pods, for a host that keeps one. Its keys do not matter.
 	Snapshot gang.Snapshot
 	// NodesCanBeAdded says that the cluster grows for a Pending pod, so that full nodes refuse nothing.
@@ -63,8 +56,8 @@ func Reads(desired runtime.Object, options Options) ([]rollout.Read, error) {
 // is taken not to exist. Nothing passed in is changed. Lack of room is no error, but a
 // blocked step.
 //
-// When the rollout is done, the service's spec has the desired bounds, they are in
-// force, and there is exactly one new revision. For a named template see [Options].
+// When the rollout is done, the service is what kubectl apply would have
+// made of it, and there is exactly one new revision.
 func Next(desired runtime.Object, observed []runtime.Object, policy rollout.Policy, options Options) (rollout.Turn, error) {
 	return flow.Next(options.call(desired, policy), observed)
 }
@@ -78,7 +71,7 @@ func Preview(desired runtime.Object, observed []runtime.Object, policy rollout.P
 	return plans[0].Plan, nil
 }
 
-// Release returns the writes that free the revisions of a service which was deleted during an outage, and
+// Release returns the writes that free the revisions of a service which was deleted during an earlier release's outage, and
 // nothing while the service exists. [Next] frees them too, but goes on to create the service.
 // Only its name and namespace are read.
 func Release(service runtime.Object, observed []runtime.Object) ([]berth.Write, error) {
@@ -87,7 +80,7 @@ func Release(service runtime.Object, observed []runtime.Object) ([]berth.Write, 
 
 func (o Options) call(desired runtime.Object, policy rollout.Policy) observe.Call {
 	return observe.Single(workload.KnativeService, desired, policy, observe.Options{
-		Now: o.Now, Capacity: o.Capacity, Cluster: o.Cluster, Replaces: o.Replaces, NewPercent: o.NewPercent, TrueBounds: o.TrueBounds,
-		Costs: map[berth.Component]corev1.ResourceList{"": o.Cost}, ReadRoom: o.ReadRoom, Snapshot: o.Snapshot, NodesCanBeAdded: o.NodesCanBeAdded,
+		Now: o.Now, Capacity: o.Capacity, Cluster: o.Cluster, Replaces: o.Replaces, NewPercent: o.NewPercent,
+		Costs: map[berth.Component]corev1.ResourceList{"": o.Cost}, SkipRoom: o.SkipRoom, Snapshot: o.Snapshot, NodesCanBeAdded: o.NodesCanBeAdded,
 	})
 }

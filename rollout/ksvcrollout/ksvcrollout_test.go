@@ -10,9 +10,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	autoscalingv1alpha1 "knative.dev/serving/pkg/apis/autoscaling/v1alpha1"
 	servingv1 "knative.dev/serving/pkg/apis/serving/v1"
+	"knative.dev/serving/pkg/reconciler/revision/resources/names"
 
 	"github.com/berth/berth"
 	. "github.com/berth/berth/internal/testkit"
@@ -56,7 +58,7 @@ func cluster(bounds string) (typed, loose []runtime.Object) {
 	}, loose
 }
 
-var twoPods = ksvcrollout.Options{Capacity: rollout.PodCapacity(2)}
+var twoPods = ksvcrollout.Options{SkipRoom: true, Capacity: rollout.PodCapacity(2)}
 
 func TestTheOldRevisionIsHeldWhereKnativeReadsIt(t *testing.T) {
 	for version, want := range map[berth.Version]string{
@@ -64,7 +66,7 @@ func TestTheOldRevisionIsHeldWhereKnativeReadsIt(t *testing.T) {
 		{Major: 1, Minor: 20}: "/apis/autoscaling.internal.knative.dev/v1alpha1/namespaces/ml/podautoscalers/m-00001",
 	} {
 		typed, loose := cluster(unpinned)
-		options := ksvcrollout.Options{Capacity: rollout.PodCapacity(2), Cluster: Must(sidecar.NewCluster().Knative(version).Build())}
+		options := ksvcrollout.Options{SkipRoom: true, Capacity: rollout.PodCapacity(2), Cluster: Must(sidecar.NewCluster().Knative(version).Build())}
 		turn := Must(ksvcrollout.Next(desired(2, 1), typed, rollout.Policy{}, options))
 		assert.Equal(t, turn, Must(ksvcrollout.Next(Object(service, "", 2, "v2", 1, "", ""), loose, rollout.Policy{}, options)))
 		require.Len(t, turn.Writes, 1)
@@ -76,7 +78,7 @@ func TestTheOldRevisionIsHeldWhereKnativeReadsIt(t *testing.T) {
 	}
 }
 
-func TestTheNewRevisionIsBornSmallAndWithoutTraffic(t *testing.T) {
+func TestTheNewRevisionIsBornParkedAndWithoutTraffic(t *testing.T) {
 	typed, _ := cluster(pinned)
 	given := desired(2, 1)
 	turn := Must(ksvcrollout.Next(given, typed, rollout.Policy{}, twoPods))
@@ -84,7 +86,10 @@ func TestTheNewRevisionIsBornSmallAndWithoutTraffic(t *testing.T) {
 	patch := Parse[any]("%s", turn.Writes[0].Body)
 	assert.Equal(t, "5", At(patch, "metadata", "resourceVersion"))
 	assert.Equal(t, "90518e94e8b5", At(patch, "spec", "template", "metadata", "annotations", "berth.berth.github.io/goal"), "another digest would roll every service out again")
-	assert.Equal(t, "1", At(patch, "spec", "template", "metadata", "annotations", "autoscaling.knative.dev/max-scale"))
+	assert.Equal(t, "2", At(patch, "spec", "template", "metadata", "annotations", "autoscaling.knative.dev/min-scale"), "the spec is true from the start")
+	require.Equal(t, "[PATCH services/m POST deployments/m-00002-deployment]", fmt.Sprint(turn.Writes), "a placeholder that came first could park another's revision")
+	assert.True(t, turn.Writes[1].Optional)
+	Is(t, "0", At(Parse[any]("%s", turn.Writes[1].Body), "spec", "replicas"))
 	Is(t, "[{revisionName: m-00001, latestRevision: false, percent: 100}, {latestRevision: true, percent: 0}]", At(patch, "spec", "traffic"))
 	assert.Equal(t, "[1/1@0 1/1@100 0/1@100 0/2@100]", fmt.Sprint(Must(ksvcrollout.Preview(given, typed, rollout.Policy{}, twoPods)).Stages()))
 }
@@ -101,7 +106,7 @@ func TestQuotaLessWhatOthersUse(t *testing.T) {
 func TestWhatWouldFightTheRolloutIsReportedFirst(t *testing.T) {
 	typed, _ := cluster(unpinned)
 	turn := Must(ksvcrollout.Next(desired(1, 1), typed, rollout.Policy{}, ksvcrollout.Options{Cluster: Must(sidecar.NewCluster().KnativeAutoscaler(map[string]string{"enable-scale-to-zero": "false"}).Build())}))
-	assert.Equal(t, []berth.Code{rollout.CodeNotRead, rollout.CodeOldRevisionDeleted}, Codes(turn.Findings))
+	assert.True(t, turn.Findings.Has(rollout.CodeOldRevisionStopped))
 
 	const duration = "serving.knative.dev/rollout-duration"
 	for field, tc := range map[string]struct {
@@ -112,7 +117,7 @@ func TestWhatWouldFightTheRolloutIsReportedFirst(t *testing.T) {
 		"metadata.annotations[" + duration + "]": {metadata: "annotations: {" + duration + ": 60s}"},
 		"config-network[rollout-duration]":       {options: ksvcrollout.Options{Cluster: Must(sidecar.NewCluster().KnativeNetwork(map[string]string{"rollout-duration": "30"}).Build())}},
 		"spec.traffic[0].revisionName":           {spec: "traffic: [{revisionName: m-00001, percent: 100}]"},
-		"options.Capacity":                       {options: ksvcrollout.Options{Capacity: rollout.PodCapacity(-1)}},
+		"options.Capacity":                       {options: ksvcrollout.Options{SkipRoom: true, Capacity: rollout.PodCapacity(-1)}},
 		"options.Replaces":                       {options: ksvcrollout.Options{Replaces: "m"}},
 		"observed[4].kind":                       {extra: Parse[corev1.Secret]("metadata: {namespace: ml}")},
 	} {
@@ -137,10 +142,12 @@ func TestATakenRevisionNameIsRefused(t *testing.T) {
 	Invalid(t, err, "spec.template.metadata.name")
 }
 
-func TestAPauseWithoutOldPodsIsReported(t *testing.T) {
+func TestAPauseOnAServiceAtZeroNeedsRoomForAnOldPod(t *testing.T) {
 	typed, _ := cluster("")
-	turn := Must(ksvcrollout.Next(desired(1, 1), typed[:3], Must(rollout.NewPolicy().PauseAt(0).Build()), twoPods))
-	assert.Equal(t, []berth.Code{rollout.CodePauseSkipped}, Codes(turn.Findings))
+	pause := Must(rollout.NewPolicy().PauseAt(10).AllowDowntime().Build())
+	assert.Equal(t, "[1/1@0 1/1@10 1/1@100 0/1@100]", fmt.Sprint(Must(ksvcrollout.Preview(desired(1, 1), typed[:3], pause, twoPods)).Stages()))
+	turn := Must(ksvcrollout.Next(desired(1, 1), typed[:3], pause, ksvcrollout.Options{Capacity: rollout.PodCapacity(1)}))
+	assert.Equal(t, "blocked: no safe rollout from 1 to 1 replicas: pods: needs 2, has 1", turn.Step.String())
 }
 
 func TestAReplacedServiceOutlivesItsFailedRevision(t *testing.T) {
@@ -149,29 +156,20 @@ func TestAReplacedServiceOutlivesItsFailedRevision(t *testing.T) {
 	loose = append(loose, Object(strings.ReplaceAll(holder, "m-00001", "m-00002"), "serving.knative.dev/v1", "Revision", 8, unpinned))
 	wanted := desired(1, 1)
 	wanted.Name = "n"
-	turn := Must(ksvcrollout.Next(wanted, loose, rollout.Policy{}, ksvcrollout.Options{Capacity: rollout.PodCapacity(2), Replaces: "m"}))
+	turn := Must(ksvcrollout.Next(wanted, loose, rollout.Policy{}, ksvcrollout.Options{SkipRoom: true, Capacity: rollout.PodCapacity(2), Replaces: "m"}))
 	assert.Equal(t, "[PATCH revisions/m-00002]", fmt.Sprint(turn.Writes))
 }
 
-func TestOnlyANamedTemplateHasToChooseItsBounds(t *testing.T) {
+func TestAPlaceholderHasTheNameOfTheRevisionsDeployment(t *testing.T) {
 	typed, _ := cluster(pinned)
-	for _, tc := range []struct {
-		name       string
-		trueBounds bool
-		born       any
-		codes      []berth.Code
-	}{
-		{"", false, "1", nil},
-		{"", true, "1", nil},
-		{"m-blue", false, "1", []berth.Code{rollout.CodeSpecBoundsDiffer}},
-		{"m-blue", true, nil, []berth.Code{rollout.CodeBornAtFullSize}},
-	} {
+	for _, name := range []string{"m-blue", "m-" + strings.Repeat("b", 50), "m-" + strings.Repeat("b", 51), "m-" + strings.Repeat("b", 61)} {
 		wanted := desired(2, 1)
-		wanted.Spec.Template.Name = tc.name
-		turn := Must(ksvcrollout.Next(wanted, typed, rollout.Policy{}, ksvcrollout.Options{Capacity: rollout.PodCapacity(2), TrueBounds: tc.trueBounds}))
-		assert.Equal(t, tc.born, At(Parse[any]("%s", turn.Writes[0].Body), "spec", "template", "metadata", "annotations", "autoscaling.knative.dev/max-scale"), "%+v", tc)
-		assert.Equal(t, tc.codes, Codes(turn.Findings), "%+v", tc)
+		wanted.Spec.Template.Name = name
+		turn := Must(ksvcrollout.Next(wanted, typed, rollout.Policy{}, twoPods))
+		require.Len(t, turn.Writes, 2)
+		assert.Equal(t, names.Deployment(&servingv1.Revision{ObjectMeta: metav1.ObjectMeta{Name: name}}), turn.Writes[1].Name)
 	}
+	assert.Len(t, Must(ksvcrollout.Next(desired(1, 1), typed, rollout.Policy{}, twoPods)).Writes, 1, "one pod fits from the start")
 }
 
 func TestAServiceThatSplitsItsTrafficIsNotReplaced(t *testing.T) {
@@ -222,8 +220,8 @@ func TestErrorsNameWhatTheCallerPassed(t *testing.T) {
 func TestACapacityThatLimitsNothingIsReported(t *testing.T) {
 	typed, _ := cluster(pinned)
 	for name, want := range map[string][]berth.Code{"gpu": {rollout.CodeCapacityUnused}, "limits.nvidia.com/gpu": nil, "pods": nil} {
-		turn := Must(ksvcrollout.Next(desired(1, 1), typed, rollout.Policy{}, ksvcrollout.Options{Capacity: Resources(name, "1")}))
-		assert.Equal(t, want, Codes(turn.Findings), name)
+		turn := Must(ksvcrollout.Next(desired(1, 1), typed, rollout.Policy{}, ksvcrollout.Options{SkipRoom: true, Capacity: Resources(name, "1")}))
+		assert.Equal(t, append([]berth.Code{rollout.CodeNotRecorded}, want...), Codes(turn.Findings), name)
 		assert.Equal(t, want == nil, turn.Step.Action == rollout.ActionBlocked, name)
 	}
 }

@@ -11,6 +11,7 @@
 package rollouttest
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"math/rand"
@@ -30,6 +31,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 )
 
@@ -144,35 +146,78 @@ func fieldsOf(obj metav1.Object) fields.Set {
 func (c *Cluster) Write(write berth.Write) error {
 	c.lock.Lock()
 	defer c.lock.Unlock()
-	k, err := kindAt(write.Resource)
+	if write.Resource == workload.Configuration.Resource() {
+		return c.rewind(write)
+	}
+	k, old, err := c.subjectOf(write)
 	if err != nil {
 		return err
+	} else if write.Method == http.MethodDelete {
+		return c.deleteAsAsked(k, old, write.Body)
 	}
-	old, body := c.get(k, write.Namespace, write.Name), write.Body
-	switch {
-	case write.Method == http.MethodPost && old != nil:
-		return apierrors.NewAlreadyExists(write.Resource.GroupResource(), write.Name)
-	case write.Method == http.MethodPost:
-	case old == nil:
-		return apierrors.NewNotFound(write.Resource.GroupResource(), write.Name)
-	case write.Method == http.MethodDelete:
-		return c.deleteAsAsked(k, old, body)
-	case write.Method == http.MethodPatch:
-		current, _ := json.Marshal(c.content(k, old)) // It is plain data.
-		if body, err = jsonpatch.MergePatch(current, body); err != nil {
-			return apierrors.NewBadRequest(err.Error())
-		}
-	default:
-		return apierrors.NewMethodNotSupported(write.Resource.GroupResource(), write.Method)
-	}
-	next, err := k.decode(body)
+	next, _, err := c.outcomeOf(write, k, old)
 	if err != nil {
 		return err
-	}
-	if next.SetNamespace(write.Namespace); old == nil {
+	} else if old == nil {
 		return c.create(k, next)
 	}
 	return c.update(k, old, next)
+}
+
+// DryRun returns what the cluster would store, or the API server's error. Of a container it refuses the fields that the linked k8s.io/api lacks.
+func (c *Cluster) DryRun(dryRun rollout.DryRun) (runtime.Object, error) {
+	c.lock.Lock()
+	defer c.lock.Unlock()
+	write := berth.Write{Method: dryRun.Method, Resource: dryRun.Resource, Namespace: dryRun.Namespace, Name: dryRun.Name, Body: dryRun.Body}
+	k, old, err := c.subjectOf(write)
+	// The webhooks come before the store finds that a name is taken.
+	if err != nil && !apierrors.IsAlreadyExists(err) {
+		return nil, err
+	}
+	next, data, refusal := c.outcomeOf(write, k, old)
+	if refusal == nil {
+		refusal = cmp.Or(k.unknownFieldIn(data), c.admit(next, old))
+	}
+	if err = cmp.Or(refusal, err); err != nil {
+		return nil, err
+	}
+	defer delete(c.plain, next)
+	return &unstructured.Unstructured{Object: c.content(k, next)}, nil
+}
+
+// subjectOf returns the object that a write changes, which is nil for a creation.
+func (c *Cluster) subjectOf(write berth.Write) (*kind, metav1.Object, error) {
+	k, err := kindAt(write.Resource)
+	if err != nil {
+		return nil, nil, err
+	}
+	switch old := c.get(k, write.Namespace, write.Name); {
+	case write.Method == http.MethodPost && old != nil:
+		return k, nil, apierrors.NewAlreadyExists(write.Resource.GroupResource(), write.Name)
+	case write.Method == http.MethodPost:
+		return k, nil, nil
+	case old == nil:
+		return k, nil, apierrors.NewNotFound(write.Resource.GroupResource(), write.Name)
+	case write.Method != http.MethodPatch && write.Method != http.MethodDelete:
+		return k, nil, apierrors.NewMethodNotSupported(write.Resource.GroupResource(), write.Method)
+	default:
+		return k, old, nil
+	}
+}
+
+// outcomeOf returns the object that a creation or a patch asks for, and its JSON.
+func (c *Cluster) outcomeOf(write berth.Write, k *kind, old metav1.Object) (next metav1.Object, data []byte, err error) {
+	if data = write.Body; old != nil {
+		current, _ := json.Marshal(c.content(k, old)) // It is plain data.
+		if data, err = jsonpatch.MergePatch(current, data); err != nil {
+			return nil, nil, apierrors.NewBadRequest(err.Error())
+		}
+	}
+	if next, err = k.decode(data); err != nil {
+		return nil, nil, err
+	}
+	next.SetNamespace(write.Namespace)
+	return next, data, nil
 }
 
 func (c *Cluster) deleteAsAsked(k *kind, obj metav1.Object, body []byte) error {
@@ -202,7 +247,7 @@ func (c *Cluster) Tick() {
 	reconcile(c, services, c.runRoute)
 	reconcile(c, quotas, c.runQuota)
 	reconcile(c, httpRoutes, c.acceptRoute)
-	for _, k := range []*kind{inferenceServices, services, revisions, autoscalers, deployments, pods} {
+	for _, k := range []*kind{inferenceServices, services, revisions, autoscalers, deployments, pods, leases} {
 		reconcile(c, k, func(obj metav1.Object) { c.collect(k, obj) })
 	}
 }

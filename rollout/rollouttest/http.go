@@ -19,17 +19,18 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 )
 
 // apiPath has the group, the version, the namespace, the resource and the name.
-var apiPath = regexp.MustCompile(`^/(?:api|apis/([^/]+))/([^/]+)(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+))?$`)
+var apiPath = regexp.MustCompile(`^/(?:api|apis/([^/]+))/([^/]+)(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+)(?:/status)?)?$`)
 
 // maxBody is the API server's.
 const maxBody = 3 << 20
 
-// ServeHTTP is as much of the API server as package driver uses: get, list, watch, create, merge patch and
-// delete, in JSON. A server-side apply is [Cluster.Apply], as if it had no other manager. Serve it with httptest, and call [Cluster.Tick] from another goroutine.
+// ServeHTTP is as much of the API server as package driver uses: get, list, watch, create, merge patch,
+// their dry runs and delete, in JSON. A server-side apply is [Cluster.Apply], as if it had no other manager. Serve it with httptest, and call [Cluster.Tick] from another goroutine.
 func (c *Cluster) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "application/json")
 	answer, err := c.answer(w, r)
@@ -54,10 +55,18 @@ func (c *Cluster) answer(w http.ResponseWriter, r *http.Request) (runtime.Object
 	resource, namespace, name := schema.GroupVersionResource{Group: parts[1], Version: parts[2], Resource: parts[4]}, parts[3], parts[5]
 	read := rollout.Read{Resource: resource, ClusterWide: namespace == "", Options: metav1.ListOptions{LabelSelector: query.Get("labelSelector"), FieldSelector: query.Get("fieldSelector")}}
 	if r.Method != http.MethodGet {
-		var err error
-		if name, err = c.take(w, r, berth.Write{Method: r.Method, Resource: resource, Namespace: namespace, Name: name}); err != nil {
+		write, err := readWrite(w, r, berth.Write{Method: r.Method, Resource: resource, Namespace: namespace, Name: name})
+		if err != nil {
 			return nil, err
+		} else if query.Has("dryRun") {
+			return c.DryRun(rollout.DryRun{Method: write.Method, Resource: resource, Namespace: namespace, Name: write.Name, Body: write.Body})
 		}
+		if err := c.take(write, r.Header.Get("Content-Type")); err != nil {
+			return nil, err
+		} else if resource == workload.Configuration.Resource() {
+			read.Resource = services.Resource()
+		}
+		name = write.Name
 	}
 	if query.Get("watch") == "true" {
 		since, _ := strconv.Atoi(query.Get("resourceVersion")) // Without one it starts with all that there is.
@@ -79,18 +88,23 @@ func (c *Cluster) answer(w http.ResponseWriter, r *http.Request) (runtime.Object
 	return nil, apierrors.NewNotFound(resource.GroupResource(), name)
 }
 
-// take carries out a request's write, and returns the object's name.
-func (c *Cluster) take(w http.ResponseWriter, r *http.Request, write berth.Write) (name string, err error) {
-	if write.Body, err = io.ReadAll(http.MaxBytesReader(w, r.Body, maxBody)); err != nil {
-		return "", err
+// readWrite completes a write with the request's body, and for a creation with the name in that.
+func readWrite(w http.ResponseWriter, r *http.Request, write berth.Write) (_ berth.Write, err error) {
+	write.Body, err = io.ReadAll(http.MaxBytesReader(w, r.Body, maxBody))
+	var sent metav1.PartialObjectMetadata
+	_ = json.Unmarshal(write.Body, &sent) // A malformed one is refused later.
+	write.Name = cmp.Or(write.Name, sent.Name)
+	return write, err
+}
+
+func (c *Cluster) take(write berth.Write, contentType string) error {
+	if contentType != string(types.ApplyPatchType) {
+		return c.Write(write)
 	}
 	var sent unstructured.Unstructured
-	_ = json.Unmarshal(write.Body, &sent.Object) // A malformed one is refused below.
-	if write.Name = cmp.Or(write.Name, sent.GetName()); r.Header.Get("Content-Type") != string(types.ApplyPatchType) {
-		return write.Name, c.Write(write)
-	}
+	_ = json.Unmarshal(write.Body, &sent.Object) // Apply refuses a malformed one.
 	sent.SetNamespace(write.Namespace)
-	return write.Name, c.Apply(&sent)
+	return c.Apply(&sent)
 }
 
 type event struct {

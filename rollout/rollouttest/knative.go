@@ -2,6 +2,7 @@ package rollouttest
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"reflect"
@@ -12,15 +13,18 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/workload"
 )
 
-const routingState = "serving.knative.dev/routingState"
+const routingState = workload.RoutingStateLabel
 
 // configuration is the template that Knative last made a revision of.
 type configuration struct {
@@ -109,6 +113,8 @@ func (c *Cluster) runRoute(s *service) {
 	for _, r := range c.revisionsOf(s) {
 		if reached[r.Name] {
 			set[map[string]string](c, r, &r.Labels, labels.Merge(r.Labels, labels.Set{routingState: "active"}))
+		} else if r.Labels[routingState] == "pending" && r.ready() {
+			continue // Knative takes its mark only off the revisions that it has marked.
 		} else if r.Name != s.Status.LatestCreated && inForce || r.Labels[routingState] == "active" && (inForce || frozen) {
 			set[map[string]string](c, r, &r.Labels, labels.Merge(r.Labels, labels.Set{routingState: "reserve"}))
 		}
@@ -128,7 +134,11 @@ func (c *Cluster) runRevision(r *revision) {
 	// A revision that has been ready once has had its first pods, and says nothing of their number after that.
 	born := r.ready() || r.Status.Conditions.get("Ready").Reason == "FailedCreate" && r.Status.Conditions.get("Active").Status != "Unknown"
 	// An initial scale of one only starts the Deployment.
-	deployment := find[*appsv1.Deployment](c, deployments, r, r.Name+"-deployment")
+	deployment := find[*appsv1.Deployment](c, deployments, r, workload.DeploymentOf(r.Name))
+	if deployment != nil && deployment.Labels[record.Parked] != "" {
+		set(c, r, &r.Status.Conditions, conditions{conditionOf("Ready", false, "False", "NotOwned")})
+		return
+	}
 	if !born && (initial > 1 || deployment == nil) {
 		fewest = max(fewest, initial)
 	}
@@ -144,6 +154,12 @@ func (c *Cluster) runRevision(r *revision) {
 	}
 	if deployment == nil {
 		c.deploy(r, fewest)
+		set(c, r, &r.Status.Conditions, nil)
+		return
+	}
+	c.passToAutoscaler(r)
+	// No autoscaler acts on a class of another's.
+	if class := r.Annotations[workload.AutoscalerClass]; class != "" && !strings.HasSuffix(class, ".knative.dev") {
 		return
 	}
 	ready := int(deployment.Status.ReadyReplicas)
@@ -162,9 +178,29 @@ func (c *Cluster) runRevision(r *revision) {
 		active = conditionOf("Active", false, "False", "NoTraffic")
 	}
 	set(c, r, &r.Status.Conditions, conditions{active, isReady})
-	if autoscaler := find[*metav1.PartialObjectMetadata](c, autoscalers, r, r.Name); autoscaler != nil {
-		set(c, autoscaler, &autoscaler.Annotations, maps.Clone(r.Annotations))
+}
+
+func (c *Cluster) passToAutoscaler(r *revision) {
+	if c.get(autoscalers, r.Namespace, r.Name) == nil {
+		meta := metav1.ObjectMeta{Name: r.Name, Namespace: r.Namespace, Labels: labels.Merge(r.Labels, labels.Set{workload.RevisionLabel: r.Name})}
+		_ = c.create(autoscalers, &metav1.PartialObjectMetadata{ObjectMeta: meta}) // The kind has no webhook.
 	}
+	autoscaler := find[*metav1.PartialObjectMetadata](c, autoscalers, r, r.Name)
+	set(c, autoscaler, &autoscaler.Annotations, maps.Clone(r.Annotations))
+}
+
+// rewind takes a patch of a Configuration's status, for which the service's own stands here.
+func (c *Cluster) rewind(write berth.Write) error {
+	s, _ := c.get(services, write.Namespace, write.Name).(*service)
+	if s == nil {
+		return apierrors.NewNotFound(write.Resource.GroupResource(), write.Name)
+	}
+	var patch service
+	if err := json.Unmarshal(write.Body, &patch); err != nil {
+		return apierrors.NewBadRequest(err.Error())
+	}
+	set(c, s, &s.Status.LatestReady, cmp.Or(patch.Status.LatestReady, s.Status.LatestReady))
+	return nil
 }
 
 func (c *Cluster) deploy(r *revision, replicas int) {
@@ -176,10 +212,8 @@ func (c *Cluster) deploy(r *revision, replicas int) {
 	pod.Spec.Containers = append(pod.Spec.Containers, corev1.Container{
 		Name: "queue-proxy", Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("25m")}},
 	})
-	// Neither kind has a webhook.
-	if c.get(autoscalers, r.Namespace, r.Name) == nil {
-		_ = c.create(autoscalers, &metav1.PartialObjectMetadata{ObjectMeta: meta})
-	}
-	meta.Name += "-deployment"
+	c.passToAutoscaler(r)
+	meta.Name = workload.DeploymentOf(r.Name)
+	// The kind has no webhook.
 	_ = c.create(deployments, &appsv1.Deployment{ObjectMeta: meta, Spec: appsv1.DeploymentSpec{Replicas: ptr.To(int32(replicas)), Selector: &metav1.LabelSelector{MatchLabels: own}, Template: pod}})
 }

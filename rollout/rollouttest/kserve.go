@@ -37,6 +37,9 @@ func (c *Cluster) runKServe(s *inferenceService) {
 		}
 	}
 	set(c, s, &s.Status.Conditions, conditions{ready})
+	if ready.Status == "True" {
+		set(c, s, &s.Status.URL, "http://"+s.Name+"."+s.Namespace+".example.com")
+	}
 }
 
 func podOf(s *inferenceService, role string) corev1.PodTemplateSpec {
@@ -44,7 +47,7 @@ func podOf(s *inferenceService, role string) corev1.PodTemplateSpec {
 	pod := corev1.PodTemplateSpec{Spec: *spec.DeepCopy()}
 	pod.Labels = labels.Merge(labels.Merge(s.Labels, spec.Labels), labels.Set{workload.InferenceServiceLabel: s.Name, workload.ComponentLabel: role})
 	pod.Annotations = labels.Merge(s.Annotations, spec.Annotations)
-	for _, key := range []string{workload.LastApplied, workload.MinScale, workload.MaxScale} {
+	for _, key := range []string{workload.LastApplied, "modelFormat", workload.MinScale, workload.MaxScale} {
 		delete(pod.Annotations, key)
 	}
 	for name, config := range map[string][]byte{"logger": spec.Logger, "batcher": spec.Batcher} {
@@ -67,6 +70,8 @@ func (c *Cluster) runServerless(s *inferenceService, role string, pod corev1.Pod
 	}
 	pod.Annotations[workload.AutoscalingPrefix+"class"] = cmp.Or(pod.Annotations[workload.AutoscalingPrefix+"class"], "kpa.autoscaling.knative.dev")
 	wanted := &service{ObjectMeta: metav1.ObjectMeta{Name: s.Name + "-" + role, Namespace: s.Namespace, Labels: pod.Labels}}
+	pod.Labels = maps.Clone(pod.Labels)
+	delete(pod.Labels, workload.VisibilityLabel)
 	wanted.Spec.Template = revisionTemplate{pod.ObjectMeta, revisionSpec{PodSpec: pod.Spec, ContainerConcurrency: spec.ContainerConcurrency, Timeout: spec.Timeout}}
 	if spec.Canary != nil && *spec.Canary < 100 && status.RolledOut != "" {
 		wanted.Spec.Traffic = []target{{Percent: *spec.Canary}, {Tag: "prev", RevisionName: status.RolledOut, Percent: 100 - *spec.Canary}}

@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
-	"maps"
 	"reflect"
 	"slices"
 	"strconv"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -18,9 +18,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
+	sigsjson "sigs.k8s.io/json"
 
 	"github.com/berth/berth/internal/admit"
 	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/tree"
 	"github.com/berth/berth/internal/workload"
 )
@@ -43,13 +45,14 @@ var (
 	limitRanges       = &kind{object.CoreKind("LimitRange"), reflect.TypeFor[corev1.LimitRange]()}
 	priorityClasses   = &kind{admit.PriorityClass, reflect.TypeFor[schedulingv1.PriorityClass]()}
 	runtimeClasses    = &kind{admit.RuntimeClass, reflect.TypeFor[nodev1.RuntimeClass]()}
+	leases            = inertKind(workload.Lease)
 	httpRoutes        = &kind{workload.HTTPRoute, reflect.TypeFor[httpRoute]()}
 
 	clusterWide = []*kind{nodes, priorityClasses, runtimeClasses, inertKind(object.CoreKind("Namespace")), inertKind(workload.ClusterServingRuntime)}
 	kinds       = append([]*kind{
 		services, inferenceServices, revisions, autoscalers, deployments, pods, quotas, limitRanges, inertKind(workload.ServingRuntime), inertKind(admit.ResourceClaim),
 		inertKind(admit.ResourceClaimTemplate), inertKind(object.CoreKind("PersistentVolumeClaim")), {object.CoreKind("Event"), reflect.TypeFor[corev1.Event]()},
-		{object.CoreKind("ConfigMap"), reflect.TypeFor[corev1.ConfigMap]()}, inertKind(workload.Lease), httpRoutes, inertKind(workload.VirtualService),
+		{object.CoreKind("ConfigMap"), reflect.TypeFor[corev1.ConfigMap]()}, leases, httpRoutes, inertKind(workload.VirtualService),
 		inertKind(object.Kind{APIVersion: "policy/v1", Name: "PodDisruptionBudget", GoPackage: "api/policy/v1"}),
 	}, clusterWide...)
 )
@@ -75,6 +78,17 @@ func (k *kind) decode(data []byte) (metav1.Object, error) {
 		obj.SetNamespace(cmp.Or(obj.GetNamespace(), metav1.NamespaceDefault))
 	}
 	return obj, nil
+}
+
+// unknownFieldIn is strict field validation, within the containers. Elsewhere the types here have too few of the real fields for it.
+func (k *kind) unknownFieldIn(data []byte) error {
+	problems, _ := sigsjson.UnmarshalStrict(data, reflect.New(k.goType).Interface(), sigsjson.DisallowUnknownFields) // decode has read it.
+	for _, problem := range problems {
+		if strings.Contains(problem.Error(), "ontainers[") {
+			return apierrors.NewBadRequest("strict decoding error: " + problem.Error())
+		}
+	}
+	return nil
 }
 
 func (k *kind) conflict(obj metav1.Object) error {
@@ -124,21 +138,9 @@ func (s *store) content(k *kind, obj metav1.Object) map[string]any {
 		copied, _ := tree.Copy(obj) // It was JSON before.
 		content := copied.(map[string]any)
 		content["apiVersion"], content["kind"] = k.APIVersion, k.Name
-		s.plain[obj] = dropNulls(content).(map[string]any)
+		s.plain[obj] = tree.WithoutNulls(content).(map[string]any)
 	}
 	return s.plain[obj]
-}
-
-func dropNulls(value any) any {
-	switch value := value.(type) {
-	case map[string]any:
-		maps.DeleteFunc(value, func(_ string, child any) bool { return dropNulls(child) == nil })
-	case []any:
-		for _, item := range value {
-			dropNulls(item)
-		}
-	}
-	return value
 }
 
 func (s *store) touch(obj metav1.Object) {
@@ -228,7 +230,9 @@ func (c *Cluster) ownerOf(k *kind, obj metav1.Object) (owner metav1.Object, owne
 	labels := obj.GetLabels()
 	switch revision, inference := labels[workload.RevisionLabel], labels[workload.InferenceServiceLabel]; {
 	case k == pods && revision != "":
-		return c.get(deployments, obj.GetNamespace(), revision+"-deployment"), true
+		return c.get(deployments, obj.GetNamespace(), workload.DeploymentOf(revision)), true
+	case k == leases || k == deployments && labels[record.Parked] != "" && c.get(revisions, obj.GetNamespace(), revision) == nil:
+		return c.namedOwnerOf(obj)
 	case k == pods && inference != "":
 		return c.get(deployments, obj.GetNamespace(), inference+"-"+labels[workload.ComponentLabel]), true
 	case k == revisions:
@@ -239,6 +243,18 @@ func (c *Cluster) ownerOf(k *kind, obj metav1.Object) (owner metav1.Object, owne
 		return c.get(inferenceServices, obj.GetNamespace(), inference), inference != ""
 	}
 	return nil, false
+}
+
+// namedOwnerOf is ownerOf for an object that names a service as its owner, or none.
+func (c *Cluster) namedOwnerOf(obj metav1.Object) (owner metav1.Object, owned bool) {
+	for _, reference := range obj.GetOwnerReferences() {
+		for _, candidate := range slices.Concat(c.objects[services], c.objects[inferenceServices], c.objects[deployments]) {
+			if candidate.GetUID() == reference.UID {
+				return candidate, true
+			}
+		}
+	}
+	return nil, len(obj.GetOwnerReferences()) > 0
 }
 
 // collect is the garbage collector.

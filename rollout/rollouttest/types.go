@@ -63,6 +63,7 @@ type inferenceService struct {
 	Status            struct {
 		Conditions     conditions                 `json:"conditions,omitempty"`
 		Components     map[string]componentStatus `json:"components,omitempty"`
+		URL            string                     `json:"url,omitempty"`
 		DeploymentMode string                     `json:"deploymentMode,omitempty"`
 	} `json:"status"`
 }

@@ -23,7 +23,7 @@ func ExampleNext() {
 	}
 
 	services := []update.Service{{Desired: model("router-2", 2, 2), Replaces: "router-1"}, {Desired: model("enricher-2", 2, 4), Replaces: "enricher-1"}}
-	options := update.Options{Capacity: rollout.PodCapacity(8)}
+	options := update.Options{SkipRoom: true, Capacity: rollout.PodCapacity(8)}
 	reads, _ := update.Reads(services, options)
 	for turn := (rollout.Turn{}); !turn.Step.Ends(); cluster.Tick() {
 		observed, _ := cluster.List("ml", reads...)
@@ -50,7 +50,7 @@ func ExamplePreview() {
 		cluster.Tick()
 	}
 
-	services, options := []update.Service{{Desired: trial.Model(trial.Knative, "router", 2, 2)}}, update.Options{Capacity: rollout.PodCapacity(2)}
+	services, options := []update.Service{{Desired: trial.Model(trial.Knative, "router", 2, 2)}}, update.Options{SkipRoom: true, Capacity: rollout.PodCapacity(2)}
 	reads, _ := update.Reads(services, options)
 	observed, _ := cluster.List("ml", reads...)
 	plans, _ := update.Preview(services, observed, rollout.Policy{}, options)

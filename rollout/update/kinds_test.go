@@ -2,10 +2,12 @@ package update_test
 
 import (
 	"fmt"
+	"net/http"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -20,6 +22,7 @@ import (
 
 func asStored(obj *unstructured.Unstructured, status string) *unstructured.Unstructured {
 	obj.SetResourceVersion("7")
+	obj.SetUID("u")
 	obj.SetGeneration(1)
 	obj.Object["status"] = Object("{kind: a, status: {%s}}", status).Object["status"]
 	return obj
@@ -44,7 +47,7 @@ const oldStatus = "replicas: 2, readyReplicas: 2, updatedReplicas: 2, conditions
 
 func TestAGroupIsReadyOnlyWithItsWorkers(t *testing.T) {
 	live := asStored(Sample("leaderworkerset"), oldStatus)
-	assert.Equal(t, rollout.ActionDone, Must(nextOf(Sample("leaderworkerset"), rollout.NewPolicy(), 6, append(groupPods(6, ""), live)...)).Step.Action)
+	assert.Equal(t, "release giant", Must(nextOf(Sample("leaderworkerset"), rollout.NewPolicy(), 6, append(groupPods(6, ""), live)...)).Step.String())
 	for _, pods := range [][]runtime.Object{groupPods(4, ""), groupPods(6, "")[:4]} {
 		assert.Equal(t, rollout.ReasonPodsStarting, Must(nextOf(Sample("leaderworkerset"), rollout.NewPolicy(), 6, append(pods, live)...)).Step.Reason)
 	}
@@ -74,8 +77,8 @@ func TestOnlyANewerLeaderWorkerSetSurges(t *testing.T) {
 
 func TestThePlanOfAPartition(t *testing.T) {
 	observed := append(groupPods(6, ""), asStored(Sample("leaderworkerset"), "observedGeneration: 1, "+oldStatus))
-	for pods, want := range map[int]string{9: "[2/1@33 1/1@50 1/2@66 0/2@100]", 6: "[1/0@0 1/1@50 0/1@100 0/2@100]"} {
-		plans, err := update.Preview([]update.Service{{Desired: Sample("leaderworkerset", "giant:1", "giant:2")}}, observed, Must(rollout.NewPolicy().MinReady(1).Build()), update.Options{Capacity: rollout.PodCapacity(pods)})
+	for minReady, want := range map[int]string{2: "[2/1@33 1/1@50 1/2@66 0/2@100]", 1: "[1/0@0 1/1@50 0/1@100 0/2@100]"} {
+		plans, err := update.Preview([]update.Service{{Desired: Sample("leaderworkerset", "giant:1", "giant:2")}}, observed, Must(rollout.NewPolicy().MinReady(minReady).Build()), update.Options{Capacity: rollout.PodCapacity(9)})
 		require.NoError(t, err)
 		assert.Equal(t, want, fmt.Sprint(plans[0].Plan.Stages()))
 	}
@@ -92,7 +95,7 @@ func TestCountsOfGroupsAreCalledSo(t *testing.T) {
 
 	observed := oneNode(2)
 	for kind, unit := range map[string]string{"leaderworkerset": "0 new group(s)", "statefulset": "2 new pod(s)"} {
-		services, options := []update.Service{{Desired: Sample(kind)}}, update.Options{ReadRoom: true}
+		services, options := []update.Service{{Desired: Sample(kind)}}, update.Options{}
 		turn := Must(update.Next(services, observed, rollout.Policy{}, options))
 		assert.Contains(t, turn.Step.String(), "the nodes hold "+unit)
 		assert.Contains(t, fmt.Sprint(turn.Room), unit)
@@ -105,10 +108,14 @@ func TestAnAbortRestoresLabelsAndAnnotations(t *testing.T) {
 	const meta = "namespace: ml"
 	live := asStored(Sample("leaderworkerset", meta, meta+", labels: {version: one, blank: ''}, annotations: {note: old}"), "observedGeneration: 1, "+oldStatus)
 	desired := Sample("leaderworkerset", "giant:1", "giant:2", meta, meta+", labels: {version: two, blank: x, added: z}, annotations: {note: new}")
+	var leases runtime.Object = &coordinationv1.LeaseList{}
 	take := func(policy rollout.PolicyBuilder) {
-		turn := Must(nextOf(desired, policy, 9, append(groupPods(6, ""), live)...))
-		require.Len(t, turn.Writes, 1, turn.Step)
-		live = Patched(live, turn.Writes[0].Body)
+		turn := Must(nextOf(desired, policy, 9, append(groupPods(6, ""), live, leases)...))
+		require.NotEmpty(t, turn.Writes, turn.Step)
+		if first := turn.Writes[0]; first.Method == http.MethodPost {
+			leases = asStored(Object("%s", first.Body), "")
+		}
+		live = Patched(live, turn.Writes[len(turn.Writes)-1].Body)
 	}
 	take(rollout.NewPolicy())
 	require.Equal(t, desired.GetLabels(), live.GetLabels())
@@ -134,11 +141,9 @@ func TestWhatCannotBeUpdatedIsRefused(t *testing.T) {
 		{"llmisvc", nil, "kind"},
 		{"job", nil, "kind"},
 		{"deployment", []string{"replicas: 4", "paused: true"}, "spec.paused"},
-		{"deployment", []string{"app: ranker", "app: other"}, "spec.selector"},
 		{"deployment", []string{"replicas: 4", "strategy: {rollingUpdate: {maxSurge: 0, maxUnavailable: 0}}"}, "spec.strategy"},
-		{"statefulset", []string{"serviceName: index", "serviceName: other"}, "spec.serviceName"},
-		{"statefulset", []string{"replicas: 3", "volumeClaimTemplates: [{metadata: {name: data}}]"}, "spec.volumeClaimTemplates"},
-		{"statefulset", []string{"replicas: 3", "podManagementPolicy: Parallel"}, "spec.podManagementPolicy"},
+		{"statefulset", []string{"replicas: 3", "ordinals: {start: 5}"}, "spec.ordinals.start"},
+		{"leaderworkerset", []string{"size: 3", "size: 3\n    volumeClaimTemplates: [{metadata: {name: data}}]"}, "spec.leaderWorkerTemplate.volumeClaimTemplates"},
 		{"statefulset", []string{"replicas: 3", "updateStrategy: {type: OnDelete}"}, "spec.updateStrategy.type"},
 		{"statefulset", []string{"replicas: 3", "updateStrategy: {rollingUpdate: {partition: 2}}"}, "spec.updateStrategy.rollingUpdate.partition"},
 		{"multinode", []string{"workerSpec: {pipelineParallelSize: 3}", ""}, "spec.predictor.workerSpec"},

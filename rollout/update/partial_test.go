@@ -105,7 +105,7 @@ func TestAnyPartialStateGetsAStepOrANamedRefusal(t *testing.T) {
 				observed = append(observed, asStored(live, Pick(random, "", oldStatus, "observedGeneration: 1, currentRevision: r1, updateRevision: r1, "+oldStatus, "observedGeneration: 1, currentRevision: r1, updateRevision: r2, replicas: 3")))
 			}
 			chosen := Must(Pick(random, policy, policy, policy.MinReady(1), policy.AllowDowntime(), policy.PauseAt(50), policy.Abort()).Build())
-			options := update.Options{ReadRoom: random.Intn(2) == 0, Capacity: Pick(random, nil, rollout.PodCapacity(1), rollout.PodCapacity(6))}
+			options := update.Options{SkipRoom: random.Intn(2) == 0, Capacity: Pick(random, nil, rollout.PodCapacity(1), rollout.PodCapacity(6))}
 			var turn rollout.Turn
 			var err error
 			require.NotPanics(t, func() {

@@ -48,10 +48,12 @@ type Options struct {
 	// NewPercent is the traffic that the router has been told to send to the new services. RouterPending says that this is not yet in force.
 	NewPercent    int
 	RouterPending bool
+	// Answers are the objects that the API server has returned for the [DryRuns]. With them [Next] knows for
+	// certain whether the manifest changes a template, whatever the cluster's webhooks fill in.
+	Answers []runtime.Object
 	// The rest are as in package isvcrollout.
-	TrueBounds      bool
 	DefaultMode     berth.Mode
-	ReadRoom        bool
+	SkipRoom        bool
 	Snapshot        gang.Snapshot
 	NodesCanBeAdded bool
 }
@@ -59,6 +61,12 @@ type Options struct {
 // Reads returns the lists to make, in order, before each [Next].
 func Reads(services []Service, options Options) ([]rollout.Read, error) {
 	return observe.Reads(options.call(services, rollout.Policy{}))
+}
+
+// DryRuns returns what to ask the API server before the first write, so that a manifest which the
+// cluster would refuse changes nothing. Pass each error to [rollout.DryRun.Refusal].
+func DryRuns(services []Service, observed []runtime.Object, options Options) ([]rollout.DryRun, error) {
+	return flow.DryRuns(options.call(services, rollout.Policy{}), observed)
 }
 
 // Next returns the next step towards the desired services, and the writes that make it. At an [rollout.ActionShift] behind a
@@ -74,11 +82,11 @@ func Preview(services []Service, observed []runtime.Object, policy rollout.Polic
 }
 
 func (o Options) call(services []Service, policy rollout.Policy) observe.Call {
-	call := observe.Call{Policy: policy, RouterPending: o.RouterPending, BehindRouter: len(services) != 1 || services[0].Replaces != ""}
+	call := observe.Call{Policy: policy, RouterPending: o.RouterPending, Answers: o.Answers, BehindRouter: len(services) != 1 || services[0].Replaces != ""}
 	for _, s := range services {
 		call.Members = append(call.Members, observe.Member{Desired: s.Desired, Options: observe.Options{
-			Now: o.Now, Capacity: o.Capacity, Cluster: o.Cluster, Replaces: s.Replaces, NewPercent: o.NewPercent, TrueBounds: o.TrueBounds,
-			Costs: s.Costs, DefaultMode: o.DefaultMode, ReadRoom: o.ReadRoom, Snapshot: o.Snapshot, NodesCanBeAdded: o.NodesCanBeAdded,
+			Now: o.Now, Capacity: o.Capacity, Cluster: o.Cluster, Replaces: s.Replaces, NewPercent: o.NewPercent,
+			Costs: s.Costs, DefaultMode: o.DefaultMode, SkipRoom: o.SkipRoom, Snapshot: o.Snapshot, NodesCanBeAdded: o.NodesCanBeAdded,
 		}})
 	}
 	return call

@@ -44,7 +44,7 @@ type version struct {
 }
 
 func newVersion(t *testing.T, seed int64, capacity int, members ...member) *version {
-	v := &version{T: t, members: members, capacity: capacity, random: rand.New(rand.NewSource(seed)), options: update.Options{Capacity: rollout.PodCapacity(capacity)}}
+	v := &version{T: t, members: members, capacity: capacity, random: rand.New(rand.NewSource(seed)), options: update.Options{SkipRoom: true, Capacity: rollout.PodCapacity(capacity)}}
 	v.Cluster = rollouttest.New(rollouttest.Options{Delay: 1, Seed: seed, Ready: func(pod *corev1.Pod) bool { return v.broken == "" || !strings.HasPrefix(pod.Name, v.broken) }})
 	require.NoError(t, v.Apply(trial.GPUNode("n0", capacity)))
 	for _, m := range members {
@@ -139,7 +139,7 @@ func TestThreeServicesMoveTogether(t *testing.T) {
 }
 
 func TestDrawnVersionsFinishOrGoBack(t *testing.T) {
-	for seed := range int64(36) {
+	for seed := range int64(Draws(18, 36)) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
 			random, capacity := rand.New(rand.NewSource(seed)), 0
@@ -154,7 +154,7 @@ func TestDrawnVersionsFinishOrGoBack(t *testing.T) {
 			t.Log(members, capacity)
 			v := newVersion(t, seed, capacity, members...)
 			if seed%3 == 0 {
-				v.options = update.Options{ReadRoom: true}
+				v.options = update.Options{}
 			}
 			if seed%2 == 1 {
 				turns := random.Intn(60)

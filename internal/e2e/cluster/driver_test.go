@@ -94,7 +94,7 @@ func TestAWaitingRolloutMakesNoCall(t *testing.T) {
 	s, p := newSandbox(t).addGPUs(3), &proxy{}
 	s.deploy(service{onKServe, "", 1, 2, ""})
 	d := newDriver(s.through(p))
-	r := s.logged(driver.Rollout{Desired: s.service(service{onKServe, "", 2, 2, plane.NeverReady + ": x"}), StepTimeout: 90 * time.Second, GoBack: true})
+	r := s.logged(driver.Rollout{Desired: s.service(service{onKServe, "", 2, 2, plane.NeverReady + ": x"}), StepTimeout: 90 * time.Second})
 	run := background(func() error { return d.Run(t.Context(), r) })
 	s.eventually(func(c assert.TestingT) { assert.Len(c, s.pods(nil), 3) })
 	s.eventually(func(c assert.TestingT) {

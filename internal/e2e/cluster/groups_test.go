@@ -155,11 +155,12 @@ func TestALeaderWorkerSetIsUpdatedInWholeGroups(t *testing.T) {
 	}{
 		"its own surge":                 {set{exclusive: true, strategy: surgeOfOne}, 3, 2, policy},
 		"its own surge, by affinity":    {set{strategy: surgeOfOne}, 3, 2, policy},
-		"a surge that it does not name": {set{exclusive: true, oneTemplate: true}, 3, 2, policy},
+		"a surge that it does not name": {set{exclusive: true, oneTemplate: true}, 3, 2, policy.MinReady(2)},
+		"the dip of its defaults":       {set{}, 2, 1, policy},
 		"a dip that the policy allows":  {set{exclusive: true, strategy: surgeOfOne}, 2, 1, policy.MinReady(1)},
 		"a dip of its own":              {set{strategy: "maxUnavailable: 1"}, 2, 1, policy},
 		"refused":                       {set{exclusive: true, strategy: surgeOfOne}, 2, 0, policy},
-		"refused, by affinity":          {set{}, 2, 0, policy},
+		"refused, by affinity":          {set{}, 2, 0, policy.MinReady(2)},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newSandbox(t).addGroupRacks(tc.racks, tc.strategy != "" || !tc.exclusive)
@@ -208,7 +209,7 @@ func TestALeaderWorkerSetWithBrokenWorkersGoesBack(t *testing.T) {
 			s.create(old)
 			before, kept := s.awaitReady(6, nil), map[bool]int{false: 3, true: 6}[strategy == surgeOfOne]
 			judge := s.watchSafety(safety{capacity: 9, minReady: kept, boundOnly: true})
-			err := newDriver(s.host()).Run(t.Context(), s.logged(driver.Rollout{Desired: s.set(set{version: 2, replicas: 2, strategy: strategy, workers: broken}), StepTimeout: 45 * time.Second, GoBack: true}))
+			err := newDriver(s.host()).Run(t.Context(), s.logged(driver.Rollout{Desired: s.set(set{version: 2, replicas: 2, strategy: strategy, workers: broken}), StepTimeout: 45 * time.Second}))
 			require.ErrorAs(t, err, new(*driver.AbortedError))
 			assert.Regexp(t, `pod m-\d-1: NotReady`, err.Error())
 			assert.Equal(t, map[string]int{"1": 6}, s.versions())

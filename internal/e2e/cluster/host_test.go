@@ -171,7 +171,7 @@ func (p *proxy) write(r *http.Request, forward http.Handler) *httptest.ResponseR
 	_, body, _ := strings.Cut(dump, "\r\n\r\n")
 	_, object, _ := strings.Cut(r.URL.Path, "/namespaces/")
 	write, answer := fmt.Sprint(r.Method, " ", object), httptest.NewRecorder()
-	isStep := !strings.Contains(object, "/leases")
+	isStep := !strings.Contains(object, "/leases") && !r.URL.Query().Has("dryRun")
 	if isStep && p.beforeWrite != nil {
 		p.beforeWrite(write)
 	}
@@ -179,8 +179,8 @@ func (p *proxy) write(r *http.Request, forward http.Handler) *httptest.ResponseR
 		return answer
 	}
 	p.lock.Lock()
-	// A patch that changes nothing leaves the version that it names, and may be sent again.
-	if version := versionIn.FindString(body); version == "" || !strings.Contains(answer.Body.String(), version) {
+	// A patch that changes nothing leaves the version that it names, and may be sent again. So may that of a status, which names none.
+	if version := versionIn.FindString(body); (version == "" || !strings.Contains(answer.Body.String(), version)) && !strings.HasSuffix(object, "/status") {
 		p.made[write+" "+body]++
 	}
 	if p.lock.Unlock(); p.afterWrite != nil {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/berth/berth/gang/group"
 	"github.com/berth/berth/internal/e2e/plane"
+	"github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/placement/place"
@@ -195,7 +196,7 @@ func TestAMultiNodePredictorNeedsRoomForBothGroups(t *testing.T) {
 			assert.Equal(t, [2]int{3, 3}, [2]int{countReady(pods), len(s.pods(map[string]string{"isvc.generation": "2"}))})
 			preview := must(newDriver(s.host()).Preview(t.Context(), driver.Rollout{Desired: next}))
 			assert.Equal(t, rollout.ActionDone, preview.Next.Step.Action)
-			assert.Equal(t, gpus == 4, preview.Next.Findings.Has(rollout.CodeStrategyKept))
+			assert.NotContains(t, testkit.At(stored(s, next), "spec", "predictor"), "deploymentStrategy")
 			assert.EqualValues(t, 2, stored(s, next).GetGeneration())
 		})
 	}

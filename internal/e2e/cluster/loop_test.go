@@ -1,10 +1,12 @@
 package cluster_test
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"time"
 
+	kserve "github.com/kserve/kserve/pkg/apis/serving/v1beta1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -59,13 +61,13 @@ func (v service) revision(number int) string {
 func (s *sandbox) limitTo(gpus int, byQuota bool) isvcrollout.Options {
 	if !byQuota {
 		s.addGPUs(int64(gpus))
-		return isvcrollout.Options{Capacity: corev1.ResourceList{plane.GPU: rollout.PodCapacity(gpus)[corev1.ResourcePods]}}
+		return isvcrollout.Options{SkipRoom: true, Capacity: corev1.ResourceList{plane.GPU: rollout.PodCapacity(gpus)[corev1.ResourcePods]}}
 	}
 	s.addGPUs(100)
 	quota := parse[corev1.ResourceQuota](s, "metadata: {name: gpus}\nspec: {hard: {requests.nvidia.com/gpu: %d}}", gpus)
 	s.create(quota)
 	s.eventually(func(c assert.TestingT) { assert.NotEmpty(c, stored(s, quota).Status.Used) })
-	return isvcrollout.Options{}
+	return isvcrollout.Options{SkipRoom: true}
 }
 
 // deploy starts the first revision in the plain way.
@@ -88,8 +90,8 @@ type drive struct {
 func (s *sandbox) turn(d *drive, deadline time.Time) rollout.Turn {
 	s.Helper()
 	o, policy := d.options, must(d.policy.Deadline(deadline).Build())
-	o.Now = time.Now()
-	forKnative := ksvcrollout.Options{Now: o.Now, Capacity: o.Capacity, Replaces: o.Replaces, NewPercent: o.NewPercent, Cluster: o.Cluster, TrueBounds: o.TrueBounds}
+	o.Now, o.SkipRoom = time.Now(), true
+	forKnative := ksvcrollout.Options{Now: o.Now, Capacity: o.Capacity, Replaces: o.Replaces, NewPercent: o.NewPercent, Cluster: o.Cluster, SkipRoom: true}
 	reads, err := isvcrollout.Reads(d.desired, o)
 	if d.desired.GetKind() == "Service" {
 		reads, err = ksvcrollout.Reads(d.desired, forKnative)
@@ -157,6 +159,11 @@ func (s *sandbox) assertServes(v service, revision string) {
 		assert.Equal(s, strconv.Itoa(v.replicas), spec.Template.Annotations["autoscaling.knative.dev/min-scale"])
 		assert.NotContains(s, spec.Template.Annotations, "autoscaling.knative.dev/max-scale")
 		assert.True(s, *spec.Traffic[0].LatestRevision, "a plain update moves traffic again")
+		assert.Empty(s, spec.Template.Name)
+	} else {
+		spec := stored(s, &kserve.InferenceService{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: cmp.Or(v.name, "m")}}).Spec.Predictor
+		assert.EqualValues(s, v.replicas, *spec.MinReplicas)
+		assert.Nil(s, spec.CanaryTrafficPercent)
 	}
 }
 

@@ -145,18 +145,13 @@ func TestARestartThatHangsIsMadeAgain(t *testing.T) {
 }
 
 func TestAFieldThatTheClusterDropsEndsInAFinding(t *testing.T) {
-	t.Parallel()
-	for kind, spec := range map[string]string{"StatefulSet": "updateStrategy: {rollingUpdate: {maxUnavailable: 2}},", "Deployment": "minReadySecond: 1,"} {
-		t.Run(kind, func(t *testing.T) {
-			s := newSandbox(t).addGPUs(3)
-			for version := range 2 {
-				obj := s.plain(plain{kind, "m", version, 2, spec, ""})
-				require.NoError(t, s.roll(obj, policy))
-				preview := must(newDriver(s.host()).Preview(t.Context(), driver.Rollout{Desired: obj}))
-				assert.Equal(t, rollout.ActionDone, preview.Next.Step.Action)
-				assert.True(t, preview.Next.Findings.Has(rollout.CodeTemplateAltered))
-			}
-		})
+	s := newSandbox(t).addGPUs(3)
+	for version := range 2 {
+		obj := s.plain(plain{"StatefulSet", "m", version, 2, "updateStrategy: {rollingUpdate: {maxUnavailable: 2}},", ""})
+		require.NoError(t, s.roll(obj, policy))
+		preview := must(newDriver(s.host()).Preview(t.Context(), driver.Rollout{Desired: obj}))
+		assert.Equal(t, rollout.ActionDone, preview.Next.Step.Action)
+		assert.True(t, preview.Next.Findings.Has(rollout.CodeTemplateAltered))
 	}
 }
 
@@ -177,10 +172,10 @@ func TestAnAbortGoesBackToTheLastWholeVersion(t *testing.T) {
 		return fmt.Sprint(spec[retention], spec["revisionHistoryLimit"])
 	}
 	require.NoError(t, s.roll(next, policy.PauseAt(50)))
-	assert.Equal(t, "map[whenDeleted:Delete whenScaled:Delete] 3", kept())
+	assert.Equal(t, "map[whenDeleted:Retain whenScaled:Delete] 3", kept())
 	require.NoError(t, s.roll(next, policy.Abort()))
 	assert.Equal(t, map[string]int{"3": 2}, s.versions())
-	assert.Equal(t, "map[whenDeleted:Delete whenScaled:Retain] 10", kept())
+	assert.Equal(t, "map[whenDeleted:Retain whenScaled:Retain] 10", kept())
 }
 
 func TestASetGainsAndLosesItsLeadersTemplate(t *testing.T) {

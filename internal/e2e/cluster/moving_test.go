@@ -14,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/berth/berth"
 	"github.com/berth/berth/internal/e2e/plane"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/driver"
@@ -152,15 +151,12 @@ func TestOfTwoCallersOneIsSuperseded(t *testing.T) {
 	}
 }
 
-func TestAManifestSavedAfterARolloutSaysWhatItHolds(t *testing.T) {
+func TestAManifestSavedAfterARolloutCanBeEdited(t *testing.T) {
 	s, next := newSandbox(t).addGPUs(3), service{onKServe, "", 2, 2, ""}
 	s.deploy(service{onKServe, "", 1, 2, ""})
-	d := newDriver(s.host())
-	require.NoError(t, d.Run(t.Context(), s.logged(driver.Rollout{Desired: s.service(next)})))
+	require.NoError(t, s.roll(s.service(next), policy))
 	saved := stored(s, s.service(next))
 	saved.Object["spec"].(map[string]any)["predictor"].(map[string]any)["containers"].([]any)[0].(map[string]any)["image"] = "example.com/model:3"
-	findings := must(d.Preview(t.Context(), driver.Rollout{Desired: saved})).Next.Findings
-	at := slices.IndexFunc(findings, func(f berth.Finding) bool { return f.Code == rollout.CodeBoundsFromRollout })
-	require.NotEqual(t, -1, at, "%v", findings)
-	assert.Equal(t, [2]string{"spec.predictor.minReplicas", "set it to 2 to keep that"}, [2]string{findings[at].Field, findings[at].Cure})
+	require.NoError(t, s.roll(saved, policy))
+	s.assertServes(next, next.revision(3))
 }

@@ -11,8 +11,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/berth/berth/internal/e2e/plane"
 	"github.com/berth/berth/internal/record"
@@ -75,13 +77,26 @@ func uidsOf(pods []corev1.Pod) (uids []string) {
 	return uids
 }
 
-// assertSettled checks that a rollout has left nothing but its stamp, and that another writes nothing.
+// assertSettled checks that a rollout has left no way back behind, and that another would write nothing.
 func (s *sandbox) assertSettled(desired *unstructured.Unstructured) {
 	s.Helper()
 	preview, err := newDriver(s.host()).Preview(s.Context(), driver.Rollout{Desired: desired})
 	require.NoError(s, err)
-	assert.Equal(s, rollout.ActionDone, preview.Next.Step.Action)
-	assert.NotContains(s, stored(s, desired).GetAnnotations(), record.Previous)
+	if _, applied := stored(s, desired).GetAnnotations()[corev1.LastAppliedConfigAnnotation]; applied {
+		assert.Equal(s, "done", preview.Next.Step.String())
+	} else {
+		assert.Equal(s, "release "+desired.GetName(), preview.Next.Step.String(), "it has only to be noted as the last applied")
+	}
+	s.assertNoWayBackIsKept()
+}
+
+func (s *sandbox) assertNoWayBackIsKept() {
+	s.Helper()
+	var leases coordinationv1.LeaseList
+	require.NoError(s, kube.List(s.Context(), &leases, client.InNamespace(s.namespace)))
+	for _, lease := range leases.Items {
+		assert.NotContains(s, lease.Annotations, record.Previous)
+	}
 }
 
 func TestPlainPodsEndEven(t *testing.T) {
@@ -163,9 +178,9 @@ func TestOnePodUnderAQuotaOfOne(t *testing.T) {
 
 	// The old pod holds the quota until it has gone.
 	own := s.plain(plain{"Deployment", "m", 2, 1, "strategy: {rollingUpdate: {maxSurge: 0, maxUnavailable: 1}},", ""})
-	assert.True(t, must(newDriver(s.host()).Preview(t.Context(), driver.Rollout{Desired: own})).Next.Findings.Has(rollout.CodeStrategyStopsAll))
+	require.ErrorAs(t, s.roll(own, policy), &noFit, "such a strategy is no consent to an outage")
 	judge := s.watchSafety(safety{capacity: 1})
-	require.NoError(t, s.roll(own, policy))
+	require.NoError(t, s.roll(own, policy.AllowDowntime()))
 	assert.Equal(t, map[string]int{"2": 1}, s.versions())
 	judge()
 }
@@ -203,7 +218,11 @@ func TestPlainCountsChange(t *testing.T) {
 			}
 			require.ErrorAs(t, s.roll(s.plain(plain{kind, "m", 6, 5, "", ""}), policy), new(*rollout.NoFitError))
 
-			// An autoscaler's count stays, and so does one that the manifest leaves out.
+			// A count that the manifest drops is 1, as after kubectl apply. One that no manifest has named stays, and so does an autoscaler's.
+			require.NoError(t, s.roll(s.plain(plain{kind, "m", 5, -1, "", ""}), policy))
+			s.awaitVersions(map[string]int{"canary": 1, "5": 1})
+			s.merge(s.plain(plain{kind: kind, name: "m"}), `{"spec":{"replicas":2}}`)
+			s.awaitVersions(map[string]int{"canary": 1, "5": 2})
 			require.NoError(t, s.roll(s.plain(plain{kind, "m", 6, -1, "", ""}), policy))
 			s.create(s.manifest("{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: m}, spec: {minReplicas: 2, maxReplicas: 3, scaleTargetRef: {apiVersion: apps/v1, kind: %s, name: m}}}", kind))
 			require.NoError(t, s.roll(s.plain(plain{kind, "m", 7, 1, "", ""}), policy))
@@ -222,7 +241,7 @@ func TestABrokenStatefulSetStopsAtOnePodAndGoesBack(t *testing.T) {
 			next.SetLabels(map[string]string{"version": "2"})
 			s.create(old)
 			before, judge := s.awaitReady(3, nil), s.watchSafety(safety{capacity: 3, minReady: 2})
-			output, err := s.program("-timeout", "30s", s.file(next)).CombinedOutput()
+			output, err := s.program("-timeout", "20s", "-keep-failed", s.file(next)).CombinedOutput()
 			require.Error(t, err)
 			assert.Contains(t, string(output), "the deadline passed while waiting for 1 pod(s) of m to be ready (pod m-2: NotReady)")
 			assert.Equal(t, map[string]int{"1": 2, "2?": 1}, s.versions())
@@ -256,7 +275,7 @@ func TestAStatefulSetPausesAndFailsACheck(t *testing.T) {
 	s.holds(func(c assert.TestingT) { assert.Equal(c, map[string]int{"1": 2, "2": 2}, s.versions()) })
 
 	var checked []int
-	err := newDriver(s.host()).Run(t.Context(), s.logged(driver.Rollout{Desired: next, GoBack: true, Check: func(_ context.Context, event driver.Event) error {
+	err := newDriver(s.host()).Run(t.Context(), s.logged(driver.Rollout{Desired: next, Check: func(_ context.Context, event driver.Event) error {
 		if checked = append(checked, event.NewPercent); event.NewPercent == 100 {
 			return errors.New("too slow")
 		}
@@ -307,7 +326,7 @@ func TestTwoDeploymentsBehindARoute(t *testing.T) {
 			judge := s.watchSafety(safety{capacity: 4, minReady: 3})
 			var percents []int
 			err := d.Run(t.Context(), s.logged(driver.Rollout{
-				Services: []update.Service{{Desired: s.plain(plain{"Deployment", "m-2", 2, 3, "", ""}), Replaces: "m-1"}}, GoBack: true, Router: router,
+				Services: []update.Service{{Desired: s.plain(plain{"Deployment", "m-2", 2, 3, "", ""}), Replaces: "m-1"}}, Router: router,
 				Check: func(_ context.Context, event driver.Event) error {
 					assert.LessOrEqual(t, event.NewPercent, (100*s.versions()["2"]+2)/3)
 					assert.LessOrEqual(t, 100-event.NewPercent, (100*s.versions()["1"]+2)/3)

@@ -78,7 +78,9 @@ func (c course) run(t *testing.T, p platform, flaky bool) {
 	s, versions := newSandbox(t).addGPUs(int64(minReady+1)), []service{1: {p, "", 1, c.from, c.annotations}, 2: {p, "", 2, c.to, c.annotations}}
 	s.deploy(versions[1])
 	s.awaitAnswers(versions[1].host(), "/")
-	judge, load := s.watchSafety(safety{capacity: minReady + 1, minReady: minReady}), s.load(versions[1].host(), steady, c.path)
+	// A placeholder that a failed call or a kill keeps from the cluster leaves pods Pending for a moment.
+	rules := safety{capacity: minReady + 1, minReady: minReady, boundOnly: flaky || c.name == "a killed driver"}
+	judge, load := s.watchSafety(rules), s.load(versions[1].host(), steady, c.path)
 	serving := c.drive(s, &proxy{flaky: flaky, beforeWrite: load.nextStage}, driver.Rollout{Desired: s.service(versions[2])})
 	load.assertNoneFailed(versions[1].revision(1), versions[2].revision(2))
 	s.assertServes(versions[serving], versions[serving].revision(serving))
@@ -114,7 +116,7 @@ func aborted(s *sandbox, p *proxy, r driver.Rollout) int {
 
 func checkFails(s *sandbox, p *proxy, r driver.Rollout) int {
 	tooManyErrors := errors.New("too many errors")
-	r.GoBack, r.Hold, r.Check = true, 3*time.Second, func(_ context.Context, event driver.Event) error {
+	r.Hold, r.Check = 3*time.Second, func(_ context.Context, event driver.Event) error {
 		if event.NewPercent >= 99 {
 			return tooManyErrors
 		}

@@ -41,8 +41,7 @@ func TestATagOutlastsAnAbortBetweenNamedRevisions(t *testing.T) {
 	assert.Contains(t, tagged(), oldName+"@")
 	s.finish(drive{desired: next, policy: policy.Abort(), options: options})
 	assert.Equal(t, oldName+"@100", tagged())
-	assert.Equal(t, []string{oldName}, s.revisions())
-	assert.Equal(t, rollout.ActionDone, s.turn(&drive{desired: old, options: options}, time.Time{}).Step.Action, "the running manifest")
+	assert.Equal(t, []string{oldName, nextName}, s.revisions())
 	s.finish(drive{desired: next, options: options})
 	assert.Equal(t, nextName+"@100", tagged())
 	s.finish(drive{desired: old, options: options})
@@ -64,12 +63,11 @@ func TestAbortMidway(t *testing.T) {
 			assert.Equal(t, 50, s.trafficOn(next.revision(2)))
 			s.finish(drive{desired: s.service(next), policy: policy.Abort(), options: options})
 			s.assertServes(old, old.revision(1))
-			s.awaitServing(s.service(old))
-			assert.Len(t, s.revisions(), map[platform]int{onKnative: 1, onKServe: 2}[p])
+			assert.Len(t, s.revisions(), 2)
 
-			// The same manifest can be tried again. Knative's way back has used up a generation.
+			// The same manifest can be tried again.
 			s.finish(drive{desired: s.service(next), options: options})
-			s.assertServes(next, next.revision(map[platform]int{onKnative: 4, onKServe: 2}[p]))
+			s.assertServes(next, next.revision(2))
 			judge()
 		})
 	}
@@ -93,7 +91,8 @@ func TestARevisionThatWasRolledBackByHandStaysAsleep(t *testing.T) {
 	})
 
 	judge := s.watchSafety(safety{capacity: 3, minReady: 2})
-	s.finish(drive{desired: s.service(next), options: isvcrollout.Options{Capacity: rollout.PodCapacity(3)}})
+	assert.ErrorContains(t, s.roll(s.service(next), policy), "spec.traffic[0].revisionName", "kubectl would leave the traffic where it is")
+	s.finish(drive{desired: unpinned(s.service(next)), options: isvcrollout.Options{Capacity: rollout.PodCapacity(3)}})
 	s.assertServes(next, next.revision(3))
 	assert.Contains(t, s.revisions(), rejected.revision(2))
 	judge()
@@ -141,4 +140,12 @@ func TestThirdRevisionArrivesMidway(t *testing.T) {
 			})
 		}
 	}
+}
+
+// unpinned has a Knative Service's manifest name the traffic, and so replace what someone has set by hand.
+func unpinned(obj *unstructured.Unstructured) *unstructured.Unstructured {
+	if obj.GetKind() == "Service" {
+		obj.Object["spec"].(map[string]any)["traffic"] = []any{map[string]any{"latestRevision": true, "percent": int64(100)}}
+	}
+	return obj
 }

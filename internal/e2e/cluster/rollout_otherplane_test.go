@@ -74,13 +74,16 @@ func runOnOwnPlane(t *testing.T, flags ...string) string {
 func rolloutOnOldKnative(t *testing.T) {
 	if output := onOwnPlane(t, "-old-knative"); output != "" {
 		assert.Contains(t, output, "PATCH podautoscalers/m-00001")
-		assert.NotContains(t, output, "PATCH revisions/")
+		assert.NotContains(t, output, "PATCH revisions/m-00001", "that would restart its pods")
 		return
 	}
 	s := newSandbox(t)
 	options, next := s.limitTo(3, true), service{onKnative, "", 2, 2, ""}
 	s.deploy(service{onKnative, "", 1, 2, ""})
 	judge := s.watchSafety(safety{capacity: 3, minReady: 2})
+	require.Equal(t, rollout.ActionPaused, s.drive(drive{desired: s.service(next), policy: policy.PauseAt(50), options: options}).Action)
+	s.finish(drive{desired: s.service(next), policy: policy.Abort(), options: options})
+	s.assertServes(service{onKnative, "", 1, 2, ""}, next.revision(1))
 	s.finish(drive{desired: s.service(next), options: options})
 	s.assertServes(next, next.revision(2))
 	judge()
@@ -104,7 +107,7 @@ func rolloutsWithoutScaleToZero(t *testing.T) {
 				}
 				s.deploy(old)
 				first := towards(next, policy)
-				assert.True(t, s.turn(&first, time.Time{}).Findings.Has(rollout.CodeOldRevisionDeleted))
+				assert.True(t, s.turn(&first, time.Time{}).Findings.Has(rollout.CodeOldRevisionStopped))
 				judge := s.watchSafety(safety{capacity: 3, minReady: 2})
 
 				if course == "never ready" {
@@ -119,20 +122,15 @@ func rolloutsWithoutScaleToZero(t *testing.T) {
 				}
 				if abort := towards(next, policy.Abort()); course != "straight" && course != "a third midway" {
 					s.finish(abort)
-					kept := s.turn(&abort, time.Time{}).Findings.Has(rollout.CodeLastPodKept)
-					assert.Equal(t, p == onKServe && course != "never ready", kept)
-					s.awaitReady(map[bool]int{false: 2, true: 3}[kept], nil)
+					s.awaitReady(2, nil)
 					assert.Equal(t, 100, s.trafficOn(old.revision(1)))
-					if p == onKnative || kept {
-						s.awaitServing(s.service(old))
-					}
 				}
 				if course != "straight" && course != "abort and retry" {
 					next = service{p, "", 3, 2, ""}
 				}
 				s.finish(towards(next, policy))
-				s.eventually(func(c assert.TestingT) { assert.Len(c, s.revisions(), 1) })
-				s.assertServes(next, s.revisions()[0])
+				assert.Len(t, s.revisions(), next.version, "none is deleted")
+				s.assertServes(next, next.revision(next.version))
 				assert.Equal(t, fmt.Sprint("example.com/model:", next.version), s.pods(nil)[0].Spec.Containers[0].Image)
 				judge()
 			})

@@ -36,14 +36,17 @@ func TestSpecThatKServeTakesAndKnativeRefuses(t *testing.T) {
 			judge := s.watchSafety(safety{capacity: 3, minReady: 2})
 			s.finish(drive{desired: s.service(serving), options: options})
 
-			// Knative keeps this port for queue-proxy.
+			// Knative keeps this port for queue-proxy. This loop makes no dry run.
 			bad := drive{options: options, desired: s.manifest(isvcHead + `metadata: {name: m}
 spec: {predictor: {minReplicas: 2, containers: [{name: kserve-container, image: 'example.com/model:3', ports: [{containerPort: 8012}], resources: {limits: {nvidia.com/gpu: 1}}}]}}`)}
-			bad.until = func(rollout.Step) bool { return s.turn(&bad, time.Time{}).Findings.Has(rollout.CodeRefusedByKnative) }
-			require.Equal(t, rollout.ActionWait, s.drive(bad).Action)
+			bad.until = func(rollout.Step) bool { return s.turn(&bad, time.Time{}).Step.Cause != nil }
+			s.drive(bad)
+			assert.Contains(t, s.turn(&bad, time.Time{}).Step.String(), "denied the request")
 			if wayOut == 4 {
 				s.finish(drive{desired: bad.desired, policy: policy.Abort(), options: options})
 				s.assertServes(serving, serving.revision(2))
+				s.awaitServing(s.service(serving))
+				assert.Len(t, s.revisions(), 2, "the earlier spec is back, and has made no revision")
 			}
 			next := service{onKServe, "", wayOut, 2, ""}
 			s.finish(drive{desired: s.service(next), options: options})
@@ -63,14 +66,14 @@ func TestAnInactiveRevisionIsWokenWithinTheCapacity(t *testing.T) {
 			s.deploy(old)
 			// The new revision is made at its full size, and then goes idle.
 			if p == onKServe {
-				s.drive(drive{desired: s.service(next), policy: policy.PauseAt(30)})
-				s.finish(drive{desired: s.service(next), policy: policy.Abort()})
-				s.awaitInactive(next.revision(2))
+				roomy := isvcrollout.Options{Capacity: rollout.PodCapacity(9)}
+				s.drive(drive{desired: s.service(next), policy: policy.PauseAt(30), options: roomy})
+				s.finish(drive{desired: s.service(next), policy: policy.Abort(), options: roomy})
 			} else {
 				s.park(s.service(next), old.revision(1), next.revision(2))
 			}
 			judge := s.watchSafety(safety{capacity: 4, minReady: 3})
-			s.finish(drive{desired: s.service(next), options: isvcrollout.Options{Capacity: rollout.PodCapacity(4)}})
+			s.finish(drive{desired: unpinned(s.service(next)), options: isvcrollout.Options{Capacity: rollout.PodCapacity(4)}})
 			s.assertServes(next, next.revision(2))
 			judge()
 		})
@@ -83,7 +86,7 @@ func TestARevisionThatNeverHadMetricsIsWoken(t *testing.T) {
 	options.Cluster = must(sidecar.NewCluster().KnativeAutoscaler(map[string]string{"allow-zero-initial-scale": "true"}).Build())
 	s.deploy(service{onKnative, "", 1, 2, ""})
 	s.park(next, "m-00001", "m-00002")
-	s.drive(drive{desired: next, options: options, until: func(step rollout.Step) bool { return step.Action == rollout.ActionShift }})
+	s.drive(drive{desired: unpinned(next), options: options, until: func(step rollout.Step) bool { return step.Action == rollout.ActionShift }})
 	assert.Equal(t, 1, countReady(s.pods(map[string]string{"serving.knative.dev/revision": "m-00002"})))
 }
 

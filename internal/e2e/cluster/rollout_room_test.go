@@ -22,7 +22,7 @@ import (
 	"github.com/berth/berth/rollout/isvcrollout"
 )
 
-var readRoom = isvcrollout.Options{ReadRoom: true}
+var readRoom = isvcrollout.Options{}
 
 // occupy binds a pod to a node. It is for a neighbour's namespace.
 func (s *sandbox) occupy(name, node string, gpus int) *corev1.Pod {

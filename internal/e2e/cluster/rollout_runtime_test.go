@@ -65,7 +65,7 @@ func TestARuntimeThatTheQuotaRefuses(t *testing.T) {
 	s.finish(drive{desired: s.model("small", 1, 1)})
 	judge, big := s.watchSafety(safety{capacity: 2, minReady: 1}), drive{desired: s.model("big", 2, 1)}
 	assert.True(t, s.turn(&big, time.Time{}).Findings.Has(rollout.CodeCostAssumed))
-	big.until = func(rollout.Step) bool { return s.turn(&big, time.Time{}).Findings.Has(rollout.CodeRefusedByKnative) }
+	big.until = func(rollout.Step) bool { return s.turn(&big, time.Time{}).Step.Cause != nil }
 	require.Equal(t, rollout.ActionWait, s.drive(big).Action)
 	s.finish(drive{desired: big.desired, policy: policy.Abort()})
 	s.finish(drive{desired: s.model("small", 1, 1)})

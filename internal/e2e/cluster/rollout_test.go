@@ -103,7 +103,7 @@ func TestRolloutWithAnOutage(t *testing.T) {
 			judge := s.watchSafety(safety{capacity: 1})
 			s.finish(drive{desired: s.service(next), policy: policy.AllowDowntime(), options: options})
 			s.assertServes(next, next.revision(2))
-			assert.Equal(t, []string{next.revision(2)}, s.revisions())
+			assert.Equal(t, []string{next.revision(1), next.revision(2)}, s.revisions(), "an outage deletes nothing")
 			judge()
 		})
 	}
@@ -120,8 +120,7 @@ func TestTwoSpreadRolloutsInARow(t *testing.T) {
 			s.awaitReady(2, nil)
 			s.awaitServing(first)
 			judge := s.watchSafety(safety{capacity: 3, minReady: 2})
-			// On Knative, writing the true bounds at the end uses up a generation.
-			for version, number := range map[platform][]int{onKnative: {2, 4}, onKServe: {2, 3}}[p] {
+			for version, number := range []int{2, 3} {
 				next := service{p, "", version + 2, 2, ""}
 				s.finish(drive{desired: s.place(s.service(next), stored(s, first), byApp), options: options})
 				s.assertServes(next, next.revision(number))
@@ -165,7 +164,7 @@ func TestComponentsShareTheCapacity(t *testing.T) {
 	const manifest = isvcHead + `metadata: {name: m, labels: {team: %s}}
 spec: {predictor: {minReplicas: 2, containers: [{name: kserve-container, image: 'example.com/predictor:%d'}]}, transformer: {containers: [{name: kserve-container, image: 'example.com/transformer:%[2]d'}]}}`
 	// A changed label of the service gives both components a new revision at once.
-	for team, capacity := range map[string]int{"a": 4, "b": 5} {
+	for team, capacity := range map[string]int{"a": 4, "b": 4} {
 		t.Run("team "+team, func(t *testing.T) {
 			s := newSandbox(t).addGPUs(0)
 			s.create(s.manifest(manifest, "a", 1))
@@ -209,46 +208,22 @@ func TestKServeKeepsTheServicesOwnScalingAnnotations(t *testing.T) {
 	judge()
 }
 
-func TestTrueBoundsKeepsKServesSpecTrue(t *testing.T) {
-	s := newSandbox(t)
-	options, next := s.limitTo(4, false), service{onKServe, "", 2, 3, plane.StartAfter + ": 2s"}
-	options.TrueBounds = true
-	s.deploy(service{onKServe, "", 1, 3, ""})
-	judge := s.watchSafety(safety{capacity: 4, minReady: 3, boundOnly: true})
-	s.finish(drive{desired: s.service(next), options: options})
-	s.assertServes(next, next.revision(2))
-	fewest, _, _ := unstructured.NestedInt64(stored(s, s.service(next)).Object, "spec", "predictor", "minReplicas")
-	assert.EqualValues(t, 3, fewest)
-	judge()
-}
-
 func TestBoundsUnderARevisionNameOfOnesOwn(t *testing.T) {
-	t.Parallel()
-	for _, trueBounds := range []bool{false, true} {
-		t.Run(fmt.Sprint("TrueBounds ", trueBounds), func(t *testing.T) {
-			s := newSandbox(t)
-			options, next := s.limitTo(4, false), s.service(service{onKnative, "", 2, 3, plane.StartAfter + ": 2s"})
-			options.TrueBounds = trueBounds
-			require.NoError(t, unstructured.SetNestedField(next.Object, "m-green", "spec", "template", "metadata", "name"))
-			s.deploy(service{onKnative, "", 1, 3, ""})
-			judge := s.watchSafety(safety{capacity: 4, minReady: 3, boundOnly: trueBounds})
-			// A host that has crashed places the service again, over what the rollout has written.
-			placed := func() *unstructured.Unstructured { return s.place(next.DeepCopy(), stored(s, next), byApp) }
-			s.drive(drive{desired: placed(), options: options, until: func(step rollout.Step) bool { return step.Action == rollout.ActionShift }})
-			s.finish(drive{desired: placed(), options: options})
-			s.holds(func(c assert.TestingT) {
-				assert.Equal(c, [2]int{3, 3}, [2]int{len(s.pods(nil)), countReady(s.pods(map[string]string{"app": "m-green"}))})
-			})
-			assert.Equal(t, []string{"m-00001", "m-green"}, s.revisions())
-			judge()
-
-			live := stored(s, &knative.Service{ObjectMeta: s.serviceOf("m-green")})
-			const fewest = "autoscaling.knative.dev/min-scale"
-			assert.Equal(t, trueBounds, live.Spec.Template.Annotations[fewest] == "3")
-			live.Spec.Template.Annotations[fewest] = "0"
-			assert.ErrorContains(t, kube.Update(s.Context(), live), "without a name change", "which is why there is a choice")
-		})
-	}
+	s := newSandbox(t)
+	options, next := s.limitTo(4, false), s.service(service{onKnative, "", 2, 3, plane.StartAfter + ": 2s"})
+	require.NoError(t, unstructured.SetNestedField(next.Object, "m-green", "spec", "template", "metadata", "name"))
+	s.deploy(service{onKnative, "", 1, 3, ""})
+	judge := s.watchSafety(safety{capacity: 4, minReady: 3})
+	// A host that has crashed places the service again, over what the rollout has written.
+	placed := func() *unstructured.Unstructured { return s.place(next.DeepCopy(), stored(s, next), byApp) }
+	s.drive(drive{desired: placed(), options: options, until: func(step rollout.Step) bool { return step.Action == rollout.ActionShift }})
+	s.finish(drive{desired: placed(), options: options})
+	s.holds(func(c assert.TestingT) {
+		assert.Equal(c, [2]int{3, 3}, [2]int{len(s.pods(nil)), countReady(s.pods(map[string]string{"app": "m-green"}))})
+	})
+	assert.Equal(t, []string{"m-00001", "m-green"}, s.revisions())
+	assert.Equal(t, "3", stored(s, &knative.Service{ObjectMeta: s.serviceOf("m-green")}).Spec.Template.Annotations["autoscaling.knative.dev/min-scale"])
+	judge()
 }
 
 func TestRolloutFromZeroPods(t *testing.T) {
@@ -266,7 +241,7 @@ func TestKilledDriverGoesOn(t *testing.T) {
 	s := newSandbox(t).addGPUs(4)
 	next := service{onKnative, "", 2, 3, ""}
 	s.deploy(service{onKnative, "", 1, 3, ""})
-	judge, file := s.watchSafety(safety{capacity: 4, minReady: 3}), s.file(s.service(next))
+	judge, file := s.watchSafety(safety{capacity: 4, minReady: 3, boundOnly: true}), s.file(s.service(next))
 	plan, err := s.program("-capacity", "4", "-dry-run", file).CombinedOutput()
 	require.NoError(t, err, "%s", plan)
 	assert.Contains(t, string(plan), "shift 34%")

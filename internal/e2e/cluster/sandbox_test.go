@@ -39,6 +39,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/e2e/plane"
+	"github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/rollout"
 )
 
@@ -71,7 +72,7 @@ func TestMain(m *testing.M) {
 }
 
 // inFull runs all drawn cases and all courses of real requests, and not half of them.
-var inFull = os.Getenv("BERTH_E2E_ALL") != ""
+var inFull = testkit.InFull
 
 func draws(all int64) int64 {
 	if inFull {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	appsv1 "k8s.io/api/apps/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -21,7 +22,7 @@ import (
 
 // halfway returns a service whose rollout has reached 50%, and what the cluster then has, typed.
 func halfway() (desired *servingv1.Service, observed []runtime.Object) {
-	cluster, options := rollouttest.New(rollouttest.Options{}), ksvcrollout.Options{Capacity: rollout.PodCapacity(5)}
+	cluster, options := rollouttest.New(rollouttest.Options{}), ksvcrollout.Options{SkipRoom: true, Capacity: rollout.PodCapacity(5)}
 	desired = knativeService(8)
 	desired.Spec.Template.Annotations = map[string]string{workload.MinScale: "4"}
 	for _, pause := range []rollout.PolicyBuilder{rollout.NewPolicy(), rollout.NewPolicy().PauseAt(50)} {
@@ -39,6 +40,7 @@ func halfway() (desired *servingv1.Service, observed []runtime.Object) {
 		for _, item := range list.(*unstructured.UnstructuredList).Items {
 			obj := map[string]runtime.Object{
 				"Service": &servingv1.Service{}, "Revision": &servingv1.Revision{}, "PodAutoscaler": &autoscaling.PodAutoscaler{}, "Deployment": &appsv1.Deployment{}, "Pod": &corev1.Pod{},
+				"Lease": &coordinationv1.Lease{},
 			}[item.GetKind()]
 			typed = append(typed, Must(obj, json.Unmarshal(Must(item.MarshalJSON()), obj)))
 		}
@@ -60,7 +62,7 @@ func nextCall(revisions, strangers int) call {
 		}
 		copied[kind] = true
 	}
-	options := ksvcrollout.Options{Capacity: rollout.PodCapacity(5)}
+	options := ksvcrollout.Options{SkipRoom: true, Capacity: rollout.PodCapacity(5)}
 	return call{"next", func(int) {
 		if len(Must(ksvcrollout.Next(desired, observed, rollout.Policy{}, options)).Writes) == 0 {
 			panic("the step writes nothing")

@@ -36,8 +36,8 @@ func (c Call) forKnative() (ksvcrollout.Options, bool) {
 		kind = loose.GetKind()
 	}
 	return ksvcrollout.Options{
-		Now: o.Now, Capacity: o.Capacity, Cluster: o.Cluster, Replaces: o.Replaces, NewPercent: o.NewPercent, TrueBounds: o.TrueBounds,
-		Cost: o.Costs[""], ReadRoom: o.ReadRoom, Snapshot: o.Snapshot, NodesCanBeAdded: o.NodesCanBeAdded,
+		Now: o.Now, Capacity: o.Capacity, Cluster: o.Cluster, Replaces: o.Replaces, NewPercent: o.NewPercent,
+		Cost: o.Costs[""], SkipRoom: o.SkipRoom, Snapshot: o.Snapshot, NodesCanBeAdded: o.NodesCanBeAdded,
 	}, kind == "Service"
 }
 

@@ -152,7 +152,11 @@ func (j Job) sameAsLive(earlier workload.Prediction, predicts bool) bool {
 	}
 	// A wrong "same" would leave a dead selector, so no default is assumed here.
 	exact := j.Digest()
-	return exact == earlier.Exact || exact == j.Live.Digest()
+	if exact == j.Live.Digest() {
+		return true
+	}
+	// An earlier release's rollout may have left other bounds in the template, which a write mends with a new revision.
+	return exact == earlier.Exact && (j.SameBounds(j.Live.Template) || j.Kind == workload.KnativeService && j.Meta.Field("name").Exists())
 }
 
 func (j Job) doubt(certain bool) {

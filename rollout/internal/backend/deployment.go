@@ -1,8 +1,6 @@
 package backend
 
 import (
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/record"
@@ -20,9 +18,12 @@ func (d deployment) writes(step rollout.Step) (writes []berth.Write) {
 		if !d.Written && d.Deployment != nil {
 			writes = d.Deployment.PatchAnnotations(func(annotations object.Node) { annotations.Key(record.Cut).Set(record.Encode(d.CutTo(step.Pods))) })
 		}
-		return append(writes, d.Live.Patch(func(draft *object.Doc) { holdDeployment(d.In(draft), step) })...)
+		return append(writes, edit(d.Service, func(draft *object.Doc) { holdDeployment(d.In(draft), step) })...)
 	case rollout.ActionRelease:
-		return d.Live.Patch(d.release)
+		return edit(d.Service, d.release)
+	case rollout.ActionRemove:
+		// KServe makes them anew from the live spec. The strategy Recreate would do the same, but taking it out would replace the pods once more.
+		return Delete(d.Deployments()...)
 	}
 	return nil
 }
@@ -31,12 +32,16 @@ func (d deployment) writes(step rollout.Step) (writes []berth.Write) {
 func (d deployment) routedWrites(r *observe.Revision, step rollout.Step) []berth.Write {
 	switch step.Action {
 	case rollout.ActionRemove:
-		return []berth.Write{r.Owner.Deletion(metav1.DeletePropagationBackground)}
+		return Delete(r.Owner)
 	case rollout.ActionScale:
 		original := r.Original
 		original.Replicas = max(original.Replicas, step.Pods)
 		return patchBoth(r.Deployment, func(draft *object.Doc) { draft.Annotations().Key(record.Unpinned).Set(record.Encode(original)) },
-			r.Owner, func(draft *object.Doc) { holdDeployment(d.In(draft), step) })
+			r.Owner, func(draft *object.Doc) {
+				if holdDeployment(d.In(draft), step); !r.Replaced {
+					listSteering(d.Service, draft)
+				}
+			})
 	case rollout.ActionRelease:
 		restore := d.release
 		if !r.Prevails {
@@ -60,14 +65,14 @@ func patchBoth(first *object.Doc, editFirst func(*object.Doc), second *object.Do
 	})
 }
 
+// release gives the component its final count or bounds. The strategy stays until the service is settled, since going back needs it.
 func (d deployment) release(draft *object.Doc) {
 	if d.IsPlain() {
-		plain(d).release(draft)
+		plain(d).scale(draft, d.ReplicasIn(d.Final))
 		return
 	}
-	for _, name := range workload.BoundFields {
-		d.In(draft).Spec.Field(name).Set(d.Spec.Field(name).Raw())
-	}
+	d.In(draft).Spec.Field("minReplicas").Take(d.Final)
+	d.In(draft).Spec.Field("maxReplicas").Take(d.Final)
 }
 
 func holdDeployment(t workload.Template, step rollout.Step) {

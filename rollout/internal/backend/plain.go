@@ -1,11 +1,8 @@
 package backend
 
 import (
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
-	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/observe"
 )
@@ -15,86 +12,33 @@ type plain struct{ *observe.Component }
 
 func (p plain) writes(step rollout.Step) []berth.Write {
 	if step.StuckPod != "" {
-		return []berth.Write{p.PodNamed(step.StuckPod).Deletion(metav1.DeletePropagationBackground)}
+		return Delete(p.PodNamed(step.StuckPod))
 	}
-	return p.Live.Patch(func(draft *object.Doc) {
-		switch {
-		case step.Action == rollout.ActionCreate && p.Policy.Aborts():
-			p.turnBack(draft, step)
-		case step.Action == rollout.ActionCreate:
-			p.start(draft, step)
-		case step.Action == rollout.ActionScale:
-			p.In(draft).SetBounds(step.Pods, step.Pods)
-		case step.Action == rollout.ActionShift:
+	return edit(p.Service, func(draft *object.Doc) {
+		switch step.Action {
+		case rollout.ActionCreate:
+			apply(p.Service, draft, p.Component)
+			step.Pods = min(step.Pods, p.Replicas())
+			p.hold(draft, step)
+		case rollout.ActionScale:
+			p.scale(draft, step.Pods)
+		case rollout.ActionShift:
 			p.In(draft).Partition().Set(*step.Partition)
-		case step.Action == rollout.ActionRelease:
-			p.release(draft)
+		case rollout.ActionRelease:
+			p.scale(draft, p.ReplicasIn(p.Final))
 		}
 	})
 }
 
-func (p plain) start(draft *object.Doc, step rollout.Step) {
-	p.takeRest(draft)
-	p.takeTemplates(draft, p.Desired.Doc)
-	for _, part := range p.Parts() {
-		part.In(draft).Annotation(record.Goal).SetText(p.Stamp)
-	}
-	if p.ByPartition() {
-		draft.Annotations().Key(record.Previous).Set(record.Encode(p.ToRecord()))
-	}
-	p.hold(draft, step)
-	keepApplied(p.Service, draft)
-}
-
-// turnBack undoes what start wrote. Labels and annotations that the manifest does not name are others', and stay.
-func (p plain) turnBack(draft *object.Doc, step rollout.Step) {
-	earlier, previous := p.Earlier(), p.Recorded()
-	p.takeTemplates(draft, earlier)
-	for _, name := range p.OtherFields() {
-		draft.Field("spec", name).Set(earlier.Field("spec", name).Raw())
-	}
-	for _, entry := range observe.OwnEntries(p.Desired.Doc) {
-		entry.In(draft).Set(entry.In(earlier).Raw())
-	}
-	previous.Back = true
-	draft.Annotations().Key(record.Previous).Set(record.Encode(previous))
-	p.hold(draft, step)
-}
-
-func (p plain) takeTemplates(draft, source *object.Doc) {
-	for _, name := range p.Kind.Update.RevisedFields() {
-		draft.Field("spec", name).Set(source.Field("spec", name).Raw())
-	}
-	if p.Group != nil {
-		draft.Annotations().Key(p.Group.ExclusiveAnnotation).SetText(source.Annotations().Key(p.Group.ExclusiveAnnotation).Text())
-	}
-}
-
-// takeRest writes what replaces no pod. What only the live object has stays, since others may have put it there.
-func (p plain) takeRest(draft *object.Doc) {
-	for _, name := range p.OtherFields() {
-		own := p.Desired.Field("spec", name)
-		if fields, isMapping := own.Raw().(map[string]any); isMapping {
-			for key, value := range fields {
-				own.Field(key).In(draft).Set(value)
-			}
-		} else {
-			own.In(draft).Set(own.Raw())
-		}
-	}
-	draft.Field("spec", "paused").Delete()
-	for _, entry := range observe.OwnEntries(p.Desired.Doc) {
-		entry.In(draft).Set(entry.Raw())
-	}
+func (p plain) scale(draft *object.Doc, replicas int) {
+	apply(p.Service, draft)
+	p.In(draft).SetBounds(replicas, replicas)
 }
 
 // hold writes the count and the strategy for the time of the update.
 func (p plain) hold(draft *object.Doc, step rollout.Step) {
-	t, replicas := p.In(draft), step.Pods
-	if !p.Policy.Aborts() {
-		replicas = min(replicas, p.Replicas())
-	}
-	t.SetBounds(replicas, replicas)
+	t := p.In(draft)
+	t.SetBounds(step.Pods, step.Pods)
 	if !p.ByPartition() {
 		if step.DeploymentStrategy != nil {
 			t.Strategy().Set(step.DeploymentStrategy)
@@ -108,20 +52,7 @@ func (p plain) hold(draft *object.Doc, step rollout.Step) {
 	if rolling := t.Strategy().Field(p.Kind.Update.Rolling); p.Kind.Update.Surges != nil {
 		rolling.Field("maxSurge").Set(step.DeploymentStrategy.RollingUpdate.MaxSurge)
 		rolling.Field("maxUnavailable").Set(step.DeploymentStrategy.RollingUpdate.MaxUnavailable)
+	} else if unavailable := rolling.Field("maxUnavailable"); unavailable.Exists() {
+		unavailable.Set(1) // Where its feature gate is on, several pods would go at once.
 	}
-}
-
-// release gives the service the desired count and strategy, or after an abort those that it had.
-func (p plain) release(draft *object.Doc) {
-	t, source, replicas := p.In(draft), p.Template, p.Replicas()
-	if earlier := p.Earlier(); p.Policy.Aborts() && earlier != nil {
-		if source = p.In(earlier); p.HasOwnCount() {
-			replicas, _ = source.Bounds()
-		}
-	} else if p.takeRest(draft); earlier == nil {
-		draft.Annotations().Key(record.Settled).Set(record.Encode(p.Settlement()))
-	}
-	t.SetBounds(replicas, replicas)
-	t.Strategy().Set(source.Strategy().Raw())
-	draft.Annotations().Key(record.Previous).Delete()
 }

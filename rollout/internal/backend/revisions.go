@@ -5,8 +5,6 @@ import (
 	"slices"
 	"strconv"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/record"
@@ -19,8 +17,6 @@ import (
 type router interface {
 	// route gives the revisions these percents.
 	route(percents map[string]int) []berth.Write
-	// settle takes out of the service's spec what the rollout has left there.
-	settle(r *observe.Revision) []berth.Write
 }
 
 // revisions is what Knative and Serverless KServe share: pods are held by writing to their revisions.
@@ -84,8 +80,20 @@ func rescale(r *observe.Revision, scaling map[string]string, hold *rollout.Step,
 		if setScaling(annotations, scaling); hold != nil {
 			holdAt(annotations, *hold)
 		}
+		if original.Class != "" {
+			annotations.Key(workload.AutoscalerClass).Set(stoppedClass)
+		} else if r.IsStopped() {
+			annotations.Key(workload.AutoscalerClass).Set(r.Class)
+		}
 		annotations.Key(record.Unpinned).Set(record.Encode(original))
 	})
+}
+
+// stoppedClass is that of no autoscaler, so a revision under it keeps the pods that its Deployment is given.
+const stoppedClass = record.Prefix + "stopped"
+
+func setRouting(r *observe.Revision, state string) []berth.Write {
+	return r.Doc.Patch(func(draft *object.Doc) { draft.Labels().Key(workload.RoutingStateLabel).Set(state) })
 }
 
 func setReplicas(r *observe.Revision, pods int) []berth.Write {
@@ -109,73 +117,71 @@ func (b revisions) scale(r *observe.Revision, step rollout.Step) []berth.Write {
 		percents[r.Name] += 0
 		cover = b.route(percents)
 	}
-	// Knative makes a deleted latest revision anew, from the spec.
-	switch {
-	case r.Finalizer && r.Leaving:
-		return SetFinalizer(r.Doc, false)
-	case r.Failed && r.Name == b.Goal.Revision && r.Percent == 0:
-		return append(cover, r.Doc.Deletion(metav1.DeletePropagationBackground))
-	}
 	original := r.Original
-	original.Replicas, original.Drained, original.Aside = max(original.Replicas, step.Pods), false, b.aside
-	return append(rescale(r, original.Annotations, &step, original), cover...)
-}
-
-func (b revisions) remove(r *observe.Revision, outage bool) (writes []berth.Write) {
-	deleted := r.KeepsLastPod && !r.Indispensable
-	switch {
-	case r.EndsService || r.Replaced && outage:
-		return []berth.Write{r.Owner.Deletion(metav1.DeletePropagationBackground)}
-	case outage || r.Finalizer && r.Percent == 0 || deleted && !r.StillListed && r.Name == b.Route.LatestCreated:
-		return stop(r)
-	case deleted && !r.StillListed:
-		return []berth.Write{r.Doc.Deletion(metav1.DeletePropagationBackground)}
-	case r.StillListed:
-		percents := b.Route.Serving()
-		if target := b.Revision(b.Goal.Revision); target != nil && target != r && target.Doc != nil {
-			percents[target.Name] += 0
-		}
-		if writes = b.route(percents); deleted {
-			return writes
-		}
+	original.Replicas, original.Drained, original.Aside, original.Class = max(original.Replicas, step.Pods), false, b.aside, ""
+	if r.Earlier {
+		original.Replicas = max(original.Replicas, r.PeakReplicas)
 	}
-	original := r.Original
-	original.Drained = true
-	if writes = append(writes, rescale(r, observe.Draining, nil, original)...); len(writes) == 0 && r.Lingers && r.Deployment != nil {
-		return setReplicas(r, 0)
+	if r.Remade {
+		return append(cover, remake(r, step, original)...)
+	}
+	writes := append(rescale(r, original.Annotations, &step, original), cover...)
+	// Nor would that of an old one, which no route may reach before it has a pod.
+	if len(writes) == 0 && r.Earlier && r.Routing == observe.RoutingReserve {
+		return setRouting(r, observe.RoutingPending)
 	}
 	return writes
 }
 
-// stop takes a revision's pods away whether or not it has traffic, in two turns.
-// Without the finalizer Knative would make the latest revision again at once.
-func stop(r *observe.Revision) []berth.Write {
-	if !r.Finalizer {
-		return SetFinalizer(r.Doc, true)
+// remove takes a revision's pods away in up to three turns: out of the route, drained or stopped, and then by its Deployment.
+func (b revisions) remove(r *observe.Revision, outage bool) (writes []berth.Write) {
+	if r.EndsService {
+		return Delete(r.Owner)
 	}
-	return []berth.Write{r.Doc.Deletion(metav1.DeletePropagationForeground)}
+	if r.StillListed {
+		percents := b.Route.Serving()
+		if target := b.Revision(b.Goal.Revision); target != nil && target != r && target.Doc != nil {
+			percents[target.Name] += 0
+		}
+		if writes = b.route(percents); r.KeepsLastPod && len(writes) > 0 {
+			return writes
+		}
+	}
+	original := r.Original
+	if original.Drained = true; outage || r.KeepsLastPod {
+		original.Class = r.Class
+	}
+	switch writes = append(writes, rescale(r, observe.Draining, nil, original)...); {
+	case len(writes) > 0 || r.Deployment == nil || !r.InForce():
+		return writes
+	case r.Rejected && r.Percent == 0:
+		return park(r)
+	case r.Lingers:
+		return setReplicas(r, 0)
+	}
+	return nil
 }
 
-// SetFinalizer puts the outage's finalizer on a revision, or takes it off.
-func SetFinalizer(revision *object.Doc, wanted bool) []berth.Write {
-	return revision.Patch(func(draft *object.Doc) {
-		node := draft.Field("metadata", "finalizers")
-		finalizers := slices.DeleteFunc(object.Get[[]string](node), func(name string) bool { return name == record.Outage })
-		if wanted {
-			finalizers = append(finalizers, record.Outage)
-		}
-		node.Set(finalizers)
-	})
+// DropFinalizers takes the finalizer of an earlier release off revisions.
+func DropFinalizers(revisions []*object.Doc) (writes []berth.Write) {
+	for _, revision := range revisions {
+		writes = append(writes, revision.Patch(func(draft *object.Doc) {
+			finalizers := draft.Field("metadata", "finalizers")
+			finalizers.Set(slices.DeleteFunc(object.Get[[]string](finalizers), func(name string) bool { return name == record.Outage }))
+		})...)
+	}
+	return writes
 }
 
 func (b revisions) release(r *observe.Revision) []berth.Write {
-	if r.Finalizer {
-		return SetFinalizer(r.Doc, false)
-	} else if r.Obsolete {
-		return []berth.Write{r.Doc.Deletion(metav1.DeletePropagationBackground)}
+	// An abort that was given up has left it counting as reachable.
+	if r.Routing == observe.RoutingPending && !r.Routed && !r.Prevails {
+		return setRouting(r, observe.RoutingReserve)
 	}
-	return append(r.Autoscaler.PatchAnnotations(func(annotations object.Node) {
-		setScaling(annotations, r.Final)
+	return r.Autoscaler.PatchAnnotations(func(annotations object.Node) {
+		if setScaling(annotations, r.Final); r.IsStopped() {
+			annotations.Key(workload.AutoscalerClass).Set(r.Class)
+		}
 		annotations.Key(record.Unpinned).Delete()
-	}), b.settle(r)...)
+	})
 }

@@ -40,6 +40,9 @@ func letsGo(o backend.Order) bool {
 
 // chooseInPlace picks the next order for a service's components. Those that only stand aside are let go last.
 func chooseInPlace(orders []backend.Order) backend.Order {
+	if at := slices.IndexFunc(orders, cutsNewborn); at >= 0 {
+		return orders[at]
+	}
 	rest := slices.Clone(orders)
 	var last []backend.Order
 	for i, o := range orders {

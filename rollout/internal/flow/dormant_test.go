@@ -8,11 +8,12 @@ import (
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	. "github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/internal/testkit/trial"
 	"github.com/berth/berth/rollout"
 )
 
-// limp is a host that makes one write of each turn, and comes back only when the cluster has come to rest.
+// limp is a host that makes one write of each turn, with its placeholder, and comes back only when the cluster has come to rest.
 func (s *service) limp() {
 	s.Helper()
 	for range 60 {
@@ -21,7 +22,11 @@ func (s *service) limp() {
 			require.Equal(s, rollout.ActionDone, turn.Step.Action, turn.Step)
 			return
 		}
-		require.NoError(s, trial.Send(s, turn.Writes[:min(len(turn.Writes), 1)]))
+		sent := min(len(turn.Writes), 1)
+		if len(turn.Writes) > 1 && turn.Writes[1].Optional {
+			sent++
+		}
+		require.NoError(s, trial.Send(s, turn.Writes[:sent]))
 		for range 30 {
 			s.Tick()
 		}
@@ -61,7 +66,12 @@ func TestARevisionThatWasRolledBackByHandDoesNotWakeAtTheNextUpdate(t *testing.T
 	s.settle()
 	require.Equal(t, map[string]int{"m-00001": 3}, s.census().Ready)
 
-	s.within(4, 3).to(plainly(trial.Knative, 3, 3, "", "")).limp()
+	third := plainly(trial.Knative, 3, 3, "", "")
+	_, err := s.to(third).Next(s.Observe(s))
+	Invalid(t, err, "spec.traffic[0].revisionName")
+
+	third.Object["spec"].(map[string]any)["traffic"] = *Parse[any]("[{latestRevision: true, percent: 100}]")
+	s.within(4, 3).limp()
 	assert.Equal(t, map[string]int{"m-00003": 3}, s.census().Ready)
 	assert.Contains(t, s.census().Revisions, "m-00002", "it is not ours to delete")
 }

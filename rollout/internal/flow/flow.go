@@ -38,14 +38,12 @@ func Decide(call observe.Call, lists []runtime.Object) (d Decision, err error) {
 	}
 	order, s := d.Chosen, d.Chosen.Service
 	d.Turn = rollout.Turn{Step: order.Step, Component: order.Component.Component(), NewPercent: s.NewPercent, Writes: backend.Writes(order, along(order, d.Orders))}
-	switch {
-	case order.Action == rollout.ActionShift && call.BehindRouter:
+	if next := findChore(d.Services, order); next != nil {
+		d.take(next)
+	} else if order.Action == rollout.ActionShift && call.BehindRouter {
 		d.NewPercent = percentOf(order)
-	case order.Action == rollout.ActionDone && !call.Policy.Aborts() && len(s.Unwanted) > 0:
-		d.Step = rollout.Step{Action: rollout.ActionRemove, Revision: s.NameOf(s.Unwanted[0])}
-		d.Component, d.Writes = s.Unwanted[0], backend.DropUnwanted(s)
 	}
-	d.Service, d.Room = nameOf(order, d.Services), survey(d.Services, d.Orders)
+	d.Service, d.Room = nameOf(d.Chosen, d.Services), survey(d.Services, d.Orders)
 	if d.Findings, err = call.Report(d.Services); err != nil {
 		return Decision{}, err
 	}
@@ -66,10 +64,10 @@ func nameOf(order backend.Order, services []*observe.Service) string {
 	return order.Desired.Name()
 }
 
-// survey returns each component's room, if the caller has opted for that, and notes where a rollout rests on uncertain room.
+// survey returns each component's room, unless the caller skips that, and notes where a rollout rests on uncertain room.
 func survey(services []*observe.Service, orders []backend.Order) (all []rollout.Room) {
 	const cure = "free room on the nodes if a pod stays Pending"
-	if !services[0].ReadRoom && orders[0].State.Nodes == nil {
+	if services[0].SkipRoom && orders[0].State.Nodes == nil {
 		return nil
 	}
 	for _, order := range orders {
@@ -114,12 +112,19 @@ func Preview(call observe.Call, lists []runtime.Object) ([]rollout.ComponentPlan
 	return Plans(orders)
 }
 
-// Release returns the writes that let go of what a rollout holds of a deleted service.
-func Release(kind *workload.Kind, service runtime.Object, lists []runtime.Object) (writes []berth.Write, _ error) {
-	doc := object.Open(new(check.Report), service, kind.Kind, nil)
-	for _, revision := range observe.Abandoned(kind, doc, lists) {
-		writes = append(writes, backend.SetFinalizer(revision, false)...)
+// DryRuns returns what to ask the API server before the first write.
+func DryRuns(call observe.Call, lists []runtime.Object) ([]rollout.DryRun, error) {
+	services, err := observe.Look(call, lists)
+	if err != nil {
+		return nil, err
 	}
+	return observe.DryRuns(services), nil
+}
+
+// Release returns the writes that let go of what an earlier release's rollout holds of a deleted service.
+func Release(kind *workload.Kind, service runtime.Object, lists []runtime.Object) ([]berth.Write, error) {
+	doc := object.Open(new(check.Report), service, kind.Kind, nil)
+	writes := backend.DropFinalizers(observe.Abandoned(kind, doc, lists))
 	return check.Built(writes, doc.Problems)
 }
 
@@ -146,13 +151,6 @@ func decideEach(call observe.Call, lists []runtime.Object) ([]*observe.Service, 
 		}
 		step.InGroups = c.Group != nil
 		nameUnit(c, step.Err())
-		if step.SkipsPause {
-			c.Spec.Note(rollout.CodePauseSkipped, "no old pod can keep the traffic, so the new revision gets all of it", "give the live service a minimum of one pod first, and room for another")
-		} else if step.Outage && c.ByDeployment() && !c.State.Recreates {
-			c.Strategy().Note(rollout.CodeStrategyStopsAll, "it stays, and may stop all old pods before a new one is ready", "remove it, or give the policy a MinReady")
-		} else if strategy := step.DeploymentStrategy; c.IsMultiNode() && strategy != nil && strategy.RollingUpdate == nil {
-			c.NoteRecreate()
-		}
 		// Deployments that one write starts surge at the same time.
 		for _, later := range all[i+1:] {
 			if c.SharedChange && step.DeploymentStrategy != nil {

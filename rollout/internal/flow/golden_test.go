@@ -31,7 +31,8 @@ var (
 )
 
 // look is one line of a golden file: what has changed in the call since the line before, as
-// a JSON merge patch, and the answer. The calls are those of the tests on the real controllers.
+// a JSON merge patch, and the answer. The calls were made on the real controllers, with the
+// release of format 1, so they have every state in which that can leave a rollout.
 type look struct {
 	Changes json.RawMessage `json:"changes"`
 	Turn    json.RawMessage `json:"turn"`
@@ -49,7 +50,6 @@ type recordedCall struct {
 		Capacity   corev1.ResourceList
 		Replaces   string
 		NewPercent int
-		TrueBounds bool
 		Autoscaler map[string]string
 	}
 }
@@ -86,11 +86,11 @@ func (c *recordedCall) next() (rollout.Turn, error) {
 	cluster := Must(sidecar.NewCluster().KnativeAutoscaler(o.Autoscaler).Build())
 	if c.Desired.GetKind() == "Service" {
 		return ksvcrollout.Next(c.Desired, observed, c.policy(), ksvcrollout.Options{
-			Now: now, Capacity: o.Capacity, Cluster: cluster, Replaces: o.Replaces, NewPercent: o.NewPercent, TrueBounds: o.TrueBounds,
+			Now: now, Capacity: o.Capacity, Cluster: cluster, Replaces: o.Replaces, NewPercent: o.NewPercent, SkipRoom: true,
 		})
 	}
 	return isvcrollout.Next(c.Desired, observed, c.policy(), isvcrollout.Options{
-		Now: now, Capacity: o.Capacity, Cluster: cluster, Replaces: o.Replaces, NewPercent: o.NewPercent, TrueBounds: o.TrueBounds,
+		Now: now, Capacity: o.Capacity, Cluster: cluster, Replaces: o.Replaces, NewPercent: o.NewPercent, SkipRoom: true,
 	})
 }
 
@@ -144,13 +144,17 @@ func TestTurnsOnRecordedClusters(t *testing.T) {
 				input = Must(jsonpatch.MergePatch(input, l.Changes))
 				require.NoError(t, json.Unmarshal(input, &call))
 				turn, err := call.pastCeilings()
-				require.NoError(t, err, "line %d", i+1)
+				if err != nil {
+					// These clusters have a route that was pinned by hand.
+					Invalid(t, err, "spec.traffic[0].revisionName")
+					continue
+				}
 				// The files show a nudge as a wait with writes.
 				assert.Equal(t, turn.Step.Action == rollout.ActionWait && len(turn.Writes) > 0, turn.Step.Nudge, "line %d", i+1)
 				turn.Step.Nudge = false
-				// They leave out the finding that every call without a capacity gets.
+				// They leave out the findings that every call without a capacity, or without Leases, gets.
 				assert.Equal(t, len(call.Options.Capacity) == 0, turn.Findings.Has(rollout.CodeNotRead), "line %d", i+1)
-				turn.Findings = slices.DeleteFunc(turn.Findings, func(f berth.Finding) bool { return f.Code == rollout.CodeNotRead })
+				turn.Findings = slices.DeleteFunc(turn.Findings, func(f berth.Finding) bool { return f.Code == rollout.CodeNotRead || f.Code == rollout.CodeNotRecorded })
 				if have := readable(turn); !*update {
 					assert.JSONEq(t, string(l.Turn), string(have), "line %d", i+1)
 				} else if !jsonpatch.Equal(l.Turn, have) {

@@ -9,8 +9,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/berth/berth/internal/record"
 	. "github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/internal/testkit/trial"
+	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 )
 
@@ -65,7 +67,7 @@ func TestALabelAddedMidwayStaysAndTrafficDoesNotGoBack(t *testing.T) {
 	live := s.live()
 	live.SetLabels(map[string]string{"team": "ml"})
 	require.NoError(t, s.Apply(live))
-	s.Policy, s.capacity = rollout.NewPolicy(), 4 // KServe's own revision comes before any step.
+	s.Policy, s.capacity = rollout.NewPolicy(), 5 // KServe's own revision comes before any step.
 	s.settle()
 	var onOld []int
 	turns := s.runUntil(func(rollout.Turn) bool {
@@ -74,13 +76,16 @@ func TestALabelAddedMidwayStaysAndTrafficDoesNotGoBack(t *testing.T) {
 	})
 	assert.Equal(t, rollout.ActionDone, turns[len(turns)-1].Step.Action, trial.Steps(turns))
 	assert.Equal(t, []int{50, 0}, slices.Compact(onOld))
-	assert.Contains(t, codes(turns), rollout.CodeMetadataKept)
+	assert.Equal(t, "ml", s.live().GetLabels()["team"])
 }
 
-func TestAManifestSavedAfterARolloutSaysWhatItHolds(t *testing.T) {
-	s := deployed(t, trial.KServe, plainly(trial.KServe, 1, 2, "", "")).within(3, 2).to(plainly(trial.KServe, 2, 2, "", ""))
-	assert.NotContains(t, codes(s.finish()), rollout.CodeBoundsFromRollout)
-	assert.True(t, s.to(s.live()).turn().Findings.Has(rollout.CodeBoundsFromRollout))
+func TestAManifestSavedAfterARolloutChangesNothing(t *testing.T) {
+	onEach(t, trial.Platforms, func(t *testing.T, platform trial.Platform) {
+		s := deployed(t, platform, plainly(platform, 1, 2, "", "")).within(3, 2).to(plainly(platform, 2, 2, "", ""))
+		s.finish()
+		s.to(s.live()).assertUnchanged("as kubectl get prints it")
+		assert.NotContains(t, s.live().GetAnnotations()[workload.LastApplied], record.Prefix)
+	})
 }
 
 func TestLoadGetsTheFreeNodesBeforeANewPodHasOne(t *testing.T) {

@@ -17,7 +17,7 @@ import (
 	"github.com/berth/berth/rollout/rollouttest"
 )
 
-var clusters = flag.Int("clusters", 450, "how many random clusters to roll out on")
+var clusters = flag.Int("clusters", Draws(150, 450), "how many random clusters to roll out on")
 
 func gpuNode(name string, gpus int) *corev1.Node {
 	return Parse[corev1.Node](`{metadata: {name: %s, labels: {kubernetes.io/hostname: %[1]s}},
@@ -64,9 +64,11 @@ func rollOutOnRandomNodes(t *testing.T, seed int64) (feasible bool, spare int) {
 	for _, pod := range s.list("pods") {
 		old[At(pod.Object, "spec", "nodeName").(string)[1]-'0']++
 	}
-	if s.minReady, s.Options.ReadRoom = min(u.Old.Replicas, u.New.Replicas), true; random.Intn(3) == 0 {
+	if s.minReady, s.Options.SkipRoom = min(u.Old.Replicas, u.New.Replicas), false; random.Intn(3) == 0 {
 		s.minReady = 1 + random.Intn(s.minReady)
 		s.Policy = s.Policy.MinReady(s.minReady)
+	} else if platform == trial.Raw {
+		s.minReady -= s.minReady / 4 // The default strategy allows that dip.
 	}
 	feasible, about := u.Feasible(old, s.minReady), fmt.Sprintf("seed %d, %s, minReady %d, old pods %v, %+v", seed, platform, s.minReady, old, u)
 	turns, err := s.Call.Run(s, 400, func(turn rollout.Turn) bool {

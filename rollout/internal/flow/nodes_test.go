@@ -3,6 +3,7 @@ package flow_test
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
@@ -32,7 +34,7 @@ func onNodes(t *testing.T, platform trial.Platform, first *unstructured.Unstruct
 		require.NoError(t, s.Apply(gpuNode(fmt.Sprint("n", i), count)))
 	}
 	require.NoError(t, s.Apply(first))
-	s.Options.ReadRoom = true
+	s.Options.SkipRoom = false
 	s.to(first).settle()
 	return s
 }
@@ -170,7 +172,7 @@ func TestATaintThatTheAPIServerMayTolerate(t *testing.T) {
 	node := gpuNode("n", 1)
 	node.Spec.Taints = []corev1.Taint{{Key: trial.GPU, Effect: corev1.TaintEffectNoSchedule}}
 	require.NoError(t, s.Apply(node))
-	s.Options.ReadRoom = true
+	s.Options.SkipRoom = false
 	turn := s.to(plainly(trial.Knative, 1, 1, "", "")).turn()
 	assert.Equal(t, rollout.ActionCreate, turn.Step.Action)
 	assert.Contains(t, fmt.Sprint(turn.Findings), "may add a toleration of nvidia.com/gpu")
@@ -201,10 +203,13 @@ func TestAStrangerMidway(t *testing.T) {
 		s.finish()
 
 		s = begin(5)
-		require.NoError(t, trial.Send(s, s.turn().Writes))
+		turns := s.runUntil(func(turn rollout.Turn) bool {
+			return strings.HasSuffix(turn.Step.Revision, "00002") && turn.Step.Action == rollout.ActionScale
+		})
+		require.NoError(t, trial.Send(s, turns[len(turns)-1].Writes))
 		require.NoError(t, s.Apply(stranger("s", "n0", 1)))
 		s.settle()
-		turns := s.runUntil(nil)
+		turns = s.runUntil(nil)
 		end := turns[len(turns)-1].Step
 		require.NotNil(t, end.NoFit)
 		assert.True(t, end.NoFit.Midway)
@@ -250,11 +255,11 @@ func TestWhatIsNotReadIsAFinding(t *testing.T) {
 		assert.Nil(t, turn.Step.NoFit)
 	}
 	all := s.Observe(s)
-	s.Options.ReadRoom = false
-	assert.Len(t, s.Reads(), 6)
-	assert.False(t, slices.ContainsFunc(s.Reads(), func(read rollout.Read) bool { return read.ClusterWide || read.Optional }))
+	s.Options.SkipRoom = true
+	assert.Len(t, s.Reads(), 7)
+	assert.False(t, slices.ContainsFunc(s.Reads(), func(read rollout.Read) bool { return read.ClusterWide }))
 	turn := Must(s.Next(all))
-	assert.Nil(t, turn.Step.NoFit, "nodes count only for a caller who opts in")
+	assert.Nil(t, turn.Step.NoFit, "nodes do not count for a caller who skips them")
 	assert.True(t, turn.Findings.Has(rollout.CodeNotRead))
 }
 
@@ -304,7 +309,7 @@ func TestWhatOtherComponentsAddCountsOnTheNodes(t *testing.T) {
 	renamed := bothComponents(trial.KServe, "", 2, 1)
 	renamed.SetName("next")
 	for name, desired := range map[string]*unstructured.Unstructured{
-		"one grows": bothComponents(trial.KServe, "", 2, 2), "one write starts both": bothComponents(trial.KServe, "v: b", 2, 1), "another service": renamed,
+		"one grows": bothComponents(trial.KServe, "", 2, 2), "another service": renamed,
 	} {
 		s := onNodes(t, trial.KServe, bothComponents(trial.KServe, "", 1, 1), 1, 1, 1).to(desired)
 		if s.platform = trial.Raw; desired == renamed { // The census knows one route.
@@ -318,29 +323,32 @@ func TestWhatOtherComponentsAddCountsOnTheNodes(t *testing.T) {
 	}
 }
 
-func TestAComponentThatKServeHasYetToStartKeepsItsRoom(t *testing.T) {
-	for _, missing := range []string{"m-transformer-00002", "m-transformer-00002-"} { // The revision, or only what that makes.
-		s := deployed(t, trial.KServe, bothComponents(trial.KServe, "", 1, 2)).within(5, 1).to(bothComponents(trial.KServe, "v: b", 2, 2))
-		s.platform = trial.Raw // The census knows one route.
-		turns := s.runUntil(creates)
-		for turn, left := turns[len(turns)-1], 5; turn.Step.Action != rollout.ActionShift; left-- {
-			require.Positive(t, left, "%v", turn.Step)
-			require.NotEqual(t, "hold m-predictor-00002 at 2 pod(s)", turn.Step.String(), missing)
-			require.NoError(t, trial.Send(s, turn.Writes))
-			s.settle()
-			observed := s.Observe(s)
-			for _, list := range observed {
-				items := &list.(*unstructured.UnstructuredList).Items
-				*items = slices.DeleteFunc(*items, func(item unstructured.Unstructured) bool { return strings.HasPrefix(item.GetName(), missing) })
-				for _, item := range *items {
-					if item.GetName() == "m-transformer-00002" {
-						unstructured.RemoveNestedField(item.Object, "status")
-					}
-				}
-			}
-			turn = Must(s.Next(observed))
-		}
+// withoutPlaceholders is a cluster whose policy refuses them.
+type withoutPlaceholders struct{ *service }
+
+func (c withoutPlaceholders) Write(write berth.Write) error {
+	if write.Optional {
+		return apierrors.NewForbidden(write.Resource.GroupResource(), write.Name, errors.New("by a policy"))
 	}
+	return c.service.Write(write)
+}
+
+func TestComponentsFinishOnOneSpareGPUWithoutTheirPlaceholders(t *testing.T) {
+	for _, predictors := range []int{1, 2, 3} {
+		s := onNodes(t, trial.KServe, bothComponents(trial.KServe, "", 1, predictors), predictors+2).to(bothComponents(trial.KServe, "v: b", 2, predictors))
+		s.platform = trial.Raw // The census knows one route.
+		turns := Must(s.Call.Run(withoutPlaceholders{s}, 1000, nil))
+		assert.Equal(t, "done", turns[len(turns)-1].Step.String(), trial.Steps(turns))
+		assert.Equal(t, map[string]int{"model:2": predictors + 1}, trial.CountPods(s).Images)
+	}
+}
+
+func TestUnknownRoomIsTakenOnePodAtATime(t *testing.T) {
+	onEach(t, trial.Platforms, func(t *testing.T, platform trial.Platform) {
+		s := onNodes(t, platform, plainly(platform, 1, 2, "", ""), 3).to(plainly(platform, 2, 2, "", ""))
+		s.capacity, s.minReady, s.Options.SkipRoom = 3, 2, true
+		assert.Contains(t, codes(s.finish()), rollout.CodeNotRead)
+	})
 }
 
 func TestABlockedComponentLetsAnotherFinish(t *testing.T) {
@@ -389,7 +397,7 @@ func TestRoomThatMayComeCutsNoPodThatTheLoadNeeds(t *testing.T) {
 	s := onNodes(t, trial.Knative, plainly(trial.Knative, 1, 6, "", ""), 6).to(plainly(trial.Knative, 2, 1, "", "nodeSelector: {pool: new}"))
 	s.Options.NodesCanBeAdded = true
 	// The six pods are there for the load, above a minimum of one.
-	plan, err := ksvcrollout.Preview(s.Desired, s.observedWith(`min-scale":"6"`, `min-scale":"1"`), rollout.Policy{}, ksvcrollout.Options{ReadRoom: true, NodesCanBeAdded: true})
+	plan, err := ksvcrollout.Preview(s.Desired, s.observedWith(`min-scale":"6"`, `min-scale":"1"`), rollout.Policy{}, ksvcrollout.Options{NodesCanBeAdded: true})
 	require.NoError(t, err)
 	assert.Equal(t, [2]any{6, "6/1@0"}, [2]any{plan.MinReady(), plan.Stage(1).String()})
 }
@@ -438,7 +446,7 @@ func TestANamespacesNodeSelectorCountsAsFarAsAPodShowsIt(t *testing.T) {
 func TestASchedulerThatAWebhookSetsIsLearnt(t *testing.T) {
 	s := onNodes(t, trial.Raw, plainly(trial.Raw, 1, 1, "", ""), 1).to(plainly(trial.Raw, 2, 1, "", ""))
 	observed := s.observedWith(`"nodeName"`, `"schedulerName":"other","nodeName"`)
-	deployment := observed[1].(*unstructured.UnstructuredList).Items[0]
+	deployment := observed[2].(*unstructured.UnstructuredList).Items[0]
 	require.NoError(t, unstructured.SetNestedField(deployment.Object, "default-scheduler", "spec", "template", "spec", "schedulerName"))
 	assert.Contains(t, fmt.Sprint(Must(s.Next(observed)).Findings), "the scheduler other")
 }

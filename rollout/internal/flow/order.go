@@ -20,8 +20,8 @@ func choose(orders []backend.Order) backend.Order {
 	// A paused component keeps both its revisions, so a later one may have to wait for its room.
 	case ended >= 0 && ended < blocked && orders[blocked].Reason == rollout.ReasonNoRoom && !orders[blocked].Begun():
 		return orders[ended]
-	// Finishing another that has begun may free the nodes.
-	case blocked >= 0 && active >= 0 && orders[blocked].NoFit != nil && orders[blocked].NoFit.Midway && orders[active].Begun():
+	// Finishing another that has begun may free the room.
+	case blocked >= 0 && active >= 0 && lostRoom(orders[blocked]) && orders[active].Begun():
 		return orders[active]
 	case blocked >= 0 && (active < 0 || blocked < active || !orders[active].Begun() || startsAll):
 		return orders[blocked]
@@ -34,11 +34,19 @@ func choose(orders []backend.Order) backend.Order {
 		ended = first(func(o backend.Order) bool { return o.Action == rollout.ActionDone })
 	}
 	for _, order := range orders {
-		if ended >= 0 && order.Reason == rollout.ReasonNoWayBack {
+		if ended >= 0 && order.Reason == rollout.ReasonNoWayBack && !order.HasRecord() {
 			order.Spec.Note(rollout.CodeNotRolledBack, "it was unchanged, or had finished its rollout, and stays as it is", "to go back, roll out the earlier manifest")
 		}
 	}
 	return orders[max(ended, 0)]
+}
+
+func lostRoom(o backend.Order) bool { return o.NoFit != nil && (o.NoFit.Midway || o.Written) }
+
+// cutsNewborn reports whether an order takes back what a new revision has asked for beyond its plan.
+func cutsNewborn(o backend.Order) bool {
+	r := o.Component.Revision(o.Step.Revision)
+	return o.Action == rollout.ActionScale && r != nil && r.Prevails && r.Percent == 0 && o.Pods < r.MinReplicas
 }
 
 // along returns how the other components start, if the chosen order's write gives them a new template too.
@@ -51,7 +59,7 @@ func along(chosen backend.Order, orders []backend.Order) (others []backend.Order
 		if c.BehindRouter {
 			order.FromRevision = ""
 		} else if !c.IsRaw() {
-			order.Step = rollout.Step{Action: rollout.ActionCreate, Pods: c.SharedPods}
+			order.Step = rollout.Step{Action: rollout.ActionCreate} // It gets no pod before its turn.
 			if c.Stored != nil {
 				order.FromRevision = chosen.NameOf(c.Component())
 			}

@@ -2,7 +2,6 @@ package flow_test
 
 import (
 	"fmt"
-	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -38,9 +37,8 @@ func TestTheUsersOwnStrategyStaysIfItFits(t *testing.T) {
 			plan := Must(isvcrollout.Preview(s.Desired, s.Observe(s), Must(s.Policy.Build()), s.Options))["predictor"]
 			assert.Equal(t, [2]any{tc.atLeast, tc.atLeast == 0}, [2]any{plan.MinReady(), plan.Outage()})
 			turns := s.finish()
-			Is(t, tc.want, At(Parse[any]("%s", turns[0].Writes[0].Body), "spec", "predictor", "deploymentStrategy"))
+			Is(t, tc.want, At(Parse[any]("%s", turns[0].Writes[1].Body), "spec", "predictor", "deploymentStrategy"))
 			Is(t, tc.own, At(s.live(), "spec", "predictor", "deploymentStrategy"))
-			assert.Equal(t, tc.atLeast == 0, slices.Contains(codes(turns), rollout.CodeStrategyStopsAll))
 		})
 	}
 }
@@ -74,6 +72,7 @@ func TestASharedLabelNeverLeavesAComponentWithoutBounds(t *testing.T) {
 						return
 					}
 					finished++
+					s.settle()
 					assert.Equal(t, map[string]int{"p": sizes[2], "t": sizes[3]}, s.census().Ready)
 				})
 			}

@@ -4,17 +4,25 @@ import (
 	"bytes"
 	"encoding/json"
 	"os"
+	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
+	"time"
 
+	jsonpatch "github.com/evanphx/json-patch/v5"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/berth/berth/internal/record"
 	. "github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/internal/testkit/trial"
+	"github.com/berth/berth/internal/tree"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/isvcrollout"
 	"github.com/berth/berth/rollout/rollouttest"
 )
 
@@ -48,7 +56,7 @@ func TestARolloutThatTheReleaseLeftMidwayIsFinished(t *testing.T) {
 	for platform, tc := range map[trial.Platform]struct {
 		gpus, minReady, replicas int
 		serves                   string
-	}{trial.Knative: {5, 4, 4, "m-00002"}, trial.KServe: {5, 4, 4, "m-predictor-00002"}, trial.Raw: {2, 1, 2, "example.com/model:2"}} {
+	}{trial.Knative: {5, 4, 4, "m-00003"}, trial.KServe: {5, 4, 4, "m-predictor-00003"}, trial.Raw: {2, 1, 2, "example.com/model:2"}} {
 		t.Run(string(platform), func(t *testing.T) {
 			// The first line is the manifest, and the others are what the real controllers had.
 			lines, cluster := linesOf("testdata/paused/"+string(platform)+".jsonl"), rollouttest.New(rollouttest.Options{Delay: 1})
@@ -56,14 +64,60 @@ func TestARolloutThatTheReleaseLeftMidwayIsFinished(t *testing.T) {
 				require.NoError(t, cluster.Apply(Object("%s", line)))
 			}
 			s := &service{T: t, Cluster: cluster, platform: platform, capacity: tc.gpus, minReady: tc.minReady}
-			s.Desired, s.Options.Capacity = Object("%s", lines[0]), rollout.PodCapacity(tc.gpus)
-			before, pod := s.census(), s.list("pods")[0].GetName()
-			assert.NotContains(t, actions(s.finish()), rollout.ActionCreate)
-			assert.Equal(t, before.Revisions, s.census().Revisions)
+			s.Desired, s.Options.Capacity, s.Options.SkipRoom = Object("%s", lines[0]), rollout.PodCapacity(tc.gpus), true
+			pod := s.list("pods")[0].GetName()
+			// The release left the first step's bounds in a Serverless template, which takes one more revision to mend.
+			assert.Equal(t, map[bool]int{false: 1}[platform == trial.Raw], creations(s.finish()))
 			assert.Equal(t, map[string]int{tc.serves: tc.replicas}, s.census().Ready)
 			if platform == trial.Raw {
 				assert.Equal(t, pod, s.list("pods")[0].GetName())
 			}
 		})
+	}
+}
+
+func TestEachStateThatTheReleaseCanLeaveIsTakenToItsEnd(t *testing.T) {
+	// The recorded pods of a Deployment lack the labels by which the cluster in memory would know them.
+	isRaw := func(file string) bool { return strings.HasPrefix(filepath.Base(file), "raw-") }
+	for _, file := range slices.DeleteFunc(Must(filepath.Glob(filepath.Join(*turnsDir, "*.jsonl"))), isRaw) {
+		t.Run(filepath.Base(file), func(t *testing.T) {
+			t.Parallel()
+			input, lines := []byte("{}"), linesOf(file)
+			for i, line := range lines {
+				input = Must(jsonpatch.MergePatch(input, Parse[look]("%s", line).Changes))
+				var call recordedCall
+				require.NoError(t, json.Unmarshal(input, &call))
+				turn, err := call.next()
+				canBePlayed := err == nil && turn.Step.Action != rollout.ActionBlocked && len(call.Options.Autoscaler) == 0 && call.Policy.PauseAt == nil
+				if canBePlayed && (InFull || i == len(lines)/2) {
+					takeToItsEnd(t, &call, i+1)
+				}
+			}
+		})
+	}
+}
+
+func takeToItsEnd(t *testing.T, recorded *recordedCall, line int) {
+	cluster := rollouttest.New(rollouttest.Options{})
+	for _, name := range tree.SortedKeys(recorded.Objects) {
+		require.NoError(t, cluster.Apply(recorded.Objects[name]))
+	}
+	o := recorded.Options
+	call := trial.Call{Desired: recorded.Desired, Policy: recorded.policy().Builder().Deadline(time.Time{})}
+	call.Options = isvcrollout.Options{Capacity: o.Capacity, Replaces: o.Replaces, NewPercent: o.NewPercent, SkipRoom: true}
+	turns, err := call.Run(cluster, 400, nil)
+	require.NoError(t, err, "line %d", line)
+	last := turns[len(turns)-1]
+	require.Equal(t, "done", last.Step.String(), "line %d: %v", line, trial.Steps(turns))
+	for _, list := range call.Observe(cluster) {
+		for _, obj := range list.(*unstructured.UnstructuredList).Items {
+			assert.NotContains(t, obj.GetFinalizers(), record.Outage, "line %d", line)
+			isLive := obj.GetKind() == recorded.Desired.GetKind() && obj.GetName() == recorded.Desired.GetName()
+			if isLive && !recorded.Policy.Abort && o.Replaces == "" && !last.Findings.Has(rollout.CodeTemplateAltered) {
+				for _, path := range [][]any{{"predictor", "minReplicas"}, {"template", "metadata", "annotations", workload.MinScale}} {
+					assert.Equal(t, At(recorded.Desired.Object["spec"], path...), At(obj.Object["spec"], path...), "line %d", line)
+				}
+			}
+		}
 	}
 }

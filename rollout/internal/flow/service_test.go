@@ -1,6 +1,7 @@
 package flow_test
 
 import (
+	"encoding/json"
 	"net/http"
 	"strings"
 	"testing"
@@ -34,6 +35,7 @@ type service struct {
 
 func newService(t *testing.T, platform trial.Platform) *service {
 	s := &service{T: t, platform: platform, capacity: 1000}
+	s.Options.SkipRoom = true
 	s.Cluster = rollouttest.New(rollouttest.Options{
 		Delay: 1, Ready: func(pod *corev1.Pod) bool { return pod.Spec.Containers[0].Image != s.broken }, Load: func(name string) int { return s.load[name] },
 	})
@@ -94,7 +96,7 @@ func (s *service) settle() {
 
 func (s *service) census() trial.Census {
 	own := s.Call
-	own.Options.ReadRoom = false
+	own.Options.SkipRoom = true
 	return trial.Count(own.Observe(s.Cluster))
 }
 
@@ -118,6 +120,14 @@ func (s *service) finish() []rollout.Turn {
 	return turns
 }
 
+// assertUnchanged checks that the manifest changes no template. It may have yet to be noted as the last applied one.
+func (s *service) assertUnchanged(why string) {
+	s.Helper()
+	before := s.live().GetGeneration()
+	assert.Zero(s, creations(s.finish()), why)
+	assert.Equal(s, before, s.live().GetGeneration(), why)
+}
+
 func (s *service) list(resource string) []unstructured.Unstructured {
 	return Must(s.List(Must(meta.Accessor(s.Desired)).GetNamespace(), rollout.Read{Resource: resources[resource]}))[0].(*unstructured.UnstructuredList).Items
 }
@@ -128,14 +138,14 @@ func (s *service) resource() string {
 
 func (s *service) live() *unstructured.Unstructured { return &s.list(s.resource())[0] }
 
-// edit changes the live service as a person would, by replacing text in it.
+// edit changes the live spec as a person would, by replacing text in it.
 func (s *service) edit(old, replacement string) {
 	s.Helper()
-	text := string(Must(s.live().MarshalJSON()))
+	live := s.live()
+	text := string(Must(json.Marshal(live.Object["spec"])))
 	require.Contains(s, text, old)
-	edited := Object("%s", strings.Replace(text, old, replacement, 1))
-	unstructured.RemoveNestedField(edited.Object, "spec", "template", "metadata", "name")
-	require.NoError(s, s.Apply(edited))
+	live.Object["spec"] = *Parse[any]("%s", strings.Replace(text, old, replacement, 1))
+	require.NoError(s, s.Apply(live))
 }
 
 func (s *service) delete(resource, name string) {

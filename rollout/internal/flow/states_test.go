@@ -2,6 +2,7 @@ package flow_test
 
 import (
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -14,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/record"
 	. "github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/internal/testkit/trial"
 	"github.com/berth/berth/rollout"
@@ -34,15 +36,15 @@ func TestWhatIsLeftOfADeletedServiceIsWaitedFor(t *testing.T) {
 	})
 }
 
-func TestAServiceThatIsDeletedDuringAnOutageIsReleased(t *testing.T) {
+func TestTheFinalizerOfAnEarlierReleaseComesOffADeletedService(t *testing.T) {
 	for _, alone := range []bool{false, true} {
 		onEach(t, serverless, func(t *testing.T, platform trial.Platform) {
 			s := deployed(t, platform, plainly(platform, 1, 1, "", "")).within(1, 0).to(plainly(platform, 2, 1, "", ""))
-			s.Policy = s.Policy.AllowDowntime()
-			s.runUntil(func(turn rollout.Turn) bool { return turn.Step.Action == rollout.ActionCreate })
+			require.NoError(t, s.Write(berth.Write{
+				Method: http.MethodPatch, Resource: resources["revisions"], Namespace: "ml", Name: s.census().Revisions[0], Body: []byte(`{"metadata":{"finalizers":["` + record.Outage + `"]}}`),
+			}))
 			release := map[trial.Platform]func(runtime.Object, []runtime.Object) ([]berth.Write, error){trial.Knative: ksvcrollout.Release, trial.KServe: isvcrollout.Release}[platform]
 			assert.Empty(t, Must(release(s.Desired, s.Observe(s))), "while the service exists")
-
 			s.delete(s.resource(), "m")
 			s.settle()
 			require.Len(t, s.list("revisions"), 1)
@@ -59,6 +61,7 @@ func TestAServiceThatIsDeletedDuringAnOutageIsReleased(t *testing.T) {
 
 func TestOnePageOfSeveralIsRefused(t *testing.T) {
 	s := deployed(t, trial.Knative, plainly(trial.Knative, 1, 2, "", ""))
+	s.finish()
 	for i := range s.Reads() {
 		observed := s.Observe(s)
 		page := observed[i].(*unstructured.UnstructuredList)
@@ -128,27 +131,26 @@ func TestARevisionThatWasRemovedGetsNoRelease(t *testing.T) {
 	assert.Equal(t, "release old", Must(rollout.Next(goal, state)).String(), "one that was only drained gets its own bounds back")
 }
 
-func TestKServeGetsItsTrueBoundsWheneverTheyFit(t *testing.T) {
+func TestKServeKeepsItsBoundsWhenLoadAsksForMore(t *testing.T) {
 	for _, fewest := range []int{0, 1, 2} {
-		s := deployed(t, trial.KServe, plainly(trial.KServe, 1, 4, "", "")).to(plainly(trial.KServe, 2, fewest, "", ""))
+		s := deployed(t, trial.KServe, plainly(trial.KServe, 1, 4, "", "")).within(99, 0).to(plainly(trial.KServe, 2, fewest, "", ""))
 		// Load has put the old revision at four pods.
 		observed := s.Observe(s)
-		require.NoError(t, unstructured.SetNestedField(observed[2].(*unstructured.UnstructuredList).Items[0].Object, "0", "metadata", "annotations", "autoscaling.knative.dev/min-scale"))
+		require.NoError(t, unstructured.SetNestedField(observed[3].(*unstructured.UnstructuredList).Items[0].Object, "0", "metadata", "annotations", "autoscaling.knative.dev/min-scale"))
 		require.NoError(t, trial.Send(s, Must(s.Next(observed)).Writes))
 
 		turns := s.finish()
 		require.Contains(t, trial.Steps(turns), "create the new revision with 4 pod(s)")
 		assert.EqualValues(t, fewest, At(s.live(), "spec", "predictor", "minReplicas"))
-		assert.NotContains(t, codes(turns), rollout.CodeSpecBoundsDiffer)
 	}
 }
 
-func TestComponentsThatStartTogetherGetTheirTrueBoundsIfAllFit(t *testing.T) {
+func TestComponentsThatOneWriteStartsShareOneSparePod(t *testing.T) {
 	const spec = "predictor: {minReplicas: 2, containers: [{image: p}]}, transformer: {minReplicas: 3, containers: [{image: t}]}"
-	for capacity, want := range map[int]int{10: 3, 9: 1} {
+	for _, capacity := range []int{10, 6} {
 		s := deployed(t, trial.KServe, inference(trial.KServe, "team: a", spec)).within(capacity, 0).to(inference(trial.KServe, "team: b", spec))
-		assert.Equal(t, want < 3, slices.Contains(codes(s.finish()), rollout.CodeSpecBoundsDiffer))
-		assert.EqualValues(t, want, At(s.live(), "spec", "transformer", "minReplicas"))
+		s.finish()
+		assert.EqualValues(t, 3, At(s.live(), "spec", "transformer", "minReplicas"))
 		assert.Equal(t, map[string]int{"m-predictor-00002": 2, "m-transformer-00002": 3}, s.census().Ready)
 	}
 }
@@ -211,7 +213,7 @@ func TestKServeFinishesThoughItsPodsFillTheQuota(t *testing.T) {
 func TestARevisionThatIsOvertakenBeforeItsFirstPodShowsIsStoppedFirst(t *testing.T) {
 	s := deployed(t, trial.Knative, plainly(trial.Knative, 1, 2, "", "")).within(3, 2).to(plainly(trial.Knative, 2, 2, "", ""))
 	s.broken = "model:2"
-	s.runUntil(func(rollout.Turn) bool { return len(s.list("deployments")) == 2 })
+	s.runUntil(func(rollout.Turn) bool { return len(s.list("pods")) == 3 })
 	s.to(plainly(trial.Knative, 3, 2, "", ""))
 	for ticks := 0; ; ticks++ {
 		observed := s.Observe(s)

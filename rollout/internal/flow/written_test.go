@@ -42,7 +42,7 @@ func TestWhatTheClusterDropsDefaultsOrRespellsIsNoDifference(t *testing.T) {
 					return obj
 				}
 				s := deployed(t, platform, floats(1)).within(3, 2)
-				assert.Equal(t, "done", s.turn().Step.String(), "without a stamp")
+				s.assertUnchanged("without a stamp")
 				for version, desired := range []*unstructured.Unstructured{floats(2), plainly(platform, 3, 2, fields[0], fields[1])} {
 					turns := s.to(desired).finish()
 					assert.Equal(t, 1, creations(turns))
@@ -64,7 +64,7 @@ func TestWhatKServeFillsInForARuntimeIsNoDifference(t *testing.T) {
 	} {
 		onEach(t, trial.Platforms[1:], func(t *testing.T, platform trial.Platform) {
 			s := deployed(t, platform, inference(platform, stored[0], "predictor: {"+stored[1]+"}")).to(inference(platform, "", "predictor: {"+given+"}"))
-			assert.Equal(t, "done", s.turn().Step.String(), given)
+			s.assertUnchanged(given)
 		})
 	}
 }
@@ -106,16 +106,16 @@ func TestAnEditUnderOurStampIsRolledOut(t *testing.T) {
 	}
 }
 
-func TestAFieldAddedUnderOurStampIsAnEditOnlyIfItMadeARevision(t *testing.T) {
-	onEach(t, serverless, func(t *testing.T, platform trial.Platform) {
+func TestAFieldThatOthersAddToTheTemplateStays(t *testing.T) {
+	onEach(t, trial.Platforms, func(t *testing.T, platform trial.Platform) {
 		s := deployed(t, platform, plainly(platform, 1, 2, "", "")).within(3, 2).to(plainly(platform, 2, 2, "", ""))
-		hooked := webhook{s, `"containers"`, `"nodeSelector":{"pool":"a"},"containers"`}
-		turns := Must(s.Call.Run(hooked, 1000, nil))
-		assert.Equal(t, [2]any{1, "done"}, [2]any{creations(turns), s.turn().Step.String()})
-
-		s.edit(`"pool":"a"`, `"pool":"a","zone":"b"`)
+		s.finish()
+		s.capacity = 9
+		s.edit(`"containers":`, `"nodeSelector":{"zone":"b"},"containers":`)
 		s.settle()
-		assert.Equal(t, 1, creations(s.within(9, 1).finish()))
+		s.assertUnchanged("kubectl keeps it too")
+		s.within(3, 2).to(plainly(platform, 3, 2, "", "nodeSelector: {pool: a}")).finish()
+		Is(t, "{pool: a, zone: b}", At(s.list("pods")[0].Object, "spec", "nodeSelector"))
 	})
 }
 
@@ -126,7 +126,9 @@ type webhook struct {
 }
 
 func (w webhook) Write(write berth.Write) error {
-	write.Body = bytes.Replace(write.Body, []byte(w.old), []byte(w.replacement), 1)
+	if spec := bytes.Index(write.Body, []byte(`"spec":`)); spec >= 0 {
+		write.Body = slices.Concat(write.Body[:spec], bytes.Replace(write.Body[spec:], []byte(w.old), []byte(w.replacement), 1))
+	}
 	return w.service.Write(write)
 }
 

@@ -70,21 +70,25 @@ func (c *Component) place(refusal admit.Refusal) (path, why, cure string) {
 	return c.Locate("spec"), why, "change the " + refusal.Field + " of that container where it is injected"
 }
 
-// reviewReads reports what limits the room and was not read.
+// reviewReads reports what the rollout goes by and was not read.
 func (s *Service) reviewReads() {
-	if s.snapshot == nil && (s.ReadRoom || len(s.Capacity) == 0) {
-		cure := "set ReadRoom, or give a Snapshot or a Capacity"
-		if s.ReadRoom {
-			cure = "allow listing nodes, and pods in all namespaces, or give a Capacity"
-		}
-		s.Desired.Note(rollout.CodeNotRead, "options.ReadRoom", "the nodes were not read, so the rollout goes by the quotas and the capacity alone, and hangs if the nodes are full", cure)
+	unread := func(message, cure string) { s.Desired.Note(rollout.CodeNotRead, "options.SkipRoom", message, cure) }
+	if s.snapshot == nil && !s.SkipRoom {
+		unread("the nodes were not read, so without a Capacity the rollout goes by the workload's own strategy, or one pod at a time",
+			"allow listing nodes, and pods in all namespaces, or give a Snapshot")
+	} else if s.snapshot == nil && len(s.Capacity) == 0 {
+		unread("the nodes were not read, so the rollout goes by the quotas, or without any by the workload's own strategy or one pod at a time",
+			"leave SkipRoom off, or give a Snapshot or a Capacity")
 	}
 	for _, kind := range roomKinds(s.Desired, s.Options) {
-		matters := s.ReadRoom && !slices.Contains([]object.Kind{nodeKind, podKind, eventKind}, kind) || kind == admit.ResourceClaimTemplate && len(s.seen.rules.Quotas) > 0
+		matters := !s.SkipRoom && !slices.Contains([]object.Kind{nodeKind, podKind, eventKind}, kind) || kind == admit.ResourceClaimTemplate && len(s.seen.rules.Quotas) > 0
 		if matters && !s.seen.listed[kind] && (kind != namespaceKind || len(s.ownPods()) == 0) {
-			s.Desired.Note(rollout.CodeNotRead, "options.ReadRoom", "the "+kind.Resource().Resource+" were not read, so the new pods may be refused, or take other room than is counted",
-				"set ReadRoom, and allow listing them")
+			unread("the "+kind.Resource().Resource+" were not read, so the new pods may be refused, or take other room than is counted", "leave SkipRoom off, and allow listing them")
 		}
+	}
+	if !s.seen.listed[workload.Lease] && !s.BehindRouter && s.Live != nil && slices.ContainsFunc(s.Components, func(c *Component) bool { return !c.Written }) {
+		s.Desired.Note(rollout.CodeNotRecorded, "leases", "they were not read, so the earlier spec is not kept, and an abort works only while an old revision has traffic",
+			"allow listing, creating, patching and deleting Leases in the namespace")
 	}
 }
 

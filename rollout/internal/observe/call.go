@@ -24,6 +24,12 @@ type Call struct {
 	BehindRouter, RouterPending bool
 	// Rivals are the claims of other rollouts.
 	Rivals []Claim
+	// Answers are the objects that the API server has returned for the dry runs.
+	Answers []runtime.Object
+	// Unasked says that an abort follows from a failure. Retries says that a revision on which Knative has given up is to be tried again.
+	Unasked, Retries bool
+	// WithoutLeases says that none may be written.
+	WithoutLeases bool
 }
 
 // Member is one desired service. With a nil Kind it may be of any that can be rolled out.

@@ -2,13 +2,13 @@ package observe
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/rollout"
@@ -28,12 +28,14 @@ func (c *Component) observeCauses() {
 	for i := range c.State.Revisions {
 		r, deployment := &c.State.Revisions[i], c.Deployment
 		var doc *object.Doc
-		if revision := c.Revision(r.Name); revision != nil {
+		if revision := c.Revision(r.Name); revision != nil && revision.Remade {
+			continue
+		} else if revision != nil {
 			deployment, doc = revision.Deployment, revision.Doc
 		}
 		for _, pod := range c.podsOf[r.Name] {
-			if r.Cause == nil {
-				r.Cause = causeIn(pod, claimFailures[pod.Name])
+			if cause := causeIn(pod, claimFailures[pod.Name]); cause != nil && (r.Cause == nil || cause.Final && !r.Cause.Final) {
+				r.Cause = cause
 			}
 		}
 		if r.Cause == nil && r.Ready+r.Starting < max(r.MinReplicas, 1) || c.IsRaw() {
@@ -46,7 +48,78 @@ func (c *Component) observeCauses() {
 		if deployment == nil {
 			r.Cause = cmp.Or(r.Cause, failure(doc, "Ready", corev1.ConditionFalse), c.undeployed(doc))
 		}
+		if r.Name == c.Goal.Revision && !c.Policy.Aborts() {
+			r.Cause = c.withVerdict(r, deployment)
+		}
 	}
+}
+
+// withVerdict adds to the new revision's cause what its controllers say of it.
+func (c *Component) withVerdict(r *rollout.Revision, deployment *object.Doc) *rollout.Cause {
+	passedOn := deployment != nil && (!c.ByDeployment() || c.hasLiveStamp(deployment))
+	switch {
+	case !passedOn:
+		return cmp.Or(r.Cause, c.KServeCause())
+	case object.Get[bool](deployment.Field("spec", "paused")):
+		return &rollout.Cause{Kind: rollout.CausePaused, Reason: "DeploymentPaused", Message: "someone has paused the Deployment; resume it"}
+	}
+	overdue := failure(deployment, "Progressing", corev1.ConditionFalse)
+	if revision := c.Revision(r.Name); revision != nil && revision.Failed {
+		overdue = cmp.Or(overdue, failure(revision.Doc, "Ready", corev1.ConditionFalse))
+	} else if overdue == nil || overdue.Reason != "ProgressDeadlineExceeded" || !caughtUp(deployment) {
+		return r.Cause
+	}
+	// Knative stops a revision at the deadline. A plain Deployment only reports it, and its pods go on starting.
+	stillStarting := c.IsRaw() && r.Cause == nil && slices.ContainsFunc(c.podsOf[r.Name], awaitsStartupProbe)
+	if overdue == nil || stillStarting {
+		return r.Cause
+	}
+	overdue.Kind = rollout.CauseDeadlineExceeded
+	cause := *cmp.Or(r.Cause, overdue)
+	cause.Final = true
+	return &cause
+}
+
+// awaitsStartupProbe reports whether the kubelet is still giving a pod its first chance to start.
+func awaitsStartupProbe(pod *corev1.Pod) bool {
+	restarted := slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return s.RestartCount > 0 })
+	return pod.Spec.NodeName != "" && !isReady(pod) && !restarted && startupTime(&pod.Spec) > 0
+}
+
+// startupTime returns how long a pod's startup probes let it take. Init containers start one after another.
+func startupTime(spec *corev1.PodSpec) (total time.Duration) {
+	var slowest time.Duration
+	for _, container := range spec.Containers {
+		slowest = max(slowest, allowedBy(container.StartupProbe))
+	}
+	for _, container := range spec.InitContainers {
+		total += allowedBy(container.StartupProbe)
+	}
+	return total + slowest
+}
+
+func allowedBy(probe *corev1.Probe) time.Duration {
+	if probe == nil {
+		return 0
+	}
+	const longest = 7 * 24 * 3600
+	period, tries := int64(cmp.Or(probe.PeriodSeconds, 10)), int64(cmp.Or(probe.FailureThreshold, 3))
+	return time.Duration(min(int64(probe.InitialDelaySeconds)+period*tries, longest)) * time.Second
+}
+
+// StepTime returns how long a step of the component may take without anything being wrong.
+func (c *Component) StepTime() time.Duration {
+	// The margin lets the platform's verdict, which has the cause, come first.
+	const toSchedulePullAndExit, margin = 10 * time.Minute, time.Minute
+	var start time.Duration
+	for _, part := range c.Parts() {
+		start += startupTime(&part.pod.PodSpec)
+	}
+	deadline := time.Duration(c.Desired.Field("spec", "progressDeadlineSeconds").Int(0)) * time.Second
+	if !c.IsRaw() {
+		deadline, _ = time.ParseDuration(cmp.Or(c.Annotations()["serving.knative.dev/progress-deadline"], c.knative.Deployment["progress-deadline"]))
+	}
+	return max(toSchedulePullAndExit+start, deadline+margin)
 }
 
 // undeployed is the cause for a revision whose Deployment is overdue. If the API server refuses that, Knative sets no condition to false.
@@ -67,7 +140,7 @@ func failure(doc *object.Doc, kind string, status corev1.ConditionStatus) *rollo
 		return nil
 	}
 	for _, c := range doc.Field("status", "conditions").Items() {
-		if c.Field("type").Text() == kind && c.Field("status").Text() == string(status) {
+		if c.Field("type").Text() == kind && c.Field("status").Text() == string(status) && c.Field("reason").Text() != notOwned {
 			cause := &rollout.Cause{Kind: rollout.CauseCreateRefused, Reason: c.Field("reason").Text(), Message: c.Field("message").Text()}
 			if cause.Reason == "ContainerMissing" {
 				cause.Kind = rollout.CauseImagePull
@@ -94,6 +167,9 @@ func causeIn(pod *corev1.Pod, claimMessage string) *rollout.Cause {
 		if cause := causeInContainer(&status, i < len(pod.Status.InitContainerStatuses)); cause != nil {
 			cause.Pod, cause.Container = pod.Name, status.Name
 			return cause
+		} else if cause := failedStartupProbe(named(&pod.Spec, status.Name), &status); cause != nil {
+			cause.Pod, cause.Container = pod.Name, status.Name
+			return cause
 		}
 	}
 	return nil
@@ -107,20 +183,36 @@ func causeInContainer(status *corev1.ContainerStatus, isInit bool) *rollout.Caus
 	}
 	switch {
 	case strings.Contains(waiting.Reason, "Image") || waiting.Reason == "RegistryUnavailable":
-		return &rollout.Cause{Kind: rollout.CauseImagePull, Reason: waiting.Reason, Message: waiting.Message}
+		final := waiting.Reason == "InvalidImageName" || waiting.Reason == "ErrImageNeverPull"
+		return &rollout.Cause{Kind: rollout.CauseImagePull, Reason: waiting.Reason, Message: waiting.Message, Final: final}
 	case strings.HasSuffix(waiting.Reason, "Error"):
 		return &rollout.Cause{Kind: rollout.CauseContainerConfig, Reason: waiting.Reason, Message: waiting.Message}
 	case exit == nil || isInit && exit.ExitCode == 0 && waiting.Reason == "":
 		return nil
 	}
-	cause := &rollout.Cause{Kind: rollout.CauseCrashLoop, Reason: cmp.Or(waiting.Reason, exit.Reason), Message: fmt.Sprintf("exit code %d", exit.ExitCode)}
-	if exit.Message != "" {
-		cause.Message += ": " + strings.TrimSpace(exit.Message)
-	}
+	cause := &rollout.Cause{Kind: rollout.CauseCrashLoop, Reason: cmp.Or(waiting.Reason, exit.Reason), Message: strings.TrimSpace(exit.Message), ExitCode: ptr.To(exit.ExitCode)}
+	cause.Final = status.RestartCount >= restartsOfAFailure
 	if exit.Reason == "OOMKilled" {
 		cause.Kind, cause.Reason = rollout.CauseOutOfMemory, exit.Reason
 	} else if isInit {
 		cause.Kind = rollout.CauseInitFailed
 	}
 	return cause
+}
+
+// restartsOfAFailure lets a container fail twice, as it may while something that it needs comes up.
+const restartsOfAFailure = 2
+
+// failedStartupProbe is the cause for a container that the kubelet has killed, and started anew, once its startup probe's time was up.
+func failedStartupProbe(container *corev1.Container, status *corev1.ContainerStatus) *rollout.Cause {
+	last := status.LastTerminationState.Terminated
+	if container == nil || container.StartupProbe == nil || last == nil || ptr.Deref(status.Started, false) {
+		return nil
+	}
+	// The first probe comes at once, so the last one comes a period before the time is up.
+	period := time.Duration(cmp.Or(container.StartupProbe.PeriodSeconds, 10)) * time.Second
+	if last.FinishedAt.Sub(last.StartedAt.Time) < allowedBy(container.StartupProbe)-period {
+		return nil
+	}
+	return &rollout.Cause{Kind: rollout.CauseCrashLoop, Reason: "StartupProbeFailed", ExitCode: ptr.To(last.ExitCode), Final: true}
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/record"
@@ -38,7 +39,7 @@ func (c *Component) observeDeployment() {
 	c.State.HasCount = c.IsPlain()
 	c.State.Absent, c.State.Deleted = c.Live == nil, isGone(c.Live) && (c.Live != nil || len(deployments)+len(pods) > 0)
 	// KServe gives a multi-node predictor's workers a full surge under any rolling strategy.
-	if own := c.OwnStrategy(); !c.IsMultiNode() || own != nil && own.Type == appsv1.RecreateDeploymentStrategyType {
+	if own := c.OwnStrategy(); !c.IsMultiNode() || own.Type == appsv1.RecreateDeploymentStrategyType {
 		c.Goal.DeploymentStrategy = own
 	}
 	if c.Stored == nil {
@@ -51,9 +52,9 @@ func (c *Component) observeDeployment() {
 	r := rollout.Revision{Name: c.nameIn(c.Desired.Name()), Percent: 100, Routed: true}
 	c.countGroups(&r, pods)
 	r.MinReplicas, r.MaxReplicas = c.boundsInForce(*c.Stored)
-	if r.OwnMaxReplicas = r.MaxReplicas; c.Written {
+	if r.OwnMaxReplicas = r.MaxReplicas; c.isInForce() {
 		r.Cost, c.State.RouteReady = nil, c.hasOnlyReadyNewPods(&r, deployments)
-		r.Staged = !c.sameBounds && !c.IsMultiNode()
+		r.Staged, c.State.Outgoing = !c.hasFinalBounds(), c.IsMultiNode() && c.keepsOldPods(deployments)
 		if c.Deployment != nil {
 			strategy, replicas := object.Get[appsv1.DeploymentStrategy](c.Deployment.Field("spec", "strategy")), c.Deployment.Field("spec", "replicas").Int(1)
 			_, unavailable, _ := workload.Fenceposts(&strategy, replicas) // The API server has checked it.
@@ -113,4 +114,43 @@ func (c *Component) hasOnlyReadyNewPods(r *rollout.Revision, deployments []*obje
 		}
 	}
 	return len(deployments) >= len(c.Parts()) && pods == len(c.pods())
+}
+
+// isInForce reports whether the live template is the one to end with: the desired one, or in an abort the earlier one.
+func (c *Component) isInForce() bool { return c.Written || c.State.Back && c.Policy.Aborts() }
+
+// hasFinalBounds reports whether the live service asks for as many pods as it is to end with.
+func (c *Component) hasFinalBounds() bool {
+	if c.Stored == nil {
+		return false
+	}
+	if fewest, _ := c.Stored.Bounds(); c.IsPlain() {
+		return fewest == c.ReplicasIn(c.Final)
+	}
+	return c.IsMultiNode() || c.In(c.Final).SameBounds(*c.Stored)
+}
+
+// keepsOldPods reports whether KServe has passed the live template on, and the Deployments still have pods of another.
+func (c *Component) keepsOldPods(deployments []*object.Doc) bool {
+	lags := func(deployment *object.Doc) bool { return !c.hasLiveStamp(deployment) || !caughtUp(deployment) }
+	hasOld := func(deployment *object.Doc) bool {
+		return deployment.Field("status", "replicas").Int(0) > deployment.Field("status", "updatedReplicas").Int(0)
+	}
+	serving := slices.ContainsFunc(c.outgoing, func(pod *corev1.Pod) bool { return !isExiting(pod) })
+	return serving && !slices.ContainsFunc(deployments, lags) && slices.ContainsFunc(deployments, hasOld)
+}
+
+// Deployments returns those that run the component.
+func (c *Component) Deployments() []*object.Doc { return c.deploymentsOf(c.Desired.Name()) }
+
+// reviewInPlace reports what a policy cannot do where a controller replaces the pods.
+func (c *Component) reviewInPlace() {
+	if !c.ByPartition() && c.Policy.MaxStep() < 100 && c.Stored != nil && !c.Written {
+		c.Desired.Note(rollout.CodeMaxStepIdle, "policy.maxStep", "a Deployment's traffic follows its pods, so it does nothing here", "put the new version behind a router to move the traffic by percent")
+	}
+	if own := c.OwnStrategy(); c.IsMultiNode() && own.RollingUpdate != nil && c.Stored != nil && !c.Written && !c.Policy.AllowsDowntime() {
+		if _, unavailable, _ := workload.Fenceposts(own, c.Size); unavailable >= c.Size {
+			c.Strategy().Forbid("it may stop the old head before a new one is ready, and no other can be set for the rollout alone; remove it, or allow downtime")
+		}
+	}
 }

@@ -163,20 +163,3 @@ func excludeOn(rules *fit.Rules, term *corev1.PodAffinityTerm) {
 	rules.Exclusive, rules.ExclusiveKey, rules.Against, rules.AgainstNamespaces = true, term.TopologyKey, term.LabelSelector, term.NamespaceSelector
 	rules.AgainstPods, rules.AgainstIn = check.Expressions(term.LabelSelector), check.Expressions(term.NamespaceSelector)
 }
-
-// reviewMultiNode reports the strategy, which cannot be restored without replacing all pods once more.
-func (c *Component) reviewMultiNode() {
-	if c.Written && !c.sameBounds {
-		c.NoteRecreate()
-	}
-	if own := c.OwnStrategy(); own != nil && own.RollingUpdate != nil && !c.Written {
-		if _, unavailable, _ := workload.Fenceposts(own, c.Size); unavailable >= c.Size {
-			c.Strategy().Note(rollout.CodeStrategyStopsAll, "it stays, and may stop the old head before a new one is ready", "remove it")
-		}
-	}
-}
-
-// NoteRecreate reports that a multi-node predictor keeps the strategy of its outage.
-func (c *Component) NoteRecreate() {
-	c.Strategy().Note(rollout.CodeStrategyKept, "it is Recreate in the live service, and stays so: taking it out would replace all pods once more", "put it into the manifest, or roll the next version out with room for two groups")
-}

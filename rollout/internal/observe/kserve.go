@@ -2,8 +2,10 @@ package observe
 
 import (
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -11,7 +13,6 @@ import (
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/record"
-	"github.com/berth/berth/internal/tree"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 )
@@ -40,33 +41,33 @@ func (s *Service) modeInForce() berth.Mode {
 }
 
 func (s *Service) findSharedChanges() {
-	if s.compared = s.Live; s.Live == nil || !s.OnKServe() {
+	if s.Live == nil || !s.OnKServe() {
 		return
 	}
-	// Taking out what someone has added since our write would make yet another revision, in room that the rollout needs.
-	ours := !slices.ContainsFunc(s.Components, func(c *Component) bool { return c.Stored == nil }) && slices.ContainsFunc(s.Components, func(c *Component) bool {
-		return record.DigestIn(c.Stored.Annotation(record.Goal).Text()) == c.digest
-	})
-	s.compared = s.Live.Fork()
 	for _, entries := range []object.Node{s.Desired.Labels(), s.Desired.Annotations()} {
 		wanted, have := entries.Strings(), entries.In(s.Live).Strings()
-		maps.DeleteFunc(have, func(key, _ string) bool { return workload.IsKServesOwn(key) && wanted[key] == "" })
 		for _, key := range workload.NeverOnPods {
 			delete(wanted, key)
 			delete(have, key)
 		}
-		for _, key := range tree.SortedKeys(have) {
-			if _, isWanted := wanted[key]; ours && !isWanted {
-				delete(have, key)
-				entries.Key(key).In(s.compared).Delete()
-				entries.Key(key).Note(rollout.CodeMetadataKept, "only the live service has it, and it stays until all components change", "put it into the manifest, or remove it from the live service")
-			}
+		if s.mode != berth.RawDeployment {
+			delete(wanted, workload.VisibilityLabel)
+			delete(have, workload.VisibilityLabel)
 		}
 		s.SharedChange = s.SharedChange || !maps.Equal(wanted, have)
 	}
-	for _, component := range []berth.Component{berth.Transformer, berth.Explainer} {
-		if spec := s.Desired.Field("spec", string(component)); !spec.Exists() && spec.In(s.Live).Exists() {
-			s.Unwanted = append(s.Unwanted, component)
+	wanted := s.Desired.Doc
+	if s.Policy.Aborts() {
+		wanted = s.Live
+	}
+	if s.Policy.Aborts() && s.HasRecord() {
+		// A component that the rollout has added has nothing to go back to, and just goes.
+		wanted = s.earlier
+		s.Components = slices.DeleteFunc(s.Components, func(c *Component) bool { return !c.Spec.In(wanted).Exists() })
+	}
+	for _, role := range roles {
+		if spec := s.Live.Field("spec", string(role)); spec.Exists() && !spec.In(wanted).Exists() {
+			s.Unwanted = append(s.Unwanted, role)
 		}
 	}
 }
@@ -89,16 +90,11 @@ func (c *Component) CanaryFor(percents map[string]int) any {
 	}
 }
 
-// IsNudged reports whether the live spec has a canary of 100% that the desired one lacks.
-func (c *Component) IsNudged() bool {
-	return c.Stored.Spec.Field(workload.CanaryField).Int(0) == 100 && !c.Spec.Field(workload.CanaryField).Exists()
-}
-
 func (c *Component) observeKServe() {
 	if c.State.KServe = true; c.Stored == nil {
 		return
 	}
-	// A revision deleted to make way for another freezes the route as it was, until that one is ready.
+	// A deleted revision freezes the route as it was, until that one is ready.
 	if latest := c.Revision(c.Route.LatestReady); latest != nil && latest.Doc != nil && isGone(latest.Doc) && latest.Percent == 0 {
 		c.State.RouteReady = c.Route.agreed
 	}
@@ -126,8 +122,8 @@ func (c *Component) knativeRefuses() bool {
 	return stamp != "" && !passedOn && strings.Contains(c.kserveComplaint(), "denied the request")
 }
 
-func (c *Component) kserveComplaint() string {
-	for _, condition := range c.Live.Field("status", "conditions").Items() {
+func (s *Service) kserveComplaint() string {
+	for _, condition := range s.Live.Field("status", "conditions").Items() {
 		if condition.Field("reason").Text() == "ReconcileFailed" {
 			return condition.Field("message").Text()
 		}
@@ -157,25 +153,54 @@ func (c *Component) fillsQuota(pods int) bool {
 	return false
 }
 
-// withoutLastPod counts the pod that a drained revision has to keep as room that the service no longer has.
-func (c *Component) withoutLastPod(r *Revision) rollout.Revision {
-	counted := r.Revision
-	if r.Indispensable && r.Leaving && r.Ready+r.Starting > 0 {
-		counted.Ready, counted.Starting = max(r.Ready-1, 0), r.Starting-1+min(r.Ready, 1)
-		c.reserve(r.Cost, 1)
-	}
-	return counted
-}
-
 func (c *Component) reviewKServe() {
-	if c.Written && c.knativeRefuses() {
-		c.Spec.Note(rollout.CodeRefusedByKnative, "KServe last reported: "+c.kserveComplaint(), "roll out a corrected manifest, or the earlier one")
-	}
 	// Other rollouts' claims pass.
 	if c.State.KServe && len(c.claims) == 0 && c.fillsQuota(max(c.Goal.MinReplicas, 1)) {
 		c.Spec.Note(rollout.CodeQuotaFull, "its pods will fill the quota: they serve, but KServe then reports the service as not Ready and can change nothing", "leave quota for one more pod")
 	}
-	if r := c.Revision(c.Goal.Revision); r != nil && r.Indispensable {
-		c.Spec.Note(rollout.CodeLastPodKept, r.Name+" cannot scale to zero, and keeps one pod until the next rollout", "roll out the earlier manifest to free it")
+}
+
+// AwaitsKServe reports whether KServe has yet to call the service ready, and give it an address. Under a full quota it never does.
+func (s *Service) AwaitsKServe() bool {
+	if !s.OnKServe() || s.Live == nil || isTrue(s.Live, "Ready") && s.Live.Field("status", "url").Text() != "" {
+		return false
 	}
+	return !strings.Contains(s.kserveComplaint(), "exceeded quota") && !slices.ContainsFunc(s.Components, func(c *Component) bool {
+		return !c.IsRaw() && c.fillsQuota(len(c.pods()))
+	})
+}
+
+// kserveGrace is how long KServe's word may still be about the spec before the last write.
+const kserveGrace = 10 * time.Second
+
+// KServeCause returns why KServe makes nothing of the live service, or nil.
+func (s *Service) KServeCause() *rollout.Cause {
+	if !s.OnKServe() || s.Live == nil {
+		return nil
+	}
+	age, known := s.SinceWrite()
+	cause := &rollout.Cause{Kind: rollout.CauseServiceNotReady, Reason: "ReconcileFailed", Message: s.kserveComplaint(), Final: known && age > kserveGrace}
+	mode, _ := berth.ParseMode(s.Live.Annotations().Key(workload.ModeAnnotation).Text())
+	untouched := !s.Live.Field("status", "conditions").Exists() && !s.Live.Field("metadata", "finalizers").Exists()
+	switch failed := s.Live.Field("status", "modelStatus", "lastFailureInfo"); {
+	case untouched && cause.Final && s.Live.Annotations().Key(workload.ModeAnnotation).Exists() && mode != berth.RawDeployment:
+		cause.Reason = "NotReconciled"
+		cause.Message = "KServe v0.19 jams on a service that is created with the annotation " + workload.ModeAnnotation + "; leave that out"
+	case cause.Message != "":
+		cause.Final = cause.Final && refusal.MatchString(cause.Message) && !strings.Contains(cause.Message, "exceeded quota")
+	case s.Live.Field("status", "modelStatus", "transitionStatus").Text() == "InvalidSpec" && failed.Exists():
+		cause.Reason, cause.Message = failed.Field("reason").Text(), failed.Field("message").Text()
+	default:
+		return nil
+	}
+	return cause
+}
+
+// refusal matches what KServe reports of a spec that no retry will get through.
+var refusal = regexp.MustCompile(`denied the request|[iI]nvalid`)
+
+// canGoBackTo reports whether KServe would send what the canary does not get to a revision.
+func (c *Component) canGoBackTo(revision string) bool {
+	before := c.Live.Field("status", "components").Key(c.Role).Field("previousRolledoutRevision").Text()
+	return revision == c.rolledOut() || revision == before
 }

@@ -36,6 +36,8 @@ type Original struct {
 	Drained    bool `json:"drained,omitempty"`
 	// Aside says that it has a ceiling only because another component is rolling.
 	Aside bool `json:"aside,omitempty"`
+	// Class is its own class of autoscaler, while it is stopped.
+	Class string `json:"class,omitempty"`
 	// Percent is the traffic that it was last given.
 	Percent int `json:"percent,omitempty"`
 	// Annotations has its own values of the keys that a rollout changes.
@@ -48,13 +50,14 @@ type Leftovers struct {
 	Final map[string]string
 	// StillListed says that it has no traffic, but the service's spec reaches it and need not.
 	StillListed bool
-	// Lingers says that it is drained, but Knative keeps its starting pod until the progress deadline.
+	// Lingers says that no autoscaler will take its pods away: it is stopped, or Knative keeps a starting pod until the progress deadline.
 	Lingers bool
-	// Obsolete says that it was aborted, and Knative would take it for the latest ready one at the next update.
-	Obsolete bool
-	// Prevails says that the service is to end on it. Its Knative Service may then still need
-	// to name it in the template, to get the desired traffic, or to get labels and annotations.
-	Prevails, NeedsName, NeedsTraffic bool
+	// Rejected says that it is newer than the revision that an abort goes back to, so that Knative would prefer it.
+	Rejected bool
+	// Prevails says that it is the new revision, and that the service is to end on it.
+	Prevails bool
+	// Remade says that it needs a new Deployment to get pods.
+	Remade bool
 	// EndsService says that removing it means deleting its service, behind the host's router.
 	EndsService bool
 }
@@ -75,34 +78,64 @@ func (c *Component) findOriginal(r *Revision) {
 	}
 }
 
-func (c *Component) findLeftovers(r *Revision) {
+func (c *Component) findLeftovers(r, kept *Revision) {
 	c.findOriginal(r)
-	isTarget, latest, deleted := r.Name == c.Goal.Revision, c.Revision(c.Route.LatestCreated), isGone(r.Doc)
-	// KServe always routes to the latest ready revision, so deleting it would leave the service unready.
-	r.Indispensable = c.OnKServe() && c.Policy.Aborts() && isTarget && r.Name == c.Route.LatestReady && !c.BehindRouter && !deleted && r.KeepsLastPod
+	isTarget, aborts, deleted := r.Name == c.Goal.Revision, c.Policy.Aborts(), isGone(r.Doc)
+	r.Prevails, r.Earlier = isTarget && !aborts, r == kept && !isTarget && !deleted
+	r.Rejected = aborts && !c.BehindRouter && r != kept && (isTarget || kept != nil && r.generation > kept.generation)
 	r.EndsService = c.BehindRouter && (isTarget || r.Replaced && r.Routed && c.NewPercent == 100)
 	r.StillListed = c.isStillListed(r)
-	r.Lingers = r.Ready == 0 && !r.Indispensable && r.isStarting()
-	r.Obsolete = r.Original.Drained && !r.Replaced && latest != nil && r.generation > latest.generation
-	r.Prevails = isTarget && !c.Policy.Aborts()
+	r.Lingers = (r.Ready == 0 || r.IsStopped()) && r.isStarting()
 	if r.Final = r.Original.Annotations; r.Prevails {
-		r.Final = c.trueScaling()
-	} else if r.Lingers && r.Percent == 0 && !r.Leaving {
-		r.Starting = max(r.Starting, 1) // Its pod may not show yet.
+		r.Final = c.passedOn(c.trueScaling())
 	}
-
-	unsettled := c.findUnsettled(r)
+	r.Staged = r.Autoscaler != nil && !deleted && !isGone(r.Owner) && (r.recorded || !maps.Equal(r.Scaling, r.Final))
 	switch {
-	case c.State.Deleted:
-		r.Staged = r.Finalizer
 	case deleted:
-		r.Staged = r.Finalizer && !r.Stopped // Letting the latest one go would bring it back.
+	case r.Prevails:
+		// A revision that has failed under a rollout's hold stays so until someone asks again.
+		if r.Remade = r.Parked || r.Failed && r.Percent == 0 && (!r.recorded || c.retries); r.Remade {
+			r.MinReplicas, r.MaxReplicas, r.Staged = 0, 0, true
+		}
+	case r.Earlier:
+		if r.Percent == 0 || r.IsStopped() {
+			r.PeakReplicas = max(r.PeakReplicas, c.Bound(r.Original.Annotations, workload.MinScale), 1)
+		}
 	default:
-		r.Staged = r.Finalizer || r.Autoscaler != nil && !isGone(r.Owner) && (r.recorded || !maps.Equal(r.Scaling, r.Final) || unsettled)
+		c.findLeaving(r)
 	}
 	r.Kept = r.Staged
-	drained := r.Original.Drained && maps.Equal(r.Scaling, Draining) && !r.Lingers && (!r.KeepsLastPod || r.Indispensable)
-	r.Leaving = r.Leaving || drained && !r.StillListed && !r.EndsService && !r.Finalizer
+}
+
+// findLeaving tells how far a revision that is not to serve at the end has gone.
+func (c *Component) findLeaving(r *Revision) {
+	if r.Parked && !r.EndsService {
+		r.Leaving, r.Staged = true, false
+		return
+	}
+	if r.Lingers && (r.Percent == 0 || r.IsStopped()) && !r.Leaving {
+		r.Starting = max(r.Starting, 1) // Its pod may not show yet.
+	}
+	drained := r.Original.Drained && maps.Equal(r.Scaling, Draining) && !r.Lingers && (!r.KeepsLastPod || r.IsStopped())
+	toPark := r.Rejected && r.Percent == 0 && r.Deployment != nil
+	hasPods := r.Ready+r.Starting+r.Terminating > 0
+	r.Leaving = r.Leaving || drained && !r.StillListed && !r.EndsService && (!toPark || hasPods)
+	r.Routed = r.Routed || toPark
+	if r.Leaving && r.IsStopped() {
+		r.PeakReplicas = 0
+		// Its autoscaler would give it a pod again.
+		r.Staged = r.Staged && !r.KeepsLastPod
+	}
+}
+
+// InForce reports whether the revision's PodAutoscaler has what has been written for it.
+func (r *Revision) InForce() bool {
+	if r.PodAutoscaler == nil {
+		return true
+	}
+	class := r.Autoscaler.Annotations().Key(workload.AutoscalerClass)
+	sameClass := !r.IsStopped() || class.In(r.PodAutoscaler).Text() == class.Text()
+	return sameClass && maps.Equal(r.Scaling, scalingIn(r.PodAutoscaler.Annotations().Strings()))
 }
 
 // isStarting reports whether the revision's Deployment asks for a pod, or is about to be made with one.
@@ -113,27 +146,7 @@ func (r *Revision) isStarting() bool {
 		return false
 	}
 	status, reason := condition(r.Doc, "Ready")
-	return status == "" || reason == "ResolvingDigests"
-}
-
-// findUnsettled reports whether the service's own spec has yet to say that it runs this revision.
-func (c *Component) findUnsettled(r *Revision) bool {
-	if c.Stored == nil || r.Replaced {
-		return false
-	}
-	if c.OnKServe() {
-		return r.Prevails && c.IsNudged()
-	}
-	if r.Percent < 100 || !r.Prevails && !c.Policy.Aborts() {
-		return false
-	}
-	name := c.Stored.Meta.Field("name").Text()
-	// Knative refuses any change under a name that is there already.
-	if r.NeedsName = name == "" && !maps.Equal(scalingIn(c.Stored.Annotations()), r.Final); !r.Prevails {
-		r.NeedsName = c.Route.LatestCreated != r.Name && name != r.Name
-	}
-	r.NeedsTraffic = c.Route.LatestReady == r.Name && c.Route.LatestCreated == r.Name && caughtUp(c.Live) && !slices.Equal(askedOf(c.Live), c.FinalTraffic(r.Name))
-	return r.NeedsName || r.NeedsTraffic || r.Prevails && len(c.MissingMetadata()) > 0
+	return status == "" || reason == "ResolvingDigests" || reason == notOwned
 }
 
 func (c *Component) isStillListed(r *Revision) bool {
@@ -160,14 +173,7 @@ func (c *Component) trueScaling() map[string]string {
 	return scaling
 }
 
-// KeepsFirstBounds reports whether the spec must keep the bounds that the new revision
-// is born with. KServe makes a revision of any change to them, and Knative refuses any
-// change to a template that has a name of its own.
-func (c *Component) KeepsFirstBounds() bool { return c.OnKServe() || c.Meta.Field("name").Text() != "" }
-
-// TrueBoundsSuit reports whether the desired bounds will do for a new revision that is to have so many
-// pods. With no traffic it stays at its minimum, and the next steps hold it, or raise it.
+// TrueBoundsSuit reports whether a revision that is born with the desired bounds asks for no more than so many pods.
 func (c *Component) TrueBoundsSuit(pods int) bool {
-	fewest := max(c.Goal.MinReplicas, 1)
-	return (fewest == pods || fewest < pods && c.KeepsFirstBounds()) && c.Bound(c.Annotations(), workload.InitialScale) <= pods
+	return max(c.Goal.MinReplicas, c.Bound(c.Annotations(), workload.InitialScale), 1) <= pods
 }

@@ -26,7 +26,7 @@ import (
 
 // readNodes takes the caller's snapshot, or makes one of the lists.
 func (s *Service) readNodes() {
-	if s.snapshot = cmp.Or(s.fellows[0].snapshot, hidden.Of(s.Snapshot)); s.snapshot != nil || !s.ReadRoom || !s.seen.listed[nodeKind] || !s.seen.hasAllPods() {
+	if s.snapshot = cmp.Or(s.fellows[0].snapshot, hidden.Of(s.Snapshot)); s.snapshot != nil || s.SkipRoom || !s.seen.listed[nodeKind] || !s.seen.hasAllPods() {
 		return
 	}
 	if len(s.seen.nodes) > gang.MaxNodes {
@@ -196,10 +196,8 @@ func (c *Component) newLabels() map[string]string {
 	}
 	maps.Copy(all, c.Selector(c.Desired.Name()))
 	generation := cmp.Or(record.At[workload.Prediction](c.Annotation(record.Revision)).Generation, c.LastGeneration(c.digest)+1)
-	pods, _ := placement.KnativeService(c.Desired.Name()).RevisionName(c.Meta.Field("name").Text()).Labels(c.Labels()).Generation(generation).Build() // The cluster refuses what this does.
-	service := c.Desired.Name()
+	pods, service := c.podsOfGeneration(generation), c.Desired.Name()
 	if c.OnKServe() {
-		pods, _ = placement.InferenceService(service).Component(c.Component()).Mode(c.Mode).PredictorName(c.Meta.Field("name").Text()).Labels(c.Labels()).Generation(generation).Build()
 		service = c.NameOf(c.Component())
 	}
 	if all["app"] = pods.AppLabel(); c.IsRaw() {
@@ -209,4 +207,20 @@ func (c *Component) newLabels() map[string]string {
 		workload.ServiceLabel: service, workload.ConfigurationLabel: service, workload.GenerationLabel: strconv.FormatInt(generation, 10),
 		workload.RevisionLabel: pods.Revision(), workload.RevisionLabel + "UID": unique,
 	})
+}
+
+// podsOfGeneration returns the identity of the pods that Knative or KServe makes. It is zero for a name that the cluster refuses.
+func (c *Component) podsOfGeneration(generation int64) (pods placement.Pods) {
+	service, name := c.Desired.Name(), c.Meta.Field("name").Text()
+	if c.OnKServe() {
+		pods, _ = placement.InferenceService(service).Component(c.Component()).Mode(c.Mode).PredictorName(name).Labels(c.Labels()).Generation(generation).Build()
+	} else {
+		pods, _ = placement.KnativeService(service).RevisionName(name).Labels(c.Labels()).Generation(generation).Build()
+	}
+	return pods
+}
+
+// NextRevision returns the name of the revision that a write of the desired template will make, or "".
+func (c *Component) NextRevision() string {
+	return c.podsOfGeneration(c.LastGeneration("") + 1).Revision()
 }

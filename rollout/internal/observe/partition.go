@@ -2,63 +2,21 @@ package observe
 
 import (
 	"cmp"
-	"encoding/json"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	utiljson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/object"
-	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 )
 
-// Previous records on a workload what it was before an update by partition began.
-type Previous struct {
-	// Goal is the digest of the template that is being rolled out. Back says that an abort has written the earlier one again.
-	Goal string `json:"goal"`
-	Back bool   `json:"back,omitempty"`
-	// Object has the spec, the labels and the annotations.
-	Object json.RawMessage `json:"object"`
-}
-
-// Recorded returns the live service's record, which is zero if it has none.
-func (c *Component) Recorded() Previous {
-	if c.Live == nil || !c.ByPartition() {
-		return Previous{}
-	}
-	return record.At[Previous](c.Live.Annotations().Key(record.Previous))
-}
-
-// Earlier returns the service as that record has it, or nil.
-func (c *Component) Earlier() *object.Doc {
-	// This decoder keeps whole numbers whole, as an unstructured object has them.
-	var content map[string]any
-	if utiljson.Unmarshal(c.Recorded().Object, &content) == nil && content != nil {
-		return object.Of(content)
-	}
-	return nil
-}
-
-// ToRecord returns the record for writing the desired template. That of an unfinished rollout still has the last version that was whole.
-func (c *Component) ToRecord() Previous {
-	previous := Previous{Goal: c.digest, Object: c.Recorded().Object}
-	if recorded, p := c.Recorded(), c.State.Partition; previous.Object == nil || !recorded.Back && !p.Lags && len(p.Groups) == p.Replicas && !slices.ContainsFunc(p.Groups, isUnfinished) {
-		kept := object.Of(map[string]any{"spec": c.Live.Field("spec").Raw()})
-		for _, entry := range OwnEntries(c.Live) {
-			entry.In(kept).Set(entry.Raw())
-		}
-		previous.Object = kept.JSON()
-	}
-	return previous
-}
-
 func isUnfinished(g rollout.Group) bool { return !g.Current || !g.Ready }
 
 func (c *Component) observePartition() {
-	u, recorded := c.Kind.Update, c.Recorded()
+	u := c.Kind.Update
 	p := &rollout.Partition{CanSurge: u.Surges != nil && (c.Live == nil || u.Surges(c.Live))}
 	p.InOrder = u.Surges == nil && c.Desired.Field("spec", "podManagementPolicy").Text() != "Parallel"
 	if c.State.Partition = p; c.Stored == nil {
@@ -71,13 +29,10 @@ func (c *Component) observePartition() {
 		}
 	}
 	r := &c.State.Revisions[0]
-	p.Replicas, p.At, p.Unavailable = min(r.MinReplicas, check.MaxReplicas), c.Stored.Partition().Int(0), 1
-	if strategy := c.Stored.OwnStrategy(); strategy != nil {
-		p.Surge, p.Unavailable, _ = workload.Fenceposts(strategy, p.Replicas) // The cluster has checked it.
-	}
+	p.Replicas, p.At = min(r.MinReplicas, check.MaxReplicas), c.Stored.Partition().Int(0)
+	p.Surge, p.Unavailable, _ = workload.Fenceposts(c.Stored.OwnStrategy(), p.Replicas) // The cluster has checked it.
 	p.Lags = !caughtUp(c.Live) && (u.NewestRevision != "" || c.Live.Field("status", "observedGeneration").Exists())
-	p.WayBack, p.Back = recorded.Goal == c.digest && !recorded.Back && c.Earlier() != nil && !c.isEarlier, recorded.Goal == c.digest && recorded.Back && !c.Written
-	r.Staged, c.State.KeptReady = r.Staged || recorded.Goal != "", p.Replicas-p.Unavailable
+	c.State.KeptReady = p.Replicas - p.Unavailable
 	for _, pods := range c.groupsOf(c.pods()) {
 		if ordinal := u.Ordinal(c.Live, pods[0]); ordinal >= 0 && ordinal < 2*check.MaxReplicas {
 			p.Groups = append(p.Groups, make([]rollout.Group, max(0, ordinal+1-len(p.Groups)))...)
@@ -90,6 +45,9 @@ func (c *Component) observePartition() {
 func (c *Component) groupOf(pods []*corev1.Pod, abovePartition bool) rollout.Group {
 	group := rollout.Group{Present: true, Ready: c.isWhole(pods), Exiting: slices.ContainsFunc(pods, isExiting)}
 	group.Current = !slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return !c.isCurrent(pod) })
+	group.Leader = slices.MinFunc(pods, func(a, b *corev1.Pod) int { return len(a.Name) - len(b.Name) }).Name // Workers' names begin with their leader's.
+	hasClaims := len(c.Live.Field("spec").Field(c.Kind.Update.Claims...).Items()) > 0
+	group.KeepsData = c.Unasked && hasClaims && group.Current && !slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return !hasBeenReady(pod) })
 	// Below the partition a pod comes back on the revision that was last whole.
 	status, newest := c.Live.Field("status"), c.Kind.Update.NewestRevision
 	if newest != "" && !group.Current && !group.Ready && !group.Exiting && (abovePartition && c.State.Partition.InOrder || !abovePartition && status.Field("currentRevision").Text() == status.Field(newest).Text()) {
@@ -110,7 +68,16 @@ func (c *Component) unreadyCause() *rollout.Cause {
 	for _, pod := range slices.Concat(c.podsOf[c.nameIn(c.Desired.Name())], c.outgoing) {
 		if cause == nil && !isReady(pod) && !isExiting(pod) {
 			cause = cmp.Or(causeIn(pod, ""), &rollout.Cause{Kind: rollout.CauseNotReady, Pod: pod.Name, Reason: "NotReady"})
+			cause.Final = false // It may be an old pod, which the rollout will replace.
 		}
 	}
 	return cause
+}
+
+// hasBeenReady reports whether a pod is ready, or has stopped being so. The kubelet first calls a pod unready as it starts it.
+func hasBeenReady(pod *corev1.Pod) bool {
+	const slack = 2 * time.Second
+	return isReady(pod) || slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && pod.Status.StartTime != nil && c.LastTransitionTime.Sub(pod.Status.StartTime.Time) > slack
+	})
 }

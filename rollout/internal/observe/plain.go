@@ -3,7 +3,6 @@ package observe
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -32,34 +31,34 @@ func (s *Service) autoscalerOf(service string) string {
 	return ""
 }
 
-// HasOwnCount reports whether the manifest has the count. If it names none, or an autoscaler has that, the live one stays.
-func (c *Component) HasOwnCount() bool {
-	return c.Live == nil || c.Desired.Field("spec", "replicas").Exists() && c.autoscalerOf(c.Desired.Name()) == ""
+// ReplicasIn returns the count that a form of the service asks for. If an autoscaler has the count, the live one stays.
+func (c *Component) ReplicasIn(service *object.Doc) int {
+	if c.Live != nil && c.autoscalerOf(c.Desired.Name()) != "" {
+		service = c.Live
+	}
+	return service.Field("spec", "replicas").Int(1)
 }
 
-// Replicas returns the count to end with.
-func (c *Component) Replicas() int {
-	if c.HasOwnCount() {
-		return c.Groups
-	}
-	return c.Live.Field("spec", "replicas").Int(1)
-}
+// Replicas returns the desired count.
+func (c *Component) Replicas() int { return c.ReplicasIn(c.Desired.Doc) }
 
 // checkPlain refuses what the kind's controller, or the API server, would not go along with.
 func (c *Component) checkPlain() {
 	replicas, kind := c.Desired.Field("spec", "replicas"), c.Strategy().Field("type")
-	if paused := c.Desired.Field("spec", "paused"); object.Get[bool](paused) {
-		paused.Forbid("a paused Deployment replaces no pod")
+	paused := c.Desired.Field("spec", "paused")
+	pausedMidway := c.Stored != nil && c.hasOurStamp() && !paused.In(c.Manifest).Exists()
+	if object.Get[bool](paused) && !pausedMidway && !c.Policy.Aborts() {
+		paused.Forbid("a paused Deployment replaces no pod; resume it first")
 	}
 	if c.Live != nil {
-		c.RefuseImmutable(c.Live)
+		c.RefuseFixed(c.Live)
 	}
 	switch autoscaler := cmp.Or(c.autoscalerOf(c.Desired.Name()), c.autoscalerOf(c.Replaces)); {
 	case c.BehindRouter && c.ByPartition():
 		c.Desired.Forbid(field.NewPath("options", "Replaces"), "a "+c.Kind.Name+" is updated only in place")
 	case c.BehindRouter && autoscaler != "":
 		replicas.Forbid("the HorizontalPodAutoscaler " + autoscaler + " has the count, so the pods cannot be staged behind a router; update in place, or remove it for the rollout")
-	case c.BehindRouter && replicas.Int(0) == 0:
+	case c.BehindRouter && replicas.In(c.Manifest).Int(0) == 0:
 		replicas.Forbid("give the count to end with, above 0, since all traffic will go there")
 	case !c.ByPartition():
 	case kind.Text() == "OnDelete":
@@ -72,70 +71,44 @@ func (c *Component) checkPlain() {
 	}
 }
 
-// comparePlain finishes compare: such a kind has its bounds outside the template.
-func (c *Component) comparePlain(live workload.Template) {
-	fewest, _ := live.Bounds()
-	c.sameBounds = fewest == c.Replicas() && c.hasOtherFields(live)
-	for _, entry := range OwnEntries(c.Desired.Doc) {
-		c.sameBounds = c.sameBounds && entry.In(c.Live).Text() == entry.Text()
-	}
-	if c.Written {
+// compareInPlace finishes compare for a workload whose own controller replaces its pods.
+func (c *Component) compareInPlace(live workload.Template) {
+	if c.Written && c.IsPlain() && !c.HasRecord() {
 		c.takeOver(live)
 	}
 	// The template from before an unfinished rollout must come back as it was, or its pods would be replaced too.
-	if earlier, known := c.Within(c.Earlier()); known {
-		likeness, _ := c.Compare(earlier)
-		if c.isEarlier = likeness == workload.Same || c.Stamps(earlier); c.isEarlier && !c.Written {
-			c.Stamp = earlier.Annotation(record.Goal).Text()
+	if earlier, known := c.Within(c.earlier); known {
+		likeness, _ := c.Compare(c.forComparing(earlier))
+		c.isEarlier = likeness == workload.Same || record.DigestIn(earlier.Stamp()) == c.digest && likeness == workload.Extended
+		if c.isEarlier && !c.Written && !c.HasRecord() {
+			c.Stamp = earlier.Stamp()
 		}
 	}
 }
 
-// Settlement is the record of a release, by which a field that the cluster drops is told from one that is yet to be written.
-type Settlement struct {
-	Spec       string `json:"spec"`
-	Generation int    `json:"generation"`
-}
-
-// Settlement returns the record for a release that is written now.
-func (c *Component) Settlement() Settlement {
-	return Settlement{record.Digest(c.Desired.Field("spec").Raw()), c.Live.Field("metadata", "generation").Int(0)}
-}
-
-// hasOtherFields reports whether the live service has as much of the desired strategy and other fields as it will take.
-func (c *Component) hasOtherFields(live workload.Template) bool {
-	if c.SameStrategy(live) && !slices.ContainsFunc(c.OtherFields(), func(name string) bool {
-		return !workload.Holds(c.Live.Field("spec", name), c.Desired.Field("spec", name))
-	}) {
-		return true
+// findWayBack tells whether an abort can write the earlier template in place, or has done so.
+func (c *Component) findWayBack() {
+	earlier, known := c.Within(c.earlier)
+	if !known || c.Stored == nil || !c.ByDeployment() || !c.HasRecord() {
+		return
 	}
-	last, now := record.At[Settlement](c.Live.Annotations().Key(record.Settled)), c.Settlement()
-	// A Deployment's generation counts its annotations too, and so the record itself.
-	if !c.ByPartition() {
-		last.Generation++
-	}
-	if last != now {
-		return false
-	}
-	c.Desired.Field("spec").Note(rollout.CodeTemplateAltered, "the cluster has not kept all of the strategy or of the other fields",
-		"compare the live object with the manifest: a field is unknown to the cluster, or needs a feature gate")
-	return true
+	worthwhile := !c.Unasked || !c.Previous.Broken
+	c.State.WayBack = c.Written && !c.isEarlier && worthwhile
+	c.State.Back = !c.Written && c.Stored.Stamp() == earlier.Stamp()
 }
 
 // takeOver makes an update again that someone else has begun with the desired template, since it may be stuck or unsafe.
 func (c *Component) takeOver(live workload.Template) {
-	if recorded := c.Recorded(); recorded.Goal == c.digest && !recorded.Back {
-		return
-	}
 	pods, status := slices.DeleteFunc(slices.Clone(c.pods()), isExiting), c.Live.Field("status")
 	updated := status.Field("updatedReplicas").Int(0)
 	switch behind := updated < status.Field("replicas").Int(0); {
 	case c.Kind.Update.NewestRevision != "":
-		// The pods tell their revision, so the template can stay as it is.
-		if caughtUp(c.Live) && slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return !c.isCurrent(pod) }) {
+		// The pods tell their revision, so the template can stay as it is. Our own partition needs no taking over.
+		ours := c.hasOurStamp() && !c.KeepsRecord()
+		if !ours && caughtUp(c.Live) && slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return !c.isCurrent(pod) }) {
 			c.Written, c.Stamp = false, live.Annotation(record.Goal).Text()
 		}
-	case c.Stamps(live):
+	case c.hasOurStamp():
 		if restart := live.Annotation(workload.RestartedAt).Text(); restart != "" && slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod.Annotations[workload.RestartedAt] != restart }) {
 			c.Written, c.Stamp = false, c.freshStamp()
 		}
@@ -147,19 +120,6 @@ func (c *Component) takeOver(live workload.Template) {
 		whole := slices.DeleteFunc(c.groupsOf(pods), func(group []*corev1.Pod) bool { return !c.isWhole(group) })
 		c.Written = len(whole) <= updated && !slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod.Labels[revision] != pods[0].Labels[revision] })
 	}
-}
-
-// OwnEntries returns an object's labels and annotations, without those that tools keep on a stored one.
-func OwnEntries(doc *object.Doc) (own []object.Node) {
-	byTools := []string{workload.LastApplied, record.Previous, record.Settled, record.Unpinned}
-	for _, entries := range []object.Node{doc.Labels(), doc.Annotations()} {
-		for key := range entries.Strings() {
-			if !slices.Contains(byTools, key) && !strings.HasPrefix(key, "deployment.kubernetes.io/") {
-				own = append(own, entries.Key(key))
-			}
-		}
-	}
-	return own
 }
 
 // isCurrent reports whether a pod is of the template that the live service has.

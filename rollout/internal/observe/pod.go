@@ -141,6 +141,7 @@ func (c *Component) addRuntime(spec *corev1.PodSpec, stored workload.Template, r
 // workloadOf returns a template as package sidecar takes it, with another spec if one is given.
 func (c *Component) workloadOf(t workload.Template, spec *corev1.PodSpec) *sidecar.Workload {
 	read := tune.Read(t)
+	read.Template.Annotations = c.passedOn(read.Template.Annotations)
 	if injected, known := c.hasIstio(read); known && !injected {
 		read.Template.Labels = labels.Merge(read.Template.Labels, labels.Set{istioLabel: "false"})
 	}
@@ -238,14 +239,14 @@ func (c *Component) learnFromPod(stored workload.Template) {
 	default:
 		isMade = false
 	}
-	class, after := c.pod.PriorityClassName, sample.Spec
+	written, after := c.pod.PodSpec, sample.Spec
 	// What another RuntimeClass has added cannot be told from the rest.
 	if c.pod.showsNodes = after.RuntimeClassName == nil || same(after.RuntimeClassName, c.pod.RuntimeClassName); !c.pod.showsNodes {
 		after.NodeSelector, after.Tolerations = before.Template.Spec.NodeSelector, before.Template.Spec.Tolerations
 	}
 	inherit(&c.pod.PodSpec, &c.withSidecars(before, isMade).Template.Spec, &after)
 	if c.seen.rules.PriorityClasses != nil {
-		c.pod.PriorityClassName = class
+		c.pod.PriorityClassName, c.pod.Priority, c.pod.PreemptionPolicy = written.PriorityClassName, written.Priority, written.PreemptionPolicy
 	}
 }
 

@@ -25,7 +25,7 @@ var (
 
 	clusterKinds = []object.Kind{nodeKind, namespaceKind, admit.PriorityClass, admit.RuntimeClass, workload.ClusterServingRuntime}
 	plainKinds   = []object.Kind{workload.StatefulSet.Kind, workload.LeaderWorkerSet.Kind, autoscalerKind}
-	readKinds    = slices.Concat(ownKinds, plainKinds, clusterKinds, []object.Kind{limitRangeKind, workload.ServingRuntime, admit.ResourceClaimTemplate, admit.ResourceClaim, volumeClaimKind, eventKind})
+	readKinds    = slices.Concat(ownKinds, plainKinds, clusterKinds, []object.Kind{workload.Lease, limitRangeKind, workload.ServingRuntime, admit.ResourceClaimTemplate, admit.ResourceClaim, volumeClaimKind, eventKind})
 )
 
 // Kinds returns all that may be read, in a service's namespace and in the whole cluster.
@@ -41,7 +41,7 @@ func Reads(call Call) (reads []rollout.Read, _ error) {
 	}
 	for i, w := range desired {
 		// What several need is read last, so that pods come after all specs.
-		for _, read := range readsOf(w, call.Members[i].Options) {
+		for _, read := range readsOf(w, call.Members[i].Options, call.BehindRouter) {
 			reads = append(slices.DeleteFunc(reads, func(earlier rollout.Read) bool { return reflect.DeepEqual(earlier, read) }), read)
 		}
 		if w.Err() != nil {
@@ -51,10 +51,13 @@ func Reads(call Call) (reads []rollout.Read, _ error) {
 	return reads, nil
 }
 
-func readsOf(w *workload.Workload, options Options) (reads []rollout.Read) {
+func readsOf(w *workload.Workload, options Options, behindRouter bool) (reads []rollout.Read) {
 	kind := w.Kind
 	for _, name := range namesOf(w, options.Replaces) {
 		reads = append(reads, rollout.Read{Resource: kind.Resource(), Options: metav1.ListOptions{FieldSelector: "metadata.name=" + name}})
+	}
+	if !behindRouter {
+		reads = append(reads, rollout.Read{Resource: workload.Lease.Resource(), Options: metav1.ListOptions{FieldSelector: "metadata.name=" + PreviousName(w)}, Optional: true})
 	}
 	made := ownKinds[slices.Index(ownKinds, kind.Kind)+1:]
 	if kind.Update != nil {
@@ -68,7 +71,7 @@ func readsOf(w *workload.Workload, options Options) (reads []rollout.Read) {
 			reads = append(reads, rollout.Read{Resource: read.Resource(), Options: metav1.ListOptions{LabelSelector: OwnSelector(w, options.Replaces)}, Optional: !needed})
 		}
 	}
-	if !options.ReadRoom {
+	if options.SkipRoom {
 		return reads
 	}
 	checkNamespace(w) // It goes into a selector.

@@ -1,7 +1,6 @@
 package observe
 
 import (
-	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -13,9 +12,7 @@ import (
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/record"
-	"github.com/berth/berth/internal/tune"
 	"github.com/berth/berth/internal/workload"
-	"github.com/berth/berth/sidecar"
 )
 
 func checkNamespace(w *workload.Workload) {
@@ -39,8 +36,12 @@ func (s *Service) checkOptions() {
 func (c *Component) checkTemplate() {
 	const usePause = "use the policy's PauseAt to stop at a percent"
 	for _, entry := range c.Desired.Field("spec", "traffic").Items() {
-		if name := entry.Field("revisionName"); name.Text() != "" && name.Text() != c.Meta.Field("name").Text() {
-			name.Forbid("a rollout ends with only the new revision in the route; " + usePause)
+		if name := entry.Field("revisionName"); name.Text() != "" && name.Text() != c.Meta.Field("name").Text() && !c.Policy.Aborts() {
+			cure := usePause
+			if !c.Manifest.Field("spec", "traffic").Exists() {
+				cure = "the live service has this entry, so take it out there, or give the manifest a traffic list of its own"
+			}
+			name.Forbid("a rollout ends with only the new revision in the route; " + cure)
 		}
 	}
 	if c.IsPlain() {
@@ -63,16 +64,6 @@ func (c *Component) checkTemplate() {
 	case !c.IsRaw() && c.isRenamed():
 		c.Meta.Field("name").Forbid("another name is another Knative Service, which gets all traffic before it has a pod; keep the name, or replace the whole service")
 	}
-}
-
-// checkTuning refuses the settings that the cluster would, by their places in the object.
-func (s *Service) checkTuning() {
-	unchanged, err := sidecar.NewTuning().Cluster(s.Cluster).Build()
-	trial := s.Desired.Fork()
-	for _, c := range s.Components {
-		tune.Apply(c.In(trial), unchanged)
-	}
-	s.Desired.Fail(check.Problems(cmp.Or(err, trial.Err()))...)
 }
 
 func (c *Component) checkRolloutDuration() {
@@ -101,7 +92,11 @@ func (c *Component) checkNames() {
 		name.Reject("a revision has this name already; choose another, or none")
 	}
 	// A revision of this very template may be newer than the service that was read.
-	if predicted := record.At[workload.Prediction](c.Annotation(record.Revision)).Generation; predicted > 0 && predicted <= c.LastGeneration(c.digest) {
+	last := c.LastGeneration(c.digest)
+	if c.Stored != nil && c.hasOurStamp() {
+		last = c.LastGeneration("")
+	}
+	if predicted := record.At[workload.Prediction](c.Annotation(record.Revision)).Generation; predicted > 0 && predicted <= last {
 		c.Spec.Field("topologySpreadConstraints").Forbid(
 			fmt.Sprintf("they select revision %d, and would match no pod of the new one; apply placement again, with the live service", predicted))
 	}

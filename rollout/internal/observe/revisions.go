@@ -5,6 +5,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/record"
@@ -30,12 +33,19 @@ type Revision struct {
 	// Scaling is what that has of the keys which a rollout changes, and Original what to record at the first change.
 	Scaling  map[string]string
 	Original Original
-	// IsReady is its own condition, and Finalizer says that it has the outage's.
-	IsReady, Finalizer bool
+	// PodAutoscaler is the one that Knative has made for it.
+	PodAutoscaler *object.Doc
+	// Class is its own class of autoscaler. Under some it KeepsLastPod for as long as it has that class.
+	Class        string
+	KeepsLastPod bool
+	// IsReady is its own condition.
+	IsReady bool
 	// Failed says that it ran out of time to start, which is for good.
 	Failed bool
-	// KeepsLastPod says that it has a pod for as long as it exists, and Indispensable that it cannot be deleted even so.
-	KeepsLastPod, Indispensable bool
+	// Parked says that its Deployment is not under its control, so that it has no pod and cannot be ready.
+	Parked bool
+	// Routing is Knative's word for whether a route reaches it.
+	Routing string
 	Leftovers
 
 	stamp      string
@@ -46,6 +56,14 @@ type Revision struct {
 	dormantMin int
 	recorded   bool
 }
+
+// The values of Routing.
+const (
+	RoutingActive, RoutingPending, RoutingReserve = "active", "pending", "reserve"
+)
+
+// IsStopped reports whether a rollout has taken the revision from its autoscaler.
+func (r *Revision) IsStopped() bool { return r.Original.Class != "" }
 
 // Revision returns the one of that name, or nil.
 func (c *Component) Revision(name string) *Revision { return c.revisions[name] }
@@ -107,25 +125,29 @@ func (c *Component) addRevisions(service string, route Route) {
 func (c *Component) readRevision(r *Revision, route Route) {
 	labels, annotations := object.Get[map[string]string](r.Doc.Labels()), object.Get[map[string]string](r.Doc.Annotations())
 	_, listed := route.inForce[r.Name]
-	routing := labels["serving.knative.dev/routingState"]
 	active, _ := condition(r.Doc, "Active")
 	inactive := active == "False" && r.Ready+r.Starting == 0
-	class := cmp.Or(annotations[workload.AutoscalingPrefix+"class"], c.knative.Autoscaler["pod-autoscaler-class"], string(sidecar.ClassKPA))
-
 	r.generation, _ = strconv.Atoi(labels[workload.GenerationLabel])
-	r.stamp, r.IsReady, r.Finalizer = annotations[record.Goal], isTrue(r.Doc, "Ready"), hasFinalizer(r.Doc)
-	r.Routed = route.Covers[r.Name] || listed || routing == "active"
-	r.KeepsLastPod = class != string(sidecar.ClassKPA) || c.knative.NoScaleToZero
-	r.Stopped = r.Leaving && r.Finalizer && r.Name == c.Route.LatestCreated
-	if r.Autoscaler = r.Doc; c.knative.Version.Before(1, 21) || passesAutoscalingToPods(r.Deployment) {
-		r.Autoscaler = c.seen.docs[workload.PodAutoscaler][r.Name]
+	r.stamp, r.IsReady, r.Routing = annotations[record.Goal], isTrue(r.Doc, "Ready"), labels[workload.RoutingStateLabel]
+	r.Routed = route.Covers[r.Name] || listed || r.Routing == RoutingActive
+	r.Parked = r.Deployment != nil && r.Deployment.Labels().Key(record.Parked).Exists()
+	r.Autoscaler, r.PodAutoscaler = r.Doc, c.seen.docs[workload.PodAutoscaler][r.Name]
+	// Knative makes the PodAutoscaler of the Revision's annotations, and only after the Deployment.
+	hasOwnDeployment := r.Deployment != nil && !r.Parked
+	if oldKnative := c.knative.Version.Before(1, 21) || passesAutoscalingToPods(r.Deployment); oldKnative && (hasOwnDeployment || r.PodAutoscaler != nil) {
+		r.Autoscaler = r.PodAutoscaler
 	}
-	r.Unmade = r.Autoscaler == nil || r.Leaving && !r.Finalizer
+	r.Unmade = r.Autoscaler == nil || r.Leaving
 	c.readBounds(r)
-	if routing == "reserve" && !r.Routed {
+	r.Class = cmp.Or(r.Original.Class, annotations[workload.AutoscalerClass], c.knative.Autoscaler["pod-autoscaler-class"], string(sidecar.ClassKPA))
+	r.KeepsLastPod = r.Class != string(sidecar.ClassKPA) || c.knative.NoScaleToZero
+	if r.Routing == RoutingReserve && !r.Routed {
 		r.dormantMin, r.MinReplicas = r.MinReplicas, 0 // Knative ignores the minimum of a revision that no route reaches.
 	}
-	r.Failed, r.Asleep = inactive && !r.IsReady, inactive && r.IsReady && r.Deployment != nil && r.MinReplicas > 0 && r.Deployment.Field("spec", "replicas").Int(1) != r.MinReplicas
+	if inactive && hasOwnDeployment {
+		replicas := r.Deployment.Field("spec", "replicas").Int(1)
+		r.Failed, r.Asleep = !r.IsReady && replicas == 0, r.IsReady && r.MinReplicas > 0 && replicas != r.MinReplicas
+	}
 }
 
 func (c *Component) readBounds(r *Revision) {
@@ -173,14 +195,14 @@ func (c *Component) observeRevisions() {
 		c.State.RouteReady = c.Route.ready && (!adopted || adoption.Revision == c.Route.LatestCreated) && !overtakes
 	}
 	c.countDormant()
-	c.State.Revisions = nil
+	kept := c.kept()
 	for _, r := range c.Revisions {
 		if r.Doc != nil {
-			c.findLeftovers(r)
+			c.findLeftovers(r, kept)
 		} else if r.Raw {
 			c.findRawLeftovers(r)
 		}
-		c.State.Revisions = append(c.State.Revisions, c.withoutLastPod(r))
+		c.State.Revisions = append(c.State.Revisions, r.Revision)
 	}
 }
 
@@ -194,11 +216,7 @@ func (c *Component) countDormant() {
 		}
 	}
 	target := c.Revision(c.Goal.Revision)
-	wakes := target == nil || !target.IsReady
-	if c.Policy.Aborts() {
-		wakes = newest == target
-	}
-	if newest != nil && wakes {
+	if wakes := target == nil || !target.IsReady; newest != nil && wakes && !c.Policy.Aborts() {
 		newest.MinReplicas = max(newest.MinReplicas, newest.dormantMin)
 	}
 }
@@ -228,4 +246,53 @@ func (c *Component) LastGeneration(except string) (last int64) {
 		}
 	}
 	return last
+}
+
+// kept returns the revision that an abort goes back to, or nil.
+func (c *Component) kept() *Revision {
+	if !c.Policy.Aborts() {
+		return nil
+	}
+	at := slices.IndexFunc(c.Revisions, func(r *Revision) bool { return r.Percent > 0 && r.Name != c.Goal.Revision })
+	if at >= 0 {
+		return c.Revisions[at]
+	}
+	if r := c.Revision(c.Previous.Revisions[c.Role]); r != nil && !r.Parked && (!c.OnKServe() || c.canGoBackTo(r.Name)) {
+		return r
+	}
+	return nil
+}
+
+// Rewound returns the revision that Knative must be told is its latest ready one, or nil. By itself it never goes back to an older one.
+func (c *Component) Rewound() *Revision {
+	latest := c.Revision(c.Route.LatestReady)
+	at := slices.IndexFunc(c.Revisions, func(r *Revision) bool { return r.Percent == 100 && r != latest && r.IsReady })
+	if latest == nil || !latest.Parked || latest.IsReady || latest.Prevails || at < 0 {
+		return nil
+	}
+	return c.Revisions[at]
+}
+
+// KnativeService returns the one that runs the component, or nil.
+func (c *Component) KnativeService() *object.Doc { return c.Route.service }
+
+// ServesLatest reports whether all traffic is where Knative would send it unsteered.
+func (c *Component) ServesLatest() bool {
+	return c.ByDeployment() || c.BehindRouter || c.Route.inForce[c.Route.LatestReady] == 100
+}
+
+// notOwned is the reason for which a parked revision is not ready.
+const notOwned = "NotOwned"
+
+// Unparked returns since when Knative has backed off from the revision, if its placeholder is gone and it has yet to notice.
+func (r *Revision) Unparked() (since time.Time, is bool) {
+	if isGone(r.Doc) || r.Deployment != nil {
+		return time.Time{}, false
+	}
+	for _, c := range r.Doc.Field("status", "conditions").Items() {
+		if c.Field("reason").Text() == notOwned {
+			return object.Get[metav1.Time](c.Field("lastTransitionTime")).Time, true
+		}
+	}
+	return time.Time{}, false
 }

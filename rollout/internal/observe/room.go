@@ -45,7 +45,7 @@ func (c *Component) sortPods() {
 		}
 		switch {
 		case !c.runs(pod):
-		case c.ByDeployment() && c.Written && !c.isCurrent(pod):
+		case c.ByDeployment() && c.isInForce() && !c.isCurrent(pod):
 			c.outgoing = append(c.outgoing, pod)
 		default:
 			c.podsOf[name] = append(c.podsOf[name], pod)
@@ -54,8 +54,8 @@ func (c *Component) sortPods() {
 }
 
 // observeRoom sets the limits for this component: the service's, less what its other components
-// have or will need. A SharedChange starts the later ones at once, and if whole the earlier ones count too.
-func (c *Component) observeRoom(whole bool) {
+// have or will need. A SharedChange starts the later Deployments at once.
+func (c *Component) observeRoom() {
 	c.sortPods()
 	c.observeQuotas()
 	c.State.Capacity, c.rivals, c.movers = c.Capacity, nil, nil
@@ -69,8 +69,8 @@ func (c *Component) observeRoom(whole bool) {
 			continue
 		}
 		more, earlier := max(other.unborn(), other.Goal.MinReplicas-len(other.pods())), i < slices.Index(c.Components, c)
-		if c.SharedChange && !other.Written && (whole || !earlier) {
-			more = max(more, other.SharedPods)
+		if c.SharedChange && other.IsRaw() && !other.Written && !earlier {
+			more = max(more, 1)
 		}
 		switch {
 		case c.BehindRouter:
@@ -87,6 +87,9 @@ func (c *Component) observeRoom(whole bool) {
 		c.yield(&c.claims[i], false)
 	}
 	c.observeNodes()
+	// A caller who skips the room has said that the quotas tell it.
+	told := len(c.Capacity) > 0 || c.SkipRoom && (len(c.State.Quota.Allowed) > 0 || len(c.State.Scoped) > 0)
+	c.State.RoomUnknown = c.snapshot == nil && !told
 }
 
 // unborn returns the pods that a template which is written has yet to start. KServe gets to each component in its own time.
@@ -94,9 +97,8 @@ func (c *Component) unborn() int {
 	switch target := c.Revision(c.Goal.Revision); {
 	case target == nil || target.IsReady || target.Failed || target.Leaving:
 		return 0
-	case target.Name == awaitedName && c.Stored != nil:
-		fewest, _ := c.Stored.Bounds()
-		return max(fewest, 1)
+	case target.Name == awaitedName && len(c.placeholders()) > 0:
+		return 0
 	default:
 		return max(0, target.MinReplicas-target.Ready-target.Starting)
 	}

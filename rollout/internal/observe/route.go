@@ -2,10 +2,8 @@ package observe
 
 import (
 	"maps"
-	"strings"
 
 	"github.com/berth/berth/internal/object"
-	"github.com/berth/berth/internal/workload"
 )
 
 // Target is an entry of a Knative Service's traffic.
@@ -91,26 +89,5 @@ func (r *Route) Serving() map[string]int {
 	return percents
 }
 
-// FinalTraffic returns the desired Knative Service's traffic. After an abort, kept names the revision that stands in for the desired one.
-func (c *Component) FinalTraffic(kept string) []Target {
-	list := askedOf(c.Desired.Doc)
-	for i := range list {
-		if list[i].RevisionName != "" && kept != "" {
-			list[i].RevisionName = kept
-		}
-	}
-	return list
-}
-
-// MissingMetadata returns the desired Knative Service's own labels and annotations that the live one lacks.
-func (c *Component) MissingMetadata() (missing []object.Node) {
-	for _, entries := range []object.Node{c.Desired.Labels(), c.Desired.Annotations()} {
-		for key, value := range entries.Strings() {
-			have := entries.Key(key).In(c.Live)
-			if key != workload.LastApplied && (!have.Exists() || have.Text() != value && !strings.HasPrefix(key, "serving.knative.dev/")) {
-				missing = append(missing, entries.Key(key))
-			}
-		}
-	}
-	return missing
-}
+// FinalTraffic returns what a Knative Service is to end with.
+func (c *Component) FinalTraffic() []Target { return askedOf(c.Final) }

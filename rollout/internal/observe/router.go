@@ -59,7 +59,7 @@ func isScaledByBounds(t workload.Template) bool {
 func (c *Component) findRawLeftovers(r *Revision) {
 	c.findOriginal(r)
 	r.EndsService, r.Prevails = true, r.Name == c.Goal.Revision && !c.Policy.Aborts()
-	r.Staged = !r.Leaving && (r.recorded || r.Prevails && !c.sameBounds)
+	r.Staged = !r.Leaving && (r.recorded || r.Prevails && !c.hasFinalBounds())
 	if r.OwnMaxReplicas = max(r.OwnMaxReplicas, c.Bound(r.Original.Annotations, workload.MinScale), 1); r.Name == c.Goal.Revision {
 		r.OwnMaxReplicas = max(c.Goal.MaxReplicas, c.Goal.MinReplicas, 1)
 	}

@@ -4,6 +4,7 @@ package observe
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,7 +16,6 @@ import (
 	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/hidden"
 	"github.com/berth/berth/internal/object"
-	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/sidecar"
@@ -28,10 +28,9 @@ type Options struct {
 	Cluster         sidecar.Cluster
 	Replaces        string
 	NewPercent      int
-	TrueBounds      bool
 	Costs           map[berth.Component]corev1.ResourceList
 	DefaultMode     berth.Mode
-	ReadRoom        bool
+	SkipRoom        bool
 	Snapshot        gang.Snapshot
 	NodesCanBeAdded bool
 }
@@ -41,14 +40,24 @@ type Service struct {
 	Options
 	Policy                      rollout.Policy
 	BehindRouter, RouterPending bool
-	// Desired collects the problems and findings.
-	Desired *workload.Workload
+	// Manifest is the caller's object. Desired is what kubectl apply of it would make of the live one, and collects the problems and findings.
+	Manifest *object.Doc
+	Desired  *workload.Workload
+	// Final is what the service is to be at the end: Desired, or after an abort what it goes back to.
+	Final *object.Doc
+	// LastApplied is what the manifest removes from the live service by not naming it.
+	LastApplied *object.Doc
+	// Previous is the way back, and zero without one. Lease may be nil, or have one that is out of date.
+	Previous Previous
+	Lease    *object.Doc
+	// Unasked says that an abort follows from a failure, and not from a request.
+	Unasked bool
 	// Live is nil if the cluster lacks the service, and Replaced if it lacks the one to replace.
 	Live, Replaced *object.Doc
 	Components     []*Component
 	// SharedChange says that labels or annotations change which all components inherit, so that one write starts them all.
 	SharedChange bool
-	// Unwanted are the components that only the live service has.
+	// Unwanted are the components that the live service has, and is not to end with.
 	Unwanted []berth.Component
 
 	knative hidden.Knative
@@ -58,8 +67,13 @@ type Service struct {
 	// fellows are all services of the rollout, and claims those of other rollouts.
 	fellows []*Service
 	claims  []Claim
-	// compared is Live without the labels and annotations that stay although the desired service lacks them.
-	compared *object.Doc
+	mode    berth.Mode
+	// templates are the manifest's, and goal has the digests of the desired ones.
+	templates []workload.Template
+	goal      string
+	// unsteered is Live without a rollout's steering. earlier is the service in Previous, and answer that of a dry run. Both may be nil.
+	unsteered, earlier, answer *object.Doc
+	withoutLeases, retries     bool
 }
 
 // Component is one template of the desired service, and what the cluster has of it.
@@ -70,11 +84,11 @@ type Component struct {
 	State rollout.State
 	// Stored is the template in the live service, or nil.
 	Stored *workload.Template
-	// Written says that it is the desired one, but for its bounds. If not, Stamp is the mark to write it with.
+	// Written says that it is the desired one. If not, Stamp is the mark to write it with.
 	Written bool
 	Stamp   string
-	// SharedPods is what it starts with when a SharedChange writes it along with another.
-	SharedPods int
+	// Assumed says that Written rests on a guess at what the cluster has done to our write.
+	Assumed bool
 	// Route and Revisions are for Serverless pods, and Deployment, which may be nil, for the others.
 	Route      Route
 	Revisions  []*Revision
@@ -90,10 +104,9 @@ type Component struct {
 	rivals, movers []fit.Rival
 	digest         string
 	likeness       workload.Likeness
-	sameBounds     bool
-	// wasStamped says that the desired template came with a rollout's stamp.
-	wasStamped bool
-	// isEarlier says that it is the one which an unfinished update by partition has recorded as its way back.
+	// keepsHeldBounds says that it counts as written, although it has the bounds with which an earlier release started the revision.
+	keepsHeldBounds bool
+	// isEarlier says that the desired template is the one of the way back.
 	isEarlier bool
 	revisions map[string]*Revision
 }
@@ -108,7 +121,8 @@ func Look(call Call, lists []runtime.Object) ([]*Service, error) {
 	for i, w := range desired {
 		options := call.Members[i].Options
 		s := &Service{Options: options, Policy: call.Policy, BehindRouter: call.BehindRouter, RouterPending: call.RouterPending, Desired: w, knative: hidden.Of(options.Cluster), fellows: services, claims: call.Rivals}
-		s.seen = sortOut(w.Doc, lists, i == 0 && options.ReadRoom && hidden.Of(options.Snapshot) == nil)
+		s.Unasked, s.retries, s.withoutLeases, s.answer = call.Unasked, call.Retries, call.WithoutLeases, answerFor(w, call.Answers)
+		s.seen = sortOut(w.Doc, lists, i == 0 && !options.SkipRoom && hidden.Of(options.Snapshot) == nil)
 		s.Live, s.Replaced, services[i] = s.seen.docs[w.Kind.Kind][w.Name()], s.seen.docs[w.Kind.Kind][s.Replaces], s
 	}
 	share := func(s *Service) {
@@ -117,7 +131,9 @@ func Look(call Call, lists []runtime.Object) ([]*Service, error) {
 		}
 	}
 	// Each phase needs the one before to have found no problem.
-	for _, phase := range []func(*Service){(*Service).checkOptions, (*Service).readNodes, (*Service).findComponents, (*Service).checkTuning, (*Service).observeComponents, share, (*Service).reviewComponents} {
+	for _, phase := range []func(*Service){
+		(*Service).checkOptions, (*Service).merge, (*Service).readNodes, (*Service).findComponents, (*Service).observeComponents, share, (*Service).reviewComponents,
+	} {
 		for _, s := range services {
 			phase(s)
 		}
@@ -137,12 +153,13 @@ func ComponentsOf(services []*Service) (all []*Component) {
 }
 
 func (s *Service) findComponents() {
-	mode, hasRuntime := s.modeInForce(), s.sizeWorkers()
+	hasRuntime := s.sizeWorkers()
+	var digests []string
 	for _, t := range s.Desired.Templates {
-		t.Mode = mode
-		c := &Component{Service: s, Template: t, SharedPods: 1, wasStamped: t.Annotation(record.Goal).Exists()}
-		t.Disown()
-		c.digest, c.Goal.Policy, c.State.Now, c.State.Headroom = t.Digest(), s.Policy, s.Now, check.MaxReplicas
+		t.Mode = s.mode
+		c := &Component{Service: s, Template: t}
+		c.Goal.Policy, c.State.Now, c.State.Headroom = s.Policy, s.Now, check.MaxReplicas
+		c.digest = c.inManifest().Digest()
 		if stored, ok := t.Within(s.Live); ok {
 			c.Stored = &stored
 		}
@@ -154,9 +171,18 @@ func (s *Service) findComponents() {
 			continue
 		}
 		c.checkTemplate()
-		s.Components = append(s.Components, c)
+		s.Components, digests = append(s.Components, c), append(digests, c.digest)
 	}
+	s.goal = strings.Join(digests, ",")
 	s.findSharedChanges()
+}
+
+// inManifest returns the template as the manifest has it. A component that someone else has added is as it is desired.
+func (c *Component) inManifest() workload.Template {
+	if at := slices.IndexFunc(c.templates, func(t workload.Template) bool { return t.Role == c.Role }); at >= 0 {
+		return c.templates[at]
+	}
+	return c.Template
 }
 
 func (s *Service) observeComponents() {
@@ -169,7 +195,7 @@ func (s *Service) observeComponents() {
 		}
 		c.compare()
 	}
-	// Dropping a label that someone has added to the live service makes a revision too.
+	// Restoring a label that someone has changed on the live service makes a revision too.
 	if s.SharedChange && slices.ContainsFunc(s.Components, func(c *Component) bool { return !c.Written }) {
 		for _, c := range s.Components {
 			c.Written = c.Written && c.likeness == workload.Same
@@ -186,37 +212,15 @@ func (s *Service) observeComponents() {
 		} else if c.Written {
 			c.Goal.Revision = c.nameIn(c.Desired.Name())
 		}
+		c.findWayBack()
 		c.Goal.Objects = objects
 	}
+	s.findFinal()
 	s.reviewReads()
 	s.reviewCapacity()
-	s.reviewUnwanted()
 	s.reviewApply()
-	if !s.observeStates(true) {
-		s.observeStates(false)
-	}
-}
-
-func (s *Service) reviewComponents() {
 	for _, c := range s.Components {
-		if !c.IsRaw() {
-			c.review()
-		} else if c.IsMultiNode() {
-			c.reviewMultiNode()
-		}
-	}
-}
-
-// observeStates fills in the states. If whole, a SharedChange is to start each component at its minimum, and the result says whether that fits.
-func (s *Service) observeStates(whole bool) (fits bool) {
-	for _, c := range s.Components {
-		if c.SharedPods = 1; whole && !c.IsRaw() {
-			c.SharedPods = max(c.Goal.MinReplicas, 1)
-		}
-	}
-	fits = true
-	for _, c := range s.Components {
-		c.observeRoom(whole)
+		c.observeRoom()
 		if c.ByDeployment() {
 			c.observeDeployment()
 		} else {
@@ -224,9 +228,17 @@ func (s *Service) observeStates(whole bool) (fits bool) {
 		}
 		c.chargeClaims()
 		c.observeCauses()
-		fits = fits && (!s.SharedChange || c.Written || !c.IsRaw() && c.firstPods() >= c.SharedPods)
 	}
-	return fits
+}
+
+func (s *Service) reviewComponents() {
+	for _, c := range s.Components {
+		if !c.IsRaw() {
+			c.review()
+		} else if c.ByDeployment() {
+			c.reviewInPlace()
+		}
+	}
 }
 
 // ByDeployment reports whether the pods are replaced in place, by a Deployment's controller or the like.
@@ -239,7 +251,9 @@ func (c *Component) IsAside() bool {
 
 // Begun reports whether anything has been written for the component.
 func (c *Component) Begun() bool {
-	return c.Written || c.State.Partition != nil && c.State.Partition.Back || slices.ContainsFunc(c.Revisions, func(r *Revision) bool { return r.Staged && !r.Original.Aside || r.Finalizer && r.Percent > 0 })
+	return c.Written || c.State.Back || slices.ContainsFunc(c.Revisions, func(r *Revision) bool {
+		return r.Staged && !r.Original.Aside || r.IsStopped() && r.Percent > 0
+	})
 }
 
 func (c *Component) pods() []*corev1.Pod { return c.podsIn(c.Desired.Name()) }
@@ -258,18 +272,4 @@ func (c *Component) nameIn(service string) string {
 		return service
 	}
 	return service + "-" + c.Role
-}
-
-// Abandoned returns the revisions that the outage's finalizer still holds, if the service has been deleted.
-func Abandoned(kind *workload.Kind, service *object.Doc, lists []runtime.Object) []*object.Doc {
-	service.Field("metadata", "name").Require("")
-	service.Field("metadata", "namespace").Require("")
-	seen := sortOut(service, lists, false)
-	return slices.DeleteFunc(seen.labelled(workload.Revision, map[string]string{kind.OwnerLabel: service.Name()}), func(revision *object.Doc) bool {
-		return !hasFinalizer(revision) || !isGone(seen.docs[kind.Kind][service.Name()])
-	})
-}
-
-func hasFinalizer(doc *object.Doc) bool {
-	return slices.Contains(object.Get[[]string](doc.Field("metadata", "finalizers")), record.Outage)
 }
