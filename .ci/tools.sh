@@ -51,3 +51,6 @@ released_source() {
   fi
   echo "$folder"
 }
+
+# readme_block FOLDER LANGUAGE prints the first block in that language of the folder's README.
+readme_block() { awk -v fence='```'"$2" '$0 == fence {on = 1; next} on && $0 == "```" {exit} on' "$1/README.md"; }

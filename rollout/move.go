@@ -139,6 +139,9 @@ func (m *move) turnBack(t *transition, fewest int) {
 		t.to = t.minReady
 	}
 	t.from = max(m.source.replicas(), t.minReady)
+	if stopped := m.source.Leaving && m.source.Percent == 100; stopped {
+		t.from = 0
+	}
 	// The nodes may have kept the way out from following the load.
 	if t.room.nodes = m.nodes(&m.source, &m.dest, t.minReady, t.to); t.room.nodes != nil && m.dest.autoscaled() && !policy.minReady.given {
 		t.minReady = min(t.minReady, max(t.bestMinReady(), fewest))

@@ -70,6 +70,7 @@ func Example() {
 	// Output:
 	// hold churn-00001 at 2 pod(s) [stage 0 of 6: 2 old, 0 new, 0% on the new]
 	// create the new revision with 1 pod(s) [stage 0 of 6: 2 old, 0 new, 0% on the new]
+	// hold churn-00002 at 1 pod(s) [stage 0 of 6: 2 old, 0 new, 0% on the new]
 	// send 50% of the traffic to churn-00002 [stage 1 of 6: 2 old, 1 new, 0% on the new]
 	// hold churn-00001 at 1 pod(s) [stage 2 of 6: 2 old, 1 new, 50% on the new]
 	// hold churn-00002 at 2 pod(s) [stage 3 of 6: 1 old, 1 new, 50% on the new]
@@ -77,6 +78,7 @@ func Example() {
 	// drain churn-00001 [stage 5 of 6: 1 old, 2 new, 100% on the new]
 	// release churn-00002 [stage 6 of 6: 0 old, 2 new, 100% on the new]
 	// release churn-00001 [stage 6 of 6: 0 old, 2 new, 100% on the new]
+	// release churn [stage 6 of 6: 0 old, 2 new, 100% on the new]
 	// done [stage 6 of 6: 0 old, 2 new, 100% on the new]
 	// <nil>
 	// blocked: no safe rollout from 2 to 2 replicas: the nodes hold 0 new pod(s) beside 2 old, and must hold 1 (1 of 1 node(s): too little nvidia.com/gpu); a minReady of 1 would work [2 old, 0 new, 0% on the new]

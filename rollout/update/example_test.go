@@ -1,9 +1,11 @@
 package update_test
 
 import (
+	"context"
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
 
 	"github.com/berth/berth/internal/testkit/trial"
 	"github.com/berth/berth/rollout"
@@ -56,4 +58,21 @@ func ExamplePreview() {
 	plans, _ := update.Preview(services, observed, rollout.Policy{}, options)
 	fmt.Println(plans[0].Service, plans[0].Plan.Stages())
 	// Output: router [1/1@0 1/1@100 0/1@100 0/2@100]
+}
+
+func ExampleDryRuns() {
+	ask := func(ctx context.Context, client rest.Interface, services []update.Service, observed []runtime.Object) error {
+		dryRuns, err := update.DryRuns(services, observed, update.Options{})
+		if err != nil {
+			return err
+		}
+		for _, d := range dryRuns {
+			answer := client.Verb(d.Method).RequestURI(d.URI()).SetHeader("Content-Type", d.ContentType()).Body(d.Body).Do(ctx)
+			if err := d.Refusal(answer.Error()); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	_ = ask // It needs a cluster.
 }

@@ -194,3 +194,12 @@ func kueueRefusesNothingOfOurs(t *testing.T) {
 	require.Len(t, seen, 9)
 	assert.Greater(t, slices.Min(slices.Collect(maps.Values(seen))), 20, seen)
 }
+
+func kueuesRefusalComesBeforeAnyWrite(t *testing.T) {
+	s := newSandbox(t).addGPUs(8)
+	queued := func(version, replicas int) *unstructured.Unstructured {
+		return s.shaped(asStatefulSet, version, replicas).with("metadata labels "+kueue.QueueLabel, "q").Unstructured
+	}
+	s.create(queued(1, 3))
+	assert.ErrorContains(t, s.assertWritesNothing(queued(2, 4), policy), "spec.replicas")
+}

@@ -36,6 +36,7 @@ func onTheBatchPlane(t *testing.T) {
 	}
 	t.Run("KueueAdmitsWhole", kueueAdmitsWhole)
 	t.Run("KueueRefusesNothingOfOurs", kueueRefusesNothingOfOurs)
+	t.Run("KueuesRefusalComesBeforeAnyWrite", kueuesRefusalComesBeforeAnyWrite)
 	t.Run("PodGroupsStartWhole", podGroupsStartWhole)
 	t.Run("VolcanoRunsStages", volcanoRunsStages)
 	t.Run("NoCertainAnswerIsWrong", noCertainAnswerIsWrong)

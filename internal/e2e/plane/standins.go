@@ -26,6 +26,8 @@ const (
 	StartAfter = "e2e/start-after"
 	ExitAfter  = "e2e/exit-after"
 	NeverReady = "e2e/never-ready"
+	// Crashes has the message with which the first container keeps exiting.
+	Crashes = "e2e/crashes"
 )
 
 // GPU is the resource that nodes have.
@@ -66,6 +68,8 @@ type kubelet struct {
 	running sync.Map
 }
 
+const crashLoop = `[{"name":%q,"restartCount":3,"state":{"waiting":{"reason":"CrashLoopBackOff"}},"lastState":{"terminated":{"exitCode":7,"reason":"Error","message":%q}}}]`
+
 func (k *kubelet) sync(pod *corev1.Pod) {
 	switch pods := k.kube.CoreV1().Pods(pod.Namespace); {
 	case pod.Spec.NodeName == "":
@@ -79,13 +83,16 @@ func (k *kubelet) sync(pod *corev1.Pod) {
 	case pod.Status.Phase == corev1.PodPending:
 		address := sync.OnceValue(func() string { return k.start(pod) })
 		k.once(pod, StartAfter, func() error {
-			ready := corev1.ConditionTrue
-			if pod.Annotations[NeverReady] != "" {
+			ready, containers := corev1.ConditionTrue, "null"
+			if pod.Annotations[NeverReady]+pod.Annotations[Crashes] != "" {
 				ready = corev1.ConditionFalse
 			}
+			if message := pod.Annotations[Crashes]; message != "" {
+				containers = fmt.Sprintf(crashLoop, pod.Spec.Containers[0].Name, message)
+			}
 			now := time.Now().UTC().Format(time.RFC3339)
-			patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"status":{"phase":"Running","startTime":%q,"podIP":%q,"conditions":[{"type":"Ready","status":%q,"lastTransitionTime":%[2]q}]}}`,
-				pod.UID, now, address(), ready)
+			patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"status":{"phase":"Running","startTime":%q,"podIP":%q,"conditions":[{"type":"Ready","status":%q,"lastTransitionTime":%[2]q}],"containerStatuses":%[5]s}}`,
+				pod.UID, now, address(), ready, containers)
 			_, err := pods.Patch(k.ctx, pod.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
 			return err
 		})

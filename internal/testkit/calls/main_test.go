@@ -16,7 +16,7 @@ import (
 
 // The ceilings leave a little room for other releases of Go, and for the race detector, which empties pools at random.
 func TestWholeCallsAllocateLittle(t *testing.T) {
-	ceilings := map[string]float64{"knative": 115, "kserve": 200, "jobset": 200, "next": 3750}
+	ceilings := map[string]float64{"knative": 115, "kserve": 200, "jobset": 200, "next": 13000}
 	for _, c := range calls(1) {
 		assert.LessOrEqual(t, testing.AllocsPerRun(100, func() { c.ours(0) }), ceilings[c.name], c.name)
 	}

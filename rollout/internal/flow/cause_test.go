@@ -2,6 +2,7 @@ package flow_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -10,6 +11,8 @@ import (
 	. "github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/internal/testkit/trial"
 	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/flow"
+	"github.com/berth/berth/rollout/internal/observe"
 )
 
 func TestAWaitCarriesTheClustersReason(t *testing.T) {
@@ -56,4 +59,20 @@ func TestARefusedCreateIsACause(t *testing.T) {
 		turns := s.runUntil(func(turn rollout.Turn) bool { return turn.Step.Cause != nil })
 		Is(t, "{kind: create-refused, reason: FailedCreate, message: there is no PriorityClass none}", turns[len(turns)-1].Step.Cause)
 	})
+}
+
+func TestAStepsTimeCoversASlowStart(t *testing.T) {
+	const probed = "initContainers: [{name: load, image: a, restartPolicy: Always, startupProbe: {tcpSocket: {port: 1}, periodSeconds: 60, failureThreshold: 30}}]"
+	const deadline = `{"spec":{"template":{"metadata":{"annotations":{"serving.knative.dev/progress-deadline":"1h"}}}}}`
+	for _, tc := range []struct {
+		desired *unstructured.Unstructured
+		want    time.Duration
+	}{
+		{plainly(trial.Knative, 1, 1, "", ""), 10 * time.Minute},
+		{plainly(trial.Raw, 1, 1, "", probed), 40 * time.Minute},
+		{Patched(plainly(trial.Knative, 1, 1, "", ""), []byte(deadline)), 61 * time.Minute},
+	} {
+		call := observe.Call{Members: []observe.Member{{Desired: tc.desired, Options: observe.Options{SkipRoom: true}}}}
+		assert.Equal(t, tc.want, Must(flow.Decide(call, nil)).Orders[0].StepTime())
+	}
 }

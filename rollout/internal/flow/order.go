@@ -34,7 +34,7 @@ func choose(orders []backend.Order) backend.Order {
 		ended = first(func(o backend.Order) bool { return o.Action == rollout.ActionDone })
 	}
 	for _, order := range orders {
-		if ended >= 0 && order.Reason == rollout.ReasonNoWayBack && !order.HasRecord() {
+		if stays := order.Reason == rollout.ReasonNoWayBack && order.Stored != nil; stays && ended >= 0 && !order.HasRecord() {
 			order.Spec.Note(rollout.CodeNotRolledBack, "it was unchanged, or had finished its rollout, and stays as it is", "to go back, roll out the earlier manifest")
 		}
 	}

@@ -64,7 +64,7 @@ func (c *Component) withVerdict(r *rollout.Revision, deployment *object.Doc) *ro
 		return &rollout.Cause{Kind: rollout.CausePaused, Reason: "DeploymentPaused", Message: "someone has paused the Deployment; resume it"}
 	}
 	overdue := failure(deployment, "Progressing", corev1.ConditionFalse)
-	if revision := c.Revision(r.Name); revision != nil && revision.Failed {
+	if revision := c.Revision(r.Name); revision != nil && revision.Failed && c.isPastDeadline(revision.Doc) {
 		overdue = cmp.Or(overdue, failure(revision.Doc, "Ready", corev1.ConditionFalse))
 	} else if overdue == nil || overdue.Reason != "ProgressDeadlineExceeded" || !caughtUp(deployment) {
 		return r.Cause
@@ -115,11 +115,23 @@ func (c *Component) StepTime() time.Duration {
 	for _, part := range c.Parts() {
 		start += startupTime(&part.pod.PodSpec)
 	}
-	deadline := time.Duration(c.Desired.Field("spec", "progressDeadlineSeconds").Int(0)) * time.Second
-	if !c.IsRaw() {
-		deadline, _ = time.ParseDuration(cmp.Or(c.Annotations()["serving.knative.dev/progress-deadline"], c.knative.Deployment["progress-deadline"]))
+	return max(toSchedulePullAndExit+start, c.progressDeadline()+margin)
+}
+
+// progressDeadline returns the one that is set for the component, or 0.
+func (c *Component) progressDeadline() time.Duration {
+	if c.IsRaw() {
+		return time.Duration(c.Desired.Field("spec", "progressDeadlineSeconds").Int(0)) * time.Second
 	}
-	return max(toSchedulePullAndExit+start, deadline+margin)
+	deadline, _ := time.ParseDuration(cmp.Or(c.Annotations()["serving.knative.dev/progress-deadline"], c.knative.Deployment["progress-deadline"]))
+	return deadline
+}
+
+// isPastDeadline reports whether a revision is old enough to have failed. One that was born at zero looks failed for a moment when it is raised.
+func (c *Component) isPastDeadline(revision *object.Doc) bool {
+	const byDefault = 10 * time.Minute
+	born := object.Get[metav1.Time](revision.Field("metadata", "creationTimestamp"))
+	return c.Now.Sub(born.Time) >= cmp.Or(c.progressDeadline(), byDefault)
 }
 
 // undeployed is the cause for a revision whose Deployment is overdue. If the API server refuses that, Knative sets no condition to false.

@@ -160,14 +160,17 @@ func (c *Component) reviewKServe() {
 	}
 }
 
-// AwaitsKServe reports whether KServe has yet to call the service ready, and give it an address. Under a full quota it never does.
+// AwaitsKServe reports whether KServe has yet to call the service ready, and give it an address.
+// Under a full quota it never does, and v0.19 never does for a multi-node predictor.
 func (s *Service) AwaitsKServe() bool {
 	if !s.OnKServe() || s.Live == nil || isTrue(s.Live, "Ready") && s.Live.Field("status", "url").Text() != "" {
 		return false
 	}
-	return !strings.Contains(s.kserveComplaint(), "exceeded quota") && !slices.ContainsFunc(s.Components, func(c *Component) bool {
-		return !c.IsRaw() && c.fillsQuota(len(c.pods()))
-	})
+	neverReady := func(c *Component) bool {
+		isMultiNode := c.Group != nil
+		return isMultiNode || !c.IsRaw() && c.fillsQuota(len(c.pods()))
+	}
+	return !strings.Contains(s.kserveComplaint(), "exceeded quota") && !slices.ContainsFunc(s.Components, neverReady)
 }
 
 // kserveGrace is how long KServe's word may still be about the spec before the last write.

@@ -165,7 +165,9 @@ func (s *Service) applyTo(doc, lastApplied *object.Doc) *object.Doc {
 		doc = doc.Fork()
 		predictor.In(doc).Spec.Field("model").Delete()
 	}
-	data, err := merge.ThreeWay(lastApplied.JSON(), s.Manifest.JSON(), doc.JSON(), s.Desired.Kind.GoType)
+	modified := s.Manifest.Fork()
+	NoteApplied(modified, s.Manifest)
+	data, err := merge.ThreeWay(lastApplied.JSON(), modified.JSON(), doc.JSON(), s.Desired.Kind.GoType)
 	if err != nil {
 		for _, t := range s.templates {
 			t.Pod() // This names the field, if one has the wrong type.
@@ -175,7 +177,5 @@ func (s *Service) applyTo(doc, lastApplied *object.Doc) *object.Doc {
 		}
 		return nil
 	}
-	merged := object.FromJSON(s.Desired.Report, doc.Kind, data)
-	NoteApplied(merged, s.Manifest)
-	return merged
+	return object.FromJSON(s.Desired.Report, doc.Kind, data)
 }

@@ -278,7 +278,8 @@ func (c *Component) KnativeService() *object.Doc { return c.Route.service }
 
 // ServesLatest reports whether all traffic is where Knative would send it unsteered.
 func (c *Component) ServesLatest() bool {
-	return c.ByDeployment() || c.BehindRouter || c.Route.inForce[c.Route.LatestReady] == 100
+	hasNoRoute := c.ByDeployment() || c.BehindRouter || c.Stored == nil
+	return hasNoRoute || c.Route.inForce[c.Route.LatestReady] == 100
 }
 
 // notOwned is the reason for which a parked revision is not ready.
