@@ -52,6 +52,7 @@ var (
 	byQuota = regexp.MustCompile(`(exceeded|failed|status unknown for) quota`)
 	// Knative's webhook tries a pod that lacks the template's labels, so what a policy says of that pod proves nothing.
 	byPodPolicy = regexp.MustCompile(`(?s)dry run failed.*denied`)
+	byPolicy    = regexp.MustCompile(`admission webhook "[^"]*" denied|ValidatingAdmissionPolicy`)
 	byRights    = regexp.MustCompile(`cannot (create|patch) resource`)
 	// The server quotes the whole patched object in an error about one field, secrets and all.
 	quotedObject = regexp.MustCompile(`^Invalid value: "(?:[^"\\]|\\.)*": `)
@@ -71,12 +72,18 @@ func (d DryRun) Refusal(err error) error {
 	}
 	refused := apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsForbidden(err)
 	switch text := err.Error(); {
-	case d.write().Stale(err), d.Unanswered(err), byQuota.MatchString(text), byPodPolicy.MatchString(text):
+	case d.write().Stale(err), d.Unanswered(err), byQuota.MatchString(text), byPodPolicy.MatchString(text), d.isStandInsFault(text):
 		return nil
 	case !refused:
 		return err
 	}
 	return check.Error(d.problemsIn(status.Status())...)
+}
+
+// isStandInsFault reports whether a policy other than Knative's has refused what only resembles the object that KServe will make.
+func (d DryRun) isStandInsFault(message string) bool {
+	policy := byPolicy.FindString(message)
+	return d.Field != "" && policy != "" && !strings.Contains(policy, ".serving.knative.dev")
 }
 
 func (d DryRun) problemsIn(status metav1.Status) (problems field.ErrorList) {

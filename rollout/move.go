@@ -124,7 +124,7 @@ func (m *move) minReadyFor(from, to int) int {
 	if m.goal.DeploymentStrategy == nil || policy.minReady.given || replicas == 0 {
 		return minReady
 	}
-	_, unavailable, _ := workload.Fenceposts(m.goal.DeploymentStrategy, replicas) // checkStrategy reports a bad one.
+	_, unavailable, _ := workload.Fenceposts(m.goal.DeploymentStrategy, replicas) // The goal has been validated.
 	return max(1, min(minReady, replicas-unavailable))
 }
 

@@ -195,7 +195,7 @@ func (s Step) obstacle() string {
 	case s.Reason == ReasonFailed:
 		return s.Revision + " has failed"
 	case s.Reason == ReasonDataChanged:
-		return fmt.Sprintf("%d %s with volume claims of their own have run the new version, and keep it; abort to take them back too", s.Pods, workload.Unit(s.InGroups))
+		return fmt.Sprintf("%d %s with volume claims of their own have run the new version, and keep it under a partition; abort to take them back too, or roll out a mended manifest", s.Pods, workload.Unit(s.InGroups))
 	case s.Reason == ReasonStepPending:
 		return "the deadline passed with a step still to be made"
 	case s.Reason == ReasonTrafficSplit:

@@ -75,8 +75,8 @@ func differenceIn(part, whole any, name string) string {
 	return ""
 }
 
-// Stamps reports whether a rollout of this template has stamped the live one.
-func (t Template) Stamps(live Template) bool {
+// stamps reports whether a rollout of this template has stamped the live one.
+func (t Template) stamps(live Template) bool {
 	return record.DigestIn(live.Stamp()) == t.Digest() && t.SameSwitches(live)
 }
 
@@ -108,7 +108,7 @@ func (t Template) RefuseReusedName(live Template, assumed bool) {
 		taken = live.Doc().Field("status", "latestCreatedRevisionName")
 	}
 	// A rollout that has written this template writes it no more.
-	if name.Text() == "" || name.Text() != taken.Text() || t.Stamps(live) {
+	if name.Text() == "" || name.Text() != taken.Text() || t.stamps(live) {
 		return
 	}
 	if own, stored := t.meanings(live); !own.within(stored, exactly) || !stored.withoutConfigurable().within(own, exactly) {

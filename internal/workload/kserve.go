@@ -127,8 +127,8 @@ func Stopped(doc *object.Doc) bool {
 // NeverOnPods are the annotations of an InferenceService whose change makes no revision.
 var NeverOnPods = []string{"modelFormat", ModeAnnotation, LastApplied}
 
-// IsKServesOwn reports whether a label or annotation is one that KServe adds to an InferenceService.
-func IsKServesOwn(key string) bool {
+// isKServesOwn reports whether a label or annotation is one that KServe adds to an InferenceService.
+func isKServesOwn(key string) bool {
 	return strings.HasPrefix(key, "internal.serving.kserve.io/") || key == "modelClass" || key == "serviceEnvelope"
 }
 
@@ -164,7 +164,7 @@ func kserveStockDefaults[M mapping[M]](shape M) {
 
 func kserveOtherDefaults(own, stored Shape) {
 	for _, name := range []string{"labels", "annotations"} {
-		maps.DeleteFunc(stored.at(name), func(key string, _ any) bool { return IsKServesOwn(key) && own.at(name)[key] == nil })
+		maps.DeleteFunc(stored.at(name), func(key string, _ any) bool { return isKServesOwn(key) && own.at(name)[key] == nil })
 	}
 	for _, spec := range []Shape{own.at("spec"), stored.at("spec")} {
 		// The webhook renames the first container, whatever it was called.

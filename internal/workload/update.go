@@ -36,8 +36,8 @@ type FixedField struct {
 	Why  string
 }
 
-// RevisedFields returns Revised, or its default.
-func (u *Update) RevisedFields() []string {
+// revisedFields returns Revised, or its default.
+func (u *Update) revisedFields() []string {
 	if u.Revised == nil {
 		return []string{"template"}
 	}
@@ -80,7 +80,7 @@ func (t Template) Revised() (places []object.Node) {
 	if u == nil {
 		return []object.Node{t.Entry}
 	}
-	for _, name := range u.RevisedFields() {
+	for _, name := range u.revisedFields() {
 		places = append(places, t.Doc().Field("spec", name))
 	}
 	for _, key := range u.RevisedAnnotations {

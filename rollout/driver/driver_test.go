@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"log/slog"
+	"maps"
 	"math/rand"
 	"net/http"
 	"net/http/httptest"
@@ -283,4 +284,29 @@ func TestAnEventSuitsAPersonAndALog(t *testing.T) {
 	var line bytes.Buffer
 	slog.New(slog.NewTextHandler(&line, nil)).Info("rollout", "at", event)
 	assert.Contains(t, line.String(), "at.action=wait at.stage=2 at.stages=6 at.oldPods=2 at.newPods=1 at.newPercent=50 at.reason=holding")
+}
+
+func TestALeaseThatMayNotBeDeletedUndoesNothing(t *testing.T) {
+	w := running(t, trial.Knative, 2, 3)
+	w.answer(func(r *http.Request) int {
+		return map[bool]int{true: http.StatusForbidden}[r.Method == http.MethodDelete && strings.Contains(r.URL.Path, "/leases/")]
+	})
+	require.NoError(t, w.run(w.to(trial.Model(trial.Knative, "m", 2, 2))))
+	w.assertRuns(2, 2)
+}
+
+func TestTheWayBackLeadsToAnEditThatHasServedSince(t *testing.T) {
+	w := running(t, trial.Raw, 2, 3)
+	broken := w.to(trial.Model(trial.Raw, "m", brokenVersion, 2))
+	broken.StepTimeout, broken.KeepFailed = 4*time.Second, true
+	require.Error(t, w.run(broken))
+
+	live := &w.all(workload.InferenceService.Kind)[0]
+	require.NoError(t, w.Apply(Object("%s", bytes.ReplaceAll(Must(live.MarshalJSON()), []byte(`"image":"model:99"`), []byte(`"image":"model:3"`)))))
+	require.Eventually(t, func() bool { return maps.Equal(trial.CountPods(w).Images, map[string]int{"model:3": 2}) }, time.Minute, 10*time.Millisecond)
+
+	broken.KeepFailed = false
+	require.ErrorAs(t, w.run(broken), new(*driver.AbortedError))
+	w.assertRuns(3, 2)
+	assert.False(t, w.saw(func(e driver.Event) bool { return e.NewPods < 0 || e.NewPercent < 0 }))
 }

@@ -36,10 +36,11 @@ func inMemory(gpus int, objects ...runtime.Object) (_ *rest.Config, stop func())
 		cluster.Tick()
 	}
 
-	server := httptest.NewServer(cluster)
+	var controllers pace
+	server := httptest.NewServer(controllers.around(cluster))
 	go func() {
 		for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
-			cluster.Tick()
+			controllers.tick(cluster)
 		}
 	}()
 	return &rest.Config{Host: server.URL}, func() { cancel(); server.Close() }

@@ -237,11 +237,17 @@ func (r *run) claim(ctx context.Context, v *view, done bool) error {
 	}))
 	if err == nil {
 		r.predecessor, r.triesAgain = &r.version, false
-	} else if isWithheld(err) && !lacksNamespace(err) {
-		slab.Put(&r.refused, v.backward, true)
-		return errStale
 	}
-	return err
+	return r.unlessWithheld(v, err)
+}
+
+// unlessWithheld returns the error of a write to a Lease. If the right to that is withheld, the run looks again, and does without.
+func (r *run) unlessWithheld(v *view, err error) error {
+	if !isWithheld(err) || lacksNamespace(err) {
+		return err
+	}
+	slab.Put(&r.refused, v.backward, true)
+	return errStale
 }
 
 // ownerOf returns the service with which the Lease is to go. Behind a router that is known only at the end.

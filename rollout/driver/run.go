@@ -245,7 +245,11 @@ func (r *run) act(ctx context.Context, v *view) error {
 	if v.Step.Action == rollout.ActionShift && r.Router != nil {
 		return r.shift(ctx, v.NewPercent)
 	}
-	return r.api.send(ctx, v.Writes)
+	err := r.api.send(ctx, v.Writes)
+	if refused := new(WriteError); errors.As(err, &refused) && refused.Write.Resource == leaseKind.Resource() {
+		return r.unlessWithheld(v, err)
+	}
+	return err
 }
 
 func (r *run) check(ctx context.Context, event Event) error {

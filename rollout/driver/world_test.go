@@ -1,11 +1,9 @@
 package driver_test
 
 import (
-	"bytes"
 	"context"
 	"flag"
 	"fmt"
-	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -25,7 +23,6 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
-	"github.com/berth/berth/internal/record"
 	. "github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/internal/testkit/trial"
 	"github.com/berth/berth/rollout"
@@ -51,9 +48,7 @@ type world struct {
 	// intercept may answer a call in the cluster's place, and says whether it has.
 	intercept atomic.Pointer[func(http.ResponseWriter, *http.Request) bool]
 	minReady  atomic.Int32
-	// slowUntil stops the controllers after the write of a template, as the real ones take a while to make its Deployment.
-	slowUntil atomic.Int64
-	ticking   sync.Mutex
+	pace
 
 	lock   sync.Mutex
 	calls  []string
@@ -70,16 +65,12 @@ func newWorld(t *testing.T, gpus int, objects ...runtime.Object) *world {
 	for range 80 {
 		w.Tick()
 	}
-	server := httptest.NewServer(http.HandlerFunc(w.serve))
+	server := httptest.NewServer(w.around(http.HandlerFunc(w.serve)))
 	ctx, stop := context.WithTimeout(context.Background(), 2*time.Minute)
 	w.ctx, w.config = ctx, &rest.Config{Host: server.URL}
 	ticking := inBackground(func() error {
 		for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
-			w.ticking.Lock()
-			if time.Now().UnixMilli() > w.slowUntil.Load() {
-				w.Tick()
-			}
-			w.ticking.Unlock()
+			w.tick(w.Cluster)
 			if pods := trial.CountPods(w); pods.Pending > 0 || sum(pods.Ready) < int(w.minReady.Load()) {
 				stop()
 				return fmt.Errorf("an unsafe state: %+v", pods)
@@ -134,18 +125,8 @@ func (w *world) serve(answer http.ResponseWriter, r *http.Request) {
 		w.calls = append(w.calls, method+" "+r.URL.Path)
 		w.lock.Unlock()
 	}
-	body, _ := io.ReadAll(r.Body) // The cluster refuses what is cut short.
-	r.Body = io.NopCloser(bytes.NewReader(body))
-	if method != "DRY" && bytes.Contains(body, []byte(record.Goal+`":"`)) {
-		w.ticking.Lock()
-		w.slowUntil.Store(time.Now().Add(2 * time.Second).UnixMilli())
-		w.ticking.Unlock()
-	}
 	if intercept := w.intercept.Load(); intercept == nil || !(*intercept)(answer, r) {
 		w.ServeHTTP(answer, r)
-	}
-	if method == http.MethodPost && strings.HasSuffix(r.URL.Path, "/deployments") {
-		w.slowUntil.Store(0)
 	}
 }
 

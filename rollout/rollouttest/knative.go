@@ -153,8 +153,9 @@ func (c *Cluster) runRevision(r *revision) {
 		fewest = min(fewest, most)
 	}
 	if deployment == nil {
-		c.deploy(r, fewest)
-		set(c, r, &r.Status.Conditions, nil)
+		if c.deploy(r, fewest); !r.ready() {
+			set(c, r, &r.Status.Conditions, nil)
+		}
 		return
 	}
 	c.passToAutoscaler(r)

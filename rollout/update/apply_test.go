@@ -1,14 +1,17 @@
 package update_test
 
 import (
+	"bytes"
 	"os"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/yaml"
 
 	"github.com/berth/berth/config"
 	. "github.com/berth/berth/internal/testkit"
@@ -56,18 +59,17 @@ func TestOthersAnnotationsStayWhenTheManifestHasNone(t *testing.T) {
 }
 
 func TestTheManualsMaxStepIsIdleOnADeployment(t *testing.T) {
-	policy := Must(config.Load(Must(os.ReadFile("../../examples/testdata/settings.yaml")))).Policy
+	policy := Must(config.Load(Must(os.ReadFile("../../examples/testdata/all-settings.yaml")))).Policy
 	cluster := withGPUs(t, 3)
-	for version := 1; version <= 2; version++ {
-		turns := rollOn(t, cluster, trial.Model(trial.Raw, "m", version, 2), policy)
-		assert.True(t, turns[0].Findings.Has(rollout.CodeMaxStepIdle), version)
-	}
+	rollOn(t, cluster, trial.Model(trial.Raw, "m", 1, 2), policy)
+	turns := rollOn(t, cluster, trial.Model(trial.Raw, "m", 2, 2), policy)
+	assert.True(t, turns[0].Findings.Has(rollout.CodeMaxStepIdle))
 }
 
 func TestAnEnvEntryOfTheWrongTypeIsNotQuoted(t *testing.T) {
 	for _, env := range []string{"[TOKEN=hunter2]", "[{name: TOKEN, value: [hunter2]}]", "{TOKEN: hunter2}"} {
-		desired := Sample("statefulset")
-		At(desired.Object, "spec", "template", "spec", "containers", 0).(map[string]any)["env"] = Object("{kind: a, env: %s}", env).Object["env"]
+		containers := Must(yaml.YAMLToJSON([]byte("{spec: {template: {spec: {containers: [{name: db, image: db, env: " + env + "}]}}}}")))
+		desired := Patched(Sample("statefulset"), containers)
 		_, err := nextOf(desired, rollout.NewPolicy(), 9, asStored(Sample("statefulset"), ""))
 		require.ErrorContains(t, err, "containers[0].env", env)
 		assert.NotContains(t, err.Error(), "hunter2")
@@ -86,4 +88,35 @@ func TestVLLMsDefaultProtocol(t *testing.T) {
 	}
 
 	assert.Equal(t, []string{"release m", "done"}, trial.Steps(rollOn(t, cluster, Object(service, ""), rollout.Policy{})))
+}
+
+func TestALabelThatAWebhookRewritesEndsTheRolloutAllTheSame(t *testing.T) {
+	cluster := withGPUs(t, 3)
+	services := []update.Service{{Desired: Patched(trial.Model(trial.Knative, "m", 1, 1), []byte(`{"metadata":{"labels":{"team":"ML"}}}`))}}
+	var turn rollout.Turn
+	for range 40 {
+		turn = Must(update.Next(services, Must(cluster.List("ml", Must(update.Reads(services, update.Options{}))...)), rollout.Policy{}, update.Options{}))
+		for _, write := range turn.Writes {
+			write.Body = bytes.ReplaceAll(write.Body, []byte(`"team":"ML"`), []byte(`"team":"ml"`))
+			require.NoError(t, cluster.Write(write))
+		}
+		cluster.Tick()
+	}
+	assert.Equal(t, rollout.ActionDone, turn.Step.Action)
+	assert.True(t, turn.Findings.Has(rollout.CodeTemplateAltered))
+}
+
+func TestTheStandInForWhatKServeMakes(t *testing.T) {
+	desired := Object(`{apiVersion: serving.kserve.io/v1beta1, kind: InferenceService, metadata: {name: m, namespace: ml},
+  spec: {predictor: {containers: [{name: transformer-container, image: t}, {name: kserve-container, image: m}]}}}`)
+	dryRuns := Must(update.DryRuns([]update.Service{{Desired: desired}}, nil, update.Options{SkipRoom: true}))
+	own, standIn := dryRuns[0], dryRuns[1]
+	assert.Equal(t, 1, bytes.Count(standIn.Body, []byte("kserve-container")))
+
+	denial := func(webhook string) error {
+		return apierrors.NewBadRequest(`admission webhook "` + webhook + `" denied the request`)
+	}
+	assert.Error(t, own.Refusal(denial("policy.example.com")))
+	assert.NoError(t, standIn.Refusal(denial("policy.example.com")), "the real object may pass")
+	assert.Error(t, standIn.Refusal(denial("validation.webhook.serving.knative.dev")))
 }

@@ -21,7 +21,7 @@ import (
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/testkit/trial"
 	"github.com/berth/berth/rollout"
-	"github.com/berth/berth/rollout/driver"
+	"github.com/berth/berth/rollout/isvcrollout"
 )
 
 // addQuota adds a ResourceQuota, and waits until it is enforced.
@@ -323,7 +323,7 @@ func TestARefusedCreateIsTheCauseOfAWait(t *testing.T) {
 	s := newSandbox(t).addGPUs(2)
 	s.create(parse[corev1.LimitRange](s, "{metadata: {name: l}, spec: {limits: [{type: Container, max: {cpu: 100m}}]}}"))
 	// A caller that reads no LimitRange learns of it only so.
-	call := trial.Call{Desired: s.service(service{onRaw, "", 1, 1, ""})}
+	call := trial.Call{Desired: s.service(service{onRaw, "", 1, 1, ""}), Options: isvcrollout.Options{SkipRoom: true}}
 	turns := must(call.Run(realCluster{s}, enoughTicks, func(turn rollout.Turn) bool { return turn.Step.Cause != nil }))
 	cause := turns[len(turns)-1].Step.Cause
 	require.NotNil(t, cause)
@@ -337,6 +337,9 @@ func TestARefusedDeploymentIsTheCauseOfAWait(t *testing.T) {
 	s := newSandbox(t).addGPUs(1)
 	// Knative takes this probe, and the API server does not.
 	desired := s.manifest(ksvcHead + "metadata: {name: m}\nspec: {template: {spec: {containers: [{image: example.com/model, livenessProbe: {tcpSocket: {}, successThreshold: 2}}]}}}")
-	err := newDriver(s.host()).Run(t.Context(), s.logged(driver.Rollout{Desired: desired, StepTimeout: time.Minute}))
-	assert.ErrorContains(t, err, "Knative has made no Deployment")
+	assert.ErrorContains(t, s.assertWritesNothing(desired, policy), "successThreshold")
+
+	// A loop that makes no dry run learns of it only so.
+	turn := s.drive(drive{desired: desired, until: func(step rollout.Step) bool { return step.Cause != nil }})
+	assert.Contains(t, turn.String(), "Knative has made no Deployment")
 }

@@ -5,15 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/berth/berth"
@@ -170,20 +167,11 @@ func TestAPodThatHasRunOnItsVolumeGoesBackOnlyOnRequest(t *testing.T) {
 	assert.Equal(t, map[string]int{"1": 3}, s.versions())
 
 	// The top pod gets ready, and the next one never does.
-	slow := version(3).with("META annotations "+plane.StartAfter, "5s")
-	require.NoError(t, s.roll(slow.Unstructured, policy.PauseAt(34)))
-	var crash sync.Once
-	err := newDriver(s.host()).Run(t.Context(), s.logged(driver.Rollout{Desired: slow.Unstructured, OnEvent: func(driver.Event) {
-		if s.versions()["3?"] > 0 {
-			crash.Do(func() {
-				const status = `{"status":{"phase":"Running","containerStatuses":[{"name":"server","restartCount":5,"state":{"waiting":{"reason":"CrashLoopBackOff"}}}]}}`
-				require.NoError(t, kube.Status().Patch(t.Context(), parse[corev1.Pod](s, "metadata: {name: m-1}"), client.RawPatch(types.MergePatchType, []byte(status))))
-			})
-		}
-	}}))
+	third := version(3).crashing().with("META annotations "+plane.CrashesOnly, "m-1")
+	err := s.rollOut(third)
 	assert.ErrorContains(t, err, "1 pod(s) with volume claims of their own have run the new version")
 	assert.Equal(t, map[string]int{"1": 2, "3": 1}, s.versions())
-	require.NoError(t, s.roll(slow.Unstructured, policy.Abort()))
+	require.NoError(t, s.roll(third.Unstructured, policy.Abort()))
 	assert.Equal(t, map[string]int{"1": 3}, s.versions())
 	s.assertSettled(version(1).Unstructured)
 }

@@ -1,6 +1,7 @@
 package plane
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -28,6 +29,8 @@ const (
 	NeverReady = "e2e/never-ready"
 	// Crashes has the message with which the first container keeps exiting.
 	Crashes = "e2e/crashes"
+	// CrashesOnly names the one pod that does.
+	CrashesOnly = "e2e/crashes-only"
 )
 
 // GPU is the resource that nodes have.
@@ -84,11 +87,11 @@ func (k *kubelet) sync(pod *corev1.Pod) {
 		address := sync.OnceValue(func() string { return k.start(pod) })
 		k.once(pod, StartAfter, func() error {
 			ready, containers := corev1.ConditionTrue, "null"
-			if pod.Annotations[NeverReady]+pod.Annotations[Crashes] != "" {
+			if pod.Annotations[NeverReady] != "" {
 				ready = corev1.ConditionFalse
 			}
-			if message := pod.Annotations[Crashes]; message != "" {
-				containers = fmt.Sprintf(crashLoop, pod.Spec.Containers[0].Name, message)
+			if message := pod.Annotations[Crashes]; message != "" && cmp.Or(pod.Annotations[CrashesOnly], pod.Name) == pod.Name {
+				ready, containers = corev1.ConditionFalse, fmt.Sprintf(crashLoop, pod.Spec.Containers[0].Name, message)
 			}
 			now := time.Now().UTC().Format(time.RFC3339)
 			patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"status":{"phase":"Running","startTime":%q,"podIP":%q,"conditions":[{"type":"Ready","status":%q,"lastTransitionTime":%[2]q}],"containerStatuses":%[5]s}}`,

@@ -76,3 +76,21 @@ func TestAStepsTimeCoversASlowStart(t *testing.T) {
 		assert.Equal(t, tc.want, Must(flow.Decide(call, nil)).Orders[0].StepTime())
 	}
 }
+
+func TestOnlyAKillAtTheStartupProbesTimeIsFinal(t *testing.T) {
+	const probe = "name: c, startupProbe: {tcpSocket: {port: 8080}, periodSeconds: 10, failureThreshold: 60}"
+	s := deployed(t, trial.Knative, plainly(trial.Knative, 1, 1, "", "")).to(plainly(trial.Knative, 2, 1, probe, ""))
+	s.broken = "model:2"
+	s.runUntil(func(turn rollout.Turn) bool {
+		return turn.Step.Reason == rollout.ReasonPodsStarting && len(s.list("pods")) == 2
+	})
+	s.settle()
+
+	for ranUntil, want := range map[string]rollout.Action{"00:01": rollout.ActionWait, "00:10": rollout.ActionBlocked, "00:30": rollout.ActionWait} {
+		observed := s.Observe(s)
+		pod := &observed[len(observed)-2].(*unstructured.UnstructuredList).Items[1]
+		pod.Object["status"] = *Parse[any](`{phase: Running, containerStatuses: [{name: c, restartCount: 1, state: {running: {}},
+  lastState: {terminated: {exitCode: 137, startedAt: "2026-01-01T00:00:00Z", finishedAt: "2026-01-01T%s:00Z"}}}]}`, ranUntil)
+		assert.Equal(t, want, Must(s.Next(observed)).Step.Action, ranUntil)
+	}
+}

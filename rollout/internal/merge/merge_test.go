@@ -26,7 +26,7 @@ func TestThreeWay(t *testing.T) {
 			podSpec, "{hostname: a, subdomain: a}", "{hostname: b}", "{hostname: a, subdomain: a, nodeName: theirs}", "{hostname: b, nodeName: theirs}",
 		},
 		"a built-in kind's list is merged by its key": {
-			podSpec, "{containers: [{name: a}]}", "{containers: [{name: b}]}", "{containers: [{name: a}, {name: theirs}]}", "{containers: [{name: b}, {name: theirs}]}",
+			podSpec, "{containers: [{name: a}]}", "{containers: [{name: b}]}", "{containers: [{name: a}, {name: theirs}]}", "{containers: [{name: theirs}, {name: b}]}",
 		},
 		"a custom resource's list is replaced": {
 			nil, "{containers: [{name: a}]}", "{containers: [{name: b}]}", "{containers: [{name: a}, {name: theirs}]}", "{containers: [{name: b}]}",

@@ -179,7 +179,7 @@ func causeIn(pod *corev1.Pod, claimMessage string) *rollout.Cause {
 		if cause := causeInContainer(&status, i < len(pod.Status.InitContainerStatuses)); cause != nil {
 			cause.Pod, cause.Container = pod.Name, status.Name
 			return cause
-		} else if cause := failedStartupProbe(named(&pod.Spec, status.Name), &status); cause != nil {
+		} else if cause := failedStartupProbe(&pod.Spec, &status); cause != nil {
 			cause.Pod, cause.Container = pod.Name, status.Name
 			return cause
 		}
@@ -216,14 +216,16 @@ func causeInContainer(status *corev1.ContainerStatus, isInit bool) *rollout.Caus
 const restartsOfAFailure = 2
 
 // failedStartupProbe is the cause for a container that the kubelet has killed, and started anew, once its startup probe's time was up.
-func failedStartupProbe(container *corev1.Container, status *corev1.ContainerStatus) *rollout.Cause {
-	last := status.LastTerminationState.Terminated
+func failedStartupProbe(pod *corev1.PodSpec, status *corev1.ContainerStatus) *rollout.Cause {
+	container, last := named(pod, status.Name), status.LastTerminationState.Terminated
 	if container == nil || container.StartupProbe == nil || last == nil || ptr.Deref(status.Started, false) {
 		return nil
 	}
-	// The first probe comes at once, so the last one comes a period before the time is up.
+	// The kubelet kills it within a period of that time. One that ran for longer had started.
 	period := time.Duration(cmp.Or(container.StartupProbe.PeriodSeconds, 10)) * time.Second
-	if last.FinishedAt.Sub(last.StartedAt.Time) < allowedBy(container.StartupProbe)-period {
+	grace := time.Duration(ptr.Deref(pod.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)) * time.Second
+	overrun := last.FinishedAt.Sub(last.StartedAt.Time) - allowedBy(container.StartupProbe)
+	if overrun < -period || overrun > period+grace || last.Reason == "OOMKilled" {
 		return nil
 	}
 	return &rollout.Cause{Kind: rollout.CauseCrashLoop, Reason: "StartupProbeFailed", ExitCode: ptr.To(last.ExitCode), Final: true}

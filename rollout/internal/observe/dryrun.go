@@ -76,7 +76,9 @@ func (c *Component) madeByKServe() *object.Doc {
 		c.keepOwnContainer(t.Spec)
 	}
 	if first := t.Spec.Field("containers").Items(); len(first) > 0 && len(c.pod.Containers) > 0 {
-		first[0].Field("name").Set(workload.ModelContainer)
+		if name := first[0].Field("name"); len(first) == 1 || name.Text() == "" {
+			name.Set(workload.ModelContainer)
+		}
 		first[0].Field("resources").Set(c.pod.Containers[0].Resources)
 	}
 	if c.IsRaw() {

@@ -154,14 +154,15 @@ func (s *Service) Unsettled() (unsettled bool, _ *Settlement) {
 		draft.Annotations().Key(workload.LastApplied).Delete()
 		compared = append(compared, draft.Labels(), draft.Annotations())
 	}
-	differs := slices.ContainsFunc(compared, func(place object.Node) bool { return !workload.Holds(place.In(s.Live), place) })
-	if !differs || !s.IsPlain() {
+	differs := slices.ContainsFunc(compared, func(place object.Node) bool { return !s.holds(place) })
+	// An InferenceService would pass the record on to its pods.
+	if !differs || s.OnKServe() {
 		return differs, nil
 	}
 	last := record.At[Settlement](s.Live.Annotations().Key(record.Settled))
 	now := Settlement{record.Digest(s.Manifest.Field("spec").Raw()), s.Generation()}
 	// A Deployment's generation counts its annotations too, and so the record itself.
-	if !s.ByPartition() {
+	if s.Desired.Kind == workload.Deployment {
 		last.Generation++
 	}
 	if last != now {
@@ -170,6 +171,12 @@ func (s *Service) Unsettled() (unsettled bool, _ *Settlement) {
 	s.Desired.Field("spec").Note(rollout.CodeTemplateAltered, "the cluster has not kept all of the strategy or of the other fields",
 		"compare the live object with the manifest: a field needs a feature gate, or a webhook changes it")
 	return false, nil
+}
+
+// holds reports whether the live service has what a draft has at some place, or what the API server has said it would make of that.
+func (s *Service) holds(place object.Node) bool {
+	live := place.In(s.Live)
+	return workload.Holds(live, place) || s.answer != nil && !s.Policy.Aborts() && workload.Holds(live, place.In(s.answer))
 }
 
 func sameApplied(a, b *object.Doc) bool {

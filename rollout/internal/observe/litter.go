@@ -53,8 +53,10 @@ func (c *Component) Strays() []*object.Doc {
 	}
 	return slices.DeleteFunc(c.placeholders(), func(placeholder *object.Doc) bool {
 		hasRevision := c.seen.docs[workload.Revision][placeholder.Labels().Key(record.Parked).Text()] != nil
-		newerThanService := record.At[Placeholder](placeholder.Annotations().Key(record.Parked)).After >= c.Generation()
-		return hasRevision || newerThanService
+		writesSince := c.Generation() - record.At[Placeholder](placeholder.Annotations().Key(record.Parked)).After
+		// A template that a webhook has changed does not count as written until its revision is there.
+		justWritten := writesSince == 1 && c.Stored != nil && c.hasOurStamp() && !c.Policy.Aborts()
+		return hasRevision || writesSince <= 0 || justWritten
 	})
 }
 

@@ -104,7 +104,7 @@ func (s *Service) ToRecord(draft *object.Doc) Previous {
 	previous := s.Previous
 	isWhole := !slices.ContainsFunc(s.Components, func(c *Component) bool { return !c.isWholeNow() })
 	switch {
-	case s.earlier == nil || !s.HasRecord() && isWhole:
+	case s.earlier == nil, isWhole && (!s.HasRecord() || s.wasEditedSince()):
 		previous = s.present()
 	case previous.Packed == nil:
 		previous.Packed = pack(s.earlier.JSON())
@@ -116,6 +116,18 @@ func (s *Service) ToRecord(draft *object.Doc) Previous {
 		}
 	}
 	return previous
+}
+
+// wasEditedSince reports whether a live template is neither the rollout's nor the earlier one, as after kubectl set image.
+func (s *Service) wasEditedSince() bool {
+	return !s.Policy.Aborts() && slices.ContainsFunc(s.Components, func(c *Component) bool {
+		earlier, existed := c.Within(s.earlier)
+		if c.Stored == nil || c.Written || !existed {
+			return false
+		}
+		likeness, _ := c.forComparing(earlier).Compare(c.forComparing(*c.Stored))
+		return likeness != workload.Same
+	})
 }
 
 // present returns the live service as a way back.

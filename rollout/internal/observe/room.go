@@ -95,7 +95,7 @@ func (c *Component) observeRoom() {
 // unborn returns the pods that a template which is written has yet to start. KServe gets to each component in its own time.
 func (c *Component) unborn() int {
 	switch target := c.Revision(c.Goal.Revision); {
-	case target == nil || target.IsReady || target.Failed || target.Leaving:
+	case target == nil || target.IsReady || target.Failed || target.Leaving || target.Parked:
 		return 0
 	case target.Name == awaitedName && len(c.placeholders()) > 0:
 		return 0

@@ -120,7 +120,11 @@ func (c *Component) Stage() (stage rollout.Stage) {
 		}
 	}
 	for _, group := range c.groupsOf(c.outgoing) {
-		if c.isWhole(group) {
+		switch turnedBack := c.Goal.Revision == ""; {
+		case !c.isWhole(group):
+		case turnedBack:
+			stage.Old, stage.New = stage.Old-1, stage.New+1
+		default:
 			stage.Old, stage.New = stage.Old+1, stage.New-1
 		}
 	}
