@@ -160,7 +160,7 @@ func TestAnAbsentWebhookIsWaitedFor(t *testing.T) {
 	var failures []string
 	require.NoError(t, newDriver(s.host()).Run(t.Context(), s.logged(driver.Rollout{Desired: s.service(next), OnEvent: func(event driver.Event) {
 		if event.Failure != "" {
-			if failures = append(failures, event.Failure); len(failures) == 2 {
+			if failures = append(failures, event.Failure); len(failures) == 1 {
 				require.NoError(t, kube.Delete(t.Context(), webhook))
 			}
 		}

@@ -97,8 +97,7 @@ func TestOnlyTheCountChanges(t *testing.T) {
 			s.create(kind.make(s, 1, 2))
 			before := s.awaitReady(2*kind.pods, nil)
 			require.NoError(t, s.roll(kind.make(s, 1, 2), policy))
-			require.ErrorAs(t, s.roll(kind.make(s, 1, 4), policy), new(*rollout.NoFitError))
-			assert.EqualValues(t, 1, stored(s, kind.make(s, 1, 2)).GetGeneration())
+			assert.ErrorAs(t, s.assertWritesNothing(kind.make(s, 1, 4), policy), new(*rollout.NoFitError))
 			require.NoError(t, s.roll(kind.make(s, 1, 3), policy))
 
 			// The pods that are to go need not get ready first.

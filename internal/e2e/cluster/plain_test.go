@@ -78,7 +78,7 @@ func uidsOf(pods []corev1.Pod) (uids []string) {
 }
 
 // assertSettled checks that a rollout has left no way back behind, and that another would write nothing.
-func (s *sandbox) assertSettled(desired client.Object) {
+func (s *sandbox) assertSettled(desired *unstructured.Unstructured) {
 	s.Helper()
 	preview, err := newDriver(s.host()).Preview(s.Context(), driver.Rollout{Desired: desired})
 	require.NoError(s, err)

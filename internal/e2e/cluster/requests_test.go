@@ -44,19 +44,15 @@ func TestRealRequests(t *testing.T) {
 	t.Run("a transformer autoscales", aTransformerAutoscales)
 	t.Run("three services", threeServicesBehindOneRoute)
 	t.Run("an allowed outage", anOutageLosesRequests)
-	for i, flaky := range []bool{false, true} {
-		for j, p := range serverless {
-			for k, course := range []course{
+	for _, flaky := range []bool{false, true} {
+		for _, p := range serverless {
+			for _, course := range []course{
 				{"3 to 3, activator in", 3, 3, activatorIn, "/", straight}, {"3 to 3, activator out", 3, 3, activatorOut, "/", straight},
 				{"1 to 2, activator in", 1, 2, activatorIn, "/", straight}, {"1 to 2, activator out", 1, 2, activatorOut, "/", straight},
 				{"requests of 20 s", 2, 2, unscaled, "/?work=20s", straight}, {"an abort", 3, 3, activatorOut, "/", aborted},
 				{"a failed check", 2, 2, unscaled, "/", checkFails}, {"a killed driver", 2, 2, activatorOut, "/", killed},
 				{"an abort on another replica", 2, 2, activatorIn, "/", abortedElsewhere},
 			} {
-				// Half is each course on both platforms, once through the failing proxy.
-				if (i+j+k)%2 == 1 && !inFull {
-					continue
-				}
 				t.Run(fmt.Sprintf("%s, %s, flaky %v", p, course.name, flaky), func(t *testing.T) { course.run(t, p, flaky) })
 			}
 		}

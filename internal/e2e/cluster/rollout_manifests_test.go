@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"math/rand"
 	"net/http"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -114,7 +116,8 @@ func TestValuesThatTheClusterDropsOrRespells(t *testing.T) {
 }
 
 func (s *sandbox) kubectl(args ...string) (string, error) {
-	output, err := exec.CommandContext(context.WithoutCancel(s.Context()), "kubectl", append(args, "--cache-dir", s.TempDir())...).CombinedOutput()
+	cache := filepath.Join(filepath.Dir(os.Getenv("KUBECONFIG")), "kubectl-cache")
+	output, err := exec.CommandContext(context.WithoutCancel(s.Context()), "kubectl", append(args, "--cache-dir", cache)...).CombinedOutput()
 	return string(output), err
 }
 

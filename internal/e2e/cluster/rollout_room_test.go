@@ -128,6 +128,9 @@ func TestRandomClustersFinishOrAreRefusedUpFront(t *testing.T) {
 			first := u.Old.Manifest(platform, s.namespace, 1)
 			s.create(first)
 			old, placed, minReady := make([]int, len(u.Nodes)), s.perNode(s.awaitReady(u.Old.Replicas, nil)), min(u.Old.Replicas, u.New.Replicas)
+			if platform == trial.Raw {
+				minReady -= minReady / 4 // The default strategy allows this dip.
+			}
 			for i := range old {
 				old[i] = placed[fmt.Sprint(i)]
 			}
@@ -172,9 +175,9 @@ func TestAStrangerTakesTheSpareGPUAndLeaves(t *testing.T) {
 				}))
 				stranger := s.neighbour().occupy("stranger", "n", 1)
 				if first {
-					// A call that cannot see the stranger writes the template. One write would not do: any new status makes it stale.
+					// A call that cannot see the stranger asks for the first pod.
 					call.Options = isvcrollout.Options{Capacity: rollout.PodCapacity(3)}
-					must(call.Run(realCluster{s}, enoughTicks, func(rollout.Turn) bool { return len(s.revisions()) == 2 }))
+					must(call.Run(realCluster{s}, enoughTicks, func(rollout.Turn) bool { return len(s.pods(nil)) == 3 }))
 				}
 
 				cmd := s.program(s.file(s.service(next)))

@@ -71,15 +71,8 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// inFull runs all drawn cases and all courses of real requests, and not half of them.
-var inFull = testkit.InFull
-
-func draws(all int64) int64 {
-	if inFull {
-		return all
-	}
-	return all / 2
-}
+// draws returns how many of its drawn cases a test tries.
+func draws(inFull int) int64 { return int64(testkit.Draws(inFull/4, inFull)) }
 
 func must[T any](value T, err error) T {
 	if err != nil {

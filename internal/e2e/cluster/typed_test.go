@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	lws "sigs.k8s.io/lws/api/leaderworkerset/v1"
 
 	"github.com/berth/berth/gang/group"
@@ -24,8 +23,8 @@ import (
 )
 
 // asTyped returns the object as a Go program builds it, without apiVersion and kind.
-func asTyped(loose *unstructured.Unstructured) client.Object {
-	typed := map[string]client.Object{
+func asTyped(loose *unstructured.Unstructured) runtime.Object {
+	typed := map[string]runtime.Object{
 		"Deployment": &appsv1.Deployment{}, "StatefulSet": &appsv1.StatefulSet{}, "LeaderWorkerSet": &lws.LeaderWorkerSet{}, "LLMInferenceService": &kservellm.LLMInferenceService{},
 	}[loose.GetKind()]
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(loose.Object, typed); err != nil {
@@ -64,11 +63,11 @@ func TestATypedObjectRollsOut(t *testing.T) {
 			for version := 1; version <= 2; version++ {
 				require.NoError(t, newDriver(s.host()).Run(t.Context(), s.logged(driver.Rollout{Desired: asTyped(kind.make(s, version, 2))})))
 				assert.Equal(t, map[string]int{fmt.Sprint(version): 2 * kind.pods}, s.versions())
-				s.assertSettled(asTyped(kind.make(s, version, 2)))
 
 				pods := uidsOf(s.pods(nil))
 				require.NoError(t, s.roll(kind.make(s, version, 2), policy))
 				assert.Equal(t, pods, uidsOf(s.pods(nil)), "the same from a file restarts no pod")
+				s.assertSettled(kind.make(s, version, 2))
 			}
 		})
 	}

@@ -154,29 +154,39 @@ func (s *Service) Unsettled() (unsettled bool, _ *Settlement) {
 		draft.Annotations().Key(workload.LastApplied).Delete()
 		compared = append(compared, draft.Labels(), draft.Annotations())
 	}
-	differs := slices.ContainsFunc(compared, func(place object.Node) bool { return !s.holds(place) })
-	// An InferenceService would pass the record on to its pods.
-	if !differs || s.OnKServe() {
-		return differs, nil
+	differing := slices.DeleteFunc(compared, func(place object.Node) bool { return workload.Holds(place.In(s.Live), place) })
+	if len(differing) == 0 {
+		return false, nil
 	}
-	last := record.At[Settlement](s.Live.Annotations().Key(record.Settled))
-	now := Settlement{record.Digest(s.Manifest.Field("spec").Raw()), s.Generation()}
-	// A Deployment's generation counts its annotations too, and so the record itself.
-	if s.Desired.Kind == workload.Deployment {
-		last.Generation++
-	}
-	if last != now {
-		return true, &now
+
+	if slices.ContainsFunc(differing, s.differsFromAnswer) {
+		// An InferenceService would pass the record on to its pods.
+		if s.OnKServe() {
+			return true, nil
+		}
+		if settlement, recorded := s.settlement(); !recorded {
+			return true, &settlement
+		}
 	}
 	s.Desired.Field("spec").Note(rollout.CodeTemplateAltered, "the cluster has not kept all of the strategy or of the other fields",
 		"compare the live object with the manifest: a field needs a feature gate, or a webhook changes it")
 	return false, nil
 }
 
-// holds reports whether the live service has what a draft has at some place, or what the API server has said it would make of that.
-func (s *Service) holds(place object.Node) bool {
-	live := place.In(s.Live)
-	return workload.Holds(live, place) || s.answer != nil && !s.Policy.Aborts() && workload.Holds(live, place.In(s.answer))
+// differsFromAnswer reports whether the live service may lack, at some place, what the API server would make of the manifest.
+func (s *Service) differsFromAnswer(place object.Node) bool {
+	return s.answer == nil || s.Policy.Aborts() || !workload.Holds(place.In(s.Live), place.In(s.answer))
+}
+
+// settlement returns the record of a write of the manifest to the service as it is now, and whether that write has been made.
+func (s *Service) settlement() (now Settlement, recorded bool) {
+	last := record.At[Settlement](s.Live.Annotations().Key(record.Settled))
+	// A Deployment's generation counts its annotations too, and so the record itself.
+	if s.Desired.Kind == workload.Deployment {
+		last.Generation++
+	}
+	now = Settlement{record.Digest(s.Manifest.Field("spec").Raw()), s.Generation()}
+	return now, last == now
 }
 
 func sameApplied(a, b *object.Doc) bool {
