@@ -223,3 +223,13 @@ func TestServicesThatCannotBeOneRollout(t *testing.T) {
 	_, err := update.Reads(make([]update.Service, update.MaxServices+1), update.Options{})
 	Invalid(t, err, "services")
 }
+
+func TestAServiceThatIsBornTooLargeGivesTheOthersTheirRoomBack(t *testing.T) {
+	v := newVersion(t, 1, 10, turing()...)
+	v.run(func() bool { return v.next().Step.Action == rollout.ActionCreate })
+	withoutPlaceholder := v.next().Writes[:1]
+	require.NoError(t, trial.Send(v, withoutPlaceholder))
+	require.Equal(t, 2, trial.CountPods(v.settle()).Ready["router-2"])
+
+	v.finish()
+}

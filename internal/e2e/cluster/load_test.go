@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -90,7 +91,11 @@ func (l *load) send() int {
 }
 
 // nextStage comes before each write. It fills a short stage up with a burst, so that it delays the write by a quarter of a second at most.
-func (l *load) nextStage(string) {
+func (l *load) nextStage(write string) {
+	// A placeholder is part of the template's step, and comes too late if it is held up.
+	if strings.HasPrefix(write, "POST") && strings.Contains(write, "/deployments") {
+		return
+	}
 	l.changing.Lock()
 	defer l.changing.Unlock()
 	for l.send() < perStage {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -99,9 +100,10 @@ func aTransformerAutoscales(t *testing.T) {
 	s.awaitServing(version(1))
 	busy := sync.OnceValue(func() *load { return s.load("m-transformer", 500*time.Millisecond, "/?work=2s") })
 	straight(s, &proxy{afterWrite: func(write string) {
-		// The last write lifts the transformer's ceiling.
-		busy()
-		assert.LessOrEqual(t, len(s.pods(nil)), 4, write)
+		// The last write to a revision lifts the transformer's ceiling.
+		if busy(); strings.Contains(write, "/revisions/") {
+			assert.LessOrEqual(t, len(s.pods(nil)), 4, write)
+		}
 	}}, driver.Rollout{Desired: version(2)})
 	s.awaitReady(2, map[string]string{"serving.knative.dev/revision": "m-predictor-00002"})
 	s.eventually(func(c assert.TestingT) {

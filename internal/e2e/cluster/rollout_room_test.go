@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/berth/berth/internal/testkit/trial"
+	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/isvcrollout"
 )
@@ -176,8 +177,10 @@ func TestAStrangerTakesTheSpareGPUAndLeaves(t *testing.T) {
 				stranger := s.neighbour().occupy("stranger", "n", 1)
 				if first {
 					// A call that cannot see the stranger asks for the first pod.
-					call.Options = isvcrollout.Options{Capacity: rollout.PodCapacity(3)}
-					must(call.Run(realCluster{s}, enoughTicks, func(rollout.Turn) bool { return len(s.pods(nil)) == 3 }))
+					call.Options = isvcrollout.Options{SkipRoom: true, Capacity: rollout.PodCapacity(3)}
+					must(call.Run(realCluster{s}, enoughTicks, func(rollout.Turn) bool {
+						return len(s.pods(map[string]string{workload.RevisionLabel: next.revision(2)})) > 0
+					}))
 				}
 
 				cmd := s.program(s.file(s.service(next)))

@@ -22,6 +22,9 @@ func chooseTogether(orders []backend.Order) backend.Order {
 	} else {
 		followRetreat(orders)
 	}
+	if order, found := reclaimRoom(orders); found {
+		return order
+	}
 	is := func(action rollout.Action) func(backend.Order) bool {
 		return func(o backend.Order) bool { return o.Action == action }
 	}
@@ -61,6 +64,25 @@ func chooseTogether(orders []backend.Order) backend.Order {
 	}
 	distance := func(o backend.Order) int { return max(percentOf(o)-o.NewPercent, o.NewPercent-percentOf(o)) }
 	return slices.MinFunc(shifts, func(a, b backend.Order) int { return distance(a) - distance(b) })
+}
+
+// reclaimRoom cuts a revision that was born with more pods than its plan has, and waits until those have gone. They have the others' room.
+func reclaimRoom(orders []backend.Order) (_ backend.Order, found bool) {
+	if at := slices.IndexFunc(orders, cutsNewborn); at >= 0 {
+		return orders[at], true
+	}
+	if !slices.ContainsFunc(orders, func(o backend.Order) bool { return o.Reason == rollout.ReasonNoRoom }) {
+		return backend.Order{}, false
+	}
+	for _, o := range orders {
+		_, fresh := o.Sides()
+		hasSurplus := fresh.MaxReplicas > 0 && fresh.Ready+fresh.Starting+fresh.Terminating > fresh.MaxReplicas
+		if hasSurplus && fresh.Percent == 0 && !o.Ends() {
+			o.Step = rollout.Step{Action: rollout.ActionWait, Reason: rollout.ReasonPodsExiting, Revision: fresh.Name}
+			return o, true
+		}
+	}
+	return backend.Order{}, false
 }
 
 // allBack is the step of a component that has nothing against any shift back.
