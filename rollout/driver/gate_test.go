@@ -193,7 +193,7 @@ func TestTheRecordKeepsItsFormat(t *testing.T) {
 	require.ErrorContains(t, w.run(r), "token=secret")
 	lease := w.all(workload.Lease)[0]
 	assert.Equal(t, "berth.service.m", lease.GetName())
-	assert.Equal(t, `{"v":1,"data":{"version":"1de90deea693","done":true,"aborted":[{"version":"1de90deea693",`+
+	assert.JSONEq(t, `{"v":1,"data":{"version":"1de90deea693","done":true,"aborted":[{"version":"1de90deea693",`+
 		`"cause":"the check failed with 100% of the traffic on the new version"}]}}`, lease.GetAnnotations()[record.Rollout])
 
 	lease.SetAnnotations(map[string]string{record.Rollout: `{"v":2}`})

@@ -111,11 +111,12 @@ func (c *Cluster) runRoute(s *service) {
 		reached[t.RevisionName] = true
 	}
 	for _, r := range c.revisionsOf(s) {
-		if reached[r.Name] {
+		switch state := r.Labels[routingState]; {
+		case reached[r.Name]:
 			set[map[string]string](c, r, &r.Labels, labels.Merge(r.Labels, labels.Set{routingState: "active"}))
-		} else if r.Labels[routingState] == "pending" && r.ready() {
-			continue // Knative takes its mark only off the revisions that it has marked.
-		} else if r.Name != s.Status.LatestCreated && inForce || r.Labels[routingState] == "active" && (inForce || frozen) {
+		// Knative takes its mark only off the revisions that it has marked.
+		case state == "pending" && r.ready():
+		case r.Name != s.Status.LatestCreated && inForce, state == "active" && (inForce || frozen):
 			set[map[string]string](c, r, &r.Labels, labels.Merge(r.Labels, labels.Set{routingState: "reserve"}))
 		}
 	}

@@ -59,7 +59,9 @@ type Revision struct {
 
 // The values of Routing.
 const (
-	RoutingActive, RoutingPending, RoutingReserve = "active", "pending", "reserve"
+	RoutingActive  = "active"
+	RoutingPending = "pending"
+	RoutingReserve = "reserve"
 )
 
 // IsStopped reports whether a rollout has taken the revision from its autoscaler.
