@@ -165,12 +165,7 @@ func (m *move) pinDown(t *transition) Step {
 	if m.outage(t) {
 		old = 0
 	}
-	kept := dest.serving()
-	// One that was born too large has taken the room that the router's other services need.
-	if unplanned := m.state.HostRouted && dest.Percent == 0 && !m.holds(dest); unplanned && m.forward {
-		kept = 0
-	}
-	fitting := min(dest.asked(), max(1, kept, podsFor(dest.Percent, t.minReady), t.room.mostNew(old, m.keepsSpare(t))))
+	fitting := min(dest.asked(), max(1, dest.serving(), podsFor(dest.Percent, t.minReady), t.room.mostNew(old, m.keepsSpare(t))))
 	if fitting < dest.asked() || !m.holds(dest) && old > 0 {
 		return scale(dest, fitting)
 	}

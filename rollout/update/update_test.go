@@ -225,11 +225,16 @@ func TestServicesThatCannotBeOneRollout(t *testing.T) {
 }
 
 func TestAServiceThatIsBornTooLargeGivesTheOthersTheirRoomBack(t *testing.T) {
-	v := newVersion(t, 1, 10, turing()...)
-	v.run(func() bool { return v.next().Step.Action == rollout.ActionCreate })
-	withoutPlaceholder := v.next().Writes[:1]
-	require.NoError(t, trial.Send(v, withoutPlaceholder))
-	require.Equal(t, 2, trial.CountPods(v.settle()).Ready["router-2"])
+	for name, options := range map[string]update.Options{"by a capacity": {SkipRoom: true, Capacity: rollout.PodCapacity(10)}, "by the nodes": {}} {
+		t.Run(name, func(t *testing.T) {
+			v := newVersion(t, 1, 10, turing()...)
+			v.options = options
+			v.run(func() bool { return v.next().Step.Action == rollout.ActionCreate })
+			withoutPlaceholder := v.next().Writes[:1]
+			require.NoError(t, trial.Send(v, withoutPlaceholder))
+			require.Equal(t, 2, trial.CountPods(v.settle()).Ready["router-2"])
 
-	v.finish()
+			v.finish()
+		})
+	}
 }

@@ -141,7 +141,8 @@ func (tw twin) outcome() string {
 	text := string(must(yaml.Marshal(map[string]any{
 		"labels": obj.GetLabels(), "annotations": annotations, "owners": obj.GetOwnerReferences(), "finalizers": obj.GetFinalizers(), "spec": withoutStamps(obj.Object["spec"]),
 	})))
-	return strings.NewReplacer(tw.namespace, "NAMESPACE", string(tw.owner.UID), "UID").Replace(text)
+	// LeaderWorkerSet's webhook respells quantities whenever it has a default to fill in.
+	return strings.NewReplacer(tw.namespace, "NAMESPACE", string(tw.owner.UID), "UID", `gpu: "1"`, "gpu: 1", `cpu: "1"`, "cpu: 1", "memory: 1024Mi", "memory: 1Gi", `cpu: "0.25"`, "cpu: 250m").Replace(text)
 }
 
 func withoutStamps(value any) any {

@@ -66,20 +66,23 @@ func chooseTogether(orders []backend.Order) backend.Order {
 	return slices.MinFunc(shifts, func(a, b backend.Order) int { return distance(a) - distance(b) })
 }
 
-// reclaimRoom cuts a revision that was born with more pods than its plan has, and waits until those have gone. They have the others' room.
+// reclaimRoom keeps each new revision at one pod while another lacks the room to begin. One that was born too large may have taken that room.
 func reclaimRoom(orders []backend.Order) (_ backend.Order, found bool) {
-	if at := slices.IndexFunc(orders, cutsNewborn); at >= 0 {
-		return orders[at], true
-	}
-	if !slices.ContainsFunc(orders, func(o backend.Order) bool { return o.Reason == rollout.ReasonNoRoom }) {
+	short := slices.IndexFunc(orders, func(o backend.Order) bool { return o.Reason == rollout.ReasonNoRoom })
+	if short < 0 || orders[0].NewPercent > 0 || orders[0].Policy.Aborts() {
 		return backend.Order{}, false
 	}
-	for _, o := range orders {
-		_, fresh := o.Sides()
-		hasSurplus := fresh.MaxReplicas > 0 && fresh.Ready+fresh.Starting+fresh.Terminating > fresh.MaxReplicas
-		if hasSurplus && fresh.Percent == 0 && !o.Ends() {
+	for i, o := range orders {
+		switch _, fresh := o.Sides(); {
+		case i == short || fresh.Name == "" || fresh.Unmade:
+		case fresh.MinReplicas > 1:
+			o.Step = rollout.Step{Action: rollout.ActionScale, Revision: fresh.Name, Pods: 1}
+			return o, true
+		case fresh.MaxReplicas == 1 && fresh.Ready+fresh.Starting+fresh.Terminating > 1:
 			o.Step = rollout.Step{Action: rollout.ActionWait, Reason: rollout.ReasonPodsExiting, Revision: fresh.Name}
 			return o, true
+		case o.Action == rollout.ActionScale && o.Step.Revision == fresh.Name && o.Pods > 1:
+			return orders[short], true
 		}
 	}
 	return backend.Order{}, false
