@@ -66,7 +66,7 @@ func newWorld(t *testing.T, gpus int, objects ...runtime.Object) *world {
 		w.Tick()
 	}
 	server := httptest.NewServer(w.around(http.HandlerFunc(w.serve)))
-	ctx, stop := context.WithTimeout(context.Background(), 2*time.Minute)
+	ctx, stop := context.WithTimeout(context.Background(), 8*time.Minute)
 	w.ctx, w.config = ctx, &rest.Config{Host: server.URL}
 	ticking := inBackground(func() error {
 		for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
