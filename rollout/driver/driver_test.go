@@ -297,12 +297,12 @@ func TestALeaseThatMayNotBeDeletedUndoesNothing(t *testing.T) {
 
 func TestTheWayBackLeadsToAnEditThatHasServedSince(t *testing.T) {
 	w := running(t, trial.Raw, 2, 3)
-	broken := w.to(trial.Model(trial.Raw, "m", brokenVersion, 2))
-	broken.StepTimeout, broken.KeepFailed = 4*time.Second, true
+	broken := w.to(trial.Model(trial.Raw, "m", 2, 2))
+	broken.Check, broken.KeepFailed = failingFrom(100), true
 	require.Error(t, w.run(broken))
 
 	live := &w.all(workload.InferenceService.Kind)[0]
-	require.NoError(t, w.Apply(Object("%s", bytes.ReplaceAll(Must(live.MarshalJSON()), []byte(`"image":"model:99"`), []byte(`"image":"model:3"`)))))
+	require.NoError(t, w.Apply(Object("%s", bytes.ReplaceAll(Must(live.MarshalJSON()), []byte(`"image":"model:2"`), []byte(`"image":"model:3"`)))))
 	require.Eventually(t, func() bool { return maps.Equal(trial.CountPods(w).Images, map[string]int{"model:3": 2}) }, time.Minute, 10*time.Millisecond)
 
 	broken.KeepFailed = false

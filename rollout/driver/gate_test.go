@@ -93,6 +93,7 @@ func TestAnAbortOutlastsOtherVersionsAndAnotherPlacement(t *testing.T) {
 	var blocked *driver.BlockedError
 	require.ErrorAs(t, w.run(first), &blocked)
 	assert.Equal(t, rollout.ReasonPodsStarting, blocked.Event.Step.Reason)
+	first.StepTimeout = 0
 	require.NoError(t, w.driver().Abort(w.ctx, first))
 	w.assertRuns(1, 1)
 
