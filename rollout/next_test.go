@@ -227,3 +227,11 @@ func TestAHandoverThroughKServeIsNotHeldWhenRoomAppears(t *testing.T) {
 	state.KServe, state.FollowsLatest = true, true
 	assert.Equal(t, "wait for 1 pod(s) of new to be ready", walk(t, rollout.Goal{Revision: "new", MinReplicas: 1}, state))
 }
+
+func TestARevisionThatIsBornLargeBesideItsTwinIsCutAndNotDrained(t *testing.T) {
+	twin := held("twin", 1, 50, 1)
+	twin.Twin = true
+	born := rollout.Revision{Name: "new", Starting: 2, MinReplicas: 2, Routed: true}
+	step := Must(rollout.Next(rollout.Goal{Revision: "new", MinReplicas: 2}, stateOf(3, held("old", 2, 50, 2), twin, born)))
+	assert.Equal(t, "hold new at 1 pod(s)", step.String())
+}

@@ -60,10 +60,15 @@ func (m *move) handOver(buffer limits) Step {
 	}
 	after := move{goal: m.goal, state: m.state, source: m.dest, dest: m.state.Revisions[at], forward: true}
 	t, old, twin, target := after.transition(buffer), &m.dest, &m.source, &after.dest
+	enough := max(podsFor(twin.Percent, t.minReady), t.minReady-old.serving(), target.serving(), 1)
 	switch {
-	case twin.Percent > share(target.asked(), t.minReady) || old.serving()+target.asked() < t.minReady:
+	case target.asked() < enough:
 	case t.room.fits(old.occupies(), twin.occupies()+target.occupies(), false):
 		return wait(ReasonPodsStarting, target)
+	case target.asked() > enough:
+		return scale(target, enough)
+	case target.occupies() > target.asked():
+		return wait(ReasonPodsExiting, target)
 	case old.occupies() > old.asked():
 		return wait(ReasonPodsExiting, old)
 	case twin.occupies() > twin.asked():

@@ -247,6 +247,11 @@ func TestKubectlApplyTakesOverFromACallThatWasKilled(t *testing.T) {
 					s.eventually(func(c assert.TestingT) { assert.Len(c, s.revisions(), 2) })
 				}
 				s.addNode("more", 1000, int64(sh.podsOf(6)), "a", "z")
+				// The very same manifest must get past a parked revision too.
+				if sh.isServerless() && writes == 3 {
+					s.apply(s.shaped(sh, 2, 3))
+					s.awaitOnly(first, 2, 3)
+				}
 				s.apply(s.shaped(sh, 3, 3))
 				s.awaitOnly(first, 3, 3)
 			})

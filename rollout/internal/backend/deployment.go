@@ -39,7 +39,7 @@ func (d deployment) routedWrites(r *observe.Revision, step rollout.Step) []berth
 		return patchBoth(r.Deployment, func(draft *object.Doc) { draft.Annotations().Key(record.Unpinned).Set(record.Encode(original)) },
 			r.Owner, func(draft *object.Doc) {
 				if holdDeployment(d.In(draft), step); !r.Replaced {
-					listSteering(d.Service, draft)
+					listSteering(d.Service, draft, nil)
 				}
 			})
 	case rollout.ActionRelease:

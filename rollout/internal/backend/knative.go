@@ -16,13 +16,12 @@ type knative struct{ *observe.Component }
 func traffic(service *object.Doc) object.Node { return service.Field("spec", "traffic") }
 
 func (k knative) create(step rollout.Step) []berth.Write {
-	writes := edit(k.Service, func(draft *object.Doc) {
+	return editAndPark(k.Service, []Order{{Component: k.Component, Step: step}}, func(draft *object.Doc) {
 		apply(k.Service, draft, k.Component)
 		if traffic(draft).Set(k.FinalTraffic()); step.FromRevision != "" {
 			traffic(draft).Set(k.targets(map[string]int{step.FromRevision: 100}, true))
 		}
 	})
-	return append(writes, placeholders([]Order{{Component: k.Component, Step: step}})...)
 }
 
 func (k knative) route(percents map[string]int) []berth.Write {

@@ -16,7 +16,7 @@ func startComponents(orders []Order) []berth.Write {
 	for _, order := range orders {
 		starting = append(starting, order.Component)
 	}
-	writes := edit(orders[0].Service, func(draft *object.Doc) {
+	return editAndPark(orders[0].Service, orders, func(draft *object.Doc) {
 		apply(orders[0].Service, draft, starting...)
 		for _, order := range orders {
 			switch t := order.In(draft); {
@@ -31,7 +31,6 @@ func startComponents(orders []Order) []berth.Write {
 			}
 		}
 	})
-	return append(writes, placeholders(orders)...)
 }
 
 func (k kserve) setCanary(percent any) []berth.Write {

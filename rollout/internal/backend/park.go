@@ -25,15 +25,22 @@ import (
 // They follow the write of the template, and Knative needs several writes of its own to overtake them. If it does, or if the cluster
 // refuses one, the revision asks for its minimum until that step. Sent first, one that a killed call left would park the next edit's revision.
 func placeholders(orders []Order) (writes []berth.Write) {
+	for _, c := range toPark(orders) {
+		writes = append(writes, placeholder(c, c.NextRevision()))
+	}
+	return writes
+}
+
+func toPark(orders []Order) (components []*observe.Component) {
 	for _, order := range orders {
 		if order.IsRaw() || order.TrueBoundsSuit(order.Pods) {
 			continue
 		}
 		if revision := order.NextRevision(); revision != "" && order.Component.Revision(revision) == nil {
-			writes = append(writes, placeholder(order.Component, revision))
+			components = append(components, order.Component)
 		}
 	}
-	return writes
+	return components
 }
 
 func placeholder(c *observe.Component, revision string) berth.Write {

@@ -30,7 +30,7 @@ func createService(orders []Order) []berth.Write {
 			holdDeployment(order.In(draft), order.Step)
 		}
 	}
-	listSteering(s, draft)
+	listSteering(s, draft, toPark(orders))
 	return append([]berth.Write{draft.Creation()}, placeholders(orders)...)
 }
 
@@ -42,16 +42,22 @@ func stamp(c *observe.Component, draft *object.Doc) {
 
 // edit returns the write that changes the live service, after the one that records the way back.
 func edit(s *observe.Service, change func(draft *object.Doc)) []berth.Write {
+	return editAndPark(s, nil, change)
+}
+
+// editAndPark is edit for a change that starts revisions as the orders say.
+func editAndPark(s *observe.Service, orders []Order, change func(draft *object.Doc)) []berth.Write {
 	var changed *object.Doc
 	writes := s.Live.Patch(func(draft *object.Doc) {
 		change(draft)
-		listSteering(s, draft)
+		listSteering(s, draft, toPark(orders))
 		changed = draft
 	})
-	if len(writes) == 0 || !s.KeepsRecord() || s.Policy.Aborts() && !s.HasRecord() {
-		return writes
+	abortsBlindly := s.Policy.Aborts() && !s.HasRecord()
+	if len(writes) > 0 && s.KeepsRecord() && !abortsBlindly {
+		writes = append(keepPrevious(s, s.ToRecord(changed)), writes...)
 	}
-	return append(keepPrevious(s, s.ToRecord(changed)), writes...)
+	return append(writes, placeholders(orders)...)
 }
 
 func keepPrevious(s *observe.Service, previous observe.Previous) []berth.Write {
@@ -67,17 +73,27 @@ func keepPrevious(s *observe.Service, previous observe.Previous) []berth.Write {
 	return []berth.Write{lease.Creation()}
 }
 
-// listSteering puts the values by which the rollout steers into last-applied, so that
-// the next kubectl apply takes them out if the rollout never ends.
-func listSteering(s *observe.Service, draft *object.Doc) {
-	applied, steers := s.LastAppliedOf(draft), false
+// listSteering puts the values by which the rollout steers into last-applied, so that the next kubectl apply
+// takes them out if the rollout never ends. A parked revision's stamp is one: even the same manifest then makes a revision that runs.
+func listSteering(s *observe.Service, draft *object.Doc, parking []*observe.Component) {
+	applied, changed := s.LastAppliedOf(draft), false
 	for _, place := range s.SteeringIn(applied) {
 		if held := place.In(draft); held.Exists() && !reflect.DeepEqual(held.Raw(), place.In(s.Final).Raw()) {
 			place.Take(draft)
-			steers = true
+			changed = true
 		}
 	}
-	if steers {
+	for _, c := range s.Components {
+		listed := c.In(applied).Annotation(record.Goal)
+		if slices.Contains(parking, c) || c.IsParked() {
+			listed.Take(draft)
+			changed = true
+		} else if listed.Exists() {
+			listed.Delete()
+			changed = true
+		}
+	}
+	if changed {
 		observe.NoteApplied(draft, applied)
 	}
 }

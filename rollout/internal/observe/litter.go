@@ -60,6 +60,12 @@ func (c *Component) Strays() []*object.Doc {
 	})
 }
 
+// IsParked reports whether the revision of the desired spec has a placeholder.
+func (c *Component) IsParked() bool {
+	target := c.Revision(c.Goal.Revision)
+	return target != nil && target.Parked && !c.Policy.Aborts()
+}
+
 // Generation returns that of the live service, or 0 if there is none.
 func (s *Service) Generation() int {
 	if s.Live == nil {

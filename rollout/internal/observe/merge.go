@@ -99,10 +99,14 @@ func (s *Service) LastAppliedOf(doc *object.Doc) *object.Doc {
 	for _, place := range s.revised() {
 		place.In(applied).Take(doc)
 	}
-	for _, t := range s.templates {
-		t.In(applied).Annotation(record.Goal).Delete()
-	}
+	s.unstamp(applied)
 	return applied
+}
+
+func (s *Service) unstamp(doc *object.Doc) {
+	for _, t := range s.templates {
+		t.In(doc).Annotation(record.Goal).Delete()
+	}
 }
 
 // revised returns the places of all templates that the service has, or could have.
@@ -129,6 +133,7 @@ func (s *Service) SteeringIn(doc *object.Doc) (places []object.Node) {
 // unsteer works out the live service as it would be had no rollout steered it, so that the merge does not take our values for others'.
 func (s *Service) unsteer() {
 	s.unsteered, s.LastApplied = s.Live.Plain(), s.LastAppliedOf(s.Live)
+	s.unstamp(s.LastApplied)
 	s.unsteered.Field("status").Delete()
 	s.unsteered.Field("metadata", "managedFields").Delete()
 	switch {

@@ -87,6 +87,7 @@ func (s *Service) AppliedDigest(doc *object.Doc) string {
 	for _, place := range s.SteeringIn(applied) {
 		place.Delete()
 	}
+	s.unstamp(applied)
 	return record.DigestOfJSON(applied.JSON())
 }
 
