@@ -1,5 +1,5 @@
-// Package berth holds the words that the Berth packages share: findings,
-// errors, versions, KServe's modes and components, and the operator's settings.
+// Package berth holds the words that the Berth packages share: the facts about a [Cluster], the [Options] of a call,
+// findings, errors, versions, and KServe's modes and components.
 //
 // Berth is a library that ML platform API servers embed to place, tune and
 // roll out workloads. What it returns works on the cluster, or it says why not
@@ -11,15 +11,15 @@
 //   - [github.com/berth/berth/rollout/driver] rolls the result out in one call.
 //   - [github.com/berth/berth/rollout/rollouttest] is a cluster in memory, for the server's tests.
 //
-// The rules are in four packages, which work on Kubernetes' own types:
+// The rules are in four packages:
 //
 //   - [github.com/berth/berth/placement] predicts the labels of a service's pods and spreads them.
 //   - [github.com/berth/berth/sidecar] tunes Istio, queue-proxy, the activator and autoscaling.
 //   - [github.com/berth/berth/rollout] plans the stages that replace a revision when GPUs are short.
 //   - [github.com/berth/berth/gang] keeps the pods of a training job or a large model in a domain that holds them.
 //
-// Their adapters apply them to a whole object of any known kind: placement/place, sidecar/tune, rollout/update and gang/group.
-// [github.com/berth/berth/manifest] reads such objects from YAML, and tells whether a change to one restarts pods.
+// [github.com/berth/berth/rollout/update] gives a rollout's steps to a host with a loop of its own.
+// [github.com/berth/berth/manifest] reads objects from YAML, and tells whether a change to one restarts pods.
 //
 // They share these conventions:
 //
@@ -28,8 +28,8 @@
 //     value. Inputs and outputs never share memory.
 //   - A Pods is the identity of pods that may not exist yet. Capacity is the room
 //     that the caller grants, and quota that which the namespace does.
-//   - An adapter takes an object typed or unstructured, and its Options last. Live
-//     is that object as the cluster has it.
+//   - A package's functions take a whole object of any known kind, typed or unstructured,
+//     and [Options] last. The methods of its values serve a host that builds its own pods.
 //   - Apply changes an object wholly or not at all, is idempotent, and keeps
 //     what it does not own.
 //   - What the cluster would refuse, or could never run, is an [InvalidError].

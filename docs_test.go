@@ -42,7 +42,7 @@ func TestDocsFirstProgramPrintsWhatTheReadmeSays(t *testing.T) {
 
 func TestDocsCodeIsCompiledAsAnExample(t *testing.T) {
 	words := func(code string) string { return strings.Join(strings.Fields(code), " ") }
-	examples, found := words(read("example_test.go", "*/example_test.go", "*/*/example_test.go")), 0
+	examples, found := words(read("*example_test.go", "*/*example_test.go", "*/*/*example_test.go")), 0
 	for _, page := range Must(filepath.Glob("docs/*.md")) {
 		for _, code := range blocks(page, "go") {
 			found++

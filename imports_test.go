@@ -41,7 +41,7 @@ func libraryFiles(t *testing.T, visit func(dir string, isTest bool, file *ast.Fi
 	files := 0
 	require.NoError(t, filepath.WalkDir(".", func(name string, _ fs.DirEntry, err error) error {
 		name = filepath.ToSlash(name)
-		if slices.Contains([]string{".git", ".ci", "examples", "internal/e2e", "internal/bench", "internal/testkit"}, name) {
+		if slices.Contains([]string{".git", ".ci", "examples", "internal/e2e", "internal/bench", "internal/testkit", "internal/typed", "rollout/internal/scenarios"}, name) {
 			return fs.SkipDir
 		}
 		if err == nil && strings.HasSuffix(name, ".go") {
@@ -55,8 +55,7 @@ func libraryFiles(t *testing.T, visit func(dir string, isTest bool, file *ast.Fi
 
 func TestImportRules(t *testing.T) {
 	libraryFiles(t, func(dir string, isTest bool, file *ast.File) {
-		top, _, _ := strings.Cut(dir, "/")
-		isAdapter := slices.Contains(core, top) && dir != top || dir == "internal/tune" || dir == "config" || dir == "manifest"
+		isAboveCore := strings.HasPrefix(dir, "rollout/") || dir == "config" || dir == "manifest"
 		for _, spec := range file.Imports {
 			imported := Must(strconv.Unquote(spec.Path.Value))
 			own := strings.TrimPrefix(imported, module+"/")
@@ -64,14 +63,11 @@ func TestImportRules(t *testing.T) {
 			case !isTest && dir == driver:
 				assert.True(t, allowed.MatchString(imported) || own != imported || strings.HasPrefix(imported, "k8s.io/client-go/"), "%s imports %s", dir, imported)
 			case !isTest:
-				assert.True(t, allowed.MatchString(imported) || isAdapter && own != imported, "%s imports %s", dir, imported)
+				assert.True(t, allowed.MatchString(imported) || isAboveCore && own != imported || own == "rollout/internal/planner", "%s imports %s", dir, imported)
 				// The cluster in memory draws its delays from a seed.
 				assert.False(t, impure.MatchString(imported) && (dir != "rollout/rollouttest" || imported != "math/rand"), "%s imports %s", dir, imported)
 				assert.NotEqual(t, driver, own, dir)
-				assert.False(t, dir == "." && own != imported && own != "internal/tree", "the root is a leaf, but imports %s", imported)
-			case !isAdapter && dir != "internal/workload":
-				assert.NotRegexp(t, upstream, imported, "the tests of %s", dir)
-				assert.NotRegexp(t, `^(`+strings.Join(core, "|")+`)/`, own, "the tests of %s import an adapter", dir)
+				assert.False(t, dir == "." && own != imported, "the root is a leaf, but imports %s", imported)
 			}
 		}
 	})
@@ -91,13 +87,19 @@ func TestNoLibraryCodeReadsAClockOrPanics(t *testing.T) {
 }
 
 func TestNoPackageCompilesAPlatformAndOnlyTheDriverAClient(t *testing.T) {
-	list := func(args ...string) []string {
-		return strings.Fields(string(Must(exec.CommandContext(context.Background(), "go", append([]string{"list"}, args...)...).Output())))
-	}
-	pure := slices.DeleteFunc(list(".", "./manifest", "./config", "./placement/...", "./rollout/...", "./sidecar/...", "./gang/..."), func(name string) bool { return name == module+"/"+driver })
+	pure := slices.DeleteFunc(goList(".", "./manifest", "./config", "./placement/...", "./rollout/...", "./sidecar/...", "./gang/..."), func(name string) bool { return name == module+"/"+driver })
 	assert.Contains(t, pure, module+"/rollout/update")
-	assert.Empty(t, upstream.FindAllString(strings.Join(list(append([]string{"-deps"}, pure...)...), " "), -1))
-	assert.Equal(t, []string{"k8s.io/client-go"}, slices.Compact(upstream.FindAllString(strings.Join(list("-deps", "./"+driver), " "), -1)))
+	assert.Empty(t, upstream.FindAllString(strings.Join(goList(append([]string{"-deps"}, pure...)...), " "), -1))
+	assert.Equal(t, []string{"k8s.io/client-go"}, slices.Compact(upstream.FindAllString(strings.Join(goList("-deps", "./"+driver), " "), -1)))
+}
+
+// go mod tidy follows them.
+func TestNoTestOfWhatAHostImportsCompilesAPlatform(t *testing.T) {
+	public := []string{".", "./manifest", "./config", "./placement", "./sidecar", "./gang", "./rollout", "./rollout/update", "./rollout/rollouttest", "./" + driver}
+	own := slices.DeleteFunc(goList(append([]string{"-deps"}, public...)...), func(name string) bool { return !strings.HasPrefix(name, module) })
+	assert.Contains(t, own, module+"/internal/workload")
+	compiled := strings.Join(goList(append([]string{"-deps", "-test"}, own...)...), " ")
+	assert.Equal(t, []string{"k8s.io/client-go"}, slices.Compact(upstream.FindAllString(compiled, -1)))
 }
 
 func TestModuleStatesItsFloor(t *testing.T) {
@@ -108,4 +110,8 @@ func TestModuleStatesItsFloor(t *testing.T) {
 	} {
 		assert.Contains(t, text, line)
 	}
+}
+
+func goList(args ...string) []string {
+	return strings.Fields(string(Must(exec.CommandContext(context.Background(), "go", append([]string{"list"}, args...)...).Output())))
 }

@@ -1,10 +1,6 @@
 package berth
 
-import (
-	"k8s.io/apimachinery/pkg/util/validation/field"
-
-	"github.com/berth/berth/internal/tree"
-)
+import "k8s.io/apimachinery/pkg/util/validation/field"
 
 // Mode is how KServe runs an InferenceService.
 type Mode string
@@ -28,7 +24,7 @@ func ParseMode(text string) (Mode, error) {
 	case "ModelMesh":
 		return ModelMesh, nil
 	}
-	return "", invalid(field.NotSupported(field.NewPath("mode"), text, tree.ModeWords))
+	return "", invalid(field.NotSupported(field.NewPath("mode"), text, []string{"Serverless", "Knative", "RawDeployment", "Standard", "ModelMesh"}))
 }
 
 // Component is a part of an InferenceService that has pods of its own.

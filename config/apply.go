@@ -6,26 +6,22 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
-	"github.com/berth/berth/placement/place"
-	"github.com/berth/berth/sidecar/tune"
+	"github.com/berth/berth/placement"
+	"github.com/berth/berth/sidecar"
 )
 
-// Options is what cannot be read from the workload. The zero value suits a new one.
-type Options struct {
-	// Live is the object as the cluster has it, or nil if it has none. An update needs it, to tell the next revision's name.
-	Live runtime.Object
-	// Related are the ServingRuntimes and LLMInferenceServiceConfigs that KServe merges into the object.
-	Related []runtime.Object
-}
+// Options is what cannot be read from the workload. Unless it has a cluster, that is the settings' own.
+type Options = berth.Options
 
 // Apply tunes and then spreads a serving workload of any known kind, typed or unstructured, all or nothing. Call it after every other change to the object.
 func (c Config) Apply(obj runtime.Object, options Options) (berth.Findings, error) {
+	options = c.complete(options)
 	draft, keep := object.Shallow(obj)
-	tuned, err := tune.Apply(draft, c.Tuning, tune.Options{Live: options.Live, Related: options.Related, DefaultMode: c.DefaultMode})
+	tuned, err := sidecar.Apply(draft, c.Tuning, options)
 	if err != nil {
 		return nil, c.locate(err)
 	}
-	placed, err := place.Apply(draft, c.Spread, c.placing(options))
+	placed, err := placement.Apply(draft, c.Spread, options)
 	if err != nil {
 		return nil, c.locate(err)
 	}
@@ -33,15 +29,18 @@ func (c Config) Apply(obj runtime.Object, options Options) (berth.Findings, erro
 	return append(tuned, placed...), nil
 }
 
-// Budgets returns the workload's PodDisruptionBudgets, as [place.Budgets] does, or none if the settings have no budget. Call it after Apply.
+// Budgets returns the workload's PodDisruptionBudgets, as [placement.Budgets] does, or none if the settings have no budget. Call it after Apply.
 func (c Config) Budgets(obj runtime.Object, options Options) ([]*policyv1.PodDisruptionBudget, berth.Findings, error) {
 	if c.Budget == nil {
 		return nil, nil, nil
 	}
-	budgets, findings, err := place.Budgets(obj, *c.Budget, c.placing(options))
+	budgets, findings, err := placement.Budgets(obj, *c.Budget, c.complete(options))
 	return budgets, findings, c.locate(err)
 }
 
-func (c *Config) placing(options Options) place.Options {
-	return place.Options{Live: options.Live, Related: options.Related, DefaultMode: c.DefaultMode, KnativeFeatures: c.features}
+func (c *Config) complete(options Options) Options {
+	if options.Cluster.IsZero() {
+		options.Cluster = c.Cluster
+	}
+	return options
 }

@@ -12,18 +12,11 @@ import (
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	knative "knative.dev/serving/pkg/apis/serving/v1"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/config"
 	. "github.com/berth/berth/internal/testkit"
-	"github.com/berth/berth/placement"
-	"github.com/berth/berth/placement/place"
-	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/sidecar"
-	"github.com/berth/berth/sidecar/ksvcsidecar"
-	"github.com/berth/berth/sidecar/tune"
 )
 
 const service = `{apiVersion: serving.knative.dev/v1, kind: Service, metadata: {name: churn, namespace: ml}, spec: {template: {metadata: {labels: {team: risk}},
@@ -40,7 +33,7 @@ func effects(c config.Config) string {
 	budgets, _, _ := c.Budgets(obj, config.Options{})
 	autoscaler := Must(c.Gateway.Autoscaler(Parse[appsv1.Deployment]("{metadata: {name: g}, spec: {selector: {matchLabels: {a: b}}, template: {spec: {containers: [{name: istio-proxy}]}}}}")))
 	return string(Must(json.Marshal(map[string]any{
-		"object": obj, "findings": findings, "budgets": budgets, "policy": c.Policy, "autoscaler": autoscaler, "auth": c.AuthCache, "mode": c.DefaultMode,
+		"object": obj, "findings": findings, "budgets": budgets, "policy": c.Policy, "autoscaler": autoscaler, "auth": c.AuthCache, "mode": c.Cluster.KServe.DefaultMode,
 	})))
 }
 
@@ -51,18 +44,18 @@ func TestEveryKeyTakesEffect(t *testing.T) {
 	Is(t, "{minReady: 1, maxStep: 50}", all["policy"])
 	Is(t, "[2, 4]", []any{At(all, "autoscaler", "spec", "minReplicas"), At(all, "autoscaler", "spec", "maxReplicas")})
 	assert.Equal(t, Must(sidecar.AuthCache(5*time.Minute)), c.AuthCache)
-	assert.Equal(t, berth.Serverless, c.DefaultMode)
+	assert.Equal(t, berth.Serverless, c.Cluster.KServe.DefaultMode)
 	assert.Empty(t, all["findings"])
 
 	obj := Object(service)
 	Must(c.Apply(obj, config.Options{}))
-	assert.Equal(t, corev1.PodQOSGuaranteed, Must(Must(c.Cluster.Build()).Predict(Must(ksvcsidecar.Read(obj, ksvcsidecar.Options{})))).QoS())
+	assert.Equal(t, corev1.PodQOSGuaranteed, Must(sidecar.Predict(obj, "", berth.Options{Cluster: c.Cluster})).QoS())
 }
 
 func TestAFileAsPeopleSaveItGivesTheSame(t *testing.T) {
 	clean := everything()
 	want := effects(Must(load(clean)))
-	asJSON := string(Must(json.Marshal(Must(berth.ParseSettings([]byte(clean))))))
+	asJSON := string(Must(json.Marshal(Parse[config.Settings]("%s", clean))))
 	for name, text := range map[string]string{
 		"mark and CRLF":   "\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n"),
 		"empty documents": "---\n# nothing\n---\n" + clean + "---\n",
@@ -73,7 +66,7 @@ func TestAFileAsPeopleSaveItGivesTheSame(t *testing.T) {
 	} {
 		assert.Equal(t, want, effects(Must(load(text))), name)
 	}
-	assert.Equal(t, want, effects(Must(config.Of(*Parse[berth.Settings]("%s", clean)))), "as a part of a host's configuration")
+	assert.Equal(t, want, effects(Must(config.Of(*Parse[config.Settings]("%s", clean)))), "as a part of a host's configuration")
 }
 
 func TestGoroutinesShareAConfig(t *testing.T) {
@@ -109,7 +102,7 @@ func TestAWordInAnotherStyleGivesTheSame(t *testing.T) {
 		loaded := func(word string) []any {
 			c, err := load(fmt.Sprintf(text, word))
 			require.NoError(t, err, text)
-			return []any{c.Spread, c.Tuning, c.Policy, c.Gateway, c.DefaultMode}
+			return []any{c.Spread, c.Tuning, c.Policy, c.Gateway, c.Cluster.KServe.DefaultMode}
 		}
 		for _, word := range words {
 			assert.Equal(t, loaded(word), loaded(strings.ToUpper(word)), text)
@@ -195,31 +188,6 @@ func TestAMissingUnitIsAFinding(t *testing.T) {
 		}
 		assert.Equal(t, fields, have, text)
 	}
-}
-
-func TestApplyIsTuningAndThenSpread(t *testing.T) {
-	file := Must(os.ReadFile("../examples/testdata/settings.yaml"))
-	c, settings := Must(config.Load(file)), Must(berth.ParseSettings(file))
-	assert.Equal(t, rollout.Policy{}, c.Policy)
-	for _, obj := range []runtime.Object{Object(service), Parse[knative.Service](service), Sample("deployment"), Sample("multinode")} {
-		want := obj.DeepCopyObject()
-		Must(tune.Apply(want, Must(sidecar.FromSettings(settings).Build()), tune.Options{}))
-		Must(place.Apply(want, Must(placement.FromSettings(settings).Build()), place.Options{}))
-		Must(c.Apply(obj, config.Options{}))
-		assert.Equal(t, want, obj)
-	}
-}
-
-func TestApplyIsAllOrNothing(t *testing.T) {
-	c := Must(load(strings.Replace(everything(), "constraints: enabled", "constraints: disabled", 1)))
-	for _, obj := range []runtime.Object{Object(service), Parse[knative.Service](service)} {
-		before := obj.DeepCopyObject()
-		_, err := c.Apply(obj, config.Options{})
-		require.ErrorContains(t, err, "kubernetes.podspec-topologyspreadconstraints")
-		assert.Equal(t, before, obj, "it had been tuned by then")
-	}
-	_, err := c.Apply(nil, config.Options{})
-	assert.Error(t, err)
 }
 
 func TestTheZeroConfigChangesNothing(t *testing.T) {

@@ -17,7 +17,6 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
-	"github.com/berth/berth"
 	"github.com/berth/berth/config"
 	"github.com/berth/berth/manifest"
 	"github.com/berth/berth/rollout"
@@ -51,7 +50,7 @@ func ExampleLoad() {
 }
 
 func ExampleOf() {
-	settings, err := config.Of(berth.Settings{"rollout": map[string]any{"maxStep": 20}})
+	settings, err := config.Of(config.Settings{"rollout": map[string]any{"maxStep": 20}})
 	fmt.Println(settings.Policy.MaxStep(), err)
 	// Output: 20 <nil>
 }
@@ -67,7 +66,7 @@ func deploy(ctx context.Context, cluster *rest.Config, file []byte, desired *uns
 	if err != nil {
 		return err
 	}
-	d, err := driver.New(cluster, driver.Options{Cluster: settings.Cluster, DefaultMode: settings.DefaultMode})
+	d, err := driver.New(cluster, driver.Options{Cluster: settings.Cluster})
 	if err != nil {
 		return err
 	}

@@ -66,7 +66,7 @@ func (c Colocation) AffinityInto(buffer *Buffer, pods Pods) (*corev1.Affinity, e
 	t.reset(&c)
 	c.write(t, &pods)
 	if t.usesKeys && !t.keysExist {
-		return nil, check.Error(field.Forbidden(field.NewPath("kubernetes"), fmt.Sprintf(
+		return nil, check.Error(field.Forbidden(field.NewPath("cluster", "kubernetes"), fmt.Sprintf(
 			"Kubernetes %s silently drops matchLabelKeys, which these terms need; use one replica with the JobSet's name and namespace, or ExclusiveByAnnotation", c.kubernetes)))
 	}
 	return &t.affinity, nil

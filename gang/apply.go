@@ -1,154 +1,157 @@
 package gang
 
 import (
-	"maps"
+	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/record"
 )
 
-// Apply adds the terms to the template of the pods, after its own. An annotation
-// records them, so that a later Apply replaces them. Terms of the template that
-// would deadlock with ours, or silently weaken them, are an error.
-func (c Colocation) Apply(template *corev1.PodTemplateSpec, pods Pods) (berth.Findings, error) {
-	if template == nil {
-		return nil, check.Error(field.Required(field.NewPath("template"), ""))
-	}
-	ours, err := c.Affinity(pods)
+// Apply keeps each group of a workload in one domain, as [Colocation.Apply] does for one template.
+// A pinned object takes only the colocation that it was pinned with.
+func Apply(obj runtime.Object, colocation Colocation, options berth.Options) (berth.Findings, error) {
+	v, colocation, err := openFor(obj, colocation, options)
 	if err != nil {
 		return nil, err
 	}
-	draft := draftOf(template)
-	inspection := inspection{c: &c, pods: &pods, template: draft}
-	inspection.Fail(removeColocation(draft)...)
-	if inspection.run(); inspection.Err() != nil {
-		return nil, inspection.Err()
-	}
-	var digests []string
-	addTerms(&draft.Spec, ours, &digests)
-	if len(digests) > 0 {
-		draft.Annotations = record.Put(draft.Annotations, record.Colocation, record.Encode(digests))
-	}
-	if pods.id.Controller == nil {
-		draft.Labels = labels.Merge(draft.Labels, labels.Set{pods.id.Key: pods.id.Value})
-	}
-	*template = *draft
-	return inspection.Findings, nil
+	pins := v.pins()
+	v.colocate(colocation)
+	v.checkPinsHold(pins)
+	return v.finish()
 }
 
-// draftOf returns a copy that has its own memory for all that this package changes. It is nil for nil.
-func draftOf(template *corev1.PodTemplateSpec) *corev1.PodTemplateSpec {
-	if template == nil {
-		return nil
+// openFor also returns the colocation that will hold for this object on its cluster.
+func openFor(obj runtime.Object, wish Colocation, options berth.Options) (*view, Colocation, error) {
+	v, err := open(obj, options)
+	if err != nil {
+		return nil, wish, err
 	}
-	draft := *template
-	draft.Annotations, draft.Spec.NodeSelector, draft.Spec.Affinity = maps.Clone(draft.Annotations), maps.Clone(draft.Spec.NodeSelector), draft.Spec.Affinity.DeepCopy()
-	return &draft
+	colocation := v.inForce(v.onCluster(wish))
+	return v, colocation, v.Err()
 }
 
-// termLists gives the four lists of pod terms one shape.
-type termLists struct {
-	name      string
-	required  *[]corev1.PodAffinityTerm
-	preferred *[]corev1.WeightedPodAffinityTerm
+func (v *view) onCluster(colocation Colocation) Colocation {
+	if v.options.Cluster.IsZero() {
+		return colocation
+	}
+	colocation, err := colocation.On(v.options.Cluster)
+	v.Fail(check.Problems(err)...)
+	return colocation
 }
 
-// listsOf returns the attracting and the repelling lists, creating what is missing.
-func listsOf(affinity *corev1.Affinity) [2]termLists {
-	if affinity.PodAffinity == nil {
-		affinity.PodAffinity = &corev1.PodAffinity{}
-	}
-	if affinity.PodAntiAffinity == nil {
-		affinity.PodAntiAffinity = &corev1.PodAntiAffinity{}
-	}
-	attract, repel := affinity.PodAffinity, affinity.PodAntiAffinity
-	return [2]termLists{
-		{"podAffinity", &attract.RequiredDuringSchedulingIgnoredDuringExecution, &attract.PreferredDuringSchedulingIgnoredDuringExecution},
-		{"podAntiAffinity", &repel.RequiredDuringSchedulingIgnoredDuringExecution, &repel.PreferredDuringSchedulingIgnoredDuringExecution},
-	}
-}
-
-// editAffinity lets edit work on a complete affinity, and drops what it leaves empty.
-func editAffinity(spec *corev1.PodSpec, edit func(lists [2]termLists)) {
-	if spec.Affinity == nil {
-		spec.Affinity = &corev1.Affinity{}
-	}
-	affinity := spec.Affinity
-	lists := listsOf(affinity)
-	edit(lists)
-	if lists[0].tidy() {
-		affinity.PodAffinity = nil
-	}
-	if lists[1].tidy() {
-		affinity.PodAntiAffinity = nil
-	}
-	if *affinity == (corev1.Affinity{}) {
-		spec.Affinity = nil
-	}
-}
-
-// tidy turns empty lists into nil, and reports whether both are.
-func (l termLists) tidy() bool {
-	if len(*l.required) == 0 {
-		*l.required = nil
-	}
-	if len(*l.preferred) == 0 {
-		*l.preferred = nil
-	}
-	return *l.required == nil && *l.preferred == nil
-}
-
-func addTerms(spec *corev1.PodSpec, ours *corev1.Affinity, digests *[]string) {
-	editAffinity(spec, func(lists [2]termLists) {
-		for i, from := range listsOf(ours) {
-			addMissing(lists[i].required, *from.required, from.name, digests)
-			addMissing(lists[i].preferred, *from.preferred, from.name, digests)
+func (v *view) colocate(colocation Colocation) {
+	for _, t := range v.teams {
+		if !t.chosen {
+			continue
 		}
+		for _, p := range t.parts {
+			findings, err := colocation.Apply(&p.draft, p.pods)
+			p.Record(p.once(findings), err)
+		}
+	}
+	v.finishColocation(&colocation.rules)
+}
+
+// once drops from a worker's findings those about the whole group, which its leader has.
+func (p *part) once(findings berth.Findings) berth.Findings {
+	return slices.DeleteFunc(findings, func(f berth.Finding) bool {
+		return p.Follows && slices.Contains([]berth.Code{CodeFirstPodChooses, CodeBestEffortIsWeak, CodeNeedsSplit}, f.Code)
 	})
 }
 
-// addMissing leaves a term that the user wrote already as theirs.
-func addMissing[T any](list *[]T, terms []T, listName string, digests *[]string) {
-	for _, term := range terms {
-		digest := termDigest(listName, term)
-		if !slices.ContainsFunc(*list, func(own T) bool { return termDigest(listName, own) == digest }) {
-			*list, *digests = append(*list, term), append(*digests, digest)
+// finishColocation does the part of colocating that needs the whole object.
+func (v *view) finishColocation(wish *fit.Rules) {
+	for _, t := range v.active() {
+		v.annotate(t, wish)
+		v.checkAnnotation(t, wish)
+		t.checkLeaderAndWorkers(wish)
+		if job := t.job(); wish.Whole && job != nil && len(job.AfterDone) > 0 && !t.isPinned() {
+			v.Note(CodeStagesMayPart, t.first().Locate("dependsOn"), "finished pods anchor nothing, so this stage may land in another domain than "+job.AfterDone[0], "choose the domain beforehand, with Pin")
 		}
+	}
+	if v.runsToCompletion() {
+		v.checkJobsTogether(wish)
+	}
+	v.checkGangsAgainstAnnotation()
+}
+
+func (t *team) checkLeaderAndWorkers(wish *fit.Rules) {
+	key, last := wish.RequiredKey(), t.parts[len(t.parts)-1]
+	leaders, workers := t.first().draft.Spec.NodeSelector[key], last.draft.Spec.NodeSelector[key]
+	if leaders != "" && workers != "" && leaders != workers {
+		last.Spec.Field("nodeSelector").Key(key).Reject("the leader is fixed to another domain, so the group cannot be in one")
 	}
 }
 
-// removeColocation takes out the terms of an earlier Apply, and their record.
-func removeColocation(template *corev1.PodTemplateSpec) field.ErrorList {
-	if _, applied := template.Annotations[record.Colocation]; !applied && template.Spec.Affinity == nil {
-		return nil
-	}
-	digests, problems := record.Read[[]string](template.Annotations, record.Colocation, annotationsPath())
-	delete(template.Annotations, record.Colocation)
-	dropTerms(&template.Spec, digests)
-	return problems
-}
-
-func dropTerms(spec *corev1.PodSpec, digests []string) {
-	editAffinity(spec, func(lists [2]termLists) {
-		for _, l := range lists {
-			dropRecorded(l.required, l.name, digests)
-			dropRecorded(l.preferred, l.name, digests)
+// checkJobsTogether finds the conflicts between replicated jobs, which no single template shows.
+func (v *view) checkJobsTogether(wish *fit.Rules) {
+	key := wish.RequiredKey()
+	fixedBy := map[string]*team{}
+	total := 0
+	for _, t := range v.teams {
+		selector := t.first().Spec.Field("nodeSelector").Key(key)
+		value, fixed := t.first().draft.Spec.NodeSelector[key]
+		isTaken := wish.SoleKey() == key && fixedBy[value] != nil && len(t.job().AfterDone) == 0
+		switch {
+		case t.isIdle():
+			continue
+		case !t.chosen && wish.Whole:
+			v.Forbid(field.NewPath("options", "Roles"), "the whole JobSet includes "+t.Name+", whose pods would draw the others anywhere")
+		case !t.chosen || !fixed:
+		case wish.Whole && len(fixedBy) > 0 && fixedBy[value] == nil:
+			v.Fail(field.Invalid(selector.Path(), value, "another replicated job is fixed to another domain, so the JobSet cannot be in one"))
+		case !wish.Whole && isTaken:
+			v.Fail(field.Invalid(selector.Path(), value, "the exclusive "+fixedBy[value].Name+" is fixed to the same domain"))
+		default:
+			fixedBy[value] = t
 		}
-	})
+		total += t.total()
+	}
+	if wish.Whole && wish.OnePerNode && key == corev1.LabelHostname && total > 1 {
+		v.Forbid(field.NewPath("onePodPerNode"), fmt.Sprintf("%d pods cannot all be on one node, and each on its own", total))
+	}
 }
 
-func dropRecorded[T any](list *[]T, listName string, digests []string) {
-	*list = slices.DeleteFunc(*list, func(term T) bool { return slices.Contains(digests, termDigest(listName, term)) })
+func (t *team) isPinned() bool { return t.first().draft.Annotations[record.Pin] != "" }
+
+// reliance is the colocation that a pinned team's domains were chosen for.
+type reliance struct {
+	team, colocation string
+	path             *field.Path
 }
 
-func termDigest[T any](listName string, term T) string {
-	return record.Digest(map[string]T{listName: term})
+func (v *view) pins() (pins []reliance) {
+	for _, t := range v.active() {
+		if t.isPinned() {
+			colocation := t.first().draft.Annotations[record.Colocation] + v.exclusiveKey(t)
+			pins = append(pins, reliance{t.label(), colocation, t.first().Annotation(record.Pin).Path()})
+		}
+	}
+	return pins
 }
 
-func annotationsPath() *field.Path { return field.NewPath("metadata", "annotations") }
+// checkPinsHold refuses an edit that took away what the earlier pins rely on.
+func (v *view) checkPinsHold(earlier []reliance) {
+	if v.Err() != nil {
+		return
+	}
+	now := map[string]string{}
+	for _, pin := range v.pins() {
+		now[pin.team] = pin.colocation
+	}
+	for _, pin := range earlier {
+		switch colocation, pinned := now[pin.team]; {
+		case !pinned:
+			v.Forbid(pin.path, "splitting "+pin.team+" would drop its pin; split first, and then Pin")
+		case pin.colocation != "" && colocation != pin.colocation:
+			v.Forbid(pin.path, pin.team+" was pinned for another colocation, and its domains may not suit this one; Pin again with this colocation, or start from the unpinned object")
+		}
+	}
+}

@@ -30,8 +30,7 @@ func (s Snapshot) With(objects ...runtime.Object) (Snapshot, error) {
 	if err != nil {
 		return Snapshot{}, err
 	}
-	room := s.room
-	room.Admission.Rules = b.rules
+	room := s.room().WithRules(b.rules)
 	var ofNodes, ofPods field.ErrorList
 	if len(b.nodes) > MaxNodes {
 		return Snapshot{}, check.Error(field.TooMany(field.NewPath("nodes"), len(b.nodes), MaxNodes))
@@ -44,7 +43,7 @@ func (s Snapshot) With(objects ...runtime.Object) (Snapshot, error) {
 	if len(b.pods) > 0 {
 		room, ofPods = room.WithPods(b.pods)
 	}
-	return check.Built(snapshotOf(room), append(ofNodes, ofPods...))
+	return check.Built(Snapshot(room), append(ofNodes, ofPods...))
 }
 
 // Without returns the snapshot without the objects of these kinds and names, as [Snapshot.With] takes them.
@@ -60,18 +59,17 @@ func (s Snapshot) Without(objects ...runtime.Object) (Snapshot, error) {
 	for i, pod := range b.pods {
 		pods[i] = types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}
 	}
-	room := s.room.WithoutPods(pods)
-	if room.Admission.Rules = b.rules; len(nodes) > 0 {
+	room := s.room().WithoutPods(pods).WithRules(b.rules)
+	if len(nodes) > 0 {
 		room = room.WithoutNodes(nodes)
 	}
-	return snapshotOf(room), nil
+	return Snapshot(room), nil
 }
 
 // ExtendedResourceToleration says whether the API server runs that admission plugin, as GKE's and EKS's do. It lets
 // a pod that asks for nvidia.com/gpu tolerate the taint of that name. Until it is told, a snapshot is not certain where this matters.
 func (s Snapshot) ExtendedResourceToleration(on bool) Snapshot {
-	s.room.Admission.ToleratesDevices = &on
-	return snapshotOf(s.room)
+	return Snapshot(s.room().ToleratingDevices(on))
 }
 
 // batch is the objects of one change, by kind. Its rules are the snapshot's, changed already.
@@ -84,10 +82,10 @@ type batch struct {
 }
 
 func (s *Snapshot) sortOut(objects []runtime.Object, removing bool) (*batch, error) {
-	if s.room.Keys() == nil {
+	if s.room().Keys() == nil {
 		return nil, errNoSnapshot()
 	}
-	b := &batch{removing: removing, rules: s.room.Admission.Rules}
+	b := &batch{removing: removing, rules: s.room().Admission().Rules}
 	for i, obj := range objects {
 		b.add(obj, func() *field.Path { return field.NewPath("objects").Index(i) })
 	}

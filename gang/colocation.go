@@ -11,7 +11,6 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/fit"
-	"github.com/berth/berth/internal/hidden"
 )
 
 // MaxLevels is the most topology levels that a hierarchy may have.
@@ -68,7 +67,7 @@ func (b ColocationBuilder) ExclusiveAgainst(pods metav1.LabelSelector, namespace
 // ExclusiveByAnnotation is Exclusive by JobSet's own exclusive-topology
 // annotation. It schedules faster, works on any Kubernetes, and lets a Job of
 // higher priority preempt. It is strict, has one level, needs Indexed Jobs, and
-// deadlocks under a gang scheduler. Only jobsetgang can write it.
+// deadlocks under a gang scheduler. Only the functions that take whole objects can write it.
 func (b ColocationBuilder) ExclusiveByAnnotation() ColocationBuilder {
 	b.c.rules.ByController = true
 	return b.Exclusive()
@@ -86,17 +85,17 @@ func (b ColocationBuilder) OnePodPerNode() ColocationBuilder {
 	return b
 }
 
-// Kubernetes sets the cluster's version. Before 1.31 it drops the matchLabelKeys
-// of affinity terms, so whatever needs them is refused.
-func (b ColocationBuilder) Kubernetes(version berth.Version) ColocationBuilder {
-	b.c.kubernetes = version
+// AllowSplit lets [Pin] and [Mark] turn a replicated job of several Jobs into as many replicated jobs of one, where
+// one template cannot do what is asked. That changes the pods' names, and sets their job-index to 0.
+func (b ColocationBuilder) AllowSplit() ColocationBuilder {
+	b.c.maySplit = true
 	return b
 }
 
 // Build checks the keys and selectors, and that the wishes go together.
 func (b ColocationBuilder) Build() (Colocation, error) {
 	c := b.c
-	problems := append(checkLevels("topologyKeys", c.rules.Keys), check.Release("kubernetes", c.kubernetes)...)
+	problems := checkLevels("topologyKeys", c.rules.Keys)
 	switch {
 	case len(c.rules.Keys) == 0 && (!c.rules.OnePerNode || c.rules.Exclusive || c.rules.Whole || c.rules.BestEffort):
 		problems = append(problems, field.Required(field.NewPath("topologyKeys"), "start from Colocate"))
@@ -113,7 +112,6 @@ func (b ColocationBuilder) Build() (Colocation, error) {
 		return Colocation{}, check.Error(problems...)
 	}
 	c.rules.AgainstPods, c.rules.AgainstIn = check.Expressions(c.rules.Against), check.Expressions(c.rules.AgainstNamespaces)
-	c.forJobSets = hidden.Hide(c.rules)
 	return c, nil
 }
 
@@ -148,10 +146,15 @@ func (c *Colocation) checkAgainst() field.ErrorList {
 type Colocation struct {
 	rules      fit.Rules
 	kubernetes berth.Version
-	forJobSets
+	maySplit   bool
 }
 
-type forJobSets = hidden.Value[fit.Rules]
+// On returns the colocation for a cluster. Before 1.31 Kubernetes drops the matchLabelKeys of affinity terms, so whatever needs them is
+// then refused. The functions that take whole objects do this themselves, if their options have a cluster.
+func (c Colocation) On(cluster berth.Cluster) (Colocation, error) {
+	c.kubernetes = cluster.Kubernetes
+	return check.Built(c, check.Release("cluster.kubernetes", c.kubernetes))
+}
 
 // TopologyKeys returns the levels, innermost first, as [NewSnapshot] takes them.
 func (c Colocation) TopologyKeys() []string { return slices.Clone(c.rules.Keys) }

@@ -52,10 +52,10 @@ func TestAffinity(t *testing.T) {
 		pods    gang.PodsBuilder
 		want    []string
 	}{
-		"one Job is literal": {racks.Kubernetes(old), oneJob, []string{"near 0 rack " + job + " [] []"}},
-		"several Jobs":       {racks, manyJobs, []string{"near 0 rack " + job + " [job-key] []"}},
-		"generated name":     {racks, gang.ReplicatedJob("", "w"), []string{"near 0 rack {replicatedjob-name in (w)} [jobset-name] []"}},
-		"exclusive, literal": {racks.Exclusive().Kubernetes(old), oneJob,
+		"one Job is literal before 1.31": {racks, oneJob, []string{"near 0 rack " + job + " [] []"}},
+		"several Jobs":                   {racks, manyJobs, []string{"near 0 rack " + job + " [job-key] []"}},
+		"generated name":                 {racks, gang.ReplicatedJob("", "w"), []string{"near 0 rack {replicatedjob-name in (w)} [jobset-name] []"}},
+		"exclusive, literal before 1.31": {racks.Exclusive(), oneJob,
 			[]string{"near 0 rack " + job + " [] []", "away 0 rack {job-key,job-key notin (4ff81fd931645b5111ec7c7532e38adf82a24c26)} [] [] in {}"}},
 		"exclusive, best effort": {racks.Exclusive().BestEffort(), manyJobs, []string{"near 100 rack " + job + " [job-key] []", "away 100 rack {job-key} [] [job-key] in {}"}},
 		"against a selector":     {racks.ExclusiveAgainst(noisy, nil), manyJobs, []string{"near 0 rack " + job + " [job-key] []", "away 0 rack {kind in (noisy)} [] [job-key]"}},
@@ -63,16 +63,30 @@ func TestAffinity(t *testing.T) {
 			[]string{"near 0 zone " + job + " [] []", "near 100 rack " + job + " [] []", "near 50 block " + job + " [] []"}},
 		"hierarchy, best effort": {racks.Within("zone").BestEffort(), oneJob, []string{"near 100 rack " + job + " [] []", "near 50 zone " + job + " [] []"}},
 		"whole":                  {racks.WholeJobSet(), manyJobs, []string{"near 0 rack " + set + " [restart-attempt] []"}},
-		"whole, exclusive, old": {racks.WholeJobSet().Exclusive().Kubernetes(old), manyJobs, []string{"near 0 rack " + set + " [] []",
+		"whole, exclusive before 1.31": {racks.WholeJobSet().Exclusive(), manyJobs, []string{"near 0 rack " + set + " [] []",
 			"away 0 rack {jobset-name,jobset-name notin (js)} [] [] in {}", "away 0 rack {jobset-name} [] [] in {kubernetes.io/metadata.name notin (default),kubernetes.io/metadata.name}"}},
-		"one pod a node": {gang.OnePodPerNode(), manyJobs, []string{"away 0 kubernetes.io/hostname " + set + " [] []"}},
-		"by annotation":  {racks.ExclusiveByAnnotation().Kubernetes(old), manyJobs, nil},
-		"any template":   {racks.Exclusive(), gang.Labelled("gang", "a"), []string{"near 0 rack {gang in (a)} [] []", "away 0 rack {gang,gang notin (a)} [] [] in {}"}},
+		"one pod a node":            {gang.OnePodPerNode(), manyJobs, []string{"away 0 kubernetes.io/hostname " + set + " [] []"}},
+		"by annotation before 1.31": {racks.ExclusiveByAnnotation(), manyJobs, nil},
+		"any template":              {racks.Exclusive(), gang.Labelled("gang", "a"), []string{"near 0 rack {gang in (a)} [] []", "away 0 rack {gang,gang notin (a)} [] [] in {}"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			assert.Equal(t, tc.want, lines(Must(Must(tc.builder.Build()).Affinity(Must(tc.pods.Build())))))
+			assert.Equal(t, tc.want, lines(Must(built(name, tc.builder).Affinity(Must(tc.pods.Build())))))
 		})
 	}
+}
+
+// built returns a case's colocation, on the release that its name says.
+func built(name string, builder gang.ColocationBuilder) gang.Colocation {
+	colocation := Must(builder.Build())
+	if strings.HasSuffix(name, "before 1.31") {
+		return Must(colocation.On(berth.Cluster{Kubernetes: old}))
+	}
+	return colocation
+}
+
+func TestAGoModulesVersionIsNoRelease(t *testing.T) {
+	_, err := Must(racks.Build()).On(berth.Cluster{Kubernetes: berth.Version{Minor: 29}})
+	Invalid(t, err, "cluster.kubernetes")
 }
 
 func TestBuildRefuses(t *testing.T) {
@@ -86,7 +100,6 @@ func TestBuildRefuses(t *testing.T) {
 		"exclusiveByAnnotation":                  racks.ExclusiveByAnnotation().BestEffort(),
 		"exclusiveAgainst.pods":                  racks.ExclusiveAgainst(*everything, everything),
 		"exclusiveAgainst.pods.matchLabels[a b]": racks.ExclusiveAgainst(metav1.LabelSelector{MatchLabels: map[string]string{"a b": ""}}, nil),
-		"kubernetes":                             racks.Kubernetes(berth.Version{Minor: 29}),
 	} {
 		_, err := builder.Build()
 		Invalid(t, err, field)
@@ -125,8 +138,8 @@ func TestTrapsAreErrorsOrFindings(t *testing.T) {
 		"our term is narrowed":         {racks.WholeJobSet(), manyJobs, term("podAffinity", "{topologyKey: host, labelSelector: {}, matchLabelKeys: [jobset.sigs.k8s.io/job-key]}"), attracting, ""},
 		"the same pods, wider key":     {racks, oneJob, term("podAffinity", "{topologyKey: zone, "+ownSet+"}"), "", gang.CodeFirstPodChooses},
 		"apart on the same key":        {racks, oneJob, term("podAntiAffinity", "{topologyKey: rack, "+ownSet+"}"), repelling, ""},
-		"keys dropped before 1.31":     {racks.Kubernetes(old), manyJobs, "", "kubernetes", ""},
-		"no namespace before 1.31":     {racks.Exclusive().Kubernetes(old), oneJob.Namespace(""), "", "kubernetes", ""},
+		"keys dropped before 1.31":     {racks, manyJobs, "", "cluster.kubernetes", ""},
+		"no namespace before 1.31":     {racks.Exclusive(), oneJob.Namespace(""), "", "cluster.kubernetes", ""},
 		"one node, one pod a node":     {gang.Colocate(corev1.LabelHostname).OnePodPerNode(), oneJob, "", "onePodPerNode", ""},
 		"exclusive in a fixed rack":    {racks.Exclusive(), manyJobs, "spec: {nodeSelector: {rack: a}}", "spec.nodeSelector[rack]", ""},
 		"under Kueue's topology":       {racks, oneJob, "metadata: {annotations: {kueue.x-k8s.io/podset-required-topology: rack}}", "metadata.annotations[kueue.x-k8s.io/podset-required-topology]", ""},
@@ -139,7 +152,7 @@ func TestTrapsAreErrorsOrFindings(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			template := Parse[corev1.PodTemplateSpec]("%s", tc.template)
-			findings, err := Must(tc.builder.Build()).Apply(template, Must(tc.pods.Build()))
+			findings, err := built(name, tc.builder).Apply(template, Must(tc.pods.Build()))
 			if tc.refused == "" {
 				require.NoError(t, err)
 				assert.Contains(t, Codes(findings), tc.code)

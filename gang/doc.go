@@ -1,12 +1,14 @@
 // Package gang keeps the pods of a training job, or of one large model, together.
 //
-// [Colocate] yields the pod affinity that holds each Job, or a whole JobSet, in
-// one rack or zone, shared or exclusive. Affinity alone lets the first pod choose
-// the domain, whether or not the rest fit there, so a [Snapshot] of the cluster
-// finds a domain that holds the whole gang beforehand. [Markers] are the labels and objects
-// by which a gang scheduler starts all pods or none.
+// A group is pods that work only together: a Job, or a leader with its workers. These functions take a whole JobSet,
+// Job, LeaderWorkerSet, LLMInferenceService or InferenceService with a workerSpec:
 //
-// Package group applies all three to a whole object, as jobsetgang does for a JobSet.
+//   - [Apply] writes a [Colocation], the pod affinity that holds each group in one rack or zone. The first pod chooses
+//     that domain, whether or not the rest fit there.
+//   - [Pin] also chooses the domain, from a [Snapshot] of the cluster. [Retry] moves a JobSet that is stuck all the same.
+//   - [Mark] writes the [Markers] by which a gang scheduler starts all pods or none.
+//
+// A host that builds its own pods describes them as [Pods], and calls the methods of those three values.
 package gang
 
 import "github.com/berth/berth"

@@ -64,7 +64,7 @@ func (s Snapshot) FitInto(buffer *Buffer, colocation Colocation, members ...Memb
 		return Fit{}, err
 	}
 	a := &buffer.answer
-	a.colocation, a.admission, a.pods, a.members, a.mayGrow, a.unpinned = colocation, s.room.Admission, a.pods[:0], a.members[:0], false, ""
+	a.colocation, a.admission, a.pods, a.members, a.mayGrow, a.unpinned = colocation, *s.room().Admission(), a.pods[:0], a.members[:0], false, ""
 	defer func() { clear(a.members) }() // The templates are the caller's.
 	for i, m := range members {
 		admitted, err := s.admit(i, m)
@@ -76,10 +76,10 @@ func (s Snapshot) FitInto(buffer *Buffer, colocation Colocation, members ...Memb
 			a.unpinned = "a domain chosen without counting claimed devices may have none left"
 		}
 	}
-	if !a.solver.Solve(&s.room, &colocation.rules, a.members) {
+	if !a.solver.Solve(s.room(), &colocation.rules, a.members) {
 		refusal := noFit(a.solver.Refusal(a.members), a.pods)
 		if refusal.Certain {
-			refusal.doubt(s.room.Doubts(&a.colocation.rules, a.members)...)
+			refusal.doubt(s.room().Doubts(&a.colocation.rules, a.members)...)
 		}
 		return Fit{}, refusal
 	}
@@ -90,7 +90,7 @@ func (s Snapshot) FitInto(buffer *Buffer, colocation Colocation, members ...Memb
 }
 
 func (s *Snapshot) admit(index int, m Member) (fit.Member, error) {
-	template, problems := s.room.Admission.Admit(fit.Member{Pods: m.Pods.id, Template: m.Template})
+	template, problems := s.room().Admission().Admit(fit.Member{Pods: m.Pods.id, Template: m.Template})
 	if len(problems) > 0 {
 		return fit.Member{}, check.Error(check.Under(field.NewPath("members").Index(index), check.Error(problems...))...)
 	}
@@ -132,7 +132,7 @@ func (s Snapshot) Rooms(colocation Colocation, member Member) ([]Room, error) {
 		return nil, err
 	}
 	var rooms []Room
-	for _, room := range s.room.Rooms(&colocation.rules, admitted) {
+	for _, room := range s.room().Rooms(&colocation.rules, admitted) {
 		rooms = append(rooms, Room{Domain{place: room.Domain}, room.Pods})
 	}
 	return rooms, nil
@@ -140,7 +140,7 @@ func (s Snapshot) Rooms(colocation Colocation, member Member) ([]Room, error) {
 
 func checkFit(s *Snapshot, c *Colocation, members []Member) error {
 	switch {
-	case s.room.Keys() == nil:
+	case s.room().Keys() == nil:
 		return errNoSnapshot()
 	case !c.built():
 		return check.Unbuilt("colocation")
@@ -150,7 +150,7 @@ func checkFit(s *Snapshot, c *Colocation, members []Member) error {
 	var problems field.ErrorList
 	below := -1
 	for i, key := range c.rules.Keys {
-		level := slices.Index(s.room.Keys(), key)
+		level := slices.Index(s.room().Keys(), key)
 		if level <= below {
 			problems = append(problems, field.Invalid(field.NewPath("topologyKeys").Index(i), key, "must be one of the snapshot's keys, and in their order"))
 		}

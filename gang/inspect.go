@@ -109,10 +109,7 @@ func (in *inspection) exclusion() {
 
 func (in *inspection) strength() {
 	c, size := in.c, in.c.gangSize(in.pods)
-	pinFirst := "choose the domain beforehand, with Snapshot.Fit or jobsetgang.Pin"
-	if in.pods.inGroups() {
-		pinFirst = "choose the domain beforehand, with Snapshot.Fit or group.Pin"
-	}
+	const pinFirst = "choose the domain beforehand, with gang.Pin"
 	_, pinned := in.template.Annotations[record.Pin]
 	_, fixed := in.template.Spec.NodeSelector[c.rules.RequiredKey()]
 	switch {

@@ -8,17 +8,18 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/kueue"
+	"github.com/berth/berth/internal/workload"
 )
 
-// podSet counts one group of a LeaderWorkerSet, and all Jobs of a replicated job.
-func (g *group) podSet(template *corev1.PodTemplateSpec, pods *Pods) kueue.PodSet {
-	if g.byController() {
+// podSetOf counts one group of a LeaderWorkerSet, and all Jobs of a replicated job.
+func podSetOf(template *corev1.PodTemplateSpec, pods *Pods) kueue.PodSet {
+	if pods.groupKey() == workload.GroupKeyLabel {
 		return kueue.PodSet{Annotations: template.Annotations, Count: pods.id.Size}
 	}
 	return kueue.PodSet{Annotations: template.Annotations, Count: pods.id.Groups * pods.id.Size}
 }
 
-func (g *group) kueueMarkers(template *corev1.PodTemplateSpec, pods *Pods) (marked, field.ErrorList) {
+func (g *marking) kueueMarkers(template *corev1.PodTemplateSpec, pods *Pods) (marked, field.ErrorList) {
 	c := &g.colocation
 	if !c.built() {
 		return marked{}, nil

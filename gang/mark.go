@@ -2,225 +2,131 @@ package gang
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
-	"maps"
-	"strconv"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/internal/check"
-	"github.com/berth/berth/internal/record"
-	"github.com/berth/berth/internal/tree"
-	"github.com/berth/berth/internal/workload"
 )
 
-const (
-	ackSizeLabel  = "pod-group.scheduling.sigs.k8s.io/min-available"
-	ackConstraint = "alibabacloud.com/topology-aware-constraint"
-)
-
-// marked records what Apply wrote, so that the next one can take it out.
-type marked struct {
-	Labels        map[string]string `json:"labels,omitempty"`
-	Annotations   map[string]string `json:"annotations,omitempty"`
-	SchedulerName string            `json:"schedulerName,omitempty"`
-}
-
-// Apply marks the members' templates as one gang, all of whose pods must exist
-// at the same time, and adds the colocation. It changes all the templates or none.
+// Mark writes gang markers, and their colocation, as [Markers.Apply] does for templates. It returns the PodGroups to create
+// before the object. Each has the object's name in a label, and [Adopt] makes that their owner.
 //
-// It returns the PodGroup to create before the pods, or nil if the scheduler needs
-// none. Any name will do: one that is not legal is shortened and made distinct.
-// Paths in errors and findings start at members[i].
-func (m Markers) Apply(name string, members ...Member) (*unstructured.Unstructured, berth.Findings, error) {
-	if m.scheduler == "" {
-		return nil, nil, check.Unbuilt("markers")
-	}
-	g := group{Markers: &m, name: legalName(name), members: members}
-	if problems := g.check(name); len(problems) > 0 {
-		return nil, nil, check.Error(problems...)
-	}
-	var report check.Report
-	g.chooseQueue(&report)
-	drafts := make([]*corev1.PodTemplateSpec, len(members))
-	for i, member := range members {
-		drafts[i] = member.Template.DeepCopy()
-		found, err := g.mark(drafts[i], member.Pods)
-		report.Take(found, err, check.Below(field.NewPath("members").Index(i)))
-	}
-	if err := report.Err(); err != nil {
+// Replicated jobs that start at the same moment are one gang: one that spanned a dependency would wait for itself.
+// Under ACK with a strict colocation each Job is a gang, because ACK keeps a whole gang in one domain.
+// One template cannot name a PodGroup for each group of a LeaderWorkerSet, so that takes Kueue, or Volcano, for which it makes them itself.
+func Mark(obj runtime.Object, markers Markers, options berth.Options) ([]*unstructured.Unstructured, berth.Findings, error) {
+	v, err := open(obj, options)
+	if err != nil {
 		return nil, nil, err
 	}
-	for i, member := range members {
-		*member.Template = *drafts[i]
+	markers.colocation = v.onCluster(markers.colocation)
+	pins := v.pins()
+	v.checkScheduler(&markers)
+	if err := v.Err(); err != nil {
+		return nil, nil, err
 	}
-	if g.byController() && m.scheduler == Volcano {
-		report.Note(CodeMarkerCaveat, "members[0].spec.schedulerName", "LeaderWorkerSet makes each group's PodGroup only if it is configured to", "set its gangSchedulingManagement.schedulerProvider to volcano")
-		return nil, report.Findings, nil
+	if markers.colocation.maySplit {
+		v.split(markers.needSplit)
 	}
-	return g.podGroup(), report.Findings, nil
-}
 
-// group is one gang being marked.
-type group struct {
-	*Markers
-	name, queue string
-	members     []Member
-	jobs, size  int
-}
-
-// byController reports whether each group is a gang of its own, which only the pods' controller can name.
-func (g *group) byController() bool {
-	return len(g.members) > 0 && g.members[0].Pods.groupKey() == workload.GroupKeyLabel
-}
-
-func (g *group) check(name string) field.ErrorList {
-	var problems field.ErrorList
-	if name == "" {
-		problems = append(problems, field.Required(field.NewPath("name"), "a gang needs one"))
-	}
-	for i := range g.members {
-		member, path := &g.members[i], field.NewPath("members").Index(i)
-		if own := member.check(); len(own) > 0 {
-			return append(problems, check.Under(path, check.Error(own...))...)
+	var podGroups []*unstructured.Unstructured
+	gangs := v.gangs(&markers)
+	for _, teams := range gangs {
+		name := cmp.Or(v.Name(), "gang")
+		if len(gangs) > 1 || !v.allChosen() {
+			name += "/" + teams[0].Name
 		}
-		g.jobs, g.size = g.jobs+member.Pods.id.Groups, g.size+member.Pods.id.Groups*member.Pods.id.Size
-		first := &g.members[0]
-		if member.Pods.id.Namespace != first.Pods.id.Namespace {
-			problems = append(problems, field.Invalid(path.Child("namespace"), member.Pods.id.Namespace, "a gang lives in one namespace"))
-		}
-		if class := member.Template.Spec.PriorityClassName; g.scheduler != Kueue && class != first.Template.Spec.PriorityClassName {
-			problems = append(problems, field.Invalid(path.Child("spec", "priorityClassName"), class, "the pods of a gang need one priority, or other pods come between them"))
+		if podGroup := v.markGang(&markers, name, teams); podGroup != nil {
+			podGroups = append(podGroups, podGroup)
 		}
 	}
-	problems = append(problems, check.Range("members.pods", g.size, 1, check.MaxReplicas)...)
-	c := &g.colocation
-	refuse := func(why string) { problems = append(problems, field.Forbidden(field.NewPath("colocation"), why)) }
-	switch {
-	case g.byController() && (g.scheduler == ACK || g.scheduler == Coscheduling):
-		problems = append(problems, field.Invalid(field.NewPath("scheduler"), string(g.scheduler), "one template cannot name a gang for each group of a LeaderWorkerSet; use Kueue or Volcano"))
-	case g.byController() && c.rules.ByController && g.members[0].Pods.id.Together > 1:
-		refuse("LeaderWorkerSet's annotation creates no worker until its leader is bound, which the scheduler holds until the workers exist; use Exclusive")
-	case g.byController() && g.scheduler == Kueue && c.rules.Whole:
-		refuse("Kueue admits each group of a LeaderWorkerSet by itself, so it cannot put them all into one domain")
-	case c.rules.ByController && g.size > g.jobs:
-		refuse("JobSet's annotation creates no other pod until a Job's first is bound, which the scheduler holds until the others exist; use Exclusive")
-	case g.scheduler == ACK && c.rules.RequiredKey() != "" && !c.rules.Whole && g.jobs > 1:
-		refuse(fmt.Sprintf("ACK puts a whole gang into one domain, so it cannot give each of %d Jobs its own; split the replicated job, or colocate the whole JobSet", g.jobs))
-	case g.scheduler == Kueue && c.rules.Whole && len(g.members) > 1:
-		refuse("Kueue has no way to put several replicated jobs into one domain")
+	v.markOwner(&markers)
+	if markers.scheduler == Kueue {
+		v.checkKueue(&markers)
 	}
-	return problems
+	if markers.colocation.built() && markers.scheduler != Kueue {
+		v.finishColocation(&markers.colocation.rules)
+	} else {
+		v.checkGangsAgainstAnnotation()
+	}
+	v.checkPinsHold(pins)
+	findings, err := v.finish()
+	if err != nil {
+		return nil, nil, err
+	}
+	return podGroups, findings, nil
 }
 
-func (g *group) mark(template *corev1.PodTemplateSpec, pods Pods) (berth.Findings, error) {
-	earlier, problems := record.Read[marked](template.Annotations, record.Markers, annotationsPath())
-	unmark(template, earlier)
-	ours, refusals := g.markers(template, &pods)
-	problems = append(problems, refusals...)
-	for _, key := range []string{workload.ACKGroupLabel, workload.CoschedulingGroupLabel} {
-		if _, have := template.Labels[key]; have && ours.Labels[key] == "" && g.scheduler != Kueue {
-			problems = append(problems, field.Forbidden(field.NewPath("metadata", "labels").Key(key), "the pods are in another scheduler's gang already"))
+// gangPerJob reports whether the scheduler can give a Job a domain only as a gang of its own.
+func (m *Markers) gangPerJob() bool {
+	rules := &m.colocation.rules
+	return m.scheduler == ACK && rules.RequiredKey() != "" && !rules.Whole
+}
+
+func (m *Markers) needSplit(t *team) bool {
+	rules := &m.colocation.rules
+	cannotSlice := m.scheduler == Kueue && !rules.Whole && (rules.BestEffort || t.slicesMix())
+	return t.chosen && (m.gangPerJob() || cannotSlice)
+}
+
+// gangs sorts the active teams into those that are to start together.
+func (v *view) gangs(markers *Markers) (gangs [][]*team) {
+	places := map[string]int{}
+	for _, t := range v.active() {
+		var key string
+		switch job := t.job(); {
+		case job == nil || markers.gangPerJob():
+			key = t.Name
+		case markers.scheduler != Kueue:
+			key = fmt.Sprint(sets.List(sets.New(job.After...)), sets.List(sets.New(job.AfterDone...)))
+		}
+		if _, known := places[key]; !known {
+			places[key] = len(gangs)
+			gangs = append(gangs, nil)
+		}
+		gangs[places[key]] = append(gangs[places[key]], t)
+	}
+	return gangs
+}
+
+func (v *view) markGang(markers *Markers, name string, teams []*team) *unstructured.Unstructured {
+	parts := partsOf(teams)
+	g, findings, err := markers.mark(name, drafts(parts))
+	v.record(parts, findings, err)
+	if err != nil {
+		return nil
+	}
+	podGroup := g.podGroup(v.asMade(parts))
+	if podGroup != nil {
+		v.finishPodGroup(podGroup, markers, teams[0])
+	}
+	return podGroup
+}
+
+// checkScheduler refuses what the scheduler cannot do for this kind of object.
+func (v *view) checkScheduler(markers *Markers) {
+	byKueue := markers.scheduler == Kueue
+	if !byKueue {
+		v.Field("metadata", "name").Require("the gang is named after the " + v.Kind.Name + ", so generateName cannot be used")
+	}
+	for _, t := range v.active() {
+		if byKueue {
+			v.checkKueueTakes(t, markers)
+			continue
+		}
+		for _, p := range t.parts {
+			if node, native := p.NativeGang(); native {
+				node.Forbid("the pods are in a gang of Kubernetes' own scheduler already")
+			}
+		}
+		if t.MakesPodGroups && t.Size > 1 && v.hasUsersAnnotation(t) {
+			v.exclusiveAnnotation(t).Forbid("under it no worker is created until its leader is bound, which the gang scheduler holds until the workers exist; use one or the other")
+		}
+		if job := t.job(); job != nil && job.Completions > t.Size {
+			v.Note(CodeMarkerCaveat, t.first().Locate("size"), "the Job has more completions than run at once, and its last pods may be too few to make a gang", "make parallelism and completions equal")
 		}
 	}
-	problems = append(problems, putMarkers(&template.Labels, ours.Labels, field.NewPath("metadata", "labels"))...)
-	problems = append(problems, putMarkers(&template.Annotations, ours.Annotations, annotationsPath())...)
-	if len(problems) > 0 {
-		return nil, check.Error(problems...)
-	}
-	template.Spec.SchedulerName = cmp.Or(ours.SchedulerName, template.Spec.SchedulerName)
-	if len(ours.Labels)+len(ours.Annotations) > 0 || ours.SchedulerName != "" {
-		template.Annotations = record.Put(template.Annotations, record.Markers, record.Encode(ours))
-	}
-	if g.scheduler == Kueue {
-		return nil, check.Error(g.podSet(template, &pods).Check()...)
-	} else if !g.colocation.built() {
-		return nil, nil
-	}
-	findings, err := g.colocation.Apply(template, pods)
-	if g.scheduler == ACK && g.colocation.rules.BestEffort {
-		findings = append(findings, berth.Finding{
-			Code:    CodeMarkerCaveat,
-			Field:   "metadata.annotations",
-			Message: "ACK has no preferred topology constraint, so only pod affinity asks for the domain",
-			Cure:    "make the colocation strict",
-		})
-	}
-	return findings, err
-}
-
-func unmark(template *corev1.PodTemplateSpec, earlier marked) {
-	maps.DeleteFunc(template.Labels, func(key, value string) bool { return value != "" && earlier.Labels[key] == value })
-	maps.DeleteFunc(template.Annotations, func(key, value string) bool {
-		return key == record.Markers || value != "" && earlier.Annotations[key] == value
-	})
-	if template.Spec.SchedulerName == earlier.SchedulerName {
-		template.Spec.SchedulerName = ""
-	}
-}
-
-// putMarkers writes ours into the template's, and drops from ours what the user had written already.
-func putMarkers(into *map[string]string, ours map[string]string, path *field.Path) field.ErrorList {
-	var problems field.ErrorList
-	for _, key := range tree.SortedKeys(ours) {
-		switch own, have := (*into)[key]; {
-		case !have:
-			*into = record.Put(*into, key, ours[key])
-		case own == ours[key]:
-			delete(ours, key)
-		default:
-			problems = append(problems, field.Invalid(path.Key(key), own, "the gang needs "+ours[key]+" here; remove the template's own"))
-		}
-	}
-	return problems
-}
-
-func (g *group) markers(template *corev1.PodTemplateSpec, pods *Pods) (marked, field.ErrorList) {
-	var ours marked
-	scheduler := ""
-	switch g.scheduler {
-	case Kueue:
-		return g.kueueMarkers(template, pods)
-	case ACK:
-		ours.Labels = map[string]string{workload.ACKGroupLabel: g.name, ackSizeLabel: strconv.Itoa(g.size)}
-		if key := g.colocation.rules.RequiredKey(); key != "" {
-			ours.Annotations = map[string]string{ackConstraint: g.ackConstraint(key)}
-		}
-	case Coscheduling:
-		ours.Labels, scheduler = map[string]string{workload.CoschedulingGroupLabel: g.name}, cmp.Or(g.schedulerName, "scheduler-plugins-scheduler")
-	case Volcano:
-		ours.Annotations, scheduler = map[string]string{workload.VolcanoGroupAnnotation: g.name}, cmp.Or(g.schedulerName, "volcano")
-		if g.byController() {
-			ours.Annotations = nil
-		}
-	}
-	switch own := template.Spec.SchedulerName; own {
-	case scheduler:
-	case "", corev1.DefaultSchedulerName:
-		ours.SchedulerName = scheduler
-	default:
-		return ours, field.ErrorList{field.Invalid(field.NewPath("spec", "schedulerName"), own, "would not read the markers of "+string(g.scheduler)+"; remove it, or give it as the SchedulerName")}
-	}
-	return ours, nil
-}
-
-func (g *group) ackConstraint(topologyKey string) string {
-	type topology struct {
-		Key string `json:"key"`
-	}
-	var constraint struct {
-		Name     string `json:"name"`
-		Required struct {
-			Topologies    []topology             `json:"topologies"`
-			NodeSelectors []metav1.LabelSelector `json:"nodeSelectors,omitempty"`
-		} `json:"required"`
-	}
-	constraint.Name, constraint.Required.Topologies, constraint.Required.NodeSelectors = g.name, []topology{{topologyKey}}, g.nodeSelectors
-	text, _ := json.Marshal(constraint) // It is plain data.
-	return string(text)
 }

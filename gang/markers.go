@@ -8,7 +8,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/kueue"
 )
@@ -76,12 +75,6 @@ func (b MarkersBuilder) Timeout(timeout time.Duration) MarkersBuilder {
 	return b
 }
 
-// Kueue sets its version, such as 0.17. What that refuses and a later one may take is then an error, and otherwise a finding.
-func (b MarkersBuilder) Kueue(version berth.Version) MarkersBuilder {
-	b.m.kueue = version
-	return b
-}
-
 // Build refuses whatever the scheduler would ignore.
 func (b MarkersBuilder) Build() (Markers, error) {
 	m, c := b.m, &b.m.colocation
@@ -97,7 +90,6 @@ func (b MarkersBuilder) Build() (Markers, error) {
 	only("queue", m.queue != "", Kueue, Volcano)
 	only("nodeSelectors", len(m.nodeSelectors) > 0, ACK)
 	only("schedulerName", m.schedulerName != "", Coscheduling, Volcano)
-	only("kueue", m.kueue != berth.Version{}, Kueue)
 	only("timeout", m.timeout != 0, Coscheduling)
 	only("colocation.exclusive", c.rules.Exclusive, ACK, Coscheduling, Volcano)
 	only("colocation.onePodPerNode", c.rules.OnePerNode, ACK, Coscheduling, Volcano)
@@ -129,20 +121,7 @@ type Markers struct {
 	queue, schedulerName string
 	nodeSelectors        []metav1.LabelSelector
 	timeout              time.Duration
-	kueue                berth.Version
 }
-
-// Scheduler returns whom the markers are for.
-func (m Markers) Scheduler() Scheduler { return m.scheduler }
-
-// Queue returns the queue, or "".
-func (m Markers) Queue() string { return m.queue }
-
-// Kueue returns its version.
-func (m Markers) Kueue() berth.Version { return m.kueue }
-
-// Colocation returns where the gang is to go, and whether that was given.
-func (m Markers) Colocation() (Colocation, bool) { return m.colocation, m.colocation.built() }
 
 // OwnerLabels returns the labels for the Job or JobSet itself, where Kueue looks for its queue.
 func (m Markers) OwnerLabels() map[string]string {

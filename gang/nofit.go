@@ -13,14 +13,14 @@ import (
 // NoFitError says that a snapshot has no room for a gang. Its numbers are about
 // the member that comes off worst by itself.
 type NoFitError struct {
-	// Member is that member's index, and Name that of its replicated job, or its label's value.
+	// Member is that member's index, and Name its role, or its label's value.
 	Member int    `json:"member"`
 	Name   string `json:"name"`
-	// Jobs is how many domains, or places in one, it needs, each for Need pods.
-	Jobs int `json:"jobs"`
-	Need int `json:"need"`
-	// JobsThatFit is for how many of them there is room, were the member alone.
-	JobsThatFit int `json:"jobsThatFit"`
+	// Groups is how many domains, or places in one, it needs, each for Need pods.
+	Groups int `json:"jobs"`
+	Need   int `json:"need"`
+	// GroupsThatFit is for how many of them there is room, were the member alone.
+	GroupsThatFit int `json:"jobsThatFit"`
 	// Best is the domain that holds the most of its pods. It is nil if no node has the label.
 	Best *Room `json:"best,omitempty"`
 	// RuledOut is why nodes take none of its pods, the most common reason first.
@@ -43,13 +43,13 @@ type RuledOut struct {
 // Error gives the need, the best domain, and what ruled nodes out.
 func (e *NoFitError) Error() string {
 	parts := []string{fmt.Sprintf("no fit: %s needs room for %d pods together", e.Name, e.Need)}
-	if e.Jobs > 1 {
-		parts[0] += fmt.Sprintf(", %d times, and there is room for %d of those %ss", e.Jobs, e.JobsThatFit, cmp.Or(e.noun, "Job"))
+	if e.Groups > 1 {
+		parts[0] += fmt.Sprintf(", %d times, and there is room for %d of those %ss", e.Groups, e.GroupsThatFit, cmp.Or(e.noun, "Job"))
 	}
 	if e.Best != nil {
 		parts = append(parts, fmt.Sprintf("the best domain, %s, holds %d", e.Best.Domain, e.Best.Pods))
 	}
-	if e.JobsThatFit >= e.Jobs {
+	if e.GroupsThatFit >= e.Groups {
 		parts = append(parts, "that is enough for it alone, but not for all the "+cmp.Or(e.noun, "Job")+"s at once")
 	}
 	for _, out := range e.RuledOut {
@@ -69,7 +69,7 @@ func (e *NoFitError) doubt(reasons ...string) {
 
 func noFit(r *fit.Refusal, pods []Pods) *NoFitError {
 	id := &pods[r.Member].id
-	e := &NoFitError{Member: r.Member, Name: cmp.Or(id.Role, id.Value), Jobs: r.Times, Need: r.Need, JobsThatFit: r.TimesThatFit, Certain: r.Certain}
+	e := &NoFitError{Member: r.Member, Name: cmp.Or(id.Role, id.Value), Groups: r.Times, Need: r.Need, GroupsThatFit: r.TimesThatFit, Certain: r.Certain}
 	if !r.Certain {
 		e.doubt(notAllTried)
 	}

@@ -1,186 +1,219 @@
 package gang
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
+	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/internal/check"
-	"github.com/berth/berth/internal/fit"
-	"github.com/berth/berth/internal/record"
 )
 
-// pinned records what Pin wrote, so that Reset can take it out.
-type pinned struct {
-	NodeSelector map[string]string `json:"nodeSelector,omitempty"`
-	// NodeTerms is the digest of the required node affinity that it wrote, and
-	// OwnNodeTerms what the template had before.
-	NodeTerms    string                    `json:"nodeTerms,omitempty"`
-	OwnNodeTerms []corev1.NodeSelectorTerm `json:"ownNodeTerms,omitempty"`
-	PodTerms     []string                  `json:"podTerms,omitempty"`
+// Pinning is where a workload's groups go.
+type Pinning struct {
+	Groups []PlacedGroup `json:"jobs"`
+	// Doubts are those of [Fit.Doubts].
+	Doubts []string `json:"-"`
+	// Remaining is the snapshot with the workload on it, for placing the next one. Of
+	// stages that never overlap, each node holds the one that takes most of it.
+	Remaining Snapshot `json:"-"`
 }
 
-// Pin writes a member's domains into its template, so that whichever node the
-// scheduler gives each first pod, the rest fit, as long as no other pod takes the
-// room. Where one template cannot promise that, there is a finding. The template
-// needs the colocation's own terms too, from [Colocation.Apply].
-func (f Fit) Pin(template *corev1.PodTemplateSpec, member int) (berth.Findings, error) {
-	if member < 0 || member >= len(f.answer().pods) {
-		return nil, check.Error(field.Invalid(field.NewPath("member"), member, "the fit has no such member"))
+// PlacedGroup is one group's domain. Where one template serves several groups, the
+// scheduler may give them these domains in another order.
+type PlacedGroup struct {
+	// Role is that of the group's templates, or the object's name if they have none.
+	Role   string `json:"replicatedJob"`
+	Index  int    `json:"replica"`
+	Domain Domain `json:"domain"`
+}
+
+// Pin finds domains that hold a workload's groups, as [Snapshot.Fit] does, and writes them and the colocation into it.
+// If there are none, the error is a [*NoFitError]. Stages that never overlap may be given the same room.
+// The groups that the object's own strategy adds during an update get domains too, if there is room.
+func Pin(obj runtime.Object, snapshot Snapshot, colocation Colocation, options berth.Options) (Pinning, berth.Findings, error) {
+	v, colocation, err := openFor(obj, colocation, options)
+	if err != nil {
+		return Pinning{}, nil, err
 	}
-	draft := draftOf(template)
-	if err := unpin(draft); err != nil {
+	pinning, err := v.pin(snapshot, colocation)
+	if err != nil {
+		return Pinning{}, nil, err
+	}
+	findings, err := v.finish()
+	if err != nil {
+		return Pinning{}, nil, err
+	}
+	return pinning, findings, nil
+}
+
+// stage is teams that may run at the same time, and where they fit.
+type stage struct {
+	parts []*part
+	// surge is the groups that it has beside each team's own.
+	surge int
+	fit   Fit
+}
+
+func (v *view) pin(snapshot Snapshot, colocation Colocation) (Pinning, error) {
+	fitAll := v.fitServing
+	if v.runsToCompletion() {
+		fitAll = v.fitJobs
+	}
+	stages, remaining, err := fitAll(snapshot, colocation)
+	if err != nil {
+		return Pinning{}, v.withDoubts(err)
+	}
+	pinning := Pinning{Groups: []PlacedGroup{}, Remaining: remaining}
+	for _, s := range stages {
+		for member, p := range s.parts {
+			findings, err := s.fit.Pin(&p.draft, member)
+			p.Record(p.once(findings), err)
+			if p.Follows {
+				continue
+			}
+			for index := range p.Groups + s.surge {
+				pinning.Groups = append(pinning.Groups, PlacedGroup{cmp.Or(p.Group.Name, p.Group.Value), index, s.fit.Domain(member, index)})
+			}
+		}
+		pinning.Doubts = slices.Compact(append(pinning.Doubts, s.fit.Doubts()...))
+	}
+	v.colocate(colocation)
+	v.noteUncounted()
+	return pinning, nil
+}
+
+// withDoubts adds to a refusal what the snapshot cannot know of.
+func (v *view) withDoubts(err error) error {
+	var noFit *NoFitError
+	if errors.As(err, &noFit) && len(v.Unseen) > 0 {
+		noFit.doubt("what KServe merges in was not given")
+	}
+	return err
+}
+
+func (v *view) noteUncounted() {
+	for _, reference := range v.Unseen {
+		reference.Note(CodeNotModelled, "fitting does not count what KServe merges in from here, so there may be more pods, or larger ones", "pass the ServingRuntime or the config as a related object")
+	}
+	const message = "its pods were not counted, and may take the room of the others"
+	for _, t := range v.teams {
+		if !t.chosen && !t.isIdle() {
+			t.first().Spec.Note(CodeNotModelled, message, "pin all roles")
+		}
+	}
+	for _, t := range v.Templates {
+		if t.Group == nil {
+			t.Spec.Note(CodeNotModelled, message, "keep them to other nodes")
+		}
+	}
+}
+
+// unpin takes an earlier pin and colocation out of the chosen teams.
+func (v *view) unpin(colocation Colocation) error {
+	for _, t := range v.active() {
+		v.checkAnnotationIsCounted(t, &colocation.rules)
+		for _, p := range t.parts {
+			p.Record(nil, Reset(&p.draft))
+		}
+	}
+	return v.Err()
+}
+
+// fitParts returns a refusal as it is, and records any other problem on the object.
+func (v *view) fitParts(snapshot Snapshot, colocation Colocation, parts []*part, surge int) (stage, error) {
+	members := v.asMade(parts)
+	for i := 0; i < len(parts) && surge > 0; i++ {
+		members[i].Pods = podsOf(parts[i].Template, parts[i].Groups+surge)
+	}
+	found, err := snapshot.Fit(colocation, members...)
+	var noFit *NoFitError
+	if errors.As(err, &noFit) {
+		group := parts[noFit.Member].Group
+		noFit.Name = cmp.Or(group.Name, group.Value)
+		return stage{}, err
+	}
+	v.record(parts, nil, err)
+	return stage{parts, surge, found}, v.Err()
+}
+
+// fitServing places one team after another, since all of them run for good.
+func (v *view) fitServing(snapshot Snapshot, colocation Colocation) (stages []stage, remaining Snapshot, err error) {
+	if err := v.unpin(colocation); err != nil {
+		return nil, snapshot, err
+	}
+	for _, t := range v.active() {
+		s, err := v.fitParts(snapshot, colocation, t.parts, t.Surge)
+		surgesLater := t.Surge > 0 && (!t.SurgesAtStart || v.Stored())
+		if surgesLater && v.Err() == nil && (err != nil || s.fit.NeedsSplit(0)) {
+			v.Note(CodeNoRoomForSurge, t.first().Locate("replicas"), fmt.Sprintf("there is no domain for the %d group(s) that an update adds, so a plain update would hang", t.Surge),
+				"free a domain and pin again, or set maxSurge to 0")
+			s, err = v.fitParts(snapshot, colocation, t.parts, 0)
+		}
+		if err != nil {
+			return nil, snapshot, err
+		}
+		if snapshot, err = snapshot.Charge(s.fit); err != nil {
+			return nil, snapshot, err
+		}
+		stages = append(stages, s)
+	}
+	return stages, snapshot, nil
+}
+
+// fitJobs gives each stage all of the room, and splits the replicated jobs that need it, if that is allowed.
+func (v *view) fitJobs(snapshot Snapshot, colocation Colocation) (stages []stage, remaining Snapshot, err error) {
+	// The parts of a split fit afresh, which may give another replicated job other domains.
+	for splits := true; splits; {
+		if stages, err = v.fitStages(snapshot, colocation); err != nil {
+			return nil, snapshot, err
+		}
+		mixed := map[*part]bool{}
+		for _, s := range stages {
+			for member, p := range s.parts {
+				mixed[p] = s.fit.NeedsSplit(member)
+			}
+		}
+		splits = colocation.maySplit && v.split(func(t *team) bool { return mixed[t.first()] })
+	}
+	if err := v.Err(); err != nil {
+		return nil, snapshot, err
+	}
+	fits := make([]Fit, len(stages))
+	for i := range stages {
+		fits[i] = stages[i].fit
+	}
+	remaining, err = snapshot.Charge(fits...)
+	return stages, remaining, err
+}
+
+func (v *view) fitStages(snapshot Snapshot, colocation Colocation) (stages []stage, _ error) {
+	if err := v.unpin(colocation); err != nil {
 		return nil, err
 	}
-	var report check.Report
-	noteUnmodelled(&report, draft, &f.found.admission)
-	layout := f.found.solver.Layout(member)
-	if why := f.found.unpinned; why != "" {
-		layout = fit.Layout{}
-		report.Note(CodeNotPinned, "spec", why+", so the first pod chooses", "use a gang scheduler, or be ready to retry")
-	}
-	if layout.Domains > 0 {
-		note := f.restrictNodes(&draft.Spec, member)
-		if layout.Domains > 1 {
-			f.keepJobsApart(&report, draft, member, &note)
+	order := v.order()
+	for _, teams := range order.stages(colocation.rules.Whole) {
+		s, err := v.fitParts(snapshot, colocation, partsOf(teams), 0)
+		var noFit *NoFitError
+		if errors.As(err, &noFit) && noFit.Certain && order.anyInTurn(teams) && !anyFitsNowhere(snapshot, colocation, v.asMade(partsOf(teams))) {
+			noFit.doubt("stages that run one after another had to be counted as running at once")
 		}
-		draft.Annotations = record.Put(draft.Annotations, record.Pin, record.Encode(note))
-	}
-	if layout.Contested {
-		report.Note(CodeSharedNodes, "spec",
-			"these pods fit only by sharing nodes with pods of another shape, and the scheduler may fill those nodes so that one is left over",
-			"free a node, or give the replicated jobs the same requests")
-	}
-	*template = *draft
-	return report.Findings, nil
-}
-
-// NeedsSplit reports whether a member's Jobs need a template each to be sure to land whole.
-func (f Fit) NeedsSplit(member int) bool {
-	a := f.answer()
-	layout := a.solver.Layout(member)
-	return a.unpinned == "" && layout.Domains > 1 && (!layout.OnePerValue || a.colocation.kubernetes.Before(1, 31) && !a.colocation.rules.ByController)
-}
-
-// restrictNodes puts what all the member's nodes share in the nodeSelector, and the rest in node affinity.
-func (f Fit) restrictNodes(spec *corev1.PodSpec, member int) (note pinned) {
-	shared, choices := f.found.solver.Nodes(member)
-	for _, l := range shared {
-		if _, own := spec.NodeSelector[l.Key]; !own {
-			added := labels.Set{l.Key: l.Value}
-			spec.NodeSelector, note.NodeSelector = labels.Merge(spec.NodeSelector, added), labels.Merge(note.NodeSelector, added)
+		if err != nil {
+			return nil, err
 		}
+		stages = append(stages, s)
 	}
-	if len(choices) > 0 {
-		note.OwnNodeTerms = fit.NodeTerms(spec)
-		terms := intersect(note.OwnNodeTerms, choices)
-		note.NodeTerms = record.Digest(terms)
-		setNodeTerms(spec, terms)
-	}
-	return note
+	return stages, nil
 }
 
-// intersect returns the terms that a node meets if it meets one of each list.
-func intersect(own, choices []corev1.NodeSelectorTerm) []corev1.NodeSelectorTerm {
-	if len(own) == 0 {
-		return choices
-	}
-	var terms []corev1.NodeSelectorTerm
-	for _, theirs := range own {
-		for i := 0; i < len(choices) && len(theirs.MatchExpressions)+len(theirs.MatchFields) > 0; i++ {
-			term, ours := *theirs.DeepCopy(), choices[i].DeepCopy()
-			term.MatchExpressions, term.MatchFields = append(term.MatchExpressions, ours.MatchExpressions...), append(term.MatchFields, ours.MatchFields...)
-			terms = append(terms, term)
-		}
-	}
-	return terms
-}
-
-// keepJobsApart makes each of several Jobs take one of the chosen domains, whole and to itself.
-func (f Fit) keepJobsApart(report *check.Report, template *corev1.PodTemplateSpec, member int, note *pinned) {
-	c, pods, layout := &f.found.colocation, &f.found.pods[member], f.found.solver.Layout(member)
-	// A required term of the template's own would combine with ours.
-	if f.NeedsSplit(member) || c.rules.BestEffort && hasOwnTerms(template, 0) {
-		cure := "split the replicated job into one for each Job, as jobsetgang's Options.Split does"
-		if pods.inGroups() {
-			cure = "free a domain for each group, or make an object of the groups in each domain"
-		}
-		report.Note(CodeNeedsSplit, "replicas",
-			fmt.Sprintf("the %d %ss fit, but one template cannot tell each where to go, so the scheduler may start too many in one domain and strand them", pods.id.Groups, pods.noun()), cure)
-		return
-	}
-	if c.rules.ByController {
-		return
-	}
-	key, t := layout.Key, &terms{keysExist: true}
-	ours := &corev1.Affinity{PodAffinity: &corev1.PodAffinity{}, PodAntiAffinity: &corev1.PodAntiAffinity{}}
-	if key != c.rules.RequiredKey() {
-		ours.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution = []corev1.PodAffinityTerm{t.together(key, pods, false)}
-	}
-	if !layout.Rivals || c.rules.BestEffort {
-		t.wantRole(pods)
-		siblings := t.sameSet(key, pods, "")
-		siblings.MismatchLabelKeys = []string{pods.id.Controller.GroupKey}
-		ours.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution = []corev1.PodAffinityTerm{siblings}
-	}
-	addTerms(&template.Spec, ours, &note.PodTerms)
-}
-
-// Reset takes out of a template what Pin and Colocation.Apply wrote, so that its
-// pods can be fitted anew.
-func Reset(template *corev1.PodTemplateSpec) error {
-	draft := draftOf(template)
-	if err := unpin(draft); err != nil {
-		return err
-	}
-	if problems := removeColocation(draft); len(problems) > 0 {
-		return check.Error(problems...)
-	}
-	*template = *draft
-	return nil
-}
-
-func unpin(template *corev1.PodTemplateSpec) error {
-	if template == nil {
-		return check.Error(field.Required(field.NewPath("template"), ""))
-	}
-	if _, ok := template.Annotations[record.Pin]; !ok {
-		return nil
-	}
-	spec := &template.Spec
-	note, problems := record.Read[pinned](template.Annotations, record.Pin, annotationsPath())
-	if terms := fit.NodeTerms(spec); note.NodeTerms != "" && len(terms) > 0 && record.Digest(terms) != note.NodeTerms {
-		problems = append(problems, field.Forbidden(requiredPath("nodeAffinity"), "was edited after it was pinned, so the pin cannot be told from it; start from the unpinned template"))
-	} else if note.NodeTerms != "" && len(terms) > 0 {
-		setNodeTerms(spec, note.OwnNodeTerms)
-	}
-	if len(problems) > 0 {
-		return check.Error(problems...)
-	}
-	for key, value := range note.NodeSelector {
-		if spec.NodeSelector[key] == value {
-			delete(spec.NodeSelector, key)
-		}
-	}
-	dropTerms(spec, note.PodTerms)
-	delete(template.Annotations, record.Pin)
-	return nil
-}
-
-func setNodeTerms(spec *corev1.PodSpec, terms []corev1.NodeSelectorTerm) {
-	if spec.Affinity == nil {
-		spec.Affinity = &corev1.Affinity{}
-	}
-	if spec.Affinity.NodeAffinity == nil {
-		spec.Affinity.NodeAffinity = &corev1.NodeAffinity{}
-	}
-	nodes := spec.Affinity.NodeAffinity
-	if nodes.RequiredDuringSchedulingIgnoredDuringExecution = nil; len(terms) > 0 {
-		nodes.RequiredDuringSchedulingIgnoredDuringExecution = &corev1.NodeSelector{NodeSelectorTerms: terms}
-	} else if len(nodes.PreferredDuringSchedulingIgnoredDuringExecution) == 0 {
-		spec.Affinity.NodeAffinity = nil
-	}
+// anyFitsNowhere reports whether one of the members is certain not to fit even by itself.
+func anyFitsNowhere(snapshot Snapshot, colocation Colocation, members []Member) bool {
+	var buffer Buffer
+	return slices.ContainsFunc(members, func(member Member) bool {
+		var noFit *NoFitError
+		_, err := snapshot.FitInto(&buffer, colocation, member)
+		return errors.As(err, &noFit) && noFit.Certain
+	})
 }

@@ -17,7 +17,7 @@ import (
 )
 
 // chooseQueue takes the one that the templates name, unless the markers do. Volcano reads that annotation only for PodGroups of its own making.
-func (g *group) chooseQueue(report *check.Report) {
+func (g *marking) chooseQueue(report *check.Report) {
 	g.queue = g.Markers.queue
 	for i := 0; i < len(g.members) && g.scheduler == Volcano; i++ {
 		own, path := g.members[i].Template.Annotations[workload.VolcanoQueueAnnotation], field.NewPath("members").Index(i).Child("metadata", "annotations").Key(workload.VolcanoQueueAnnotation)
@@ -31,13 +31,14 @@ func (g *group) chooseQueue(report *check.Report) {
 	}
 }
 
-func (g *group) podGroup() *unstructured.Unstructured {
+// podGroup returns nil if the scheduler needs none from us. It counts the resources of the members as they will be made.
+func (g *marking) podGroup(made []Member) *unstructured.Unstructured {
 	apiVersion := map[Scheduler]string{Coscheduling: "scheduling.x-k8s.io/v1alpha1", Volcano: "scheduling.volcano.sh/v1beta1"}[g.scheduler]
-	if apiVersion == "" {
+	if apiVersion == "" || g.byController() {
 		return nil
 	}
 	spec := map[string]any{"minMember": int64(g.size)}
-	if resources := g.minResources(); len(resources) > 0 {
+	if resources := minResources(made); len(resources) > 0 {
 		spec["minResources"] = resources
 	}
 	if g.timeout > 0 {
@@ -55,9 +56,9 @@ func (g *group) podGroup() *unstructured.Unstructured {
 	return podGroup
 }
 
-func (g *group) minResources() map[string]any {
+func minResources(members []Member) map[string]any {
 	var totals corev1.ResourceList
-	for _, member := range g.members {
+	for _, member := range members {
 		totals = podcost.Plus(totals, podcost.List(&member.Template.Spec, podcost.Requests), member.Pods.id.Groups*member.Pods.id.Size)
 	}
 	resources := map[string]any{}

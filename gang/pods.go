@@ -56,7 +56,7 @@ func InGroups(key, value, groupKey string, size int) PodsBuilder {
 
 // Role adds a label that tells the pods of [InGroups] from others of the same workload.
 func (b PodsBuilder) Role(key, value string) PodsBuilder {
-	if b.pods.inGroups() {
+	if b.pods.inGroups() && key != "" {
 		controller := *b.pods.id.Controller
 		controller.RoleKey = key
 		b.pods.id.Controller, b.pods.id.Role = &controller, value
@@ -158,10 +158,10 @@ type Pods struct {
 	jobKey string
 }
 
-// Replicas returns the number of Jobs.
+// Replicas returns the number of groups.
 func (p Pods) Replicas() int { return p.id.Groups }
 
-// Size returns the pods of one Job.
+// Size returns the template's pods in one group.
 func (p Pods) Size() int { return p.id.Size }
 
 func (p *Pods) built() bool { return p.id.Key != "" }

@@ -8,7 +8,6 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/fit"
-	"github.com/berth/berth/internal/hidden"
 	"github.com/berth/berth/internal/workload"
 )
 
@@ -17,14 +16,9 @@ const MaxNodes = 200_000
 
 // Snapshot is the free room of a cluster at one moment. It is immutable, shares
 // no memory with the objects that it was made from, and is safe to use from many goroutines.
-type Snapshot struct {
-	room fit.Snapshot
-	roomForRollouts
-}
+type Snapshot fit.Snapshot
 
-type roomForRollouts = hidden.Value[*fit.Snapshot]
-
-func snapshotOf(room fit.Snapshot) Snapshot { return Snapshot{room, hidden.Hide(&room)} }
+func (s *Snapshot) room() *fit.Snapshot { return (*fit.Snapshot)(s) }
 
 // NewSnapshot reads all nodes, and the pods of all namespaces. The topology keys,
 // innermost first, are the levels that a gang can later be fitted into.
@@ -43,7 +37,7 @@ func NewSnapshot(nodes []corev1.Node, pods []corev1.Pod, topologyKeys ...string)
 	room, problems := fit.NewSnapshot(nodes, pods, topologyKeys, func(pod *corev1.Pod) *corev1.Affinity {
 		return exclusiveOfJobs(pod.Annotations[workload.ExclusiveAnnotation])
 	})
-	return check.Built(snapshotOf(room), problems)
+	return check.Built(Snapshot(room), problems)
 }
 
 func exclusiveOfJobs(topologyKey string) *corev1.Affinity {
@@ -61,12 +55,12 @@ func exclusiveOfJobs(topologyKey string) *corev1.Affinity {
 // Avoiding returns the snapshot without the nodes of a domain that has been tried
 // and failed. The zero Domain avoids nothing.
 func (s Snapshot) Avoiding(domain Domain) Snapshot {
-	return snapshotOf(s.room.Avoiding(domain.Labels()))
+	return Snapshot(s.room().Avoiding(domain.Labels()))
 }
 
 // DomainOf returns the domain that a node is in, at the level of a topology key.
 func (s Snapshot) DomainOf(node, topologyKey string) (Domain, bool) {
-	place, found := s.room.DomainOf(node, topologyKey)
+	place, found := s.room().DomainOf(node, topologyKey)
 	return Domain{place: place}, found
 }
 
@@ -83,7 +77,7 @@ func (s Snapshot) Charge(fits ...Fit) (Snapshot, error) {
 	for i := range fits {
 		solvers[i] = &fits[i].answer().solver
 	}
-	room, own := s.room.Charge(solvers, func(index, member int) (repelling *corev1.Affinity) {
+	room, own := s.room().Charge(solvers, func(index, member int) (repelling *corev1.Affinity) {
 		if c := fits[index].found.colocation; c.rules.ByController && fits[index].found.pods[member].inJobSet() {
 			repelling = exclusiveOfJobs(c.rules.ExclusiveKey)
 		} else if c.rules.Exclusive {
@@ -95,5 +89,5 @@ func (s Snapshot) Charge(fits ...Fit) (Snapshot, error) {
 	if !own {
 		return Snapshot{}, check.Error(field.Invalid(field.NewPath("fit"), field.OmitValueType{}, "must come from this snapshot, or it may count room that is gone"))
 	}
-	return snapshotOf(room), nil
+	return Snapshot(room), nil
 }

@@ -43,8 +43,10 @@ func Diff(before, after runtime.Object, defaultMode berth.Mode) (Difference, err
 	if err != nil {
 		return Difference{}, err
 	}
-	old, oldErr := kind.Open(before, workload.Options{DefaultMode: defaultMode})
-	changed, err := kind.Open(after, workload.Options{DefaultMode: defaultMode})
+	var options berth.Options
+	options.Cluster.KServe.DefaultMode = defaultMode
+	old, oldErr := kind.Open(before, options)
+	changed, err := kind.Open(after, options)
 	if err = cmp.Or(oldErr, err); err != nil {
 		return Difference{}, err
 	}

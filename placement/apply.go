@@ -1,239 +1,91 @@
 package placement
 
 import (
-	"cmp"
-	"fmt"
-	"slices"
-	"strings"
-
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/validation/field"
-	"k8s.io/utils/ptr"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/internal/check"
-	"github.com/berth/berth/internal/record"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/workload"
 )
 
-// written records what Apply did to one constraint.
-type written struct {
-	slot
-	// Labels and MatchLabelKey are what it added.
-	Labels        map[string]string `json:"labels,omitempty"`
-	MatchLabelKey string            `json:"matchLabelKey,omitempty"`
-	// Digest is that of an operator's constraint before the additions. It is
-	// empty for the workload's own.
-	Digest string `json:"digest,omitempty"`
-}
-
-// entry is one constraint on its way into a template.
-type entry struct {
-	// constraint is the workload's own, in its own memory. An operator's is in rule until it is written.
-	constraint *corev1.TopologySpreadConstraint
-	rule       *rule
-	// index is its place in the list that it came from.
-	index int
-	// operator marks the operator's constraints, and selects those that get our selector.
-	operator, selects bool
-}
-
-func (e *entry) path() *field.Path {
-	if e.operator {
-		return constraintsPath().Index(e.index)
-	}
-	return field.NewPath("spec", "topologySpreadConstraints").Index(e.index)
-}
-
-// Apply merges the constraints into the template of the pods.
+// Apply merges the constraints into each pod template of a serving workload, as [Spread.Apply] does, and writes no label.
+// Of pods that work in groups the leaders are spread, and a colocation takes the workers along.
 //
-// The template's own constraints stay, and win over the operator's on the same
-// key and action; one without a selector gets the pods'. An annotation records
-// what was written, so that a later Apply replaces it. A constraint that someone
-// has edited since counts as the template's own, but its label still follows the pods.
-func (s Spread) Apply(template *corev1.PodTemplateSpec, pods Pods) (berth.Findings, error) {
-	if template == nil {
-		return nil, check.Error(field.Required(field.NewPath("template"), ""))
+// Call it after all other changes: on Knative any change to a template moves the number of its revision.
+func Apply(obj runtime.Object, spread Spread, options berth.Options) (berth.Findings, error) {
+	v, err := open(obj, options)
+	if err != nil {
+		return nil, err
 	}
-	if pods.name == "" {
-		return nil, check.Unbuilt("pods")
-	}
-	var earlier []written
-	var problems field.ErrorList
-	existing := template.Spec.TopologySpreadConstraints
-	if len(existing) > 0 || hasKey(template.Annotations, record.Spread) {
-		earlier, problems = record.Read[[]written](template.Annotations, record.Spread, field.NewPath("metadata", "annotations"))
-		problems = append(problems, check.Under(field.NewPath("spec"), check.Error(validateConstraints(existing, s.kubernetes)...))...)
-	}
-	if len(problems) > 0 {
-		return nil, check.Error(problems...)
-	}
-
-	var report check.Report
-	var ours selection
-	var room [4]entry
-	pods.fill(&ours, s.stable)
-	problems = s.checkKey(&ours)
-	entries := s.arrange(room[:0], &report, existing, earlier)
-	for i := range entries {
-		e := &entries[i]
-		if !e.operator && e.selects {
-			problems = append(problems, check.Under(field.NewPath("spec"), check.Error(e.rule.clashes(&ours, e.index)...))...)
-		} else if e.operator && (e.rule.mayClash || ours.given != nil) {
-			problems = append(problems, e.rule.clashes(&ours, e.index)...)
-		}
-		if pods.noteUnmatched(&report, e.rule.all, e.path); e.selects {
-			pods.noteMixedRevisions(&report, e, ours.key)
+	if !options.Cluster.IsZero() {
+		if spread, err = spread.On(options.Cluster); err != nil {
+			return nil, err
 		}
 	}
-	if len(problems) > 0 {
-		return nil, check.Error(problems...)
-	}
-	template.Annotations = record.Put(template.Annotations, record.Spread, noteOf(entries, &ours))
-	template.Spec.TopologySpreadConstraints = s.constraintsOf(entries, &ours)
-	return report.Findings, nil
-}
-
-func hasKey(entries map[string]string, key string) bool {
-	_, has := entries[key]
-	return has
-}
-
-// noteMixedRevisions reports an app label that stays the same from one revision to the next.
-func (p *Pods) noteMixedRevisions(report *check.Report, e *entry, ourKey string) {
-	tellsApart := func(key string) bool {
-		return key == hashLabel || p.revision != "" && (key == workload.RevisionLabel || key == workload.RevisionLabel+"UID" || key == workload.GenerationLabel)
-	}
-	if p.given == nil && p.app != p.revision && !tellsApart(ourKey) && !slices.ContainsFunc(e.rule.MatchLabelKeys, tellsApart) {
-		report.Note(CodeCountsOldPods, e.path().String(), "the selector counts old and new pods together, so an update can end skewed",
-			"set selectBy: stable, or add "+hashLabel+" to the constraint's matchLabelKeys")
-	}
-}
-
-// arrange lists the template's own constraints and the operator's. The operator's
-// take the places that they had, so that an unchanged list keeps its order.
-func (s *Spread) arrange(entries []entry, report *check.Report, existing []corev1.TopologySpreadConstraint, earlier []written) []entry {
-	found := make([]entry, len(existing))
-	for i := range existing {
-		found[i] = recognise(existing[i], i, earlier)
-		found[i].rule = ptr.To(newRule(*found[i].constraint))
-	}
-	incoming := make([]entry, 0, 4)
-	for i := range s.rules {
-		c := &s.rules[i].TopologySpreadConstraint
-		if own := slices.IndexFunc(found, func(e entry) bool { return !e.operator && slotOf(e.constraint) == slotOf(c) }); own >= 0 {
-			report.Note(CodeConstraintOverridden, field.NewPath("spec", "topologySpreadConstraints").Index(own).String(),
-				fmt.Sprintf("the workload's own %s constraint on %s wins over the operator's", c.WhenUnsatisfiable, c.TopologyKey),
-				"remove it to get the operator's")
+	for _, t := range v.chosen {
+		if t.Mode == berth.ModelMesh {
+			t.Spec.Note(CodeModelMeshSkipped, "a ModelMesh predictor has no pods of its own, and was left alone", "spread the ServingRuntime's pods instead")
 			continue
 		}
-		incoming = append(incoming, entry{nil, &s.rules[i], i, true, true})
-	}
-	for _, e := range found {
-		if !e.operator {
-			entries = append(entries, e)
-		} else if len(incoming) > 0 {
-			entries, incoming = append(entries, incoming[0]), incoming[1:]
+		j := v.jobOf(t)
+		// A worker's own constraints still get their selector.
+		if !t.Follows || !t.WorksInGroups() {
+			j.spread = spread
+		}
+		j.run()
+		if v.Kind == workload.InferenceService {
+			j.checkHostName()
+			j.checkCanaries()
 		}
 	}
-	return append(entries, incoming...)
+	return v.Commit()
 }
 
-// recognise takes an earlier Apply's additions off a constraint, if they are intact.
-func recognise(existing corev1.TopologySpreadConstraint, index int, earlier []written) entry {
-	e := entry{constraint: existing.DeepCopy(), index: index}
-	c := e.constraint
-	if c.LabelSelector == nil || len(c.LabelSelector.MatchLabels)+len(c.LabelSelector.MatchExpressions) == 0 {
-		// An empty selector with matchLabelKeys already selects the pod's peers.
-		e.selects = c.LabelSelector == nil || len(c.MatchLabelKeys) == 0
-		return e
-	}
-	at := slices.IndexFunc(earlier, func(w written) bool { return w.slot == slotOf(c) })
-	if at < 0 {
-		return e
-	}
-	note := earlier[at]
-	for key, value := range note.Labels {
-		if have, ok := c.LabelSelector.MatchLabels[key]; !ok || have != value {
-			return e
-		}
-	}
-	for key := range note.Labels {
-		delete(c.LabelSelector.MatchLabels, key)
-	}
-	c.MatchLabelKeys = slices.DeleteFunc(c.MatchLabelKeys, func(key string) bool { return key == note.MatchLabelKey })
-	e.selects, e.operator = true, note.Digest == digestOf(c)
-	return e
+// view is an object being read or edited.
+type view struct {
+	*workload.Workload
+	options berth.Options
+	chosen  []workload.Template
+	// stored is the live object, or else this one as it came.
+	stored *object.Doc
 }
 
-// constraintsOf returns the entries with our selection added.
-func (s *Spread) constraintsOf(entries []entry, ours *selection) (all []corev1.TopologySpreadConstraint) {
-	operators := s.fresh(ours)
-	if !slices.ContainsFunc(entries, func(e entry) bool { return !e.operator }) {
-		return operators
+func open(obj runtime.Object, options berth.Options) (*view, error) {
+	w, err := workload.Open(obj, workload.Serving, "spread", options)
+	if err != nil {
+		return nil, err
 	}
-	for _, e := range entries {
-		c := e.constraint
-		if e.operator {
-			c = &operators[e.index]
-		} else if e.selects {
-			c.LabelSelector = cmp.Or(c.LabelSelector, &metav1.LabelSelector{})
-			if c.LabelSelector.MatchLabels = merged(ours.matchLabels(), c.LabelSelector.MatchLabels); e.addsKey(ours) {
-				c.MatchLabelKeys = append(c.MatchLabelKeys, ours.key)
-			} else if len(c.MatchLabelKeys) == 0 {
-				c.MatchLabelKeys = nil
-			}
+	if w.Kind == workload.LLMInferenceService {
+		for _, reference := range w.Unseen {
+			reference.Note(CodeSelectorMayMatchNothing, "it may add workers or a prefill part, whose pods have other labels than are selected here",
+				"write worker, prefill and parallelism in the service itself, and pass the config as a related object")
 		}
-		all = append(all, *c)
 	}
-	return all
+	v := &view{Workload: w, options: options, chosen: w.Choose(options.Roles), stored: w.Live}
+	if v.stored == nil {
+		v.stored = w.Fork()
+	}
+	return v, w.Err()
 }
 
-func (e *entry) addsKey(ours *selection) bool {
-	return ours.key != "" && !slices.Contains(e.rule.MatchLabelKeys, ours.key)
+// jobOf returns a job that knows how the template's pods are labelled.
+func (v *view) jobOf(t workload.Template) job {
+	j := job{Template: t, features: v.options.Cluster.Knative.Features}
+	switch v.Kind {
+	case workload.KnativeService:
+		v.describeKnative(&j)
+	case workload.InferenceService:
+		v.describeComponent(&j)
+	default:
+		j.pods = func(int64) (Pods, error) { return labelled(t).Build() }
+	}
+	return j
 }
 
-// noteOf returns what record.Encode makes of a written for each entry that gets our selection, or "" if none does. Reflection would take most of Apply's time.
-func noteOf(entries []entry, ours *selection) string {
-	var room [768]byte
-	var sortingRoom [4]label
-	text, labels := room[:0], append(sortingRoom[:0], ours.list()...)
-	slices.SortFunc(labels, func(a, b label) int { return strings.Compare(a.key, b.key) })
-	labels = slices.Compact(labels)
-	add := func(before, value string) { text = tree.AppendString(append(text, before...), value) }
-	for _, e := range entries {
-		if !e.selects {
-			continue
-		}
-		add(`,{"key":`, e.rule.TopologyKey)
-		add(`,"when":`, string(e.rule.WhenUnsatisfiable))
-		opening, closing := `,"labels":{`, ""
-		for _, l := range labels {
-			if !slices.ContainsFunc(e.rule.labels, func(own label) bool { return own.key == l.key }) {
-				add(opening, l.key)
-				add(":", l.value)
-				opening, closing = ",", "}"
-			}
-		}
-		if text = append(text, closing...); e.addsKey(ours) {
-			add(`,"matchLabelKey":`, ours.key)
-		}
-		if e.operator {
-			add(`,"digest":`, e.rule.digest)
-		}
-		text = append(text, '}')
+func labelled(t workload.Template) LabelledBuilder {
+	builder := Labelled(t.Identity).Labels(t.PodLabels()).RevisionKey(t.RevisionKey)
+	if t.WorksInGroups() && !t.Follows {
+		return builder.InGroups(t.Group.Size, t.Group.LeaderKey, t.Group.LeaderValue)
 	}
-	if len(text) == 0 {
-		return ""
-	}
-	return `{"v":1,"data":[` + string(text[1:]) + "]}"
-}
-
-// digestOf takes a missing selector for the empty one that our labels go into.
-func digestOf(c *corev1.TopologySpreadConstraint) string {
-	selecting := *c
-	selecting.LabelSelector = cmp.Or(c.LabelSelector, &metav1.LabelSelector{})
-	return record.Digest(&selecting)
+	return builder
 }

@@ -1,11 +1,10 @@
 // Package placement spreads the pods of a serving workload across nodes and zones.
 //
 // A spread constraint needs a selector for pods that do not exist yet, and one
-// that matches nothing fails silently. [Pods] knows the labels that the pods will
-// really get. [Spread] gives an operator's constraints those labels, and
-// [Budget] makes a PodDisruptionBudget for the same pods.
+// that matches nothing fails silently. [Apply] gives an operator's [Spread] the labels that a workload's pods
+// will really get, and writes it into the workload. [Budgets] makes PodDisruptionBudgets for the same pods, and [Roles] lists them.
 //
-// Package place applies both to a whole object, as ksvcplacement and isvcplacement do a Spread for one kind.
+// A host that builds its own pods describes them as [Pods], and calls [Spread.Constraints] and [Budget.For].
 package placement
 
 import "github.com/berth/berth"

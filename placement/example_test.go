@@ -71,11 +71,6 @@ func ExampleNewBudget() {
 	// Output: map[serving.knative.dev/service:router] budget-blocks-eviction
 }
 
-func ExampleKnativeFlags() {
-	fmt.Println(placement.KnativeFlags(&corev1.PodSpec{NodeSelector: map[string]string{"gpu": "a100"}}))
-	// Output: [kubernetes.podspec-nodeselector]
-}
-
 func ExampleLabelled() {
 	pods, _ := placement.Labelled(map[string]string{"app": "ranker"}).RevisionKey("pod-template-hash").Build()
 	spread, _ := placement.NewSpread().Prefer("zone", 1).Build()

@@ -1,11 +1,14 @@
 package placement
 
 import (
-	"reflect"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/check"
 )
 
 // KnativeFlag is a key in Knative's config-features ConfigMap.
@@ -20,10 +23,8 @@ func (f KnativeFlag) EnabledIn(features map[string]string) bool {
 	return strings.EqualFold(value, "enabled") || strings.EqualFold(value, "allowed") && !slices.Contains(onlyIfEnabled, f)
 }
 
-// ImageVolumeFlag is the flag for a volume that is an image, which k8s.io/api has from v0.31.
-const ImageVolumeFlag KnativeFlag = "kubernetes.podspec-volumes-image"
-
 const (
+	imageVolumeFlag    KnativeFlag = "kubernetes.podspec-volumes-image"
 	initContainersFlag KnativeFlag = "kubernetes.podspec-init-containers"
 	claimFlag          KnativeFlag = "kubernetes.podspec-persistent-volume-claim"
 	writeFlag          KnativeFlag = "kubernetes.podspec-persistent-volume-write"
@@ -35,15 +36,33 @@ const (
 )
 
 // onlyIfEnabled are the flags for which Knative takes "allowed" as off.
-var onlyIfEnabled = []KnativeFlag{initContainersFlag, claimFlag, writeFlag, hostPathFlag, csiFlag, ImageVolumeFlag, propagationFlag, capabilitiesFlag, probingFlag}
+var onlyIfEnabled = []KnativeFlag{initContainersFlag, claimFlag, writeFlag, hostPathFlag, csiFlag, imageVolumeFlag, propagationFlag, capabilitiesFlag, probingFlag}
 
-// KnativeFlags returns, in order, the flags that are off by default and that
-// Knative needs to accept the pod spec. Without one, Knative refuses the Service;
-// under KServe that refusal shows only as an event. The function of package place also sees fields that the linked types lack.
-func KnativeFlags(spec *corev1.PodSpec) []KnativeFlag {
-	if spec == nil {
-		return nil
+// KnativeFlags returns, in order, the flags that are off by default and that Knative needs to accept a serving workload's pods.
+// Without one, Knative refuses the Service. Under KServe that refusal shows only as an event. Call it after [Apply].
+func KnativeFlags(obj runtime.Object, options berth.Options) ([]KnativeFlag, error) {
+	v, err := open(obj, options)
+	if err != nil {
+		return nil, err
 	}
+	var flags []KnativeFlag
+	for _, t := range v.chosen {
+		if t.Mode != berth.Serverless {
+			continue
+		}
+		flags = append(flags, flagsOfPod(t.Made())...)
+		// The linked types may lack this field.
+		for _, volume := range t.Spec.Field("volumes").Items() {
+			if volume.Field("image").Exists() {
+				flags = append(flags, imageVolumeFlag)
+			}
+		}
+	}
+	slices.Sort(flags)
+	return check.Built(slices.Compact(flags), v.Problems)
+}
+
+func flagsOfPod(spec *corev1.PodSpec) []KnativeFlag {
 	needed := map[KnativeFlag]bool{
 		SpreadFlag:                                 len(spec.TopologySpreadConstraints) > 0,
 		"kubernetes.podspec-affinity":              spec.Affinity != nil,
@@ -77,8 +96,6 @@ func KnativeFlags(spec *corev1.PodSpec) []KnativeFlag {
 		need(writeFlag, claim != nil && !claim.ReadOnly)
 		need(hostPathFlag, volume.HostPath != nil)
 		need(csiFlag, volume.CSI != nil)
-		image := reflect.ValueOf(volume.VolumeSource).FieldByName("Image")
-		need(ImageVolumeFlag, image.IsValid() && !image.IsNil())
 	}
 	for _, container := range spec.Containers {
 		// Of several, the one with a port serves.
@@ -94,6 +111,5 @@ func KnativeFlags(spec *corev1.PodSpec) []KnativeFlag {
 		security := container.SecurityContext
 		need(capabilitiesFlag, security != nil && security.Capabilities != nil && len(security.Capabilities.Add) > 0)
 	}
-	slices.Sort(flags)
-	return slices.Compact(flags)
+	return flags
 }

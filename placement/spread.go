@@ -4,54 +4,20 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
-	"k8s.io/utils/ptr"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
-	"github.com/berth/berth/internal/tree"
 )
 
 // SpreadBuilder collects an operator's spread constraints.
 type SpreadBuilder struct {
 	constraints []corev1.TopologySpreadConstraint
 	by          SelectBy
-	kubernetes  berth.Version
-	problems    field.ErrorList
 }
 
 // NewSpread starts with no constraints, selecting [ByApp].
 func NewSpread() SpreadBuilder { return SpreadBuilder{} }
-
-// FromSettings starts from the keys selectBy, topologySpreadConstraints and cluster.kubernetes. Build
-// reports what is wrong with them.
-func FromSettings(settings berth.Settings) SpreadBuilder {
-	var b SpreadBuilder
-	sections, problems := tree.SplitSettings(settings)
-	problems = append(problems, tree.DecodeSettings(sections.SelectBy, &b.by, field.NewPath("selectBy"))...)
-	b.kubernetes = check.VersionAt("cluster.kubernetes", sections.Cluster.Kubernetes, &problems)
-	b.problems = append(problems, tree.DecodeSettings(sections.Constraints, &b.constraints, constraintsPath())...)
-	b.by = tree.Word(b.by, ByApp, ByStableLabels)
-	for i := range b.constraints {
-		respell(&b.constraints[i])
-	}
-	return b
-}
-
-// respell writes a constraint's words as Kubernetes does.
-func respell(c *corev1.TopologySpreadConstraint) {
-	c.WhenUnsatisfiable = tree.Word(c.WhenUnsatisfiable, corev1.DoNotSchedule, corev1.ScheduleAnyway)
-	for _, policy := range []*corev1.NodeInclusionPolicy{c.NodeAffinityPolicy, c.NodeTaintsPolicy} {
-		if policy != nil {
-			*policy = tree.Word(*policy, corev1.NodeInclusionPolicyHonor, corev1.NodeInclusionPolicyIgnore)
-		}
-	}
-	terms := ptr.Deref(c.LabelSelector, metav1.LabelSelector{}).MatchExpressions
-	for i := range terms {
-		terms[i].Operator = tree.Word(terms[i].Operator, metav1.LabelSelectorOpIn, metav1.LabelSelectorOpNotIn, metav1.LabelSelectorOpExists, metav1.LabelSelectorOpDoesNotExist)
-	}
-}
 
 // Require appends a constraint that leaves a pod Pending rather than exceed the skew.
 func (b SpreadBuilder) Require(topologyKey string, maxSkew int32) SpreadBuilder {
@@ -78,24 +44,12 @@ func (b SpreadBuilder) SelectBy(by SelectBy) SpreadBuilder {
 	return b
 }
 
-// Kubernetes sets the cluster's version, so that Build refuses what it would silently drop.
-func (b SpreadBuilder) Kubernetes(version berth.Version) SpreadBuilder {
-	b.kubernetes = version
-	return b
-}
-
 // Build checks the constraints by Kubernetes' own rules.
 func (b SpreadBuilder) Build() (Spread, error) {
-	if len(b.problems) > 0 {
-		return Spread{}, check.Error(b.problems...)
-	}
-	spread := Spread{stable: b.by == ByStableLabels, kubernetes: b.kubernetes}
-	problems := append(check.Release("kubernetes", b.kubernetes), validateConstraints(b.constraints, b.kubernetes)...)
+	spread := Spread{stable: b.by == ByStableLabels}
+	problems := validateConstraints(b.constraints, berth.Version{})
 	if b.by != "" {
 		problems = append(problems, b.by.check()...)
-	}
-	if spread.stable && b.kubernetes.Before(1, 27) {
-		problems = append(problems, dropped(field.NewPath("selectBy"), "matchLabelKeys", b.kubernetes))
 	}
 	for i, constraint := range b.constraints {
 		if at := slices.Index(constraint.MatchLabelKeys, appLabel); at >= 0 && !spread.stable {
@@ -126,9 +80,22 @@ func (s *Spread) add(constraint corev1.TopologySpreadConstraint) {
 	}
 }
 
+// On returns the spread for a cluster, or else what that would silently drop. [Apply] does this itself, if its options have a cluster.
+func (s Spread) On(cluster berth.Cluster) (Spread, error) {
+	s.kubernetes = cluster.Kubernetes
+	problems := check.Release("cluster.kubernetes", s.kubernetes)
+	if s.stable && s.kubernetes.Before(1, 27) {
+		problems = append(problems, dropped(field.NewPath("selectBy"), "matchLabelKeys", s.kubernetes))
+	}
+	for i := range s.constraints {
+		problems = append(problems, validateVersion(&s.constraints[i], i, s.kubernetes)...)
+	}
+	return check.Built(s, problems)
+}
+
 // Builder returns one that starts from the Spread.
 func (s Spread) Builder() SpreadBuilder {
-	return NewSpread().Add(s.constraints...).SelectBy(s.SelectBy()).Kubernetes(s.kubernetes)
+	return NewSpread().Add(s.constraints...).SelectBy(s.SelectBy())
 }
 
 // SelectBy returns the way that the Spread selects pods.
@@ -151,7 +118,7 @@ func (s Spread) Review(pods Pods) berth.Findings {
 // checkKey refuses a selection that the cluster would silently widen to all revisions.
 func (s *Spread) checkKey(ours *selection) field.ErrorList {
 	if ours.key != "" && len(s.rules) > 0 && s.kubernetes.Before(1, 27) {
-		return field.ErrorList{dropped(field.NewPath("kubernetes"), "matchLabelKeys", s.kubernetes)}
+		return field.ErrorList{dropped(field.NewPath("cluster", "kubernetes"), "matchLabelKeys", s.kubernetes)}
 	}
 	return nil
 }

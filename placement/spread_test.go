@@ -64,7 +64,7 @@ func TestBuildChecksKubernetesRules(t *testing.T) {
 	_, err := zones.Prefer("zone", 1).Require("zone", 2).Build()
 	Invalid(t, err, "topologySpreadConstraints[2]")
 	assert.ErrorContains(t, err, first)
-	_, err = spreadOf("{" + hard + "minDomains: 2}").SelectBy(placement.ByStableLabels).Kubernetes(berth.Version{Major: 1, Minor: 26}).Build()
+	_, err = Must(spreadOf("{" + hard + "minDomains: 2}").SelectBy(placement.ByStableLabels).Build()).On(OnKubernetes(26))
 	Invalid(t, err, "selectBy", first+".minDomains")
 }
 
@@ -231,7 +231,10 @@ func TestBudget(t *testing.T) {
 }
 
 func TestKnativeFlags(t *testing.T) {
-	spec := Parse[corev1.PodSpec]("{nodeSelector: {a: b}, topologySpreadConstraints: [{}], volumes: [{persistentVolumeClaim: {readOnly: true}}, {emptyDir: {}}]}")
-	assert.Equal(t, []placement.KnativeFlag{"kubernetes.podspec-nodeselector", "kubernetes.podspec-persistent-volume-claim", placement.SpreadFlag}, placement.KnativeFlags(spec))
-	assert.Empty(t, placement.KnativeFlags(&corev1.PodSpec{}))
+	flags := func(pod string) []placement.KnativeFlag {
+		return Must(placement.KnativeFlags(Object("{apiVersion: serving.knative.dev/v1, kind: Service, spec: {template: {spec: {%s}}}}", pod), berth.Options{}))
+	}
+	assert.Equal(t, []placement.KnativeFlag{"kubernetes.podspec-nodeselector", "kubernetes.podspec-persistent-volume-claim", placement.SpreadFlag},
+		flags("nodeSelector: {a: b}, topologySpreadConstraints: [{}], volumes: [{persistentVolumeClaim: {readOnly: true}}, {emptyDir: {}}]"))
+	assert.Empty(t, flags(""))
 }

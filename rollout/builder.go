@@ -9,13 +9,14 @@ import (
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/rollout/internal/planner"
 )
 
 // PlanBuilder describes a rollout to plan. Each method replaces its earlier value.
 // The plan keeps within every kind of capacity that is given.
 type PlanBuilder struct {
 	rules
-	from, to, pods         optional
+	from, to, pods         planner.Optional
 	resources, kserveQuota corev1.ResourceList
 	oldCost, newCost       corev1.ResourceList
 }
@@ -25,19 +26,19 @@ func NewPlan() PlanBuilder { return PlanBuilder{} }
 
 // From sets the old revision's replicas.
 func (b PlanBuilder) From(replicas int) PlanBuilder {
-	b.from = optional{replicas, true}
+	b.from = planner.Optional{Value: replicas, Given: true}
 	return b
 }
 
 // To sets the new revision's replicas.
 func (b PlanBuilder) To(replicas int) PlanBuilder {
-	b.to = optional{replicas, true}
+	b.to = planner.Optional{Value: replicas, Given: true}
 	return b
 }
 
 // Capacity sets how many pods of both revisions can run at once.
 func (b PlanBuilder) Capacity(pods int) PlanBuilder {
-	b.pods = optional{pods, true}
+	b.pods = planner.Optional{Value: pods, Given: true}
 	return b
 }
 
@@ -64,13 +65,13 @@ func (b PlanBuilder) Costs(oldPod, newPod corev1.ResourceList) PlanBuilder {
 
 // MinReady sets the fewest ready pods to serve with. The default is the smaller replica count.
 func (b PlanBuilder) MinReady(pods int) PlanBuilder {
-	b.minReady = optional{pods, true}
+	b.minReady = planner.Optional{Value: pods, Given: true}
 	return b
 }
 
 // MaxStep sets the largest shift of traffic, from 1 to 100 percentage points.
 func (b PlanBuilder) MaxStep(percent int) PlanBuilder {
-	b.maxStep = optional{percent, true}
+	b.maxStep = planner.Optional{Value: percent, Given: true}
 	return b
 }
 
@@ -89,8 +90,8 @@ func (b PlanBuilder) AllowDowntime() PlanBuilder {
 // Buffer is reusable memory for [PlanBuilder.BuildInto]. The zero value is ready. A
 // Buffer serves one goroutine at a time, and must not be copied after use.
 type Buffer struct {
-	stages []Stage
-	limits limits
+	stages []planner.Stage
+	limits planner.Limits
 }
 
 // Build returns a safe plan with the fewest shifts of traffic. If there is none,
@@ -107,61 +108,60 @@ func (b PlanBuilder) BuildInto(buffer *Buffer) (Plan, error) {
 	if err != nil {
 		return Plan{}, err
 	}
-	buffer.limits = t.room.linear
-	plan, err := t.plan(buffer.stages[:0], b.allowDowntime)
-	if err == nil {
-		buffer.stages = plan.stages
+	buffer.limits = t.Room.Linear
+	plan, exists := t.Plan(buffer.stages[:0], b.allowDowntime)
+	if !exists {
+		return Plan{}, noFitOf(t.Refusal())
 	}
-	return plan, err
+	buffer.stages = plan.Stages()
+	return Plan(plan), nil
 }
 
-func (b *PlanBuilder) transition(r limits) (transition, error) {
+func (b *PlanBuilder) transition(limits planner.Limits) (planner.Transition, error) {
 	if problems := b.problems(); len(problems) > 0 {
-		return transition{}, check.Error(problems...)
+		return planner.Transition{}, check.Error(problems...)
 	}
-	t := transition{from: b.from.value, to: b.to.value, maxStep: b.maxStep.or(100)}
-	t.minReady = b.minReadyFor(t.from, t.to)
-	if b.pods.given {
-		r = append(r, limit{corev1.ResourcePods, SourceCapacity, int64(b.pods.value), 1, 1, 0})
+	t := planner.Transition{From: b.from.Value, To: b.to.Value, MaxStep: b.maxStep.Or(100)}
+	noSurge := b.strategy == StrategyResourceUtil
+	t.MinReady = planner.MinReadyFor(b.minReady, noSurge, t.From, t.To)
+	if b.pods.Given {
+		limits = limits.WithPods(b.pods.Value, planner.SourceCapacity)
 	}
-	r = r.with(b.resources, SourceCapacity, b.oldCost, b.newCost).with(b.kserveQuota, SourceQuota, b.oldCost, b.newCost).sparing(true, b.newCost)
-	t.room.linear = b.withStrategy(r, max(t.from, t.to))
+	limits = limits.With(b.resources, planner.SourceCapacity, b.oldCost, b.newCost)
+	limits = limits.With(b.kserveQuota, planner.SourceQuota, b.oldCost, b.newCost).Sparing(true, b.newCost)
+	if noSurge {
+		limits = limits.WithPods(max(t.From, t.To), planner.SourceStrategy)
+	}
+	t.Room.Linear = limits
 	return t, nil
-}
-
-func (r *rules) withStrategy(others limits, replicas int) limits {
-	if r.strategy != StrategyResourceUtil {
-		return others
-	}
-	return append(others, limit{corev1.ResourcePods, SourceStrategy, int64(replicas), 1, 1, 0})
 }
 
 func (b *PlanBuilder) problems() field.ErrorList {
 	problems := b.check()
 	for _, count := range [...]struct {
 		name string
-		optional
+		planner.Optional
 	}{{"from", b.from}, {"to", b.to}} {
-		if !count.given {
+		if !count.Given {
 			problems = append(problems, field.Required(field.NewPath(count.name), "a number of replicas"))
 		}
-		problems = append(problems, check.Range(count.name, count.value, 0, check.MaxReplicas)...)
+		problems = append(problems, check.Range(count.name, count.Value, 0, check.MaxReplicas)...)
 	}
-	if b.pods.value < 0 {
-		problems = append(problems, field.Invalid(field.NewPath("capacity"), b.pods.value, uncountable))
+	if b.pods.Value < 0 {
+		problems = append(problems, field.Invalid(field.NewPath("capacity"), b.pods.Value, planner.Uncountable))
 	}
-	if !b.pods.given && b.resources == nil && b.kserveQuota == nil {
+	if !b.pods.Given && b.resources == nil && b.kserveQuota == nil {
 		problems = append(problems, field.Required(field.NewPath("capacity"), "in pods or in resources"))
 	}
 	costed := len(b.resources) == 0
 	for name := range b.resources {
 		name = podcost.PlainName(name)
-		_, inOld := lookUp(b.oldCost, name)
-		_, inNew := lookUp(b.newCost, name)
+		_, inOld := planner.LookUp(b.oldCost, name)
+		_, inNew := planner.LookUp(b.newCost, name)
 		costed = costed || name == corev1.ResourcePods || inOld || inNew
 	}
 	switch {
-	case (limitsMoreThanPods(b.resources) || limitsMoreThanPods(b.kserveQuota)) && (len(b.oldCost) == 0 || len(b.newCost) == 0):
+	case (planner.LimitsMoreThanPods(b.resources) || planner.LimitsMoreThanPods(b.kserveQuota)) && (len(b.oldCost) == 0 || len(b.newCost) == 0):
 		problems = append(problems, field.Required(field.NewPath("costs"), "a capacity in resources needs the cost of each revision's pods"))
 	case !costed:
 		problems = append(problems, field.Invalid(field.NewPath("resourceCapacity"), string(tree.SortedKeys(b.resources)[0]), "is in neither cost, so it would limit nothing; check its name, or give a cost of 0"))
@@ -170,12 +170,12 @@ func (b *PlanBuilder) problems() field.ErrorList {
 }
 
 func negatives(path string, list corev1.ResourceList) (problems field.ErrorList) {
-	if !isUncountable(list) {
+	if !planner.IsUncountable(list) {
 		return nil
 	}
 	for _, name := range tree.SortedKeys(list) {
 		if amount := list[name]; amount.Sign() < 0 {
-			problems = append(problems, field.Invalid(field.NewPath(path).Key(string(podcost.PlainName(name))), amount.String(), uncountable))
+			problems = append(problems, field.Invalid(field.NewPath(path).Key(string(podcost.PlainName(name))), amount.String(), planner.Uncountable))
 		}
 	}
 	return problems

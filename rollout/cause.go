@@ -1,7 +1,6 @@
 package rollout
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -69,31 +68,4 @@ func (c Cause) String() string {
 	}
 	parts := slices.DeleteFunc([]string{where, c.Reason, exit, c.Message}, func(text string) bool { return text == "" })
 	return strings.Join(parts, ": ")
-}
-
-// explained adds to a wait or a block what the cluster says of it.
-func (m *move) explained(step Step) Step {
-	switch step.Reason {
-	case ReasonPodsStarting, ReasonStepPending, ReasonQuotaPending:
-		step.Cause = m.dest.Cause
-	case ReasonRoutePending:
-		// Either revision can freeze the route.
-		step.Cause = cmp.Or(m.dest.Cause, m.source.Cause)
-	case ReasonNoRoom:
-		step.Cause = m.dest.Cause
-		step.NoFit.Midway = step.NoFit.Midway || (m.born() || m.source.Staged || m.source.PeakReplicas > 0) &&
-			slices.ContainsFunc(step.NoFit.Shortfalls, func(s Shortfall) bool { return s.Source == SourceNodes })
-	}
-	if step.Cause == m.dest.Cause && m.dest.Name != "" {
-		return unlessFailed(step, m.dest.Name)
-	}
-	return step
-}
-
-// unlessFailed blocks a wait for a revision on which the cluster has given up.
-func unlessFailed(step Step, revision string) Step {
-	if step.Action == ActionWait && step.Cause != nil && step.Cause.Final {
-		return Step{Action: ActionBlocked, Reason: ReasonFailed, Revision: revision, Cause: step.Cause}
-	}
-	return step
 }

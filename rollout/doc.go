@@ -3,8 +3,7 @@
 //
 // Knative starts a whole new revision before it moves any traffic, so on full nodes
 // or under a GPU quota an update hangs for good. [NewPlan] plans the stages that get there instead,
-// or says what is missing. [Next] carries such a plan out, one step at a time,
-// from nothing but what is observed.
+// or says what is missing. A [Policy] says how careful a rollout is to be, and a [Step] what it does next.
 //
 // A stage is written old/new@percent: the pods of each revision, and the percent
 // of traffic on the new one. Between two counts above zero, one step changes one of
@@ -15,12 +14,12 @@
 //  3. A revision's percent is at most ceil(100 × its ready pods / minReady).
 //
 // Package driver carries a rollout out in one call. For a host with a loop of its own, package update
-// turns steps into writes, as ksvcrollout and isvcrollout do for one kind. rollouttest is a cluster to try them on.
+// gives each step with its writes, as a [Turn]. rollouttest is a cluster to try them on.
 package rollout
 
 import "github.com/berth/berth"
 
-// The codes of the adapters' findings.
+// The codes of a rollout's findings.
 const (
 	// CodeCapacityUnused: the pods are not known to use any resource that the capacity names, so it limits nothing.
 	CodeCapacityUnused berth.Code = "capacity-unused"

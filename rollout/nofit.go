@@ -8,6 +8,20 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/berth/berth/internal/workload"
+	"github.com/berth/berth/rollout/internal/planner"
+)
+
+// Source says where a limit comes from.
+type Source string
+
+// The sources of limits.
+const (
+	SourceCapacity Source = "capacity"
+	SourceQuota    Source = "quota"
+	SourceStrategy Source = "strategy"
+	SourceNodes    Source = "nodes"
+	// SourceController is a kind of workload that adds no pod for an update.
+	SourceController Source = "controller"
 )
 
 // Shortfall is one resource of which there is too little.
@@ -73,4 +87,16 @@ func (e *NoFitError) Error() string {
 		parts = append(parts, "allowing downtime would work")
 	}
 	return fmt.Sprintf("no safe rollout from %d to %d replicas: %s", e.From, e.To, strings.Join(parts, "; "))
+}
+
+func noFitOf(r planner.Refusal) *NoFitError {
+	noFit := &NoFitError{From: r.From, To: r.To, MinReady: r.MinReady, WorkingMinReady: r.WorkingMinReady, DowntimeWorks: r.DowntimeWorks}
+	for _, shortfall := range r.Shortfalls {
+		noFit.Shortfalls = append(noFit.Shortfalls, shortfallOf(shortfall))
+	}
+	return noFit
+}
+
+func shortfallOf(s planner.Shortfall) Shortfall {
+	return Shortfall{Resource: s.Resource, Source: Source(s.Source), Need: s.Need, Have: s.Have, OldPods: s.OldPods, Limit: s.Limit}
 }

@@ -6,6 +6,7 @@ import (
 	"text/tabwriter"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/rollout/internal/planner"
 )
 
 // Stage is the state after one step.
@@ -21,12 +22,9 @@ type Stage struct {
 func (s Stage) String() string { return fmt.Sprintf("%d/%d@%d", s.Old, s.New, s.NewPercent) }
 
 // Plan is a whole rollout. It is immutable.
-type Plan struct {
-	stages   []Stage
-	from     int
-	minReady int
-	outage   bool
-}
+type Plan planner.Plan
+
+func (p Plan) stageList() []planner.Stage { return planner.Plan(p).Stages() }
 
 // ComponentPlan is the plan of one service, or of one KServe component in it.
 type ComponentPlan struct {
@@ -36,52 +34,31 @@ type ComponentPlan struct {
 	Plan      Plan            `json:"plan"`
 }
 
-func (t *transition) plan(stages []Stage, allowDowntime bool) (Plan, error) {
-	plan, end := Plan{from: t.from}, Stage{New: t.to, NewPercent: 100}
-	switch {
-	case !t.endsFit():
-		return Plan{}, t.refusal()
-	case t.from == 0 && t.to == 0:
-	case t.from == 0 || t.to == 0:
-		stages = append(stages, end)
-	case t.worksAt(t.minReady):
-		plan.minReady = t.minReady
-		spare := t.possibleAt(t.minReady, true)
-		for stage := (Stage{Old: t.from}); stage != end; stages = append(stages, stage) {
-			stage = t.advance(stage, spare)
-		}
-	case allowDowntime && !t.worksAt(1):
-		return t.outagePlan(stages), nil
-	default:
-		return Plan{}, t.refusal()
-	}
-	plan.stages = stages
-	return plan, nil
-}
-
-func (t *transition) outagePlan(stages []Stage) Plan {
-	return Plan{from: t.from, outage: true, stages: append(stages, Stage{}, Stage{New: t.to}, Stage{New: t.to, NewPercent: 100})}
-}
-
 // Len returns the number of steps.
-func (p Plan) Len() int { return len(p.stages) }
+func (p Plan) Len() int { return len(p.stageList()) }
 
 // Stage returns the state after so many steps: the start for 0, and the end for Len or more.
 func (p Plan) Stage(steps int) Stage {
-	if steps = min(steps, len(p.stages)); steps <= 0 {
-		return Stage{Old: p.from}
+	if steps = min(steps, len(p.stageList())); steps <= 0 {
+		return Stage{Old: planner.Plan(p).From()}
 	}
-	return p.stages[steps-1]
+	return Stage(p.stageList()[steps-1])
 }
 
 // Stages returns a copy of the state after each step.
-func (p Plan) Stages() []Stage { return append([]Stage{}, p.stages...) }
+func (p Plan) Stages() []Stage {
+	stages := make([]Stage, p.Len())
+	for i, stage := range p.stageList() {
+		stages[i] = Stage(stage)
+	}
+	return stages
+}
 
 // MinReady returns the ready pods that the plan keeps. It is 0 for an outage, and from or to zero replicas.
-func (p Plan) MinReady() int { return p.minReady }
+func (p Plan) MinReady() int { return planner.Plan(p).MinReady() }
 
 // Outage reports whether the plan stops serving for a time.
-func (p Plan) Outage() bool { return p.outage }
+func (p Plan) Outage() bool { return planner.Plan(p).Outage() }
 
 // String returns the plan as a table.
 func (p Plan) String() string {
@@ -103,7 +80,7 @@ func (p Plan) describe(step int) string {
 		return "start"
 	case after.New > before.New:
 		return fmt.Sprintf("start %d new", after.New-before.New)
-	case after.Old < before.Old && p.outage:
+	case after.Old < before.Old && p.Outage():
 		return fmt.Sprintf("stop %d old: the outage begins", before.Old-after.Old)
 	case after.Old < before.Old:
 		return fmt.Sprintf("stop %d old", before.Old-after.Old)

@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/rollout/internal/planner"
 )
 
 // PolicyBuilder describes how to carry a rollout out. Each method replaces its earlier value.
@@ -19,13 +20,13 @@ func NewPolicy() PolicyBuilder { return PolicyBuilder{} }
 
 // MinReady is [PlanBuilder.MinReady].
 func (b PolicyBuilder) MinReady(pods int) PolicyBuilder {
-	b.p.minReady = optional{pods, true}
+	b.p.minReady = planner.Optional{Value: pods, Given: true}
 	return b
 }
 
 // MaxStep is [PlanBuilder.MaxStep].
 func (b PolicyBuilder) MaxStep(percent int) PolicyBuilder {
-	b.p.maxStep = optional{percent, true}
+	b.p.maxStep = planner.Optional{Value: percent, Given: true}
 	return b
 }
 
@@ -44,7 +45,7 @@ func (b PolicyBuilder) AllowDowntime() PolicyBuilder {
 // PauseAt stops once the new revision has this percent of the traffic, from 0 to
 // 99. A policy without it goes on from there.
 func (b PolicyBuilder) PauseAt(percent int) PolicyBuilder {
-	b.p.pauseAt = optional{percent, true}
+	b.p.pauseAt = planner.Optional{Value: percent, Given: true}
 	return b
 }
 
@@ -63,8 +64,8 @@ func (b PolicyBuilder) Deadline(deadline time.Time) PolicyBuilder {
 
 // Build checks the numbers.
 func (b PolicyBuilder) Build() (Policy, error) {
-	problems := append(b.p.check(), check.Range("pauseAt", b.p.pauseAt.value, 0, 99)...)
-	if b.p.abort && b.p.pauseAt.given {
+	problems := append(b.p.check(), check.Range("pauseAt", b.p.pauseAt.Value, 0, 99)...)
+	if b.p.abort && b.p.pauseAt.Given {
 		problems = append(problems, field.Forbidden(field.NewPath("pauseAt"), "an abort does not pause"))
 	}
 	return check.Built(b.p, problems)
@@ -74,16 +75,16 @@ func (b PolicyBuilder) Build() (Policy, error) {
 type Policy struct {
 	_ [0]func()
 	rules
-	pauseAt  optional
+	pauseAt  planner.Optional
 	abort    bool
 	deadline time.Time
 }
 
 // MinReady returns the ready pods to keep, and whether that was given.
-func (p Policy) MinReady() (pods int, given bool) { return p.minReady.value, p.minReady.given }
+func (p Policy) MinReady() (pods int, given bool) { return p.minReady.Value, p.minReady.Given }
 
 // MaxStep returns the most percent that one step moves.
-func (p Policy) MaxStep() int { return p.maxStep.or(100) }
+func (p Policy) MaxStep() int { return p.maxStep.Or(100) }
 
 // Strategy returns how much of the capacity may be used.
 func (p Policy) Strategy() Strategy { return cmp.Or(p.strategy, StrategyAvailability) }
@@ -92,7 +93,7 @@ func (p Policy) Strategy() Strategy { return cmp.Or(p.strategy, StrategyAvailabi
 func (p Policy) AllowsDowntime() bool { return p.allowDowntime }
 
 // PauseAt returns the percent to stop at, and whether there is one.
-func (p Policy) PauseAt() (percent int, given bool) { return p.pauseAt.value, p.pauseAt.given }
+func (p Policy) PauseAt() (percent int, given bool) { return p.pauseAt.Value, p.pauseAt.Given }
 
 // Deadline returns when an unfinished rollout counts as blocked, or the zero time.
 func (p Policy) Deadline() time.Time { return p.deadline }
@@ -106,7 +107,7 @@ func (p Policy) Aborts() bool { return p.abort }
 // Reversed returns the policy that aborts what this one carries out, whose deadline does not bind the way back. An abort stays as it is.
 func (p Policy) Reversed() Policy {
 	if !p.abort {
-		p.abort, p.pauseAt, p.deadline = true, optional{}, time.Time{}
+		p.abort, p.pauseAt, p.deadline = true, planner.Optional{}, time.Time{}
 	}
 	return p
 }
@@ -114,7 +115,7 @@ func (p Policy) Reversed() Policy {
 // PausedBy returns the policy with a pause at this percent, from 0 to 99, unless it aborts or pauses earlier.
 func (p Policy) PausedBy(percent int) Policy {
 	if !p.abort {
-		p.pauseAt = optional{min(max(percent, 0), p.pauseAt.or(99)), true}
+		p.pauseAt = planner.Optional{Value: min(max(percent, 0), p.pauseAt.Or(99)), Given: true}
 	}
 	return p
 }

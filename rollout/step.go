@@ -84,16 +84,15 @@ type Step struct {
 	Percent      int    `json:"percent"`
 	// InGroups says that Pods counts whole groups, such as a leader with its workers.
 	InGroups bool `json:"inGroups,omitempty"`
-	// MaxPods is what load may take a held revision to, if the [State] has Headroom.
+	// MaxPods is what load may take a held revision to, if there is room to spare.
 	MaxPods int `json:"maxPods,omitempty"`
-	// Nudge marks a wait that will not end by itself, for a revision that is Asleep or a route that has stalled.
+	// Nudge marks a wait that will not end by itself, for a revision that is asleep or a route that has stalled.
 	Nudge bool `json:"nudge,omitempty"`
 	// Outage marks the removal of a revision that still has the traffic, or an update in place that stops all pods first.
 	Outage bool `json:"outage,omitempty"`
-	// DeploymentStrategy is what to write with the new template, for Pods replicas.
-	// [NextForDeployment] sets both in each step up to that write.
+	// DeploymentStrategy is what is written with a Deployment's new template, for Pods replicas. Each step up to that write has both.
 	DeploymentStrategy *appsv1.DeploymentStrategy `json:"deploymentStrategy,omitempty"`
-	// Partition is the one to write, under [NextByPartition]. StuckPod is what an [ActionRemove] deletes there.
+	// Partition is the one to write, for a StatefulSet or a LeaderWorkerSet. StuckPod is what an [ActionRemove] deletes there.
 	Partition *int   `json:"partition,omitempty"`
 	StuckPod  string `json:"stuckPod,omitempty"`
 	// NoFit has the numbers, for [ReasonNoRoom].
@@ -204,7 +203,7 @@ func (s Step) obstacle() string {
 	return "the deadline passed while waiting for " + s.awaited()
 }
 
-// Read is one list request whose result an adapter needs.
+// Read is one list request whose result package update needs.
 type Read struct {
 	_        [0]func()
 	Resource schema.GroupVersionResource `json:"resource"`
@@ -228,7 +227,7 @@ func (r Read) Skips(err error) bool {
 	return r.Optional && (apierrors.IsForbidden(err) || apierrors.IsNotFound(err))
 }
 
-// Turn is a step as an adapter returns it, with the writes that carry it out.
+// Turn is a step as package update returns it, with the writes that carry it out.
 type Turn struct {
 	Step Step `json:"step"`
 	// Service names the one that the step is for, if the rollout has several, and Component the KServe component.
@@ -241,6 +240,6 @@ type Turn struct {
 	NewPercent int `json:"newPercent"`
 	// Findings come with every turn, so that the first has them before anything is written.
 	Findings berth.Findings `json:"findings"`
-	// Room is what each limit allows, for each component. It is empty if the adapters' option SkipRoom is set, and there is no Snapshot.
+	// Room is what each limit allows, for each component. It is empty if the option SkipRoom is set, and there is no Snapshot.
 	Room []Room `json:"room,omitempty"`
 }

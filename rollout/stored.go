@@ -5,12 +5,13 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
-	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
 
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/rollout/internal/planner"
 )
 
 type storedPlan struct {
@@ -22,7 +23,8 @@ type storedPlan struct {
 
 // MarshalJSON writes the state after each step as "steps", beside "from", "minReady" and "outage".
 func (p Plan) MarshalJSON() ([]byte, error) {
-	return json.Marshal(storedPlan{p.Stages(), &p.from, p.minReady, p.outage})
+	from := p.Stage(0).Old
+	return json.Marshal(storedPlan{p.Stages(), &from, p.MinReady(), p.Outage()})
 }
 
 // UnmarshalJSON reads what MarshalJSON writes. Whether the steps are safe is for [PlanBuilder.Check] to say.
@@ -32,23 +34,26 @@ func (p *Plan) UnmarshalJSON(data []byte) error {
 	if stored == nil {
 		return err
 	}
-	read := Plan{minReady: stored.MinReady, outage: stored.Outage}
+	from, outage := 0, stored.Outage
 	if len(stored.Steps) > 0 {
 		first := stored.Steps[0]
-		read.stages, read.from, read.outage = stored.Steps, first.Old, stored.Outage || first == Stage{}
+		from, outage = first.Old, outage || first == Stage{}
 		if first.New == 0 {
-			read.from++
+			from++
 		}
 	}
-	if stored.From != nil {
-		read.from = *stored.From
-	}
-	problems := append(check.Range("from", read.from, 0, check.MaxReplicas), check.Range("minReady", read.minReady, 0, check.MaxReplicas)...)
-	if at := slices.IndexFunc(read.stages, func(s Stage) bool { return min(s.Old, s.New, s.NewPercent) < 0 || s.NewPercent > 100 }); at >= 0 {
-		problems = append(problems, field.Invalid(field.NewPath("steps").Index(at), read.stages[at].String(), "needs counts of 0 or more, and a percent"))
+	from = ptr.Deref(stored.From, from)
+	problems := append(check.Range("from", from, 0, check.MaxReplicas), check.Range("minReady", stored.MinReady, 0, check.MaxReplicas)...)
+	var stages []planner.Stage
+	for i, s := range stored.Steps {
+		if min(s.Old, s.New, s.NewPercent) < 0 || s.NewPercent > 100 {
+			problems = append(problems, field.Invalid(field.NewPath("steps").Index(i), s.String(), "needs counts of 0 or more, and a percent"))
+			break
+		}
+		stages = append(stages, planner.Stage(s))
 	}
 	if len(problems) == 0 {
-		*p = read
+		*p = Plan(planner.NewPlan(from, stored.MinReady, outage, stages))
 	}
 	return check.Error(problems...)
 }
@@ -66,11 +71,11 @@ func readStored[T storedPlan | storedPolicy](data []byte) (stored *T, _ error) {
 // LogValue gives log/slog one line, with the first stages.
 func (p Plan) LogValue() slog.Value {
 	const shown = 20
-	stages := fmt.Sprint(p.stages[:min(len(p.stages), shown)])
-	if len(p.stages) > shown {
-		stages += fmt.Sprintf(" and %d more", len(p.stages)-shown)
+	stages := fmt.Sprint(p.Stages()[:min(p.Len(), shown)])
+	if p.Len() > shown {
+		stages += fmt.Sprintf(" and %d more", p.Len()-shown)
 	}
-	return slog.GroupValue(slog.Int("from", p.from), slog.Int("minReady", p.minReady), slog.Bool("outage", p.outage), slog.String("stages", stages))
+	return slog.GroupValue(slog.Int("from", p.Stage(0).Old), slog.Int("minReady", p.MinReady()), slog.Bool("outage", p.Outage()), slog.String("stages", stages))
 }
 
 type storedPolicy struct {
@@ -83,23 +88,23 @@ type storedPolicy struct {
 	Deadline      *time.Time `json:"deadline,omitempty"`
 }
 
-func (o optional) pointer() *int {
-	if !o.given {
+func pointerTo(o planner.Optional) *int {
+	if !o.Given {
 		return nil
 	}
-	return &o.value
+	return &o.Value
 }
 
-func optionalOf(value *int) optional {
+func optionalOf(value *int) planner.Optional {
 	if value == nil {
-		return optional{}
+		return planner.Optional{}
 	}
-	return optional{*value, true}
+	return planner.Optional{Value: *value, Given: true}
 }
 
 // MarshalJSON writes what was given, under the names of the builder's methods.
 func (p Policy) MarshalJSON() ([]byte, error) {
-	stored := storedPolicy{p.minReady.pointer(), p.maxStep.pointer(), p.strategy, p.allowDowntime, p.pauseAt.pointer(), p.abort, nil}
+	stored := storedPolicy{pointerTo(p.minReady), pointerTo(p.maxStep), p.strategy, p.allowDowntime, pointerTo(p.pauseAt), p.abort, nil}
 	if !p.deadline.IsZero() {
 		stored.Deadline = &p.deadline
 	}
@@ -126,9 +131,9 @@ func (p *Policy) UnmarshalJSON(data []byte) error {
 // LogValue gives log/slog the values in force.
 func (p Policy) LogValue() slog.Value {
 	attrs := []slog.Attr{slog.String("strategy", string(p.Strategy())), slog.Int("maxStep", p.MaxStep())}
-	attrs = appendIf(attrs, p.minReady.given, slog.Int("minReady", p.minReady.value))
+	attrs = appendIf(attrs, p.minReady.Given, slog.Int("minReady", p.minReady.Value))
 	attrs = appendIf(attrs, p.allowDowntime, slog.Bool("allowDowntime", true))
-	attrs = appendIf(attrs, p.pauseAt.given, slog.Int("pauseAt", p.pauseAt.value))
+	attrs = appendIf(attrs, p.pauseAt.Given, slog.Int("pauseAt", p.pauseAt.Value))
 	attrs = appendIf(attrs, p.abort, slog.Bool("abort", true))
 	return slog.GroupValue(appendIf(attrs, !p.deadline.IsZero(), slog.Time("deadline", p.deadline))...)
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/berth/berth"
 	. "github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/engine"
 )
 
 func roundTrip[T any](t *testing.T, value T) (read T) {
@@ -75,9 +76,9 @@ func TestBadJSONChangesNothing(t *testing.T) {
 }
 
 func TestTurnsSurviveJSON(t *testing.T) {
-	serving := []rollout.Revision{{Name: "v1", Ready: 4, MinReplicas: 4, MaxReplicas: 4, Percent: 100, Routed: true}}
+	serving := []engine.Revision{{Name: "v1", Ready: 4, MinReplicas: 4, MaxReplicas: 4, Percent: 100, Routed: true}}
 	for capacity, action := range map[int]rollout.Action{2: rollout.ActionBlocked, 5: rollout.ActionCreate} {
-		step := Must(rollout.Next(rollout.Goal{MinReplicas: 4}, rollout.State{Revisions: serving, RouteReady: true, Capacity: rollout.PodCapacity(capacity)}))
+		step := Must(engine.Next(engine.Goal{MinReplicas: 4}, engine.State{Revisions: serving, RouteReady: true, Capacity: rollout.PodCapacity(capacity)}))
 		require.Equal(t, action, step.Action)
 		step.Cause = &rollout.Cause{Kind: rollout.CauseImagePull, Pod: "p", Reason: "ErrImagePull"}
 		for _, findings := range []berth.Findings{nil, {{Code: "c", Field: "f", Message: "m", Cure: "u"}}} {

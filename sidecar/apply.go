@@ -1,235 +1,153 @@
 package sidecar
 
 import (
-	"cmp"
-	"fmt"
-	"maps"
-	"math"
 	"slices"
 	"strings"
-	"sync"
 
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/internal/predict"
+	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/workload"
 )
 
-// Apply writes each setting where the workload's platform reads it, and reports
-// what is harmful or idle in the result. A setting that the platform would
-// ignore is reported and not written. The zero Tuning only reports.
-func (t Tuning) Apply(workload *Workload) (berth.Findings, error) {
-	if problems := workload.check(); len(problems) > 0 {
-		return nil, check.Error(problems...)
+// Apply writes the tuning into each pod template of a serving workload, as [Tuning.Apply] does. On an InferenceService
+// the bounds go into each component's fields. Without Knative or KServe only Istio's settings apply, and there is a finding for any other.
+//
+// Where KServe keeps no annotations for a worker, it follows its leader.
+func Apply(obj runtime.Object, tuning Tuning, options berth.Options) (berth.Findings, error) {
+	w, err := open(obj, options)
+	if err != nil {
+		return nil, err
 	}
-	e := edits.Get().(*edit)
-	defer e.release()
-	e.Tuning, e.w, e.want, e.have = t, *workload, t.values, values{}
-	e.w.Template.Annotations = make(map[string]string, len(workload.Template.Annotations)+t.values.count())
-	maps.Copy(e.w.Template.Annotations, workload.Template.Annotations)
-	e.run()
-	if len(e.Problems) > 0 {
-		return nil, check.Error(e.Problems...)
-	}
-	problems := e.buffer.predictSettings(t.cluster.settings(), &e.w, &e.prediction)
-	if len(problems) == 0 && e.needsPod() {
-		problems = e.buffer.predictPod(&e.w, &e.prediction)
-	}
-	if len(problems) > 0 {
-		return nil, e.blameSettings(check.Error(problems...))
-	}
-	e.review(&e.Tuning, &e.w, &e.prediction)
-	if len(e.w.Template.Annotations) == 0 && workload.Template.Annotations == nil {
-		e.w.Template.Annotations = nil
-	}
-	*workload = e.w
-	return e.Findings, nil
-}
-
-// edit is one Apply in progress, on a copy of the workload.
-type edit struct {
-	Tuning
-	report
-	w          Workload
-	want, have values
-	buffer     Buffer
-	prediction Prediction
-}
-
-// An edit is larger than the object that it tunes.
-var edits = sync.Pool{New: func() any { return new(edit) }}
-
-func (e *edit) release() {
-	e.report = report{}
-	edits.Put(e)
-}
-
-// needsPod reports whether the pod with its sidecars can be refused, or bears on a finding.
-func (e *edit) needsPod() bool {
-	measured := Metric(e.prediction.values[metric].text)
-	return e.guaranteed || measured == MetricCPU || measured == MetricMemory || e.w.ownContainer(proxyContainer) != nil || e.w.ownContainer(setupContainer) != nil
-}
-
-func (e *edit) run() {
-	e.w.read(&e.have)
-	e.complete(&e.want, &e.have)
-	annotations := e.w.Template.Annotations
-	proxyConfig, problem := e.mergeProxyConfig(annotations[proxyConfigKey], &e.want, &e.have, e.meetOwnProxy())
-	if problem != nil {
-		e.Fail(problem)
-	}
-	if e.w.onKServe() {
-		e.moveBoundsToFields()
-	}
-	if e.w.Platform == PlatformKServeRaw {
-		e.moveTargetToFields()
-		e.checkRawMetric()
-	}
-	if e.w.onKnative() {
-		e.tuneKnative()
-	} else {
-		e.dropKnative()
-	}
-	var written values
-	written.read(annotations, keyCount)
-	e.write(annotations, &e.want, &written, proxyConfig)
-}
-
-func (e *edit) tuneKnative() {
-	if limit := int(e.hardConcurrency.number); e.hardConcurrency.set {
-		e.w.HardConcurrency = &limit
-	}
-	if e.memoryPercent.set {
-		e.want[target] = e.memoryTarget(e.modelMemory() * e.memoryPercent.number / 100 / mebi)
-	}
-	if why := e.foreignTarget(&e.want, &e.have); why != "" {
-		e.add(CodeShadowed, target.path(value{}), "give the metric too, and remove any scaleMetric that differs", "it %s, so it was not written", why)
-		e.want[target] = value{}
-	}
-	if problem := e.checkKeptTarget(&e.want, &e.have); problem != nil {
-		e.Fail(problem)
-	}
-	for _, k := range []key{metric, target} {
-		if own := e.have[k]; e.want[k].set && (own.from == "spec.scaleMetric" || own.from == "spec.scaleTarget") && !k.same(own, e.want[k]) {
-			e.add(CodeShadowed, k.path(own), "remove the field", "its %s wins over the %s that %s asks for", own, e.want[k], k.path(value{}))
+	if !options.Cluster.IsZero() {
+		if tuning, err = tuning.On(options.Cluster); err != nil {
+			return nil, err
 		}
 	}
-	if e.metricAfter(&e.want, &e.have) != Metric(e.want[metric].text) {
-		e.want[metric] = value{} // It would take over the workload's target once the field is gone.
+	chosen, before := w.Choose(options.Roles), w.Fork()
+	droppedBy := map[string][]string{}
+	for _, t := range chosen {
+		for _, key := range tuning.applyTo(t) {
+			droppedBy[key] = append(droppedBy[key], t.Role)
+		}
 	}
+	if w.Kind.SharesMetadata {
+		for key, roles := range droppedBy {
+			disinherit(w, key, roles)
+		}
+	}
+	if w.Kind == workload.KnativeService && w.Changed() {
+		t := w.Templates[0]
+		t.Unname()
+		t.RefuseReusedName(t.In(before), true)
+	}
+	return w.Commit()
 }
 
-// modelMemory returns the model container's request, in thousandths of a byte.
-func (e *edit) modelMemory() float64 {
-	var resources corev1.ResourceRequirements
-	if model := e.w.modelResources(e.cluster.settings(), &resources); model != nil {
-		if request := requestOf(model, corev1.ResourceMemory); request.Sign() > 0 {
-			return milli(request)
-		}
+func open(obj runtime.Object, options berth.Options) (*workload.Workload, error) {
+	w, err := workload.Open(obj, workload.Serving, "tuned", options)
+	if err != nil {
+		return nil, err
 	}
-	e.Fail(field.Required(field.NewPath("spec", "containers").Index(max(e.w.model(), 0)).Child("resources", "requests").Key("memory"),
-		"the memory target is worked out from it"))
-	return 1
+	w.Templates = slices.DeleteFunc(w.Templates, func(t workload.Template) bool { return t.SharesMeta })
+	return w, nil
 }
 
-func (e *edit) moveBoundsToFields() {
-	for _, k := range []key{minScale, maxScale} {
-		bound := e.want[k]
-		e.want[k] = value{}
-		if why := e.w.idleBound(k); bound.set && why != "" && !(e.w.KServe.MultiNode && bound.number == 1) {
-			e.add(CodeIdleSetting, k.path(value{}), "leave the setting out for this service", "%s, so it was not written", why)
+// applyTo tunes one template. It returns the annotations that must go from wherever the template inherits them.
+func (t *Tuning) applyTo(template workload.Template) (dropped []string) {
+	if template.Mode == berth.ModelMesh {
+		if !t.isEmpty() {
+			template.Spec.Note(CodeModelMeshSkipped, "a ModelMesh predictor has no pods of its own, and was left alone", "tune the ServingRuntime instead")
 		}
-		if !bound.set || e.w.idleBound(k) != "" || e.have[k].set && k.same(bound, e.have[k]) {
-			continue
-		}
-		if replicas := int(bound.number); k == minScale {
-			e.w.KServe.MinReplicas = &replicas
-		} else {
-			e.w.KServe.MaxReplicas = replicas
-		}
-		delete(e.w.Template.Annotations, keySpecs[k].name)
-		delete(e.w.Template.Annotations, keySpecs[k].old)
+		return nil
 	}
+	if !template.Kind.SharesMetadata {
+		defer checkMisplaced(template)
+	}
+	before := predict.Read(template)
+	after := *before
+	findings, err := t.apply(&after)
+	template.Record(findings, err)
+	if err != nil {
+		return nil
+	}
+	template.Meta.Field("annotations").ChangeStrings(before.Template.Annotations, after.Template.Annotations)
+	for key := range before.Template.Annotations {
+		if _, kept := after.Template.Annotations[key]; !kept {
+			dropped = append(dropped, key)
+		}
+	}
+	if after.HardConcurrency != nil {
+		template.Spec.Field("containerConcurrency").Set(*after.HardConcurrency)
+	}
+	if after.OnKServe() {
+		writeFields(template.Spec, &before.KServe, &after.KServe)
+		checkClass(template, &after)
+		checkCanary(template)
+	}
+	return dropped
 }
 
-// moveTargetToFields speaks to KServe's own HPA, which takes both targets as a percent of the request.
-func (e *edit) moveTargetToFields() {
-	measured, goal := Metric(e.want[metric].text), e.want[target]
-	if measured != MetricCPU && measured != MetricMemory {
-		return
-	}
-	e.want[metric], e.want[target], e.want[class] = value{}, value{}, value{}
-	if scaler := e.w.scaler(); scaler != "hpa" {
-		e.add(CodeIdleSetting, metric.path(value{}), "configure that autoscaler instead", "the service's autoscalerClass is %s, which does not read it", scaler)
-		return
-	}
-	if e.w.KServe.AutoScaling {
-		e.add(CodeShadowed, field.NewPath("spec", "autoScaling"), "remove the field", "it wins over the metric and target")
-	}
-	percent := goal.number
-	switch {
-	case e.memoryPercent.set:
-		percent = e.memoryPercent.number
-	case measured == MetricMemory && goal.set:
-		percent = 100 * goal.number * mebi / e.modelMemory()
-	case goal.set:
-	case cmp.Or(e.w.KServe.ScaleMetric, MetricCPU) == measured:
-		percent = float64(e.w.KServe.ScaleTarget)
-	case measured == MetricMemory:
-		e.Fail(field.Required(target.path(goal), "KServe's HPA has no default target for memory"))
-	}
-	if goal.set && percent > 100 && len(e.Problems) == 0 {
-		e.Fail(target.invalid(goal, fmt.Sprintf("is %.0f%% of the request, and KServe takes at most 100%%", percent)))
-	}
-	e.w.KServe.ScaleMetric, e.w.KServe.ScaleTarget = measured, int(math.Ceil(percent))
+func (t *Tuning) isEmpty() bool {
+	return t.values.Count() == 0 && !t.workers.Set && !t.hardConcurrency.Set && !t.memoryPercent.Set
 }
 
-// checkRawMetric refuses what KServe's webhook would.
-func (e *edit) checkRawMetric() {
-	if measured := cmp.Or(e.w.KServe.ScaleMetric, MetricCPU); e.w.scaler() == "hpa" && measured != MetricCPU && measured != MetricMemory {
-		e.Fail(field.Invalid(field.NewPath("spec", "scaleMetric"), string(measured), "KServe's HPA measures only cpu and memory"))
+// disinherit takes an annotation off the service, and hands it to the components that still use it.
+func disinherit(w *workload.Workload, key string, dropping []string) {
+	shared := w.Annotations().Key(key)
+	for _, t := range w.Templates {
+		if shared.Exists() && !slices.Contains(dropping, t.Role) && !t.Annotation(key).Exists() {
+			t.Annotation(key).Set(shared.Text())
+		}
 	}
+	shared.Delete()
 }
 
-func (e *edit) dropKnative() {
-	var idle []string
-	for k := queueCPURequest; k < keyCount; k++ {
-		if e.want[k].set && e.values[k].set {
-			setting, _, _ := strings.Cut(keySpecs[k].setting, ".resources")
-			idle = append(idle, setting)
-		}
-		e.want[k] = value{}
-	}
-	if e.hardConcurrency.set {
-		idle = append(idle, "autoscaling.hardConcurrency")
-	}
-	for _, setting := range slices.Compact(idle) {
-		cure := "run the service Serverless, or leave the setting out"
-		if e.w.Platform == PlatformPlainPods {
-			cure = "leave the setting out for this workload"
-		} else if setting == keySpecs[target].setting || setting == keySpecs[metric].setting {
-			cure = "give the metric cpu or memory, which KServe's HPA can measure"
-		}
-		e.add(CodeIdleInRawMode, settingPath(setting), cure, "without Knative it does nothing, and was not written")
-	}
-}
-
-// blameSettings makes an error about an annotation that we wrote name the setting instead.
-func (e *edit) blameSettings(err error) error {
-	problems := check.Problems(err)
-	for _, problem := range problems {
-		if e.values[minScale].set && strings.HasPrefix(problem.Detail, belowMinimum) {
-			problem.Detail += ", which " + minScale.path(value{}).String() + " sets"
-		}
-		for k := range keyCount {
-			ours := problem.Field == annotationPath(keySpecs[k].name).String() || problem.Field == annotationPath(keySpecs[k].old).String()
-			if ours && e.want[k].set && e.want[k].from == "" {
-				problem.Field = k.path(value{}).String()
-			} else if ours && e.want[k].from == fromCluster {
-				problem.Field = (k ^ 1).path(value{}).String()
+// checkMisplaced finds settings that stand on an object whose annotations do not reach its pods.
+func checkMisplaced(t workload.Template) {
+	annotations, cure := t.Doc().Annotations(), "move it to "+t.Meta.Field("annotations").Path().String()
+	for _, key := range tree.SortedKeys(annotations.Strings()) {
+		switch prefix, _, _ := strings.Cut(key, "/"); prefix {
+		case "autoscaling.knative.dev":
+			if t.Mode == berth.Serverless {
+				annotations.Key(key).Forbid("Knative refuses it here; " + cure)
 			}
+		case "sidecar.istio.io", "proxy.istio.io", "queue.sidecar.serving.knative.dev":
+			annotations.Key(key).Note(CodeIdleSetting, "it does not reach the pods", cure)
 		}
 	}
-	return err
+}
+
+// checkClass refuses what KServe's webhook would, which sees no component's annotations.
+func checkClass(t workload.Template, tuned *predict.Workload) {
+	measured := tuned.KServe.ScaleMetric
+	if tuned.Platform != predict.PlatformKServeServerless || measured != predict.MetricCPU && measured != predict.MetricMemory {
+		return
+	}
+	if class := t.Doc().Annotations().Key("autoscaling.knative.dev/class"); class.Text() != string(ClassHPA) {
+		t.Spec.Field("scaleMetric").Reject("KServe refuses it unless the service's own " + class.Path().String() + " is " + string(ClassHPA))
+	}
+}
+
+func writeFields(spec object.Node, before, after *predict.KServeFields) {
+	if after.MinReplicas != nil {
+		spec.Field("minReplicas").Set(*after.MinReplicas)
+	}
+	spec.Field("scaleMetric").SetText(string(after.ScaleMetric))
+	for name, change := range map[string][2]int{"maxReplicas": {before.MaxReplicas, after.MaxReplicas}, "scaleTarget": {before.ScaleTarget, after.ScaleTarget}} {
+		if change[1] != 0 {
+			spec.Field(name).Set(change[1])
+		} else if change[0] != 0 {
+			spec.Field(name).Delete()
+		}
+	}
+}
+
+func checkCanary(t workload.Template) {
+	if canary := t.Spec.Field(workload.CanaryField); t.Mode == berth.RawDeployment && canary.Int(100) < 100 {
+		canary.Note(CodeIdleInRawMode, "without Knative it does nothing, so an update replaces every pod", "run the service Serverless, or roll two services out behind a router")
+	}
 }

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/predict"
 )
 
 // Activator says when Knative's activator is in the path of requests.
@@ -21,27 +22,6 @@ const (
 	ActivatorAlways Activator = "always"
 )
 
-// Class is a kind of Knative autoscaler.
-type Class string
-
-// Knative's own classes.
-const (
-	ClassKPA Class = "kpa.autoscaling.knative.dev"
-	ClassHPA Class = "hpa.autoscaling.knative.dev"
-)
-
-// Metric is what an autoscaler measures. Under HPA, given explicitly, it may also be a custom metric's name.
-type Metric string
-
-// The metrics. A target is in requests for the first two, in percent of the
-// request for CPU, and in MiB for memory.
-const (
-	MetricConcurrency Metric = "concurrency"
-	MetricRPS         Metric = "rps"
-	MetricCPU         Metric = "cpu"
-	MetricMemory      Metric = "memory"
-)
-
 // TuningBuilder collects the settings of a Tuning. Each method replaces its earlier
 // value, and what is not set is left as the workload has it.
 type TuningBuilder struct {
@@ -50,14 +30,8 @@ type TuningBuilder struct {
 	problems, istioProblems, queueProblems, activatorProblems field.ErrorList
 }
 
-// NewTuning starts with no settings, on a cluster with upstream's defaults.
+// NewTuning starts with no settings.
 func NewTuning() TuningBuilder { return TuningBuilder{} }
-
-// Cluster sets the cluster's own settings, which fill gaps and set limits.
-func (b TuningBuilder) Cluster(cluster Cluster) TuningBuilder {
-	b.t.cluster = cluster
-	return b
-}
 
 // OldSpellings writes camelCase keys such as minScale, for hosts whose objects have them today.
 func (b TuningBuilder) OldSpellings() TuningBuilder {
@@ -71,34 +45,34 @@ func (b TuningBuilder) OldSpellings() TuningBuilder {
 // of Istio's defaults, so all four are always written: a missing one keeps the
 // workload's value, or gets the mesh's default. A limit of zero leaves that limit out.
 func (b TuningBuilder) IstioResources(resources corev1.ResourceRequirements) TuningBuilder {
-	b.istioProblems = b.t.values.setResources("istio", istioCPURequest, 2, resources)
+	b.istioProblems = b.t.values.SetResources("istio", predict.IstioCPURequest, 2, resources)
 	return b
 }
 
 // IstioConcurrency sets the number of Envoy workers. It must be positive, since 0
 // means a different thing in each release of Istio.
 func (b TuningBuilder) IstioConcurrency(workers int) TuningBuilder {
-	b.t.workers, b.t.workersFollowLimit = numberValue(float64(workers)), false
+	b.t.workers, b.t.workersFollowLimit = predict.NumberValue(float64(workers)), false
 	return b
 }
 
 // IstioConcurrencyFollowsLimit gives Envoy a worker for each CPU of its limit, written as a number.
 func (b TuningBuilder) IstioConcurrencyFollowsLimit() TuningBuilder {
-	b.t.workers, b.t.workersFollowLimit = value{}, true
+	b.t.workers, b.t.workersFollowLimit = predict.Value{}, true
 	return b
 }
 
 // QueueResources sets queue-proxy's CPU, memory and ephemeral storage. A limit of zero
-// leaves that limit out. It needs Knative 1.11; [Cluster.QueueConfigPatch] serves older clusters.
+// leaves that limit out. It needs Knative 1.11.
 func (b TuningBuilder) QueueResources(resources corev1.ResourceRequirements) TuningBuilder {
-	b.queueProblems = b.t.values.setResources("queue", queueCPURequest, 3, resources)
+	b.queueProblems = b.t.values.SetResources("queue", predict.QueueCPURequest, 3, resources)
 	return b
 }
 
 // QueuePercentage sizes queue-proxy as a percentage of the model's container.
 // Knative deprecates this, and clamps the result to at most 500m and 500Mi.
 func (b TuningBuilder) QueuePercentage(percent float64) TuningBuilder {
-	return b.set(queuePercentage, numberValue(percent))
+	return b.set(predict.QueuePercentage, predict.NumberValue(percent))
 }
 
 // Guaranteed sets requests equal to limits on both sidecars. Each list needs CPU
@@ -117,7 +91,7 @@ func (b TuningBuilder) Activator(when Activator) TuningBuilder {
 	case ActivatorAlways:
 		return b.BurstCapacity(-1)
 	}
-	b.activatorProblems = field.ErrorList{field.NotSupported(settingPath("activator"), string(when), []Activator{ActivatorOnlyAtZero, ActivatorAlways})}
+	b.activatorProblems = field.ErrorList{field.NotSupported(predict.SettingPath("activator"), string(when), []Activator{ActivatorOnlyAtZero, ActivatorAlways})}
 	return b
 }
 
@@ -125,90 +99,94 @@ func (b TuningBuilder) Activator(when Activator) TuningBuilder {
 // many more requests. It replaces Activator.
 func (b TuningBuilder) BurstCapacity(requests float64) TuningBuilder {
 	b.activatorProblems = nil
-	return b.set(burstCapacity, numberValue(requests))
+	return b.set(predict.BurstCapacity, predict.NumberValue(requests))
 }
 
 // Class sets the autoscaler. Without it the class follows the metric.
-func (b TuningBuilder) Class(name Class) TuningBuilder { return b.set(class, textValue(string(name))) }
+func (b TuningBuilder) Class(name Class) TuningBuilder {
+	return b.set(predict.ClassKey, predict.TextValue(string(name)))
+}
 
 // Metric sets what the autoscaler measures.
 func (b TuningBuilder) Metric(name Metric) TuningBuilder {
-	return b.set(metric, textValue(string(name)))
+	return b.set(predict.MetricKey, predict.TextValue(string(name)))
 }
 
 // Target sets the metric's value for one pod. Under KPA a pod is added at the
 // utilisation, by default 70%, of this. Without Metric it is meant for the class's
 // default, and is not written under a metric in another unit. It replaces MemoryTargetPercent.
 func (b TuningBuilder) Target(perPod float64) TuningBuilder {
-	b.t.memoryPercent = value{}
-	return b.set(target, numberValue(perPod))
+	b.t.memoryPercent = predict.Value{}
+	return b.set(predict.Target, predict.NumberValue(perPod))
 }
 
 // MemoryTargetPercent scales on memory, at this percent of the model container's
 // request. It replaces Metric and Target.
 func (b TuningBuilder) MemoryTargetPercent(percent float64) TuningBuilder {
-	b.t.memoryPercent = numberValue(percent)
-	return b.Metric(MetricMemory).set(target, value{})
+	b.t.memoryPercent = predict.NumberValue(percent)
+	return b.Metric(MetricMemory).set(predict.Target, predict.Value{})
 }
 
 // Utilization sets the percent of the target at which KPA adds a pod.
 func (b TuningBuilder) Utilization(percent float64) TuningBuilder {
-	return b.set(utilization, numberValue(percent))
+	return b.set(predict.Utilization, predict.NumberValue(percent))
 }
 
 // HardConcurrency sets how many requests a pod is given at once, with 0 for no
 // limit. It is the field containerConcurrency, and no annotation.
 func (b TuningBuilder) HardConcurrency(requests int) TuningBuilder {
-	b.t.hardConcurrency = numberValue(float64(requests))
+	b.t.hardConcurrency = predict.NumberValue(float64(requests))
 	return b
 }
 
 // MinScale sets the fewest replicas.
 func (b TuningBuilder) MinScale(replicas int) TuningBuilder {
-	return b.set(minScale, numberValue(float64(replicas)))
+	return b.set(predict.MinScale, predict.NumberValue(float64(replicas)))
 }
 
 // MaxScale sets the most replicas, with 0 for no limit.
 func (b TuningBuilder) MaxScale(replicas int) TuningBuilder {
-	return b.set(maxScale, numberValue(float64(replicas)))
+	return b.set(predict.MaxScale, predict.NumberValue(float64(replicas)))
 }
 
 // InitialScale sets the replicas that a new revision needs to become ready.
 func (b TuningBuilder) InitialScale(replicas int) TuningBuilder {
-	return b.set(initialScale, numberValue(float64(replicas)))
+	return b.set(predict.InitialScale, predict.NumberValue(float64(replicas)))
 }
 
 // ActivationScale sets the fewest replicas under any load at all.
 func (b TuningBuilder) ActivationScale(replicas int) TuningBuilder {
-	return b.set(activationScale, numberValue(float64(replicas)))
+	return b.set(predict.ActivationScale, predict.NumberValue(float64(replicas)))
 }
 
 // Window sets the time over which the metric is averaged.
-func (b TuningBuilder) Window(d time.Duration) TuningBuilder { return b.set(window, durationValue(d)) }
+func (b TuningBuilder) Window(d time.Duration) TuningBuilder {
+	return b.set(predict.Window, predict.DurationValue(d))
+}
 
 // PanicWindow sets the short window, as a percent of Window.
 func (b TuningBuilder) PanicWindow(percent float64) TuningBuilder {
-	return b.set(panicWindow, numberValue(percent))
+	return b.set(predict.PanicWindow, predict.NumberValue(percent))
 }
 
 // PanicThreshold sets the load, as a percent of what the ready pods are meant to
 // take, at which the short window takes over.
 func (b TuningBuilder) PanicThreshold(percent float64) TuningBuilder {
-	return b.set(panicThreshold, numberValue(percent))
+	return b.set(predict.PanicThreshold, predict.NumberValue(percent))
 }
 
 // ScaleDownDelay sets how long the load must stay low before any pod goes.
 func (b TuningBuilder) ScaleDownDelay(d time.Duration) TuningBuilder {
-	return b.set(scaleDownDelay, durationValue(d))
+	return b.set(predict.ScaleDownDelay, predict.DurationValue(d))
 }
 
 // Retention sets how long the last pod stays once the service is idle.
 func (b TuningBuilder) Retention(d time.Duration) TuningBuilder {
-	return b.set(retention, durationValue(d))
+	return b.set(predict.Retention, predict.DurationValue(d))
 }
 
-func (b TuningBuilder) set(k key, v value) TuningBuilder {
-	b.t.values[k], b.t.ownText[k] = v, false
+func (b TuningBuilder) set(k predict.Key, v predict.Value) TuningBuilder {
+	b.t.values[k] = v
 	return b
 }
 
@@ -217,49 +195,44 @@ func (b TuningBuilder) fail(problems ...*field.Error) TuningBuilder {
 	return b
 }
 
-// Build checks the settings by Knative's, Istio's and the cluster's limits.
+// Build checks the settings by the rules that hold on every cluster. [Tuning.On] checks them against one.
 func (b TuningBuilder) Build() (Tuning, error) {
 	t := b.t
-	settings := t.cluster.settings()
-	problems := slices.Concat(b.problems, b.istioProblems, b.queueProblems, b.activatorProblems, t.values.checkEach(), t.checkExtras(settings))
+	problems := slices.Concat(b.problems, b.istioProblems, b.queueProblems, b.activatorProblems, t.values.CheckEach(), t.checkExtras())
 	if len(problems) == 0 {
+		lenient := *predict.Stock
+		lenient.AllowZeroInitialScale = true
 		// What the workload adds is checked by Apply.
-		problems = slices.Concat(t.values.checkScaling(settings, t.classFor(t.values[metric], value{})), t.values.checkPairs(istioCPURequest, queueStorageLimit))
+		problems = slices.Concat(t.values.CheckScaling(&lenient, t.classFor(t.values[predict.MetricKey], predict.Value{})), t.values.CheckPairs(predict.IstioCPURequest, predict.QueueStorageLimit))
 	}
 	if len(problems) > 0 {
 		return Tuning{}, check.Error(problems...)
 	}
-	if t.workersFollowLimit {
-		t.workers = numberValue(math.Ceil(t.values[istioCPULimit].or(settings.values[istioCPULimit]).number / 1000))
-	}
-	t.proxyConfig = proxyConfigFor(int(t.workers.number))
+	t.prepareProxyConfig()
 	return t, nil
 }
 
-func (t *Tuning) checkExtras(settings *clusterSettings) field.ErrorList {
+func (t *Tuning) checkExtras() field.ErrorList {
 	var problems field.ErrorList
-	if t.workers.set && (t.workers.number < 1 || t.workers.number > maxWorkers) {
-		problems = append(problems, field.Invalid(settingPath("istio.concurrency"), t.workers.text,
+	if t.workers.Set && (t.workers.Number < 1 || t.workers.Number > predict.MaxWorkers) {
+		problems = append(problems, field.Invalid(predict.SettingPath("istio.concurrency"), t.workers.Text,
 			"must be from 1 to 1024; from Istio 1.18, 0 starts a worker for every core of the node, so give a number or follow the limit"))
 	}
-	if t.hardConcurrency.set {
-		problems = append(problems, check.Range("sidecar.autoscaling.hardConcurrency", t.hardConcurrency.number, 0, settings.hardConcurrencyLimit)...)
+	if t.hardConcurrency.Set {
+		problems = append(problems, check.Range("sidecar.autoscaling.hardConcurrency", t.hardConcurrency.Number, 0, math.MaxInt32)...)
 	}
-	if t.memoryPercent.set {
-		problems = append(problems, check.Range("sidecar.autoscaling.memoryTargetPercent", t.memoryPercent.number, 1, 100)...)
-		if t.values[metric].text != string(MetricMemory) {
-			problems = append(problems, metric.invalid(t.values[metric], "must be memory to go with memoryTargetPercent"))
+	if t.memoryPercent.Set {
+		problems = append(problems, check.Range("sidecar.autoscaling.memoryTargetPercent", t.memoryPercent.Number, 1, 100)...)
+		if t.values[predict.MetricKey].Text != string(predict.MetricMemory) {
+			problems = append(problems, predict.MetricKey.Invalid(t.values[predict.MetricKey], "must be memory to go with memoryTargetPercent"))
 		}
 	}
-	if name := t.values[metric]; name.text != "" && !t.values[class].set && classOf(name.text) == "" {
-		problems = append(problems, metric.invalid(name, "must be concurrency, rps, cpu or memory; a custom metric needs the class too"))
+	if name := t.values[predict.MetricKey]; name.Text != "" && !t.values[predict.ClassKey].Set && predict.ClassOf(name.Text) == "" {
+		problems = append(problems, predict.MetricKey.Invalid(name, "must be concurrency, rps, cpu or memory; a custom metric needs the class too"))
 	}
-	if t.values.anySet(queueCPURequest, queueStorageLimit) && settings.knative.Before(1, 11) {
-		problems = append(problems, field.Forbidden(settingPath("queue.resources"), "Knative "+settings.knative.String()+" ignores these annotations; use QueueConfigPatch"))
-	}
-	for k := istioCPURequest; t.guaranteed && k <= queueMemoryLimit; k += 2 {
-		if t.values[k].number <= 0 {
-			problems = append(problems, field.Required(k.path(value{}), "Guaranteed needs CPU and memory above zero"))
+	for k := predict.IstioCPURequest; t.guaranteed && k <= predict.QueueMemoryLimit; k += 2 {
+		if t.values[k].Number <= 0 {
+			problems = append(problems, field.Required(k.Path(predict.Value{}), "Guaranteed needs CPU and memory above zero"))
 		}
 	}
 	return problems

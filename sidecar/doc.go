@@ -2,10 +2,11 @@
 // proxy, Knative's activator and queue-proxy, and the autoscaler.
 //
 // Most of these are set by annotations that nothing checks, and several do not
-// do what they seem to. [NewTuning] builds a [Tuning] that writes them right, and
-// [Cluster.Predict] says what a workload's settings will really yield.
+// do what they seem to. [NewTuning] builds a [Tuning] that has them right, [Apply] writes
+// that into a workload of any known kind, and [Predict] says what a workload's settings will really yield.
 //
-// The packages ksvcsidecar and isvcsidecar do both for whole objects.
+// For a host that builds its own pods, [Tuning.Annotate] and the methods of a [Workload] do the same.
+// A [Gateway] tunes Istio's ingress.
 package sidecar
 
 import "github.com/berth/berth"

@@ -35,12 +35,12 @@ func ExampleTuning_Apply() {
 	// Output: 2 idle-in-raw-mode sidecar.activator
 }
 
-func ExampleCluster_Predict() {
+func ExampleWorkload_Predict() {
 	workload := &sidecar.Workload{Platform: sidecar.PlatformKnative}
 	workload.Template.Annotations = map[string]string{"autoscaling.knative.dev/target": "10"}
 
-	cluster, _ := sidecar.NewCluster().KnativeAutoscaler(map[string]string{"target-burst-capacity": "20"}).Build()
-	prediction, _ := cluster.Predict(workload)
+	cluster := berth.Cluster{Knative: berth.Knative{Autoscaler: map[string]string{"target-burst-capacity": "20"}}}
+	prediction, _ := workload.Predict(cluster)
 	fmt.Println(prediction.Replicas(50), prediction.ActivatorInPath(8, 50), prediction.QoS(), prediction.EnvoyWorkers(64))
 	// Output: 8 false Burstable 2
 }
@@ -85,17 +85,4 @@ func ExampleActivatorInPathBySlices() {
 	// Output:
 	// true <nil>
 	// false <nil>
-}
-
-func ExampleClusterFromSettings() {
-	cluster, _ := sidecar.ClusterFromSettings(berth.Settings{"cluster": map[string]any{"istio": map[string]any{"inject": false}}}).Build()
-	prediction, _ := cluster.Predict(&sidecar.Workload{Platform: sidecar.PlatformKServeRaw})
-	fmt.Println(prediction.EnvoyWorkers(64))
-	// Output: 0
-}
-
-func ExampleGatewayFromSettings() {
-	_, err := sidecar.GatewayFromSettings(berth.Settings{"gateway": map[string]any{"minReplicas": 3, "maxReplicas": 2}}).Build()
-	fmt.Println(err)
-	// Output: gateway.maxReplicas: Invalid value: 2: must be between 3 and 100000
 }

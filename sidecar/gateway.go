@@ -8,11 +8,14 @@ import (
 	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/predict"
+	"github.com/berth/berth/internal/slab"
 	"github.com/berth/berth/internal/workload"
 )
 
@@ -20,8 +23,6 @@ import (
 type GatewayBuilder struct {
 	g        Gateway
 	targeted bool
-	// problems are those of the settings that it started from.
-	problems field.ErrorList
 }
 
 // NewGateway starts with no settings.
@@ -61,9 +62,6 @@ func (b GatewayBuilder) RequireOnePodPerNode(nodes int) GatewayBuilder {
 
 // Build checks the settings.
 func (b GatewayBuilder) Build() (Gateway, error) {
-	if len(b.problems) > 0 {
-		return Gateway{}, check.Error(b.problems...)
-	}
 	g := b.g
 	problems := check.Resources(field.NewPath("resources"), &g.resources)
 	if !b.targeted {
@@ -105,7 +103,7 @@ func (g Gateway) Apply(deployment *appsv1.Deployment) (berth.Findings, error) {
 		return nil, check.Error(problems...)
 	}
 	var r report
-	if request := requestOf(resources, corev1.ResourceCPU); g.autoscaled && request.IsZero() {
+	if request := predict.RequestOf(resources, corev1.ResourceCPU); g.autoscaled && request.IsZero() {
 		r.add(CodeAutoscalerWithoutRequest, path, "give it a CPU request", "the HPA cannot work out utilisation, and never scales")
 	}
 	if g.apart {
@@ -138,7 +136,7 @@ func (g Gateway) Patch(deployment *appsv1.Deployment) ([]byte, berth.Findings, e
 	type fields = map[string]any
 	var resources corev1.ResourceRequirements
 	g.putResources(&resources)
-	pod := fields{"containers": []fields{{"name": proxyContainer, "resources": resources}}}
+	pod := fields{"containers": []fields{{"name": predict.ProxyContainer, "resources": resources}}}
 	if g.apart {
 		// Both lists are replaced whole, and null empties one.
 		terms := draft.Spec.Template.Spec.Affinity.PodAntiAffinity
@@ -192,9 +190,9 @@ func checkGateway(deployment *appsv1.Deployment) (int, error) {
 	if len(check.Expressions(deployment.Spec.Selector)) == 0 {
 		problems = append(problems, field.Required(field.NewPath("spec", "selector"), ""))
 	}
-	index := slices.IndexFunc(deployment.Spec.Template.Spec.Containers, func(c corev1.Container) bool { return c.Name == proxyContainer })
+	index := slices.IndexFunc(deployment.Spec.Template.Spec.Containers, func(c corev1.Container) bool { return c.Name == predict.ProxyContainer })
 	if index < 0 {
-		problems = append(problems, field.Required(field.NewPath("spec", "template", "spec", "containers"), "a gateway has one named "+proxyContainer))
+		problems = append(problems, field.Required(field.NewPath("spec", "template", "spec", "containers"), "a gateway has one named "+predict.ProxyContainer))
 	}
 	return index, check.Error(problems...)
 }
@@ -247,5 +245,11 @@ func (g *Gateway) reviewRollout(deployment *appsv1.Deployment, r *report) {
 	if _, unavailable, _ := workload.Fenceposts(&deployment.Spec.Strategy, replicas); g.nodes <= replicas-unavailable {
 		r.add(CodeGatewayDeadlock, path, "only prefer one a node, add a node, or raise maxUnavailable",
 			"with %d replicas on %d nodes and %d allowed to be unavailable, no new pod finds a node and no old one may leave, so the next rollout hangs", replicas, g.nodes, unavailable)
+	}
+}
+
+func putQuantity(list *corev1.ResourceList, name corev1.ResourceName, quantity resource.Quantity) {
+	if !quantity.IsZero() {
+		slab.Put(list, name, quantity)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/config"
 	. "github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/sidecar"
 )
@@ -25,7 +26,7 @@ func TestTheWorkloadsOwnProxyIsLaidOverIstios(t *testing.T) {
 
 	w, findings, _ := apply("{requests: {cpu: 900m}}")
 	assert.Equal(t, []berth.Code{sidecar.CodeShadowed}, Codes(findings))
-	proxy, _ := Must(stock.Predict(w)).IstioProxy()
+	proxy, _ := Must(w.Predict(stock)).IstioProxy()
 	assert.Equal(t, "900m", proxy.CPURequest.String())
 }
 
@@ -39,9 +40,9 @@ func TestInjectIsTrueOrFalse(t *testing.T) {
 
 func TestALimitCanBeLeftOut(t *testing.T) {
 	for _, none := range []string{"0", "none", "None"} {
-		settings := Must(berth.ParseSettings([]byte("sidecar: {istio: {resources: {requests: {cpu: 3}, limits: {cpu: " + none + "}}}}")))
+		settings := Must(config.Load([]byte("sidecar: {istio: {resources: {requests: {cpu: 3}, limits: {cpu: " + none + "}}}}")))
 		w := workload(sidecar.PlatformKnative, "istio/proxyCPULimit: 1", "")
-		assert.Empty(t, Must(Must(sidecar.FromSettings(settings).Build()).Apply(w)))
+		assert.Empty(t, Must(settings.Tuning.Apply(w)))
 		assert.Equal(t, annotations("istio/proxyCPU: 3, istio/proxyMemory: 128Mi, istio/proxyMemoryLimit: 1Gi"), w.Template.Annotations)
 	}
 }
@@ -49,6 +50,6 @@ func TestALimitCanBeLeftOut(t *testing.T) {
 func TestAZeroRequestIsARequest(t *testing.T) {
 	w := workload(sidecar.PlatformKnative, "istio/proxyCPU: 0, istio/proxyCPULimit: 3, istio/proxyMemory: 1Gi, istio/proxyMemoryLimit: 1Gi", "")
 	assert.Empty(t, Must(Must(tune.Metric(sidecar.MetricCPU).Target(70).Build()).Apply(w)))
-	proxy, _ := Must(stock.Predict(w)).IstioProxy()
+	proxy, _ := Must(w.Predict(stock)).IstioProxy()
 	Is(t, `{cpu: "0", memory: 1Gi}`, proxy.Requirements().Requests)
 }

@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/berth/berth/internal/predict"
 	"github.com/berth/berth/internal/tree"
 )
 
@@ -15,15 +16,15 @@ import (
 // OldSpellingsOf is OldSpellings for some keys, each named as it is to be written, such as minScale. It adds to the earlier ones.
 func (b TuningBuilder) OldSpellingsOf(names ...string) TuningBuilder {
 	var known []string
-	for k, spec := range keySpecs {
-		if spec.old != "" {
-			known = append(known, path.Base(spec.old))
-			b.t.oldSpellings[k] = b.t.oldSpellings[k] || slices.ContainsFunc(names, func(name string) bool { return namesKey(name, spec.old) })
+	for k, spec := range predict.KeySpecs {
+		if spec.Old != "" {
+			known = append(known, path.Base(spec.Old))
+			b.t.oldSpellings[k] = b.t.oldSpellings[k] || slices.ContainsFunc(names, func(name string) bool { return namesKey(name, spec.Old) })
 		}
 	}
 	for i, name := range names {
 		if !slices.ContainsFunc(known, func(old string) bool { return namesKey(name, old) }) {
-			b = b.fail(field.NotSupported(settingPath("oldSpellings").Index(i), name, known))
+			b = b.fail(field.NotSupported(predict.SettingPath("oldSpellings").Index(i), name, known))
 		}
 	}
 	return b
@@ -34,14 +35,14 @@ func namesKey(name, key string) bool { return tree.Fold(path.Base(name)) == tree
 // Annotation sets one setting by its annotation, to be written with just this key and text, such as a target of 1.00.
 // It is checked like any other, and replaces the method for that setting.
 func (b TuningBuilder) Annotation(name, text string) TuningBuilder {
-	k, known := keyOfName[name]
+	k, known := predict.KeyOfName[name]
 	if !known {
-		return b.fail(field.Invalid(annotationPath(name), text, "is no annotation of a setting; "+hint(name)))
+		return b.fail(field.Invalid(predict.AnnotationPath(name), text, "is no annotation of a setting; "+hint(name)))
 	}
-	if b = b.set(k, k.parse(text, "")); k == target {
-		b.t.memoryPercent = value{}
+	if b = b.set(k, k.Parse(text, "")); k == predict.Target {
+		b.t.memoryPercent = predict.Value{}
 	}
-	b.t.oldSpellings[k], b.t.ownText[k] = name == keySpecs[k].old, true
+	b.t.oldSpellings[k] = name == predict.KeySpecs[k].Old
 	return b
 }
 
@@ -52,12 +53,12 @@ func (b TuningBuilder) RoundMemoryTargetToNearest() TuningBuilder {
 }
 
 // memoryTarget returns the whole MiB for an exact target. One that the workload has stays, whichever way it was rounded.
-func (e *edit) memoryTarget(exact float64) value {
-	switch own := e.have[target]; {
-	case own.set && math.Abs(own.number-exact) < 1 && Metric(e.have[metric].text) == MetricMemory:
-		return numberValue(own.number)
+func (e *edit) memoryTarget(exact float64) predict.Value {
+	switch own := e.have[predict.Target]; {
+	case own.Set && math.Abs(own.Number-exact) < 1 && predict.Metric(e.have[predict.MetricKey].Text) == predict.MetricMemory:
+		return predict.NumberValue(own.Number)
 	case e.roundsToNearest:
-		return numberValue(max(math.RoundToEven(exact), 1))
+		return predict.NumberValue(max(math.RoundToEven(exact), 1))
 	}
-	return numberValue(math.Ceil(exact))
+	return predict.NumberValue(math.Ceil(exact))
 }

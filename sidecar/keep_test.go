@@ -35,6 +35,4 @@ func TestKeptOutputIsCheckedAndSurvivesTheSettings(t *testing.T) {
 		_, err := builder.Build()
 		Invalid(t, err, field)
 	}
-	kept := Must(tune.Annotation("autoscaling.knative.dev/target", "1.00").Annotation("autoscaling.knative.dev/minScale", "1").MaxScale(3).Build())
-	assert.Equal(t, Must(kept.Annotations()), Must(Must(sidecar.FromSettings(kept.Settings()).Build()).Annotations()))
 }

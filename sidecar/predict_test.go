@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/berth/berth"
 	. "github.com/berth/berth/internal/testkit"
@@ -17,7 +18,7 @@ import (
 
 const guaranteedModel = "{limits: {cpu: 4, memory: 2Gi}, requests: {cpu: 4, memory: 2Gi}}"
 
-var stock sidecar.Cluster
+var stock berth.Cluster
 
 func workload(platform sidecar.Platform, annotationText, resources string) *sidecar.Workload {
 	w := &sidecar.Workload{Platform: platform}
@@ -26,14 +27,13 @@ func workload(platform sidecar.Platform, annotationText, resources string) *side
 }
 
 func predict(annotationText string) sidecar.Prediction {
-	return Must(stock.Predict(workload(sidecar.PlatformKnative, annotationText, "")))
+	return Must(workload(sidecar.PlatformKnative, annotationText, "").Predict(stock))
 }
 
 func TestQueueProxyResources(t *testing.T) {
-	configured := Must(sidecar.NewCluster().KnativeFeatures(map[string]string{"queueproxy.resource-defaults": "Enabled"}).
-		KnativeDeployment(map[string]string{"queueSidecarCPURequest": "1m", "queue-sidecar-cpu-request": "50m"}).Build())
+	configured := berth.Cluster{Knative: berth.Knative{Features: map[string]string{"queueproxy.resource-defaults": "Enabled"}, Deployment: map[string]string{"queueSidecarCPURequest": "1m", "queue-sidecar-cpu-request": "50m"}}}
 	for _, tc := range []struct {
-		cluster                  sidecar.Cluster
+		cluster                  berth.Cluster
 		annotations, model, want string
 	}{
 		{stock, "", "", "{requests: {cpu: 25m}}"},
@@ -41,7 +41,7 @@ func TestQueueProxyResources(t *testing.T) {
 		{stock, "queue/resource-percentage: 29, queue/memory-resource-limit: 1Gi", "{requests: {cpu: 200m}}", "{requests: {cpu: 57m, memory: 1Gi}, limits: {memory: 1Gi}}"},
 		{configured, "", "", `{requests: {cpu: 50m, memory: 400Mi}, limits: {cpu: "1", memory: 800Mi}}`},
 	} {
-		queue, ok := Must(tc.cluster.Predict(workload(sidecar.PlatformKnative, tc.annotations, tc.model))).QueueProxy()
+		queue, ok := Must(workload(sidecar.PlatformKnative, tc.annotations, tc.model).Predict(tc.cluster)).QueueProxy()
 		assert.True(t, ok)
 		Is(t, tc.want, queue.Requirements())
 	}
@@ -55,23 +55,25 @@ func TestQoSAndCost(t *testing.T) {
 	w := workload(sidecar.PlatformKServeServerless, "", "{}")
 	tuning := Must(tune.Guaranteed(Resources("cpu", "2", "memory", "1Gi"), Resources("cpu", "500m", "memory", "256Mi")).Build())
 	assert.Empty(t, Must(tuning.Apply(w)))
-	assert.Equal(t, corev1.PodQOSGuaranteed, Must(stock.Predict(w)).QoS())
+	assert.Equal(t, corev1.PodQOSGuaranteed, Must(w.Predict(stock)).QoS())
 
 	w.KServe.StorageInitializer = true
 	assert.Equal(t, []berth.Code{sidecar.CodeNotGuaranteed}, Codes(Must(tuning.Apply(w))))
-	p = Must(stock.Predict(w))
+	p = Must(w.Predict(stock))
 	assert.Equal(t, []string{"storage-initializer"}, p.NotGuaranteed())
 	Is(t, `{cpu: 3500m, memory: 3328Mi, limits.cpu: 3500m, limits.memory: 3328Mi, pods: "1"}`, p.Cost())
 
 	// A native sidecar runs beside the init containers too.
-	heavy := sidecar.NewCluster().StorageInitializerResources(requests("cpu", "3"))
-	Is(t, "3500m", Must(Must(heavy.Build()).Predict(w)).Request("cpu"))
-	Is(t, `"5"`, Must(Must(heavy.NativeSidecars().Build()).Predict(w)).Request("cpu"))
-	assert.Equal(t, corev1.PodQOSBestEffort, Must(stock.Predict(workload(sidecar.PlatformPlainPods, "istio/inject: 'false'", "{}"))).QoS())
+	heavy := berth.Cluster{KServe: berth.KServe{StorageInitializerResources: ptr.To(requests("cpu", "3"))}}
+	for native, want := range map[bool]string{false: "3500m", true: `"5"`} {
+		heavy.Istio.NativeSidecars = &native
+		Is(t, want, Must(w.Predict(heavy)).Request("cpu"))
+	}
+	assert.Equal(t, corev1.PodQOSBestEffort, Must(workload(sidecar.PlatformPlainPods, "istio/inject: 'false'", "{}").Predict(stock)).QoS())
 }
 
 func TestEnvoyWorkers(t *testing.T) {
-	old := Must(sidecar.NewCluster().Istio(berth.Version{Major: 1, Minor: 17}).Build())
+	old := berth.Cluster{Istio: berth.Istio{Version: berth.Version{Major: 1, Minor: 17}}}
 	for text, want := range map[string][2]int{
 		"":                           {2, 2},
 		"istio/proxyCPULimit: 2500m": {2, 3},
@@ -81,7 +83,7 @@ func TestEnvoyWorkers(t *testing.T) {
 		`proxy/config: '{"concurrency": "7"}'`:                   {7, 7},
 		"istio/inject: 'false'":                                  {0, 0},
 	} {
-		assert.Equal(t, want, [2]int{Must(old.Predict(workload("", text, ""))).EnvoyWorkers(64), predict(text).EnvoyWorkers(64)}, text)
+		assert.Equal(t, want, [2]int{Must(workload("", text, "").Predict(old)).EnvoyWorkers(64), predict(text).EnvoyWorkers(64)}, text)
 	}
 }
 
@@ -99,17 +101,6 @@ func TestPodsAndActivator(t *testing.T) {
 	assert.Equal(t, [2]bool{true, false}, [2]bool{never.ActivatorInPath(0, 1), never.ActivatorInPath(1, 1e6)})
 	assert.True(t, predict("scale/target-burst-capacity: -1").ActivatorInPath(100, 1))
 	assert.Equal(t, 1, sidecar.Prediction{}.Replicas(1), "the zero value does not panic")
-}
-
-func TestActivatorInPathNow(t *testing.T) {
-	endpoints := func(ip string) *corev1.Endpoints {
-		return Parse[corev1.Endpoints]("subsets: [{addresses: [{ip: %s}]}]", ip)
-	}
-	assert.True(t, Must(sidecar.ActivatorInPathNow(endpoints("192.0.2.1"), endpoints("192.0.2.9"))))
-	assert.True(t, Must(sidecar.ActivatorInPathNow(endpoints("192.0.2.1"), &corev1.Endpoints{})))
-	assert.False(t, Must(sidecar.ActivatorInPathNow(endpoints("192.0.2.9"), endpoints("192.0.2.9"))))
-	_, err := sidecar.ActivatorInPathNow(&corev1.Endpoints{}, endpoints("192.0.2.9"))
-	Invalid(t, err, "public.subsets")
 }
 
 func TestActivatorInPathBySlices(t *testing.T) {
@@ -174,17 +165,17 @@ func TestApplyIsAllOrNothing(t *testing.T) {
 	}
 }
 
-func TestClusterRefusesBadSettings(t *testing.T) {
-	_, err := sidecar.NewCluster().Knative(berth.Version{Minor: 48}).AgentResources(requests("cpu", "-1")).KnativeDeployment(map[string]string{"queueSidecarCPULimit": "x"}).
-		KnativeAutoscaler(map[string]string{"target-burst-capacity": "-2", "max-scale-limit": "x", "enable-scale-to-zero": "no way"}).Build()
-	Invalid(t, err, "knative", "agentResources.requests[cpu]", "config-deployment[queueSidecarCPULimit]",
-		"config-autoscaler[target-burst-capacity]", "config-autoscaler[max-scale-limit]", "config-autoscaler[enable-scale-to-zero]")
-}
-
-func TestQueueConfigPatch(t *testing.T) {
-	assert.JSONEq(t, `{"data":{"queue-sidecar-cpu-limit":"2","queueSidecarCPULimit":null}}`, string(Must(stock.QueueConfigPatch(limits("cpu", "2")))))
-	_, err := stock.QueueConfigPatch(limits("cpu", "10m"))
-	Invalid(t, err, "sidecar.queue.resources.limits[cpu]")
+func TestAClustersBadSettingsAreRefused(t *testing.T) {
+	_, err := sidecar.Tuning{}.On(berth.Cluster{
+		Knative: berth.Knative{
+			Version: berth.Version{Minor: 48}, Deployment: map[string]string{"queueSidecarCPULimit": "x"},
+			Autoscaler: map[string]string{"target-burst-capacity": "-2", "max-scale-limit": "x", "enable-scale-to-zero": "no way"},
+		},
+		KServe: berth.KServe{AgentResources: ptr.To(requests("cpu", "-1"))},
+	})
+	const autoscaler = "cluster.knative.autoscaler"
+	Invalid(t, err, "cluster.knative.version", "cluster.kserve.agentResources.requests[cpu]", "cluster.knative.deployment[queueSidecarCPULimit]",
+		autoscaler+"[target-burst-capacity]", autoscaler+"[max-scale-limit]", autoscaler+"[enable-scale-to-zero]")
 }
 
 func TestAuthCache(t *testing.T) {
@@ -199,8 +190,9 @@ func hotPredict() func() {
 	w, buffer, names := workload(sidecar.PlatformKServeServerless, "istio/nativeSidecar: 'true'", ""), new(sidecar.Buffer), make([]string, 0, 8)
 	w.KServe.StorageInitializer = true
 	Must(Must(everything().Build()).Apply(w))
+	cluster := berth.Cluster{Knative: berth.Knative{Autoscaler: map[string]string{"max-scale-limit": "50"}, Deployment: map[string]string{"queue-sidecar-cpu-request": "50m"}}}
 	return func() {
-		p := Must(stock.PredictInto(buffer, w))
+		p := Must(w.PredictInto(buffer, cluster))
 		queue, _ := p.QueueProxy()
 		cpu := p.Request(corev1.ResourceCPU)
 		if queue.CPULimit.IsZero() || cpu.IsZero() || p.Replicas(2)+p.EnvoyWorkers(64) != 9 || !p.ActivatorInPath(2, 1) || len(p.AppendNotGuaranteed(names)) != 1 {

@@ -3,6 +3,7 @@ package sidecar
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -12,6 +13,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/predict"
 	"github.com/berth/berth/internal/tree"
 )
 
@@ -26,58 +28,58 @@ func (r *report) add(code berth.Code, path *field.Path, cure, format string, arg
 }
 
 // review finds what is harmful or idle in a tuned workload.
-func (r *report) review(t *Tuning, w *Workload, p *Prediction) {
+func (r *report) review(t *Tuning, w *predict.Workload, p *predict.Prediction) {
 	r.keys(w)
 	r.units(p)
 	r.istio(t, w, p)
-	r.runtime(w, p.settings)
-	if p.knative {
+	r.runtime(w, p.Settings)
+	if p.Knative {
 		r.percentage(w, p)
 		r.queueLimits(t, p)
 		r.knativeScaling(p)
-	} else if p.kserve {
+	} else if p.Kserve {
 		r.rawScaling(t, w)
 	}
 	r.requests(w, p)
-	if t.guaranteed && p.qos != corev1.PodQOSGuaranteed {
+	if t.guaranteed && p.QoS != corev1.PodQOSGuaranteed {
 		cure := "give them CPU and memory limits equal to their requests"
-		if p.kserve {
+		if p.Kserve {
 			cure += "; KServe's own containers are set for the whole cluster"
 		}
-		r.add(CodeNotGuaranteed, field.NewPath("spec"), cure, "the pod is %s because of %s", p.qos, strings.Join(p.unequal, ", "))
+		r.add(CodeNotGuaranteed, field.NewPath("spec"), cure, "the pod is %s because of %s", p.QoS, strings.Join(p.Unequal, ", "))
 	}
 }
 
 // units finds amounts that no proxy needs or could run on.
-func (r *report) units(p *Prediction) {
+func (r *report) units(p *predict.Prediction) {
 	const hundredCores = 100 * 1000
-	for k := istioCPURequest; k <= queueMemoryLimit; k++ {
-		switch v, isCPU := p.values[k], k/2%2 == 0; {
-		case v.number == 0 || v.from == fromCluster:
-		case isCPU && v.number >= hundredCores:
-			r.add(CodeUnitMissing, k.path(v), "write thousandths of a core with m, as in 250m", "it asks for %v whole cores", v.number/1000)
-		case !isCPU && v.number < mebi:
-			r.add(CodeUnitMissing, k.path(v), "write mebibytes with Mi, as in 256Mi", "it is %v bytes", v.number/1000)
+	for k := predict.IstioCPURequest; k <= predict.QueueMemoryLimit; k++ {
+		switch v, isCPU := p.Values[k], k/2%2 == 0; {
+		case v.Number == 0 || v.From == predict.FromCluster:
+		case isCPU && v.Number >= hundredCores:
+			r.add(CodeUnitMissing, k.Path(v), "write thousandths of a core with m, as in 250m", "it asks for %v whole cores", v.Number/1000)
+		case !isCPU && v.Number < predict.Mebi:
+			r.add(CodeUnitMissing, k.Path(v), "write mebibytes with Mi, as in 256Mi", "it is %v bytes", v.Number/1000)
 		}
 	}
 }
 
-func (r *report) percentage(w *Workload, p *Prediction) {
-	percent := p.values[queuePercentage]
-	if !percent.set || w.model() < 0 {
+func (r *report) percentage(w *predict.Workload, p *predict.Prediction) {
+	percent := p.Values[predict.QueuePercentage]
+	if !percent.Set || w.Model() < 0 {
 		return
 	}
-	model := w.modelResources(p.settings, &corev1.ResourceRequirements{})
+	model := w.ModelResources(p.Settings, &corev1.ResourceRequirements{})
 	var clamped []string
 	used := false
 	for i, what := range []string{"CPU request", "CPU limit", "memory request", "memory limit"} {
-		k := queueCPURequest + key(i)
-		asked, given := shareOf(k, model, percent.number)
-		if p.values[k].from != keySpecs[queuePercentage].name {
+		k := predict.QueueCPURequest + predict.Key(i)
+		asked, given := predict.ShareOf(k, model, percent.Number)
+		if p.Values[k].From != predict.KeySpecs[predict.QueuePercentage].Name {
 			continue
 		}
 		if used = true; asked != given {
-			have, want := given.quantity(k), asked.quantity(k)
+			have, want := given.Quantity(k), asked.Quantity(k)
 			if want.Format == resource.BinarySI {
 				want.Set(want.Value()) // Thousandths of a byte are unreadable.
 			}
@@ -85,76 +87,115 @@ func (r *report) percentage(w *Workload, p *Prediction) {
 		}
 	}
 	if !used {
-		r.add(CodeIdleSetting, queuePercentage.path(percent), "remove it", "explicit values win over it, or the model's container has none to take a share of")
+		r.add(CodeIdleSetting, predict.QueuePercentage.Path(percent), "remove it", "explicit values win over it, or the model's container has none to take a share of")
 	} else if len(clamped) > 0 {
-		r.add(CodePercentageClamped, queuePercentage.path(percent), "use explicit queue-proxy resources", "queue-proxy gets %s", strings.Join(clamped, ", "))
+		r.add(CodePercentageClamped, predict.QueuePercentage.Path(percent), "use explicit queue-proxy resources", "queue-proxy gets %s", strings.Join(clamped, ", "))
 	}
 }
 
-func (r *report) queueLimits(t *Tuning, p *Prediction) {
-	for k := queueCPULimit; k <= queueStorageLimit; k += 2 {
-		if t.values.unlimited(k) && p.values[k].number != 0 {
-			limit := p.values[k].quantity(k)
-			r.add(CodeShadowed, k.path(value{}), "remove that, or give a limit", "no annotation can take away the limit of %s that comes from the %s", &limit, p.values[k].from)
+func (r *report) queueLimits(t *Tuning, p *predict.Prediction) {
+	for k := predict.QueueCPULimit; k <= predict.QueueStorageLimit; k += 2 {
+		if t.values.Unlimited(k) && p.Values[k].Number != 0 {
+			limit := p.Values[k].Quantity(k)
+			r.add(CodeShadowed, k.Path(predict.Value{}), "remove that, or give a limit", "no annotation can take away the limit of %s that comes from the %s", &limit, p.Values[k].From)
 		}
 	}
 }
 
-func (r *report) knativeScaling(p *Prediction) {
-	idle := func(k key, cure, why string) {
-		if p.values[k].set {
-			r.add(CodeIdleSetting, k.path(p.values[k]), cure, "%s", why)
+func (r *report) knativeScaling(p *predict.Prediction) {
+	idle := func(k predict.Key, cure, why string) {
+		if p.Values[k].Set {
+			r.add(CodeIdleSetting, k.Path(p.Values[k]), cure, "%s", why)
 		}
 	}
 	if fewest, most := p.Bounds(); most > 0 && most < fewest {
-		idle(minScale, "give a maximum too", fmt.Sprintf("it is above the maximum in force, %d, so the two cannot both hold", most))
+		idle(predict.MinScale, "give a maximum too", fmt.Sprintf("it is above the maximum in force, %d, so the two cannot both hold", most))
 	}
-	if Class(p.value(class).text) == ClassHPA {
-		for _, k := range []key{burstCapacity, utilization, activationScale, panicWindow, panicThreshold, scaleDownDelay, retention} {
+	if predict.Class(p.Value(predict.ClassKey).Text) == predict.ClassHPA {
+		for _, k := range []predict.Key{predict.BurstCapacity, predict.Utilization, predict.ActivationScale, predict.PanicWindow, predict.PanicThreshold, predict.ScaleDownDelay, predict.Retention} {
 			idle(k, "remove it, or scale on concurrency or rps", "the HPA class does not read it")
 		}
-		if !p.values[target].set {
-			idle(metric, "give a target", "without a target the HPA measures CPU, at 80%")
-		} else if written := Metric(p.values[metric].text); tree.Word(written, MetricCPU, MetricMemory) != written {
-			idle(metric, "write cpu or memory", "in this spelling Knative takes it for a custom metric of the pods")
+		if !p.Values[predict.Target].Set {
+			idle(predict.MetricKey, "give a target", "without a target the HPA measures CPU, at 80%")
+		} else if written := predict.Metric(p.Values[predict.MetricKey].Text); tree.Word(written, predict.MetricCPU, predict.MetricMemory) != written {
+			idle(predict.MetricKey, "write cpu or memory", "in this spelling Knative takes it for a custom metric of the pods")
 		}
 		return
 	}
-	if fewest, _ := p.Bounds(); fewest > 0 && p.values[retention].number > 0 {
-		idle(retention, "set the minimum to 0, or remove it", "the service never scales to zero")
+	if fewest, _ := p.Bounds(); fewest > 0 && p.Values[predict.Retention].Number > 0 {
+		idle(predict.Retention, "set the minimum to 0, or remove it", "the service never scales to zero")
 	}
-	hard := p.hardConcurrency
-	if hard > 0 && p.values[target].number > hard && Metric(p.values[metric].text) != MetricRPS {
-		idle(target, "lower it, or raise the hard limit", fmt.Sprintf("the hard limit of %v takes its place", hard))
+	hard := p.HardConcurrency
+	if hard > 0 && p.Values[predict.Target].Number > hard && predict.Metric(p.Values[predict.MetricKey].Text) != predict.MetricRPS {
+		idle(predict.Target, "lower it, or raise the hard limit", fmt.Sprintf("the hard limit of %v takes its place", hard))
 	}
-	if hard > 0 && hard <= smallHardLimit && p.value(burstCapacity).number == 0 {
-		r.add(CodeNoBurstCapacity, annotationPath(keySpecs[burstCapacity].name), "keep the activator in the path",
+	if hard > 0 && hard <= smallHardLimit && p.Value(predict.BurstCapacity).Number == 0 {
+		r.add(CodeNoBurstCapacity, predict.AnnotationPath(predict.KeySpecs[predict.BurstCapacity].Name), "keep the activator in the path",
 			"requests go to pods whether or not they are busy, and each answers 503 once %v are waiting", 10*hard)
 	}
 }
 
-func (r *report) rawScaling(t *Tuning, w *Workload) {
+func (r *report) rawScaling(t *Tuning, w *predict.Workload) {
 	const oldTarget = "serving.kserve.io/targetUtilizationPercentage"
-	if text, has := w.Template.Annotations[oldTarget]; has && w.scaler() == "hpa" && text != strconv.Itoa(cmp.Or(w.KServe.ScaleTarget, 80)) {
-		r.add(CodeIdleSetting, annotationPath(oldTarget), "give the metric and the target, which go into scaleMetric and scaleTarget", "KServe v0.19 does not read it, and in older ones scaleTarget wins")
+	if text, has := w.Template.Annotations[oldTarget]; has && w.Scaler() == "hpa" && text != strconv.Itoa(cmp.Or(w.KServe.ScaleTarget, 80)) {
+		r.add(CodeIdleSetting, predict.AnnotationPath(oldTarget), "give the metric and the target, which go into scaleMetric and scaleTarget", "KServe v0.19 does not read it, and in older ones scaleTarget wins")
 	}
-	if fewest := w.KServe.MinReplicas; fewest != nil && *fewest == 0 && w.scaler() == "hpa" {
+	if fewest := w.KServe.MinReplicas; fewest != nil && *fewest == 0 && w.Scaler() == "hpa" {
 		r.add(CodeIdleInRawMode, field.NewPath("spec", "minReplicas"), "run the service Serverless", "KServe's HPA raises a minimum of 0 to 1")
 	}
 	if fewest := w.KServe.MinReplicas; fewest != nil && *fewest > 1 && w.KServe.MultiNode {
 		r.add(CodeIdleSetting, field.NewPath("spec", "minReplicas"), "remove it, or use an LLMInferenceService for several groups", "KServe starts %d heads for one set of workers", *fewest)
 	}
-	if most := t.values[maxScale]; most.set && most.number == 0 && w.idleBound(maxScale) == "" {
-		r.add(CodeIdleInRawMode, maxScale.path(most), "give a maximum", "KServe's HPA takes 0 for the minimum, not for unlimited")
+	if most := t.values[predict.MaxScale]; most.Set && most.Number == 0 && w.IdleBound(predict.MaxScale) == "" {
+		r.add(CodeIdleInRawMode, predict.MaxScale.Path(most), "give a maximum", "KServe's HPA takes 0 for the minimum, not for unlimited")
 	}
 }
 
-func (r *report) requests(w *Workload, p *Prediction) {
-	measured := Metric(p.values[metric].text)
-	onUtilisation := measured == MetricCPU || measured == MetricMemory && !p.knative
-	if fewest, most := p.Bounds(); w.Platform == PlatformPlainPods || p.usesKPA() || !onUtilisation || fewest == most || len(p.unrequested) == 0 {
+func (r *report) requests(w *predict.Workload, p *predict.Prediction) {
+	measured := predict.Metric(p.Values[predict.MetricKey].Text)
+	onUtilisation := measured == predict.MetricCPU || measured == predict.MetricMemory && !p.Knative
+	if fewest, most := p.Bounds(); w.Platform == predict.PlatformPlainPods || p.UsesKPA() || !onUtilisation || fewest == most || len(p.Unrequested) == 0 {
 		return
 	}
 	r.add(CodeAutoscalerWithoutRequest, field.NewPath("spec", "containers"), "give each a request",
-		"the HPA cannot work out utilisation, and never scales, while %s has no %s request", strings.Join(p.unrequested, ", "), measured)
+		"the HPA cannot work out utilisation, and never scales, while %s has no %s request", strings.Join(p.Unrequested, ", "), measured)
+}
+
+func (r *report) runtime(w *predict.Workload, settings *predict.Cluster) {
+	for _, name := range predict.ResourceNames[:2] {
+		if w.ContradictsGuess(settings, name) {
+			stock := settings.Model.Limits[name]
+			r.add(CodeRuntimeMayClash, field.NewPath("spec", "containers").Index(w.Model()).Child("resources"), "give both a request and a limit, or pass the ServingRuntime as a related object",
+				"its ServingRuntime fills in the other %s value; with %s, as in most stock ones, the request is above the limit and no pod can be created", name, &stock)
+		}
+	}
+}
+
+func (r *report) istio(t *Tuning, w *predict.Workload, p *predict.Prediction) {
+	if choice, list := w.InjectChoice(); list != "" && choice != "true" && choice != "false" && !p.Settings.NoIstio {
+		r.add(CodeInjectUnclear, field.NewPath("metadata", list).Key(predict.InjectKey), `write "true" or "false"`,
+			"newer Istio takes %q for no choice and follows the namespace, while older Istio may take it for a yes or a no", choice)
+	}
+	if own := w.OwnContainer(predict.ProxyContainer); own != nil && own.Image == "auto" && !p.Istio {
+		r.add(CodeIdleSetting, w.ContainerPath(predict.ProxyContainer).Child("image"), "remove the container, or let Istio inject its proxy", "only Istio's injector fills this image in, and these pods are not injected, so they never start")
+	}
+	if !p.Istio {
+		for _, name := range []string{predict.KeySpecs[predict.IstioCPURequest].Name, predict.KeySpecs[predict.IstioCPULimit].Name, predict.KeySpecs[predict.IstioMemoryRequest].Name, predict.KeySpecs[predict.IstioMemoryLimit].Name, predict.ProxyConfigKey} {
+			if _, set := w.Template.Annotations[name]; set {
+				r.add(CodeIdleSetting, predict.AnnotationPath(name), "leave Istio's settings out, or let it inject its proxy", "these pods get no istio-proxy")
+				break
+			}
+		}
+		return
+	}
+	for k := range predict.QueueCPURequest {
+		if !p.Proxy[k].Set && !t.values.Unlimited(k) && slices.ContainsFunc(p.Values[:predict.QueueCPURequest], func(v predict.Value) bool { return v.Set && v.From != predict.FromCluster }) {
+			r.add(CodeIstioResourcesPartial, predict.AnnotationPath(predict.KeySpecs[k].Name), "set all four, as IstioResources does",
+				"it is missing, and the other annotations turn off the mesh's default for it")
+		}
+	}
+	if _, configured := w.Template.Annotations[predict.ProxyConfigKey]; configured && p.EnvoyWorkers(-1) == -1 {
+		r.add(CodeWorkerPerCore, predict.AnnotationPath(predict.ProxyConfigKey), "give a positive concurrency, or follow the CPU limit",
+			"Envoy starts a worker for every core of the node, whatever its CPU limit")
+	}
 }

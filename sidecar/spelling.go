@@ -7,23 +7,24 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/berth/berth/internal/predict"
 	"github.com/berth/berth/internal/tree"
 )
 
 var knownKeys = func() (names []string) {
-	for _, spec := range keySpecs {
-		names = append(names, spec.name, spec.old)
+	for _, spec := range predict.KeySpecs {
+		names = append(names, spec.Name, spec.Old)
 	}
-	return slices.Concat(otherKeys[:], names)
+	return slices.Concat(predict.OtherKeys[:], names)
 }()
 
 var isKnownKey = sets.New(knownKeys...)
 
-func (r *report) keys(w *Workload) {
+func (r *report) keys(w *predict.Workload) {
 	var doubtful []string
 	for name := range w.Template.Annotations {
 		// Most keys are known, and right where they are.
-		if !isKnownKey.Has(name) || !w.onKnative() || w.onKServe() && strings.HasSuffix(name, "cale") {
+		if !isKnownKey.Has(name) || !w.OnKnative() || w.OnKServe() && strings.HasSuffix(name, "cale") {
 			doubtful = append(doubtful, name)
 		}
 	}
@@ -33,23 +34,23 @@ func (r *report) keys(w *Workload) {
 			return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(strings.ToLower(name), prefix) })
 		}
 		switch {
-		case !under(istioPrefix, proxyPrefix, queuePrefix, autoscalingPrefix):
+		case !under(predict.IstioPrefix, predict.ProxyPrefix, predict.QueuePrefix, predict.AutoscalingPrefix):
 		case !isKnownKey.Has(name):
-			r.add(CodeUnknownKey, annotationPath(name), hint(name), "nothing reads this key")
-		case !w.onKnative() && under(queuePrefix, autoscalingPrefix):
-			r.add(CodeIdleInRawMode, annotationPath(name), "remove it", "without Knative it does nothing")
-		case w.onKServe() && slices.Contains([]string{keySpecs[minScale].name, keySpecs[minScale].old, keySpecs[maxScale].name}, name):
-			r.add(CodeIdleSetting, annotationPath(name), "use minReplicas and maxReplicas", "KServe drops or overrides it")
+			r.add(CodeUnknownKey, predict.AnnotationPath(name), hint(name), "nothing reads this key")
+		case !w.OnKnative() && under(predict.QueuePrefix, predict.AutoscalingPrefix):
+			r.add(CodeIdleInRawMode, predict.AnnotationPath(name), "remove it", "without Knative it does nothing")
+		case w.OnKServe() && slices.Contains([]string{predict.KeySpecs[predict.MinScale].Name, predict.KeySpecs[predict.MinScale].Old, predict.KeySpecs[predict.MaxScale].Name}, name):
+			r.add(CodeIdleSetting, predict.AnnotationPath(name), "use minReplicas and maxReplicas", "KServe drops or overrides it")
 		}
 	}
-	text := w.Template.Annotations[proxyConfigKey]
-	if _, bare := bareWorkers(text); bare || text == "" {
+	text := w.Template.Annotations[predict.ProxyConfigKey]
+	if _, bare := predict.BareWorkers(text); bare || text == "" {
 		return
 	}
-	config, _ := parseProxyConfig(text)
+	config, _ := predict.ParseProxyConfig(text)
 	for _, name := range tree.SortedKeys(config) {
 		if name != "concurrency" && distance(tree.Fold(name), "concurrency") <= 2 {
-			r.add(CodeUnknownKey, annotationPath(proxyConfigKey), "did you mean concurrency?", "Istio silently ignores its key %s", name)
+			r.add(CodeUnknownKey, predict.AnnotationPath(predict.ProxyConfigKey), "did you mean concurrency?", "Istio silently ignores its key %s", name)
 		}
 	}
 }

@@ -1,24 +1,62 @@
 package sidecar
 
 import (
+	"cmp"
 	"math"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/predict"
 )
 
 // Tuning is checked settings. It is immutable. The zero value changes nothing.
 type Tuning struct {
-	values                                  values
-	workers, hardConcurrency, memoryPercent value
+	values                                  predict.Values
+	workers, hardConcurrency, memoryPercent predict.Value
 	// proxyConfig is the annotation for workers, where there is none to merge into.
 	proxyConfig                                     string
 	workersFollowLimit, guaranteed, roundsToNearest bool
-	// oldSpellings marks the keys to write in camel case, and ownText those whose text the host has given.
-	oldSpellings, ownText [keyCount]bool
-	cluster               Cluster
+	// oldSpellings marks the keys to write in camel case.
+	oldSpellings [predict.KeyCount]bool
+	// cluster is nil for a stock one.
+	cluster *predict.Cluster
+}
+
+func (t *Tuning) settings() *predict.Cluster { return cmp.Or(t.cluster, predict.Stock) }
+
+// On returns the tuning for a cluster, whose defaults fill its gaps, or else what that cluster would refuse.
+// [Apply] does this itself, if its options have a cluster.
+func (t Tuning) On(cluster berth.Cluster) (Tuning, error) {
+	var err error
+	if t.cluster, err = predict.ClusterOf(&cluster); err != nil {
+		return Tuning{}, err
+	}
+	t.prepareProxyConfig()
+	return check.Built(t, t.checkLimits())
+}
+
+// checkLimits holds the settings against the cluster's.
+func (t *Tuning) checkLimits() field.ErrorList {
+	settings := t.settings()
+	problems := t.values.CheckScaling(settings, t.classFor(t.values[predict.MetricKey], predict.Value{}))
+	if t.hardConcurrency.Set {
+		problems = append(problems, check.Range("sidecar.autoscaling.hardConcurrency", t.hardConcurrency.Number, 0, settings.HardConcurrencyLimit)...)
+	}
+	if t.values.AnySet(predict.QueueCPURequest, predict.QueueStorageLimit) && settings.Knative.Before(1, 11) {
+		problems = append(problems, field.Forbidden(predict.SettingPath("queue.resources"), "Knative "+settings.Knative.String()+" ignores these annotations; set them in config-deployment"))
+	}
+	return problems
+}
+
+// prepareProxyConfig makes the text that most workloads get, so that writing it allocates nothing.
+func (t *Tuning) prepareProxyConfig() {
+	if t.workersFollowLimit {
+		limit := t.values[predict.IstioCPULimit].Or(t.settings().Values[predict.IstioCPULimit])
+		t.workers = predict.NumberValue(math.Ceil(limit.Number / 1000))
+	}
+	t.proxyConfig = predict.ProxyConfigFor(int(t.workers.Number))
 }
 
 // Annotations returns the annotations for a Knative template that has none.
@@ -41,32 +79,32 @@ func (t Tuning) Annotate(annotations map[string]string) error {
 	switch {
 	case annotations == nil:
 		return check.Error(field.Required(field.NewPath("annotations"), "must not be a nil map"))
-	case t.hardConcurrency.set:
-		return check.Error(field.Forbidden(settingPath("autoscaling.hardConcurrency"), "is a field, not an annotation; use Apply"))
-	case t.memoryPercent.set:
-		return check.Error(field.Forbidden(settingPath("autoscaling.memoryTargetPercent"), "needs the model's request; use Apply"))
+	case t.hardConcurrency.Set:
+		return check.Error(field.Forbidden(predict.SettingPath("autoscaling.hardConcurrency"), "is a field, not an annotation; use Apply"))
+	case t.memoryPercent.Set:
+		return check.Error(field.Forbidden(predict.SettingPath("autoscaling.memoryTargetPercent"), "needs the model's request; use Apply"))
 	}
-	var have values
-	have.read(annotations, keyCount)
+	var have predict.Values
+	have.Read(annotations, predict.KeyCount)
 	want := t.values
 	t.complete(&want, &have)
-	proxyConfig, problem := t.mergeProxyConfig(annotations[proxyConfigKey], &want, &have, value{})
+	proxyConfig, problem := t.mergeProxyConfig(annotations[predict.ProxyConfigKey], &want, &have, predict.Value{})
 	if problem != nil {
 		return check.Error(problem)
 	}
 	if why := t.foreignTarget(&want, &have); why != "" {
-		return check.Error(target.invalid(want[target], why+"; give the metric too"))
+		return check.Error(predict.Target.Invalid(want[predict.Target], why+"; give the metric too"))
 	}
 	if problem := t.checkKeptTarget(&want, &have); problem != nil {
 		return check.Error(problem)
 	}
 	merged := have
-	for k := range keyCount {
-		if merged[k] = want[k].or(have[k]); want.dropsLimit(k, &have) {
-			merged[k] = value{}
+	for k := range predict.KeyCount {
+		if merged[k] = want[k].Or(have[k]); want.DropsLimit(k, &have) {
+			merged[k] = predict.Value{}
 		}
 	}
-	if problems := merged.resolve(t.cluster.settings(), nil); len(problems) > 0 {
+	if problems := merged.Resolve(t.settings(), nil); len(problems) > 0 {
 		return check.Error(problems...)
 	}
 	t.write(annotations, &want, &have, proxyConfig)
@@ -74,84 +112,69 @@ func (t Tuning) Annotate(annotations map[string]string) error {
 }
 
 // complete adds to want what follows from it: all four of Istio's values, and the class.
-func (t *Tuning) complete(want, have *values) {
-	settings := t.cluster.settings()
-	if want.anySet(istioCPURequest, istioMemoryLimit) {
-		for k := range queueCPURequest {
-			want[k] = want[k].or(have[k]).or(settings.values[k]).or(upstreamDefaults.values[k])
+func (t *Tuning) complete(want, have *predict.Values) {
+	settings := t.settings()
+	if want.AnySet(predict.IstioCPURequest, predict.IstioMemoryLimit) {
+		for k := range predict.QueueCPURequest {
+			want[k] = want[k].Or(have[k]).Or(settings.Values[k]).Or(predict.Stock.Values[k])
 		}
 	}
-	measured := want[metric]
-	if measured.set && have[metric].from == "spec.scaleMetric" {
-		measured = have[metric]
+	measured := want[predict.MetricKey]
+	if measured.Set && have[predict.MetricKey].From == "spec.scaleMetric" {
+		measured = have[predict.MetricKey]
 	}
-	want[class] = t.classFor(measured, have[class])
+	want[predict.ClassKey] = t.classFor(measured, have[predict.ClassKey])
 }
 
 // classFor returns the class to write for a metric that the Tuning sets. The
 // workload's own class stays if it is no class of Knative's.
-func (t *Tuning) classFor(measured, own value) value {
-	needed := classOf(measured.text)
-	if t.values[class].set || needed == "" || own.set && Class(own.text) != ClassKPA && Class(own.text) != ClassHPA {
-		return t.values[class]
+func (t *Tuning) classFor(measured, own predict.Value) predict.Value {
+	needed := predict.ClassOf(measured.Text)
+	if t.values[predict.ClassKey].Set || needed == "" || own.Set && predict.Class(own.Text) != predict.ClassKPA && predict.Class(own.Text) != predict.ClassHPA {
+		return t.values[predict.ClassKey]
 	}
-	return textValue(string(needed))
+	return predict.TextValue(string(needed))
 }
 
 // mergeProxyConfig takes the CPU limit of the workload's own istio-proxy container, if that has one.
-func (t *Tuning) mergeProxyConfig(text string, want, have *values, ownLimit value) (string, *field.Error) {
-	if !t.workers.set {
+func (t *Tuning) mergeProxyConfig(text string, want, have *predict.Values, ownLimit predict.Value) (string, *field.Error) {
+	if !t.workers.Set {
 		return text, nil
 	}
-	workers, bare := int(t.workers.number), t.proxyConfig
+	workers, bare := int(t.workers.Number), t.proxyConfig
 	if t.workersFollowLimit {
-		limit := ownLimit.or(want[istioCPULimit]).or(have[istioCPULimit])
-		if !have.anySet(istioCPURequest, istioMemoryLimit) {
-			limit = limit.or(t.cluster.settings().values[istioCPULimit])
+		limit := ownLimit.Or(want[predict.IstioCPULimit]).Or(have[predict.IstioCPULimit])
+		if !have.AnySet(predict.IstioCPURequest, predict.IstioMemoryLimit) {
+			limit = limit.Or(t.settings().Values[predict.IstioCPULimit])
 		}
-		if !(limit.number > 0 && limit.number <= maxWorkers*1000) {
-			return text, field.Required(istioCPULimit.path(value{}), "concurrency cannot follow the limit unless there is one, of at most 1024 CPUs")
+		if !(limit.Number > 0 && limit.Number <= predict.MaxWorkers*1000) {
+			return text, field.Required(predict.IstioCPULimit.Path(predict.Value{}), "concurrency cannot follow the limit unless there is one, of at most 1024 CPUs")
 		}
-		if follows := int(math.Ceil(limit.number / 1000)); follows != workers {
-			workers, bare = follows, proxyConfigFor(follows)
+		if follows := int(math.Ceil(limit.Number / 1000)); follows != workers {
+			workers, bare = follows, predict.ProxyConfigFor(follows)
 		}
 	}
-	return withWorkers(text, workers, bare)
+	return predict.WithWorkers(text, workers, bare)
 }
 
-func (t *Tuning) write(annotations map[string]string, want, have *values, proxyConfig string) {
-	for k := range keyCount {
-		if want.dropsLimit(k, have) {
-			delete(annotations, keySpecs[k].name)
+func (t *Tuning) write(annotations map[string]string, want, have *predict.Values, proxyConfig string) {
+	for k := range predict.KeyCount {
+		if want.DropsLimit(k, have) {
+			delete(annotations, predict.KeySpecs[k].Name)
 			continue
-		} else if !want[k].set || k.same(want[k], have[k]) {
+		} else if !want[k].Set || k.Same(want[k], have[k]) {
 			continue
 		}
-		name, other := keySpecs[k].name, keySpecs[k].old
+		name, other := predict.KeySpecs[k].Name, predict.KeySpecs[k].Old
 		if t.oldSpellings[k] && other != "" {
 			name, other = other, name
 		}
-		annotations[name] = want[k].text
+		annotations[name] = want[k].Text
 		if other != "" {
 			delete(annotations, other)
 		}
 	}
-	if t.workers.set {
-		annotations[proxyConfigKey] = proxyConfig
+	if t.workers.Set {
+		annotations[predict.ProxyConfigKey] = proxyConfig
 	}
-}
-
-// resolve checks a workload's values, and fills in what its sidecars really get.
-// model is nil if the model's container is unknown.
-func (vs *values) resolve(settings *clusterSettings, model *corev1.ResourceRequirements) field.ErrorList {
-	if problems := vs.checkEach(); len(problems) > 0 {
-		return problems
-	}
-	problems := vs.checkScaling(settings, vs[class])
-	vs.resolveSidecars(settings, model)
-	last := queueStorageLimit
-	if model == nil && vs[queuePercentage].set {
-		last = istioMemoryLimit // The percentage may stand in for any default.
-	}
-	return append(problems, vs.checkPairs(istioCPURequest, last)...)
 }

@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/config"
 	. "github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/sidecar"
 )
@@ -78,22 +79,19 @@ scale/panic-threshold-percentage: 150, scale/scale-down-delay: 5m, scale/scale-t
 }
 
 func TestBuildChecksTheLimits(t *testing.T) {
-	old := Must(sidecar.NewCluster().Knative(berth.Version{Major: 1, Minor: 7}).KnativeAutoscaler(map[string]string{"max-scale-limit": "5"}).Build())
 	for field, builders := range map[string][]sidecar.TuningBuilder{
 		"istio.concurrency":                         {tune.IstioConcurrency(0)},
 		"istio.resources.requests[cpu]":             {tune.IstioResources(requests("cpu", "-1")), tune.Guaranteed(Resources("memory", "1Gi"), Resources("cpu", "1", "memory", "1Gi"))},
 		"istio.resources.limits[ephemeral-storage]": {tune.IstioResources(limits("ephemeral-storage", "1Gi"))},
 		"queue.resources.requests[memory]":          {tune.QueueResources(corev1.ResourceRequirements{Requests: Resources("memory", "2"), Limits: Resources("memory", "1")})},
-		"queue.resources":                           {tune.Cluster(old).QueueResources(requests("cpu", "1"))},
 		"queue.percentage":                          {tune.QueuePercentage(0.05), tune.QueuePercentage(101)},
 		"activator":                                 {tune.Activator("never"), tune.BurstCapacity(-0.5)},
 		"autoscaling.class":                         {tune.Class("keda.autoscaling.knative.dev"), tune.Class("")},
 		"autoscaling.metric":                        {tune.Metric("latency"), tune.Class(sidecar.ClassKPA).Metric(sidecar.MetricCPU), tune.MemoryTargetPercent(5).Metric(sidecar.MetricCPU)},
 		"autoscaling.target":                        {tune.Target(0), tune.Target(math.NaN()), tune.Target(math.Inf(1))},
 		"autoscaling.memoryTargetPercent":           {tune.MemoryTargetPercent(0)},
-		"autoscaling.hardConcurrency":               {tune.HardConcurrency(1001)},
-		"autoscaling.maxScale":                      {tune.MinScale(3).MaxScale(2), tune.Cluster(old).MaxScale(0)},
-		"autoscaling.initialScale":                  {tune.InitialScale(0)},
+		"autoscaling.hardConcurrency":               {tune.HardConcurrency(-1)},
+		"autoscaling.maxScale":                      {tune.MinScale(3).MaxScale(2)},
 		"autoscaling.activationScale":               {tune.ActivationScale(1), tune.MinScale(3).ActivationScale(2)},
 		"autoscaling.window":                        {tune.Window(5 * time.Second), tune.Window(6500 * time.Millisecond)},
 		"autoscaling.retention":                     {tune.Retention(-1), tune.Retention(2 * time.Hour)},
@@ -103,6 +101,21 @@ func TestBuildChecksTheLimits(t *testing.T) {
 			Invalid(t, err, "sidecar."+field)
 		}
 	}
+}
+
+func TestAClusterHasLimitsOfItsOwn(t *testing.T) {
+	old := berth.Cluster{Knative: berth.Knative{Version: berth.Version{Major: 1, Minor: 7}, Autoscaler: map[string]string{"max-scale-limit": "5"}}}
+	for field, builder := range map[string]sidecar.TuningBuilder{
+		"queue.resources":             tune.QueueResources(requests("cpu", "1")),
+		"autoscaling.maxScale":        tune.MaxScale(0),
+		"autoscaling.initialScale":    tune.InitialScale(0),
+		"autoscaling.hardConcurrency": tune.HardConcurrency(1001),
+	} {
+		_, err := Must(builder.Build()).On(old)
+		Invalid(t, err, "sidecar."+field)
+	}
+	_, err := Must(tune.InitialScale(0).Build()).Apply(workload(sidecar.PlatformKnative, "", ""))
+	Invalid(t, err, "sidecar.autoscaling.initialScale")
 }
 
 func TestALaterValueReplacesABadOne(t *testing.T) {
@@ -139,28 +152,19 @@ func TestAnnotateRefusesWhatTheResultCannotRun(t *testing.T) {
 	Invalid(t, sidecar.Tuning{}.Annotate(nil), "annotations")
 }
 
-func TestSettingsRoundTrip(t *testing.T) {
-	file := Must(berth.ParseSettings([]byte(`
+func TestSettingsAndBuilderGiveTheSame(t *testing.T) {
+	file := Must(config.Load([]byte(`
 Sidecar:
   old_spellings: true
   istio: {concurrency: followLimit, resources: {Requests: {CPU: 0.5}, limits: {cpu: 4}}}
-  queue: {percentage: 2.50}
+  queue: {percentage: 2.5}
   activator: onlyAtZero
   autoscaling: {class: hpa, memory-target-percent: 80, hardConcurrency: 4, minScale: 2, window: 2m}`)))
 	built := tune.OldSpellings().IstioConcurrencyFollowsLimit().IstioResources(corev1.ResourceRequirements{Requests: Resources("cpu", "500m"), Limits: Resources("cpu", "4")}).
 		QueuePercentage(2.5).Activator(sidecar.ActivatorOnlyAtZero).Class(sidecar.ClassHPA).MemoryTargetPercent(80).HardConcurrency(4).MinScale(2).Window(2 * time.Minute)
-	assert.Equal(t, Must(built.Build()).Settings(), Must(sidecar.FromSettings(file).Build()).Settings())
-
-	for _, builder := range []sidecar.TuningBuilder{built, everything(), tune} {
-		settings := Must(builder.Build()).Settings()
-		assert.Equal(t, settings, Must(sidecar.FromSettings(settings).Build()).Settings())
-	}
-	tuning, tuned := Must(everything().HardConcurrency(7).Build()), workload(sidecar.PlatformKnative, "", "")
-	Must(tuning.Apply(tuned))
-	read := Must(sidecar.FromWorkload(tuned).Build()).Settings()
-	want := Must(everything().HardConcurrency(7).Class(sidecar.ClassKPA).Build()).Settings()
-	delete(want["sidecar"].(map[string]any), "guaranteed") // A workload shows the resources, and not the wish.
-	assert.Equal(t, want, read)
+	want, have := workload(sidecar.PlatformKnative, "", ""), workload(sidecar.PlatformKnative, "", "")
+	assert.Equal(t, Must(Must(built.Build()).Apply(want)), Must(file.Tuning.Apply(have)))
+	assert.Equal(t, want, have)
 }
 
 func TestBadSettingsNameTheKey(t *testing.T) {
@@ -177,7 +181,7 @@ func TestBadSettingsNameTheKey(t *testing.T) {
 		"autoscaling: {target: [1]}":                       "autoscaling.target",
 		"autoscaling: {target: 1, memoryTargetPercent: 1}": "autoscaling.memoryTargetPercent",
 	} {
-		_, err := sidecar.FromSettings(Must(berth.ParseSettings([]byte("sidecar: {" + text + "}")))).Build()
+		_, err := config.Load([]byte("sidecar: {" + text + "}"))
 		Invalid(t, err, "sidecar."+field)
 	}
 }

@@ -4,47 +4,49 @@ import (
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth/internal/predict"
 )
 
 // metricOf returns what Knative measures, which is the class's default if no metric is named.
-func (t *Tuning) metricOf(measured, scaler value) Metric {
+func (t *Tuning) metricOf(measured, scaler predict.Value) predict.Metric {
 	switch {
-	case measured.set:
-		return Metric(measured.text)
-	case Class(scaler.or(t.cluster.settings().values[class]).text) == ClassHPA:
-		return MetricCPU
+	case measured.Set:
+		return predict.Metric(measured.Text)
+	case predict.Class(scaler.Or(t.settings().Values[predict.ClassKey]).Text) == predict.ClassHPA:
+		return predict.MetricCPU
 	}
-	return MetricConcurrency
+	return predict.MetricConcurrency
 }
 
 // metricAfter returns what Knative measures once want is written.
-func (t *Tuning) metricAfter(want, have *values) Metric {
-	if have[metric].from == "spec.scaleMetric" {
-		return Metric(have[metric].text)
+func (t *Tuning) metricAfter(want, have *predict.Values) predict.Metric {
+	if have[predict.MetricKey].From == "spec.scaleMetric" {
+		return predict.Metric(have[predict.MetricKey].Text)
 	}
-	return t.metricOf(want[metric].or(have[metric]), want[class].or(have[class]))
+	return t.metricOf(want[predict.MetricKey].Or(have[predict.MetricKey]), want[predict.ClassKey].Or(have[predict.ClassKey]))
 }
 
 // foreignTarget says why the Tuning's target would be read in another unit, or returns "".
-func (t *Tuning) foreignTarget(want, have *values) string {
-	meant, measured := t.metricOf(t.values[metric], t.values[class]), t.metricAfter(want, have)
+func (t *Tuning) foreignTarget(want, have *predict.Values) string {
+	meant, measured := t.metricOf(t.values[predict.MetricKey], t.values[predict.ClassKey]), t.metricAfter(want, have)
 	// Without a metric, a target in requests suits both of KPA's.
-	inRequests := !t.values[metric].set && meant == MetricConcurrency && measured == MetricRPS
-	if !want[target].set || meant == measured || inRequests {
+	inRequests := !t.values[predict.MetricKey].Set && meant == predict.MetricConcurrency && measured == predict.MetricRPS
+	if !want[predict.Target].Set || meant == measured || inRequests {
 		return ""
 	}
 	return fmt.Sprintf("is meant for %s, but the workload scales on %s", meant, measured)
 }
 
 // checkKeptTarget refuses to change the metric under a target that the workload keeps.
-func (t *Tuning) checkKeptTarget(want, have *values) *field.Error {
-	own, before, after := have[target], t.metricOf(have[metric], have[class]), t.metricAfter(want, have)
+func (t *Tuning) checkKeptTarget(want, have *predict.Values) *field.Error {
+	own, before, after := have[predict.Target], t.metricOf(have[predict.MetricKey], have[predict.ClassKey]), t.metricAfter(want, have)
 	switch {
-	case !own.set || before == after:
-	case own.from == "spec.scaleTarget" && !target.same(own, want[target]):
-		return target.invalid(own, fmt.Sprintf("is meant for %s, and would be read as %s; remove it, or set scaleMetric", before, after))
-	case !want[target].set:
-		return field.Required(target.path(value{}), fmt.Sprintf("the workload's target of %s is meant for %s, and would be read as %s", own, before, after))
+	case !own.Set || before == after:
+	case own.From == "spec.scaleTarget" && !predict.Target.Same(own, want[predict.Target]):
+		return predict.Target.Invalid(own, fmt.Sprintf("is meant for %s, and would be read as %s; remove it, or set scaleMetric", before, after))
+	case !want[predict.Target].Set:
+		return field.Required(predict.Target.Path(predict.Value{}), fmt.Sprintf("the workload's target of %s is meant for %s, and would be read as %s", own, before, after))
 	}
 	return nil
 }

@@ -54,7 +54,10 @@ func TestMemoryTargetFollowsKServesContainer(t *testing.T) {
 }
 
 func TestMinimumAboveTheClustersMaximum(t *testing.T) {
-	capped := tune.Cluster(Must(sidecar.NewCluster().KnativeAutoscaler(map[string]string{"max-scale": "3"}).Build())).MinScale(5)
-	assert.Equal(t, []berth.Code{sidecar.CodeIdleSetting}, Codes(Must(Must(capped.Build()).Apply(workload("", "", "")))))
-	assert.Empty(t, Must(Must(capped.MaxScale(5).Build()).Apply(workload("", "", ""))))
+	codes := func(builder sidecar.TuningBuilder) []berth.Code {
+		capped := Must(Must(builder.Build()).On(berth.Cluster{Knative: berth.Knative{Autoscaler: map[string]string{"max-scale": "3"}}}))
+		return Codes(Must(capped.Apply(workload("", "", ""))))
+	}
+	assert.Equal(t, []berth.Code{sidecar.CodeIdleSetting}, codes(tune.MinScale(5)))
+	assert.Empty(t, codes(tune.MinScale(5).MaxScale(5)))
 }

@@ -2,13 +2,13 @@ package sidecar
 
 import (
 	"cmp"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
-	"github.com/berth/berth/internal/workload"
+	"github.com/berth/berth/internal/predict"
 )
 
 // Platform is what runs a workload's pods.
@@ -24,7 +24,7 @@ const (
 )
 
 // Workload is a pod template, with the fields beside it that tuning reads and
-// writes. The adapters fill it from an object.
+// writes. It is for a host that builds its own pods: [Apply] and [Predict] take whole objects.
 type Workload struct {
 	Platform Platform
 	// Template has the pods' labels, annotations and containers as the user wrote
@@ -54,83 +54,41 @@ type KServeFields struct {
 	RuntimeResources *corev1.ResourceRequirements
 }
 
-func (w *Workload) onKnative() bool {
-	return w.Platform != PlatformKServeRaw && w.Platform != PlatformPlainPods
-}
-
-func (w *Workload) onKServe() bool {
-	return w.Platform == PlatformKServeServerless || w.Platform == PlatformKServeRaw
-}
-
-func (w *Workload) check() field.ErrorList {
+func (w *Workload) check() error {
 	if w == nil {
-		return field.ErrorList{field.Required(field.NewPath("workload"), "")}
+		return check.Error(field.Required(field.NewPath("workload"), ""))
 	}
-	return check.OneOf("platform", cmp.Or(w.Platform, PlatformKnative), PlatformKnative, PlatformKServeServerless, PlatformKServeRaw, PlatformPlainPods)
+	return check.Error(check.OneOf("platform", cmp.Or(w.Platform, PlatformKnative), PlatformKnative, PlatformKServeServerless, PlatformKServeRaw, PlatformPlainPods)...)
 }
 
-// read returns the settings that the platform will act on.
-func (w *Workload) read(vs *values) {
-	annotations := w.Template.Annotations
-	if w.onKnative() {
-		vs.read(annotations, keyCount)
-	} else {
-		vs.read(annotations, queueCPURequest)
-	}
-	if !w.onKServe() {
-		return
-	}
-	fields := &w.KServe
-	// KServe drops both dashed bounds. Of the old spellings only maxScale gets through.
-	vs[minScale], vs[maxScale] = value{}, value{}
-	if text, ok := annotations[keySpecs[maxScale].old]; ok && w.onKnative() {
-		vs[maxScale] = maxScale.parse(text, keySpecs[maxScale].old)
-	}
-	if fields.MinReplicas != nil {
-		vs[minScale] = fieldValue(*fields.MinReplicas, "spec.minReplicas")
-	}
-	if fields.MaxReplicas != 0 {
-		vs[maxScale] = fieldValue(fields.MaxReplicas, "spec.maxReplicas")
-	}
-	if fields.ScaleTarget != 0 {
-		vs[target] = fieldValue(fields.ScaleTarget, "spec.scaleTarget")
-	}
-	if fields.ScaleMetric != "" {
-		vs[metric] = value{text: string(fields.ScaleMetric), from: "spec.scaleMetric", set: true}
+// forPredicting shares the workload's memory.
+func (w *Workload) forPredicting() predict.Workload {
+	own := &w.KServe
+	return predict.Workload{
+		Platform: predict.Platform(w.Platform), Template: w.Template, HardConcurrency: w.HardConcurrency,
+		KServe: predict.KServeFields{
+			MinReplicas: own.MinReplicas, MaxReplicas: own.MaxReplicas, ScaleTarget: own.ScaleTarget, ScaleMetric: predict.Metric(own.ScaleMetric),
+			AutoScaling: own.AutoScaling, StorageInitializer: own.StorageInitializer, Agent: own.Agent,
+			MultiNode: own.MultiNode, FromRuntime: own.FromRuntime, RuntimeResources: own.RuntimeResources,
+		},
 	}
 }
 
-// fieldValue has no text, which would take an allocation.
-func fieldValue(number int, from string) value {
-	return value{number: float64(number), from: from, set: true}
-}
-
-// model returns the index of the container that serves requests, or -1.
-func (w *Workload) model() int {
-	containers := w.Template.Spec.Containers
-	for i := range containers {
-		if w.onKServe() && containers[i].Name == "kserve-container" || !w.onKServe() && len(containers[i].Ports) > 0 && containers[i].Name != proxyContainer {
-			return i
-		}
+// Apply writes each setting where the workload's platform reads it, and reports
+// what is harmful or idle in the result. A setting that the platform would
+// ignore is reported and not written. The zero Tuning only reports.
+func (t Tuning) Apply(workload *Workload) (berth.Findings, error) {
+	if err := workload.check(); err != nil {
+		return nil, err
 	}
-	return slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name != proxyContainer })
-}
-
-// scaler returns what scales a raw InferenceService, and "" for any other workload.
-func (w *Workload) scaler() string {
-	if w.Platform != PlatformKServeRaw {
-		return ""
+	tuned := workload.forPredicting()
+	findings, err := t.apply(&tuned)
+	if err != nil {
+		return nil, err
 	}
-	return cmp.Or(w.Template.Annotations[workload.AutoscalerAnnotation], "hpa")
-}
-
-// idleBound says why KServe makes no use of a bound, or returns "".
-func (w *Workload) idleBound(k key) string {
-	switch scaler := w.scaler(); {
-	case w.KServe.MultiNode:
-		return "a multi-node predictor is one group, and KServe would start more heads for the same workers"
-	case scaler == "external" || scaler == "none" && k == maxScale:
-		return "nothing reads it under the autoscalerClass " + scaler
-	}
-	return ""
+	workload.Template.Annotations, workload.HardConcurrency = tuned.Template.Annotations, tuned.HardConcurrency
+	fields := &workload.KServe
+	fields.MinReplicas, fields.MaxReplicas = tuned.KServe.MinReplicas, tuned.KServe.MaxReplicas
+	fields.ScaleMetric, fields.ScaleTarget = Metric(tuned.KServe.ScaleMetric), tuned.KServe.ScaleTarget
+	return findings, nil
 }

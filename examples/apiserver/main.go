@@ -15,7 +15,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/berth/berth"
 	"github.com/berth/berth/config"
 )
 
@@ -78,7 +77,7 @@ func readSettings(name string) (none config.Config, _ error) {
 	if err != nil {
 		return none, err
 	}
-	data, err := io.ReadAll(io.LimitReader(file, berth.MaxSettingsBytes+1))
+	data, err := io.ReadAll(io.LimitReader(file, config.MaxBytes+1))
 	if err = errors.Join(err, file.Close()); err != nil {
 		return none, err
 	}

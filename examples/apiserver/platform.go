@@ -12,7 +12,6 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/config"
 	"github.com/berth/berth/gang"
-	"github.com/berth/berth/gang/jobsetgang"
 	"github.com/berth/berth/rollout"
 )
 
@@ -86,7 +85,7 @@ type placeRequest struct {
 
 type placeResponse struct {
 	JobSet   *unstructured.Unstructured `json:"jobSet"`
-	Jobs     []jobsetgang.PlacedJob     `json:"jobs"`
+	Jobs     []gang.PlacedGroup         `json:"jobs"`
 	Findings berth.Findings             `json:"findings,omitempty"`
 }
 
@@ -108,12 +107,15 @@ func placeJobSet(request placeRequest) (placeResponse, error) {
 	if request.Exclusive {
 		builder = builder.Exclusive()
 	}
+	if request.Split {
+		builder = builder.AllowSplit()
+	}
 	colocation, err := builder.Build()
 	if err != nil {
 		return placeResponse{}, err
 	}
-	placed, findings, err := jobsetgang.Pin(request.JobSet, snapshot, colocation, jobsetgang.Options{Split: request.Split})
-	return placeResponse{request.JobSet, placed.Jobs, findings}, err
+	placed, findings, err := gang.Pin(request.JobSet, snapshot, colocation, berth.Options{})
+	return placeResponse{request.JobSet, placed.Groups, findings}, err
 }
 
 // with adds a user's objects unstructured. Decoding them into Kubernetes' types can take minutes, for a quantity such as 1e-999999999.

@@ -10,11 +10,10 @@ import (
 // ColocationFlags are the flags that describe a colocation.
 type ColocationFlags struct {
 	// Keys is empty unless -colocate is given.
-	Keys  []string
-	Split bool
+	Keys []string
 
-	exclusive, bestEffort, whole, onePerNode bool
-	kubernetes                               berth.Version
+	exclusive, bestEffort, whole, onePerNode, split bool
+	kubernetes                                      berth.Version
 }
 
 // Declare adds the flags to a set.
@@ -27,7 +26,7 @@ func (c *ColocationFlags) Declare(flags *flag.FlagSet) {
 	flags.BoolVar(&c.bestEffort, "best-effort", false, "only prefer the domain")
 	flags.BoolVar(&c.whole, "whole", false, "keep the whole JobSet together, not each Job")
 	flags.BoolVar(&c.onePerNode, "one-per-node", false, "let no two pods of the JobSet share a node")
-	flags.BoolVar(&c.Split, "split", false, "split a replicated job where one template cannot do what is asked")
+	flags.BoolVar(&c.split, "split", false, "split a replicated job where one template cannot do what is asked")
 	flags.Func("kubernetes", "the cluster's `version`, such as 1.30 (default: a current one)", func(value string) (err error) {
 		c.kubernetes, err = berth.ParseVersion(value)
 		return err
@@ -45,7 +44,7 @@ func (c *ColocationFlags) Build() (*gang.Colocation, error) {
 		}
 		return nil, nil
 	}
-	builder := gang.Colocate(c.Keys[0]).Within(c.Keys[1:]...).Kubernetes(c.kubernetes)
+	builder := gang.Colocate(c.Keys[0]).Within(c.Keys[1:]...)
 	if c.exclusive {
 		builder = builder.Exclusive()
 	}
@@ -57,6 +56,9 @@ func (c *ColocationFlags) Build() (*gang.Colocation, error) {
 	}
 	if c.onePerNode {
 		builder = builder.OnePodPerNode()
+	}
+	if c.split {
+		builder = builder.AllowSplit()
 	}
 	colocation, err := builder.Build()
 	return &colocation, err

@@ -23,7 +23,7 @@ func (s Streams) Config(name string) (config.Config, error) {
 	if name == "" {
 		return config.Config{}, nil
 	}
-	return Load(s, name, berth.MaxSettingsBytes, config.Load)
+	return Load(s, name, config.MaxBytes, config.Load)
 }
 
 // Manifests reads a file of manifests.

@@ -13,9 +13,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/berth/berth"
 	"github.com/berth/berth/examples/cli"
 	"github.com/berth/berth/gang"
-	"github.com/berth/berth/gang/group"
 )
 
 const usage = "fit -cluster FILE -colocate KEY,... [-exclusive] [-kinds all|KIND,...] [-o json] FILE"
@@ -66,11 +66,11 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 		return errors.New(flags.Arg(0) + ": has no JobSet, and no other workload with groups that -kinds names")
 	}
 
-	options := group.Options{Split: where.Split, Related: cli.Related(objects)}
+	options := berth.Options{Cluster: berth.Cluster{Kubernetes: where.Kubernetes()}, Related: cli.Related(objects)}
 	for _, obj := range chosen {
-		pinning, findings, err := group.Pin(obj, snapshot, *colocation, options)
+		pinning, findings, err := gang.Pin(obj, snapshot, *colocation, options)
 		if !*asJSON {
-			demands, _ := group.Demands(obj, snapshot, *colocation, options) // Pin has met the same errors.
+			demands, _ := gang.Demands(obj, snapshot, *colocation, options) // Pin has met the same errors.
 			show(streams.Err, obj, demands, pinning)
 		}
 		if err != nil {
@@ -95,15 +95,15 @@ func readSnapshot(streams cli.Streams, name string, keys []string, noLimits bool
 }
 
 // show prints each domain's room and the choice.
-func show(to io.Writer, obj *unstructured.Unstructured, demands []group.Demand, pinning group.Pinning) {
+func show(to io.Writer, obj *unstructured.Unstructured, demands []gang.Demand, pinning gang.Pinning) {
 	unit := "group(s)"
 	if cli.KindOf(obj) == cli.JobSet {
 		unit = "Job(s)"
 	}
 	for _, demand := range demands {
 		chosen := map[string]int{}
-		for _, job := range pinning.Jobs {
-			if job.ReplicatedJob == demand.ReplicatedJob {
+		for _, job := range pinning.Groups {
+			if job.Role == demand.Role {
 				chosen[job.Domain.String()]++
 			}
 		}
@@ -113,7 +113,7 @@ func show(to io.Writer, obj *unstructured.Unstructured, demands []group.Demand, 
 				return cmp.Or(chosen[b.Domain.String()]-chosen[a.Domain.String()], b.Pods-a.Pods)
 			})
 		}
-		cli.Say(to, "%s: %s has %d %s of %d pod(s)", cli.Name(obj), demand.ReplicatedJob, demand.Replicas, unit, demand.Size)
+		cli.Say(to, "%s: %s has %d %s of %d pod(s)", cli.Name(obj), demand.Role, demand.Groups, unit, demand.Size)
 		table := tabwriter.NewWriter(to, 0, 0, 2, ' ', 0)
 		cli.Say(table, "  DOMAIN\tROOM\tCHOSEN")
 		for _, room := range rooms[:min(len(rooms), shownDomains)] {

@@ -19,7 +19,6 @@ import (
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/sidecar"
-	"github.com/berth/berth/sidecar/isvcsidecar"
 )
 
 func main() { cli.Main("quickstart", run) }
@@ -59,10 +58,9 @@ func tune(out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	findings, err1 := isvcsidecar.Apply(service, tuning, isvcsidecar.Options{})
-	workload, err2 := isvcsidecar.Read(service, berth.Predictor, isvcsidecar.Options{})
-	prediction, err3 := sidecar.Cluster{}.Predict(workload)
-	if err := errors.Join(err1, err2, err3, show(out, "spec", service.Object["spec"])); err != nil {
+	findings, err1 := sidecar.Apply(service, tuning, berth.Options{})
+	prediction, err2 := sidecar.Predict(service, "predictor", berth.Options{})
+	if err := errors.Join(err1, err2, show(out, "spec", service.Object["spec"])); err != nil {
 		return err
 	}
 	cli.Say(out, "50 requests at once get %d pods. The pod is %s because of %s.", prediction.Replicas(50), prediction.QoS(), strings.Join(prediction.NotGuaranteed(), ", "))

@@ -16,7 +16,6 @@ import (
 	"github.com/berth/berth/config"
 	"github.com/berth/berth/examples/cli"
 	"github.com/berth/berth/gang"
-	"github.com/berth/berth/gang/group"
 )
 
 const usage = "render [-config FILE] [-default-mode MODE] [-colocate KEY,...] [-exclusive] [-best-effort] [-gang ack|coscheduling|volcano|kueue] [-queue NAME] [-kinds all|KIND,...] [-diff] [-o json] FILE"
@@ -29,7 +28,6 @@ type renderer struct {
 	config     config.Config
 	colocation *gang.Colocation
 	markers    *gang.Markers
-	split      bool
 	kinds      cli.Kinds
 	related    []runtime.Object
 }
@@ -58,7 +56,7 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 		return cli.Usage("only one file can be standard input")
 	}
 
-	r := renderer{configured: *file != "", split: where.Split, kinds: kinds}
+	r := renderer{configured: *file != "", kinds: kinds}
 	var err error
 	if r.colocation, err = where.Build(); err != nil {
 		return err
@@ -73,12 +71,13 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 		cli.Say(streams.Err, "%s: gateway and authCache are checked, but render applies neither", *file)
 	}
 	if cli.Given(flags, "default-mode") {
-		if r.config.DefaultMode, err = berth.ParseMode(*mode); err != nil {
+		if r.config.Cluster.KServe.DefaultMode, err = berth.ParseMode(*mode); err != nil {
 			return fmt.Errorf("-default-mode: %w", err)
 		}
 	}
 	if cli.Given(flags, "kubernetes") {
-		if r.config.Spread, err = r.config.Spread.Builder().Kubernetes(where.Kubernetes()).Build(); err != nil {
+		r.config.Cluster.Kubernetes = where.Kubernetes()
+		if r.config.Spread, err = r.config.Spread.On(r.config.Cluster); err != nil {
 			return fmt.Errorf("%s: %w", *file, err)
 		}
 	}
@@ -93,7 +92,7 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 	if objects, err = r.renderAll(objects, streams); err != nil {
 		return err
 	} else if *diff {
-		return printDiff(streams, before, objects, r.config.DefaultMode, *asJSON)
+		return printDiff(streams, before, objects, r.config.Cluster.KServe.DefaultMode, *asJSON)
 	}
 	return streams.Write(objects, *asJSON)
 }
@@ -162,11 +161,11 @@ func (r *renderer) render(obj *unstructured.Unstructured, streams cli.Streams) (
 	if groups && !r.kinds.Takes(obj, streams, cli.JobSet) {
 		groups, serves = false, serves && cli.KindOf(obj) == cli.InferenceService
 	}
-	switch options := (group.Options{Split: r.split, DefaultMode: r.config.DefaultMode, Related: r.related}); {
+	switch options := (berth.Options{Cluster: r.config.Cluster, Related: r.related}); {
 	case groups && r.markers != nil:
-		companions, findings, err = group.Mark(obj, *r.markers, options)
+		companions, findings, err = gang.Mark(obj, *r.markers, options)
 	case groups:
-		findings, err = group.Apply(obj, *r.colocation, options)
+		findings, err = gang.Apply(obj, *r.colocation, options)
 	}
 	if err != nil || !serves || !r.kinds.Takes(obj, streams, cli.KnativeService, cli.InferenceService) {
 		return companions, findings, err

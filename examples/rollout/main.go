@@ -29,6 +29,7 @@ func main() { cli.Main(usage, run) }
 func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 	var options driver.Options
 	var r driver.Rollout
+	var stated berth.Cluster
 	file := flags.String("config", "", "`file` of the operator's settings, for its policy and the cluster's facts; flags win over it")
 	capacity := flags.Int("capacity", 0, "most pods that the service may have at once (default: what the nodes and the quotas hold)")
 	minReady := flags.Int("min-ready", 0, "fewest ready pods to serve with (default: the smaller replica count, less the dip of the workload's strategy)")
@@ -42,15 +43,15 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 	flags.DurationVar(&r.Hold, "hold", 0, "how long to stay at each percent")
 	dryRun := flags.Bool("dry-run", false, "print the room and the plan, and write nothing")
 	readRoom := flags.Bool("read-room", true, "read the nodes, all pods, and what admission goes by")
-	flags.BoolVar(&r.NodesCanBeAdded, "can-add-nodes", false, "the cluster grows for a Pending pod, so full nodes refuse nothing")
+	flags.BoolVar(&stated.NodesCanBeAdded, "can-add-nodes", false, "the cluster grows for a Pending pod, so full nodes refuse nothing")
 	flags.Func("default-mode", "KServe's `mode` for a service that names none (default: read from the cluster)", func(value string) (err error) {
-		options.DefaultMode, err = berth.ParseMode(value)
+		stated.KServe.DefaultMode, err = berth.ParseMode(value)
 		return err
 	})
 	flags.DurationVar(&r.StepTimeout, "timeout", 0, "how long one step may take (default: 10 minutes, or what the startup probe and the progress deadline allow)")
 	flags.DurationVar(&options.Poll, "interval", 500*time.Millisecond, "time between two looks at what may not be watched")
 	flags.Func("knative", "Knative's `version`, such as 1.13 (default: read from the cluster)", func(value string) (err error) {
-		options.Knative, err = berth.ParseVersion(value)
+		stated.Knative.Version, err = berth.ParseVersion(value)
 		return err
 	})
 	if err := cli.Parse(flags, args, 1); err != nil {
@@ -70,7 +71,10 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 	if err != nil {
 		return err
 	}
-	options.Cluster, options.DefaultMode = settings.Cluster, cmp.Or(options.DefaultMode, settings.DefaultMode)
+	options.Cluster = settings.Cluster
+	options.Cluster.NodesCanBeAdded = stated.NodesCanBeAdded || settings.Cluster.NodesCanBeAdded
+	options.Cluster.KServe.DefaultMode = cmp.Or(stated.KServe.DefaultMode, settings.Cluster.KServe.DefaultMode)
+	options.Cluster.Knative.Version = cmp.Or(stated.Knative.Version, settings.Cluster.Knative.Version)
 	policy := settings.Policy.Builder()
 	if cli.Given(flags, "max-step") {
 		policy = policy.MaxStep(*maxStep)

@@ -7,12 +7,11 @@ import (
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
+	jobset "sigs.k8s.io/jobset/api/jobset/v1alpha2"
 	kueuetesting "sigs.k8s.io/kueue/pkg/util/testing"
 
-	jobset "sigs.k8s.io/jobset/api/jobset/v1alpha2"
-
+	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
-	"github.com/berth/berth/gang/jobsetgang"
 	"github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/internal/testkit/stopwatch"
 )
@@ -83,7 +82,7 @@ func busyRows() (rows []string) {
 			stopwatch.Compare(name("busy-node-left"), func(turn int) { keptSnapshot = must(snapshot.Without(&c.nodes[turn%size])) }, kueues),
 			stopwatch.Compare(name("busy-remaining"), func(int) { keptSnapshot = must(snapshot.Charge(found)) }, kueues),
 			stopwatch.Compare(name("busy-pin"), func(int) {
-				pinning, _, err := jobsetgang.Pin(jobSet.DeepCopy(), snapshot, racks, jobsetgang.Options{})
+				pinning, _, err := gang.Pin(jobSet.DeepCopy(), snapshot, racks, berth.Options{})
 				keptSnapshot = must(pinning.Remaining, err)
 			}, c.assigning(kube)),
 		}

@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/berth/berth"
+	"github.com/berth/berth/config"
 	"github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/internal/testkit/stopwatch"
 	"github.com/berth/berth/placement"
@@ -21,8 +21,8 @@ var keptTemplate corev1.PodTemplateSpec
 
 // coreRows tune and spread a template that a host has just built, as the hosts do and through the core packages.
 func coreRows() []string {
-	settings := must(berth.ParseSettings([]byte(testkit.RealisticSettings)))
-	tuning, spread := must(sidecar.FromSettings(settings).Build()), must(placement.FromSettings(settings).Build())
+	settings := must(config.Load([]byte(testkit.RealisticSettings)))
+	tuning, spread := settings.Tuning, settings.Spread
 	operators := testkit.Parse[struct{ TopologySpreadConstraints constraints }]("%s", testkit.RealisticSettings).TopologySpreadConstraints
 	quantities := map[string]resource.Quantity{}
 	for key, text := range map[string]string{

@@ -7,8 +7,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
-	"github.com/berth/berth/gang/jobsetgang"
 	"github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/internal/testkit/stopwatch"
 )
@@ -37,7 +37,7 @@ func hardRows() (rows []string) {
 		snapshot := emptyCluster(size)
 		refusing := func(jobSet *unstructured.Unstructured) work {
 			return func(int) {
-				_, _, err := jobsetgang.Pin(jobSet, snapshot, anywhere, jobsetgang.Options{})
+				_, _, err := gang.Pin(jobSet, snapshot, anywhere, berth.Options{})
 				noFit := new(gang.NoFitError)
 				agree(errors.As(err, &noFit) && noFit.Certain, "that there is no fit")
 			}
@@ -46,11 +46,11 @@ func hardRows() (rows []string) {
 			refusing(jobSetOf(replicated("five", size/2, 5, ""), replicated("four", size*104/100, 4, ""))), refusing(jobSetOf(replicated("four", 2*size+20, 4, "")))))
 	}
 
-	snapshot := emptyCluster(1300)
+	snapshot, splitting := emptyCluster(1300), must(gang.Colocate(racks.TopologyKeys()[0]).AllowSplit().Build())
 	pinning := func(jobSet *unstructured.Unstructured, jobs int) work {
 		return func(int) {
 			pinned := jobSet.DeepCopy()
-			_, _, err := jobsetgang.Pin(pinned, snapshot, racks, jobsetgang.Options{Split: true})
+			_, _, err := gang.Pin(pinned, snapshot, splitting, berth.Options{})
 			list, _, _ := unstructured.NestedFieldNoCopy(must(pinned, err).Object, "spec", "replicatedJobs")
 			agree(len(list.([]any)) == jobs, "the number of replicated jobs")
 		}

@@ -7,7 +7,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth/berth/internal/fit"
-	"github.com/berth/berth/internal/hidden"
 )
 
 // turnover returns the work of one rollout step on the nodes: the room for 16 new pods, while 16 old
@@ -38,7 +37,7 @@ func (c *cluster) turnover(spread bool) work {
 		}
 		questions = append(questions, question)
 	}
-	snapshot := hidden.Of(withOld.snapshot())
+	snapshot := fit.Snapshot(withOld.snapshot())
 	answer := snapshot.Turnover(questions[0])
 	agree(len(answer.Pods) == replicas+1 && answer.Pods[replicas] >= replicas && !answer.Inexact, "whether there is room")
 	return func(turn int) { keptSum += int64(snapshot.Turnover(questions[turn%len(questions)]).Pods[0]) }

@@ -2,7 +2,6 @@
 package check
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -135,16 +134,6 @@ func Release(name string, version berth.Version) field.ErrorList {
 		return nil
 	}
 	return field.ErrorList{field.Invalid(field.NewPath(name), version.String(), "must be a release such as 1.21, not a Go module's version such as v0.48")}
-}
-
-// VersionAt reads a release that may be left out, and adds what is wrong with it to the problems.
-func VersionAt(name, text string, problems *field.ErrorList) berth.Version {
-	version, err := berth.ParseVersion(cmp.Or(text, berth.Version{}.String()))
-	for _, problem := range append(Problems(err), Release(name, version)...) {
-		problem.Field = name
-		*problems = append(*problems, problem)
-	}
-	return version
 }
 
 // ObjectMeta checks the metadata of an object that is about to be created. The

@@ -20,6 +20,21 @@ type Admission struct {
 	ToleratesDevices *bool
 }
 
+// Admission returns what the snapshot was told. It must not be changed.
+func (s *Snapshot) Admission() *Admission { return &s.admission }
+
+// WithRules returns the snapshot under other LimitRanges and classes.
+func (s Snapshot) WithRules(rules admit.Rules) Snapshot {
+	s.admission.Rules = rules
+	return s
+}
+
+// ToleratingDevices returns the snapshot with ExtendedResourceToleration on or off.
+func (s Snapshot) ToleratingDevices(on bool) Snapshot {
+	s.admission.ToleratesDevices = &on
+	return s
+}
+
 // Admit returns the member's template as admission leaves it, which is the same one if nothing bears on it. Paths start at "spec".
 func (a *Admission) Admit(m Member) (*corev1.PodTemplateSpec, field.ErrorList) {
 	rules := admit.Rules{PriorityClasses: a.PriorityClasses, RuntimeClasses: a.RuntimeClasses}
@@ -111,13 +126,13 @@ var leniencies = [...]leniency{
 	}},
 	{"ExtendedResourceToleration admission, if it is on, lets them tolerate the taint of their devices", func(d *draft, spec *corev1.PodSpec) bool {
 		before := len(spec.Tolerations)
-		if d.Admission.ToleratesDevices == nil {
+		if d.admission.ToleratesDevices == nil {
 			tolerateDevices(spec)
 		}
 		return slices.ContainsFunc(spec.Tolerations[before:], func(t corev1.Toleration) bool { return d.HasTaint(t.Key) })
 	}},
 	{"their RuntimeClass, which was not given, may add tolerations", func(d *draft, spec *corev1.PodSpec) bool {
-		if !d.Admission.LacksRuntime(spec) {
+		if !d.admission.LacksRuntime(spec) {
 			return false
 		}
 		spec.Tolerations = append(slices.Clip(spec.Tolerations), corev1.Toleration{Operator: corev1.TolerationOpExists})

@@ -17,7 +17,7 @@ import (
 type Snapshot struct {
 	*topology
 	*usage
-	Admission Admission
+	admission Admission
 	avoided   []map[string]string
 	implied   func(*corev1.Pod) *corev1.Affinity
 }

@@ -1,5 +1,5 @@
-// Package object is the one view through which adapters read and write
-// Kubernetes objects, typed or unstructured. It goes by JSON names, so no adapter
+// Package object is the one view through which Berth reads and writes
+// Kubernetes objects, typed or unstructured. It goes by JSON names, so no package
 // has to compile Knative, KServe or JobSet. An object is read where it
 // lies, and a write copies only what is on the way to it.
 package object

@@ -142,3 +142,13 @@ func Draws(usually, inFull int) int {
 	}
 	return usually
 }
+
+// InMode returns a cluster whose KServe has this default mode.
+func InMode(mode berth.Mode) berth.Cluster {
+	return berth.Cluster{KServe: berth.KServe{DefaultMode: mode}}
+}
+
+// OnKubernetes returns a cluster of the release 1.minor.
+func OnKubernetes(minor int) berth.Cluster {
+	return berth.Cluster{Kubernetes: berth.Version{Major: 1, Minor: minor}}
+}

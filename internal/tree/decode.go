@@ -34,7 +34,7 @@ type decoder struct{ settings bool }
 func (d decoder) decode(value any, target reflect.Value, path *field.Path) (problems field.ErrorList) {
 	source := reflect.ValueOf(value)
 	if source.Kind() == reflect.Struct && source.CanConvert(literalType) {
-		value = source.Convert(literalType).Interface() // The root package has a public form of it.
+		value = source.Convert(literalType).Interface() // Package config has a form of it that can be saved.
 	}
 	_, custom := target.Addr().Interface().(json.Unmarshaler)
 	switch kind := target.Kind(); {
@@ -165,29 +165,4 @@ func wanted(target reflect.Value) string {
 		return "a number"
 	}
 	return "a mapping"
-}
-
-// Sections is the top level of an operator's settings. Each package decodes its own part.
-type Sections struct {
-	SelectBy    any `json:"selectBy"`
-	Constraints any `json:"topologySpreadConstraints"`
-	Sidecar     any `json:"sidecar"`
-	Budget      any `json:"budget"`
-	Rollout     any `json:"rollout"`
-	Gateway     any `json:"gateway"`
-	AuthCache   any `json:"authCache"`
-	Cluster     struct {
-		Kubernetes  string `json:"kubernetes"`
-		DefaultMode string `json:"defaultMode"`
-		Knative     any    `json:"knative"`
-		Istio       any    `json:"istio"`
-		KServe      any    `json:"kserve"`
-	} `json:"cluster"`
-}
-
-// SplitSettings finds the sections, and reports keys that are none of them.
-func SplitSettings(settings map[string]any) (Sections, field.ErrorList) {
-	var sections Sections
-	problems := DecodeSettings(settings, &sections, nil)
-	return sections, problems
 }

@@ -20,9 +20,6 @@ func Fold(key string) string {
 	}, key)
 }
 
-// ModeWords are KServe's names for its modes, in both its spellings.
-var ModeWords = []string{"Serverless", "Knative", "RawDeployment", "Standard", "ModelMesh"}
-
 // Word returns the known word that an operator's is in any style, or else theirs as it is.
 func Word[T ~string](written T, known ...T) T {
 	for _, word := range known {

@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/object"
 )
@@ -28,7 +29,7 @@ var Deployment = &Kind{
 // HashLabel tells a Deployment's revisions apart.
 const HashLabel = appsv1.DefaultDeploymentUniqueLabelKey
 
-func deploymentTemplates(w *Workload, _ Options) []Template {
+func deploymentTemplates(w *Workload, _ berth.Options) []Template {
 	t := selectedTemplate(w)
 	strategy := w.Field("spec", "strategy")
 	if surge := strategy.Field("rollingUpdate", "maxSurge").Raw(); surge != int64(0) && surge != "0%" {

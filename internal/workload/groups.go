@@ -21,10 +21,12 @@ type Group struct {
 	// Size is the pods of one group, and Surge the groups that an update adds. SurgesAtStart says that creating the object adds them too.
 	Size, Surge   int
 	SurgesAtStart bool
-	// ExclusiveAnnotation is the object's own, by which its controller gives each group a domain.
+	// ExclusiveAnnotation is that by which the controller gives each group a domain. It counts in the object's
+	// metadata, and in OwnMetadata if the group has that.
 	ExclusiveAnnotation string
-	// MakesPodGroups says that only the controller can give each group a PodGroup. Frozen says that the templates cannot change.
-	MakesPodGroups, Frozen bool
+	OwnMetadata         *object.Node
+	// MakesPodGroups says that only the controller can give each group a PodGroup.
+	MakesPodGroups bool
 }
 
 // Makes reports whether a pod of the template's groups, with these labels, is made of this template.
@@ -62,3 +64,7 @@ func Unit(inGroups bool) string {
 	}
 	return "pod(s)"
 }
+
+// WorksInGroups reports whether the template's controller makes, replaces and labels its pods group by group.
+// A multi-node predictor's head and workers are two Deployments, which know nothing of each other.
+func (t Template) WorksInGroups() bool { return t.Group != nil && t.Mode == "" }

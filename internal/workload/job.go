@@ -5,6 +5,7 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 
+	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/tree"
 )
@@ -12,13 +13,13 @@ import (
 // Job has one template, which makes one group.
 var Job = &Kind{
 	Kind:      object.Kind{APIVersion: "batch/v1", Name: "Job", GoPackage: "api/batch/v1"},
-	templates: jobTemplates, place: plainPlace,
+	templates: jobTemplates, place: plainPlace, Frozen: "template",
 }
 
-func jobTemplates(w *Workload, _ Options) []Template {
+func jobTemplates(w *Workload, _ berth.Options) []Template {
 	spec := w.Field("spec")
 	t := jobTemplate(spec, spec.Field("completionMode").Text() == "Indexed")
-	t.Entry, t.Groups, t.Group = spec.Field("parallelism"), 1, &Group{Key: batchv1.JobNameLabel, Value: w.Name(), Frozen: true}
+	t.Entry, t.Groups, t.Group = spec.Field("parallelism"), 1, &Group{Key: batchv1.JobNameLabel, Value: w.Name(), Size: t.Size}
 	if w.Field("metadata", "generateName").Text() == "" {
 		w.Field("metadata", "name").Require("")
 	}

@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
 )
 
@@ -13,7 +14,7 @@ import (
 var JobSet = &Kind{
 	Kind:       object.Kind{APIVersion: "jobset.x-k8s.io/v1alpha2", Name: "JobSet", GoPackage: "api/jobset/v1alpha2"},
 	OwnerLabel: JobSetNameLabel, RoleLabel: ReplicatedJobLabel,
-	templates: jobSetTemplates, place: jobSetPlace,
+	templates: jobSetTemplates, place: jobSetPlace, Frozen: "replicatedJobs",
 }
 
 // The labels on every JobSet pod, and JobSet's own annotations for exclusive placement.
@@ -39,7 +40,7 @@ func JobKey(namespace, job string) string {
 	return hex.EncodeToString(sum[:])
 }
 
-func jobSetTemplates(w *Workload, _ Options) (templates []Template) {
+func jobSetTemplates(w *Workload, _ berth.Options) (templates []Template) {
 	if w.Field("metadata", "generateName").Text() == "" {
 		w.Field("metadata", "name").Require("")
 	}
@@ -70,6 +71,11 @@ func replicatedJob(entry object.Node, earlier map[string]bool) Template {
 	spec := entry.Field("template", "spec")
 	t := jobTemplate(spec, spec.Field("completionMode").Text() != "NonIndexed")
 	t.Role, t.Entry, t.Groups = entry.Field("name").Text(), entry, entry.Field("replicas").Int(1)
+	metadata := entry.Field("template", "metadata")
+	t.Group = &Group{
+		Name: t.Role, Key: JobSetNameLabel, Value: entry.Doc().Name(), RoleKey: ReplicatedJobLabel, Role: t.Role, GroupKey: JobKeyLabel,
+		Size: t.Size, ExclusiveAnnotation: ExclusiveAnnotation, OwnMetadata: &metadata,
+	}
 	job := t.Job
 	if job.Indexed && spec.Field("parallelism").Exists() {
 		spec.Field("completions").Require("JobSet makes its Jobs Indexed, and cannot create one that has parallelism but no completions")

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/berth/berth"
@@ -63,7 +64,7 @@ func TemplateOf(doc *object.Doc) Template {
 	return Template{Kind: KnativeService, Spec: doc.Field("spec", "template", "spec"), Meta: doc.Field("spec", "template", "metadata")}
 }
 
-func knativeTemplates(w *Workload, _ Options) []Template {
+func knativeTemplates(w *Workload, _ berth.Options) []Template {
 	entry := w.Field("spec", "template")
 	meta := entry.Field("metadata")
 	return []Template{{Mode: berth.Serverless, Spec: entry.Field("spec"), Meta: meta, Entry: entry, Groups: Bound(object.Get[map[string]string](meta.Field("annotations")), nil, MinScale), Size: 1}}
@@ -148,4 +149,14 @@ func DeploymentOf(revision string) string {
 	}
 	hash := fmt.Sprintf("%x", md5.Sum([]byte(revision)))
 	return revision[:validation.DNS1035LabelMaxLength-len(hash)-len(suffix)] + hash + suffix
+}
+
+// ConfigurationGeneration returns that of the service's Configuration, if that is among the objects, or else 0.
+func ConfigurationGeneration(w *Workload, objects []runtime.Object) int64 {
+	for _, configuration := range related(w, objects, Configuration) {
+		if configuration.Name() == w.Name() {
+			return int64(configuration.Field("metadata", "generation").Int(0))
+		}
+	}
+	return 0
 }

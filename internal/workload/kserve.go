@@ -49,8 +49,8 @@ var frameworks = []string{
 	"huggingface", "pmml", "lightgbm", "paddle", "alibi", "art",
 }
 
-func kserveTemplates(w *Workload, options Options) (templates []Template) {
-	mode, predictor := ModeOf(w.Doc, w.Live, options.DefaultMode), w.Field("spec", "predictor")
+func kserveTemplates(w *Workload, options berth.Options) (templates []Template) {
+	mode, predictor := ModeOf(w.Doc, w.Live, options.Cluster.KServe.DefaultMode), w.Field("spec", "predictor")
 	add := func(role berth.Component, spec, meta object.Node) {
 		if role == berth.Predictor || spec.Exists() {
 			templates = append(templates, Template{Role: string(role), Mode: mode, Spec: spec, Meta: meta, Entry: spec, Groups: meta.Field("minReplicas").Int(1), Size: 1})
@@ -62,7 +62,10 @@ func kserveTemplates(w *Workload, options Options) (templates []Template) {
 		joinWorkers(w, &templates[0], &templates[1], options)
 	}
 	if templates[0].Kind = w.Kind; len(options.Related) > 0 && templates[0].NeedsRuntime() {
-		templates[0].RuntimeResources = modelResourcesOf(templates[0].relatedRuntime(w, options))
+		if runtime := templates[0].relatedRuntime(w, options); runtime != nil {
+			templates[0].RuntimeResources = modelResourcesOf(runtime)
+			templates[0].RuntimeLabels = runtime.Field("spec", "labels").Strings()
+		}
 	}
 	if mode == berth.ModelMesh {
 		mode = berth.Serverless // ModelMesh hosts predictors only.
@@ -105,7 +108,7 @@ func ModeOf(doc, live *object.Doc, fallback berth.Mode) berth.Mode {
 		doc.Take(nil, err, func(string) string { return path })
 	}
 	if fallback != "" {
-		parse(string(fallback), "options.DefaultMode")
+		parse(string(fallback), "cluster.defaultMode")
 	}
 	sources := []object.Node{doc.Annotations().Key(ModeAnnotation), doc.Field("status", "deploymentMode")}
 	if live != nil {

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
 
+	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/object"
 )
@@ -46,7 +47,7 @@ const (
 
 var groupClaims = []string{"leaderWorkerTemplate", "volumeClaimTemplates"}
 
-func leaderWorkerTemplates(w *Workload, _ Options) []Template {
+func leaderWorkerTemplates(w *Workload, _ berth.Options) []Template {
 	w.Field("metadata", "name").Require("the pods' labels follow from it")
 	spec := w.Field("spec", "leaderWorkerTemplate")
 	template := func(role string) Template {

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/tree"
 )
@@ -28,7 +29,7 @@ const (
 	llmComponentLabel = "app.kubernetes.io/component"
 )
 
-func llmTemplates(w *Workload, options Options) []Template {
+func llmTemplates(w *Workload, options berth.Options) []Template {
 	w.Field("metadata", "name").Require("the pods' labels follow from it")
 	templates, configs := llmParts(w.Doc), related(w, options.Related, llmConfig)
 	for _, ref := range w.Field("spec", "baseRefs").Items() {

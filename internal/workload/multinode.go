@@ -18,7 +18,7 @@ import (
 var gpuNames = []corev1.ResourceName{"nvidia.com/gpu", "amd.com/gpu", "intel.com/gpu", "habana.ai/gaudi"}
 
 // joinWorkers makes a predictor and its workerSpec one group. Each change to the service's spec starts another.
-func joinWorkers(w *Workload, head, worker *Template, options Options) {
+func joinWorkers(w *Workload, head, worker *Template, options berth.Options) {
 	infix := ""
 	if name := head.Meta.Field("name").Text(); name != "" {
 		infix = name + "-"

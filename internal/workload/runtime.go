@@ -60,7 +60,7 @@ func (t Template) Runtime(namespaced, clusterWide []*object.Doc) *object.Doc {
 	return nil
 }
 
-func (t Template) relatedRuntime(w *Workload, options Options) *object.Doc {
+func (t Template) relatedRuntime(w *Workload, options berth.Options) *object.Doc {
 	return t.Runtime(related(w, options.Related, ServingRuntime), related(w, options.Related, ClusterServingRuntime))
 }
 

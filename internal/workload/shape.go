@@ -191,3 +191,11 @@ func dropProtocols[M mapping[M]](container M) {
 		dropDefault(port, "protocol", "TCP")
 	}
 }
+
+// LooseShape is Shape without the values that the kind's webhooks fill in.
+func (t Template) LooseShape() Shape {
+	shape := t.Shape()
+	t.Kind.stockDefaults(shape)
+	dropEmpty(map[string]any(shape), "")
+	return shape
+}

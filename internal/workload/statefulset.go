@@ -8,6 +8,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
 )
 
@@ -15,7 +16,7 @@ import (
 var StatefulSet = &Kind{
 	Kind:      object.Kind{APIVersion: "apps/v1", Name: "StatefulSet", GoPackage: "api/apps/v1"},
 	GoType:    reflect.TypeFor[appsv1.StatefulSet](),
-	templates: func(w *Workload, _ Options) []Template { return []Template{selectedTemplate(w)} },
+	templates: func(w *Workload, _ berth.Options) []Template { return []Template{selectedTemplate(w)} },
 	place:     plainPlace, stockDefaults: podDefaults, shape: podShape,
 	Update: &Update{
 		Strategy: "updateStrategy", Rolling: "rollingUpdate", RevisionLabel: appsv1.StatefulSetRevisionLabel, NewestRevision: "updateRevision",

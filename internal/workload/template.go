@@ -25,8 +25,9 @@ type Template struct {
 	Spec, Meta, Entry object.Node
 	// Groups is how many groups of pods it makes at least, and Size the pods of each.
 	Groups, Size int
-	// RuntimeResources are those that a related ServingRuntime gives the model, or nil.
+	// RuntimeResources are those that a related ServingRuntime gives the model, or nil. RuntimeLabels are that one's for the pods.
 	RuntimeResources *corev1.ResourceRequirements
+	RuntimeLabels    map[string]string
 	// Job is set for pods that run to completion.
 	Job *Completion
 
@@ -36,7 +37,7 @@ type Template struct {
 	RevisionKey string
 	// Child runs the pods, if the object's controller hands them on.
 	Child Child
-	// Group is set, and shared, by the templates whose pods make groups together. A JobSet's have none.
+	// Group is set, and shared, by the templates whose pods make groups together.
 	Group *Group
 	// Leads and Follows mark the two templates of a group. SharesMeta says that Meta is the leader's too.
 	Leads, Follows, SharesMeta bool

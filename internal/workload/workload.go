@@ -6,6 +6,7 @@ import (
 	"reflect"
 
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
@@ -20,6 +21,8 @@ type Kind struct {
 	OwnerLabel, RoleLabel string
 	// SharesMetadata says that the object's own labels and annotations reach the pods of every template.
 	SharesMetadata bool
+	// Frozen is the field of the spec that has the templates, if they cannot change once the object exists.
+	Frozen string
 	// GoType is set for Kubernetes' own kinds, whose lists kubectl merges as its tags say.
 	GoType reflect.Type
 	// Update is set for a kind whose own controller replaces its pods.
@@ -29,7 +32,7 @@ type Kind struct {
 	// shape returns a template's Shape, for a kind with plain pods.
 	shape func(t Template) Shape
 	// templates finds the pod templates.
-	templates func(w *Workload, options Options) []Template
+	templates func(w *Workload, options berth.Options) []Template
 	// place finds what a core package's builder calls by a plain word, such as "name".
 	place func(t Template, word string) (object.Node, bool)
 	// stockDefaults removes from a shape the values that the kind's webhooks fill in, and otherDefaults
@@ -38,16 +41,6 @@ type Kind struct {
 	otherDefaults func(own, stored Shape)
 	// outlineDefaults is stockDefaults for the kinds with revisions, whose digests are on a hot path.
 	outlineDefaults func(outline)
-}
-
-// Options is what an object does not show.
-type Options struct {
-	// Live is the object as the cluster has it. It may be nil.
-	Live runtime.Object
-	// DefaultMode is the cluster's mode for an InferenceService that names none.
-	DefaultMode berth.Mode
-	// Related are objects that the controllers merge into it. Those of other kinds are passed over.
-	Related []runtime.Object
 }
 
 var relatedPath = field.NewPath("options", "Related")
@@ -63,8 +56,17 @@ type Workload struct {
 	Unseen []object.Node
 }
 
+// Open reads an object of one of the kinds, and refuses any other by name. done says what the kinds can be, such as "tuned".
+func Open(obj runtime.Object, kinds []*Kind, done string, options berth.Options) (*Workload, error) {
+	kind, err := KindOf(obj, kinds, done)
+	if err != nil {
+		return nil, err
+	}
+	return kind.Open(obj, options)
+}
+
 // Open reads an object of the kind, and its live form.
-func (k *Kind) Open(obj runtime.Object, options Options) (*Workload, error) {
+func (k *Kind) Open(obj runtime.Object, options berth.Options) (*Workload, error) {
 	w := &Workload{Doc: object.Open(new(check.Report), obj, k.Kind, nil), Kind: k}
 	if !object.IsNil(options.Live) {
 		w.Live = object.Open(w.Report, options.Live, k.Kind, field.NewPath("live"))
@@ -86,7 +88,7 @@ func (k *Kind) Open(obj runtime.Object, options Options) (*Workload, error) {
 }
 
 // Read finds the templates anew.
-func (w *Workload) Read(options Options) {
+func (w *Workload) Read(options berth.Options) {
 	w.Unseen = nil
 	w.Templates = w.Kind.templates(w, options)
 	for i := range w.Templates {
@@ -97,13 +99,39 @@ func (w *Workload) Read(options Options) {
 }
 
 // Find returns the template with a role, or records under the caller's path that there is none.
-func (w *Workload) Find(role string, path *field.Path) []Template {
+func (w *Workload) Find(role string, path *field.Path) (_ Template, found bool) {
 	var roles []string
-	for i, t := range w.Templates {
-		if roles = append(roles, t.Role); t.Role == role {
-			return w.Templates[i : i+1]
+	for _, t := range w.Templates {
+		if t.Role == role {
+			return t, true
 		}
+		roles = append(roles, t.Role)
 	}
 	w.Fail(field.NotSupported(path, role, roles))
-	return nil
+	return Template{}, false
+}
+
+// Choose returns the templates that the roles name, by their own or by their group's, or all if there are no roles.
+func (w *Workload) Choose(roles []string) []Template {
+	if len(roles) == 0 {
+		return w.Templates
+	}
+	wanted, known := sets.New(roles...), sets.New[string]()
+	var chosen []Template
+	for _, t := range w.Templates {
+		names := []string{t.Role}
+		if t.Group != nil && t.Group.Name != "" {
+			names = append(names, t.Group.Name)
+		}
+		known.Insert(names...)
+		if wanted.HasAny(names...) {
+			chosen = append(chosen, t)
+		}
+	}
+	for i, role := range roles {
+		if !known.Has(role) {
+			w.Fail(field.NotSupported(field.NewPath("options", "Roles").Index(i), role, sets.List(known)))
+		}
+	}
+	return chosen
 }

@@ -14,45 +14,46 @@ import (
 	"github.com/berth/berth/internal/tree"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
-	"github.com/berth/berth/sidecar"
 )
 
 const kserveConfig = "inferenceservice-config"
 
-var (
-	configMaps     = object.CoreKind("ConfigMap").Resource()
-	knativeConfigs = map[string]func(sidecar.ClusterBuilder, map[string]string) sidecar.ClusterBuilder{
-		"config-autoscaler": sidecar.ClusterBuilder.KnativeAutoscaler, "config-network": sidecar.ClusterBuilder.KnativeNetwork,
-		"config-deployment": sidecar.ClusterBuilder.KnativeDeployment, "config-features": sidecar.ClusterBuilder.KnativeFeatures,
-		"config-defaults": sidecar.ClusterBuilder.KnativeDefaults,
+var configMaps = object.CoreKind("ConfigMap").Resource()
+
+// knativeConfigs returns where the data of each of Knative's ConfigMaps goes.
+func knativeConfigs(knative *berth.Knative) map[string]*map[string]string {
+	return map[string]*map[string]string{
+		"config-autoscaler": &knative.Autoscaler, "config-network": &knative.Network, "config-deployment": &knative.Deployment,
+		"config-features": &knative.Features, "config-defaults": &knative.Defaults,
 	}
-)
+}
 
 // config is the platforms' settings, as they were when a call began.
 type config struct {
-	cluster  sidecar.Cluster
-	mode     berth.Mode
+	cluster  berth.Cluster
 	findings berth.Findings
 }
 
-func (d *Driver) readConfig(ctx context.Context, desired []*workload.Workload) (c config, err error) {
+func (d *Driver) readConfig(ctx context.Context, desired []*workload.Workload) (config, error) {
+	c := config{cluster: d.options.Cluster}
 	needsMode := func(w *workload.Workload) bool {
 		return w.Kind == workload.InferenceService && !w.Annotations().Key(workload.ModeAnnotation).Exists()
 	}
-	if c.mode = d.options.DefaultMode; c.mode == "" && slices.ContainsFunc(desired, needsMode) {
+	if c.cluster.KServe.DefaultMode == "" && slices.ContainsFunc(desired, needsMode) {
 		if err := d.readMode(ctx, &c); err != nil {
 			return c, err
 		}
 	}
-	cluster := d.options.Cluster
-	if slices.ContainsFunc(desired, func(w *workload.Workload) bool {
-		return w.Kind == workload.KnativeService || w.Kind == workload.InferenceService && workload.ModeOf(w.Doc, nil, c.mode) != berth.RawDeployment
-	}) {
-		if cluster, err = d.readKnative(ctx, &c); err != nil {
-			return c, err
+	onKnative := func(w *workload.Workload) bool {
+		if w.Kind == workload.InferenceService {
+			return workload.ModeOf(w.Doc, nil, c.cluster.KServe.DefaultMode) != berth.RawDeployment
 		}
+		return w.Kind == workload.KnativeService
 	}
-	c.cluster, err = cluster.Build()
+	if !slices.ContainsFunc(desired, onKnative) {
+		return c, nil
+	}
+	err := d.readKnative(ctx, &c)
 	return c, err
 }
 
@@ -69,34 +70,32 @@ func (d *Driver) readMode(ctx context.Context, c *config) error {
 	}
 	// KServe itself does not start on one that is malformed.
 	if text, _, _ := unstructured.NestedString(configMap.Object, "data", "deploy"); json.Unmarshal([]byte(text), &deploy) == nil && deploy.Mode != "" {
-		c.mode, err = berth.ParseMode(deploy.Mode)
+		c.cluster.KServe.DefaultMode, err = berth.ParseMode(deploy.Mode)
 	}
 	return err
 }
 
-func (d *Driver) readKnative(ctx context.Context, c *config) (sidecar.ClusterBuilder, error) {
-	cluster, release := d.options.Cluster, d.options.Knative
+func (d *Driver) readKnative(ctx context.Context, c *config) error {
+	knative := &c.cluster.Knative
+	places := knativeConfigs(knative)
 	var unread []string
-	for _, name := range tree.SortedKeys(knativeConfigs) {
+	for _, name := range tree.SortedKeys(places) {
 		configMap, err := d.api.get(ctx, configMaps, d.options.KnativeNamespace, name)
 		if isWithheld(err) {
 			unread = append(unread, name)
 			continue
 		} else if err != nil {
-			return cluster, err
+			return err
 		}
-		data, _, _ := unstructured.NestedStringMap(configMap.Object, "data")
-		if cluster = knativeConfigs[name](cluster, data); release == (berth.Version{}) {
-			release, _ = berth.ParseVersion(configMap.GetLabels()["app.kubernetes.io/version"]) // A build from source has none.
+		*places[name], _, _ = unstructured.NestedStringMap(configMap.Object, "data")
+		if knative.Version == (berth.Version{}) {
+			knative.Version, _ = berth.ParseVersion(configMap.GetLabels()["app.kubernetes.io/version"]) // A build from source has none.
 		}
 	}
 	if unread != nil {
 		c.noteUnread("options.KnativeNamespace", d.options.KnativeNamespace, strings.Join(unread, ", "), "options.Cluster stands in, or else Knative's defaults")
 	}
-	if release != (berth.Version{}) {
-		cluster = cluster.Knative(release)
-	}
-	return cluster, nil
+	return nil
 }
 
 func (c *config) noteUnread(field, namespace, names, effect string) {

@@ -21,16 +21,13 @@ import (
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/flow"
 	"github.com/berth/berth/rollout/update"
-	"github.com/berth/berth/sidecar"
 )
 
 // Options is what holds for all rollouts of a driver. The zero value suits a stock cluster.
 type Options struct {
-	// Cluster has what is not read, such as Istio's release. Knative's ConfigMaps replace its own, if they can be read.
-	Cluster sidecar.ClusterBuilder
-	// Knative is its release, and DefaultMode KServe's for a service that names none. Each is read unless it is given.
-	Knative     berth.Version
-	DefaultMode berth.Mode
+	// Cluster has what is not read, such as Istio's release. Knative's release and KServe's default mode are read unless
+	// it has them. Knative's ConfigMaps replace its own, if they can be read.
+	Cluster berth.Cluster
 	// KnativeNamespace and KServeNamespace hold their ConfigMaps. They default to knative-serving and kserve.
 	KnativeNamespace, KServeNamespace string
 	// SkipRoom reads neither the nodes nor what admission goes by, so that only quotas and a Capacity count.
@@ -94,9 +91,8 @@ type Rollout struct {
 	Router   Router
 
 	Policy rollout.Policy
-	// Capacity and NodesCanBeAdded are as in [update.Options].
-	Capacity        corev1.ResourceList
-	NodesCanBeAdded bool
+	// Capacity is a limit for all its services together, old and new.
+	Capacity corev1.ResourceList
 
 	// StepTimeout is how long one step may take, or one Check. It defaults to 10 minutes and the time of
 	// the pods' startup probes, or to a minute more than the progress deadline if that is longer.

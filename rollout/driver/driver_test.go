@@ -21,7 +21,6 @@ import (
 	"github.com/stretchr/testify/require"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	servingv1 "knative.dev/serving/pkg/apis/serving/v1"
 
 	"github.com/berth/berth/internal/record"
 	. "github.com/berth/berth/internal/testkit"
@@ -52,13 +51,6 @@ func TestOneCallTakesEachKindToItsEnd(t *testing.T) {
 		require.NoError(t, w.run(w.to(desired)))
 		assert.Equal(t, writes, w.writes())
 	})
-}
-
-func TestATypedServiceIsCreated(t *testing.T) {
-	t.Parallel()
-	w := newWorld(t, 2)
-	require.NoError(t, w.run(w.to(Parse[servingv1.Service]("%s", Must(trial.Model(trial.Knative, "m", 1, 2).MarshalJSON())))))
-	w.assertRuns(1, 2)
 }
 
 func TestWithoutRoomNothingIsWritten(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 	"github.com/berth/berth/internal/slab"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/backend"
+	"github.com/berth/berth/rollout/internal/engine"
 	"github.com/berth/berth/rollout/internal/flow"
 	"github.com/berth/berth/rollout/internal/observe"
 )
@@ -89,7 +90,7 @@ func (r *run) decide(v *view, call observe.Call, lists []runtime.Object) (err er
 // plansOutage reports whether old pods that still serve are to be stopped first.
 func plansOutage(orders []order) bool {
 	return slices.ContainsFunc(orders, func(o order) bool {
-		plan, _ := rollout.Preview(o.Goal, o.State) // A block has the reason.
+		plan, _ := engine.Preview(o.Goal, o.State) // A block has the reason.
 		return plan.Outage() && o.Stage().Old > 0
 	})
 }
@@ -139,7 +140,7 @@ func advances(v *view) bool {
 	case rollout.ActionShift:
 		return isNew
 	case rollout.ActionScale:
-		return !v.Chosen.Aside && slices.ContainsFunc(v.Chosen.State.Revisions, func(r rollout.Revision) bool {
+		return !v.Chosen.Aside && slices.ContainsFunc(v.Chosen.State.Revisions, func(r engine.Revision) bool {
 			return r.Name == v.Step.Revision && (isNew && v.Step.Pods > r.MinReplicas || !isNew && v.Step.Pods < r.MinReplicas)
 		})
 	}
@@ -153,7 +154,7 @@ func hasWayBack(v *view) bool {
 		}
 		goal := o.Goal
 		goal.Policy = goal.Policy.Reversed()
-		step, err := rollout.Next(goal, o.State)
+		step, err := engine.Next(goal, o.State)
 		return err == nil && !o.ByDeployment() && o.Begun() && step.Reason != rollout.ReasonNoWayBack
 	})
 }

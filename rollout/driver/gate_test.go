@@ -12,12 +12,12 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/berth/berth"
 	"github.com/berth/berth/internal/record"
 	. "github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/internal/testkit/trial"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/placement"
-	"github.com/berth/berth/placement/ksvcplacement"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/driver"
 )
@@ -85,7 +85,7 @@ func TestAnAbortOutlastsOtherVersionsAndAnotherPlacement(t *testing.T) {
 	spread := Must(placement.NewSpread().Prefer(corev1.LabelHostname, 1).SelectBy(placement.ByApp).Build())
 	placed := func() driver.Rollout {
 		desired := trial.Model(trial.Knative, "m", brokenVersion, 1)
-		Must(ksvcplacement.Apply(desired, spread, ksvcplacement.Options{Live: &w.all(workload.KnativeService.Kind)[0]}))
+		Must(placement.Apply(desired, spread, berth.Options{Live: &w.all(workload.KnativeService.Kind)[0]}))
 		return w.to(desired)
 	}
 	first := placed()

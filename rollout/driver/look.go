@@ -12,6 +12,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/flow"
 	"github.com/berth/berth/rollout/internal/observe"
@@ -74,7 +75,7 @@ func (r *run) call() observe.Call {
 	for _, s := range r.services() {
 		call.Members = append(call.Members, observe.Member{Desired: s.Desired, Options: observe.Options{
 			Now: time.Now(), Capacity: r.Capacity, Cluster: r.cluster, Replaces: s.Replaces, NewPercent: r.routed.percent,
-			Costs: s.Costs, DefaultMode: r.mode, SkipRoom: !r.readsRoom, NodesCanBeAdded: r.NodesCanBeAdded,
+			Costs: s.Costs, SkipRoom: !r.readsRoom,
 		}})
 	}
 	return call
@@ -158,7 +159,7 @@ func (r *run) observe(ctx context.Context, d depth) (call observe.Call, lists []
 	}
 	call = r.call()
 	for i := range call.Members {
-		call.Members[i].Snapshot = snapshot
+		call.Members[i].Snapshot = fit.Snapshot(snapshot)
 	}
 	l, err = readLedger(r.leaseName, leases)
 	return call, lists, l, err

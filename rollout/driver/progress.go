@@ -8,6 +8,7 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/slab"
 	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/engine"
 )
 
 // progress keeps a run's deadline, and tells the host how far it is.
@@ -69,7 +70,7 @@ func (p *progress) eventOf(v *view) Event {
 	for _, o := range v.Orders {
 		// Once it has begun the count of stages stays, unless load adds old pods.
 		known, isKnown := p.plans[nameOf(o)]
-		if plan, err := rollout.Preview(o.Goal, o.State); err == nil && (!isKnown || !o.Begun() || plan.Stage(0).Old > known.Stage(0).Old) {
+		if plan, err := engine.Preview(o.Goal, o.State); err == nil && (!isKnown || !o.Begun() || plan.Stage(0).Old > known.Stage(0).Old) {
 			slab.Put(&p.plans, nameOf(o), plan)
 		}
 		stages := p.plans[nameOf(o)].Stages()

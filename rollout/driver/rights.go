@@ -5,6 +5,7 @@ import (
 
 	rbacv1 "k8s.io/api/rbac/v1"
 
+	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/tree"
 	"github.com/berth/berth/internal/workload"
@@ -32,7 +33,7 @@ func NamespaceRights() []rbacv1.PolicyRule {
 // ClusterRights returns what it needs to read the room and the platforms' ConfigMaps, for a ClusterRole. What is not granted becomes a finding.
 func ClusterRights() []rbacv1.PolicyRule {
 	_, clusterWide := observe.Kinds()
-	configs := rbacv1.PolicyRule{Verbs: []string{"get"}, APIGroups: []string{""}, Resources: []string{configMaps.Resource}, ResourceNames: append(tree.SortedKeys(knativeConfigs), kserveConfig)}
+	configs := rbacv1.PolicyRule{Verbs: []string{"get"}, APIGroups: []string{""}, Resources: []string{configMaps.Resource}, ResourceNames: append(tree.SortedKeys(knativeConfigs(new(berth.Knative))), kserveConfig)}
 	return append(allow(clusterWide, "list", "watch"), configs)
 }
 

@@ -50,7 +50,7 @@ type Options struct {
 }
 
 // Cluster holds Knative Services, InferenceServices, what their controllers make, and all
-// else that the adapters read. Without a Node, all pods have room. It is safe for concurrent use.
+// else that a rollout reads. Without a Node, all pods have room. It is safe for concurrent use.
 type Cluster struct {
 	lock    sync.Mutex
 	options Options

@@ -1,9 +1,6 @@
 package rollouttest_test
 
 import (
-	"context"
-	"encoding/json"
-	"math/rand"
 	"net/http"
 	"testing"
 
@@ -12,8 +9,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"knative.dev/pkg/apis"
-	servingv1 "knative.dev/serving/pkg/apis/serving/v1"
 
 	"github.com/berth/berth"
 	. "github.com/berth/berth/internal/testkit"
@@ -22,29 +17,13 @@ import (
 	"github.com/berth/berth/rollout/rollouttest"
 )
 
-// Whole rollouts on it are compared with the real controllers', in internal/e2e.
-
-var services, pods = servingv1.SchemeGroupVersion.WithResource("services"), schema.GroupVersionResource{Version: "v1", Resource: "pods"}
+var services, pods = schema.GroupVersionResource{Group: "serving.knative.dev", Version: "v1", Resource: "services"}, schema.GroupVersionResource{Version: "v1", Resource: "pods"}
 
 const service = `{apiVersion: serving.knative.dev/v1, kind: Service, metadata: {name: m}, spec: {template: {metadata: {annotations: {autoscaling.knative.dev/min-scale: "3"}},
   spec: {containers: [{image: model, resources: {limits: {nvidia.com/gpu: 1}}}]}}}}`
 
 func list(cluster *rollouttest.Cluster, resource schema.GroupVersionResource) []unstructured.Unstructured {
 	return Must(cluster.List("default", rollout.Read{Resource: resource}))[0].(*unstructured.UnstructuredList).Items
-}
-
-func TestItStoresWhatKnativesWebhookWould(t *testing.T) {
-	for seed := range int64(200) {
-		manifest, cluster := trial.Manifest(rand.New(rand.NewSource(seed)), trial.Knative, 1, 2), rollouttest.New(rollouttest.Options{})
-		require.NoError(t, cluster.Apply(manifest))
-		want := Parse[servingv1.Service]("%s", Must(json.Marshal(manifest)))
-		want.SetDefaults(apis.WithinCreate(context.Background()))
-		// The CRD's own default.
-		for i := range want.Spec.Template.Spec.Containers[0].Ports {
-			want.Spec.Template.Spec.Containers[0].Ports[i].Protocol = "TCP"
-		}
-		require.Equal(t, At(want, "spec", "template", "spec"), At(list(cluster, services)[0].Object, "spec", "template", "spec"), "seed %d", seed)
-	}
 }
 
 func TestItRefusesAsTheAPIServerDoes(t *testing.T) {

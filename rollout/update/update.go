@@ -18,10 +18,10 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
+	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/flow"
 	"github.com/berth/berth/rollout/internal/observe"
-	"github.com/berth/berth/sidecar"
 )
 
 // MaxServices is the most in one rollout.
@@ -43,19 +43,18 @@ type Options struct {
 	Now time.Time
 	// Capacity is a limit for all the services together, old and new.
 	Capacity corev1.ResourceList
-	// Cluster is where the cluster differs from upstream's defaults.
-	Cluster sidecar.Cluster
+	// Cluster should have Knative's release and ConfigMaps, which decide how pods are held and what they ask for.
+	Cluster berth.Cluster
 	// NewPercent is the traffic that the router has been told to send to the new services. RouterPending says that this is not yet in force.
 	NewPercent    int
 	RouterPending bool
 	// Answers are the objects that the API server has returned for the [DryRuns]. With them [Next] knows for
 	// certain whether the manifest changes a template, whatever the cluster's webhooks fill in.
 	Answers []runtime.Object
-	// The rest are as in package isvcrollout.
-	DefaultMode     berth.Mode
-	SkipRoom        bool
-	Snapshot        gang.Snapshot
-	NodesCanBeAdded bool
+	// SkipRoom leaves the nodes, all pods and what admission goes by out of [Reads], so that only the quotas and a Capacity count.
+	SkipRoom bool
+	// Snapshot stands in for the nodes and all pods, for a host that keeps one. Its keys do not matter.
+	Snapshot gang.Snapshot
 }
 
 // Reads returns the lists to make, in order, before each [Next].
@@ -86,7 +85,7 @@ func (o Options) call(services []Service, policy rollout.Policy) observe.Call {
 	for _, s := range services {
 		call.Members = append(call.Members, observe.Member{Desired: s.Desired, Options: observe.Options{
 			Now: o.Now, Capacity: o.Capacity, Cluster: o.Cluster, Replaces: s.Replaces, NewPercent: o.NewPercent,
-			Costs: s.Costs, DefaultMode: o.DefaultMode, SkipRoom: o.SkipRoom, Snapshot: o.Snapshot, NodesCanBeAdded: o.NodesCanBeAdded,
+			Costs: s.Costs, SkipRoom: o.SkipRoom, Snapshot: fit.Snapshot(o.Snapshot),
 		}})
 	}
 	return call

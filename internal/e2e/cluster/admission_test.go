@@ -21,7 +21,6 @@ import (
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/testkit/trial"
 	"github.com/berth/berth/rollout"
-	"github.com/berth/berth/rollout/isvcrollout"
 )
 
 // addQuota adds a ResourceQuota, and waits until it is enforced.
@@ -323,7 +322,7 @@ func TestARefusedCreateIsTheCauseOfAWait(t *testing.T) {
 	s := newSandbox(t).addGPUs(2)
 	s.create(parse[corev1.LimitRange](s, "{metadata: {name: l}, spec: {limits: [{type: Container, max: {cpu: 100m}}]}}"))
 	// A caller that reads no LimitRange learns of it only so.
-	call := trial.Call{Desired: s.service(service{onRaw, "", 1, 1, ""}), Options: isvcrollout.Options{SkipRoom: true}}
+	call := trial.Call{Desired: s.service(service{onRaw, "", 1, 1, ""}), Options: trial.Options{SkipRoom: true}}
 	turns := must(call.Run(realCluster{s}, enoughTicks, func(turn rollout.Turn) bool { return turn.Step.Cause != nil }))
 	cause := turns[len(turns)-1].Step.Cause
 	require.NotNil(t, cause)

@@ -17,8 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
-	"github.com/berth/berth/gang/group"
 	"github.com/berth/berth/internal/e2e/plane"
 	"github.com/berth/berth/internal/testkit"
 )
@@ -86,7 +86,7 @@ func noCertainAnswerIsWrong(t *testing.T) {
 			for size := 1; size <= tooMany; size++ {
 				for _, snapshot := range []*gang.Snapshot{&told, &untold} {
 					job := s.plainJob(fmt.Sprintf("{parallelism: %d, template: {spec: {%s}}}", size, spec))
-					pinning, findings, err := group.Pin(job, *snapshot, byRacks, group.Options{})
+					pinning, findings, err := gang.Pin(job, *snapshot, byRacks, berth.Options{})
 					certain := len(findings)+len(pinning.Doubts) == 0
 					if noFit := new(gang.NoFitError); errors.As(err, &noFit) {
 						certain = noFit.Certain

@@ -13,8 +13,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	jobset "sigs.k8s.io/jobset/api/jobset/v1alpha2"
 
+	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
-	"github.com/berth/berth/gang/jobsetgang"
 )
 
 const (
@@ -45,7 +45,7 @@ func (s *sandbox) colocate(jobSet *jobset.JobSet, builder gang.ColocationBuilder
 	if strings.HasSuffix(jobSet.Name, "-anywhere") {
 		jobSet.Namespace = ""
 	}
-	_, err := jobsetgang.Apply(jobSet, must(builder.Build()), jobsetgang.Options{})
+	_, err := gang.Apply(jobSet, must(builder.Build()), berth.Options{})
 	require.NoError(s, err)
 	jobSet.Namespace = namespace
 	s.create(jobSet)

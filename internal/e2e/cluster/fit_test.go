@@ -11,8 +11,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	jobset "sigs.k8s.io/jobset/api/jobset/v1alpha2"
 
+	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
-	"github.com/berth/berth/gang/jobsetgang"
 )
 
 func (s *sandbox) snapshot() gang.Snapshot {
@@ -33,7 +33,7 @@ func (s *sandbox) addTrap() *jobset.JobSet {
 func TestPinnedJobSetRunsWhole(t *testing.T) {
 	s := newSandbox(t)
 	jobSet, racks := s.addTrap(), must(gang.Colocate("rack").Build())
-	_, findings, err := jobsetgang.Pin(jobSet, s.snapshot(), racks, jobsetgang.Options{})
+	_, findings, err := gang.Pin(jobSet, s.snapshot(), racks, berth.Options{})
 	require.NoError(t, err)
 	assert.Empty(t, findings)
 	s.create(jobSet)
@@ -49,7 +49,7 @@ func TestPinnedJobSetRunsWhole(t *testing.T) {
 	})
 	live := stored(s, jobSet)
 	again := live.DeepCopy()
-	_, _, err = jobsetgang.Pin(again, s.snapshot(), racks, jobsetgang.Options{})
+	_, _, err = gang.Pin(again, s.snapshot(), racks, berth.Options{})
 	require.NoError(t, err)
 	assert.Equal(t, live, again)
 }
@@ -60,7 +60,7 @@ func TestAffinityAloneStrandsPodsAndRetryMovesThem(t *testing.T) {
 	s.colocate(jobSet, gang.Colocate("rack"))
 	s.holds(func(c assert.TestingT) { assert.Equal(c, layout{"train-w-0": {"xa": 2, "": 2}}, s.layout("0", byRack)) })
 
-	move, _, err := jobsetgang.Retry(stored(s, jobSet), s.pods(nil), s.snapshot(), must(gang.Colocate("rack").Build()), jobsetgang.Options{})
+	move, _, err := gang.Retry(stored(s, jobSet), s.pods(nil), s.snapshot(), must(gang.Colocate("rack").Build()), berth.Options{})
 	require.NoError(t, err)
 	require.NoError(t, s.sendAs(admin, move.Delete))
 	s.eventually(func(c assert.TestingT) { assert.NoError(c, s.sendAs(admin, move.Create)) })
@@ -108,7 +108,7 @@ func TestEveryGangThatFitsIsBound(t *testing.T) {
 			for range 200 {
 				jobs, builder := randomGang(random)
 				jobSet := s.jobSet("train", jobs...)
-				_, findings, err := jobsetgang.Pin(jobSet, snapshot, must(builder.Build()), jobsetgang.Options{Split: true})
+				_, findings, err := gang.Pin(jobSet, snapshot, must(builder.AllowSplit().Build()), berth.Options{})
 				pods := 0
 				for _, j := range jobs {
 					pods += j.replicas * j.size

@@ -18,11 +18,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
-	"github.com/berth/berth/gang/group"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/placement"
-	"github.com/berth/berth/placement/place"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/driver"
 )
@@ -95,7 +94,7 @@ func (s *sandbox) assertWholeGroups(count int) {
 var byRacks = must(gang.Colocate("rack").Build())
 
 func (s *sandbox) pinned(obj *unstructured.Unstructured) *unstructured.Unstructured {
-	_, findings, err := group.Pin(obj, s.snapshot(), byRacks, group.Options{})
+	_, findings, err := gang.Pin(obj, s.snapshot(), byRacks, berth.Options{})
 	require.NoError(s, err)
 	assert.Empty(s, findings)
 	return obj
@@ -109,7 +108,7 @@ func TestALeaderWorkerSetRunsWholeOnceFitted(t *testing.T) {
 				s := newSandbox(t).addGroupRacks(2, true)
 				obj := s.set(set{1, 2, l.exclusive, l.oneTemplate, "", ""})
 				if !fitted {
-					assert.True(t, must(group.Apply(obj, byRacks, group.Options{})).Has(gang.CodeFirstPodChooses))
+					assert.True(t, must(gang.Apply(obj, byRacks, berth.Options{})).Has(gang.CodeFirstPodChooses))
 					s.create(obj)
 					s.holds(func(c assert.TestingT) {
 						assert.Regexp(c, `- (- |trap )trap`, s.groups(workload.GroupKeyLabel))
@@ -137,7 +136,7 @@ func TestAnExclusiveSetKeepsAnotherOut(t *testing.T) {
 	second := s.set(set{version: 1, replicas: 1})
 	second.SetName("second")
 	var noFit *gang.NoFitError
-	_, _, err := group.Pin(second, s.snapshot(), byRacks, group.Options{})
+	_, _, err := gang.Pin(second, s.snapshot(), byRacks, berth.Options{})
 	require.ErrorAs(t, err, &noFit)
 	assert.True(t, noFit.Certain)
 	s.create(second)
@@ -167,7 +166,7 @@ func TestALeaderWorkerSetIsUpdatedInWholeGroups(t *testing.T) {
 			version := func(number int) *unstructured.Unstructured {
 				obj := s.set(set{number, 2, tc.exclusive, tc.oneTemplate, tc.strategy, ""})
 				if tc.strategy != "" || !tc.exclusive {
-					_, findings, err := group.Pin(obj, s.snapshot(), byRacks, group.Options{})
+					_, findings, err := gang.Pin(obj, s.snapshot(), byRacks, berth.Options{})
 					require.NoError(t, err)
 					assert.Equal(t, tc.strategy == surgeOfOne && tc.racks == 2, findings.Has(gang.CodeNoRoomForSurge))
 				}
@@ -227,9 +226,9 @@ func TestANewSetUnderAPartitionStartsItsSurge(t *testing.T) {
 		s := newSandbox(t).addGroupRacks(2, false)
 		obj := s.set(set{1, 2, true, false, strategy, broken})
 		var noFit *gang.NoFitError
-		_, _, err := group.Pin(obj, s.snapshot(), byRacks, group.Options{})
+		_, _, err := gang.Pin(obj, s.snapshot(), byRacks, berth.Options{})
 		require.ErrorAs(t, err, &noFit)
-		assert.Equal(t, 3, noFit.Jobs)
+		assert.Equal(t, 3, noFit.Groups)
 		s.create(obj)
 		s.eventually(func(c assert.TestingT) { assert.Len(c, s.groups(workload.GroupKeyLabel), 3) })
 	})
@@ -251,13 +250,13 @@ func TestGroupsAreSpreadAndEvictedWhole(t *testing.T) {
 				s.addNode(fmt.Sprintf("r%d-0", i), cpus, 9, fmt.Sprint("r", i), "z")
 			}
 			obj := s.set(set{version: 1, replicas: 3, oneTemplate: oneTemplate})
-			must(group.Apply(obj, byRacks, group.Options{}))
-			assert.Empty(t, must(place.Apply(obj, must(placement.NewSpread().Require("rack", 1).Build()), place.Options{})))
+			must(gang.Apply(obj, byRacks, berth.Options{}))
+			assert.Empty(t, must(placement.Apply(obj, must(placement.NewSpread().Require("rack", 1).Build()), berth.Options{})))
 			s.create(obj)
 			s.awaitReady(9, nil)
 			assert.Equal(t, []string{"r0 r0 r0", "r1 r1 r1", "r2 r2 r2"}, s.groups(workload.GroupKeyLabel))
 
-			budgets, _, err := place.Budgets(obj, must(placement.NewBudget().MinAvailable(intstr.FromInt32(2)).Build()), place.Options{})
+			budgets, _, err := placement.Budgets(obj, must(placement.NewBudget().MinAvailable(intstr.FromInt32(2)).Build()), berth.Options{})
 			require.NoError(t, err)
 			require.Len(t, budgets, 1)
 			s.create(budgets[0])
@@ -276,7 +275,7 @@ func TestAJobRunsWholeOnceFitted(t *testing.T) {
 			s := newSandbox(t).addGroupRacks(1, true)
 			job := s.manifest(`{apiVersion: batch/v1, kind: Job, metadata: {generateName: train-}, spec: {parallelism: 3, completions: 3, template: {spec: {restartPolicy: Never,
   containers: [{name: c, image: "example.com/train:1", resources: {requests: {cpu: 2}, limits: {nvidia.com/gpu: 1}}}]}}}}`)
-			if must(group.Apply(job, byRacks, group.Options{})); fitted {
+			if must(gang.Apply(job, byRacks, berth.Options{})); fitted {
 				s.pinned(job)
 			}
 			s.create(job)

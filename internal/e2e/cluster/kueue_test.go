@@ -16,7 +16,6 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
-	"github.com/berth/berth/gang/group"
 	"github.com/berth/berth/internal/kueue"
 	"github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/internal/workload"
@@ -24,7 +23,9 @@ import (
 
 const jobNameLabel = "batch.kubernetes.io/job-name"
 
-var inQueue = gang.NewMarkers(gang.Kueue).Queue("q").Kueue(berth.Version{Minor: 17})
+var inQueue = gang.NewMarkers(gang.Kueue).Queue("q")
+
+var onKueue17 = berth.Options{Cluster: berth.Cluster{Kueue: berth.Version{Minor: 17}}}
 
 // addQueue gives the sandbox's nodes to a LocalQueue q, with topology-aware scheduling.
 func (s *sandbox) addQueue() *sandbox {
@@ -62,7 +63,7 @@ func (s *sandbox) jobsOfThree(replicas int) *unstructured.Unstructured {
 // start marks an object and creates it, after its PodGroups.
 func (s *sandbox) start(obj *unstructured.Unstructured, markers gang.MarkersBuilder) []*unstructured.Unstructured {
 	s.Helper()
-	podGroups, _, err := group.Mark(obj, must(markers.Build()), group.Options{})
+	podGroups, _, err := gang.Mark(obj, must(markers.Build()), berth.Options{})
 	require.NoError(s, err)
 	for _, each := range append(podGroups, obj) {
 		s.create(each)
@@ -77,7 +78,7 @@ func (s *sandbox) bound() []string {
 
 func kueueAdmitsWhole(t *testing.T) {
 	t.Parallel()
-	preferred := must(gang.Colocate("rack").BestEffort().Build())
+	preferred := must(gang.Colocate("rack").BestEffort().AllowSplit().Build())
 	for name, tc := range map[string]struct {
 		object func(*sandbox) *unstructured.Unstructured
 		groups int
@@ -102,7 +103,7 @@ func kueueAdmitsWhole(t *testing.T) {
 			t.Run(fmt.Sprint(name, ", best effort in racks of ", room), func(t *testing.T) {
 				s := newSandbox(t).addRoom(2, room, room).addQueue()
 				obj := tc.object(s)
-				_, _, err := group.Mark(obj, must(inQueue.Colocate(preferred).Build()), group.Options{Split: true})
+				_, _, err := gang.Mark(obj, must(inQueue.Colocate(preferred).Build()), onKueue17)
 				require.NoError(t, err)
 				s.create(obj)
 				s.awaitReady(3*tc.groups, nil)
@@ -174,10 +175,10 @@ func kueueRefusesNothingOfOurs(t *testing.T) {
 	for range 1000 {
 		obj, markers, colocated := s.randomForKueue(random), inQueue, random.Intn(2) == 0
 		if colocated {
-			markers = markers.Colocate(must(testkit.Pick(random, racks, racks, racks.BestEffort(), racks.Within("zone"), racks.WholeJobSet()).Build()))
+			markers = markers.Colocate(must(testkit.Pick(random, racks, racks.AllowSplit(), racks.BestEffort(), racks.BestEffort().AllowSplit(), racks.Within("zone"), racks.WholeJobSet()).Build()))
 		}
 		marked := obj.DeepCopy()
-		_, _, err := group.Mark(marked, must(markers.Build()), group.Options{Split: random.Intn(2) == 0})
+		_, _, err := gang.Mark(marked, must(markers.Build()), onKueue17)
 		switch {
 		case err == nil:
 			require.NoError(t, accepted(marked), "%s", must(marked.MarshalJSON()))

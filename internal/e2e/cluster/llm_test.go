@@ -13,16 +13,15 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/berth/berth/gang/group"
+	"github.com/berth/berth"
+	"github.com/berth/berth/gang"
 	"github.com/berth/berth/internal/e2e/plane"
 	"github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/placement"
-	"github.com/berth/berth/placement/place"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/driver"
 	"github.com/berth/berth/sidecar"
-	"github.com/berth/berth/sidecar/tune"
 )
 
 const engine = `{containers: [{name: main, image: "example.com/engine:1", resources: {requests: {cpu: 2}, limits: {nvidia.com/gpu: 1}}}]}`
@@ -57,9 +56,9 @@ func TestTheChildrenOfAnLLMServiceAreAsPredicted(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := newSandbox(t).addModels().addGPUs(16)
 			obj := s.llm(name, spec)
-			must(tune.Apply(obj, tuning, tune.Options{}))
-			assert.Empty(t, must(place.Apply(obj, spread, place.Options{})))
-			roles, total := must(place.Roles(obj, place.Options{})), 0
+			must(sidecar.Apply(obj, tuning, berth.Options{}))
+			assert.Empty(t, must(placement.Apply(obj, spread, berth.Options{})))
+			roles, total := must(placement.Roles(obj, berth.Options{})), 0
 			for _, role := range roles {
 				total += role.Groups * role.Size
 			}
@@ -110,7 +109,7 @@ func TestWhatJamsAnLLMServiceIsRefused(t *testing.T) {
 		s.awaitReady(1, nil)
 		next := s.llm("m", "template: ENGINE")
 		next.SetLabels(map[string]string{"kueue.x-k8s.io/priority-class": "high", "kueue.x-k8s.io/queue-name": "b"})
-		_, err := place.Apply(next, placement.Spread{}, place.Options{Live: stored(s, next)})
+		_, err := placement.Apply(next, placement.Spread{}, berth.Options{Live: stored(s, next)})
 		require.ErrorContains(t, err, "metadata.labels[kueue.x-k8s.io/queue-name]")
 		s.overwrite(next)
 		complains(s, next, "field is immutable")
@@ -118,7 +117,7 @@ func TestWhatJamsAnLLMServiceIsRefused(t *testing.T) {
 	t.Run("pipeline", func(t *testing.T) {
 		s := newSandbox(t).addModels().addGPUs(2)
 		obj := s.llm("m", "worker: ENGINE, parallelism: {pipeline: 2}")
-		_, err := place.Apply(obj, placement.Spread{}, place.Options{})
+		_, err := placement.Apply(obj, placement.Spread{}, berth.Options{})
 		require.ErrorContains(t, err, "spec.parallelism.pipeline")
 		s.create(obj)
 		complains(s, obj, "worker-pipeline-parallel")
@@ -166,7 +165,7 @@ func TestAHeadAndItsWorkersAreCountedAsKServeDoes(t *testing.T) {
 func TestAHeadRunsWithItsWorkersOnceFitted(t *testing.T) {
 	s := newSandbox(t).addModels().addGroupRacks(1, true)
 	obj := s.multiNode(1, 3, "", "")
-	_, findings, err := group.Pin(obj, s.snapshot(), byRacks, group.Options{Related: s.multiNodeRuntime()})
+	_, findings, err := gang.Pin(obj, s.snapshot(), byRacks, berth.Options{Related: s.multiNodeRuntime()})
 	require.NoError(t, err)
 	assert.Empty(t, findings)
 	s.create(obj)

@@ -16,9 +16,8 @@ import (
 	knative "knative.dev/serving/pkg/apis/serving/v1"
 
 	"github.com/berth/berth/internal/e2e/plane"
+	"github.com/berth/berth/internal/testkit/trial"
 	"github.com/berth/berth/rollout"
-	"github.com/berth/berth/rollout/isvcrollout"
-	"github.com/berth/berth/rollout/ksvcrollout"
 )
 
 type platform string
@@ -58,16 +57,16 @@ func (v service) revision(number int) string {
 }
 
 // limitTo gives the sandbox so many GPUs, by its nodes or by a quota, and returns what a caller would pass.
-func (s *sandbox) limitTo(gpus int, byQuota bool) isvcrollout.Options {
+func (s *sandbox) limitTo(gpus int, byQuota bool) trial.Options {
 	if !byQuota {
 		s.addGPUs(int64(gpus))
-		return isvcrollout.Options{SkipRoom: true, Capacity: corev1.ResourceList{plane.GPU: rollout.PodCapacity(gpus)[corev1.ResourcePods]}}
+		return trial.Options{SkipRoom: true, Capacity: corev1.ResourceList{plane.GPU: rollout.PodCapacity(gpus)[corev1.ResourcePods]}}
 	}
 	s.addGPUs(100)
 	quota := parse[corev1.ResourceQuota](s, "metadata: {name: gpus}\nspec: {hard: {requests.nvidia.com/gpu: %d}}", gpus)
 	s.create(quota)
 	s.eventually(func(c assert.TestingT) { assert.NotEmpty(c, stored(s, quota).Status.Used) })
-	return isvcrollout.Options{SkipRoom: true}
+	return trial.Options{SkipRoom: true}
 }
 
 // deploy starts the first revision in the plain way.
@@ -82,7 +81,7 @@ func (s *sandbox) deploy(v service) {
 type drive struct {
 	desired *unstructured.Unstructured
 	policy  rollout.PolicyBuilder
-	options isvcrollout.Options
+	options trial.Options
 	until   func(rollout.Step) bool
 	route   func(newPercent int)
 }
@@ -91,22 +90,13 @@ func (s *sandbox) turn(d *drive, deadline time.Time) rollout.Turn {
 	s.Helper()
 	o, policy := d.options, must(d.policy.Deadline(deadline).Build())
 	o.Now, o.SkipRoom = time.Now(), true
-	forKnative := ksvcrollout.Options{Now: o.Now, Capacity: o.Capacity, Replaces: o.Replaces, NewPercent: o.NewPercent, Cluster: o.Cluster, SkipRoom: true}
-	reads, err := isvcrollout.Reads(d.desired, o)
-	if d.desired.GetKind() == "Service" {
-		reads, err = ksvcrollout.Reads(d.desired, forKnative)
-	}
+	reads, err := trial.Reads(d.desired, o)
 	require.NoError(s, err)
 	var observed []runtime.Object
 	for _, read := range reads {
 		observed = append(observed, s.list(read))
 	}
-	var turn rollout.Turn
-	if d.desired.GetKind() == "Service" {
-		turn, err = ksvcrollout.Next(d.desired, observed, policy, forKnative)
-	} else {
-		turn, err = isvcrollout.Next(d.desired, observed, policy, o)
-	}
+	turn, err := trial.Next(d.desired, observed, policy, o)
 	require.NoError(s, err)
 	return turn
 }

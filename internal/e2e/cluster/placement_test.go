@@ -17,8 +17,6 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/e2e/plane"
 	"github.com/berth/berth/placement"
-	"github.com/berth/berth/placement/isvcplacement"
-	"github.com/berth/berth/placement/ksvcplacement"
 )
 
 const (
@@ -38,9 +36,9 @@ func (s *sandbox) place(obj, live *unstructured.Unstructured, spread placement.S
 	placed := obj.DeepCopy()
 	var err error
 	if obj.GetKind() == "Service" {
-		_, err = ksvcplacement.Apply(placed, spread, ksvcplacement.Options{Live: live})
+		_, err = placement.Apply(placed, spread, berth.Options{Live: live})
 	} else {
-		_, err = isvcplacement.Apply(placed, spread, isvcplacement.Options{Live: live})
+		_, err = placement.Apply(placed, spread, berth.Options{Live: live})
 	}
 	require.NoError(s, err)
 	return placed
@@ -101,7 +99,7 @@ spec: {template: {metadata: {annotations: {autoscaling.knative.dev/min-scale: "1
 	update := func(annotation string, version int) {
 		replace(s, parse[knative.Service](s, manifest, annotation, version), func(live *knative.Service) *knative.Service {
 			next := parse[knative.Service](s, manifest, annotation, version)
-			findings, err := ksvcplacement.Apply(next, byApp, ksvcplacement.Options{Live: live})
+			findings, err := placement.Apply(next, byApp, berth.Options{Live: live})
 			require.NoError(t, err)
 			assert.Empty(t, findings)
 			return next
@@ -142,7 +140,7 @@ func TestLabelFollowsAnInferenceService(t *testing.T) {
 	update := func(args ...any) {
 		replace(s, parse[kserve.InferenceService](s, manifest, args...), func(live *kserve.InferenceService) *kserve.InferenceService {
 			next := parse[kserve.InferenceService](s, manifest, args...)
-			_, err := isvcplacement.Apply(next, byApp, isvcplacement.Options{Live: live})
+			_, err := placement.Apply(next, byApp, berth.Options{Live: live})
 			require.NoError(t, err)
 			return next
 		})
@@ -220,7 +218,7 @@ func TestBudgetFindingAgreesWithTheController(t *testing.T) {
 	service := s.manifest(isvcHead + "metadata: {name: m}\nspec: {predictor: {minReplicas: 2, " + server + "}}")
 	s.create(service)
 	s.awaitReady(2, nil)
-	pods := must(isvcplacement.Pods(service, berth.Predictor, isvcplacement.Options{}))
+	pods := must(placement.Roles(service, berth.Options{}))[0].Pods
 	for name, builder := range map[string]placement.BudgetBuilder{
 		"min-80": placement.NewBudget().MinAvailable(intstr.FromString("80%")), "min-1": placement.NewBudget().MinAvailable(intstr.FromInt32(1)),
 		"max-20": placement.NewBudget().MaxUnavailable(intstr.FromString("20%")), "max-0": placement.NewBudget().MaxUnavailable(intstr.FromInt32(0)),

@@ -16,10 +16,10 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/berth/berth"
 	"github.com/berth/berth/internal/e2e/plane"
 	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/placement"
-	"github.com/berth/berth/placement/place"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/driver"
 	"github.com/berth/berth/rollout/update"
@@ -115,7 +115,7 @@ func TestPlainPodsEndEven(t *testing.T) {
 			spread := must(placement.NewSpread().Require(corev1.LabelHostname, 1).Build())
 			version := func(number int) *unstructured.Unstructured {
 				obj := s.plain(plain{kind: tc.kind, name: "m", version: number, replicas: 6})
-				assert.Empty(t, must(place.Apply(obj, spread, place.Options{})))
+				assert.Empty(t, must(placement.Apply(obj, spread, berth.Options{})))
 				if tc.control {
 					// The label that a KServe pod would have.
 					return s.manifest("%s", strings.Replace(string(must(obj.MarshalJSON())), `"labelSelector":{"matchLabels":{"app":"m"}}`, `"labelSelector":{"matchLabels":{"app":"isvc.m"}}`, 1))

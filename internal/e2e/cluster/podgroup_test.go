@@ -11,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
-	"github.com/berth/berth/gang/group"
 )
 
 // addVolcanoQueue adds one of the sandbox's name, and opens it as Volcano's controller would.
@@ -38,7 +38,7 @@ func podGroupsStartWhole(t *testing.T) {
 				s.addNode("r0-2", 4, 1, "r0", "z")
 				s.awaitReady(3, nil)
 
-				for _, write := range must(group.Adopt(stored(s, obj), podGroups...)) {
+				for _, write := range must(gang.Adopt(stored(s, obj), podGroups...)) {
 					require.NoError(t, s.sendAs(admin, write))
 				}
 				require.NoError(t, kube.Delete(t.Context(), obj, client.PropagationPolicy("Background")))
@@ -64,7 +64,7 @@ func volcanoRunsStages(t *testing.T) {
 			queue := "scheduling.volcano.sh/queue-name: " + s.pool
 			obj := s.manifest(`{apiVersion: jobset.x-k8s.io/v1alpha2, kind: JobSet, metadata: {name: m}, spec: {replicatedJobs: [{name: fetch, template: {spec: %s}},
   {name: fold, dependsOn: [{name: fetch, status: Complete}], template: {spec: %s}}]}}`, gpuJob(1, queue, ""), gpuJob(4, queue, ""))
-			podGroups, _, err := group.Mark(obj, must(gang.NewMarkers(gang.Volcano).Build()), group.Options{})
+			podGroups, _, err := gang.Mark(obj, must(gang.NewMarkers(gang.Volcano).Build()), berth.Options{})
 			require.NoError(t, err)
 			if control {
 				require.NoError(t, unstructured.SetNestedField(podGroups[1].Object, "4", "spec", "minResources", "nvidia.com/gpu"))

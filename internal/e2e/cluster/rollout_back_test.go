@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/berth/berth/internal/e2e/plane"
+	"github.com/berth/berth/internal/testkit/trial"
 	"github.com/berth/berth/rollout"
-	"github.com/berth/berth/rollout/isvcrollout"
 )
 
 func TestATagOutlastsAnAbortBetweenNamedRevisions(t *testing.T) {
@@ -92,7 +92,7 @@ func TestARevisionThatWasRolledBackByHandStaysAsleep(t *testing.T) {
 
 	judge := s.watchSafety(safety{capacity: 3, minReady: 2})
 	assert.ErrorContains(t, s.roll(s.service(next), policy), "spec.traffic[0].revisionName", "kubectl would leave the traffic where it is")
-	s.finish(drive{desired: unpinned(s.service(next)), options: isvcrollout.Options{Capacity: rollout.PodCapacity(3)}})
+	s.finish(drive{desired: unpinned(s.service(next)), options: trial.Options{Capacity: rollout.PodCapacity(3)}})
 	s.assertServes(next, next.revision(3))
 	assert.Contains(t, s.revisions(), rejected.revision(2))
 	judge()

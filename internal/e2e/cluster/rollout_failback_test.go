@@ -17,10 +17,10 @@ import (
 	"github.com/berth/berth/internal/e2e/plane"
 	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/testkit"
+	"github.com/berth/berth/internal/testkit/trial"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/driver"
-	"github.com/berth/berth/rollout/isvcrollout"
 )
 
 // A rollout that fails leaves the version that served before.
@@ -147,7 +147,7 @@ func TestAnOutageGoesBackToo(t *testing.T) {
 
 func TestANamespaceGoesAfterAnOutageThatWasKilled(t *testing.T) {
 	s, _ := running(t, asKnative, 1, 1)
-	s.drive(drive{desired: s.shaped(asKnative, 2, 1).Unstructured, policy: policy.AllowDowntime(), options: isvcrollout.Options{Capacity: rollout.PodCapacity(1)},
+	s.drive(drive{desired: s.shaped(asKnative, 2, 1).Unstructured, policy: policy.AllowDowntime(), options: trial.Options{Capacity: rollout.PodCapacity(1)},
 		until: func(step rollout.Step) bool { return step.Action == rollout.ActionCreate }})
 	namespace := s.manifest("{apiVersion: v1, kind: Namespace, metadata: {name: %s}}", s.namespace)
 	require.NoError(t, kube.Delete(t.Context(), namespace))

@@ -18,9 +18,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/berth/berth"
 	"github.com/berth/berth/internal/e2e/plane"
 	"github.com/berth/berth/rollout"
-	"github.com/berth/berth/sidecar"
 )
 
 // TestOtherPlanes is not parallel, since two cores cannot start planes beside all other tests.
@@ -102,7 +102,7 @@ func rolloutsWithoutScaleToZero(t *testing.T) {
 				s := newSandbox(t)
 				old, next := service{p, "", 1, 2, ""}, service{p, "", 2, 2, ""}
 				options := s.limitTo(3, false)
-				options.Cluster = must(sidecar.NewCluster().KnativeAutoscaler(config.Data).Build())
+				options.Cluster = berth.Cluster{Knative: berth.Knative{Autoscaler: config.Data}}
 				towards := func(v service, policy rollout.PolicyBuilder) drive {
 					return drive{desired: s.service(v), policy: policy, options: options}
 				}

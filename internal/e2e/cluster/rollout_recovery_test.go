@@ -9,10 +9,10 @@ import (
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/berth/berth"
 	"github.com/berth/berth/internal/e2e/plane"
+	"github.com/berth/berth/internal/testkit/trial"
 	"github.com/berth/berth/rollout"
-	"github.com/berth/berth/rollout/isvcrollout"
-	"github.com/berth/berth/sidecar"
 )
 
 func TestRawRolloutGoesBackFromAFailedOne(t *testing.T) {
@@ -66,14 +66,14 @@ func TestAnInactiveRevisionIsWokenWithinTheCapacity(t *testing.T) {
 			s.deploy(old)
 			// The new revision is made at its full size, and then goes idle.
 			if p == onKServe {
-				roomy := isvcrollout.Options{Capacity: rollout.PodCapacity(9)}
+				roomy := trial.Options{Capacity: rollout.PodCapacity(9)}
 				s.drive(drive{desired: s.service(next), policy: policy.PauseAt(30), options: roomy})
 				s.finish(drive{desired: s.service(next), policy: policy.Abort(), options: roomy})
 			} else {
 				s.park(s.service(next), old.revision(1), next.revision(2))
 			}
 			judge := s.watchSafety(safety{capacity: 4, minReady: 3})
-			s.finish(drive{desired: unpinned(s.service(next)), options: isvcrollout.Options{Capacity: rollout.PodCapacity(4)}})
+			s.finish(drive{desired: unpinned(s.service(next)), options: trial.Options{Capacity: rollout.PodCapacity(4)}})
 			s.assertServes(next, next.revision(2))
 			judge()
 		})
@@ -83,7 +83,7 @@ func TestAnInactiveRevisionIsWokenWithinTheCapacity(t *testing.T) {
 func TestARevisionThatNeverHadMetricsIsWoken(t *testing.T) {
 	s := newSandbox(t)
 	options, next := s.limitTo(3, false), s.service(service{onKnative, "", 2, 0, "autoscaling.knative.dev/initial-scale: '0'"})
-	options.Cluster = must(sidecar.NewCluster().KnativeAutoscaler(map[string]string{"allow-zero-initial-scale": "true"}).Build())
+	options.Cluster = berth.Cluster{Knative: berth.Knative{Autoscaler: map[string]string{"allow-zero-initial-scale": "true"}}}
 	s.deploy(service{onKnative, "", 1, 2, ""})
 	s.park(next, "m-00001", "m-00002")
 	s.drive(drive{desired: unpinned(next), options: options, until: func(step rollout.Step) bool { return step.Action == rollout.ActionShift }})

@@ -11,8 +11,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/berth/berth/internal/e2e/plane"
+	"github.com/berth/berth/internal/testkit/trial"
 	"github.com/berth/berth/rollout"
-	"github.com/berth/berth/rollout/isvcrollout"
 )
 
 func TestPlainUpdateHangsAndIsRescued(t *testing.T) {
@@ -24,7 +24,7 @@ func TestPlainUpdateHangsAndIsRescued(t *testing.T) {
 			next := service{p, "", 2, 2, plane.StartAfter + ": 2s"}
 			s := hungUpdate(t, next)
 			judge := s.watchSafety(safety{capacity: 2, minReady: 1, fromFirstSafe: true})
-			s.finish(drive{desired: s.service(next), options: isvcrollout.Options{Capacity: rollout.PodCapacity(2)}})
+			s.finish(drive{desired: s.service(next), options: trial.Options{Capacity: rollout.PodCapacity(2)}})
 			s.assertServes(next, next.revision(2))
 			assert.Len(t, s.revisions(), 2)
 			judge()
@@ -87,7 +87,7 @@ func TestRescueOfARevisionThatHasTheTraffic(t *testing.T) {
 	s := newSandbox(t).addGPUs(1)
 	next, second := service{onKnative, "", 2, 2, ""}, s.addNode("lost", 1000, 1, "a", "z")
 	s.deploy(service{onKnative, "", 1, 1, ""})
-	s.finish(drive{desired: s.service(next), options: isvcrollout.Options{Capacity: rollout.PodCapacity(2)}})
+	s.finish(drive{desired: s.service(next), options: trial.Options{Capacity: rollout.PodCapacity(2)}})
 	require.NoError(t, kube.Delete(t.Context(), second))
 	require.NoError(t, kube.DeleteAllOf(t.Context(), &corev1.Pod{}, client.InNamespace(s.namespace), client.MatchingFields{"spec.nodeName": second.Name}))
 	s.eventually(func(c assert.TestingT) { assert.Equal(c, map[string]int{"n": 1, "": 1}, s.perNode(s.pods(nil))) })
@@ -96,7 +96,7 @@ func TestRescueOfARevisionThatHasTheTraffic(t *testing.T) {
 
 func (s *sandbox) assertRescuedToOnePod(next service) {
 	judge := s.watchSafety(safety{capacity: 1, minReady: 1, fromFirstSafe: true})
-	step := s.drive(drive{desired: s.service(next), options: isvcrollout.Options{Capacity: rollout.PodCapacity(1)}})
+	step := s.drive(drive{desired: s.service(next), options: trial.Options{Capacity: rollout.PodCapacity(1)}})
 	assert.Equal(s, rollout.ActionBlocked, step.Action)
 	assert.Contains(s, step.String(), "needs 2, has 1")
 	s.awaitReady(1, nil)

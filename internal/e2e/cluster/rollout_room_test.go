@@ -20,10 +20,9 @@ import (
 	"github.com/berth/berth/internal/testkit/trial"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
-	"github.com/berth/berth/rollout/isvcrollout"
 )
 
-var readRoom = isvcrollout.Options{}
+var readRoom = trial.Options{}
 
 // occupy binds a pod to a node. It is for a neighbour's namespace.
 func (s *sandbox) occupy(name, node string, gpus int) *corev1.Pod {
@@ -177,7 +176,7 @@ func TestAStrangerTakesTheSpareGPUAndLeaves(t *testing.T) {
 				stranger := s.neighbour().occupy("stranger", "n", 1)
 				if first {
 					// A call that cannot see the stranger asks for the first pod.
-					call.Options = isvcrollout.Options{SkipRoom: true, Capacity: rollout.PodCapacity(3)}
+					call.Options = trial.Options{SkipRoom: true, Capacity: rollout.PodCapacity(3)}
 					must(call.Run(realCluster{s}, enoughTicks, func(rollout.Turn) bool {
 						return len(s.pods(map[string]string{workload.RevisionLabel: next.revision(2)})) > 0
 					}))

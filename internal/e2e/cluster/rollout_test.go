@@ -15,8 +15,8 @@ import (
 	knative "knative.dev/serving/pkg/apis/serving/v1"
 
 	"github.com/berth/berth/internal/e2e/plane"
+	"github.com/berth/berth/internal/testkit/trial"
 	"github.com/berth/berth/rollout"
-	"github.com/berth/berth/rollout/isvcrollout"
 )
 
 var (
@@ -171,7 +171,7 @@ spec: {predictor: {minReplicas: 2, containers: [{name: kserve-container, image: 
 			s.awaitReady(3, nil)
 			s.awaitServing(s.manifest(manifest, "a", 1))
 			judge := s.watchSafety(safety{capacity: capacity, minReady: 1})
-			s.finish(drive{desired: s.manifest(manifest, team, 2), options: isvcrollout.Options{Capacity: rollout.PodCapacity(capacity)}})
+			s.finish(drive{desired: s.manifest(manifest, team, 2), options: trial.Options{Capacity: rollout.PodCapacity(capacity)}})
 			s.awaitReady(3, nil)
 			assert.Equal(t, [3]int{100, 100, 4}, [3]int{s.trafficOn("m-predictor-00002"), s.trafficOn("m-transformer-00002"), len(s.revisions())})
 			judge()
@@ -186,7 +186,7 @@ spec: {predictor: {containers: [{name: kserve-container, image: 'example.com/pre
 	s.create(s.manifest(manifest, 1))
 	s.awaitReady(2, nil)
 	s.awaitServing(s.manifest(manifest, 1))
-	judge, d := s.watchSafety(safety{capacity: 3, minReady: 1}), drive{desired: s.manifest(manifest, 2), options: isvcrollout.Options{Capacity: rollout.PodCapacity(3)}}
+	judge, d := s.watchSafety(safety{capacity: 3, minReady: 1}), drive{desired: s.manifest(manifest, 2), options: trial.Options{Capacity: rollout.PodCapacity(3)}}
 	assert.Equal(t, "paused with 50% of the traffic on m-predictor-00002", s.drive(drive{desired: d.desired, policy: policy.PauseAt(50), options: d.options}).String())
 	s.finish(d)
 	assert.Equal(t, 100, s.trafficOn("m-transformer-00002"))

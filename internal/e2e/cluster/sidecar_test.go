@@ -16,25 +16,24 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/testkit"
+	"github.com/berth/berth/placement"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/sidecar"
-	"github.com/berth/berth/sidecar/isvcsidecar"
-	"github.com/berth/berth/sidecar/ksvcsidecar"
 )
 
-var meshless = must(sidecar.NewCluster().WithoutIstio().Build())
+var meshless = berth.Cluster{Istio: berth.Istio{Inject: ptr.To(false)}}
 
 func TestTunedPodsAreAsPredicted(t *testing.T) {
 	t.Parallel()
 	const resources = "resources: {requests: {cpu: 4, memory: 2Gi}, limits: {cpu: 4, memory: 2Gi}}"
 	const container, download = "containers: [{name: kserve-container, image: example.com/server, " + resources + "}]", "sklearn: {storageUri: 's3://models/m'}"
-	base := sidecar.NewTuning().Cluster(meshless).MinScale(2).MaxScale(5).IstioConcurrency(3)
+	base := sidecar.NewTuning().MinScale(2).MaxScale(5).IstioConcurrency(3)
 	guaranteed := base.Guaranteed(testkit.Resources("cpu", "1", "memory", "1Gi"), testkit.Resources("cpu", "2", "memory", "256Mi")).Activator(sidecar.ActivatorOnlyAtZero).Target(2.5).HardConcurrency(20)
 	onKServe := func(metadata, predictor string) string {
 		return isvcHead + "metadata: {name: m, annotations: {" + metadata + "}}\nspec: {predictor: {" + predictor + "}}"
@@ -56,15 +55,9 @@ func TestTunedPodsAreAsPredicted(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := newSandbox(t).addGPUs(0)
 			service, tuning := s.manifest("%s", tc.manifest), must(tc.builder.Build())
-			var workload *sidecar.Workload
-			if service.GetKind() == "Service" {
-				must(ksvcsidecar.Apply(service, tuning, ksvcsidecar.Options{}))
-				workload = must(ksvcsidecar.Read(service, ksvcsidecar.Options{}))
-			} else {
-				must(isvcsidecar.Apply(service, tuning, isvcsidecar.Options{}))
-				workload = must(isvcsidecar.Read(service, berth.Predictor, isvcsidecar.Options{}))
-			}
-			prediction := must(meshless.Predict(workload))
+			options := berth.Options{Cluster: meshless}
+			must(sidecar.Apply(service, tuning, options))
+			prediction := must(sidecar.Predict(service, must(placement.Roles(service, options))[0].Name, options))
 			s.create(service)
 			pod := s.awaitReady(prediction.Replicas(0), nil)[0]
 
@@ -106,19 +99,13 @@ func (s *sandbox) assertScaling(workload *sidecar.Workload, prediction sidecar.P
 			assert.Equal(s, value, inForce[key], key)
 		}
 	}
-	endpoints := func(name string) *corev1.Endpoints {
-		return stored(s, &corev1.Endpoints{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: name}})
-	}
 	endpointSlices := func(service string) []discoveryv1.EndpointSlice {
 		var list discoveryv1.EndpointSliceList
 		assert.NoError(s, kube.List(s.Context(), &list, client.InNamespace(s.namespace), client.MatchingLabels{discoveryv1.LabelServiceName: service}))
 		return list.Items
 	}
 	s.holds(func(c assert.TestingT) {
-		now, err := sidecar.ActivatorInPathNow(endpoints(revision), endpoints(revision+"-private"))
-		assert.NoError(c, err)
-		assert.Equal(c, prediction.ActivatorInPath(fewest, 0), now)
-		now, err = sidecar.ActivatorInPathBySlices(endpointSlices(revision), endpointSlices(revision+"-private"))
+		now, err := sidecar.ActivatorInPathBySlices(endpointSlices(revision), endpointSlices(revision+"-private"))
 		assert.NoError(c, err)
 		assert.Equal(c, prediction.ActivatorInPath(fewest, 0), now, "by slices")
 	})

@@ -14,12 +14,11 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	lws "sigs.k8s.io/lws/api/leaderworkerset/v1"
 
-	"github.com/berth/berth/gang/group"
+	"github.com/berth/berth"
+	"github.com/berth/berth/gang"
 	"github.com/berth/berth/placement"
-	"github.com/berth/berth/placement/place"
 	"github.com/berth/berth/rollout/driver"
 	"github.com/berth/berth/sidecar"
-	"github.com/berth/berth/sidecar/tune"
 )
 
 // asTyped returns the object as a Go program builds it, without apiVersion and kind.
@@ -42,12 +41,12 @@ func TestATypedObjectIsChangedAsItsManifestIs(t *testing.T) {
 	} {
 		typed := asTyped(loose)
 		for _, obj := range []runtime.Object{loose, typed} {
-			must(tune.Apply(obj, must(sidecar.NewTuning().IstioConcurrency(3).Build()), tune.Options{}))
+			must(sidecar.Apply(obj, must(sidecar.NewTuning().IstioConcurrency(3).Build()), berth.Options{}))
 			if inGroups {
-				_, _, err := group.Pin(obj, s.snapshot(), byRacks, group.Options{})
+				_, _, err := gang.Pin(obj, s.snapshot(), byRacks, berth.Options{})
 				require.NoError(t, err)
 			}
-			must(place.Apply(obj, must(placement.NewSpread().Prefer(corev1.LabelHostname, 1).Build()), place.Options{}))
+			must(placement.Apply(obj, must(placement.NewSpread().Prefer(corev1.LabelHostname, 1).Build()), berth.Options{}))
 		}
 		assert.Equal(t, asTyped(loose), typed)
 	}

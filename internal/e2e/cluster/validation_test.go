@@ -14,10 +14,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
-	"github.com/berth/berth/gang/jobsetgang"
 	"github.com/berth/berth/placement"
-	"github.com/berth/berth/placement/ksvcplacement"
 )
 
 // chooser mostly picks a good value, and now and then a bad one.
@@ -82,7 +81,7 @@ func TestNameValidationAgreesWithKnative(t *testing.T) {
 		name := c.pick([]string{"a", "a-1"}, "1", "A", "a.b", "-") + strings.Repeat("b", []int{1, 55, 60, 61, 62}[c.Intn(5)]) + c.pick([]string{"", "0"}, "-")
 		revision := c.pick([]string{"", name + "-0", name + "-blue"}, "other-0", name, name+"-")
 		service := s.manifest(ksvcHead+"metadata: {name: %q}\nspec: {template: {metadata: {name: %q}, spec: {"+server+"}}}", name, revision)
-		_, ours := ksvcplacement.Apply(service, byApp, ksvcplacement.Options{})
+		_, ours := placement.Apply(service, byApp, berth.Options{})
 		theirs := kube.Create(t.Context(), service, client.DryRunAll)
 		assert.Equal(t, theirs == nil, ours == nil, "%s %s: %v; %v", name, revision, theirs, ours)
 		verdicts[ours == nil]++
@@ -116,7 +115,7 @@ func TestColocationValidationAgreesWithJobSet(t *testing.T) {
 		name := fmt.Sprintf("%s%03d%s", c.pick([]string{"j"}, "1", "a.b"), i, strings.Repeat("a", []int{0, 39, 40, 41, 42}[c.Intn(5)]))
 		jobSet := s.jobSet(name, job{c.pick([]string{"workers"}, "Workers", "w_1"), []int{1, 2, 11}[c.Intn(3)], []int{1, 2, 11}[c.Intn(3)], 0, 0, ""})
 		jobSet.Namespace = c.pick([]string{"", s.namespace})
-		_, ours := jobsetgang.Apply(jobSet, must(builders[i%len(builders)].Build()), jobsetgang.Options{})
+		_, ours := gang.Apply(jobSet, must(builders[i%len(builders)].Build()), berth.Options{})
 		jobSet.Namespace = s.namespace
 		theirs := kube.Create(t.Context(), jobSet.DeepCopy(), client.DryRunAll)
 		require.Equal(t, theirs == nil, ours == nil, "%s: %v; %v", name, theirs, ours)
@@ -140,7 +139,7 @@ func TestJobSetAcceptsAJobThatWeRefuseAndCreatesNoPod(t *testing.T) {
 	s := newSandbox(t).addRacks(0, "xa")
 	jobSet := s.jobSet("train", job{"w", 1, 2, 0, 0, ""})
 	jobSet.Spec.ReplicatedJobs[0].Template.Spec.Completions = nil
-	_, err := jobsetgang.Apply(jobSet, must(gang.Colocate("rack").Build()), jobsetgang.Options{})
+	_, err := gang.Apply(jobSet, must(gang.Colocate("rack").Build()), berth.Options{})
 	require.ErrorContains(t, err, "completions")
 	s.create(jobSet)
 	s.holds(func(c assert.TestingT) { assert.Empty(c, s.pods(nil)) })

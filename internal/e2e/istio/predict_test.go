@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/component-helpers/resource"
 
+	"github.com/berth/berth"
 	. "github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/sidecar"
 )
@@ -99,18 +100,20 @@ func workers(proxy *corev1.Container) int {
 func TestThePredictionIsTheInjectedPod(t *testing.T) {
 	in, random, seen := newInjected(t), rand.New(rand.NewSource(1)), map[string]int{}
 	for range 1500 {
-		builder := sidecar.NewCluster()
-		if features.EnableNativeSidecars = features.NativeSidecarModeDisabled; random.Intn(2) == 0 {
-			builder, features.EnableNativeSidecars = builder.NativeSidecars(), features.NativeSidecarModeEnabled
+		native := random.Intn(2) == 0
+		features.EnableNativeSidecars = features.NativeSidecarModeDisabled
+		if native {
+			features.EnableNativeSidecars = features.NativeSidecarModeEnabled
 		}
-		cluster, w := Must(builder.Build()), &sidecar.Workload{Platform: sidecar.PlatformPlainPods, Template: *randomTemplate(random)}
-		tuning, err := randomTuning(random).Cluster(cluster).Build()
+		cluster := berth.Cluster{Istio: berth.Istio{NativeSidecars: &native}}
+		w := &sidecar.Workload{Platform: sidecar.PlatformPlainPods, Template: *randomTemplate(random)}
+		tuning, err := randomTuning(random).Build()
 		if err != nil {
 			continue
 		}
 		// What Apply refuses stays as it was, and is predicted as that.
-		_, refusal := tuning.Apply(w)
-		prediction, err := cluster.Predict(w)
+		_, refusal := Must(tuning.On(cluster)).Apply(w)
+		prediction, err := w.Predict(cluster)
 		pod, serverErr := in.admit(&w.Template)
 		about := fmt.Sprint("native: ", features.EnableNativeSidecars == features.NativeSidecarModeEnabled, "\n", show(&w.Template))
 		// Annotations that contradict each other are refused even where no container would get them.

@@ -11,15 +11,14 @@ import (
 	yamlv3 "gopkg.in/yaml.v3"
 	"sigs.k8s.io/yaml"
 
-	"github.com/berth/berth"
+	"github.com/berth/berth/config"
 	. "github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/placement"
-	"github.com/berth/berth/sidecar"
 )
 
 type hostConfig struct {
-	Name  string         `json:"name" yaml:"name"`
-	Berth berth.Settings `json:"berth" yaml:"berth"`
+	Name  string          `json:"name" yaml:"name"`
+	Berth config.Settings `json:"berth" yaml:"berth"`
 }
 
 const hostFile = `
@@ -46,20 +45,20 @@ func TestSettingsInAHostsOwnConfig(t *testing.T) {
 		"mapstructure after yaml.v2": viaMap(yamlv2.Unmarshal), "mapstructure after yaml.v3": viaMap(yamlv3.Unmarshal),
 	} {
 		t.Run(name, func(t *testing.T) {
-			load := func(text string) (config hostConfig) {
-				require.NoError(t, unmarshal([]byte(text), &config))
-				return config
+			load := func(text string) (host hostConfig) {
+				require.NoError(t, unmarshal([]byte(text), &host))
+				return host
 			}
-			config := load(hostFile)
-			for _, settings := range []berth.Settings{config.Berth, load(string(Must(yamlv3.Marshal(config)))).Berth} {
+			host := load(hostFile)
+			for _, settings := range []config.Settings{host.Berth, load(string(Must(yamlv3.Marshal(host)))).Berth} {
 				Is(t, `[{maxSkew: 1, topologyKey: zone, whenUnsatisfiable: DoNotSchedule, labelSelector: {matchLabels: {app: s-00001}, matchExpressions: [{key: tier, operator: In, values: ["1"]}]}}]`,
-					Must(Must(placement.FromSettings(settings).Build()).Constraints(Must(placement.KnativeService("s").Build()))))
+					Must(Must(config.Of(settings)).Spread.Constraints(Must(placement.KnativeService("s").Build()))))
 				assert.Equal(t, map[string]string{"queue.sidecar.serving.knative.dev/cpu-resource-request": "500m", "autoscaling.knative.dev/target": "2.5", "autoscaling.knative.dev/minScale": "1"},
-					Must(Must(sidecar.FromSettings(settings).Build()).Annotations()))
+					Must(Must(config.Of(settings)).Tuning.Annotations()))
 			}
 			const value = "topologySpreadConstraints[0].labelSelector.matchExpressions[0].values[0]"
 			for field, edit := range map[string][2]string{value: {"[1]", "[1.10]"}, value + " ": {"[1]", "[null]"}, "topologySpreadConstraints[0].MaxSkwe": {"MaxSkew", "MaxSkwe"}} {
-				_, err := placement.FromSettings(load(strings.Replace(hostFile, edit[0], edit[1], 1)).Berth).Build()
+				_, err := config.Of(load(strings.Replace(hostFile, edit[0], edit[1], 1)).Berth)
 				Invalid(t, err, strings.TrimSpace(field))
 			}
 		})

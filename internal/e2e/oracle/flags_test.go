@@ -16,7 +16,9 @@ import (
 	"knative.dev/pkg/apis"
 	"knative.dev/serving/pkg/apis/config"
 	"knative.dev/serving/pkg/apis/serving"
+	servingv1 "knative.dev/serving/pkg/apis/serving/v1"
 
+	"github.com/berth/berth"
 	. "github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/placement"
 )
@@ -98,7 +100,9 @@ func TestKnativeFlagsForEveryFieldOfAPod(t *testing.T) {
 			if complaints(t, spec, "enabled", all) != "" {
 				return
 			}
-			ours := placement.KnativeFlags(spec)
+			service := &servingv1.Service{}
+			service.Spec.Template.Spec.PodSpec = *spec
+			ours := Must(placement.KnativeFlags(service, berth.Options{}))
 			require.Empty(t, complaints(t, spec, "enabled", ours), "%s: %s", path, Must(json.Marshal(spec)))
 			for i, flag := range ours {
 				needed[flag] = true

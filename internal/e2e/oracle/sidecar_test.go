@@ -28,6 +28,7 @@ import (
 	revisionconfig "knative.dev/serving/pkg/reconciler/revision/config"
 	revision "knative.dev/serving/pkg/reconciler/revision/resources"
 
+	"github.com/berth/berth"
 	. "github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/sidecar"
 )
@@ -80,7 +81,7 @@ func TestQueueProxyResources(t *testing.T) {
 		}
 		w := &sidecar.Workload{}
 		w.Template.Annotations, w.Template.Spec.Containers = annotations, containers
-		prediction, err := Must(sidecar.NewCluster().KnativeDeployment(data).KnativeFeatures(features).Build()).Predict(w)
+		prediction, err := berth.Cluster{Knative: berth.Knative{Deployment: data, Features: features}}.Predict(w)
 
 		rev := &knative.Revision{ObjectMeta: *w.Template.ObjectMeta.DeepCopy(), Spec: knative.RevisionSpec{PodSpec: *w.Template.Spec.DeepCopy()}}
 		want := deploymentOf(t, rev, data, features).Spec.Template.Spec.Containers[len(containers)].Resources
@@ -118,7 +119,7 @@ func TestAnnotationLimits(t *testing.T) {
 			data["max-scale-limit"], data["max-scale"] = "5", "5"
 		}
 		theirs := autoscaling.ValidateAnnotations(t.Context(), Must(autoscalerconfig.NewConfigFromMap(data)), annotations)
-		ours := Must(sidecar.NewTuning().Cluster(Must(sidecar.NewCluster().KnativeAutoscaler(data).Build())).Build()).Annotate(annotations)
+		ours := Must(sidecar.Tuning{}.On(berth.Cluster{Knative: berth.Knative{Autoscaler: data}})).Annotate(annotations)
 		require.Equal(t, theirs == nil, ours == nil, "%v on %v: %v; %v", annotations, data, theirs, ours)
 		verdicts[ours == nil]++
 	}
@@ -156,7 +157,7 @@ func TestAutoscalerTargetsAndActivator(t *testing.T) {
 		hard, state := Pick(d, 0, 0, 1, 40), steady{float64(d.Intn(Pick(d, 3, 900))) / Pick(d, 1.0, 4), 1 + d.Intn(6)}
 		w := &sidecar.Workload{HardConcurrency: &hard}
 		w.Template.Annotations = annotations
-		prediction := Must(Must(sidecar.NewCluster().KnativeAutoscaler(data).Build()).Predict(w))
+		prediction := Must(berth.Cluster{Knative: berth.Knative{Autoscaler: data}}.Predict(w))
 
 		limit, settings := int64(hard), Must(autoscalerconfig.NewConfigFromMap(data))
 		pa := revision.MakePA(&knative.Revision{ObjectMeta: w.Template.ObjectMeta, Spec: knative.RevisionSpec{ContainerConcurrency: &limit}}, nil)

@@ -7,8 +7,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	jobset "sigs.k8s.io/jobset/api/jobset/v1alpha2"
 
+	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
-	"github.com/berth/berth/gang/jobsetgang"
 	. "github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/sidecar"
@@ -47,7 +47,7 @@ func TestWorkOnASnapshotAllocatesNothingForEachNode(t *testing.T) {
 		"a node changes": {func() { Must(snapshot.With(&nodes[1])) }, 14},
 		"a node joins":   {func() { Must(snapshot.With(&nodes[0])) }, 75},
 		"a pin": {func() {
-			_, _, err := jobsetgang.Pin(jobSet.DeepCopy(), snapshot, racks, jobsetgang.Options{})
+			_, _, err := gang.Pin(jobSet.DeepCopy(), snapshot, racks, berth.Options{})
 			Must(0, err)
 		}, 450},
 	} {

@@ -14,22 +14,22 @@ import (
 	servingv1 "knative.dev/serving/pkg/apis/serving/v1"
 
 	. "github.com/berth/berth/internal/testkit"
+	"github.com/berth/berth/internal/testkit/trial"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
-	"github.com/berth/berth/rollout/ksvcrollout"
 	"github.com/berth/berth/rollout/rollouttest"
 )
 
 // halfway returns a service whose rollout has reached 50%, and what the cluster then has, typed.
 func halfway() (desired *servingv1.Service, observed []runtime.Object) {
-	cluster, options := rollouttest.New(rollouttest.Options{}), ksvcrollout.Options{SkipRoom: true, Capacity: rollout.PodCapacity(5)}
+	cluster, options := rollouttest.New(rollouttest.Options{}), trial.Options{SkipRoom: true, Capacity: rollout.PodCapacity(5)}
 	desired = knativeService(8)
 	desired.Spec.Template.Annotations = map[string]string{workload.MinScale: "4"}
 	for _, pause := range []rollout.PolicyBuilder{rollout.NewPolicy(), rollout.NewPolicy().PauseAt(50)} {
 		desired.Spec.Template.Spec.Containers[0].Image += "1"
 		for turn := (rollout.Turn{}); turn.Step.Action != rollout.ActionDone && turn.Step.Action != rollout.ActionPaused; cluster.Tick() {
-			observed = Must(cluster.List("ml", Must(ksvcrollout.Reads(desired, options))...))
-			turn = Must(ksvcrollout.Next(desired, observed, Must(pause.Build()), options))
+			observed = Must(cluster.List("ml", Must(trial.Reads(desired, options))...))
+			turn = Must(trial.Next(desired, observed, Must(pause.Build()), options))
 			for _, write := range turn.Writes {
 				Must(0, cluster.Write(write))
 			}
@@ -62,9 +62,9 @@ func nextCall(revisions, strangers int) call {
 		}
 		copied[kind] = true
 	}
-	options := ksvcrollout.Options{SkipRoom: true, Capacity: rollout.PodCapacity(5)}
+	options := trial.Options{SkipRoom: true, Capacity: rollout.PodCapacity(5)}
 	return call{"next", func(int) {
-		if len(Must(ksvcrollout.Next(desired, observed, rollout.Policy{}, options)).Writes) == 0 {
+		if len(Must(trial.Next(desired, observed, rollout.Policy{}, options)).Writes) == 0 {
 			panic("the step writes nothing")
 		}
 	}, func(int) {

@@ -7,21 +7,17 @@ import (
 	jobset "sigs.k8s.io/jobset/api/jobset/v1alpha2"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/config"
 	"github.com/berth/berth/gang"
-	"github.com/berth/berth/gang/jobsetgang"
 	. "github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/placement"
-	"github.com/berth/berth/placement/isvcplacement"
-	"github.com/berth/berth/placement/ksvcplacement"
 	"github.com/berth/berth/sidecar"
-	"github.com/berth/berth/sidecar/isvcsidecar"
-	"github.com/berth/berth/sidecar/ksvcsidecar"
 )
 
 var (
-	settings = Must(berth.ParseSettings([]byte(RealisticSettings)))
-	tuning   = Must(sidecar.FromSettings(settings).Build())
-	spread   = Must(placement.FromSettings(settings).Build())
+	settings = Must(config.Load([]byte(RealisticSettings)))
+	tuning   = settings.Tuning
+	spread   = settings.Spread
 	// kept takes results, so that the compiler cannot drop the work.
 	kept runtime.Object
 )
@@ -38,20 +34,20 @@ func knativeService(variables int) *servingv1.Service {
 
 func knativeCall(variables int) call {
 	return onCopy("knative", knativeService(variables), func(service runtime.Object) {
-		Must(ksvcsidecar.Apply(service, tuning, ksvcsidecar.Options{}))
-		Must(ksvcplacement.Apply(service, spread, ksvcplacement.Options{}))
+		Must(sidecar.Apply(service, tuning, berth.Options{}))
+		Must(placement.Apply(service, spread, berth.Options{}))
 	})
 }
 
 func kserveCall(variables int) call {
 	return onCopy("kserve", Parse[v1beta1.InferenceService]("{metadata: {name: churn, namespace: ml, labels: %s}, spec: {predictor: {sklearn: {storageUri: 'gs://models/churn', %s}, %s}, transformer: {%s}}}",
 		RealisticLabels, RealisticContainer(variables), RealisticTolerations, RealisticPod(variables)), func(service runtime.Object) {
-		Must(isvcsidecar.Apply(service, tuning, isvcsidecar.Options{}))
-		Must(isvcplacement.Apply(service, spread, isvcplacement.Options{}))
+		Must(sidecar.Apply(service, tuning, berth.Options{}))
+		Must(placement.Apply(service, spread, berth.Options{}))
 	})
 }
 
 func jobSetCall(variables int) call {
 	racks := Must(gang.Colocate("rack").Build())
-	return onCopy("jobset", Parse[jobset.JobSet]("%s", RealisticJobSet(variables, 64)), func(jobSet runtime.Object) { Must(jobsetgang.Apply(jobSet, racks, jobsetgang.Options{})) })
+	return onCopy("jobset", Parse[jobset.JobSet]("%s", RealisticJobSet(variables, 64)), func(jobSet runtime.Object) { Must(gang.Apply(jobSet, racks, berth.Options{})) })
 }

@@ -2,17 +2,17 @@ package trial
 
 import (
 	"fmt"
-	"reflect"
+	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/gang"
 	"github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/rollout"
-	"github.com/berth/berth/rollout/isvcrollout"
-	"github.com/berth/berth/rollout/ksvcrollout"
+	"github.com/berth/berth/rollout/update"
 )
 
 // Cluster is rollouttest's, or a real one.
@@ -23,39 +23,58 @@ type Cluster interface {
 	Tick()
 }
 
-// Call is what a host passes to the adapter for the desired service's kind.
+// Options has those of package update, and those of its one service.
+type Options struct {
+	Now        time.Time
+	Capacity   corev1.ResourceList
+	Cluster    berth.Cluster
+	NewPercent int
+	SkipRoom   bool
+	Snapshot   gang.Snapshot
+
+	Replaces string
+	Costs    map[berth.Component]corev1.ResourceList
+}
+
+func (o Options) split(desired runtime.Object) ([]update.Service, update.Options) {
+	return []update.Service{{Desired: desired, Replaces: o.Replaces, Costs: o.Costs}},
+		update.Options{Now: o.Now, Capacity: o.Capacity, Cluster: o.Cluster, NewPercent: o.NewPercent, SkipRoom: o.SkipRoom, Snapshot: o.Snapshot}
+}
+
+// Reads is that of package update, for one service.
+func Reads(desired runtime.Object, options Options) ([]rollout.Read, error) {
+	return update.Reads(options.split(desired))
+}
+
+// Next is that of package update, for one service.
+func Next(desired runtime.Object, observed []runtime.Object, policy rollout.Policy, options Options) (rollout.Turn, error) {
+	services, shared := options.split(desired)
+	return update.Next(services, observed, policy, shared)
+}
+
+// Preview returns the plan of one service's first component.
+func Preview(desired runtime.Object, observed []runtime.Object, policy rollout.Policy, options Options) (rollout.Plan, error) {
+	services, shared := options.split(desired)
+	plans, err := update.Preview(services, observed, policy, shared)
+	if err != nil {
+		return rollout.Plan{}, err
+	}
+	return plans[0].Plan, nil
+}
+
+// Call is what a host passes for one service.
 type Call struct {
 	Desired runtime.Object
 	Policy  rollout.PolicyBuilder
-	Options isvcrollout.Options
+	Options Options
 }
 
-func (c Call) forKnative() (ksvcrollout.Options, bool) {
-	o, kind := c.Options, reflect.TypeOf(c.Desired).Elem().Name()
-	if loose, ok := c.Desired.(*unstructured.Unstructured); ok {
-		kind = loose.GetKind()
-	}
-	return ksvcrollout.Options{
-		Now: o.Now, Capacity: o.Capacity, Cluster: o.Cluster, Replaces: o.Replaces, NewPercent: o.NewPercent,
-		Cost: o.Costs[""], SkipRoom: o.SkipRoom, Snapshot: o.Snapshot, NodesCanBeAdded: o.NodesCanBeAdded,
-	}, kind == "Service"
-}
+// Reads returns what the call lists.
+func (c Call) Reads() []rollout.Read { return testkit.Must(Reads(c.Desired, c.Options)) }
 
-// Reads is the adapter's.
-func (c Call) Reads() []rollout.Read {
-	if options, knative := c.forKnative(); knative {
-		return testkit.Must(ksvcrollout.Reads(c.Desired, options))
-	}
-	return testkit.Must(isvcrollout.Reads(c.Desired, c.Options))
-}
-
-// Next is the adapter's.
+// Next returns the call's next turn.
 func (c Call) Next(observed []runtime.Object) (rollout.Turn, error) {
-	policy := testkit.Must(c.Policy.Build())
-	if options, knative := c.forKnative(); knative {
-		return ksvcrollout.Next(c.Desired, observed, policy, options)
-	}
-	return isvcrollout.Next(c.Desired, observed, policy, c.Options)
+	return Next(c.Desired, observed, testkit.Must(c.Policy.Build()), c.Options)
 }
 
 // Observe lists what the call reads.

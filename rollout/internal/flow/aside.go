@@ -5,13 +5,14 @@ import (
 
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/backend"
+	"github.com/berth/berth/rollout/internal/engine"
 )
 
 // bound returns the order that keeps another component from growing into the room of the chosen one, or else the chosen one.
 func bound(chosen backend.Order, orders []backend.Order) backend.Order {
 	needsRoom := slices.Contains([]rollout.Action{rollout.ActionScale, rollout.ActionCreate, rollout.ActionShift}, chosen.Action)
 	for _, o := range orders {
-		at := slices.IndexFunc(o.State.Revisions, func(r rollout.Revision) bool { return r.Percent == 100 && !r.Unmade && !r.Leaving })
+		at := slices.IndexFunc(o.State.Revisions, func(r engine.Revision) bool { return r.Percent == 100 && !r.Unmade && !r.Leaving })
 		if o.Component == chosen.Component || at < 0 || o.State.ScaledByOthers || o.Begun() && o.Action != rollout.ActionDone && !letsGo(o) {
 			continue
 		}
@@ -20,7 +21,7 @@ func bound(chosen backend.Order, orders []backend.Order) backend.Order {
 		if r.MaxReplicas > 0 {
 			pods = min(pods, r.MaxReplicas)
 		}
-		ceiling := rollout.Ceiling(pods, r.OwnMaxReplicas)
+		ceiling := engine.Ceiling(pods, r.OwnMaxReplicas)
 		most := min(pods+o.State.Headroom, ceiling)
 		lower := needsRoom && (most < ceiling || o.IsAside()) && (r.MaxReplicas == 0 || r.MaxReplicas > most)
 		if lower || o.IsAside() && chosen.Action == rollout.ActionWait && pods == r.MaxReplicas && most > pods {

@@ -8,12 +8,10 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/berth/berth"
-	"github.com/berth/berth/internal/check"
-	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/backend"
+	"github.com/berth/berth/rollout/internal/engine"
 	"github.com/berth/berth/rollout/internal/observe"
 )
 
@@ -71,7 +69,7 @@ func survey(services []*observe.Service, orders []backend.Order) (all []rollout.
 		return nil
 	}
 	for _, order := range orders {
-		rooms, _ := rollout.Survey(order.Goal, order.State) // Next has checked them.
+		rooms, _ := engine.Survey(order.Goal, order.State) // Next has checked them.
 		for _, room := range rooms {
 			room.InGroups = order.Group != nil
 			if room.Service, room.Component = nameOf(order, services), order.Component.Component(); room.Doubt != "" && !order.Ends() {
@@ -82,7 +80,7 @@ func survey(services []*observe.Service, orders []backend.Order) (all []rollout.
 		}
 		if crowded, is := order.Crowded(); is && !order.Ends() && !order.Begun() {
 			var short *rollout.NoFitError
-			if _, err := rollout.Preview(order.Goal, crowded); errors.As(err, &short) {
+			if _, err := engine.Preview(order.Goal, crowded); errors.As(err, &short) {
 				order.Spec.Note(rollout.CodeRoomUncertain, "the other components' new pods may land where this one's would have to", cure)
 			}
 		}
@@ -93,7 +91,7 @@ func survey(services []*observe.Service, orders []backend.Order) (all []rollout.
 // Plans returns the whole plan of each order's component.
 func Plans(orders []backend.Order) (plans []rollout.ComponentPlan, _ error) {
 	for _, order := range orders {
-		plan, err := rollout.Preview(order.Goal, order.State)
+		plan, err := engine.Preview(order.Goal, order.State)
 		if err != nil {
 			nameUnit(order.Component, err)
 			return nil, err
@@ -121,13 +119,6 @@ func DryRuns(call observe.Call, lists []runtime.Object) ([]rollout.DryRun, error
 	return observe.DryRuns(services), nil
 }
 
-// Release returns the writes that let go of what an earlier release's rollout holds of a deleted service.
-func Release(kind *workload.Kind, service runtime.Object, lists []runtime.Object) ([]berth.Write, error) {
-	doc := object.Open(new(check.Report), service, kind.Kind, nil)
-	writes := backend.DropFinalizers(observe.Abandoned(kind, doc, lists))
-	return check.Built(writes, doc.Problems)
-}
-
 // decideEach returns the step that each component would take by itself.
 func decideEach(call observe.Call, lists []runtime.Object) ([]*observe.Service, []backend.Order, error) {
 	services, err := observe.Look(call, lists)
@@ -137,11 +128,11 @@ func decideEach(call observe.Call, lists []runtime.Object) ([]*observe.Service, 
 	var orders []backend.Order
 	all := observe.ComponentsOf(services)
 	for i, c := range all {
-		next := rollout.Next
+		next := engine.Next
 		if c.ByPartition() {
-			next = rollout.NextByPartition
+			next = engine.NextByPartition
 		} else if c.ByDeployment() {
-			next = rollout.NextForDeployment
+			next = engine.NextForDeployment
 		}
 		step, err := next(c.Goal, c.State)
 		if err != nil {
@@ -173,7 +164,7 @@ func nameUnit(c *observe.Component, err error) {
 	}
 }
 
-// locate reports an error of package rollout under the names of what the adapter's caller has passed.
+// locate reports an error of the engine under the names of what the host has passed.
 func locate(c *observe.Component, err error) {
 	places := map[string]string{
 		"state.Now": "options.Now", "state.Capacity": "options.Capacity", "goal.MinReplicas": c.Bounds().Path().String(), "goal.MaxReplicas": c.Bounds().Path().String(),

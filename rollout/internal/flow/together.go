@@ -5,6 +5,7 @@ import (
 
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/backend"
+	"github.com/berth/berth/rollout/internal/engine"
 )
 
 // percentOf returns the traffic that a shift gives the new services.
@@ -126,7 +127,7 @@ func followRetreat(orders []backend.Order) {
 		}
 		goal := o.Goal
 		goal.Policy = goal.Policy.Reversed()
-		back, _ := rollout.Next(goal, o.State) // The way forward has checked them.
+		back, _ := engine.Next(goal, o.State) // The way forward has checked them.
 		if orders[i].Step = back; back.Reason == rollout.ReasonNoWayBack && o.IsNew() {
 			orders[i].Step = allBack
 		}

@@ -12,7 +12,7 @@ import (
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/object"
-	"github.com/berth/berth/internal/tune"
+	"github.com/berth/berth/internal/predict"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 )
@@ -25,7 +25,7 @@ func (c *Component) checkAdmission() {
 	if c.pod.noRuntime {
 		c.Spec.Field(c.Model()).Forbid(fmt.Sprintf("no ServingRuntime serves the format %s as it is asked for here, so KServe would start no pod; install one, or name one that does", c.Server()[0]))
 	}
-	_, istioKnown := c.hasIstio(tune.Read(c.Template))
+	_, istioKnown := c.hasIstio(predict.Read(c.Template))
 	for _, refusal := range c.pod.refusals {
 		path, why, cure := c.place(refusal)
 		switch {

@@ -32,32 +32,20 @@ type Call struct {
 	WithoutLeases bool
 }
 
-// Member is one desired service. With a nil Kind it may be of any that can be rolled out.
+// Member is one desired service.
 type Member struct {
-	Kind    *workload.Kind
 	Desired runtime.Object
 	Options
 }
 
-// Single returns the call of an adapter for one kind.
-func Single(kind *workload.Kind, desired runtime.Object, policy rollout.Policy, options Options) Call {
-	return Call{Members: []Member{{kind, desired, options}}, Policy: policy, BehindRouter: options.Replaces != ""}
-}
-
 func (m Member) open() (*workload.Workload, error) {
-	if m.Kind == nil {
-		var err error
-		if m.Kind, err = workload.KindOf(m.Desired, workload.Updated, "rolled out"); err != nil {
-			return nil, err
-		}
-	}
-	w, err := m.Kind.Open(m.Desired, workload.Options{DefaultMode: m.DefaultMode})
+	w, err := workload.Open(m.Desired, workload.Updated, "rolled out", berth.Options{Cluster: m.Cluster})
 	if err != nil {
 		return nil, err
 	}
 	// The names go into selectors and paths.
 	for path, name := range map[*field.Path]string{field.NewPath("metadata", "name"): w.Name(), field.NewPath("options", "Replaces"): m.Replaces} {
-		if name != "" && m.Kind.OwnerLabel == "" {
+		if name != "" && w.Kind.OwnerLabel == "" {
 			w.Fail(check.Each(path, name, validation.IsDNS1123Subdomain(name))...)
 		} else if name != "" {
 			w.Fail(check.Each(path, name, validation.IsDNS1123Label(name))...)

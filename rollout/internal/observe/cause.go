@@ -12,6 +12,7 @@ import (
 
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/engine"
 )
 
 // claimFailure is the reason of the event that alone tells why a pod's claim is missing.
@@ -55,7 +56,7 @@ func (c *Component) observeCauses() {
 }
 
 // withVerdict adds to the new revision's cause what its controllers say of it.
-func (c *Component) withVerdict(r *rollout.Revision, deployment *object.Doc) *rollout.Cause {
+func (c *Component) withVerdict(r *engine.Revision, deployment *object.Doc) *rollout.Cause {
 	passedOn := deployment != nil && (!c.ByDeployment() || c.hasLiveStamp(deployment))
 	switch {
 	case !passedOn:
@@ -123,7 +124,7 @@ func (c *Component) progressDeadline() time.Duration {
 	if c.IsRaw() {
 		return time.Duration(c.Desired.Field("spec", "progressDeadlineSeconds").Int(0)) * time.Second
 	}
-	deadline, _ := time.ParseDuration(cmp.Or(c.Annotations()["serving.knative.dev/progress-deadline"], c.knative.Deployment["progress-deadline"]))
+	deadline, _ := time.ParseDuration(cmp.Or(c.Annotations()["serving.knative.dev/progress-deadline"], c.Cluster.Knative.Deployment["progress-deadline"]))
 	return deadline
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/engine"
 )
 
 // Cut records on a Deployment what it ran before a rollout scaled it down. In the
@@ -49,7 +50,7 @@ func (c *Component) observeDeployment() {
 	if at := slices.IndexFunc(deployments, c.hasLiveStamp); len(deployments) > 0 {
 		c.Deployment = deployments[max(at, 0)]
 	}
-	r := rollout.Revision{Name: c.nameIn(c.Desired.Name()), Percent: 100, Routed: true}
+	r := engine.Revision{Name: c.nameIn(c.Desired.Name()), Percent: 100, Routed: true}
 	c.countGroups(&r, pods)
 	r.MinReplicas, r.MaxReplicas = c.boundsInForce(*c.Stored)
 	if r.OwnMaxReplicas = r.MaxReplicas; c.isInForce() {
@@ -67,7 +68,7 @@ func (c *Component) observeDeployment() {
 		}
 	}
 	class := c.Stored.Annotations()[workload.AutoscalerAnnotation]
-	c.State.Revisions, c.State.Recreates = []rollout.Revision{r}, c.isRenamed()
+	c.State.Revisions, c.State.Recreates = []engine.Revision{r}, c.isRenamed()
 	c.State.ScalesWithTemplate, c.State.ScaledByOthers = class == "none" || c.IsPlain(), class == "external" && c.OnKServe()
 }
 
@@ -99,7 +100,7 @@ func (c *Component) hasLiveStamp(deployment *object.Doc) bool {
 	return workload.TemplateOf(deployment).Annotation(record.Goal).Text() == c.Stored.Annotation(record.Goal).Text()
 }
 
-func (c *Component) hasOnlyReadyNewPods(r *rollout.Revision, deployments []*object.Doc) bool {
+func (c *Component) hasOnlyReadyNewPods(r *engine.Revision, deployments []*object.Doc) bool {
 	if c.Deployment == nil || r.Terminating+r.Starting > 0 {
 		return false
 	} else if !c.IsMultiNode() {

@@ -137,7 +137,7 @@ func (c *Component) annotationsOnRevision() map[string]string {
 // passedOn returns a copy of annotations, without the service's initial scale of 0 where KServe drops that.
 func (c *Component) passedOn(annotations map[string]string) map[string]string {
 	passed := labels.Merge(nil, annotations)
-	allowed, _ := strconv.ParseBool(c.knative.Autoscaler["allow-zero-initial-scale"])
+	allowed, _ := strconv.ParseBool(c.Cluster.Knative.Autoscaler["allow-zero-initial-scale"])
 	if c.OnKServe() && !allowed && passed[workload.InitialScale] == "0" && !c.Annotation(workload.InitialScale).Exists() {
 		delete(passed, workload.InitialScale)
 	}

@@ -13,6 +13,8 @@ import (
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/engine"
+	"github.com/berth/berth/rollout/internal/planner"
 )
 
 // Parts returns the templates of one group: the component's own, and its workers' if they have one.
@@ -91,7 +93,7 @@ func (c *Component) isWhole(group []*corev1.Pod) bool {
 }
 
 // countGroups adds whole groups to a revision's counts, and takes its cost from the largest.
-func (c *Component) countGroups(r *rollout.Revision, pods []*corev1.Pod) {
+func (c *Component) countGroups(r *engine.Revision, pods []*corev1.Pod) {
 	var largest []*corev1.Pod
 	for _, group := range c.groupsOf(pods) {
 		switch {
@@ -112,7 +114,7 @@ func (c *Component) countGroups(r *rollout.Revision, pods []*corev1.Pod) {
 }
 
 // askNodesForGroups is askNodes for pods that work only together. What it does not count can only take room away, so a lack is certain all the same.
-func (c *Component) askNodesForGroups(q rollout.NodeQuestion, rivals []fit.Rival) (room rollout.NodeRoom) {
+func (c *Component) askNodesForGroups(q engine.NodeQuestion, rivals []fit.Rival) (room planner.NodeRoom) {
 	question := fit.GroupTurnover{Own: c.ownOnNodes(), Old: c.groupsOf(c.podsOf[q.From]), New: c.groupsOf(slices.DeleteFunc(slices.Clone(c.podsOf[q.To]), isExiting)), Rivals: rivals}
 	if q.From == "" {
 		question.Old = c.groupsOf(c.outgoing)

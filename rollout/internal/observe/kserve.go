@@ -31,11 +31,11 @@ func (s *Service) modeInForce() berth.Mode {
 	if s.Live == nil || !s.OnKServe() {
 		return mode
 	}
-	live, asked := workload.ModeOf(s.Live, nil, s.DefaultMode), s.Desired.Annotations().Key(workload.ModeAnnotation)
+	live, asked := workload.ModeOf(s.Live, nil, s.Cluster.KServe.DefaultMode), s.Desired.Annotations().Key(workload.ModeAnnotation)
 	if asked.Exists() && live != mode {
 		asked.Forbid("a live service cannot change its mode; deploy it under another name")
 	} else if mode == berth.RawDeployment && live == berth.Serverless && len(s.seen.docs[knativeKind]) == 0 {
-		s.Desired.Fail(field.Invalid(field.NewPath("options", "DefaultMode"), string(mode), "the live service is Serverless, and Knative's objects were not read; give Serverless"))
+		s.Desired.Fail(field.Invalid(field.NewPath("cluster", "defaultMode"), string(mode), "the live service is Serverless, and Knative's objects were not read; give Serverless"))
 	}
 	return live
 }

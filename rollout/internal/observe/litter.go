@@ -5,7 +5,6 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
@@ -25,17 +24,6 @@ func finalizedOf(seen *objects, kind *workload.Kind, service string) []*object.D
 	return slices.DeleteFunc(seen.labelled(workload.Revision, map[string]string{kind.OwnerLabel: service}), func(revision *object.Doc) bool {
 		return !slices.Contains(object.Get[[]string](revision.Field("metadata", "finalizers")), record.Outage)
 	})
-}
-
-// Abandoned returns the revisions that have that finalizer, if their service has been deleted.
-func Abandoned(kind *workload.Kind, service *object.Doc, lists []runtime.Object) []*object.Doc {
-	service.Field("metadata", "name").Require("")
-	service.Field("metadata", "namespace").Require("")
-	seen := sortOut(service, lists, false)
-	if !isGone(seen.docs[kind.Kind][service.Name()]) {
-		return nil
-	}
-	return finalizedOf(seen, kind, service.Name())
 }
 
 // Placeholder is the record on a Deployment that stands in for that of a revision which is yet to come.

@@ -44,7 +44,7 @@ func (s *Service) merge() {
 	merged.Annotations().Key(record.Previous).Delete()
 	merged.Annotations().Key(record.Settled).Delete()
 	s.Desired = &workload.Workload{Doc: merged, Kind: s.Desired.Kind}
-	s.Desired.Read(workload.Options{DefaultMode: s.mode})
+	s.Desired.Read(berth.Options{Cluster: berth.Cluster{KServe: berth.KServe{DefaultMode: s.mode}}})
 	for _, t := range s.Desired.Templates {
 		t.Disown()
 		if stored, has := t.Within(s.Live); has {

@@ -14,19 +14,19 @@ import (
 	"github.com/berth/berth/gang"
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/fit"
-	"github.com/berth/berth/internal/hidden"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/tree"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/placement"
-	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/engine"
+	"github.com/berth/berth/rollout/internal/planner"
 )
 
 // readNodes takes the caller's snapshot, or makes one of the lists.
 func (s *Service) readNodes() {
-	if s.snapshot = cmp.Or(s.fellows[0].snapshot, hidden.Of(s.Snapshot)); s.snapshot != nil || s.SkipRoom || !s.seen.listed[nodeKind] || !s.seen.hasAllPods() {
+	if s.snapshot = cmp.Or(s.fellows[0].snapshot, s.hostsSnapshot()); s.snapshot != nil || s.SkipRoom || !s.seen.listed[nodeKind] || !s.seen.hasAllPods() {
 		return
 	}
 	if len(s.seen.nodes) > gang.MaxNodes {
@@ -46,22 +46,22 @@ func (c *Component) observeNodes() {
 }
 
 // Crowded returns the state if the pods that earlier components replace with another shape land at their worst, and whether there are any.
-func (c *Component) Crowded() (rollout.State, bool) {
+func (c *Component) Crowded() (engine.State, bool) {
 	state := c.State
 	if state.Nodes = c.asker(c.movers); c.snapshot == nil || c.movers == nil {
-		return rollout.State{}, false
+		return engine.State{}, false
 	}
 	return state, true
 }
 
 // asker returns a function that works each answer out once.
-func (c *Component) asker(movers []fit.Rival) func(rollout.NodeQuestion) rollout.NodeRoom {
+func (c *Component) asker(movers []fit.Rival) func(engine.NodeQuestion) planner.NodeRoom {
 	type question struct {
 		from, to   string
 		keep, want int
 	}
-	answers := map[question]rollout.NodeRoom{}
-	return func(q rollout.NodeQuestion) rollout.NodeRoom {
+	answers := map[question]planner.NodeRoom{}
+	return func(q engine.NodeQuestion) planner.NodeRoom {
 		key := question{q.From, q.To, q.MinReady, q.Replicas}
 		if _, known := answers[key]; !known {
 			answers[key] = c.askNodes(q, slices.Concat(c.rivals, movers))
@@ -70,7 +70,7 @@ func (c *Component) asker(movers []fit.Rival) func(rollout.NodeQuestion) rollout
 	}
 }
 
-func (c *Component) askNodes(q rollout.NodeQuestion, rivals []fit.Rival) (room rollout.NodeRoom) {
+func (c *Component) askNodes(q engine.NodeQuestion, rivals []fit.Rival) (room planner.NodeRoom) {
 	if c.Group != nil {
 		return c.askNodesForGroups(q, rivals)
 	}
@@ -80,7 +80,7 @@ func (c *Component) askNodes(q rollout.NodeQuestion, rivals []fit.Rival) (room r
 		question.Old = c.outgoing
 	}
 	if question.Pod, room.MayBeLess = c.podFor(q.To); question.Pod == nil {
-		return rollout.NodeRoom{}
+		return planner.NodeRoom{}
 	}
 	frontier := c.snapshot.Turnover(question)
 	room.Pods, room.Placed, room.Displaced, room.Limit = frontier.Pods, frontier.Placed, frontier.Displaced, frontier.Limit
@@ -112,7 +112,7 @@ func (c *Component) ownOnNodes() (all []fit.Pods) {
 
 func (c *Component) mayBeMore(pod *corev1.PodSpec, frontier *fit.Frontier, exists bool) string {
 	switch {
-	case c.NodesCanBeAdded:
+	case c.Cluster.NodesCanBeAdded:
 		return "nodes can be added"
 	case c.snapshot.Scaler() != "":
 		return c.snapshot.Scaler() + " may add nodes"

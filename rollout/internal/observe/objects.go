@@ -22,6 +22,7 @@ import (
 	"github.com/berth/berth/internal/slab"
 	"github.com/berth/berth/internal/tree"
 	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/engine"
 )
 
 // objects is what has been listed for one namespace.
@@ -188,7 +189,7 @@ func isReady(pod *corev1.Pod) bool {
 }
 
 // countPod adds a pod to a revision's counts, and takes its cost from the first.
-func countPod(r *rollout.Revision, pod *corev1.Pod) {
+func countPod(r *engine.Revision, pod *corev1.Pod) {
 	switch {
 	case pod.DeletionTimestamp != nil:
 		r.Terminating++

@@ -11,13 +11,14 @@ import (
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/engine"
 )
 
-func isUnfinished(g rollout.Group) bool { return !g.Current || !g.Ready }
+func isUnfinished(g engine.Group) bool { return !g.Current || !g.Ready }
 
 func (c *Component) observePartition() {
 	u := c.Kind.Update
-	p := &rollout.Partition{CanSurge: u.Surges != nil && (c.Live == nil || u.Surges(c.Live))}
+	p := &engine.Partition{CanSurge: u.Surges != nil && (c.Live == nil || u.Surges(c.Live))}
 	p.InOrder = u.Surges == nil && c.Desired.Field("spec", "podManagementPolicy").Text() != "Parallel"
 	if c.State.Partition = p; c.Stored == nil {
 		return
@@ -35,15 +36,15 @@ func (c *Component) observePartition() {
 	c.State.KeptReady = p.Replicas - p.Unavailable
 	for _, pods := range c.groupsOf(c.pods()) {
 		if ordinal := u.Ordinal(c.Live, pods[0]); ordinal >= 0 && ordinal < 2*check.MaxReplicas {
-			p.Groups = append(p.Groups, make([]rollout.Group, max(0, ordinal+1-len(p.Groups)))...)
+			p.Groups = append(p.Groups, make([]engine.Group, max(0, ordinal+1-len(p.Groups)))...)
 			p.Groups[ordinal] = c.groupOf(pods, ordinal >= p.At)
 		}
 	}
 	c.State.RouteReady = !p.Lags && len(p.Groups) >= p.Replicas && !slices.ContainsFunc(p.Groups[min(p.At, p.Replicas):], isUnfinished)
 }
 
-func (c *Component) groupOf(pods []*corev1.Pod, abovePartition bool) rollout.Group {
-	group := rollout.Group{Present: true, Ready: c.isWhole(pods), Exiting: slices.ContainsFunc(pods, isExiting)}
+func (c *Component) groupOf(pods []*corev1.Pod, abovePartition bool) engine.Group {
+	group := engine.Group{Present: true, Ready: c.isWhole(pods), Exiting: slices.ContainsFunc(pods, isExiting)}
 	group.Current = !slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return !c.isCurrent(pod) })
 	group.Leader = slices.MinFunc(pods, func(a, b *corev1.Pod) int { return len(a.Name) - len(b.Name) }).Name // Workers' names begin with their leader's.
 	hasClaims := len(c.Live.Field("spec").Field(c.Kind.Update.Claims...).Items()) > 0

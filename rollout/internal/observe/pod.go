@@ -10,15 +10,13 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/berth/berth/internal/admit"
-	"github.com/berth/berth/internal/hidden"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/podcost"
+	"github.com/berth/berth/internal/predict"
 	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/tree"
-	"github.com/berth/berth/internal/tune"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
-	"github.com/berth/berth/sidecar"
 )
 
 // newPod is a pod of the desired template, as the controllers and admission will leave it.
@@ -40,7 +38,7 @@ type newPod struct {
 // measure works out the new pod, and from it the goal's bounds and cost. Each layer is taken from
 // the objects that decide it if those were read, and otherwise from what it did to the running template.
 func (c *Component) measure() {
-	prediction, err := c.Cluster.Predict(c.workloadOf(c.Template, nil))
+	prediction, err := new(predict.Buffer).Predict(c.cluster, c.workloadOf(c.Template, nil))
 	if c.Record(nil, err); err != nil {
 		return
 	}
@@ -138,9 +136,9 @@ func (c *Component) addRuntime(spec *corev1.PodSpec, stored workload.Template, r
 	return true
 }
 
-// workloadOf returns a template as package sidecar takes it, with another spec if one is given.
-func (c *Component) workloadOf(t workload.Template, spec *corev1.PodSpec) *sidecar.Workload {
-	read := tune.Read(t)
+// workloadOf returns a template as a prediction takes it, with another spec if one is given.
+func (c *Component) workloadOf(t workload.Template, spec *corev1.PodSpec) *predict.Workload {
+	read := predict.Read(t)
 	read.Template.Annotations = c.passedOn(read.Template.Annotations)
 	if injected, known := c.hasIstio(read); known && !injected {
 		read.Template.Labels = labels.Merge(read.Template.Labels, labels.Set{istioLabel: "false"})
@@ -154,7 +152,7 @@ func (c *Component) workloadOf(t workload.Template, spec *corev1.PodSpec) *sidec
 const istioLabel = "sidecar.istio.io/inject"
 
 // hasIstio reports whether Istio injects its proxy, if the namespace shows it, or the pods do and the choice has not changed.
-func (c *Component) hasIstio(read *sidecar.Workload) (injected, known bool) {
+func (c *Component) hasIstio(read *predict.Workload) (injected, known bool) {
 	changed := c.Stored != nil && cmp.Or(c.Stored.Labels()[istioLabel], c.Stored.Annotations()[istioLabel]) != cmp.Or(read.Template.Labels[istioLabel], read.Template.Annotations[istioLabel])
 	pods := c.pods()
 	if len(pods) == 0 {
@@ -172,19 +170,19 @@ func (c *Component) hasIstio(read *sidecar.Workload) (injected, known bool) {
 }
 
 // withSidecars adds the containers that are injected, and the defaults of Knative's and, unless the pod has its server, of KServe's configuration.
-func (c *Component) withSidecars(read *sidecar.Workload, hasServer bool) *sidecar.Workload {
+func (c *Component) withSidecars(read *predict.Workload, hasServer bool) *predict.Workload {
 	own := read.Template.Spec.Containers
-	prediction, err := c.Cluster.Predict(read)
+	prediction, err := new(predict.Buffer).Predict(c.cluster, read)
 	if err != nil {
 		return read // Admission names what is wrong with it.
 	}
-	spec := hidden.Of(prediction).DeepCopy()
+	spec := prediction.Pod.DeepCopy()
 	for i := range own {
 		resources := &spec.Containers[i].Resources
 		if hasServer {
 			*resources = *own[i].Resources.DeepCopy()
 		}
-		for key, text := range c.knative.Defaults {
+		for key, text := range c.Cluster.Knative.Defaults {
 			name, isLimit := strings.CutSuffix(strings.TrimPrefix(key, "revision-"), "-limit")
 			name, isRequest := strings.CutSuffix(name, "-request")
 			if quantity, err := tree.ParseQuantity(text); err != nil || c.IsRaw() || !strings.HasPrefix(key, "revision-") {

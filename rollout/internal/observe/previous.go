@@ -15,7 +15,7 @@ import (
 	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/slab"
 	"github.com/berth/berth/internal/workload"
-	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/engine"
 )
 
 // Previous is the way back: what a service was before an unfinished rollout began. It is kept on a Lease of its own. The
@@ -165,7 +165,7 @@ func (c *Component) isWholeNow() bool {
 func (c *Component) servesOnTemplate() bool {
 	r := c.State.Revisions[0]
 	if p := c.State.Partition; p != nil {
-		return p.Replicas == 0 || slices.ContainsFunc(p.Groups, func(g rollout.Group) bool { return !isUnfinished(g) })
+		return p.Replicas == 0 || slices.ContainsFunc(p.Groups, func(g engine.Group) bool { return !isUnfinished(g) })
 	}
 	if c.Deployment == nil {
 		return false

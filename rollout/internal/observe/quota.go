@@ -16,12 +16,13 @@ import (
 	"github.com/berth/berth/internal/tree"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/engine"
 	"github.com/berth/berth/sidecar"
 )
 
 // observeQuotas works out what the quotas leave for the component's pods.
 func (c *Component) observeQuotas() {
-	if c.State.Quota, c.State.Scoped = (rollout.Quota{}), nil; len(c.seen.rules.Quotas) == 0 {
+	if c.State.Quota, c.State.Scoped = (engine.Quota{}), nil; len(c.seen.rules.Quotas) == 0 {
 		return
 	}
 	others, overdue := make([]corev1.Pod, 0, len(c.seen.pods)), []*corev1.Pod(nil)
@@ -38,7 +39,7 @@ func (c *Component) observeQuotas() {
 	}
 	var common []corev1.ResourceQuota
 	for _, quota := range c.seen.rules.Quotas {
-		scoped, member, all := rollout.ScopedQuota{Goal: admit.InScope(&quota, &c.pod.PodSpec)}, &c.pod.PodSpec, true
+		scoped, member, all := engine.ScopedQuota{Goal: admit.InScope(&quota, &c.pod.PodSpec)}, &c.pod.PodSpec, true
 		for _, name := range tree.SortedKeys(c.podsOf) {
 			if spec := &c.podsOf[name][0].Spec; name != c.Goal.Revision && admit.InScope(&quota, spec) {
 				scoped.Revisions, member = append(scoped.Revisions, name), spec
@@ -49,11 +50,11 @@ func (c *Component) observeQuotas() {
 		if scoped.Goal && all {
 			common = append(common, quota)
 		} else if scoped.Goal || scoped.Revisions != nil {
-			scoped.Quota = rollout.QuotaFor([]corev1.ResourceQuota{quota}, *member, others)
+			scoped.Quota = engine.QuotaFor([]corev1.ResourceQuota{quota}, *member, others)
 			c.State.Scoped = append(c.State.Scoped, scoped)
 		}
 	}
-	c.State.Quota = rollout.QuotaFor(common, c.pod.PodSpec, others)
+	c.State.Quota = engine.QuotaFor(common, c.pod.PodSpec, others)
 	// The state counts such a pod as terminating, and the quota no longer does.
 	for _, pod := range overdue {
 		reserve(&c.State.Quota.Allowed, rollout.PodCost(pod.Spec), -1)

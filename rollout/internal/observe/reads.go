@@ -8,7 +8,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth/berth/internal/admit"
-	"github.com/berth/berth/internal/hidden"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
@@ -114,7 +113,7 @@ func roomKinds(w *workload.Workload, options Options) []object.Kind {
 		{workload.Template.NeedsRuntime, []object.Kind{workload.ServingRuntime, workload.ClusterServingRuntime}},
 		{func(t workload.Template) bool { return len(claimTemplates(t.Spec)) > 0 }, []object.Kind{admit.ResourceClaimTemplate, admit.ResourceClaim, eventKind}},
 		{func(t workload.Template) bool { return len(volumeCost(object.PodSpec(t.Spec))) > 0 }, []object.Kind{volumeClaimKind}},
-		{func(workload.Template) bool { return hidden.Of(options.Snapshot) == nil }, []object.Kind{nodeKind, podKind}},
+		{func(workload.Template) bool { return options.hostsSnapshot() == nil }, []object.Kind{nodeKind, podKind}},
 	} {
 		if slices.ContainsFunc(w.Templates, need.by) {
 			kinds = append(kinds, need.kinds...)

@@ -68,7 +68,7 @@ func (c *Component) checkTemplate() {
 
 func (c *Component) checkRolloutDuration() {
 	const key = "serving.knative.dev/rollout-duration"
-	path, text := field.NewPath("config-network").Key("rollout-duration"), c.knative.Network["rollout-duration"]
+	path, text := field.NewPath("config-network").Key("rollout-duration"), c.Cluster.Knative.Network["rollout-duration"]
 	for _, node := range []object.Node{c.Desired.Annotations().Key(key), c.Annotation(key)} {
 		if !isNoTime(node.Text()) {
 			path, text = node.Path(), node.Text()

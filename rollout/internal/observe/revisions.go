@@ -10,11 +10,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/internal/predict"
 	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/tree"
 	"github.com/berth/berth/internal/workload"
-	"github.com/berth/berth/rollout"
-	"github.com/berth/berth/sidecar"
+	"github.com/berth/berth/rollout/internal/engine"
 )
 
 // awaitedName stands for a revision whose template has been written, until it appears.
@@ -22,7 +22,7 @@ const awaitedName = "the new revision"
 
 // Revision is a Knative revision with the objects behind it. Any of those may be nil.
 type Revision struct {
-	rollout.Revision
+	engine.Revision
 	// Owner is its service: the live one, or if Replaced the one to replace.
 	Doc, Deployment, Owner *object.Doc
 	Replaced               bool
@@ -88,7 +88,7 @@ func (c *Component) addRevisions(service string, route Route) {
 	start, selector := len(c.Revisions), c.Selector(service)
 	named := func(name string) *Revision {
 		if c.revisions[name] == nil {
-			c.revisions[name] = &Revision{Revision: rollout.Revision{Name: name}, Replaced: service == c.Replaces, Owner: c.seen.docs[c.Kind.Kind][service]}
+			c.revisions[name] = &Revision{Revision: engine.Revision{Name: name}, Replaced: service == c.Replaces, Owner: c.seen.docs[c.Kind.Kind][service]}
 			c.Revisions = append(c.Revisions, c.revisions[name])
 		}
 		return c.revisions[name]
@@ -136,13 +136,13 @@ func (c *Component) readRevision(r *Revision, route Route) {
 	r.Autoscaler, r.PodAutoscaler = r.Doc, c.seen.docs[workload.PodAutoscaler][r.Name]
 	// Knative makes the PodAutoscaler of the Revision's annotations, and only after the Deployment.
 	hasOwnDeployment := r.Deployment != nil && !r.Parked
-	if oldKnative := c.knative.Version.Before(1, 21) || passesAutoscalingToPods(r.Deployment); oldKnative && (hasOwnDeployment || r.PodAutoscaler != nil) {
+	if oldKnative := c.Cluster.Knative.Version.Before(1, 21) || passesAutoscalingToPods(r.Deployment); oldKnative && (hasOwnDeployment || r.PodAutoscaler != nil) {
 		r.Autoscaler = r.PodAutoscaler
 	}
 	r.Unmade = r.Autoscaler == nil || r.Leaving
 	c.readBounds(r)
-	r.Class = cmp.Or(r.Original.Class, annotations[workload.AutoscalerClass], c.knative.Autoscaler["pod-autoscaler-class"], string(sidecar.ClassKPA))
-	r.KeepsLastPod = r.Class != string(sidecar.ClassKPA) || c.knative.NoScaleToZero
+	r.Class = cmp.Or(r.Original.Class, annotations[workload.AutoscalerClass], c.Cluster.Knative.Autoscaler["pod-autoscaler-class"], string(predict.ClassKPA))
+	r.KeepsLastPod = r.Class != string(predict.ClassKPA) || c.cluster.NoScaleToZero
 	if r.Routing == RoutingReserve && !r.Routed {
 		r.dormantMin, r.MinReplicas = r.MinReplicas, 0 // Knative ignores the minimum of a revision that no route reaches.
 	}
@@ -172,7 +172,7 @@ func (r *Revision) readOriginal(annotation object.Node) {
 
 // Bound returns a bound in force under these annotations, on this cluster.
 func (c *Component) Bound(annotations map[string]string, key string) int {
-	return workload.Bound(annotations, c.knative.Autoscaler, key)
+	return workload.Bound(annotations, c.Cluster.Knative.Autoscaler, key)
 }
 
 // passesAutoscalingToPods tells a Knative before 1.21, where a changed Revision annotation restarts the pods.
@@ -230,7 +230,7 @@ func (c *Component) findTarget() {
 	}
 	latest := c.Revision(c.Route.LatestCreated)
 	if latest == nil || latest.Doc == nil || !c.isOfLiveSpec(latest) {
-		latest = &Revision{Revision: rollout.Revision{Name: awaitedName, MinReplicas: 1, MaxReplicas: 1, Routed: true, Unmade: true}, Owner: c.Live}
+		latest = &Revision{Revision: engine.Revision{Name: awaitedName, MinReplicas: 1, MaxReplicas: 1, Routed: true, Unmade: true}, Owner: c.Live}
 		c.Revisions, c.revisions[awaitedName] = append(c.Revisions, latest), latest
 	}
 	c.Goal.Revision = latest.Name

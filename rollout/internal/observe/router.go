@@ -12,11 +12,12 @@ import (
 	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/engine"
 )
 
 // runsRaw reports whether a listed service, which may be nil, runs without Knative.
 func (s *Service) runsRaw(service *object.Doc) bool {
-	return service != nil && (s.IsPlain() || s.OnKServe() && workload.ModeOf(service, nil, s.DefaultMode) == berth.RawDeployment)
+	return service != nil && (s.IsPlain() || s.OnKServe() && workload.ModeOf(service, nil, s.Cluster.KServe.DefaultMode) == berth.RawDeployment)
 }
 
 // addDeployment shows the component in a RawDeployment service as one revision. A deleted one lives on in its pods.
@@ -99,7 +100,7 @@ func (c *Component) observeHostRouter() {
 }
 
 // Sides returns the new revision, and the old one that has most traffic, or else most ready pods. Either may be zero.
-func (c *Component) Sides() (old, fresh rollout.Revision) {
+func (c *Component) Sides() (old, fresh engine.Revision) {
 	for _, r := range c.State.Revisions {
 		if r.Name == c.Goal.Revision {
 			fresh = r

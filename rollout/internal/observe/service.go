@@ -1,4 +1,4 @@
-// Package observe turns listed objects into facts: a [rollout.State] for each of a
+// Package observe turns listed objects into facts: a [engine.State] for each of a
 // service's templates, and what a backend must know to carry out a step. It decides nothing.
 package observe
 
@@ -11,28 +11,33 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/gang"
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/fit"
-	"github.com/berth/berth/internal/hidden"
 	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/internal/predict"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
-	"github.com/berth/berth/sidecar"
+	"github.com/berth/berth/rollout/internal/engine"
 )
 
-// Options is isvcrollout's, which has all that ksvcrollout's has.
+// Options is what a service's look needs beside the objects. Package update describes the fields.
 type Options struct {
-	Now             time.Time
-	Capacity        corev1.ResourceList
-	Cluster         sidecar.Cluster
-	Replaces        string
-	NewPercent      int
-	Costs           map[berth.Component]corev1.ResourceList
-	DefaultMode     berth.Mode
-	SkipRoom        bool
-	Snapshot        gang.Snapshot
-	NodesCanBeAdded bool
+	Now        time.Time
+	Capacity   corev1.ResourceList
+	Cluster    berth.Cluster
+	Replaces   string
+	NewPercent int
+	Costs      map[berth.Component]corev1.ResourceList
+	SkipRoom   bool
+	Snapshot   fit.Snapshot
+}
+
+// hostsSnapshot returns the one that the host keeps, or nil.
+func (o *Options) hostsSnapshot() *fit.Snapshot {
+	if o.Snapshot.Keys() == nil {
+		return nil
+	}
+	return &o.Snapshot
 }
 
 // Service is one look at one service.
@@ -60,7 +65,7 @@ type Service struct {
 	// Unwanted are the components that the live service has, and is not to end with.
 	Unwanted []berth.Component
 
-	knative hidden.Knative
+	cluster *predict.Cluster
 	seen    *objects
 	// snapshot is nil if the nodes are not known.
 	snapshot *fit.Snapshot
@@ -80,8 +85,8 @@ type Service struct {
 type Component struct {
 	*Service
 	workload.Template
-	Goal  rollout.Goal
-	State rollout.State
+	Goal  engine.Goal
+	State engine.State
 	// Stored is the template in the live service, or nil.
 	Stored *workload.Template
 	// Written says that it is the desired one. If not, Stamp is the mark to write it with.
@@ -120,9 +125,13 @@ func Look(call Call, lists []runtime.Object) ([]*Service, error) {
 	services := make([]*Service, len(desired))
 	for i, w := range desired {
 		options := call.Members[i].Options
-		s := &Service{Options: options, Policy: call.Policy, BehindRouter: call.BehindRouter, RouterPending: call.RouterPending, Desired: w, knative: hidden.Of(options.Cluster), fellows: services, claims: call.Rivals}
+		cluster, err := predict.ClusterOf(&options.Cluster)
+		if err != nil {
+			return nil, err
+		}
+		s := &Service{Options: options, Policy: call.Policy, BehindRouter: call.BehindRouter, RouterPending: call.RouterPending, Desired: w, cluster: cluster, fellows: services, claims: call.Rivals}
 		s.Unasked, s.retries, s.withoutLeases, s.answer = call.Unasked, call.Retries, call.WithoutLeases, answerFor(w, call.Answers)
-		s.seen = sortOut(w.Doc, lists, i == 0 && !options.SkipRoom && hidden.Of(options.Snapshot) == nil)
+		s.seen = sortOut(w.Doc, lists, i == 0 && !options.SkipRoom && options.hostsSnapshot() == nil)
 		s.Live, s.Replaced, services[i] = s.seen.docs[w.Kind.Kind][w.Name()], s.seen.docs[w.Kind.Kind][s.Replaces], s
 	}
 	share := func(s *Service) {

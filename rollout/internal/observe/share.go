@@ -11,6 +11,7 @@ import (
 	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/engine"
 )
 
 // Claim is the room that one component's pods will take in all. Those that are there count towards it,
@@ -37,7 +38,7 @@ func (c *Component) Claims() (least, most Claim) {
 	}
 	least.dryRuns = c.State.KServe && c.Stage().NewPercent < 100
 	most = least
-	least.Total, most.Total, _ = rollout.Need(c.Goal, c.State) // Next reports what is wrong.
+	least.Total, most.Total, _ = engine.Need(c.Goal, c.State) // Next reports what is wrong.
 	// A Deployment that keeps all its pods ready surges by one at least.
 	if c.ByDeployment() && c.Written && !c.State.RouteReady && len(c.State.Revisions) > 0 && c.State.KeptReady >= c.State.Revisions[0].MinReplicas {
 		least.Total, most.Total = podcost.Plus(least.Total, c.Goal.Cost, 1), podcost.Plus(most.Total, c.Goal.Cost, 1)
@@ -152,10 +153,10 @@ func (c *Component) spareFor(all []*Component) {
 
 // freePods returns how many more new pods fit now.
 func (c *Component) freePods() int {
-	rooms, _ := rollout.Survey(c.Goal, c.State) // Next reports what is wrong.
+	rooms, _ := engine.Survey(c.Goal, c.State) // Next reports what is wrong.
 	fitting := check.MaxReplicas
 	for _, room := range rooms {
-		if room.Source != rollout.SourceNodes || !c.NodesCanBeAdded && c.snapshot.Scaler() == "" {
+		if room.Source != rollout.SourceNodes || !c.Cluster.NodesCanBeAdded && c.snapshot.Scaler() == "" {
 			fitting = min(fitting, room.Now)
 		}
 	}

@@ -1,0 +1,30 @@
+package config
+
+import (
+	"encoding/json"
+
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/rollout"
+)
+
+func policyOf(section any) (policy rollout.Policy, _ error) {
+	// These are the keys of a Policy's JSON that are not for one rollout only.
+	var f struct {
+		MinReady      *int             `json:"minReady"`
+		MaxStep       *int             `json:"maxStep"`
+		Strategy      rollout.Strategy `json:"strategy"`
+		AllowDowntime bool             `json:"allowDowntime"`
+		PauseAt       *int             `json:"pauseAt"`
+	}
+	path := field.NewPath("rollout")
+	if problems := tree.DecodeSettings(section, &f, path); len(problems) > 0 {
+		return policy, check.Error(problems...)
+	}
+	f.Strategy = tree.Word(f.Strategy, rollout.StrategyAvailability, rollout.StrategyResourceUtil)
+	text, _ := json.Marshal(f) // It is plain data.
+	err := policy.UnmarshalJSON(text)
+	return policy, check.Error(check.Under(path, err)...)
+}

@@ -1,0 +1,132 @@
+package gang
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/kueue"
+	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/internal/workload"
+)
+
+// mostPodSets is how many templates Kueue v0.17 takes in one workload.
+const mostPodSets = 8
+
+// checkKueueTakes refuses a team that Kueue cannot start together, or put into this queue.
+func (v *view) checkKueueTakes(t *team, markers *Markers) {
+	switch {
+	case !t.MakesPodGroups && t.job() == nil:
+		v.Forbid(field.NewPath("scheduler"), "Kueue admits the pods of Deployments one by one, so it cannot start a head and its workers together")
+	case markers.colocation.built() && v.hasUsersAnnotation(t) && v.leaderGoesFirst(t):
+		v.exclusiveAnnotation(t).Forbid("Kueue pins pods without looking at the affinity that this adds, so they can be stranded; use one or the other")
+	case t.Surge > 0:
+		v.Note(CodeMarkerCaveat, t.first().Locate("replicas"), "Kueue up to v0.16.0-rc.0 never admits the groups that an update adds, so it hangs", "use a later Kueue, or set maxSurge to 0")
+	}
+	label := v.Labels().Key(kueue.QueueLabel)
+	inSelector := !v.runsToCompletion() && slices.ContainsFunc(v.Templates, func(t workload.Template) bool { return t.Child.Kind == workload.Deployment })
+	exists := v.Live != nil || v.Stored()
+	switch {
+	case inSelector && label.Text() != markers.queue:
+		label.Forbid("KServe would put it into a Deployment's immutable selector, so the queue could never change; if that will do, write the label yourself before creating the service")
+	case t.MakesPodGroups && exists && label.In(cmp.Or(v.Live, v.Doc)).Text() != markers.queue:
+		label.Forbid("Kueue lets no LeaderWorkerSet join or change a queue once it exists; create a new one")
+	}
+}
+
+// checkKueue refuses what Kueue would of the marked object.
+func (v *view) checkKueue(markers *Markers) {
+	colocated := markers.colocation.built()
+	for _, t := range v.active() {
+		if colocated {
+			v.annotate(t, &markers.colocation.rules)
+		}
+		if !v.runsToCompletion() {
+			v.checkPodSets(t.parts)
+		}
+	}
+	if !v.runsToCompletion() {
+		return
+	}
+	for _, t := range v.teams {
+		v.checkSlices(t, colocated)
+	}
+	v.checkPodSets(partsOf(v.teams))
+	checkJob(v.Doc, v.Kind == workload.Job, v.teams[0].job())
+}
+
+// slicesMix reports whether Kueue cannot tell which Job a pod is of, and so deals pods to slices in any order.
+func (t *team) slicesMix() bool {
+	return t.job() != nil && !t.job().Indexed && t.groups() > 1 && t.Size > 1
+}
+
+func (v *view) checkSlices(t *team, colocated bool) {
+	const mixed = "without a completion index Kueue deals pods to domains whatever their Job"
+	p := t.first()
+	if _, sliced := p.draft.Annotations[kueue.Slice]; !sliced {
+		return
+	}
+	switch mode := p.Entry.Field("template", "spec", "completionMode"); {
+	case t.slicesMix() && colocated && t.chosen:
+		mode.Reject(mixed + "; make it Indexed, or split the replicated job")
+	case t.slicesMix():
+		mode.Note(CodeMarkerCaveat, mixed, "make it Indexed")
+	case t.job().Completions > t.Size && t.groups() > 1:
+		v.Note(CodeMarkerCaveat, p.Locate("size"), "the Job has more completions than run at once, and Kueue may put its later pods into another Job's domain", "make parallelism and completions equal")
+	}
+}
+
+// checkPodSets takes all the templates that Kueue admits at once.
+func (v *view) checkPodSets(parts []*part) {
+	byVersion := func(node object.Node, message, cure string) {
+		if v.options.Cluster.Kueue.Before(0, 18) {
+			node.Forbid(message + "; " + cure)
+		} else {
+			node.Note(CodeMarkerCaveat, message, cure)
+		}
+	}
+	podSets, groups := make([]kueue.PodSet, len(parts)), map[string][]kueue.PodSet{}
+	for i, p := range parts {
+		podSets[i] = podSetOf(&p.draft, &p.pods)
+		if name, named := p.draft.Annotations[kueue.GroupName]; named {
+			groups[name] = append(groups[name], podSets[i])
+		}
+	}
+	for i, p := range parts {
+		problems := podSets[i].Check()
+		if p.Kind != workload.Job { // Kueue lets a Job be a group of one.
+			problems = append(problems, podSets[i].CheckGroup(groups[p.draft.Annotations[kueue.GroupName]])...)
+		}
+		p.Record(nil, check.Error(problems...))
+		if podSets[i].First(kueue.Layers) != "" {
+			byVersion(p.Annotation(kueue.Layers), "Kueue v0.17 refuses it, unless its feature gate TASMultiLayerTopology is on", "ask for one level of slices, or use a Kueue that takes more")
+		}
+	}
+	if len(parts) > mostPodSets {
+		byVersion(v.Field("spec", "replicatedJobs"), fmt.Sprintf("Kueue v0.17 admits no workload of more than %d replicated jobs", mostPodSets), "use fewer, or a Kueue that takes more")
+	}
+}
+
+func checkJob(doc *object.Doc, plain bool, job *workload.Completion) {
+	if label := doc.Labels().Key(kueue.Prefix + "max-exec-time-seconds"); label.Exists() {
+		if seconds, _ := strconv.Atoi(label.Text()); seconds < 1 {
+			label.Reject("must be a number above 0")
+		}
+	}
+	if label := doc.Labels().Key(kueue.Prefix + "prebuilt-workload-name"); label.Exists() {
+		doc.Fail(check.Each(label.Path(), label.Text(), validation.IsDNS1123Subdomain(label.Text()))...)
+	}
+	if partial := doc.Annotations().Key(kueue.Prefix + "job-min-parallelism"); plain && partial.Exists() {
+		partial.Forbid("it lets Kueue start a part of the gang")
+	}
+	if equal := doc.Annotations().Key(kueue.Prefix + "job-completions-equal-parallelism"); plain && equal.Exists() {
+		if on, err := strconv.ParseBool(equal.Text()); err != nil || on && (!job.Indexed || job.Completions != doc.Field("spec", "parallelism").Int(1)) {
+			equal.Reject("must be false, or true on an Indexed Job with as many completions as parallelism")
+		}
+	}
+}

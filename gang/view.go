@@ -1,0 +1,195 @@
+package gang
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/workload"
+)
+
+// ErrNoGroups is the answer for a KServe service all of whose pods work alone.
+var ErrNoGroups = check.Error(field.Required(field.NewPath("spec"), "it has no workers, so there is no group to keep together"))
+
+// view is an object being edited.
+type view struct {
+	*workload.Workload
+	options berth.Options
+	teams   []*team
+}
+
+// team is the templates whose pods make one kind of group: a replicated job's, or a leader's and its workers'.
+type team struct {
+	*workload.Group
+	parts  []*part
+	chosen bool
+}
+
+// part is one template of a team.
+type part struct {
+	workload.Template
+	pods Pods
+	// draft is the working copy of the pod template, which finish writes back.
+	draft corev1.PodTemplateSpec
+}
+
+const keptTogether = "kept together"
+
+func open(obj runtime.Object, options berth.Options) (*view, error) {
+	w, err := workload.Open(obj, workload.Grouped, keptTogether, options)
+	if err != nil {
+		return nil, err
+	}
+	v := &view{Workload: w, options: options}
+	v.findTeams(options.Roles)
+	if len(v.teams) == 0 {
+		return nil, ErrNoGroups
+	}
+	return v, v.Err()
+}
+
+func (v *view) findTeams(roles []string) {
+	chosen := map[*workload.Group]bool{}
+	for _, template := range v.Choose(roles) {
+		chosen[template.Group] = true
+		if template.Group == nil && len(roles) > 0 {
+			v.Fail(field.Invalid(field.NewPath("options", "Roles").Index(slices.Index(roles, template.Role)), template.Role, "its pods do not work in groups"))
+		}
+	}
+	v.teams = nil
+	for _, template := range v.Templates {
+		if template.Group == nil {
+			continue
+		}
+		if !template.Follows {
+			v.teams = append(v.teams, &team{Group: template.Group, chosen: chosen[template.Group]})
+		}
+		t := v.teams[len(v.teams)-1]
+		t.parts = append(t.parts, &part{Template: template, pods: podsOf(template, template.Groups), draft: template.Draft()})
+	}
+}
+
+// podsOf returns the identity of a template's pods in so many groups.
+func podsOf(t workload.Template, groups int) Pods {
+	group := t.Group
+	var builder PodsBuilder
+	if group.Key == workload.JobSetNameLabel {
+		builder = ReplicatedJob(group.Value, group.Role)
+		if t.Job.Indexed {
+			builder = builder.Completions(t.Job.Completions)
+		}
+	} else {
+		builder = InGroups(group.Key, group.Value, group.GroupKey, group.Size).Role(group.RoleKey, group.Role)
+	}
+	pods, err := builder.Namespace(t.Doc().Namespace()).Replicas(groups).Size(t.Size).Build()
+	t.Record(nil, err)
+	return pods
+}
+
+// first returns the only template, or the leader's.
+func (t *team) first() *part { return t.parts[0] }
+
+func (t *team) groups() int { return t.first().Groups }
+
+func (t *team) total() int { return t.groups() * t.Size }
+
+// job is nil for pods that serve.
+func (t *team) job() *workload.Completion { return t.first().Job }
+
+// label is what a person calls the team.
+func (t *team) label() string { return cmp.Or(t.Name, t.Value) }
+
+// isIdle reports whether the team will never have a pod. One that serves may be scaled up.
+func (t *team) isIdle() bool { return t.job() != nil && t.total() == 0 }
+
+// active returns the chosen teams that have pods.
+func (v *view) active() []*team {
+	return slices.DeleteFunc(slices.Clone(v.teams), func(t *team) bool { return !t.chosen || t.isIdle() })
+}
+
+// allChosen reports whether the call covers every group of the object.
+func (v *view) allChosen() bool {
+	return !slices.ContainsFunc(v.teams, func(t *team) bool { return !t.chosen && !t.isIdle() })
+}
+
+// runsToCompletion reports whether the object's pods are those of Jobs, which may start in stages.
+func (v *view) runsToCompletion() bool { return v.teams[0].job() != nil }
+
+func partsOf(teams []*team) (parts []*part) {
+	for _, t := range teams {
+		parts = append(parts, t.parts...)
+	}
+	return parts
+}
+
+// drafts returns the parts as members whose templates are the working copies.
+func drafts(parts []*part) []Member {
+	members := make([]Member, len(parts))
+	for i, p := range parts {
+		members[i] = Member{Pods: p.pods, Template: &p.draft}
+	}
+	return members
+}
+
+// asMade returns the parts as members whose templates have what the controllers add.
+func (v *view) asMade(parts []*part) []Member {
+	members := drafts(parts)
+	for i, p := range parts {
+		if p.Job == nil {
+			members[i].Template = p.asMade()
+		}
+	}
+	return members
+}
+
+func (p *part) asMade() *corev1.PodTemplateSpec {
+	pod, written := p.draft.DeepCopy(), p.Pod().Spec
+	pod.Spec = *p.Made()
+	// The draft is without an earlier pin.
+	for key := range written.NodeSelector {
+		if _, kept := p.draft.Spec.NodeSelector[key]; !kept {
+			delete(pod.Spec.NodeSelector, key)
+		}
+	}
+	if written.Affinity != nil {
+		pod.Spec.Affinity = p.draft.Spec.Affinity
+	}
+	if p.Identity != nil {
+		pod.Labels = p.PodLabels()
+	}
+	return pod
+}
+
+// record notes what has been said of the parts as members, whose paths may start with members[i].
+func (v *view) record(parts []*part, findings berth.Findings, err error) {
+	v.Take(findings, err, func(path string) string {
+		var index int
+		if _, err := fmt.Sscanf(path, "members[%d]", &index); err == nil {
+			_, path, _ = strings.Cut(path, ".")
+		}
+		return parts[index].Locate(path)
+	})
+}
+
+func (p *part) save() { p.Save(&p.draft) }
+
+// finish writes everything back, unless there is any problem.
+func (v *view) finish() (berth.Findings, error) {
+	if err := v.Err(); err != nil {
+		return nil, err
+	}
+	for _, p := range partsOf(v.teams) {
+		p.save()
+	}
+	if v.Kind.Frozen != "" && v.Changed() && v.Stored() {
+		v.Field("spec", v.Kind.Frozen).Forbid("cannot change once the " + v.Kind.Name + " exists; work on a new one, without uid and resourceVersion")
+	}
+	return v.Commit()
+}

@@ -1,0 +1,241 @@
+// Package predict works out what a cluster makes of a pod template: the containers that are injected, their resources, and how the pods scale.
+// Tuning, pins and rollouts all count the same pod.
+package predict
+
+import (
+	"maps"
+	"math"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/podcost"
+)
+
+// Buffer is the memory of one prediction. The zero value is ready.
+type Buffer struct {
+	// pod is the workload's pod as the cluster will make it.
+	pod                 corev1.PodSpec
+	model, istio, queue corev1.ResourceRequirements
+	// Proxy and setup are istio with the workload's own containers of those names laid over it.
+	proxy, setup         corev1.ResourceRequirements
+	requests, limits     []podcost.Amount
+	unequal, unrequested []string
+	restartAlways        corev1.ContainerRestartPolicy
+}
+
+// Prediction is what a workload's settings will really yield. It is immutable.
+type Prediction struct {
+	Settings *Cluster
+	// Values has the sidecars' resources with their defaults.
+	Values Values
+	// Proxy has istio-proxy's, which the workload's own container of that name can change.
+	Proxy            [QueueCPURequest]Value
+	Istio, Knative   bool
+	Kserve           bool
+	workers          int
+	HardConcurrency  float64
+	Requests, Limits []podcost.Amount
+	QoS              corev1.PodQOSClass
+	// Unequal keeps the pod from Guaranteed, and unrequested has no request for the autoscaler's metric.
+	Unequal, Unrequested []string
+	// Pod has the containers that are injected.
+	Pod *corev1.PodSpec
+}
+
+// Predict works out a workload's pod and scaling. It is an error if the cluster would refuse the settings, or the pod that they yield.
+// The result lives in the buffer. It allocates nothing once that has grown, unless proxy.istio.io/config has other keys than concurrency.
+func (b *Buffer) Predict(settings *Cluster, w *Workload) (Prediction, error) {
+	var p Prediction
+	problems := b.PredictSettings(settings, w, &p)
+	if len(problems) == 0 {
+		problems = b.PredictPod(w, &p)
+	}
+	if len(problems) > 0 {
+		return Prediction{}, check.Error(problems...)
+	}
+	return p, nil
+}
+
+// PredictSettings works out all but what needs the whole pod.
+func (b *Buffer) PredictSettings(settings *Cluster, w *Workload, p *Prediction) field.ErrorList {
+	*p = Prediction{Settings: settings, Istio: w.InjectsIstio(settings), Knative: w.OnKnative(), Kserve: w.OnKServe(), HardConcurrency: settings.hardConcurrency}
+	w.Read(&p.Values)
+	if p.Kserve {
+		p.Values[MinScale] = p.Values[MinScale].Or(fieldValue(1, "spec.minReplicas"))
+		p.Values[ClassKey] = p.Values[ClassKey].Or(TextValue(string(ClassKPA)))
+	}
+	if !p.Knative {
+		p.Values[ClassKey] = TextValue(string(ClassHPA))
+		p.Values[MetricKey] = p.Values[MetricKey].Or(TextValue(string(MetricCPU)))
+	}
+	if w.Scaler() == "none" {
+		p.Values[MaxScale] = Value{}
+	}
+	model := w.ModelResources(settings, &b.model)
+	problems := p.Values.Resolve(settings, model)
+	if w.HardConcurrency != nil && p.Knative {
+		p.HardConcurrency = float64(*w.HardConcurrency)
+		problems = append(problems, check.Range("spec.containerConcurrency", p.HardConcurrency, 0, settings.HardConcurrencyLimit)...)
+	}
+	var problem *field.Error
+	if p.workers, problem = readWorkers(w.Template.Annotations[ProxyConfigKey]); problem != nil {
+		problems = append(problems, problem)
+	}
+	for k := IstioCPURequest; k < QueueCPURequest && p.Istio; k++ {
+		p.Proxy[k] = w.OwnValue(k).Or(p.Values[k])
+	}
+	b.copyPod(w, model)
+	return append(problems, check.PodResources(&b.pod)...)
+}
+
+func (b *Buffer) PredictPod(w *Workload, p *Prediction) field.ErrorList {
+	b.inject(w, p)
+	problems := b.injectIstio(w, p)
+	b.measure(p)
+	p.Pod = &b.pod
+	return problems
+}
+
+func overlay(into *corev1.ResourceList, base, over corev1.ResourceList) {
+	if *into == nil {
+		*into = corev1.ResourceList{}
+	}
+	clear(*into)
+	maps.Copy(*into, base)
+	maps.Copy(*into, over)
+}
+
+func (b *Buffer) copyPod(w *Workload, model *corev1.ResourceRequirements) {
+	containers, inits := b.pod.Containers[:0], b.pod.InitContainers[:0]
+	b.pod = w.Template.Spec
+	b.pod.Containers = append(containers, w.Template.Spec.Containers...)
+	b.pod.InitContainers = append(inits, w.Template.Spec.InitContainers...)
+	if model != nil {
+		b.pod.Containers[w.Model()].Resources = *model
+	}
+}
+
+func (b *Buffer) inject(w *Workload, p *Prediction) {
+	pod := &b.pod
+	if queue, ok := p.QueueProxy(); ok {
+		queue.Fill(&b.queue)
+		pod.Containers = append(pod.Containers, corev1.Container{Name: "queue-proxy", Resources: b.queue})
+	}
+	if p.Kserve && w.KServe.Agent {
+		pod.Containers = append(pod.Containers, corev1.Container{Name: "agent", Resources: p.Settings.agent})
+	}
+	if p.Kserve && w.KServe.StorageInitializer {
+		pod.InitContainers = append(pod.InitContainers, corev1.Container{Name: "storage-initializer", Resources: p.Settings.storageInitializer})
+	}
+}
+
+func (b *Buffer) measure(p *Prediction) {
+	b.requests = podcost.Append(b.requests[:0], &b.pod, podcost.Requests)
+	b.limits = podcost.Append(b.limits[:0], &b.pod, podcost.Limits)
+	b.unequal, b.unrequested = b.unequal[:0], b.unrequested[:0]
+	measured := corev1.ResourceName(p.Values[MetricKey].Text)
+	anything := false
+	for list, containers := range [...][]corev1.Container{b.pod.Containers, b.pod.InitContainers} {
+		for i := range containers {
+			c := &containers[i]
+			name := c.Name
+			if name == "" {
+				name = "user-container"
+			}
+			guaranteed, some := qosOf(&c.Resources)
+			if anything = anything || some; !guaranteed {
+				b.unequal = append(b.unequal, name)
+			}
+			if list == 0 || c.RestartPolicy != nil {
+				_, requested := c.Resources.Requests[measured]
+				if _, limited := c.Resources.Limits[measured]; !requested && !limited {
+					b.unrequested = append(b.unrequested, name)
+				}
+			}
+		}
+	}
+	// A zero request is a request, but the HPA cannot divide by a sum of them.
+	if len(b.unrequested) == 0 && podcost.Find(b.requests, measured) == 0 {
+		b.unrequested = append(b.unrequested, "the pod")
+	}
+	if podLevel := podcost.PodLevel(&b.pod); podLevel != nil && len(podLevel.Requests)+len(podLevel.Limits) > 0 {
+		if b.unequal, anything = b.unequal[:0], true; !b.podLevelGuaranteed(podLevel) {
+			b.unequal = append(b.unequal, "spec.resources")
+		}
+	}
+	switch p.QoS = corev1.PodQOSBurstable; {
+	case !anything:
+		p.QoS = corev1.PodQOSBestEffort
+	case len(b.unequal) == 0:
+		p.QoS = corev1.PodQOSGuaranteed
+	}
+	p.Requests, p.Limits, p.Unequal, p.Unrequested = b.requests, b.limits, b.unequal, b.unrequested
+}
+
+func (b *Buffer) podLevelGuaranteed(podLevel *corev1.ResourceRequirements) bool {
+	for _, name := range ResourceNames[:2] {
+		if limit := podLevel.Limits[name]; limit.IsZero() || podcost.Find(b.requests, name) != podcost.Find(b.limits, name) {
+			return false
+		}
+	}
+	return true
+}
+
+func qosOf(resources *corev1.ResourceRequirements) (guaranteed, anything bool) {
+	guaranteed = true
+	for _, name := range ResourceNames[:2] {
+		request, limit := RequestOf(resources, name), resources.Limits[name]
+		guaranteed = guaranteed && limit.Sign() > 0 && request.Cmp(limit) == 0
+		anything = anything || request.Sign() > 0 || limit.Sign() > 0
+	}
+	return guaranteed, anything
+}
+
+func RequestOf(resources *corev1.ResourceRequirements, name corev1.ResourceName) resource.Quantity {
+	if request, ok := resources.Requests[name]; ok {
+		return request
+	}
+	return resources.Limits[name]
+}
+
+// IstioProxy returns istio-proxy's resources, and whether the pod has that container.
+func (p Prediction) IstioProxy() (Resources, bool) {
+	if !p.Istio {
+		return Resources{}, false
+	}
+	return resourcesOf(p.Proxy[:], IstioCPURequest), true
+}
+
+// QueueProxy returns queue-proxy's resources, and whether the pod has that container.
+func (p Prediction) QueueProxy() (Resources, bool) {
+	if !p.Knative {
+		return Resources{}, false
+	}
+	return resourcesOf(p.Values[QueueCPURequest:QueueStorageLimit+1], QueueCPURequest), true
+}
+
+// EnvoyWorkers returns how many workers istio-proxy starts on a node with so many
+// cores, or 0 if there is no proxy.
+func (p Prediction) EnvoyWorkers(nodeCores int) int {
+	if !p.Istio {
+		return 0
+	}
+	cpus, legacy := p.Proxy[IstioCPULimit].Number, p.Settings.istio.Before(1, 18)
+	switch {
+	case p.workers > 0:
+		return p.workers
+	case legacy && p.workers == unsetWorkers:
+		return 2
+	case legacy && cpus == 0:
+		cpus = p.Proxy[IstioCPURequest].Number
+	case !legacy && p.workers == 0:
+		cpus = 0
+	}
+	if cpus == 0 {
+		return nodeCores
+	}
+	return int(math.Ceil(cpus / 1000))
+}

@@ -1,0 +1,91 @@
+package predict
+
+import (
+	"encoding/json"
+	"errors"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"sigs.k8s.io/yaml"
+
+	"github.com/berth/berth/internal/tree"
+)
+
+const (
+	MaxWorkers    = 1024
+	workersPrefix = "concurrency: "
+	// unsetWorkers stands for a ProxyConfig without concurrency, which differs from 0.
+	unsetWorkers = -1
+)
+
+func ProxyConfigFor(workers int) string { return workersPrefix + strconv.Itoa(workers) + "\n" }
+
+// readWorkers returns the concurrency in a ProxyConfig. It allocates only if there are other keys.
+func readWorkers(text string) (int, *field.Error) {
+	if text == "" {
+		return unsetWorkers, nil
+	}
+	if workers, bare := BareWorkers(text); bare {
+		return workers, nil
+	}
+	config, err := ParseProxyConfig(text)
+	if err != nil {
+		return 0, field.Invalid(AnnotationPath(ProxyConfigKey), text, err.Error())
+	}
+	if config["concurrency"] == nil {
+		return unsetWorkers, nil
+	}
+	// Istio takes a quoted number too.
+	plain, _ := json.Marshal(config["concurrency"])
+	workers, err := strconv.Atoi(strings.Trim(string(plain), `"`))
+	if err != nil || workers < 0 {
+		return 0, field.Invalid(AnnotationPath(ProxyConfigKey), text, "its concurrency must be a whole number, 0 or more")
+	}
+	return workers, nil
+}
+
+// BareWorkers reads a ProxyConfig that has nothing else.
+func BareWorkers(text string) (int, bool) {
+	digits, ok := strings.CutPrefix(strings.TrimSpace(text), workersPrefix)
+	if !ok || len(digits) >= 5 || digits != "0" && digits < "1" {
+		return 0, false
+	}
+	workers, err := strconv.Atoi(digits)
+	return workers, err == nil
+}
+
+func ParseProxyConfig(text string) (map[string]any, error) {
+	documents, err := tree.Parse([]byte(text))
+	if err != nil || len(documents) == 0 {
+		return map[string]any{}, err
+	}
+	config, ok := documents[0].(map[string]any)
+	if !ok || len(documents) > 1 {
+		return nil, errors.New("must be one YAML or JSON mapping")
+	}
+	return config, nil
+}
+
+// WithWorkers returns the ProxyConfig with that concurrency and its other keys.
+// bare is the text for a config that has none. Text that is right stays as it is.
+func WithWorkers(text string, workers int, bare string) (string, *field.Error) {
+	have, problem := readWorkers(text)
+	switch {
+	case problem != nil || have == workers:
+		return text, problem
+	case text == "" || strings.HasPrefix(text, workersPrefix) && !strings.Contains(strings.TrimSpace(text), "\n"):
+		return bare, nil
+	}
+	config, _ := ParseProxyConfig(text) // readWorkers has parsed it.
+	config["concurrency"] = workers
+	marshal := yaml.Marshal
+	if json.Valid([]byte(text)) {
+		marshal = json.Marshal
+	}
+	merged, err := marshal(config)
+	if err != nil {
+		return text, field.Invalid(AnnotationPath(ProxyConfigKey), text, err.Error())
+	}
+	return string(merged), nil
+}

@@ -1,0 +1,201 @@
+package predict
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth/internal/tree"
+)
+
+// Value is one setting. The zero value is not set.
+type Value struct {
+	Text   string
+	Number float64
+	// From is the annotation that it was read from. It is empty for a Tuning's own.
+	From string
+	Set  bool
+}
+
+// Values holds one value for each key, and needs no allocation.
+type Values [KeyCount]Value
+
+func NumberValue(number float64) Value {
+	return Value{Text: strconv.FormatFloat(number, 'f', -1, 64), Number: number, Set: true}
+}
+
+func TextValue(text string) Value { return Value{Text: text, Set: true} }
+
+func DurationValue(d time.Duration) Value {
+	text := d.String()
+	if d > 0 && d%time.Minute == 0 {
+		text = strconv.FormatInt(int64(d/time.Minute), 10) + "m"
+	}
+	return Value{Text: text, Number: d.Seconds(), Set: true}
+}
+
+func quantityValue(q resource.Quantity) Value {
+	if tree.IsWild(&q) {
+		return Value{Text: "(an exponent out of range)", Number: math.NaN(), Set: true}
+	}
+	return Value{Text: q.String(), Number: Milli(q), Set: true}
+}
+
+func Milli(q resource.Quantity) float64 {
+	if tree.IsWild(&q) {
+		return math.NaN()
+	} else if rough := q.AsApproximateFloat64() * 1000; math.Abs(rough) > mostMilli {
+		return rough
+	}
+	return float64(q.MilliValue())
+}
+
+func (v Value) Or(fallback Value) Value {
+	if v.Set {
+		return v
+	}
+	return fallback
+}
+
+func (v Value) numberOr(fallback float64) float64 {
+	if v.Set {
+		return v.Number
+	}
+	return fallback
+}
+
+func (k Key) Same(a, b Value) bool {
+	if KeySpecs[k].syntax == textSyntax {
+		return a.Set == b.Set && a.Text == b.Text
+	}
+	return a.Set == b.Set && a.Number == b.Number
+}
+
+func AnnotationPath(name string) *field.Path {
+	return field.NewPath("metadata", "annotations").Key(name)
+}
+
+func SettingPath(setting string) *field.Path { return field.NewPath("sidecar", setting) }
+
+// Path names where a value came from.
+func (k Key) Path(v Value) *field.Path {
+	switch {
+	case v.From == "":
+		return SettingPath(KeySpecs[k].Setting)
+	case strings.HasPrefix(v.From, "spec."):
+		return field.NewPath(v.From)
+	}
+	return AnnotationPath(v.From)
+}
+
+func (k Key) Invalid(v Value, detail string) *field.Error {
+	return field.Invalid(k.Path(v), v.String(), detail)
+}
+
+func (v Value) String() string {
+	if v.Text == "" && strings.HasPrefix(v.From, "spec.") {
+		return NumberValue(v.Number).Text
+	}
+	return v.Text
+}
+
+// Parse gives NaN for a number that does not parse, which check refuses.
+func (k Key) Parse(text, from string) Value {
+	v := Value{Text: text, From: from, Set: true}
+	var err error
+	switch KeySpecs[k].syntax {
+	case quantitySyntax:
+		var q resource.Quantity
+		q, err = tree.ParseQuantity(text)
+		v.Number = Milli(q)
+	case floatSyntax:
+		v.Number, err = strconv.ParseFloat(text, 64)
+	case intSyntax:
+		var whole int64
+		whole, err = strconv.ParseInt(text, 10, 64)
+		v.Number = float64(whole)
+	case durationSyntax, secondsSyntax:
+		var d time.Duration
+		d, err = time.ParseDuration(text)
+		v.Number = d.Seconds()
+	}
+	if err != nil || text != strings.TrimSpace(text) {
+		v.Number = math.NaN()
+	}
+	return v
+}
+
+// check returns what is wrong with one value by itself, or nil.
+func (k Key) check(v Value) *field.Error {
+	spec := &KeySpecs[k]
+	inRange := v.Number >= spec.low && v.Number <= spec.high
+	switch {
+	case !v.Set:
+	case k == BurstCapacity && (!inRange || v.Number < 0 && v.Number != -1):
+		return k.Invalid(v, "must be a burst capacity of 0 or more, or -1 for always")
+	case spec.syntax == textSyntax && v.Text == "":
+		return field.Required(k.Path(v), "")
+	case spec.syntax == quantitySyntax && !inRange:
+		return k.Invalid(v, "must be a quantity such as 500m or 1Gi, from 0 to 8Ti")
+	case spec.syntax == secondsSyntax && (!inRange || v.Number != math.Trunc(v.Number)):
+		return k.Invalid(v, fmt.Sprintf("must be a duration with its unit, in whole seconds from %vs to 1h", spec.low))
+	case spec.syntax == durationSyntax && !inRange:
+		return k.Invalid(v, "must be a duration from 0s to 1h")
+	case spec.syntax == intSyntax && !inRange:
+		return k.Invalid(v, fmt.Sprintf("must be a whole number from %v to %.0f", spec.low, spec.high))
+	case spec.syntax == floatSyntax && !inRange:
+		return k.Invalid(v, fmt.Sprintf("must be a number from %v to %.0f", spec.low, spec.high))
+	}
+	return nil
+}
+
+// Read fills the keys below end from annotations.
+func (vs *Values) Read(annotations map[string]string, end Key) {
+	for name, text := range annotations {
+		// As in Knative, the dashed spelling wins.
+		if k, known := KeyOfName[name]; known && k < end && (!vs[k].Set || name == KeySpecs[k].Name) {
+			vs[k] = k.Parse(text, name)
+		}
+	}
+}
+
+var KeyOfName = func() map[string]Key {
+	keys := map[string]Key{}
+	for k, spec := range KeySpecs {
+		keys[spec.Name], keys[cmp.Or(spec.Old, spec.Name)] = Key(k), Key(k)
+	}
+	return keys
+}()
+
+func (vs *Values) CheckEach() field.ErrorList {
+	var problems field.ErrorList
+	for k := range KeyCount {
+		if !vs[k].Set {
+			continue
+		}
+		if problem := k.check(vs[k]); problem != nil {
+			problems = append(problems, problem)
+		}
+	}
+	return problems
+}
+
+func (vs *Values) AnySet(first, last Key) bool {
+	return slices.ContainsFunc(vs[first:last+1], func(v Value) bool { return v.Set })
+}
+
+func (vs *Values) Count() (set int) {
+	for k := range vs {
+		if vs[k].Set {
+			set++
+		}
+	}
+	return set
+}

@@ -1,0 +1,59 @@
+package placement
+
+import (
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/workload"
+)
+
+// Role is one pod template of a workload, and the pods that it will make.
+type Role struct {
+	// Name is empty for an object's only template. Otherwise it is, for example, predictor, leader or prefill-worker.
+	Name string
+	// ChildKind and ChildName name the object that runs the pods, for an LLMInferenceService.
+	ChildKind, ChildName string
+	// Groups is how many groups there are at least, and Size the template's pods in each.
+	Groups, Size int
+	// Labels are those of the pods that are known beforehand.
+	Labels map[string]string
+	Pods   Pods
+}
+
+// Roles returns the pods that a serving workload has, or that writing it will give. Call it after [Apply].
+func Roles(obj runtime.Object, options berth.Options) ([]Role, error) {
+	v, err := open(obj, options)
+	if err != nil {
+		return nil, err
+	}
+	var roles []Role
+	for _, t := range v.chosen {
+		if t.Mode != berth.ModelMesh {
+			roles = append(roles, v.roleOf(t))
+		}
+	}
+	return check.Built(roles, v.Problems)
+}
+
+func (v *view) roleOf(t workload.Template) Role {
+	role := Role{Name: t.Role, ChildName: t.Child.Name, Groups: t.Groups, Size: t.Size, Pods: v.podsOf(t)}
+	if t.Child.Kind != nil {
+		role.ChildKind = t.Child.Kind.Name
+	}
+	role.Labels = labels.Merge(t.PodLabels(), role.Pods.StableLabels())
+	if app := role.Pods.AppLabel(); app != "" {
+		role.Labels[appLabel] = app
+	}
+	return role
+}
+
+func (v *view) podsOf(t workload.Template) Pods {
+	if t.Identity == nil {
+		return v.jobOf(t).predictPods()
+	}
+	pods, err := labelled(t).Build()
+	t.Record(nil, err)
+	return pods
+}

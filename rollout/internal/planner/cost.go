@@ -1,0 +1,49 @@
+package planner
+
+import (
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth/internal/podcost"
+	"github.com/berth/berth/internal/tree"
+)
+
+const Uncountable = "must not be negative, or have an exponent out of range"
+
+func IsUncountable(list corev1.ResourceList) bool {
+	for _, quantity := range list {
+		if quantity.Sign() < 0 || tree.IsWild(&quantity) {
+			return true
+		}
+	}
+	return false
+}
+
+func LimitsMoreThanPods(list corev1.ResourceList) bool {
+	for name := range list {
+		if podcost.PlainName(name) != corev1.ResourcePods {
+			return true
+		}
+	}
+	return false
+}
+
+func CostOf(cost corev1.ResourceList, name corev1.ResourceName) int64 {
+	value, named := LookUp(cost, name)
+	if !named && name == corev1.ResourcePods {
+		return 1
+	}
+	return value
+}
+
+// lookUp finds a resource under its plain name, or under a quota's.
+func LookUp(cost corev1.ResourceList, name corev1.ResourceName) (int64, bool) {
+	if quantity, ok := cost[name]; ok {
+		return podcost.ValueOf(name, quantity), true
+	}
+	for key, quantity := range cost {
+		if podcost.PlainName(key) == name {
+			return podcost.ValueOf(name, quantity), true
+		}
+	}
+	return 0, false
+}

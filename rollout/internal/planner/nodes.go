@@ -1,0 +1,110 @@
+package planner
+
+import (
+	"cmp"
+	"sort"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/podcost"
+)
+
+// NodeRoom is how many pods of one revision, To, the nodes hold while those of another, From, leave.
+type NodeRoom struct {
+	_ [0]func()
+	// Pods[k] is how many pods of To fit, whichever k of From's bound pods stay and wherever
+	// the scheduler puts them. It never rises with k. Nil means that nothing is known.
+	Pods []int
+	// Placed is those of them that have a node already.
+	Placed int
+	// Displaced is the most pods of To that one more pod of From can cost, wherever it lands. It is 0 if that is not known.
+	Displaced int
+	// MayBeMore and MayBeLess say why the true room may differ. With either, lack of room refuses
+	// nothing: the rollout tries one pod at a time. With MayBeLess it does so from the start.
+	MayBeMore, MayBeLess string
+	// Limit says what keeps further pods off the nodes.
+	Limit string
+}
+
+// NodeLimit is the nodes as a limit. Unlike the others it is not linear.
+type NodeLimit struct {
+	NodeRoom
+	// MinReady and Replicas are what to try for where the room is in doubt. They are 0 until the transition is known.
+	MinReady, Replicas int
+	// WithinKnown keeps the tries to the known room, so that a certain lack leads to the allowed outage.
+	WithinKnown bool
+}
+
+func (n *NodeLimit) Known(oldPods int) int { return n.Pods[min(max(oldPods, 0), len(n.Pods)-1)] }
+
+func (n *NodeLimit) Doubt() string { return cmp.Or(n.MayBeMore, n.MayBeLess) }
+
+// MostNew returns how many new pods to have at most beside so many old ones. A nil limit has room for any.
+func (n *NodeLimit) MostNew(oldPods int) int {
+	if n == nil {
+		return check.MaxReplicas
+	}
+	known := min(n.Known(oldPods), check.MaxReplicas)
+	if n.Replicas == 0 || n.Doubt() == "" {
+		return known
+	}
+	// The least that gets on: one pod more than minReady, and at the end all.
+	sure, tried := known, n.MinReady+1-oldPods
+	if oldPods == 0 {
+		tried = n.Replicas
+	}
+	if n.MayBeLess != "" {
+		sure = n.Placed
+	}
+	if n.WithinKnown {
+		tried = min(tried, known)
+	}
+	return max(sure, tried)
+}
+
+// MostOld returns how many old pods may stay beside the new ones. It says nothing of room for more of them.
+func (n *NodeLimit) MostOld(newPods int) int {
+	if n == nil {
+		return check.MaxReplicas
+	}
+	return sort.Search(check.MaxReplicas, func(oldPods int) bool { return n.MostNew(oldPods+1) < newPods })
+}
+
+// MostOldAnywhere returns how many old pods leave room for the new ones, wherever those that are not yet bound land.
+func (n *NodeLimit) MostOldAnywhere(newPods int) int {
+	bound := len(n.Pods) - 1
+	if n.Displaced <= 0 || n.Doubt() != "" {
+		return bound
+	}
+	return bound + max(n.Known(bound)-newPods, 0)/n.Displaced
+}
+
+// lacksOnLine returns the most old pods, from first down to last, beside which fewer than total pods fit in all.
+func (n *NodeLimit) lacksOnLine(first, last, total int) (oldPods int, lacks bool) {
+	for oldPods = first; n != nil && oldPods >= last; oldPods-- {
+		if oldPods+n.MostNew(oldPods) < total {
+			return oldPods, true
+		}
+	}
+	return 0, false
+}
+
+// Shortfall returns the first stage of a plan for which the nodes lack room, if there is one.
+func (n *NodeLimit) Shortfall(minReady, replicas int) (Shortfall, bool) {
+	oldPods, lacks := n.lacksOnLine(minReady, 1, minReady+1)
+	need := minReady + 1 - oldPods
+	if n.MostNew(0) < replicas {
+		oldPods, need = 0, replicas
+	} else if !lacks {
+		return Shortfall{}, false
+	}
+	limit := n.Limit
+	if oldPods < len(n.Pods)-1 && limit != "" {
+		limit += " while all old pods run" // It is of the present, not of that stage.
+	}
+	return Shortfall{
+		Resource: corev1.ResourcePods, Source: SourceNodes, OldPods: oldPods, Limit: limit,
+		Need: podcost.QuantityOf(corev1.ResourcePods, int64(need)), Have: podcost.QuantityOf(corev1.ResourcePods, int64(n.Known(oldPods))),
+	}, true
+}

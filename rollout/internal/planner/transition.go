@@ -1,0 +1,77 @@
+package planner
+
+import "sort"
+
+// Transition is the problem that the planner and Next both solve.
+type Transition struct {
+	Room                        Room
+	From, To, MinReady, MaxStep int
+	// PauseAt is a percent that no shift passes over.
+	PauseAt    Optional
+	HostRouted bool
+}
+
+// PossibleAt reports whether a safe plan exists with this minReady.
+//
+// For the old revision to lose a pod while minReady stay, minReady+1 pods must run
+// at once, and every mix from (minReady, 1) to (1, minReady) is passed on the way.
+// That line and the two ends of the rollout decide. Traffic never stands in the way,
+// because the two shares round up.
+func (t *Transition) PossibleAt(minReady int, spare bool) bool {
+	return minReady >= 1 && minReady <= min(t.From, t.To) && t.EndsFit() && t.Room.FitsBetween(minReady, 1, spare)
+}
+
+func (t *Transition) EndsFit() bool {
+	return t.Room.Fits(t.From, 0, false) && t.Room.Fits(0, t.To, false)
+}
+
+// HandsOver reports whether a rollout at this minReady can do without spare room:
+// one pod takes all traffic, which Knative moves by itself with no further write.
+func (t *Transition) HandsOver(minReady int) bool {
+	return minReady == 1 && t.MaxStep == 100 && !t.PauseAt.Given && !t.HostRouted
+}
+
+func (t *Transition) WorksAt(minReady int) bool {
+	return t.PossibleAt(minReady, !t.HandsOver(minReady))
+}
+
+// BestMinReady returns the largest minReady that works, or 0.
+func (t *Transition) BestMinReady() int {
+	return sort.Search(min(t.From, t.To), func(i int) bool { return !t.WorksAt(i + 1) })
+}
+
+// Advance returns the stage after s. Growing comes first, and each shift waits
+// until no move of pods could enlarge it, which gives the fewest shifts: a higher
+// percent never rules out a later move. Old pods go only to make room.
+func (t *Transition) Advance(s Stage, spare bool) Stage {
+	spare = spare && s.NewPercent < 100
+	if most := min(t.To, t.Room.MostNew(s.Old, spare)); most > s.New {
+		s.New = most
+		return s
+	}
+	wanted, allowed := min(100, s.NewPercent+t.MaxStep), Share(s.New, t.MinReady)
+	if s.NewPercent < t.PauseAt.Value {
+		wanted = min(wanted, t.PauseAt.Value)
+	}
+	if s.NewPercent == 100 {
+		s.Old = max(0, t.MinReady-s.New)
+		return s
+	}
+	if allowed < wanted {
+		fewest := max(t.MinReady-s.New, PodsFor(100-s.NewPercent, t.MinReady), t.Room.MostOld(t.To, spare))
+		if fewest < s.Old && t.Room.MostNew(fewest, spare) > s.New {
+			s.Old = fewest
+			return s
+		}
+	}
+	s.NewPercent = max(s.NewPercent, min(wanted, allowed))
+	return s
+}
+
+// Startable reports whether a rollout that has not begun has a plan.
+func (t *Transition) Startable() bool {
+	return t.From == 0 && t.EndsFit() || t.WorksAt(t.MinReady)
+}
+
+// Replicas is the count at which a Deployment's template changes.
+func (t *Transition) Replicas() int { return max(1, min(t.From, t.To)) }
