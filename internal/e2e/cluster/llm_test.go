@@ -148,7 +148,7 @@ func TestAHeadAndItsWorkersAreCountedAsKServeDoes(t *testing.T) {
 		t.Run(fmt.Sprint(tc), func(t *testing.T) {
 			s := newSandbox(t).addModels().addGPUs(8)
 			obj := s.multiNode(tc.tensor, tc.pipeline, tc.head, tc.worker)
-			templates := must(workload.InferenceService.Open(obj, workload.Options{Related: s.multiNodeRuntime()})).Templates
+			templates := must(workload.InferenceService.Open(obj, berth.Options{Related: s.multiNodeRuntime()})).Templates
 			s.create(obj)
 			s.awaitReady(templates[0].Group.Size, nil)
 			for _, template := range templates {

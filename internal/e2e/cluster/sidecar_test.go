@@ -21,8 +21,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/predict"
 	"github.com/berth/berth/internal/testkit"
-	"github.com/berth/berth/placement"
+	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/sidecar"
 )
@@ -57,7 +58,8 @@ func TestTunedPodsAreAsPredicted(t *testing.T) {
 			service, tuning := s.manifest("%s", tc.manifest), must(tc.builder.Build())
 			options := berth.Options{Cluster: meshless}
 			must(sidecar.Apply(service, tuning, options))
-			prediction := must(sidecar.Predict(service, must(placement.Roles(service, options))[0].Name, options))
+			template := must(workload.Open(service, workload.Serving, "tuned", options)).Templates[0]
+			tuned, prediction := predict.Read(template), must(sidecar.Predict(service, template.Role, options))
 			s.create(service)
 			pod := s.awaitReady(prediction.Replicas(0), nil)[0]
 
@@ -69,23 +71,23 @@ func TestTunedPodsAreAsPredicted(t *testing.T) {
 			if predicted {
 				assert.True(t, equality.Semantic.DeepEqual(queue.Requirements(), pod.Spec.Containers[at].Resources), "%v", pod.Spec.Containers[at].Resources)
 			}
-			for key, value := range workload.Template.Annotations {
+			for key, value := range tuned.Template.Annotations {
 				if strings.Contains(key, "istio.io/") || strings.HasPrefix(key, "queue.") {
 					assert.Equal(t, value, pod.Annotations[key], key)
 				}
 			}
-			s.assertScaling(workload, prediction, pod.Labels["serving.knative.dev/revision"])
+			s.assertScaling(tuned, prediction, pod.Labels["serving.knative.dev/revision"])
 		})
 	}
 }
 
-func (s *sandbox) assertScaling(workload *sidecar.Workload, prediction sidecar.Prediction, revision string) {
+func (s *sandbox) assertScaling(tuned *predict.Workload, prediction sidecar.Prediction, revision string) {
 	fewest, most := prediction.Bounds()
 	assert.Equal(s, [2]int{2, 5}, [2]int{fewest, most})
 	if revision == "" {
 		spec := stored(s, parse[autoscalingv2.HorizontalPodAutoscaler](s, "metadata: {name: m-predictor}")).Spec
 		metric := spec.Metrics[0].Resource
-		assert.Equal(s, fmt.Sprint(fewest, most, workload.KServe.ScaleMetric, workload.KServe.ScaleTarget),
+		assert.Equal(s, fmt.Sprint(fewest, most, tuned.KServe.ScaleMetric, tuned.KServe.ScaleTarget),
 			fmt.Sprint(*spec.MinReplicas, spec.MaxReplicas, metric.Name, *metric.Target.AverageUtilization))
 		return
 	}
@@ -94,7 +96,7 @@ func (s *sandbox) assertScaling(workload *sidecar.Workload, prediction sidecar.P
 		return cmp.Or(inForce["autoscaling.knative.dev/"+dashed], inForce["autoscaling.knative.dev/"+old])
 	}
 	assert.Equal(s, [2]string{strconv.Itoa(fewest), strconv.Itoa(most)}, [2]string{bound("min-scale", "minScale"), bound("max-scale", "maxScale")})
-	for key, value := range workload.Template.Annotations {
+	for key, value := range tuned.Template.Annotations {
 		if strings.HasPrefix(key, "autoscaling.") {
 			assert.Equal(s, value, inForce[key], key)
 		}

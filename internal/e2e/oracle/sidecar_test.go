@@ -81,7 +81,7 @@ func TestQueueProxyResources(t *testing.T) {
 		}
 		w := &sidecar.Workload{}
 		w.Template.Annotations, w.Template.Spec.Containers = annotations, containers
-		prediction, err := berth.Cluster{Knative: berth.Knative{Deployment: data, Features: features}}.Predict(w)
+		prediction, err := w.Predict(berth.Cluster{Knative: berth.Knative{Deployment: data, Features: features}})
 
 		rev := &knative.Revision{ObjectMeta: *w.Template.ObjectMeta.DeepCopy(), Spec: knative.RevisionSpec{PodSpec: *w.Template.Spec.DeepCopy()}}
 		want := deploymentOf(t, rev, data, features).Spec.Template.Spec.Containers[len(containers)].Resources
@@ -157,7 +157,7 @@ func TestAutoscalerTargetsAndActivator(t *testing.T) {
 		hard, state := Pick(d, 0, 0, 1, 40), steady{float64(d.Intn(Pick(d, 3, 900))) / Pick(d, 1.0, 4), 1 + d.Intn(6)}
 		w := &sidecar.Workload{HardConcurrency: &hard}
 		w.Template.Annotations = annotations
-		prediction := Must(berth.Cluster{Knative: berth.Knative{Autoscaler: data}}.Predict(w))
+		prediction := Must(w.Predict(berth.Cluster{Knative: berth.Knative{Autoscaler: data}}))
 
 		limit, settings := int64(hard), Must(autoscalerconfig.NewConfigFromMap(data))
 		pa := revision.MakePA(&knative.Revision{ObjectMeta: w.Template.ObjectMeta, Spec: knative.RevisionSpec{ContainerConcurrency: &limit}}, nil)
