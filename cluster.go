@@ -46,9 +46,9 @@ type KServe struct {
 type Istio struct {
 	_       [0]func()
 	Version Version
-	// Inject says whether pods get a proxy. Nil means that they do.
+	// Inject says whether pods get a proxy unasked. If it is nil, tuning takes it that they do, and a pin goes by each template.
 	Inject *bool
-	// NativeSidecars says whether the proxy is an init container that keeps running. Nil means that it is not.
+	// NativeSidecars says whether the proxy is an init container that keeps running. Nil means that it is from Istio 1.27 on Kubernetes 1.33.
 	NativeSidecars *bool
 	// Resources is the mesh's global.proxy.resources. Nil means the stock values.
 	Resources *corev1.ResourceRequirements

@@ -2,7 +2,7 @@ package berth
 
 import (
 	"fmt"
-	"slices"
+	"strconv"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -17,18 +17,14 @@ type InvalidError struct {
 	Problems field.ErrorList
 }
 
-// A message has so many problems, and of each so many characters at either end.
-const shownProblems, shownEnd = 10, 400
+// shownProblems is how many a message has.
+const shownProblems = 10
 
 // Error returns the first few problems, separated by semicolons, and counts the rest.
 func (e *InvalidError) Error() string {
 	var texts []string
 	for _, problem := range e.Problems[:min(len(e.Problems), shownProblems)] {
-		text := []rune(problem.Error())
-		if len(text) > 3*shownEnd {
-			text = slices.Concat(text[:shownEnd], []rune(" ... "), text[len(text)-shownEnd:])
-		}
-		texts = append(texts, string(text))
+		texts = append(texts, printable(problem.Error()))
 	}
 	if rest := len(e.Problems) - len(texts); rest > 0 {
 		texts = append(texts, fmt.Sprintf("and %d more", rest))
@@ -62,4 +58,18 @@ func invalid(problems ...*field.Error) error {
 		return nil
 	}
 	return &InvalidError{Problems: problems}
+}
+
+// shownEnd is how many characters are kept at either end of a long text.
+const shownEnd = 400
+
+// printable returns a text of one line, which no terminal takes for a command, without the middle of a very long one.
+func printable(text string) string {
+	if runes := []rune(text); len(runes) > 3*shownEnd {
+		text = string(runes[:shownEnd]) + " ... " + string(runes[len(runes)-shownEnd:])
+	}
+	if strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsGraphic(r) }) {
+		return strconv.QuoteToGraphic(text)
+	}
+	return text
 }

@@ -23,7 +23,7 @@ type Finding struct {
 
 // String returns the finding on one line.
 func (f Finding) String() string {
-	return string(f.Code) + ": " + f.Field + ": " + f.Message + "; " + f.Cure
+	return string(f.Code) + ": " + printable(f.Field) + ": " + printable(f.Message) + "; " + printable(f.Cure)
 }
 
 // Findings is a list of findings, in a deterministic order.

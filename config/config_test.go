@@ -176,7 +176,7 @@ func TestASlipIsNamed(t *testing.T) {
 func TestAMissingUnitIsAFinding(t *testing.T) {
 	for text, fields := range map[string][]string{
 		"istio: {resources: {requests: {memory: 256m}}}":                   {"spec.template.metadata.annotations[sidecar.istio.io/proxyMemory]"},
-		"queue: {resources: {limits: {memory: 128}}}":                      {"spec.template.metadata.annotations[queue.sidecar.serving.knative.dev/memory-resource-limit]"},
+		"queue: {resources: {requests: {memory: 128}}}":                    {"spec.template.metadata.annotations[queue.sidecar.serving.knative.dev/memory-resource-request]"},
 		"queue: {resources: {requests: {cpu: 250}}}":                       {"spec.template.metadata.annotations[queue.sidecar.serving.knative.dev/cpu-resource-request]"},
 		"istio: {resources: {limits: {cpu: 16, memory: none}}}, queue: {}": nil,
 	} {
@@ -194,7 +194,7 @@ func TestTheZeroConfigChangesNothing(t *testing.T) {
 	obj := Object(service)
 	Must(config.Config{}.Apply(obj, config.Options{}))
 	assert.Equal(t, Object(service), obj)
-	budgets, _, err := Must(load("")).Budgets(obj, config.Options{})
+	budgets, _, err := Must(load("{}")).Budgets(obj, config.Options{})
 	require.NoError(t, err)
 	assert.Empty(t, budgets)
 }

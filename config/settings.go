@@ -45,7 +45,7 @@ func parseSettings(data []byte) (Settings, error) {
 	case len(documents) > 1:
 		return nil, check.Error(field.Forbidden(path, fmt.Sprintf("found %d documents; settings are one", len(documents))))
 	case len(documents) == 0:
-		return Settings{}, nil
+		return nil, check.Error(field.Required(path, "the file is empty, as after a failed write; for no settings write {}"))
 	}
 	var settings Settings
 	if err := settings.set(documents[0]); err != nil {

@@ -67,7 +67,11 @@ func TestSettingsAsPeopleSaveThem(t *testing.T) {
 	for _, value := range []string{"1.5", "true", `"1.10"`, `"null"`, "2026-12-25"} {
 		assert.Equal(t, strings.Trim(value, `"`), At(Must(constraintsOf(tier(value))), 0, "labelSelector", "matchLabels", "Tier"))
 	}
-	assert.Empty(t, Must(constraintsOf("# nothing\n")))
+	assert.Empty(t, Must(constraintsOf("# nothing\n{}")))
+	for _, empty := range []string{"", "\n", "# nothing\n", "---\n", "\ufeff"} {
+		_, err := constraintsOf(empty)
+		Invalid(t, err, "settings")
+	}
 }
 
 func bomb(item string) string {

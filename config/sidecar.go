@@ -20,6 +20,7 @@ import (
 // are read as text, so that one parser serves the file and the annotations.
 type sidecarSection struct {
 	OldSpellings spellings `json:"oldSpellings"`
+	KeepOwn      bool      `json:"keepOwn"`
 	Guaranteed   bool      `json:"guaranteed"`
 	Istio        struct {
 		Resources   fileResources `json:"resources"`
@@ -70,6 +71,9 @@ func tuningOf(section any, cluster berth.Cluster) (sidecar.Tuning, error) {
 	r.builder = r.builder.OldSpellingsOf(f.OldSpellings.some...)
 	if f.OldSpellings.all {
 		r.builder = r.builder.OldSpellings()
+	}
+	if f.KeepOwn {
+		r.builder = r.builder.KeepOwn()
 	}
 	tuning, err := r.builder.Build()
 	r.Fail(check.Problems(err)...)

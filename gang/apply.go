@@ -62,7 +62,7 @@ func (v *view) colocate(colocation Colocation) {
 // once drops from a worker's findings those about the whole group, which its leader has.
 func (p *part) once(findings berth.Findings) berth.Findings {
 	return slices.DeleteFunc(findings, func(f berth.Finding) bool {
-		return p.Follows && slices.Contains([]berth.Code{CodeFirstPodChooses, CodeBestEffortIsWeak, CodeNeedsSplit}, f.Code)
+		return p.Follows && slices.Contains([]berth.Code{CodeFirstPodChooses, CodeBestEffortIsWeak}, f.Code)
 	})
 }
 

@@ -147,7 +147,8 @@ func TestTrapsAreErrorsOrFindings(t *testing.T) {
 		"best effort":                  {racks.BestEffort(), oneJob, "", "", gang.CodeBestEffortIsWeak},
 		"priorities":                   {racks.Exclusive(), oneJob, "spec: {priorityClassName: high}", "", gang.CodeBlocksPreemption},
 		"many pods":                    {racks, oneJob.Replicas(500), "", "", gang.CodeSlowScheduling},
-		"a hard spread":                {racks, oneJob, "spec: {topologySpreadConstraints: [{maxSkew: 1, topologyKey: rack, whenUnsatisfiable: DoNotSchedule, " + ownSet + "}]}", "", gang.CodeSpreadFightsColocation},
+		"a hard spread":                {racks, oneJob, "spec: {topologySpreadConstraints: [{maxSkew: 1, topologyKey: rack, whenUnsatisfiable: DoNotSchedule, " + ownSet + "}]}", "spec.topologySpreadConstraints[0]", ""},
+		"a hard spread on another key": {racks, oneJob, "spec: {topologySpreadConstraints: [{maxSkew: 1, topologyKey: zone, whenUnsatisfiable: DoNotSchedule, " + ownSet + "}]}", "", gang.CodeSpreadFightsColocation},
 		"NotIn matches the unlabelled": {racks.ExclusiveAgainst(*Parse[metav1.LabelSelector]("matchExpressions: [{key: team, operator: NotIn, values: [a]}]"), nil), oneJob, "", "", gang.CodeWideExclusion},
 	} {
 		t.Run(name, func(t *testing.T) {

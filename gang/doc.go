@@ -33,11 +33,7 @@ const (
 	CodeNotModelled berth.Code = "not-modelled"
 	// CodeNotPinned: no pin was written, since one could strand the pods.
 	CodeNotPinned berth.Code = "not-pinned"
-	// CodeSharedNodes: pods of different shapes share nodes, and can strand each other.
-	CodeSharedNodes berth.Code = "shared-nodes"
-	// CodeNeedsSplit: one template cannot send each of its Jobs to its own domain.
-	CodeNeedsSplit berth.Code = "needs-split"
-	// CodeNoRoomForSurge: the pinned domains have no room for the groups that an update adds.
+	// CodeNoRoomForSurge: the pinned domains have no room for the groups that an update or an autoscaler adds.
 	CodeNoRoomForSurge berth.Code = "no-room-for-surge"
 	// CodeSplit: a replicated job was split, which changes its pods' names.
 	CodeSplit berth.Code = "split"

@@ -95,8 +95,25 @@ func (v *view) annotate(t *team, wish *fit.Rules) {
 	}
 }
 
-// checkAnnotation refuses what cannot run beside JobSet's own exclusive placement.
+func (v *view) subgroupAnnotation() object.Node {
+	return v.Annotations().Key(workload.SubgroupExclusiveAnnotation)
+}
+
+// placedOtherwise returns the annotation under which the controller sends pods to nodes that fitting knows nothing of.
+func (v *view) placedOtherwise() (_ object.Node, found bool) {
+	for _, t := range v.active() {
+		if v.selectsNodes(t) {
+			return v.exclusiveAnnotation(t), true
+		}
+	}
+	return v.subgroupAnnotation(), v.subgroupAnnotation().Exists()
+}
+
+// checkAnnotation refuses what cannot run beside the controller's own exclusive placement.
 func (v *view) checkAnnotation(t *team, wish *fit.Rules) {
+	if subgroups := v.subgroupAnnotation(); subgroups.Exists() && wish.RequiredKey() != "" && !wish.ByController {
+		subgroups.Forbid("LeaderWorkerSet adds a required term for each subgroup, which narrows the colocation's to that subgroup; use ExclusiveByAnnotation, or its exclusive-topology annotation")
+	}
 	if t.job() == nil || !v.leaderGoesFirst(t) {
 		return
 	}

@@ -1,6 +1,7 @@
 package gang
 
 import (
+	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -76,7 +77,12 @@ func (s Snapshot) FitInto(buffer *Buffer, colocation Colocation, members ...Memb
 			a.unpinned = "a domain chosen without counting claimed devices may have none left"
 		}
 	}
-	if !a.solver.Solve(s.room(), &colocation.rules, a.members) {
+	found := a.solver.Solve(s.room(), &colocation.rules, a.members)
+	if a.solver.TooLarge() {
+		return Fit{}, check.Error(field.Forbidden(field.NewPath("members"),
+			fmt.Sprintf("the limit is %d nodes times different pods, and 64 kinds of resource; make the templates' requests alike", fit.MaxCells)))
+	}
+	if !found {
 		refusal := noFit(a.solver.Refusal(a.members), a.pods)
 		if refusal.Certain {
 			refusal.doubt(s.room().Doubts(&a.colocation.rules, a.members)...)
@@ -85,6 +91,9 @@ func (s Snapshot) FitInto(buffer *Buffer, colocation Colocation, members ...Memb
 	}
 	if a.solver.MayPart() {
 		a.unpinned = "these Jobs ask to be near each other, and pins to their own domains could keep them apart"
+	}
+	if (colocation.rules.BestEffort || a.solver.IsTied()) && a.unpinned == "" && a.solver.Contested() {
+		a.unpinned = "pods of different shapes would have to share the nodes of a pin, and could strand each other"
 	}
 	return Fit{found: a}, nil
 }

@@ -155,13 +155,9 @@ func TestPin(t *testing.T) {
 			"{zone: x}", "[" + ssd + ", {key: rack, operator: In, values: [b, d]}]}]", nil},
 		"a rack for each Job": {nodes("a x/a 2", "b x/b 3", "c x/c 1"), racks, []gang.Member{member("w", 2, 2, "")},
 			"{zone: x}", "[{matchExpressions: [{key: rack, operator: In, values: [a, b]}]}]", nil},
-		"two Jobs in one of them": {nodes("a x/a 2", "b x/b 4"), racks, []gang.Member{member("w", 3, 2, "")},
-			"{zone: x}", "[{matchExpressions: [{key: rack, operator: In, values: [a, b]}]}]", []berth.Code{gang.CodeNeedsSplit}},
 		"a launcher that strands nobody": {nodes("a x/a 1", "b x/a 1"), racks, []gang.Member{shaped("w", 1, 2, 1, 4), shaped("l", 1, 1, 0, 1)}, "{rack: a, zone: x}", "null", nil},
 		"shapes get separate nodes": {nodes("a x/a 2", "b x/a 2"), racks, []gang.Member{shaped("small", 1, 2, 1, 0), shaped("big", 1, 1, 2, 0)},
 			"{rack: a, zone: x}", "[{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [b]}]}]", nil},
-		"shapes must share": {nodes("a x/a 3", "b x/a 3"), racks, []gang.Member{shaped("small", 1, 2, 1, 0), shaped("big", 1, 2, 2, 0)},
-			"{rack: a, zone: x}", "[{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [a, b]}]}]", []berth.Code{gang.CodeSharedNodes}},
 		"volumes": {nodes("a x/a 2"), racks, []gang.Member{member("w", 1, 2, "volumes: [{persistentVolumeClaim: {claimName: c}}]")}, "{rack: a, zone: x}", "null", []berth.Code{gang.CodeNotModelled}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -247,3 +243,31 @@ func hotFit(size int) func() {
 func TestFitIntoBufferAllocatesNothing(t *testing.T) { NoAllocations(t, hotFit(512)) }
 
 func BenchmarkHotFit(b *testing.B) { Benchmark(b, hotFit(5120)) }
+
+func TestNoPinIsWrittenThatCouldStrandPods(t *testing.T) {
+	for field, tc := range map[string]struct {
+		nodes   []corev1.Node
+		members []gang.Member
+	}{
+		"replicas": {nodes("a x/a 2", "b x/b 5"), []gang.Member{member("w", 3, 2, "")}},
+		"spec":     {nodes("a x/a 3", "b x/a 3"), []gang.Member{shaped("small", 1, 2, 1, 0), shaped("big", 1, 2, 2, 0)}},
+	} {
+		snapshot, template := Must(gang.NewSnapshot(tc.nodes, nil, "rack", "zone")), tc.members[0].Template.DeepCopy()
+		_, err := Must(snapshot.Fit(Must(racks.Build()), tc.members...)).Pin(template, 0)
+		Invalid(t, err, field)
+		assert.Equal(t, tc.members[0].Template, template)
+
+		findings, err := Must(snapshot.Fit(Must(racks.BestEffort().Build()), tc.members...)).Pin(template, 0)
+		assert.NoError(t, err, "a wish is never refused")
+		assert.NotEmpty(t, findings)
+	}
+}
+
+func TestShapesWithTheSameDevicesShareNodes(t *testing.T) {
+	members := []gang.Member{shaped("master", 1, 1, 1, 2), shaped("workers", 1, 3, 1, 1), shaped("launcher", 1, 1, 0, 1)}
+	fit := Must(snapshot(nodes("a x/a 2", "b x/a 2")).Fit(Must(racks.Build()), members...))
+	for i, m := range members {
+		assert.Empty(t, Must(fit.Pin(m.Template, i)))
+		assert.Nil(t, m.Template.Spec.Affinity, "any node of the rack will do")
+	}
+}

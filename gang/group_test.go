@@ -57,7 +57,6 @@ func TestEachKindIsPinnedWhole(t *testing.T) {
 		"exclusive by itself": {Sample("leaderworkerset", exclusiveSet...), []int{3, 2, 6}, []string{"rack=r0", "rack=r2"}, nil},
 		"with its surge":      {Sample("leaderworkerset", surging...), []int{3, 3, 3}, []string{"rack=r0", "rack=r1", "rack=r2"}, nil},
 		"without its surge":   {Sample("leaderworkerset", surging...), []int{3, 3, 2}, []string{"rack=r0", "rack=r1"}, []berth.Code{gang.CodeNoRoomForSurge}},
-		"unevenly":            {Sample("leaderworkerset", "replicas: 2", "replicas: 3"), []int{3, 6}, []string{"rack=r0", "rack=r1", "rack=r1"}, []berth.Code{gang.CodeNeedsSplit}},
 		"LLMInferenceService": {Sample("llmisvc"), []int{2, 3}, []string{"rack=r1"}, []berth.Code{gang.CodeNotModelled}},
 		"workerSpec":          {Sample("multinode"), []int{2, 3}, []string{"rack=r1"}, []berth.Code{gang.CodeNotModelled}},
 	} {

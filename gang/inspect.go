@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/workload"
 )
@@ -30,7 +31,9 @@ func (in *inspection) run() {
 	if own, ok := in.template.Labels[p.id.Key]; ok && p.id.Controller == nil && own != p.id.Value {
 		in.Forbid(field.NewPath("metadata", "labels").Key(p.id.Key), "must be the gang's label, "+p.id.Value)
 	}
-	if affinity := in.template.Spec.Affinity; affinity != nil {
+	in.Fail(check.Affinity(in.template.Spec.Affinity)...)
+	in.Fail(fit.CheckPod(&in.template.Spec)...)
+	if affinity := in.template.Spec.Affinity; affinity != nil && in.Err() == nil {
 		lists := listsOf(affinity.DeepCopy())
 		for i := range *lists[0].required {
 			in.attraction(&(*lists[0].required)[i], requiredPath(lists[0].name).Index(i))
@@ -76,15 +79,54 @@ func (in *inspection) repulsion(term *corev1.PodAffinityTerm, path *field.Path) 
 	}
 }
 
+// spread checks the hard constraints, which count every domain that the pods' node selector allows, whatever their affinity.
 func (in *inspection) spread() {
+	required := in.c.rules.RequiredKey()
 	for i, constraint := range in.template.Spec.TopologySpreadConstraints {
-		if constraint.WhenUnsatisfiable == corev1.DoNotSchedule && slices.Contains(in.c.rules.Keys, constraint.TopologyKey) && !check.Mentions(constraint.LabelSelector, workload.WorkerIndexLabel) &&
-			in.c.gangSize(in.pods) > int(constraint.MaxSkew) && in.matches(constraint.LabelSelector) {
-			in.Note(CodeSpreadFightsColocation, field.NewPath("spec", "topologySpreadConstraints").Index(i).String(),
-				fmt.Sprintf("it lets one %s have only %d more of these pods than another, so they cannot gather there", constraint.TopologyKey, constraint.MaxSkew),
-				"remove it, or spread on a narrower key")
+		key := constraint.TopologyKey
+		countsLeaders := check.Mentions(constraint.LabelSelector, workload.WorkerIndexLabel)
+		gathered := in.c.gangSize(in.pods)
+		if countsLeaders && in.c.rules.Whole {
+			gathered = in.pods.id.Groups
+		} else if countsLeaders {
+			gathered = 1
+		}
+		if !isHard(constraint) || gathered <= int(constraint.MaxSkew) || !in.matches(constraint.LabelSelector) || in.isFixedByUser(key) {
+			continue
+		}
+		why := fmt.Sprintf("it lets one %s have only %d more of these pods than another", key, constraint.MaxSkew)
+		switch {
+		case key == required || required == corev1.LabelHostname:
+			in.Forbid(spreadPath(i), why+", so they could never gather in one "+required+"; remove it, or spread on a narrower key")
+		case slices.Contains(in.c.rules.Keys, key) || required != "" && key != corev1.LabelHostname:
+			in.Note(CodeSpreadFightsColocation, spreadPath(i).String(), why+", so they may be unable to gather", "remove it, or spread on a narrower key")
 		}
 	}
+}
+
+func (in *inspection) isFixedByUser(key string) bool {
+	pin, _ := record.Read[pinned](in.template.Annotations, record.Pin, nil) // Pin reports a bad record.
+	_, fixed := in.template.Spec.NodeSelector[key]
+	_, ours := pin.NodeSelector[key]
+	return fixed && !ours
+}
+
+func spreadPath(index int) *field.Path {
+	return field.NewPath("spec", "topologySpreadConstraints").Index(index)
+}
+
+func isHard(c corev1.TopologySpreadConstraint) bool {
+	return c.WhenUnsatisfiable == corev1.DoNotSchedule
+}
+
+// maySkew reports whether a constraint is hard, and counts enough of the pods to hold one back.
+func (p *Pods) maySkew(template *corev1.PodTemplateSpec, constraint *corev1.TopologySpreadConstraint) bool {
+	counted := p.id.Groups * max(p.id.Size, p.id.Together)
+	if check.Mentions(constraint.LabelSelector, workload.WorkerIndexLabel) {
+		counted = p.id.Groups
+	}
+	selectsThem := constraint.LabelSelector != nil && p.id.MayMeet(template.Labels, check.Expressions(constraint.LabelSelector), false)
+	return isHard(*constraint) && selectsThem && counted > int(constraint.MaxSkew)
 }
 
 func (in *inspection) exclusion() {
@@ -95,10 +137,14 @@ func (in *inspection) exclusion() {
 	if value, fixed := in.template.Spec.NodeSelector[c.rules.ExclusiveKey]; fixed && !c.rules.Whole && in.pods.id.Groups > 1 && (c.rules.Against == nil || in.matches(c.rules.Against)) {
 		in.Forbid(field.NewPath("spec", "nodeSelector").Key(c.rules.ExclusiveKey), fmt.Sprintf("%d exclusive Jobs cannot all be in %s", in.pods.id.Groups, value))
 	}
-	if in.template.Spec.PriorityClassName != "" && !c.rules.ByController {
+	// Only JobSet's annotation heeds priorities.
+	if in.template.Spec.PriorityClassName != "" && (!c.rules.ByController || !in.pods.inJobSet()) {
+		cure := "let the groups share domains, or keep a pool of nodes for each priority"
+		if in.pods.inJobSet() {
+			cure = "use ExclusiveByAnnotation, which excludes equal priorities only"
+		}
 		in.Note(CodeBlocksPreemption, "spec.priorityClassName",
-			"the scheduler does not evict across nodes, so this Job cannot take a domain from an exclusive Job of lower priority",
-			"use ExclusiveByAnnotation, which excludes equal priorities only")
+			fmt.Sprintf("the scheduler does not evict across nodes, so this %s cannot take a domain from an exclusive one of lower priority", in.pods.noun()), cure)
 	}
 	if c.rules.Against != nil && !slices.ContainsFunc(c.rules.AgainstPods, needsLabel) {
 		in.Note(CodeWideExclusion, "exclusiveAgainst.pods",

@@ -173,9 +173,9 @@ func TestSplitKeepsReferencesRight(t *testing.T) {
 	text := manifest("", `coordinator: {replicatedJob: w, jobIndex: 2, podIndex: 1}, successPolicy: {targetReplicatedJobs: [w, d]},
   failurePolicy: {rules: [{targetReplicatedJobs: [w]}]}`, job("w", 3, 2, "", pod), job("d", 1, 1, "dependsOn: [{name: w, status: Ready}]", ""))
 	snapshot := cluster([]int{2, 5})
-	_, findings, err := gang.Pin(Object("%s", text), snapshot, shared, all)
-	require.NoError(t, err)
-	assert.Equal(t, []berth.Code{gang.CodeNeedsSplit}, Codes(findings))
+	_, _, err := gang.Pin(Object("%s", text), snapshot, shared, all)
+	Invalid(t, err, "spec.replicatedJobs[0].replicas")
+	assert.ErrorContains(t, err, "AllowSplit")
 
 	obj := Object("%s", text)
 	pinning, findings, err := gang.Pin(obj, snapshot, splitting, berth.Options{})

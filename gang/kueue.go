@@ -2,6 +2,7 @@ package gang
 
 import (
 	"cmp"
+	"slices"
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
@@ -31,6 +32,11 @@ func (g *marking) kueueMarkers(template *corev1.PodTemplateSpec, pods *Pods) (ma
 	if hasOwnTerms(template, 0) || hasOwnTerms(template, 1) {
 		problems = append(problems, field.Forbidden(field.NewPath("spec", "affinity"), "Kueue pins pods without looking at their affinity, so its required pod terms can strand them"))
 	}
+	for i, constraint := range template.Spec.TopologySpreadConstraints {
+		if pods.maySkew(template, &constraint) {
+			problems = append(problems, field.Forbidden(spreadPath(i), "Kueue pins pods without looking at it, so it can strand them; make it ScheduleAnyway, or mark first and spread last"))
+		}
+	}
 	var ours marked
 	switch sliced := pods.id.Groups > 1 && !c.rules.Whole && !g.byController(); {
 	case sliced && c.rules.BestEffort:
@@ -42,11 +48,18 @@ func (g *marking) kueueMarkers(template *corev1.PodTemplateSpec, pods *Pods) (ma
 	default:
 		ours.Annotations = map[string]string{kueue.Required: c.rules.RequiredKey()}
 	}
-	if g.byController() && len(g.members) > 1 && len(problems) == 0 {
+	if (g.byController() || c.rules.Whole) && len(g.members) > 1 && len(problems) == 0 {
 		ours.Annotations[kueue.GroupName] = cmp.Or(g.members[0].Template.Annotations[kueue.GroupName], g.members[1].Template.Annotations[kueue.GroupName], "group")
 	}
 	return ours, problems
 }
+
+// isLeaderAndWorkers reports whether the members are all that Kueue can put into one domain: one pod, and one other template.
+func (g *marking) isLeaderAndWorkers() bool {
+	isOnePod := func(m Member) bool { return m.Pods.id.Groups*m.Pods.id.Size == 1 }
+	return len(g.members) == 2 && slices.ContainsFunc(g.members, isOnePod)
+}
+
 func kueueTopologyOf(template *corev1.PodTemplateSpec) string {
-	return kueue.PodSet{Annotations: template.Annotations}.First(kueue.Required, kueue.Preferred, kueue.Slice, kueue.Layers, kueue.Unconstrained)
+	return kueue.PodSet{Annotations: template.Annotations}.Topology()
 }

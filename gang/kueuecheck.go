@@ -9,14 +9,15 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/kueue"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/workload"
 )
 
-// mostPodSets is how many templates Kueue v0.17 takes in one workload.
-const mostPodSets = 8
+// podSetLimits has how many templates Kueue takes in one workload, and from which minor release.
+var podSetLimits = [...]struct{ since, most int }{{0, 8}, {18, 10}, {19, 18}}
 
 // checkKueueTakes refuses a team that Kueue cannot start together, or put into this queue.
 func (v *view) checkKueueTakes(t *team, markers *Markers) {
@@ -83,13 +84,6 @@ func (v *view) checkSlices(t *team, colocated bool) {
 
 // checkPodSets takes all the templates that Kueue admits at once.
 func (v *view) checkPodSets(parts []*part) {
-	byVersion := func(node object.Node, message, cure string) {
-		if v.options.Cluster.Kueue.Before(0, 18) {
-			node.Forbid(message + "; " + cure)
-		} else {
-			node.Note(CodeMarkerCaveat, message, cure)
-		}
-	}
 	podSets, groups := make([]kueue.PodSet, len(parts)), map[string][]kueue.PodSet{}
 	for i, p := range parts {
 		podSets[i] = podSetOf(&p.draft, &p.pods)
@@ -104,11 +98,36 @@ func (v *view) checkPodSets(parts []*part) {
 		}
 		p.Record(nil, check.Error(problems...))
 		if podSets[i].First(kueue.Layers) != "" {
-			byVersion(p.Annotation(kueue.Layers), "Kueue v0.17 refuses it, unless its feature gate TASMultiLayerTopology is on", "ask for one level of slices, or use a Kueue that takes more")
+			v.needKueue(19, p.Annotation(kueue.Layers), "ask for one level of slices")
+		}
+		if podSets[i].First(kueue.GroupName) != "" && podSets[i].First(kueue.Slice, kueue.SliceSize, kueue.Layers) != "" {
+			v.needKueue(20, p.Annotation(kueue.GroupName), "ask for a group or for slices, not both")
 		}
 	}
-	if len(parts) > mostPodSets {
-		byVersion(v.Field("spec", "replicatedJobs"), fmt.Sprintf("Kueue v0.17 admits no workload of more than %d replicated jobs", mostPodSets), "use fewer, or a Kueue that takes more")
+	v.checkPodSetCount(len(parts))
+}
+
+func (v *view) checkPodSetCount(count int) {
+	list := v.Field("spec", "replicatedJobs")
+	for i, limit := range podSetLimits {
+		if count <= limit.most {
+			if i > 0 {
+				v.needKueue(limit.since, list, fmt.Sprintf("use no more than %d replicated jobs", podSetLimits[i-1].most))
+			}
+			return
+		}
+	}
+	list.Forbid(fmt.Sprintf("Kueue admits no workload of more than %d replicated jobs", podSetLimits[len(podSetLimits)-1].most))
+}
+
+// needKueue refuses what the stated release does not take. If none is stated, it is a finding.
+func (v *view) needKueue(minor int, node object.Node, cure string) {
+	message := fmt.Sprintf("Kueue refuses it before v0.%d", minor)
+	switch version := v.options.Cluster.Kueue; {
+	case version.Before(0, minor):
+		node.Forbid(message + "; " + cure)
+	case version == berth.Version{}:
+		node.Note(CodeMarkerCaveat, message, cure+", or give the cluster's version of Kueue")
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/workload"
 )
 
 // Mark writes gang markers, and their colocation, as [Markers.Apply] does for templates. It returns the PodGroups to create
@@ -30,6 +31,9 @@ func Mark(obj runtime.Object, markers Markers, options berth.Options) ([]*unstru
 	}
 	if markers.colocation.maySplit {
 		v.split(markers.needSplit)
+	}
+	if err := v.Err(); err != nil {
+		return nil, nil, err
 	}
 
 	var podGroups []*unstructured.Unstructured
@@ -124,6 +128,9 @@ func (v *view) checkScheduler(markers *Markers) {
 		}
 		if t.MakesPodGroups && t.Size > 1 && v.hasUsersAnnotation(t) {
 			v.exclusiveAnnotation(t).Forbid("under it no worker is created until its leader is bound, which the gang scheduler holds until the workers exist; use one or the other")
+		}
+		if policy := v.Field("spec", "startupPolicy"); v.Kind == workload.LeaderWorkerSet && policy.Text() == "LeaderReady" && t.Size > 1 {
+			policy.Note(CodeMarkerCaveat, "under it a group's PodGroup has a minMember of 1, so the leader starts alone, and only minResources holds room for its workers", "use LeaderCreated")
 		}
 		if job := t.job(); job != nil && job.Completions > t.Size {
 			v.Note(CodeMarkerCaveat, t.first().Locate("size"), "the Job has more completions than run at once, and its last pods may be too few to make a gang", "make parallelism and completions equal")

@@ -93,7 +93,11 @@ func (g *marking) check(name string) field.ErrorList {
 	}
 	for i := range g.members {
 		member, path := &g.members[i], field.NewPath("members").Index(i)
-		if own := member.check(); len(own) > 0 {
+		own := member.check()
+		if len(own) == 0 {
+			own = check.Affinity(member.Template.Spec.Affinity)
+		}
+		if len(own) > 0 {
 			return append(problems, check.Under(path, check.Error(own...))...)
 		}
 		g.jobs, g.size = g.jobs+member.Pods.id.Groups, g.size+member.Pods.id.Groups*member.Pods.id.Size
@@ -119,8 +123,8 @@ func (g *marking) check(name string) field.ErrorList {
 		refuse("JobSet's annotation creates no other pod until a Job's first is bound, which the scheduler holds until the others exist; use Exclusive")
 	case g.scheduler == ACK && c.rules.RequiredKey() != "" && !c.rules.Whole && g.jobs > 1:
 		refuse(fmt.Sprintf("ACK puts a whole gang into one domain, so it cannot give each of %d Jobs its own; split the replicated job, or colocate the whole JobSet", g.jobs))
-	case g.scheduler == Kueue && c.rules.Whole && len(g.members) > 1:
-		refuse("Kueue has no way to put several replicated jobs into one domain")
+	case g.scheduler == Kueue && c.rules.Whole && len(g.members) > 1 && !g.isLeaderAndWorkers():
+		refuse("Kueue puts two replicated jobs into one domain only if one of them is a single pod, and never more than two")
 	}
 	return problems
 }

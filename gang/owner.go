@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/record"
@@ -20,7 +21,12 @@ type ownerMarks struct {
 func (v *view) markOwner(markers *Markers) {
 	note := v.Annotations().Key(record.Markers)
 	earlier := record.At[ownerMarks](note)
-	annotations := record.Put(nil, workload.VolcanoQueueAnnotation, v.volcanoQueue(markers))
+	queue := v.volcanoQueue(markers)
+	if queue != "" && v.Kind == workload.LLMInferenceService {
+		v.Forbid(field.NewPath("queue"), "KServe does not hand Volcano's queue on to its LeaderWorkerSet, so the gang would run in the default one; "+
+			"name it in the namespace's annotation "+workload.VolcanoQueueAnnotation)
+	}
+	annotations := record.Put(nil, workload.VolcanoQueueAnnotation, queue)
 	ours := ownerMarks{
 		Labels:      put(v.Labels(), earlier.Labels, markers.OwnerLabels(), v.allChosen()),
 		Annotations: put(v.Annotations(), earlier.Annotations, annotations, v.allChosen()),

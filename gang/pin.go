@@ -5,10 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sort"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/kueue"
 )
 
 // Pinning is where a workload's groups go.
@@ -32,7 +35,7 @@ type PlacedGroup struct {
 
 // Pin finds domains that hold a workload's groups, as [Snapshot.Fit] does, and writes them and the colocation into it.
 // If there are none, the error is a [*NoFitError]. Stages that never overlap may be given the same room.
-// The groups that the object's own strategy adds during an update get domains too, if there is room.
+// The groups that an update or an autoscaler adds get domains too, as far as there is room.
 func Pin(obj runtime.Object, snapshot Snapshot, colocation Colocation, options berth.Options) (Pinning, berth.Findings, error) {
 	v, colocation, err := openFor(obj, colocation, options)
 	if err != nil {
@@ -58,6 +61,12 @@ type stage struct {
 }
 
 func (v *view) pin(snapshot Snapshot, colocation Colocation) (Pinning, error) {
+	if annotation, found := v.placedOtherwise(); found {
+		annotation.Note(CodeNotPinned, "under it the controller chooses the nodes, and a pin could contradict that", "remove it to get a pin")
+		err := v.unpin(colocation)
+		v.colocate(colocation)
+		return Pinning{Groups: []PlacedGroup{}, Remaining: snapshot}, err
+	}
 	fitAll := v.fitServing
 	if v.runsToCompletion() {
 		fitAll = v.fitJobs
@@ -71,6 +80,7 @@ func (v *view) pin(snapshot Snapshot, colocation Colocation) (Pinning, error) {
 		for member, p := range s.parts {
 			findings, err := s.fit.Pin(&p.draft, member)
 			p.Record(p.once(findings), err)
+			p.noteAdditions(&s.fit.found.admission)
 			if p.Follows {
 				continue
 			}
@@ -97,6 +107,9 @@ func (v *view) withDoubts(err error) error {
 func (v *view) noteUncounted() {
 	for _, reference := range v.Unseen {
 		reference.Note(CodeNotModelled, "fitting does not count what KServe merges in from here, so there may be more pods, or larger ones", "pass the ServingRuntime or the config as a related object")
+	}
+	if queue := v.Labels().Key(kueue.QueueLabel); queue.Exists() {
+		queue.Note(CodeNotModelled, "fitting does not count the node labels of the flavor that Kueue assigns, which may rule the chosen domain out", "let Kueue choose the domain, with Mark")
 	}
 	const message = "its pods were not counted, and may take the room of the others"
 	for _, t := range v.teams {
@@ -125,6 +138,9 @@ func (v *view) unpin(colocation Colocation) error {
 // fitParts returns a refusal as it is, and records any other problem on the object.
 func (v *view) fitParts(snapshot Snapshot, colocation Colocation, parts []*part, surge int) (stage, error) {
 	members := v.asMade(parts)
+	if err := v.Err(); err != nil {
+		return stage{}, err
+	}
 	for i := 0; i < len(parts) && surge > 0; i++ {
 		members[i].Pods = podsOf(parts[i].Template, parts[i].Groups+surge)
 	}
@@ -133,10 +149,46 @@ func (v *view) fitParts(snapshot Snapshot, colocation Colocation, parts []*part,
 	if errors.As(err, &noFit) {
 		group := parts[noFit.Member].Group
 		noFit.Name = cmp.Or(group.Name, group.Value)
+		if noFit.Certain && v.Labels().Key(kueue.QueueLabel).Exists() && mayFitIfTolerant(snapshot, colocation, members) {
+			noFit.doubt("Kueue may add the tolerations of a flavor")
+		}
 		return stage{}, err
 	}
 	v.record(parts, nil, err)
 	return stage{parts, surge, found}, v.Err()
+}
+
+func mayFitIfTolerant(snapshot Snapshot, colocation Colocation, members []Member) bool {
+	for i := range members {
+		tolerant := *members[i].Template
+		tolerant.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+		members[i].Template = &tolerant
+	}
+	var noFit *NoFitError
+	_, err := snapshot.Fit(colocation, members...)
+	return !errors.As(err, &noFit) || !noFit.Certain
+}
+
+// fitGrowing fits a team with as many as it can of the groups that are added later.
+func (v *view) fitGrowing(snapshot Snapshot, colocation Colocation, t *team) (stage, error) {
+	needed, wanted := 0, t.Growth+t.Surge
+	if t.SurgesAtStart && !v.Stored() {
+		needed = t.Surge
+	}
+	fits := func(added int) bool {
+		s, err := v.fitParts(snapshot, colocation, t.parts, added)
+		return err == nil && s.fit.isSafe()
+	}
+	added := wanted
+	if wanted > needed && !fits(wanted) && v.Err() == nil {
+		added = needed + sort.Search(wanted-needed-1, func(more int) bool { return !fits(needed + more + 1) })
+		message, cure := "an update adds, so a plain update would hang", "set maxSurge to 0"
+		if t.Growth > 0 {
+			message, cure = "scaling up or an update adds, so they would stay Pending", "lower the maximum"
+		}
+		v.Note(CodeNoRoomForSurge, t.first().Locate("replicas"), fmt.Sprintf("there is no domain for %d of the group(s) that %s", wanted-added, message), "free a domain and pin again, or "+cure)
+	}
+	return v.fitParts(snapshot, colocation, t.parts, added)
 }
 
 // fitServing places one team after another, since all of them run for good.
@@ -145,13 +197,7 @@ func (v *view) fitServing(snapshot Snapshot, colocation Colocation) (stages []st
 		return nil, snapshot, err
 	}
 	for _, t := range v.active() {
-		s, err := v.fitParts(snapshot, colocation, t.parts, t.Surge)
-		surgesLater := t.Surge > 0 && (!t.SurgesAtStart || v.Stored())
-		if surgesLater && v.Err() == nil && (err != nil || s.fit.NeedsSplit(0)) {
-			v.Note(CodeNoRoomForSurge, t.first().Locate("replicas"), fmt.Sprintf("there is no domain for the %d group(s) that an update adds, so a plain update would hang", t.Surge),
-				"free a domain and pin again, or set maxSurge to 0")
-			s, err = v.fitParts(snapshot, colocation, t.parts, 0)
-		}
+		s, err := v.fitGrowing(snapshot, colocation, t)
 		if err != nil {
 			return nil, snapshot, err
 		}

@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
@@ -25,7 +26,7 @@ type pinned struct {
 
 // Pin writes a member's domains into its template, so that whichever node the
 // scheduler gives each first pod, the rest fit, as long as no other pod takes the
-// room. Where one template cannot promise that, there is a finding. The template
+// room. Where one template cannot promise that, it is an error. The template
 // needs the colocation's own terms too, from [Colocation.Apply].
 func (f Fit) Pin(template *corev1.PodTemplateSpec, member int) (berth.Findings, error) {
 	if member < 0 || member >= len(f.answer().pods) {
@@ -43,6 +44,7 @@ func (f Fit) Pin(template *corev1.PodTemplateSpec, member int) (berth.Findings, 
 		report.Note(CodeNotPinned, "spec", why+", so the first pod chooses", "use a gang scheduler, or be ready to retry")
 	}
 	if layout.Domains > 0 {
+		f.checkSpread(&report, draft, member)
 		note := f.restrictNodes(&draft.Spec, member)
 		if layout.Domains > 1 {
 			f.keepJobsApart(&report, draft, member, &note)
@@ -50,9 +52,11 @@ func (f Fit) Pin(template *corev1.PodTemplateSpec, member int) (berth.Findings, 
 		draft.Annotations = record.Put(draft.Annotations, record.Pin, record.Encode(note))
 	}
 	if layout.Contested {
-		report.Note(CodeSharedNodes, "spec",
-			"these pods fit only by sharing nodes with pods of another shape, and the scheduler may fill those nodes so that one is left over",
-			"free a node, or give the replicated jobs the same requests")
+		report.Forbid(field.NewPath("spec"), "these pods fit only by sharing nodes with pods of another shape, and the scheduler may fill those nodes so that one is left over; "+
+			"free a node, or give the templates the same requests")
+	}
+	if err := report.Err(); err != nil {
+		return nil, err
 	}
 	*template = *draft
 	return report.Findings, nil
@@ -65,6 +69,16 @@ func (f Fit) NeedsSplit(member int) bool {
 	return a.unpinned == "" && layout.Domains > 1 && (!layout.OnePerValue || a.colocation.kubernetes.Before(1, 31) && !a.colocation.rules.ByController)
 }
 
+// isSafe reports whether Pin will take the layout of every member.
+func (f Fit) isSafe() bool {
+	for member := range f.found.pods {
+		if f.NeedsSplit(member) {
+			return false
+		}
+	}
+	return f.found.unpinned != "" || !f.found.solver.Contested()
+}
+
 // restrictNodes puts what all the member's nodes share in the nodeSelector, and the rest in node affinity.
 func (f Fit) restrictNodes(spec *corev1.PodSpec, member int) (note pinned) {
 	shared, choices := f.found.solver.Nodes(member)
@@ -75,7 +89,7 @@ func (f Fit) restrictNodes(spec *corev1.PodSpec, member int) (note pinned) {
 		}
 	}
 	if len(choices) > 0 {
-		note.OwnNodeTerms = fit.NodeTerms(spec)
+		note.OwnNodeTerms = check.NodeTerms(spec.Affinity)
 		terms := intersect(note.OwnNodeTerms, choices)
 		note.NodeTerms = record.Digest(terms)
 		setNodeTerms(spec, terms)
@@ -103,13 +117,14 @@ func intersect(own, choices []corev1.NodeSelectorTerm) []corev1.NodeSelectorTerm
 func (f Fit) keepJobsApart(report *check.Report, template *corev1.PodTemplateSpec, member int, note *pinned) {
 	c, pods, layout := &f.found.colocation, &f.found.pods[member], f.found.solver.Layout(member)
 	// A required term of the template's own would combine with ours.
-	if f.NeedsSplit(member) || c.rules.BestEffort && hasOwnTerms(template, 0) {
-		cure := "split the replicated job into one for each Job, as the colocation's AllowSplit does"
-		if pods.inGroups() {
-			cure = "free a domain for each group, or make an object of the groups in each domain"
-		}
-		report.Note(CodeNeedsSplit, "replicas",
-			fmt.Sprintf("the %d %ss fit, but one template cannot tell each where to go, so the scheduler may start too many in one domain and strand them", pods.id.Groups, pods.noun()), cure)
+	if c.rules.BestEffort && (f.NeedsSplit(member) || hasOwnTerms(template, 0)) {
+		report.Note(CodeBestEffortIsWeak, "replicas",
+			fmt.Sprintf("the pin holds all %d %ss, but one template cannot tell each where to go, so some may span domains", pods.id.Groups, pods.noun()), splitCure(pods))
+		return
+	}
+	if f.NeedsSplit(member) {
+		report.Forbid(field.NewPath("replicas"), fmt.Sprintf(
+			"the %d %ss fit, but one template cannot tell each where to go, so the scheduler may start too many in one domain and strand them; %s", pods.id.Groups, pods.noun(), splitCure(pods)))
 		return
 	}
 	if c.rules.ByController {
@@ -127,6 +142,25 @@ func (f Fit) keepJobsApart(report *check.Report, template *corev1.PodTemplateSpe
 		ours.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution = []corev1.PodAffinityTerm{siblings}
 	}
 	addTerms(&template.Spec, ours, &note.PodTerms)
+}
+
+func splitCure(pods *Pods) string {
+	if pods.inGroups() {
+		return "free a domain for each group, or make an object of the groups in each domain"
+	}
+	return "split the replicated job into one for each Job, as the colocation's AllowSplit does, or free a domain for each Job"
+}
+
+// checkSpread refuses a hard spread that the pin could make impossible. One within a single domain, or over nodes, is only not modelled.
+func (f Fit) checkSpread(report *check.Report, template *corev1.PodTemplateSpec, member int) {
+	pods, layout := &f.found.pods[member], f.found.solver.Layout(member)
+	for i, constraint := range template.Spec.TopologySpreadConstraints {
+		wantsOtherDomains := ptr.Deref(constraint.MinDomains, 1) > 1 || ptr.Deref(constraint.NodeAffinityPolicy, "") == corev1.NodeInclusionPolicyIgnore
+		evenByItself := layout.Domains == 1 || constraint.TopologyKey == corev1.LabelHostname || constraint.TopologyKey == layout.Key && layout.OnePerValue
+		if pods.maySkew(template, &constraint) && (wantsOtherDomains || !evenByItself) {
+			report.Forbid(spreadPath(i), "a pin is chosen without it, and the two together could leave pods Pending for good; make it ScheduleAnyway, or pin first and spread last")
+		}
+	}
 }
 
 // Reset takes out of a template what Pin and Colocation.Apply wrote, so that its
@@ -152,7 +186,7 @@ func unpin(template *corev1.PodTemplateSpec) error {
 	}
 	spec := &template.Spec
 	note, problems := record.Read[pinned](template.Annotations, record.Pin, annotationsPath())
-	if terms := fit.NodeTerms(spec); note.NodeTerms != "" && len(terms) > 0 && record.Digest(terms) != note.NodeTerms {
+	if terms := check.NodeTerms(spec.Affinity); note.NodeTerms != "" && len(terms) > 0 && record.Digest(terms) != note.NodeTerms {
 		problems = append(problems, field.Forbidden(requiredPath("nodeAffinity"), "was edited after it was pinned, so the pin cannot be told from it; start from the unpinned template"))
 	} else if note.NodeTerms != "" && len(terms) > 0 {
 		setNodeTerms(spec, note.OwnNodeTerms)

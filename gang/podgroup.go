@@ -38,7 +38,9 @@ func (g *marking) podGroup(made []Member) *unstructured.Unstructured {
 		return nil
 	}
 	spec := map[string]any{"minMember": int64(g.size)}
-	if resources := minResources(made); len(resources) > 0 {
+	// Where less than minResources is free, coscheduling lets no pod preempt.
+	preempts := g.scheduler == Coscheduling && g.members[0].Template.Spec.PriorityClassName != ""
+	if resources := minResources(made); len(resources) > 0 && !preempts {
 		spec["minResources"] = resources
 	}
 	if g.timeout > 0 {

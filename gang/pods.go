@@ -42,7 +42,7 @@ func Labelled(key, value string) PodsBuilder {
 // The members of a fit then make their groups together, as a leader's template and its workers' do, and Size gives each one's part.
 func InGroups(key, value, groupKey string, size int) PodsBuilder {
 	controller := &fit.Controller{
-		GroupKey: groupKey, Joint: true,
+		GroupKey: groupKey, Joint: true, ExcludesInNamespace: true,
 		NamesGroup: func(own string) bool { return own == groupKey || own == workload.SetPrefix+"group-index" },
 		Adds: func(own string) bool {
 			return own == groupKey || groupKey == workload.GroupKeyLabel && strings.HasPrefix(own, workload.SetPrefix) || workload.IsJobsLabel(key) && workload.IsJobsLabel(own)

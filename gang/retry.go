@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/internal/fit"
+	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/workload"
@@ -35,7 +35,7 @@ type Move struct {
 // were stuck before, and counting its own pods as free. Affinity cannot change, so
 // the JobSet is recreated and all its pods start over. The JobSet, as read from
 // the cluster, is not changed; pods must include its own. If none of those waits for
-// a node, the error is [ErrNotStuck]. How long one may wait is for the host to decide.
+// a node, the error is [ErrNotStuck]. A JobSet with volumeClaimPolicies is refused. How long one may wait is for the host to decide.
 func Retry(jobSet runtime.Object, pods []corev1.Pod, snapshot Snapshot, colocation Colocation, options berth.Options) (Move, berth.Findings, error) {
 	if _, err := workload.KindOf(jobSet, []*workload.Kind{workload.JobSet}, "retried"); err != nil {
 		return Move{}, nil, err
@@ -45,6 +45,9 @@ func Retry(jobSet runtime.Object, pods []corev1.Pod, snapshot Snapshot, colocati
 		return Move{}, nil, err
 	}
 	move := Move{Delete: v.Deletion(metav1.DeletePropagationForeground)}
+	if claims := v.Field("spec", "volumeClaimPolicies"); len(claims.Items()) > 0 {
+		claims.Forbid("a move makes the JobSet anew, which would delete these claims, or under Retain be refused; create the claims yourself, and name them in the pods' volumes")
+	}
 	annotations := v.Annotations()
 	avoided := record.At[[]map[string]string](annotations.Key(record.Avoided))
 	if err := v.Err(); err != nil {
@@ -172,7 +175,7 @@ func pinnedDomains(template *corev1.PodTemplateSpec, keys []string) []map[string
 	if template.Annotations[record.Pin] == "" {
 		return nil
 	}
-	terms := fit.NodeTerms(&template.Spec)
+	terms := check.NodeTerms(template.Spec.Affinity)
 	if len(terms) == 0 {
 		terms = []corev1.NodeSelectorTerm{{}}
 	}

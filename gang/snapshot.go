@@ -81,6 +81,10 @@ func (s Snapshot) Charge(fits ...Fit) (Snapshot, error) {
 		if c := fits[index].found.colocation; c.rules.ByController && fits[index].found.pods[member].inJobSet() {
 			repelling = exclusiveOfJobs(c.rules.ExclusiveKey)
 		} else if c.rules.Exclusive {
+			if c.rules.ByController { // LeaderWorkerSet's own terms hold in one namespace.
+				anyGroup := []metav1.LabelSelectorRequirement{{Key: workload.GroupKeyLabel, Operator: metav1.LabelSelectorOpExists}}
+				c.rules.Against, c.rules.AgainstPods = &metav1.LabelSelector{MatchExpressions: anyGroup}, anyGroup
+			}
 			c.kubernetes, c.rules.OnePerNode, c.rules.ByController = berth.Version{}, false, false
 			repelling, _ = c.Affinity(fits[index].found.pods[member]) // Neither of its errors can arise now.
 		}

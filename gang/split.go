@@ -1,15 +1,19 @@
 package gang
 
 import (
+	"cmp"
+	"encoding/json"
 	"fmt"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/internal/slab"
 	"github.com/berth/berth/internal/workload"
 )
 
@@ -23,15 +27,7 @@ func (v *view) split(wanted func(*team) bool) bool {
 	if v.Kind != workload.JobSet || !slices.ContainsFunc(v.teams, splits) {
 		return false
 	}
-	total := 0
-	for _, t := range v.teams {
-		total++
-		if splits(t) {
-			total += t.groups() - 1
-		}
-	}
-	if total > workload.MaxReplicatedJobs {
-		v.Field("spec", "replicatedJobs").Forbid(fmt.Sprintf("would be %d after the split, and the limit is %d: the API server stores no JobSet of that size", total, workload.MaxReplicatedJobs))
+	if !v.checkSplitSize(splits) {
 		return false
 	}
 	parts := map[string][]string{}
@@ -63,6 +59,28 @@ func (v *view) split(wanted func(*team) bool) bool {
 	return true
 }
 
+// maxObjectBytes is the largest request that an API server takes.
+const maxObjectBytes = 3 << 20
+
+// checkSplitSize reports whether the JobSet could still be stored, before any of it is made.
+func (v *view) checkSplitSize(splits func(*team) bool) bool {
+	count, size := 0, 0
+	for _, t := range v.teams {
+		copies := 1
+		if splits(t) {
+			copies = t.groups()
+		}
+		text, _ := json.Marshal(t.first().Entry.Raw()) // It is plain data.
+		count, size = count+copies, size+copies*len(text)
+	}
+	if count > workload.MaxReplicatedJobs || size > maxObjectBytes {
+		v.Field("spec", "replicatedJobs").Forbid(fmt.Sprintf("would be %d after the split, of %d KiB, and the API server stores no more than %d, or %d KiB",
+			count, size>>10, workload.MaxReplicatedJobs, maxObjectBytes>>10))
+		return false
+	}
+	return true
+}
+
 func (v *view) nameParts(job *part) []string {
 	if order := v.Field("spec", "startupPolicy", "startupPolicyOrder"); order.Text() == "InOrder" {
 		order.Forbid("would start the parts of " + job.Role + " one after another; use dependsOn")
@@ -70,6 +88,7 @@ func (v *view) nameParts(job *part) []string {
 	names := make([]string, job.Groups)
 	for i := range names {
 		names[i] = job.Role + "-" + strconv.Itoa(i)
+		slab.Put(&v.splitFrom, names[i], job.Role)
 	}
 	job.Entry.Note(CodeSplit,
 		fmt.Sprintf("%s is now %s to %s, each of one Job, so its pods have other names and their job-index is 0", job.Role, names[0], names[len(names)-1]),
@@ -104,7 +123,8 @@ func entryOf(job *part, name string, index int) any {
 // redirect points every reference to a split replicated job at its parts.
 func (v *view) redirect(parts map[string][]string) {
 	spec := v.Field("spec")
-	for _, policy := range append(spec.Field("failurePolicy", "rules").Items(), spec.Field("successPolicy")) {
+	policies := slices.Concat(spec.Field("failurePolicy", "rules").Items(), spec.Field("scheduling", "replicatedJobs").Items())
+	for _, policy := range append(policies, spec.Field("successPolicy")) {
 		if targets := policy.Field("targetReplicatedJobs"); targets.Exists() {
 			targets.Set(expand(object.Get[[]string](targets), parts))
 		}
@@ -116,6 +136,7 @@ func (v *view) redirect(parts map[string][]string) {
 		} else {
 			coordinator.Field("replicatedJob").Set(names[at])
 			index.Delete()
+			v.checkCoordinator(coordinator)
 		}
 	}
 	for _, job := range spec.Field("replicatedJobs").Items() {
@@ -131,6 +152,15 @@ func (v *view) redirect(parts map[string][]string) {
 	for _, job := range spec.Field("replicatedJobs").Items() {
 		pod := job.Field("template", "spec", "template", "spec")
 		pod.Set(redirectWithin(pod.Raw(), parts, pattern))
+	}
+}
+
+// checkCoordinator refuses, as JobSet's webhook would, a host name that is too long for the label in which every pod gets it.
+func (v *view) checkCoordinator(coordinator object.Node) {
+	subdomain := cmp.Or(v.Field("spec", "network", "subdomain").Text(), v.Name())
+	host := fmt.Sprintf("%s-%s-0-%d.%s", v.Name(), coordinator.Field("replicatedJob").Text(), coordinator.Field("podIndex").Int(0), subdomain)
+	if excess := len(host) - validation.LabelValueMaxLength; excess > 0 {
+		coordinator.Forbid(fmt.Sprintf("after the split its label, %s, would be %d character(s) too long; shorten a name, or spec.network.subdomain", host, excess))
 	}
 }
 

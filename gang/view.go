@@ -12,6 +12,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/predict"
 	"github.com/berth/berth/internal/workload"
 )
 
@@ -22,7 +23,10 @@ var ErrNoGroups = check.Error(field.Required(field.NewPath("spec"), "it has no w
 type view struct {
 	*workload.Workload
 	options berth.Options
+	cluster *predict.Cluster
 	teams   []*team
+	// splitFrom has, for each part of a replicated job that this call has split, that job's name.
+	splitFrom map[string]string
 }
 
 // team is the templates whose pods make one kind of group: a replicated job's, or a leader's and its workers'.
@@ -47,7 +51,11 @@ func open(obj runtime.Object, options berth.Options) (*view, error) {
 	if err != nil {
 		return nil, err
 	}
-	v := &view{Workload: w, options: options}
+	cluster, err := predict.ClusterOf(&options.Cluster)
+	if err != nil {
+		return nil, err
+	}
+	v := &view{Workload: w, options: options, cluster: cluster}
 	v.findTeams(options.Roles)
 	if len(v.teams) == 0 {
 		return nil, ErrNoGroups
@@ -72,7 +80,9 @@ func (v *view) findTeams(roles []string) {
 			v.teams = append(v.teams, &team{Group: template.Group, chosen: chosen[template.Group]})
 		}
 		t := v.teams[len(v.teams)-1]
-		t.parts = append(t.parts, &part{Template: template, pods: podsOf(template, template.Groups), draft: template.Draft()})
+		pods := podsOf(template, template.Groups)
+		pods.id.SplitFrom = v.splitFrom[template.Role]
+		t.parts = append(t.parts, &part{Template: template, pods: pods, draft: template.Draft()})
 	}
 }
 
@@ -138,29 +148,27 @@ func drafts(parts []*part) []Member {
 	return members
 }
 
-// asMade returns the parts as members whose templates have what the controllers add.
+// asMade returns the parts as members whose templates have what the controllers and the webhooks add.
 func (v *view) asMade(parts []*part) []Member {
 	members := drafts(parts)
 	for i, p := range parts {
-		if p.Job == nil {
-			members[i].Template = p.asMade()
-		}
+		pod := p.asMade()
+		p.Record(nil, predict.Inject(v.cluster, p.Template, &pod))
+		members[i].Template = &pod
 	}
 	return members
 }
 
-func (p *part) asMade() *corev1.PodTemplateSpec {
-	pod, written := p.draft.DeepCopy(), p.Pod().Spec
+// asMade shares memory with the draft.
+func (p *part) asMade() corev1.PodTemplateSpec {
+	pod := p.draft
+	if p.Job != nil {
+		return pod
+	}
 	pod.Spec = *p.Made()
 	// The draft is without an earlier pin.
-	for key := range written.NodeSelector {
-		if _, kept := p.draft.Spec.NodeSelector[key]; !kept {
-			delete(pod.Spec.NodeSelector, key)
-		}
-	}
-	if written.Affinity != nil {
-		pod.Spec.Affinity = p.draft.Spec.Affinity
-	}
+	pod.Spec.NodeSelector, pod.Spec.Affinity = p.Scheduled(p.draft.Spec.NodeSelector, p.draft.Spec.Affinity)
+	p.addClaims(&pod.Spec)
 	if p.Identity != nil {
 		pod.Labels = p.PodLabels()
 	}

@@ -3,6 +3,7 @@
 package manifest
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"unicode"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
@@ -20,12 +22,18 @@ import (
 	"github.com/berth/berth/internal/workload"
 )
 
-// MaxBytes is how much of a user's file is safe to parse: YAML can take fifty times its size in memory. The caller sets the limit when it reads.
+// MaxBytes is how much of a user's file is safe to parse. The caller sets the limit when it reads.
 const MaxBytes = 16 << 20
+
+// MaxValues is the most values that Parse takes in one file. Two bytes of YAML can take hundreds in memory.
+const MaxValues = 1_000_000
 
 // Parse reads YAML or JSON: one object, many, an array of them, or a List. It refuses what Kubernetes would read
 // otherwise than it looks, such as a key that is set twice, and a list that is only one page of several.
 func Parse(data []byte) ([]*unstructured.Unstructured, error) {
+	if count := mostValuesIn(data); count > MaxValues {
+		return nil, fmt.Errorf("may have %d values, and the limit is %d; split the file", count, MaxValues)
+	}
 	documents, err := tree.ParsePlain(data)
 	if err != nil {
 		return nil, err
@@ -41,6 +49,14 @@ func Parse(data []byte) ([]*unstructured.Unstructured, error) {
 		}
 	}
 	return objects, nil
+}
+
+// mostValuesIn counts, without parsing, the marks of which one comes before each entry of a list or a mapping.
+func mostValuesIn(data []byte) (count int) {
+	for _, mark := range []string{",", ":", "[", "{", "- ", "-\t", "-\n", "-\r", "-\x00", "?"} {
+		count += bytes.Count(data, []byte(mark))
+	}
+	return count
 }
 
 func appendObjects(objects []*unstructured.Unstructured, value any, path *field.Path) ([]*unstructured.Unstructured, error) {
@@ -120,3 +136,13 @@ var knownKinds = sync.OnceValue(func() map[string]string {
 	}
 	return byFolded
 })
+
+// Related returns a file's objects for Options.Related, in a form that is decoded only once for any number of calls.
+// The objects must not change meanwhile, other than by those calls.
+func Related(objects []*unstructured.Unstructured) []runtime.Object {
+	all := make([]runtime.Object, len(objects))
+	for i, obj := range objects {
+		all[i] = obj
+	}
+	return []runtime.Object{workload.CatalogOf(all)}
+}

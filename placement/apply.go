@@ -9,6 +9,7 @@ import (
 )
 
 // Apply merges the constraints into each pod template of a serving workload, as [Spread.Apply] does, and writes no label.
+// Unless the Spread has a [SelectBy], the selector is one that stays true whoever edits the object next.
 // Of pods that work in groups the leaders are spread, and a colocation takes the workers along.
 //
 // Call it after all other changes: on Knative any change to a template moves the number of its revision.
@@ -31,6 +32,12 @@ func Apply(obj runtime.Object, spread Spread, options berth.Options) (berth.Find
 		// A worker's own constraints still get their selector.
 		if !t.Follows || !t.WorksInGroups() {
 			j.spread = spread
+		}
+		if t.RevisionKey != "" && spread.kubernetes.Before(1, 27) {
+			j.countAllRevisions()
+		}
+		if t.Mode != "" && spread.by == "" {
+			j.spread.selecting = v.lastingSelection(j)
 		}
 		j.run()
 		if v.Kind == workload.InferenceService {
@@ -70,7 +77,7 @@ func open(obj runtime.Object, options berth.Options) (*view, error) {
 
 // jobOf returns a job that knows how the template's pods are labelled.
 func (v *view) jobOf(t workload.Template) job {
-	j := job{Template: t, features: v.options.Cluster.Knative.Features}
+	j := job{Template: t, stored: t.In(v.stored), features: v.options.Cluster.Knative.Features}
 	switch v.Kind {
 	case workload.KnativeService:
 		v.describeKnative(&j)

@@ -34,7 +34,7 @@ func ExampleApply_update() {
 	const churn = `{apiVersion: serving.kserve.io/v1beta1, kind: InferenceService, metadata: {name: churn}, spec: {predictor: {sklearn: {}}}, %s}`
 	service := testkit.Object(churn, "")
 	live := testkit.Object(churn, "status: {components: {predictor: {latestCreatedRevision: churn-predictor-00003}}}")
-	spread, _ := placement.NewSpread().Require(corev1.LabelTopologyZone, 1).Build()
+	spread, _ := placement.NewSpread().Require(corev1.LabelTopologyZone, 1).SelectBy(placement.ByApp).Build()
 
 	findings, err := placement.Apply(service, spread, berth.Options{Live: live})
 

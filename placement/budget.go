@@ -8,7 +8,6 @@ import (
 
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -127,34 +126,4 @@ func (b Budget) For(pods Pods, meta metav1.ObjectMeta, minReplicas int) (*policy
 		Message: fmt.Sprintf("%s of %d replicas allows no eviction, so draining their node hangs", bound.String(), replicas),
 		Cure:    "use a maxUnavailable above zero, or run more replicas",
 	}}, nil
-}
-
-// Budgets returns a PodDisruptionBudget for each role of a serving workload, as [Budget.For] does, named after the object and
-// the role. No pod is under two of them. A LeaderWorkerSet's leaders and workers share one, which counts whole groups.
-func Budgets(obj runtime.Object, budget Budget, options berth.Options) ([]*policyv1.PodDisruptionBudget, berth.Findings, error) {
-	v, err := open(obj, options)
-	if err != nil {
-		return nil, nil, err
-	}
-	var budgets []*policyv1.PodDisruptionBudget
-	for _, t := range v.chosen {
-		role, replicas := t.Role, t.Groups*t.Size
-		switch {
-		case t.Mode == berth.ModelMesh, t.WorksInGroups() && t.Follows:
-			continue
-		case t.WorksInGroups():
-			role, replicas = t.Group.Name, t.Groups
-		}
-		pods := v.podsOf(t)
-		if v.Err() != nil {
-			break
-		}
-		made, findings, err := budget.For(pods, metav1.ObjectMeta{Name: strings.TrimSuffix(v.Name()+"-"+role, "-"), Namespace: v.Namespace()}, replicas)
-		v.Take(findings, err, func(path string) string { return path })
-		budgets = append(budgets, made)
-	}
-	if err := v.Err(); err != nil {
-		return nil, nil, err
-	}
-	return budgets, v.Findings, nil
 }

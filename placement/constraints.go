@@ -80,7 +80,7 @@ func (s *Spread) write(buffer *Buffer, pods *Pods) ([]corev1.TopologySpreadConst
 		return nil, nil
 	}
 	var ours selection
-	pods.fill(&ours, s.stable)
+	pods.fill(&ours, s.selecting)
 	problems := s.checkKey(&ours)
 	for i := range s.rules {
 		if r := &s.rules[i]; r.mayClash || ours.given != nil {

@@ -17,6 +17,10 @@ const (
 	CodeConstraintOverridden berth.Code = "constraint-overridden"
 	// CodeCountsOldPods: a constraint counts the pods of all revisions, so an update can end skewed.
 	CodeCountsOldPods berth.Code = "counts-old-pods"
+	// CodeSpreadOnlyPreferred: the pods' other rules could make a hard constraint impossible, so it was written as a preference.
+	CodeSpreadOnlyPreferred berth.Code = "spread-only-preferred"
+	// CodeBudgetLeftOut: the pods have a budget of the user's, or cannot be told from another workload's, so none was made.
+	CodeBudgetLeftOut berth.Code = "budget-left-out"
 	// CodeBudgetBlocksEviction: a PodDisruptionBudget allows no eviction, so node drains hang.
 	CodeBudgetBlocksEviction berth.Code = "budget-blocks-eviction"
 	// CodeModelMeshSkipped: a ModelMesh predictor has no pods of its own and was left alone.

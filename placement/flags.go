@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -9,6 +10,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/workload"
 )
 
 // KnativeFlag is a key in Knative's config-features ConfigMap.
@@ -30,13 +32,14 @@ const (
 	writeFlag          KnativeFlag = "kubernetes.podspec-persistent-volume-write"
 	hostPathFlag       KnativeFlag = "kubernetes.podspec-volumes-hostpath"
 	csiFlag            KnativeFlag = "kubernetes.podspec-volumes-csi"
+	ephemeralFlag      KnativeFlag = "kubernetes.podspec-volumes-ephemeral"
 	propagationFlag    KnativeFlag = "kubernetes.podspec-volumes-mount-propagation"
 	capabilitiesFlag   KnativeFlag = "kubernetes.containerspec-addcapabilities"
 	probingFlag        KnativeFlag = "multi-container-probing"
 )
 
 // onlyIfEnabled are the flags for which Knative takes "allowed" as off.
-var onlyIfEnabled = []KnativeFlag{initContainersFlag, claimFlag, writeFlag, hostPathFlag, csiFlag, imageVolumeFlag, propagationFlag, capabilitiesFlag, probingFlag}
+var onlyIfEnabled = []KnativeFlag{initContainersFlag, claimFlag, writeFlag, hostPathFlag, csiFlag, ephemeralFlag, imageVolumeFlag, propagationFlag, capabilitiesFlag, probingFlag}
 
 // KnativeFlags returns, in order, the flags that are off by default and that Knative needs to accept a serving workload's pods.
 // Without one, Knative refuses the Service. Under KServe that refusal shows only as an event. Call it after [Apply].
@@ -50,7 +53,9 @@ func KnativeFlags(obj runtime.Object, options berth.Options) ([]KnativeFlag, err
 		if t.Mode != berth.Serverless {
 			continue
 		}
-		flags = append(flags, flagsOfPod(t.Made())...)
+		pod := t.Made()
+		pod.NodeSelector, pod.Affinity = t.Scheduled(pod.NodeSelector, pod.Affinity)
+		flags = slices.Concat(flags, flagsOfPod(pod), flagsOfStorage(t))
 		// The linked types may lack this field.
 		for _, volume := range t.Spec.Field("volumes").Items() {
 			if volume.Field("image").Exists() {
@@ -96,10 +101,12 @@ func flagsOfPod(spec *corev1.PodSpec) []KnativeFlag {
 		need(writeFlag, claim != nil && !claim.ReadOnly)
 		need(hostPathFlag, volume.HostPath != nil)
 		need(csiFlag, volume.CSI != nil)
+		need(ephemeralFlag, volume.Ephemeral != nil)
 	}
 	for _, container := range spec.Containers {
 		// Of several, the one with a port serves.
-		need(probingFlag, len(spec.Containers) > 1 && len(container.Ports) == 0 && (container.LivenessProbe != nil || container.ReadinessProbe != nil))
+		isSidecar := len(spec.Containers) > 1 && len(container.Ports) == 0
+		need(probingFlag, isSidecar && cmp.Or(container.LivenessProbe, container.ReadinessProbe, container.StartupProbe) != nil)
 	}
 	for _, container := range slices.Concat(spec.InitContainers, spec.Containers) {
 		for _, env := range container.Env {
@@ -110,6 +117,18 @@ func flagsOfPod(spec *corev1.PodSpec) []KnativeFlag {
 		}
 		security := container.SecurityContext
 		need(capabilitiesFlag, security != nil && security.Capabilities != nil && len(security.Capabilities.Add) > 0)
+	}
+	return flags
+}
+
+// flagsOfStorage has those for storageUris, which KServe turns into parts of the Knative Service. A single storageUri reaches only the pod.
+func flagsOfStorage(t workload.Template) (flags []KnativeFlag) {
+	for _, uri := range t.StorageURIs() {
+		if workload.IsClaimURI(uri) {
+			flags = append(flags, claimFlag, writeFlag) // Only the mount is read-only, and not the volume.
+		} else {
+			flags = append(flags, initContainersFlag)
+		}
 	}
 	return flags
 }

@@ -38,11 +38,11 @@ func TestSpreadSelectsEachKindsPods(t *testing.T) {
 		"prefill": {
 			Sample("llmisvc"), []any{"spec", "prefill", "template"}, "app.kubernetes.io/name: poet, app.kubernetes.io/component: llminferenceservice-workload-prefill", byRevision,
 		},
-		"workerSpec": {Sample("multinode"), []any{"spec", "predictor", "workerSpec"}, "app: isvc.sage-predictor-worker", ""},
+		"workerSpec": {Sample("multinode"), []any{"spec", "predictor", "workerSpec"}, "app: isvc.sage-predictor-worker", byRevision},
 	} {
 		t.Run(name, func(t *testing.T) {
 			before := Must(placement.Roles(tc.obj, berth.Options{}))
-			assert.Equal(t, map[string][]berth.Code{"workerSpec": {placement.CodeCountsOldPods}}[name], Codes(Must(placement.Apply(tc.obj, byZone, berth.Options{}))))
+			assert.Empty(t, Must(placement.Apply(tc.obj, byZone, berth.Options{})))
 			Is(t, "[{topologyKey: zone, maxSkew: 1, whenUnsatisfiable: DoNotSchedule, labelSelector: {matchLabels: {"+tc.labels+"}}"+tc.keys+"}]",
 				At(tc.obj.Object, append(tc.at, "topologySpreadConstraints")...))
 			assert.Equal(t, before, Must(placement.Roles(tc.obj, berth.Options{})), "no label is written")
@@ -91,8 +91,6 @@ func TestRefusals(t *testing.T) {
 	}
 	_, err := placement.Apply(&batchv1.Job{}, byZone, berth.Options{})
 	assert.ErrorContains(t, err, `"*v1.Job": only these can be spread`)
-	_, err = placement.Apply(Sample("deployment"), byZone, berth.Options{Cluster: OnKubernetes(26)})
-	Invalid(t, err, "cluster.kubernetes")
 	clashing := corev1.TopologySpreadConstraint{TopologyKey: "zone", MaxSkew: 1, WhenUnsatisfiable: corev1.DoNotSchedule, LabelSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"track": "beta"}}}
 	_, err = placement.Apply(Sample("deployment"), Must(placement.NewSpread().Add(clashing).Build()), berth.Options{})
 	Invalid(t, err, "topologySpreadConstraints[0].labelSelector.matchLabels[track]")

@@ -11,7 +11,7 @@ func (v *view) describeKnative(j *job) {
 }
 
 func (v *view) liveKnative(t workload.Template) *liveTemplate {
-	stored, generation := v.stored, workload.ConfigurationGeneration(v.Workload, v.options.Related)
+	stored, generation := v.stored, v.ConfigurationGeneration()
 	latest := stored.Field("status", "latestCreatedRevisionName").Text()
 	isNew := v.Live == nil && !stored.Stored() && generation == 0 && latest == ""
 	if isNew {

@@ -22,7 +22,7 @@ func (v *view) describeComponent(j *job) {
 	}
 	builder = builder.Labels(j.Labels())
 
-	stored, suffixed := j.In(v.stored), v.options.Cluster.KServe.DefaultSuffix
+	stored, suffixed := j.stored, v.options.Cluster.KServe.DefaultSuffix
 	components := v.stored.Field("status", "components")
 	latest := components.Key(j.Role).Field("latestCreatedRevision")
 	// Stopping a service deletes its Knative Services, so numbers start again.
@@ -68,10 +68,8 @@ func (j job) checkHostName() {
 }
 
 func (j job) checkCanaries() {
-	canaries := j.Doc().Field("spec", "canary")
-	selectsByApp := j.spread.SelectBy() == ByApp && j.Annotation(record.Spread).Exists()
-	if j.Component() == berth.Predictor && selectsByApp && len(canaries.Items()) > 0 {
-		canaries.Note(CodeSelectorMayMatchNothing,
+	if j.spread.selecting == onApp && j.Annotation(record.Spread).Exists() && j.hasCanaries() {
+		j.Doc().Field("spec", "canary").Note(CodeSelectorMayMatchNothing,
 			"a canary inherits the predictor's constraints but has an app label of its own, so its pods are not spread", "select by stable labels")
 	}
 }

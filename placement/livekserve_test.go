@@ -92,7 +92,7 @@ func TestApply(t *testing.T) {
 
 func TestTheCuresForCountingOldPodsWork(t *testing.T) {
 	byHash := Parse[corev1.TopologySpreadConstraint]("{topologyKey: zone, maxSkew: 1, whenUnsatisfiable: DoNotSchedule, matchLabelKeys: [pod-template-hash]}")
-	for _, cured := range []placement.SpreadBuilder{placement.NewSpread().Require("zone", 1).SelectBy(placement.ByStableLabels), placement.NewSpread().Add(*byHash)} {
+	for _, cured := range []placement.SpreadBuilder{placement.NewSpread().SelectBy(placement.ByApp).Require("zone", 1).SelectBy(placement.ByStableLabels), placement.NewSpread().Add(*byHash)} {
 		assert.Empty(t, Must(placement.Apply(inferenceService(mode("Standard"), predictor, ""), Must(cured.Build()), berth.Options{})))
 	}
 }
@@ -165,7 +165,7 @@ func TestPodsAreThoseThatApplySelected(t *testing.T) {
 	assert.Equal(t, [2]string{"m-predictor-00002", "m-predictor-00002"}, [2]string{selectedApps(next), Must(firstPods(next, options)).AppLabel()})
 }
 
-var spread = Must(placement.NewSpread().Require("zone", 1).Build())
+var spread = Must(placement.NewSpread().SelectBy(placement.ByApp).Require("zone", 1).Build())
 
 func firstPods(obj runtime.Object, options berth.Options) (placement.Pods, error) {
 	roles, err := placement.Roles(obj, options)

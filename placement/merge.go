@@ -53,6 +53,8 @@ func (e *entry) path() *field.Path {
 // key and action; one without a selector gets the pods'. An annotation records
 // what was written, so that a later Apply replaces it. A constraint that someone
 // has edited since counts as the template's own, but its label still follows the pods.
+//
+// A hard constraint of the operator's that the template's other rules could make impossible is written as a preference, with a finding.
 func (s Spread) Apply(template *corev1.PodTemplateSpec, pods Pods) (berth.Findings, error) {
 	if template == nil {
 		return nil, check.Error(field.Required(field.NewPath("template"), ""))
@@ -60,6 +62,11 @@ func (s Spread) Apply(template *corev1.PodTemplateSpec, pods Pods) (berth.Findin
 	if pods.name == "" {
 		return nil, check.Unbuilt("pods")
 	}
+	return s.apply(template, &pods, func() confinement { return confinementOf(template, &pods) })
+}
+
+// apply asks for the confinement only if a constraint is hard.
+func (s Spread) apply(template *corev1.PodTemplateSpec, pods *Pods, confined func() confinement) (berth.Findings, error) {
 	var earlier []written
 	var problems field.ErrorList
 	existing := template.Spec.TopologySpreadConstraints
@@ -74,7 +81,10 @@ func (s Spread) Apply(template *corev1.PodTemplateSpec, pods Pods) (berth.Findin
 	var report check.Report
 	var ours selection
 	var room [4]entry
-	pods.fill(&ours, s.stable)
+	if slices.ContainsFunc(s.constraints, isHard) {
+		s = s.within(confined(), &report)
+	}
+	pods.fill(&ours, s.selecting)
 	problems = s.checkKey(&ours)
 	entries := s.arrange(room[:0], &report, existing, earlier)
 	for i := range entries {

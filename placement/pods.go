@@ -18,7 +18,8 @@ const (
 	hashLabel = appsv1.DefaultDeploymentUniqueLabelKey
 )
 
-// SelectBy is a way to select the pods of one revision.
+// SelectBy is a way to select the pods of one revision. Where none is given, [Apply] chooses for each template a selector that
+// outlives the next edit, and the methods of a [Spread], which are asked about one revision, select [ByApp].
 type SelectBy string
 
 const (
@@ -29,6 +30,23 @@ const (
 	// apart by matchLabelKeys. It needs Kubernetes 1.27, Knative 1.8 and KServe 0.11.
 	ByStableLabels SelectBy = "stable"
 )
+
+// selecting is a SelectBy as it holds for one template.
+type selecting uint8
+
+const (
+	onApp selecting = iota
+	onStableLabels
+	// onAppAndRevision counts one revision's pods under an app label that all revisions have.
+	onAppAndRevision
+)
+
+func (by SelectBy) selecting() selecting {
+	if by == ByStableLabels {
+		return onStableLabels
+	}
+	return onApp
+}
 
 func (by SelectBy) check() field.ErrorList {
 	return check.OneOf("selectBy", by, ByApp, ByStableLabels)
@@ -86,7 +104,7 @@ func (p Pods) Selector(by SelectBy) (*metav1.LabelSelector, []string, error) {
 		return nil, nil, err
 	}
 	var ours selection
-	p.fill(&ours, by == ByStableLabels)
+	p.fill(&ours, by.selecting())
 	var keys []string
 	if ours.key != "" {
 		keys = []string{ours.key}
@@ -94,24 +112,29 @@ func (p Pods) Selector(by SelectBy) (*metav1.LabelSelector, []string, error) {
 	return &metav1.LabelSelector{MatchLabels: ours.matchLabels()}, keys, nil
 }
 
-func (p *Pods) fill(s *selection, stable bool) {
-	switch {
-	case p.given != nil:
+func (p *Pods) fill(s *selection, how selecting) {
+	if p.given != nil {
 		s.given, s.key = p.given.counted, p.given.revisionKey
-	case !stable:
+		return
+	}
+	if how != onStableLabels {
 		s.add(appLabel, p.app)
-		// A user's app label is often shared between services.
-		if p.ownApp {
-			p.addStable(s)
-		}
-	case p.revision != "":
+	}
+	// A user's app label is often shared between services.
+	if how == onStableLabels || p.ownApp {
 		p.addStable(s)
+	}
+	switch {
+	case how == onApp:
+	case p.revision != "":
 		s.key = workload.RevisionLabel
 	default:
-		p.addStable(s)
 		s.key = hashLabel
 	}
 }
+
+// appNamesRevision reports whether the next revision will have another app label.
+func (p *Pods) appNamesRevision() bool { return p.revision != "" && !p.ownApp }
 
 func (p *Pods) addStable(s *selection) {
 	if p.given != nil {

@@ -16,6 +16,8 @@ type job struct {
 	spread Spread
 	// pods builds the identity of a generation's pods.
 	pods func(generation int64) (Pods, error)
+	// stored is the template in the live object, or else in this one as it came.
+	stored workload.Template
 	// live is nil for a workload that the cluster does not have.
 	live *liveTemplate
 	// features is Knative's config-features, or nil if unknown.
@@ -39,8 +41,8 @@ type liveTemplate struct {
 	lagging, settled bool
 }
 
-// run writes the constraints, recording problems and findings on the document.
-func (j job) run() {
+// run writes the constraints, recording problems and findings on the document. It reports whether the live revision stays.
+func (j job) run() (keepsRevision bool) {
 	earlier := j.earlier()
 	current, next, certain := j.generations(earlier)
 	certain = certain && !j.doubtful
@@ -51,11 +53,13 @@ func (j job) run() {
 			j.write(current)
 			j.keepNotes()
 			j.doubt(certain || !predicts)
-			return
+			return true
 		}
 	}
 	if j.write(max(next, 1)) {
-		j.require(next)
+		if next == 0 {
+			requireGeneration(j.Doc())
+		}
 		note := workload.Prediction{Generation: next}
 		note.Exact, note.Loose = j.Digests()
 		if earlier.Generation == next && j.live != nil && !j.live.assumed {
@@ -69,6 +73,7 @@ func (j job) run() {
 	if j.live != nil && j.Kind == workload.KnativeService {
 		j.RefuseReusedName(j.live.Template, j.live.assumed)
 	}
+	return false
 }
 
 // keepNotes restores what Berth has left in the live template, since dropping it would be a change.
@@ -82,24 +87,21 @@ func (j job) keepNotes() {
 }
 
 // predictPods returns the pods that the workload has, or that writing it as it stands will give.
-func (j job) predictPods() Pods {
+// If their number cannot be known, it returns those of the first revision.
+func (j job) predictPods() (_ Pods, known bool) {
 	earlier := j.earlier()
 	current, generation, _ := j.generations(earlier)
 	if current > 0 && j.KeepServiceLinks(j.live.Template) && j.sameAsLive(earlier, earlier.Generation > 0) {
 		generation = current
 	}
 	pods, err := j.pods(max(generation, 1))
-	if j.Record(nil, err); pods.Generation() > 0 {
-		j.require(generation)
-	}
-	return pods
+	j.Record(nil, err)
+	return pods, generation > 0 || pods.Generation() == 0
 }
 
-func (j job) require(generation int64) {
-	if generation == 0 {
-		j.Doc().Fail(field.Required(field.NewPath("options", "Related"),
-			"the last revision has a name of its own, which does not tell the next number; pass the live Configuration, name the revision, or select by stable labels"))
-	}
+func requireGeneration(doc *object.Doc) {
+	doc.Fail(field.Required(field.NewPath("options", "Related"),
+		"the last revision has a name of its own, which does not tell the next number; pass the live Configuration, name the revision, or select by stable labels"))
 }
 
 func (j job) earlier() workload.Prediction {
@@ -173,7 +175,7 @@ func (j job) write(generation int64) (predicts bool) {
 	var template corev1.PodTemplateSpec
 	template.Annotations = record.Put(nil, record.Spread, j.Annotation(noteKey).Text())
 	template.Spec.TopologySpreadConstraints = object.Get[[]corev1.TopologySpreadConstraint](constraints)
-	findings, err := j.spread.Apply(&template, pods)
+	findings, err := j.spread.apply(&template, &pods, func() confinement { return j.confinement(&pods) })
 	if j.Record(findings, err); err != nil {
 		return false
 	}
@@ -183,5 +185,5 @@ func (j job) write(generation int64) (predicts bool) {
 	if note != "" && j.Mode == berth.Serverless && j.features != nil && !SpreadFlag.EnabledIn(j.features) {
 		constraints.Forbid("Knative refuses this unless " + string(SpreadFlag) + " is enabled in config-features")
 	}
-	return note != "" && j.spread.SelectBy() == ByApp && pods.Generation() > 0 && pods.AppLabel() == pods.Revision()
+	return note != "" && j.spread.selecting == onApp && pods.Generation() > 0 && pods.AppLabel() == pods.Revision()
 }

@@ -30,30 +30,35 @@ func Roles(obj runtime.Object, options berth.Options) ([]Role, error) {
 	}
 	var roles []Role
 	for _, t := range v.chosen {
-		if t.Mode != berth.ModelMesh {
-			roles = append(roles, v.roleOf(t))
+		if t.Mode == berth.ModelMesh {
+			continue
 		}
+		pods, known := v.podsOf(t)
+		if !known {
+			requireGeneration(v.Doc)
+		}
+		roles = append(roles, roleOf(t, pods))
 	}
 	return check.Built(roles, v.Problems)
 }
 
-func (v *view) roleOf(t workload.Template) Role {
-	role := Role{Name: t.Role, ChildName: t.Child.Name, Groups: t.Groups, Size: t.Size, Pods: v.podsOf(t)}
+func roleOf(t workload.Template, pods Pods) Role {
+	role := Role{Name: t.Role, ChildName: t.Child.Name, Groups: t.Groups, Size: t.Size, Pods: pods}
 	if t.Child.Kind != nil {
 		role.ChildKind = t.Child.Kind.Name
 	}
-	role.Labels = labels.Merge(t.PodLabels(), role.Pods.StableLabels())
+	role.Labels = labels.Merge(labels.Merge(t.RuntimeLabels, t.PodLabels()), role.Pods.StableLabels())
 	if app := role.Pods.AppLabel(); app != "" {
 		role.Labels[appLabel] = app
 	}
 	return role
 }
 
-func (v *view) podsOf(t workload.Template) Pods {
+func (v *view) podsOf(t workload.Template) (_ Pods, known bool) {
 	if t.Identity == nil {
 		return v.jobOf(t).predictPods()
 	}
 	pods, err := labelled(t).Build()
 	t.Record(nil, err)
-	return pods
+	return pods, true
 }

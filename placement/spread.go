@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"cmp"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -16,7 +17,7 @@ type SpreadBuilder struct {
 	by          SelectBy
 }
 
-// NewSpread starts with no constraints, selecting [ByApp].
+// NewSpread starts with no constraints.
 func NewSpread() SpreadBuilder { return SpreadBuilder{} }
 
 // Require appends a constraint that leaves a pod Pending rather than exceed the skew.
@@ -46,13 +47,13 @@ func (b SpreadBuilder) SelectBy(by SelectBy) SpreadBuilder {
 
 // Build checks the constraints by Kubernetes' own rules.
 func (b SpreadBuilder) Build() (Spread, error) {
-	spread := Spread{stable: b.by == ByStableLabels}
+	spread := Spread{by: b.by, selecting: b.by.selecting()}
 	problems := validateConstraints(b.constraints, berth.Version{})
 	if b.by != "" {
 		problems = append(problems, b.by.check()...)
 	}
 	for i, constraint := range b.constraints {
-		if at := slices.Index(constraint.MatchLabelKeys, appLabel); at >= 0 && !spread.stable {
+		if at := slices.Index(constraint.MatchLabelKeys, appLabel); at >= 0 && b.by != ByStableLabels {
 			problems = append(problems, keyInSelector(constraintsPath().Index(i).Child("matchLabelKeys").Index(at), appLabel))
 		}
 		spread.add(constraint)
@@ -66,8 +67,10 @@ type Spread struct {
 	// constraints is those of the rules, in a row for one quick copy.
 	constraints []corev1.TopologySpreadConstraint
 	size        size
-	stable      bool
-	kubernetes  berth.Version
+	// by is empty if none was given.
+	by         SelectBy
+	selecting  selecting
+	kubernetes berth.Version
 }
 
 func (s *Spread) add(constraint corev1.TopologySpreadConstraint) {
@@ -84,7 +87,7 @@ func (s *Spread) add(constraint corev1.TopologySpreadConstraint) {
 func (s Spread) On(cluster berth.Cluster) (Spread, error) {
 	s.kubernetes = cluster.Kubernetes
 	problems := check.Release("cluster.kubernetes", s.kubernetes)
-	if s.stable && s.kubernetes.Before(1, 27) {
+	if s.by == ByStableLabels && s.kubernetes.Before(1, 27) {
 		problems = append(problems, dropped(field.NewPath("selectBy"), "matchLabelKeys", s.kubernetes))
 	}
 	for i := range s.constraints {
@@ -95,16 +98,11 @@ func (s Spread) On(cluster berth.Cluster) (Spread, error) {
 
 // Builder returns one that starts from the Spread.
 func (s Spread) Builder() SpreadBuilder {
-	return NewSpread().Add(s.constraints...).SelectBy(s.SelectBy())
+	return NewSpread().Add(s.constraints...).SelectBy(s.by)
 }
 
-// SelectBy returns the way that the Spread selects pods.
-func (s Spread) SelectBy() SelectBy {
-	if s.stable {
-		return ByStableLabels
-	}
-	return ByApp
-}
+// SelectBy returns the way that the Spread's own methods select pods.
+func (s Spread) SelectBy() SelectBy { return cmp.Or(s.by, ByApp) }
 
 // Review reports the constraints whose own selector may match none of the pods.
 func (s Spread) Review(pods Pods) berth.Findings {

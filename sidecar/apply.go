@@ -1,14 +1,18 @@
 package sidecar
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/predict"
+	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/tree"
 	"github.com/berth/berth/internal/workload"
 )
@@ -68,6 +72,9 @@ func (t *Tuning) applyTo(template workload.Template) (dropped []string) {
 		defer checkMisplaced(template)
 	}
 	before := predict.Read(template)
+	if limit := before.HardConcurrency; limit != nil && *limit == 0 && template.Doc().Stored() {
+		before.HardConcurrency = nil // Knative's webhook has filled it in.
+	}
 	after := *before
 	findings, err := t.apply(&after)
 	template.Record(findings, err)
@@ -75,6 +82,10 @@ func (t *Tuning) applyTo(template workload.Template) (dropped []string) {
 		return nil
 	}
 	template.Meta.Field("annotations").ChangeStrings(before.Template.Annotations, after.Template.Annotations)
+	if template.MayInherit() {
+		t.repeat(template, after.Template.Annotations)
+	}
+	checkPin(template, before, &after, t.settings())
 	for key := range before.Template.Annotations {
 		if _, kept := after.Template.Annotations[key]; !kept {
 			dropped = append(dropped, key)
@@ -87,8 +98,18 @@ func (t *Tuning) applyTo(template workload.Template) (dropped []string) {
 		writeFields(template.Spec, &before.KServe, &after.KServe)
 		checkClass(template, &after)
 		checkCanary(template)
+		checkCanaryReplicas(template)
 	}
 	return dropped
+}
+
+// repeat writes the tuned annotations on a template even where it seems to inherit them.
+func (t *Tuning) repeat(template workload.Template, annotations map[string]string) {
+	for key, value := range annotations {
+		if t.governs(key) {
+			template.Annotation(key).SetText(value)
+		}
+	}
 }
 
 func (t *Tuning) isEmpty() bool {
@@ -149,5 +170,37 @@ func writeFields(spec object.Node, before, after *predict.KServeFields) {
 func checkCanary(t workload.Template) {
 	if canary := t.Spec.Field(workload.CanaryField); t.Mode == berth.RawDeployment && canary.Int(100) < 100 {
 		canary.Note(CodeIdleInRawMode, "without Knative it does nothing, so an update replaces every pod", "run the service Serverless, or roll two services out behind a router")
+	}
+}
+
+// checkCanaryReplicas refuses what KServe's webhook would.
+func checkCanaryReplicas(t workload.Template) {
+	if t.Component() != berth.Predictor {
+		return
+	}
+	fewest := t.Spec.Field("minReplicas").Int(1)
+	for _, canary := range t.Doc().Field("spec", "canary").Items() {
+		if own := canary.Field("predictor", "minReplicas"); own.Int(0) > fewest {
+			own.Reject(fmt.Sprintf("KServe refuses more than the predictor's minReplicas, which is %d once it is tuned", fewest))
+		}
+	}
+}
+
+// checkPin refuses to make pods larger than they were when a domain was chosen for them.
+func checkPin(t workload.Template, before, after *predict.Workload, settings *predict.Cluster) {
+	if t.Group == nil || !t.Annotation(record.Pin).Exists() {
+		return
+	}
+	requests := func(w *predict.Workload) corev1.ResourceList {
+		pod := w.Template
+		_ = predict.Inject(settings, t, &pod) // What it refuses was not counted either.
+		return podcost.List(&pod.Spec, podcost.Requests)
+	}
+	counted := requests(before)
+	for name, amount := range requests(after) {
+		if amount.Cmp(counted[name]) > 0 {
+			t.Annotation(record.Pin).Forbid("the tuning gives the pods a larger proxy than their pin has counted; tune first, and then pin")
+			return
+		}
 	}
 }

@@ -23,9 +23,11 @@ const (
 	CodeModelMeshSkipped berth.Code = "modelmesh-skipped"
 	// CodeShadowed: a field of the InferenceService, or the workload's own metric or istio-proxy container, wins over the setting.
 	CodeShadowed berth.Code = "shadowed"
+	// CodeOwnValueReplaced: a setting has replaced a value of the workload's own.
+	CodeOwnValueReplaced berth.Code = "own-value-replaced"
 	// CodeUnknownKey: an annotation under a known prefix is not one that its owner reads.
 	CodeUnknownKey berth.Code = "unknown-key"
-	// CodeUnitMissing: a sidecar has under 1Mi of memory, or 100 CPUs or more.
+	// CodeUnitMissing: a sidecar requests under 1Mi of memory, or has 100 CPUs or more.
 	CodeUnitMissing berth.Code = "unit-missing"
 	// CodeNoBurstCapacity: with a small hard limit and no activator, bursts are refused.
 	CodeNoBurstCapacity berth.Code = "no-burst-capacity"
@@ -41,8 +43,6 @@ const (
 	CodeWorkerPerCore berth.Code = "worker-per-core"
 	// CodeNotGuaranteed: the sidecars are Guaranteed, but the pod is not.
 	CodeNotGuaranteed berth.Code = "not-guaranteed"
-	// CodeGatewayDeadlock: a hard anti-affinity stops the gateway's own rollout.
-	CodeGatewayDeadlock berth.Code = "gateway-deadlock"
 	// CodeGatewayPending: the gateway may have more replicas than there are nodes for.
 	CodeGatewayPending berth.Code = "gateway-pending"
 )

@@ -25,6 +25,12 @@ func (t *Tuning) apply(workload *predict.Workload) (berth.Findings, error) {
 	e.w.Template.Annotations = make(map[string]string, len(workload.Template.Annotations)+t.values.Count())
 	maps.Copy(e.w.Template.Annotations, workload.Template.Annotations)
 	e.Fail(t.checkLimits()...)
+	e.w.Read(&e.have)
+	own := ownValuesOf(workload, &e.have)
+	if e.keepOwn {
+		e.yieldTo(own)
+		e.want = e.values
+	}
 	e.run()
 	if len(e.Problems) > 0 {
 		return nil, check.Error(e.Problems...)
@@ -33,9 +39,13 @@ func (t *Tuning) apply(workload *predict.Workload) (berth.Findings, error) {
 	if len(problems) == 0 && e.needsPod() {
 		problems = e.buffer.PredictPod(&e.w, &e.prediction)
 	}
+	if len(problems) == 0 {
+		problems = checkCanRun(&e.w, &e.prediction)
+	}
 	if len(problems) > 0 {
 		return nil, e.blameSettings(check.Error(problems...))
 	}
+	e.noteReplaced(own)
 	e.review(&e.Tuning, &e.w, &e.prediction)
 	if len(e.w.Template.Annotations) == 0 && workload.Template.Annotations == nil {
 		e.w.Template.Annotations = nil
@@ -69,7 +79,6 @@ func (e *edit) needsPod() bool {
 }
 
 func (e *edit) run() {
-	e.w.Read(&e.have)
 	e.complete(&e.want, &e.have)
 	annotations := e.w.Template.Annotations
 	proxyConfig, problem := e.mergeProxyConfig(annotations[predict.ProxyConfigKey], &e.want, &e.have, e.meetOwnProxy())

@@ -2,6 +2,7 @@ package sidecar_test
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -55,8 +56,8 @@ func ExampleNewGateway() {
 	patch, findings, _ := gateway.Patch(deployment)
 	autoscaler, _ := gateway.Autoscaler(deployment)
 
-	fmt.Println(len(patch) > 0, autoscaler.APIVersion, findings[0].Code)
-	// Output: true autoscaling/v2 gateway-deadlock
+	fmt.Println(strings.Contains(string(patch), `"maxUnavailable":"34%"`), autoscaler.APIVersion, findings)
+	// Output: true autoscaling/v2 []
 }
 
 func ExampleAuthCache() {

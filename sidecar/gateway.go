@@ -1,7 +1,9 @@
 package sidecar
 
 import (
+	"cmp"
 	"encoding/json"
+	"fmt"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -10,7 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
@@ -54,7 +58,7 @@ func (b GatewayBuilder) PreferOnePodPerNode() GatewayBuilder {
 }
 
 // RequireOnePodPerNode never lets two replicas share a node. The number of nodes
-// that can take one decides whether the gateway can still roll. It replaces PreferOnePodPerNode.
+// that can take one decides the strategy that the gateway needs. It replaces PreferOnePodPerNode.
 func (b GatewayBuilder) RequireOnePodPerNode(nodes int) GatewayBuilder {
 	b.g.apart, b.g.hard, b.g.nodes = true, true, nodes
 	return b
@@ -89,7 +93,7 @@ type Gateway struct {
 }
 
 // Apply writes the resources and the anti-affinity into the gateway's Deployment.
-// Its other anti-affinity terms stay.
+// Its other anti-affinity terms stay. Where one pod a node would stop its next update, it also raises maxUnavailable.
 func (g Gateway) Apply(deployment *appsv1.Deployment) (berth.Findings, error) {
 	index, err := checkGateway(deployment)
 	if err != nil {
@@ -110,7 +114,10 @@ func (g Gateway) Apply(deployment *appsv1.Deployment) (berth.Findings, error) {
 		g.separate(draft)
 	}
 	if g.hard {
-		g.reviewRollout(draft, &r)
+		g.fitRollout(draft, &r)
+	}
+	if err := r.Err(); err != nil {
+		return nil, err
 	}
 	*deployment = *draft
 	return r.Findings, nil
@@ -145,7 +152,11 @@ func (g Gateway) Patch(deployment *appsv1.Deployment) ([]byte, berth.Findings, e
 			"preferredDuringSchedulingIgnoredDuringExecution": terms.PreferredDuringSchedulingIgnoredDuringExecution,
 		}}
 	}
-	patch := fields{"spec": fields{"template": fields{"spec": pod}}}
+	spec := fields{"template": fields{"spec": pod}}
+	if !equality.Semantic.DeepEqual(draft.Spec.Strategy, deployment.Spec.Strategy) {
+		spec["strategy"] = draft.Spec.Strategy
+	}
+	patch := fields{"spec": spec}
 	if draft.ResourceVersion != "" {
 		patch["metadata"] = fields{"resourceVersion": draft.ResourceVersion}
 	}
@@ -190,6 +201,12 @@ func checkGateway(deployment *appsv1.Deployment) (int, error) {
 	if len(check.Expressions(deployment.Spec.Selector)) == 0 {
 		problems = append(problems, field.Required(field.NewPath("spec", "selector"), ""))
 	}
+	for i, owner := range deployment.OwnerReferences {
+		if owner.Kind == "Gateway" {
+			problems = append(problems, field.Forbidden(field.NewPath("metadata", "ownerReferences").Index(i),
+				"istiod makes this Deployment of a Gateway, and would undo the change; put it into the ConfigMap that the Gateway's spec.infrastructure.parametersRef names"))
+		}
+	}
 	index := slices.IndexFunc(deployment.Spec.Template.Spec.Containers, func(c corev1.Container) bool { return c.Name == predict.ProxyContainer })
 	if index < 0 {
 		problems = append(problems, field.Required(field.NewPath("spec", "template", "spec", "containers"), "a gateway has one named "+predict.ProxyContainer))
@@ -228,23 +245,28 @@ func keepOne[T any](terms []T, matches func(T) bool, term T, wanted bool) []T {
 	return terms
 }
 
-// reviewRollout applies the Deployment controller's rule: a new pod needs an empty
-// node, and an old one may leave only within maxUnavailable.
-func (g *Gateway) reviewRollout(deployment *appsv1.Deployment, r *report) {
-	replicas := 1
+// fitRollout keeps the gateway able to roll. A new pod needs an empty node, and an old one may leave only within maxUnavailable.
+func (g *Gateway) fitRollout(deployment *appsv1.Deployment, r *report) {
+	replicas := int(ptr.Deref(deployment.Spec.Replicas, 1))
 	if g.autoscaled {
 		replicas = g.most
-	} else if deployment.Spec.Replicas != nil {
-		replicas = int(*deployment.Spec.Replicas)
 	}
-	path := field.NewPath("spec", "template", "spec", "affinity", "podAntiAffinity")
 	if replicas > g.nodes {
-		r.add(CodeGatewayPending, path, "lower the replicas, or only prefer one a node", "%d replicas do not fit on %d nodes, and the rest stay Pending", replicas, g.nodes)
+		r.add(CodeGatewayPending, field.NewPath("spec", "template", "spec", "affinity", "podAntiAffinity"), "lower the replicas, or only prefer one a node",
+			"%d replicas do not fit on %d nodes, and the rest stay Pending", replicas, g.nodes)
 	}
-	// The API server has checked the strategy.
-	if _, unavailable, _ := workload.Fenceposts(&deployment.Spec.Strategy, replicas); g.nodes <= replicas-unavailable {
-		r.add(CodeGatewayDeadlock, path, "only prefer one a node, add a node, or raise maxUnavailable",
-			"with %d replicas on %d nodes and %d allowed to be unavailable, no new pod finds a node and no old one may leave, so the next rollout hangs", replicas, g.nodes, unavailable)
+	strategy := &deployment.Spec.Strategy
+	_, unavailable, _ := workload.Fenceposts(strategy, replicas) // The API server has checked it.
+	needed := replicas - g.nodes + 1
+	switch {
+	case unavailable >= needed:
+	case g.nodes == 1:
+		r.Forbid(field.NewPath("nodes"), "on one node the old pod must go before the new can start, which is an outage at each update; only prefer one pod a node, or give the Deployment the strategy Recreate")
+	default:
+		// A percent is rounded down, so a gateway that has scaled in loses no pod. One of 3 replicas is 34%.
+		percent := intstr.FromString(fmt.Sprintf("%d%%", (100*needed+replicas-1)/replicas))
+		strategy.Type, strategy.RollingUpdate = appsv1.RollingUpdateDeploymentStrategyType, cmp.Or(strategy.RollingUpdate, &appsv1.RollingUpdateDeployment{})
+		strategy.RollingUpdate.MaxUnavailable = &percent
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 
 	"github.com/berth/berth"
@@ -42,23 +43,38 @@ func TestGatewayAutoscaler(t *testing.T) {
 		Must(Must(sidecar.NewGateway().Replicas(1, 10).CPUTarget(90).Build()).Autoscaler(gateway(""))).Spec)
 }
 
-func TestGatewayDeadlock(t *testing.T) {
-	deadlock, three := []berth.Code{sidecar.CodeGatewayDeadlock}, sidecar.NewGateway().RequireOnePodPerNode(3)
+func TestAGatewayWithOnePodANodeCanStillRoll(t *testing.T) {
+	three := sidecar.NewGateway().RequireOnePodPerNode(3)
 	for _, tc := range []struct {
-		builder sidecar.GatewayBuilder
-		spec    string
-		want    []berth.Code
+		builder        sidecar.GatewayBuilder
+		spec, strategy string
+		codes          []berth.Code
 	}{
-		{three, "replicas: 3", deadlock},
-		{three, "replicas: 2", nil},
-		{three.RequireOnePodPerNode(4), "replicas: 4", nil},
-		{three, "replicas: 3, strategy: {rollingUpdate: {maxUnavailable: 1}}", nil},
-		{three, "replicas: 3, strategy: {type: Recreate}", nil},
-		{three.Replicas(1, 4).CPUTarget(80), "", []berth.Code{sidecar.CodeGatewayPending, sidecar.CodeGatewayDeadlock}},
-		{three.PreferOnePodPerNode(), "replicas: 3", nil},
+		{three, "replicas: 3", "{type: RollingUpdate, rollingUpdate: {maxUnavailable: 34%}}", nil},
+		{three.RequireOnePodPerNode(7), "replicas: 7, strategy: {rollingUpdate: {maxSurge: 2, maxUnavailable: 0}}", "{type: RollingUpdate, rollingUpdate: {maxSurge: 2, maxUnavailable: 15%}}", nil},
+		{three, "replicas: 2", "{}", nil},
+		{three.RequireOnePodPerNode(4), "replicas: 4", "{}", nil},
+		{three, "replicas: 3, strategy: {rollingUpdate: {maxUnavailable: 1}}", "{rollingUpdate: {maxUnavailable: 1}}", nil},
+		{three.RequireOnePodPerNode(1), "replicas: 1, strategy: {type: Recreate}", "{type: Recreate}", nil},
+		{three.Replicas(1, 4).CPUTarget(80), "", "{type: RollingUpdate, rollingUpdate: {maxUnavailable: 50%}}", []berth.Code{sidecar.CodeGatewayPending}},
+		{three.PreferOnePodPerNode(), "replicas: 3", "{}", nil},
 	} {
-		assert.Equal(t, tc.want, Codes(Must(Must(tc.builder.Build()).Apply(gateway(tc.spec)))), tc.spec)
+		patch, findings, err := Must(tc.builder.Build()).Patch(gateway(tc.spec))
+		require.NoError(t, err)
+		assert.Equal(t, tc.codes, Codes(findings), tc.spec)
+		patched := Must(strategicpatch.StrategicMergePatch(Must(json.Marshal(gateway(tc.spec))), patch, appsv1.Deployment{}))
+		Is(t, tc.strategy, Parse[appsv1.Deployment]("%s", patched).Spec.Strategy)
 	}
+	_, err := Must(three.RequireOnePodPerNode(1).Build()).Apply(gateway("replicas: 1"))
+	Invalid(t, err, "nodes")
+}
+
+func TestAGatewayThatIstiodMakesIsRefused(t *testing.T) {
+	deployment := gateway("")
+	deployment.OwnerReferences = []metav1.OwnerReference{{APIVersion: "gateway.networking.k8s.io/v1beta1", Kind: "Gateway", Name: "public"}}
+	_, _, err := Must(sidecar.NewGateway().PreferOnePodPerNode().Build()).Patch(deployment)
+	Invalid(t, err, "metadata.ownerReferences[0]")
+	assert.ErrorContains(t, err, "parametersRef")
 }
 
 func TestBadGatewayInput(t *testing.T) {

@@ -42,7 +42,7 @@ func TestALimitCanBeLeftOut(t *testing.T) {
 	for _, none := range []string{"0", "none", "None"} {
 		settings := Must(config.Load([]byte("sidecar: {istio: {resources: {requests: {cpu: 3}, limits: {cpu: " + none + "}}}}")))
 		w := workload(sidecar.PlatformKnative, "istio/proxyCPULimit: 1", "")
-		assert.Empty(t, Must(settings.Tuning.Apply(w)))
+		assert.Equal(t, []berth.Code{sidecar.CodeOwnValueReplaced}, Codes(Must(settings.Tuning.Apply(w))))
 		assert.Equal(t, annotations("istio/proxyCPU: 3, istio/proxyMemory: 128Mi, istio/proxyMemoryLimit: 1Gi"), w.Template.Annotations)
 	}
 }

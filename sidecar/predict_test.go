@@ -50,7 +50,7 @@ func TestQueueProxyResources(t *testing.T) {
 func TestQoSAndCost(t *testing.T) {
 	p := predict("")
 	assert.Equal(t, corev1.PodQOSBurstable, p.QoS())
-	assert.Equal(t, []string{"queue-proxy", "istio-proxy", "istio-init"}, p.NotGuaranteed())
+	assert.Equal(t, []string{"queue-proxy", "istio-init", "istio-proxy"}, p.NotGuaranteed())
 
 	w := workload(sidecar.PlatformKServeServerless, "", "{}")
 	tuning := Must(tune.Guaranteed(Resources("cpu", "2", "memory", "1Gi"), Resources("cpu", "500m", "memory", "256Mi")).Build())

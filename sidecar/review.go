@@ -50,7 +50,7 @@ func (r *report) review(t *Tuning, w *predict.Workload, p *predict.Prediction) {
 	}
 }
 
-// units finds amounts that no proxy needs or could run on.
+// units finds amounts that no proxy needs.
 func (r *report) units(p *predict.Prediction) {
 	const hundredCores = 100 * 1000
 	for k := predict.IstioCPURequest; k <= predict.QueueMemoryLimit; k++ {
@@ -108,8 +108,14 @@ func (r *report) knativeScaling(p *predict.Prediction) {
 			r.add(CodeIdleSetting, k.Path(p.Values[k]), cure, "%s", why)
 		}
 	}
-	if fewest, most := p.Bounds(); most > 0 && most < fewest {
-		idle(predict.MinScale, "give a maximum too", fmt.Sprintf("it is above the maximum in force, %d, so the two cannot both hold", most))
+	fewest, most := p.Bounds()
+	for _, k := range [...]predict.Key{predict.MinScale, predict.InitialScale} {
+		if most > 0 && p.Values[k].Number > float64(most) {
+			idle(k, "give a maximum too, or a higher one", fmt.Sprintf("it is above the maximum in force, %d, so the two cannot both hold", most))
+		}
+	}
+	if fewest > 0 && p.Values[predict.MinScale].Number == 0 {
+		idle(predict.MinScale, "scale on concurrency or rps, on a cluster that scales to zero", "this autoscaler never scales to zero, so one pod stays")
 	}
 	if predict.Class(p.Value(predict.ClassKey).Text) == predict.ClassHPA {
 		for _, k := range []predict.Key{predict.BurstCapacity, predict.Utilization, predict.ActivationScale, predict.PanicWindow, predict.PanicThreshold, predict.ScaleDownDelay, predict.Retention} {
@@ -122,7 +128,7 @@ func (r *report) knativeScaling(p *predict.Prediction) {
 		}
 		return
 	}
-	if fewest, _ := p.Bounds(); fewest > 0 && p.Values[predict.Retention].Number > 0 {
+	if fewest > 0 && p.Values[predict.Retention].Number > 0 {
 		idle(predict.Retention, "set the minimum to 0, or remove it", "the service never scales to zero")
 	}
 	hard := p.HardConcurrency
@@ -176,13 +182,14 @@ func (r *report) istio(t *Tuning, w *predict.Workload, p *predict.Prediction) {
 		r.add(CodeInjectUnclear, field.NewPath("metadata", list).Key(predict.InjectKey), `write "true" or "false"`,
 			"newer Istio takes %q for no choice and follows the namespace, while older Istio may take it for a yes or a no", choice)
 	}
-	if own := w.OwnContainer(predict.ProxyContainer); own != nil && own.Image == "auto" && !p.Istio {
-		r.add(CodeIdleSetting, w.ContainerPath(predict.ProxyContainer).Child("image"), "remove the container, or let Istio inject its proxy", "only Istio's injector fills this image in, and these pods are not injected, so they never start")
-	}
 	if !p.Istio {
+		why := "these pods get no istio-proxy"
+		if w.IsAmbient() {
+			why += ", since they are in ambient mode"
+		}
 		for _, name := range []string{predict.KeySpecs[predict.IstioCPURequest].Name, predict.KeySpecs[predict.IstioCPULimit].Name, predict.KeySpecs[predict.IstioMemoryRequest].Name, predict.KeySpecs[predict.IstioMemoryLimit].Name, predict.ProxyConfigKey} {
 			if _, set := w.Template.Annotations[name]; set {
-				r.add(CodeIdleSetting, predict.AnnotationPath(name), "leave Istio's settings out, or let it inject its proxy", "these pods get no istio-proxy")
+				r.add(CodeIdleSetting, predict.AnnotationPath(name), "leave Istio's settings out, or let it inject its proxy", "%s", why)
 				break
 			}
 		}

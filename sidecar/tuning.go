@@ -3,6 +3,7 @@ package sidecar
 import (
 	"cmp"
 	"math"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -18,6 +19,7 @@ type Tuning struct {
 	// proxyConfig is the annotation for workers, where there is none to merge into.
 	proxyConfig                                     string
 	workersFollowLimit, guaranteed, roundsToNearest bool
+	keepOwn                                         bool
 	// oldSpellings marks the keys to write in camel case.
 	oldSpellings [predict.KeyCount]bool
 	// cluster is nil for a stock one.
@@ -86,6 +88,9 @@ func (t Tuning) Annotate(annotations map[string]string) error {
 	}
 	var have predict.Values
 	have.Read(annotations, predict.KeyCount)
+	if t.keepOwn {
+		t.yieldTo(ownValuesIn(annotations, &have))
+	}
 	want := t.values
 	t.complete(&want, &have)
 	proxyConfig, problem := t.mergeProxyConfig(annotations[predict.ProxyConfigKey], &want, &have, predict.Value{})
@@ -104,7 +109,12 @@ func (t Tuning) Annotate(annotations map[string]string) error {
 			merged[k] = predict.Value{}
 		}
 	}
-	if problems := merged.Resolve(t.settings(), nil); len(problems) > 0 {
+	problems := merged.Resolve(t.settings(), nil)
+	if len(problems) == 0 {
+		problems = slices.Concat(checkMemory(predict.IstioMemoryLimit, &merged), checkMemory(predict.QueueMemoryLimit, &merged),
+			checkWholeTarget(merged[predict.ClassKey].Or(t.settings().Values[predict.ClassKey]), &merged))
+	}
+	if len(problems) > 0 {
 		return check.Error(problems...)
 	}
 	t.write(annotations, &want, &have, proxyConfig)
@@ -177,4 +187,13 @@ func (t *Tuning) write(annotations map[string]string, want, have *predict.Values
 	if t.workers.Set {
 		annotations[predict.ProxyConfigKey] = proxyConfig
 	}
+}
+
+// governs reports whether the Tuning has a say in one of Istio's annotations.
+func (t *Tuning) governs(annotation string) bool {
+	if annotation == predict.ProxyConfigKey {
+		return t.workers.Set
+	}
+	k, known := predict.KeyOfName[annotation]
+	return known && k <= predict.IstioMemoryLimit && t.values.AnySet(predict.IstioCPURequest, predict.IstioMemoryLimit)
 }

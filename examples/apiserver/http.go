@@ -46,25 +46,34 @@ type problem struct {
 
 func handle[Request, Response any](work func(Request) (Response, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		var request Request
-		data, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBodyBytes))
-		if len(data) > largeBodyBytes {
-			largeRequest.Lock()
-			defer largeRequest.Unlock()
-		}
-		if err == nil {
-			err = cmp.Or(r.Context().Err(), decode(data, &request))
-		}
-		if err != nil {
-			status, body := unreadable(err)
-			answer(w, status, body)
-		} else if response, err := work(request); err != nil {
-			status, body := refused(err)
-			answer(w, status, body)
-		} else {
-			answer(w, http.StatusOK, response)
+		a := respond(w, r, work)
+		w.Header().Set("Content-Type", "application/json")
+		w.WriteHeader(a.status)
+		if _, err := w.Write(a.body); err != nil {
+			slog.Warn("could not send the answer", "error", err)
 		}
 	}
+}
+
+// respond sends nothing, so that no request waits for a client that is slow to read.
+func respond[Request, Response any](w http.ResponseWriter, r *http.Request, work func(Request) (Response, error)) answer {
+	var request Request
+	data, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBodyBytes))
+	if len(data) > largeBodyBytes {
+		largeRequest.Lock()
+		defer largeRequest.Unlock()
+	}
+	if err == nil {
+		err = cmp.Or(r.Context().Err(), decode(data, &request))
+	}
+	if err != nil {
+		return answerOf(unreadable(err))
+	}
+	response, err := work(request)
+	if err != nil {
+		return answerOf(refused(err))
+	}
+	return answerOf(http.StatusOK, response)
 }
 
 func decode[T any](body []byte, into *T) error {
@@ -117,10 +126,16 @@ func refused(err error) (int, failure) {
 	return http.StatusInternalServerError, body
 }
 
-func answer[T any](w http.ResponseWriter, status int, body T) {
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(status)
-	if err := json.NewEncoder(w).Encode(body); err != nil {
-		slog.Warn("could not send the answer", "error", err)
+type answer struct {
+	status int
+	body   []byte
+}
+
+func answerOf[T any](status int, body T) answer {
+	text, err := json.Marshal(body)
+	if err != nil {
+		status = http.StatusInternalServerError
+		text, _ = json.Marshal(failure{Error: err.Error()}) // It is plain data.
 	}
+	return answer{status, append(text, '\n')}
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strconv"
 	"strings"
 )
 
@@ -51,8 +52,43 @@ func Run(usage string, program Program, args []string, streams Streams) int {
 		help(streams.Err)
 		return 2
 	}
-	Say(streams.Err, "%s: %v", name, err)
+	Say(streams.Err, "%s: %s", name, describe(err))
 	return 1
+}
+
+// describe gives each of several joined errors a line.
+func describe(err error) string {
+	var lines Errors
+	if !errors.As(err, &lines) {
+		return Printable(err.Error(), LongestMessage)
+	}
+	var texts []string
+	for _, line := range lines {
+		texts = append(texts, describe(line))
+	}
+	return strings.Join(texts, "\n")
+}
+
+// The most bytes that are shown of a name, and of a message.
+const (
+	LongestName    = 300
+	LongestMessage = 16 << 10
+)
+
+// Errors are those of several objects.
+type Errors []error
+
+func (e Errors) Error() string { return errors.Join(e...).Error() }
+
+// Printable cuts a user's text short, and quotes one that could break the line or command the terminal.
+func Printable(text string, most int) string {
+	if len(text) > most {
+		text = strings.ToValidUTF8(text[:most], "") + "..."
+	}
+	if strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsGraphic(r) }) {
+		return strconv.QuoteToGraphic(text)
+	}
+	return text
 }
 
 // Say writes a line for a person, who cannot be told if that fails.

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 )
 
 // Kind is one of the kinds that Berth works on.
@@ -93,14 +92,16 @@ func (k Kinds) Takes(obj *unstructured.Unstructured, streams Streams, always ...
 	return false
 }
 
-// NoteUnknown names a workload of a kind that Berth does not know.
-func (s Streams) NoteUnknown(obj *unstructured.Unstructured) {
+// NoteUnknown names a workload of a kind that Berth does not know, and reports whether it has.
+func (s Streams) NoteUnknown(obj *unstructured.Unstructured) bool {
 	// These need not show a pod template, and these are only templates for others.
 	byName := slices.Contains([]string{"TrainJob", "SparkApplication", "Workflow"}, obj.GetKind())
 	template := strings.HasSuffix(obj.GetKind(), "Runtime") || strings.HasSuffix(obj.GetKind(), "Config") || obj.GetKind() == "CustomResourceDefinition"
-	if !slices.Contains(known, KindOf(obj)) && (byName || !template && holdsContainers(obj.Object["spec"])) {
+	unknown := !slices.Contains(known, KindOf(obj)) && (byName || !template && holdsContainers(obj.Object["spec"]))
+	if unknown {
 		Say(s.Err, "%s: left alone; Berth does not know this kind of workload", Name(obj))
 	}
+	return unknown
 }
 
 func holdsContainers(value any) bool {
@@ -115,14 +116,4 @@ func holdsContainers(value any) bool {
 		}
 	}
 	return false
-}
-
-// Related returns the objects of a file that KServe may merge into its services.
-func Related(objects []*unstructured.Unstructured) (related []runtime.Object) {
-	for _, obj := range objects {
-		if strings.HasSuffix(obj.GetKind(), "ServingRuntime") || obj.GetKind() == "LLMInferenceServiceConfig" {
-			related = append(related, obj)
-		}
-	}
-	return related
 }

@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"sigs.k8s.io/yaml"
+	yaml "sigs.k8s.io/yaml/goyaml.v2"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/config"
@@ -15,7 +15,7 @@ import (
 
 // Name returns an object's kind and name, for messages.
 func Name(obj *unstructured.Unstructured) string {
-	return obj.GetKind() + "/" + obj.GetName() + obj.GetGenerateName()
+	return Printable(obj.GetKind()+"/"+obj.GetName()+obj.GetGenerateName(), LongestName)
 }
 
 // Config reads an operator's settings. An empty name means none.

@@ -21,7 +21,7 @@ import (
 
 const (
 	// JSON is read in parts of partBytes, whatever its size. YAML is read whole.
-	partBytes, maxYAMLBytes = 2 << 20, 128 << 20
+	partBytes = 2 << 20
 	// Kubernetes supports 5,000 nodes and 150,000 pods. Higher limits would take too long to reach and refuse.
 	maxNodes, maxObjects = 100_000, 200_000
 
@@ -45,8 +45,10 @@ func (c *cluster) read(source io.Reader) error {
 	start, err := text.Peek(partBytes)
 	if err == nil && startsAsJSON.Match(start) {
 		err = c.stream(text)
-	} else if start, err = cli.ReadAll(text, maxYAMLBytes); err == nil {
+	} else if start, err = cli.ReadAll(text, manifest.MaxBytes); err == nil {
 		err = c.add(start)
+	} else {
+		err = fmt.Errorf("%w; JSON may be of any size: %s", err, listing)
 	}
 	if err == nil && c.nodes == 0 {
 		return errors.New("has no Node; make it with: " + listing)

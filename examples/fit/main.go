@@ -16,6 +16,7 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/examples/cli"
 	"github.com/berth/berth/gang"
+	"github.com/berth/berth/manifest"
 )
 
 const usage = "fit -cluster FILE -colocate KEY,... [-exclusive] [-kinds all|KIND,...] [-o json] FILE"
@@ -66,7 +67,7 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 		return errors.New(flags.Arg(0) + ": has no JobSet, and no other workload with groups that -kinds names")
 	}
 
-	options := berth.Options{Cluster: berth.Cluster{Kubernetes: where.Kubernetes()}, Related: cli.Related(objects)}
+	options := berth.Options{Cluster: berth.Cluster{Kubernetes: where.Kubernetes()}, Related: manifest.Related(objects)}
 	for _, obj := range chosen {
 		pinning, findings, err := gang.Pin(obj, snapshot, *colocation, options)
 		if !*asJSON {
@@ -113,7 +114,7 @@ func show(to io.Writer, obj *unstructured.Unstructured, demands []gang.Demand, p
 				return cmp.Or(chosen[b.Domain.String()]-chosen[a.Domain.String()], b.Pods-a.Pods)
 			})
 		}
-		cli.Say(to, "%s: %s has %d %s of %d pod(s)", cli.Name(obj), demand.Role, demand.Groups, unit, demand.Size)
+		cli.Say(to, "%s: %s has %d %s of %d pod(s)", cli.Name(obj), cli.Printable(demand.Role, cli.LongestName), demand.Groups, unit, demand.Size)
 		table := tabwriter.NewWriter(to, 0, 0, 2, ' ', 0)
 		cli.Say(table, "  DOMAIN\tROOM\tCHOSEN")
 		for _, room := range rooms[:min(len(rooms), shownDomains)] {
@@ -121,7 +122,7 @@ func show(to io.Writer, obj *unstructured.Unstructured, demands []gang.Demand, p
 			if jobs := chosen[room.Domain.String()]; jobs > 0 {
 				choice = fmt.Sprintf("for %d %s", jobs, unit)
 			}
-			cli.Say(table, "  %s\t%d\t%s", room.Domain, room.Pods, choice)
+			cli.Say(table, "  %s\t%d\t%s", cli.Printable(room.Domain.String(), cli.LongestMessage), room.Pods, choice)
 		}
 		_ = table.Flush()
 		if hidden := len(rooms) - shownDomains; hidden > 0 {

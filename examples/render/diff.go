@@ -32,10 +32,10 @@ func printDiff(streams cli.Streams, before map[*unstructured.Unstructured]*unstr
 		cli.Say(&out, "%s: %s", cli.Name(obj), verdict(old, obj, difference.Restarts))
 		for _, change := range difference.Changes {
 			if change.Old != nil {
-				cli.Say(&out, "  - %s: %s", change.Field, compact(change.Old))
+				cli.Say(&out, "  - %s: %s", cli.Printable(change.Field, cli.LongestMessage), compact(change.Old))
 			}
 			if change.New != nil {
-				cli.Say(&out, "  + %s: %s", change.Field, compact(change.New))
+				cli.Say(&out, "  + %s: %s", cli.Printable(change.Field, cli.LongestMessage), compact(change.New))
 			}
 		}
 	}

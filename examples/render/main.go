@@ -16,6 +16,7 @@ import (
 	"github.com/berth/berth/config"
 	"github.com/berth/berth/examples/cli"
 	"github.com/berth/berth/gang"
+	"github.com/berth/berth/manifest"
 )
 
 const usage = "render [-config FILE] [-default-mode MODE] [-colocate KEY,...] [-exclusive] [-best-effort] [-gang ack|coscheduling|volcano|kueue] [-queue NAME] [-kinds all|KIND,...] [-diff] [-o json] FILE"
@@ -30,6 +31,8 @@ type renderer struct {
 	markers    *gang.Markers
 	kinds      cli.Kinds
 	related    []runtime.Object
+	// taken and leftAlone count the workloads.
+	taken, leftAlone int
 }
 
 func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
@@ -112,8 +115,8 @@ func (r *renderer) setMarkers(scheduler gang.Scheduler, queue string) error {
 
 func (r *renderer) renderAll(objects []*unstructured.Unstructured, streams cli.Streams) ([]*unstructured.Unstructured, error) {
 	var out []*unstructured.Unstructured
-	var errs []error
-	r.related = cli.Related(objects)
+	var errs cli.Errors
+	r.related = manifest.Related(objects)
 	// Input that was rendered before has its PodGroups and budgets already.
 	given := map[identity]*unstructured.Unstructured{}
 	for _, obj := range objects {
@@ -140,7 +143,14 @@ func (r *renderer) renderAll(objects []*unstructured.Unstructured, streams cli.S
 	if rest := len(errs) - shownErrors; rest > 0 {
 		errs = append(errs[:shownErrors], fmt.Errorf("and %d more objects are refused", rest))
 	}
-	return out, errors.Join(errs...)
+	if len(errs) > 0 {
+		return nil, errs
+	}
+	wantsGroups := r.markers != nil || r.colocation != nil
+	if r.taken == 0 && (wantsGroups || r.configured && r.leftAlone > 0) {
+		return nil, errors.New("all was left alone: the file has no workload that these flags change")
+	}
+	return out, nil
 }
 
 const shownErrors = 5
@@ -154,20 +164,33 @@ func identify(obj *unstructured.Unstructured) identity {
 	return identity{cli.KindOf(obj), obj.GetNamespace(), obj.GetName()}
 }
 
-// render changes one object, and returns those that must be created before it.
-func (r *renderer) render(obj *unstructured.Unstructured, streams cli.Streams) (companions []*unstructured.Unstructured, findings berth.Findings, err error) {
-	serves, groups := r.configured && cli.Serves(obj), (r.markers != nil || r.colocation != nil) && cli.HasGroups(obj)
-	streams.NoteUnknown(obj)
+// choose reports whether an object gets the settings, and the colocation or markers. It names a workload that is left alone.
+func (r *renderer) choose(obj *unstructured.Unstructured, streams cli.Streams) (serves, groups bool) {
+	serves, groups = r.configured && cli.Serves(obj), (r.markers != nil || r.colocation != nil) && cli.HasGroups(obj)
+	isWorkload := streams.NoteUnknown(obj) || serves || groups
 	if groups && !r.kinds.Takes(obj, streams, cli.JobSet) {
 		groups, serves = false, serves && cli.KindOf(obj) == cli.InferenceService
 	}
+	serves = serves && r.kinds.Takes(obj, streams, cli.KnativeService, cli.InferenceService)
+	switch {
+	case serves || groups:
+		r.taken++
+	case isWorkload:
+		r.leftAlone++
+	}
+	return serves, groups
+}
+
+// render changes one object, and returns those that must be created before it.
+func (r *renderer) render(obj *unstructured.Unstructured, streams cli.Streams) (companions []*unstructured.Unstructured, findings berth.Findings, err error) {
+	serves, groups := r.choose(obj, streams)
 	switch options := (berth.Options{Cluster: r.config.Cluster, Related: r.related}); {
 	case groups && r.markers != nil:
 		companions, findings, err = gang.Mark(obj, *r.markers, options)
 	case groups:
 		findings, err = gang.Apply(obj, *r.colocation, options)
 	}
-	if err != nil || !serves || !r.kinds.Takes(obj, streams, cli.KnativeService, cli.InferenceService) {
+	if err != nil || !serves {
 		return companions, findings, err
 	}
 	// The settings go last, because their spread predicts the revision that all changes together will make.

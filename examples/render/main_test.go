@@ -1,12 +1,18 @@
 package main
 
 import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/berth/berth/examples/clitest"
+	"github.com/berth/berth/manifest"
 )
 
 func TestOutputIsFixedAndRendersToItself(t *testing.T) {
@@ -74,7 +80,10 @@ func TestOtherKindsChangeOnlyIfTheyAreNamed(t *testing.T) {
 		alone, named := clitest.Run(run, settings+path, ""), clitest.Run(run, settings+"-kinds "+strings.ToLower(kind)+" "+path, "")
 		assert.Equal(t, 1, strings.Count(alone.Err, "add -kinds "+kind+" or -kinds all"), alone.Err)
 		assert.NotContains(t, alone.Out, "podAffinity")
-		assert.Equal(t, file == "multinode", alone.Out != clitest.Run(run, path, "").Out, file)
+		if file != "multinode" { // That one gets the settings without the flag.
+			alone.Fails(t, 1, "all was left alone")
+			assert.Contains(t, clitest.Run(run, settings+"-", read(t, "jobset.yaml")+"\n---\n"+read(t, "kinds/"+file+".yaml")).Out, clitest.Run(run, path, "").Out)
+		}
 		named.Golden(t, file+".yaml")
 		assert.NotContains(t, named.Err, "left alone")
 		assert.Equal(t, named.Out, clitest.Run(run, settings+"-kinds all -", named.Out).Out, file)
@@ -89,5 +98,64 @@ func TestUnknownWorkloadsAreNamed(t *testing.T) {
 {apiVersion: trainer.kubeflow.org/v1alpha1, kind: TrainJob, metadata: {name: b}}
 ---
 {apiVersion: v1, kind: Service, metadata: {name: c}}`)
-	assert.Equal(t, "CronJob/a: left alone; Berth does not know this kind of workload\nTrainJob/b: left alone; Berth does not know this kind of workload\n", result.Err)
+	assert.Equal(t, "CronJob/a: left alone; Berth does not know this kind of workload\nTrainJob/b: left alone; Berth does not know this kind of workload\n"+
+		"program: all was left alone: the file has no workload that these flags change\n", result.Err)
+}
+
+func read(t *testing.T, name string) string {
+	text, err := os.ReadFile("../testdata/" + name)
+	require.NoError(t, err)
+	return string(text)
+}
+
+func TestAFileWithNothingToMarkIsRefused(t *testing.T) {
+	clitest.Run(run, "-gang kueue -queue q @kinds/job.yaml", "").Fails(t, 1, "all was left alone")
+	clitest.Run(run, "-colocate rack @services.yaml", "").Fails(t, 1, "all was left alone")
+	assert.Zero(t, clitest.Run(run, "-config @settings.yaml -", "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}").Code)
+}
+
+func TestTextStaysText(t *testing.T) {
+	for _, text := range []string{"wait\u0085done", "it\u00e2\u0080\u0099s", "a\u2028b", "\x7f", "010", "yes", "1e3"} {
+		quoted, _ := json.Marshal(text)
+		asYAML := clitest.Run(run, "-", `{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"k": `+string(quoted)+`}}`)
+		objects, err := manifest.Parse([]byte(asYAML.Out))
+		require.NoError(t, err, asYAML.Err)
+		assert.Equal(t, map[string]any{"k": text}, objects[0].Object["data"])
+	}
+}
+
+func TestNamesCannotCommandTheTerminal(t *testing.T) {
+	for _, name := range []string{`a\u001b[2J\u0007\nrender: ok`, strings.Repeat("n", 1<<20)} {
+		for _, file := range []string{"services.yaml", "jobset.yaml", "kinds/deployment.yaml", "kinds/leaderworkerset.yaml", "kinds/llmisvc.yaml"} {
+			named := regexp.MustCompile(`(?m)^(  name: |metadata: \{name: )[a-z0-9-]+`).ReplaceAllString(read(t, file), `$1"`+name+`"`)
+			for _, flags := range []string{"-config @settings.yaml", "-config @settings.yaml -kinds all -diff", "-colocate rack -gang volcano -kinds all"} {
+				said := clitest.Run(run, flags+" -", named).Err
+				assert.NotRegexp(t, "[\x1b\x07]|\nrender: ok", said, file)
+				assert.Less(t, len(said), 20_000, file)
+			}
+		}
+	}
+}
+
+const twoPools = `{apiVersion: apps/v1, kind: Deployment, metadata: {name: cpu}, spec: {selector: {matchLabels: {app: m}},
+  template: {metadata: {labels: {app: m, pool: cpu}}, spec: {containers: [{name: c, image: i}]}}}}
+---
+{apiVersion: apps/v1, kind: Deployment, metadata: {name: gpu}, spec: {selector: {matchLabels: {app: m}},
+  template: {metadata: {labels: {app: m, pool: gpu}}, spec: {containers: [{name: c, image: i}]}}}}
+`
+
+func TestRenderKeepsItsOwnBudgetsCurrentAndTheUsersAsTheyAre(t *testing.T) {
+	render := func(budget, input string) string {
+		settings := filepath.Join(t.TempDir(), "settings.yaml")
+		require.NoError(t, os.WriteFile(settings, []byte("budget: "+budget), 0o600))
+		result := clitest.Run(run, "-kinds all -config "+settings+" -", input)
+		require.Zero(t, result.Code, result.Err)
+		return result.Out
+	}
+	first := render("{maxUnavailable: 1}", twoPools)
+	assert.Equal(t, 2, strings.Count(first, "operator: NotIn"))
+	assert.Equal(t, render("{maxUnavailable: 2}", twoPools), render("{maxUnavailable: 2}", first))
+	own := render("{maxUnavailable: 1}", twoPools+"---\n{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: cpu}, spec: {minAvailable: 7, selector: {matchLabels: {app: m}}}}")
+	assert.Equal(t, 1, strings.Count(own, "kind: PodDisruptionBudget"))
+	assert.Contains(t, own, "minAvailable: 7")
 }

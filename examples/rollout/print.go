@@ -29,9 +29,9 @@ func printProgress(out io.Writer, event driver.Event) {
 	// A refusal is the error. Those who took the room midway may give it back, so that is progress.
 	case step.Action == rollout.ActionBlocked && (step.NoFit == nil || !step.NoFit.Midway):
 	case step.Action == rollout.ActionDone, step.Action == rollout.ActionPaused, step.Reason == rollout.ReasonCallFailing:
-		cli.Say(out, "%s", event.Doing())
+		cli.Say(out, "%s", cli.Printable(event.Doing(), cli.LongestMessage))
 	default:
-		cli.Say(out, "%s", event)
+		cli.Say(out, "%s", cli.Printable(event.String(), cli.LongestMessage))
 	}
 }
 

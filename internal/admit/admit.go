@@ -74,7 +74,7 @@ func (r *Rules) Admit(spec *corev1.PodSpec) []Refusal {
 	RequestLimits(spec)
 	podcost.RequestPodLevel(spec)
 	r.fillLimits(spec)
-	return slices.Concat(r.resolvePriority(spec), r.resolveRuntime(spec), checkResources(spec), checkWithinLimits(spec), r.checkLimits(spec), r.checkDemands(spec))
+	return slices.Concat(r.resolvePriority(spec), r.resolveRuntime(spec), CheckResources(spec), checkWithinLimits(spec), r.checkLimits(spec), r.checkDemands(spec))
 }
 
 func (r *Rules) resolvePriority(spec *corev1.PodSpec) (refusals []Refusal) {

@@ -18,36 +18,54 @@ func IsExtended(name corev1.ResourceName) bool {
 
 var standardResources = []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourceEphemeralStorage}
 
-// checkResources holds the rules for devices and huge pages, which the platforms' webhooks do not. Each limit must have its request by now.
-func checkResources(spec *corev1.PodSpec) (refusals []Refusal) {
-	for _, c := range Containers(spec) {
-		for _, name := range tree.SortedKeys(c.Resources.Requests) {
-			if field, why := checkResource(&c.Resources, name); why != "" {
-				refusals = append(refusals, Refusal{Container: c.Name, Field: field, Why: why})
+// CheckResources holds the rules for devices and huge pages, which the platforms' webhooks do not. It allocates only to refuse.
+func CheckResources(spec *corev1.PodSpec) (refusals []Refusal) {
+	for _, containers := range [...][]corev1.Container{spec.Containers, spec.InitContainers} {
+		for i := range containers {
+			c, start := &containers[i], len(refusals)
+			check := func(name corev1.ResourceName) {
+				if field, why := checkResource(&c.Resources, name); why != "" {
+					refusals = append(refusals, Refusal{Container: c.Name, Field: field, Why: why})
+				}
 			}
+			for name := range c.Resources.Requests {
+				check(name)
+			}
+			for name := range c.Resources.Limits {
+				if _, requested := c.Resources.Requests[name]; !requested {
+					check(name)
+				}
+			}
+			slices.SortFunc(refusals[start:], func(a, b Refusal) int { return strings.Compare(a.Field, b.Field) })
 		}
 	}
 	return refusals
 }
 
 func checkResource(all *corev1.ResourceRequirements, name corev1.ResourceName) (field, why string) {
-	request := all.Requests[name]
+	if slices.Contains(standardResources, name) {
+		return "", ""
+	}
 	limit, limited := all.Limits[name]
+	request, requested := all.Requests[name]
+	if !requested {
+		request = limit
+	}
 	pageSize, isPages := strings.CutPrefix(string(name), corev1.ResourceHugePagesPrefix)
 	switch {
-	case !isPages && !strings.Contains(string(name), "/") && !slices.Contains(standardResources, name):
+	case !isPages && !strings.Contains(string(name), "/"):
 		return map[bool]string{true: limitField(name), false: requestField(name)}[limited], "there is no resource " + string(name) + ", and a device's name has a domain, as in nvidia.com/gpu"
 	case !isPages && !IsExtended(name):
 		return "", ""
 	case !limited:
-		return limitField(name), fmt.Sprintf("%s needs a limit that equals its request of %s", name, &request)
+		return limitField(name), fmt.Sprintf("%s needs a limit that equals its request of %s", name, request.String())
 	case request.Cmp(limit) < 0:
-		return requestField(name), fmt.Sprintf("the request of %s must equal its limit, and they are %s and %s", name, &request, &limit)
+		return requestField(name), fmt.Sprintf("the request of %s must equal its limit, and they are %s and %s", name, request.String(), limit.String())
 	case !isPages && limit.MilliValue()%1000 != 0:
-		return limitField(name), fmt.Sprintf("%s must be a whole number, and it is %s", name, &limit)
+		return limitField(name), fmt.Sprintf("%s must be a whole number, and it is %s", name, limit.String())
 	case isPages && !isMultiple(limit, pageSize):
-		return limitField(name), fmt.Sprintf("%s must be whole pages, and it is %s", name, &limit)
-	case isPages && !hasCPUOrMemory(all.Requests):
+		return limitField(name), fmt.Sprintf("%s must be whole pages, and it is %s", name, limit.String())
+	case isPages && !hasCPUOrMemory(all.Requests) && !hasCPUOrMemory(all.Limits):
 		return limitField(name), "huge pages need a request or a limit of cpu or memory"
 	}
 	return "", ""

@@ -3,6 +3,7 @@ package fit
 import (
 	"math"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
@@ -48,20 +49,26 @@ func (a *Admission) Admit(m Member) (*corev1.PodTemplateSpec, field.ErrorList) {
 		return m.Template, nil
 	}
 	admitted := m.Template.DeepCopy()
-	var problems field.ErrorList
-	for _, refusal := range rules.Admit(&admitted.Spec) {
-		path := field.NewPath("spec")
-		for name, list := range map[string][]corev1.Container{"containers": admitted.Spec.Containers, "initContainers": admitted.Spec.InitContainers} {
-			if at := slices.IndexFunc(list, func(c corev1.Container) bool { return c.Name == refusal.Container }); at >= 0 && refusal.Container != "" {
-				path = path.Child(name).Index(at)
-			}
-		}
-		problems = append(problems, field.Forbidden(path.Child(refusal.Field), "the API server would create no pod: "+refusal.Why))
-	}
+	problems := problemsOf(&admitted.Spec, rules.Admit(&admitted.Spec))
 	if devices {
 		tolerateDevices(&admitted.Spec)
 	}
 	return admitted, problems
+}
+
+func problemsOf(spec *corev1.PodSpec, refusals []admit.Refusal) (problems field.ErrorList) {
+	for _, refusal := range refusals {
+		path := field.NewPath("spec")
+		isNamed := func(c corev1.Container) bool { return c.Name == refusal.Container }
+		isOfContainer := refusal.Container != "" || strings.HasPrefix(refusal.Field, "resources.") && slices.ContainsFunc(spec.Containers, isNamed)
+		if at := slices.IndexFunc(spec.Containers, isNamed); isOfContainer && at >= 0 {
+			path = path.Child("containers").Index(at)
+		} else if isOfContainer {
+			path = path.Child("initContainers").Index(slices.IndexFunc(spec.InitContainers, isNamed))
+		}
+		problems = append(problems, field.Forbidden(path.Child(refusal.Field), "the API server would create no pod: "+refusal.Why))
+	}
+	return problems
 }
 
 func tolerateDevices(spec *corev1.PodSpec) {
@@ -156,7 +163,7 @@ func (s *Snapshot) Doubts(rules *Rules, members []Member) []string {
 				}
 			}
 		}
-		if f := new(Solver); len(doubts) == 0 || !f.Solve(&d.Snapshot, rules, lenient) && f.Refusal(lenient).Certain {
+		if f := new(Solver); len(doubts) == 0 || !f.Solve(&d.Snapshot, rules, lenient) && !f.tooLarge && f.Refusal(lenient).Certain {
 			return nil
 		}
 		return doubts

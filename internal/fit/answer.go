@@ -57,6 +57,14 @@ type Layout struct {
 	Rivals, Contested bool
 }
 
+// Contested reports whether pods of one shape may take the room that those of another need.
+func (f *Solver) Contested() bool {
+	return slices.ContainsFunc(f.assignments, func(s assignment) bool { return s.contested })
+}
+
+// IsTied reports whether the members ask to be near each other, so that none is kept to nodes of its own.
+func (f *Solver) IsTied() bool { return f.wide }
+
 // Layout returns that of a member.
 func (f *Solver) Layout(member int) Layout {
 	assignments, values := f.assignmentsOf(member), map[int32]bool{}

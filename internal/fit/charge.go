@@ -11,8 +11,11 @@ import (
 // Charge returns the snapshot with the answers' pods on it, each node with the most that any one answer takes there.
 // It reports whether they all came from this very snapshot. repels gives the anti-affinity of an answer's member, or nil.
 func (s Snapshot) Charge(fits []*Solver, repels func(answer, member int) *corev1.Affinity) (Snapshot, bool) {
-	if len(fits) == 0 || slices.ContainsFunc(fits, func(f *Solver) bool { return s.usage == nil || f.snapshot.usage != s.usage }) {
+	if len(fits) == 0 || slices.ContainsFunc(fits, func(f *Solver) bool { return s.usage == nil || f.origin != s.usage }) {
 		return s, len(fits) == 0
+	}
+	for _, f := range fits {
+		s = s.withColumns(slices.DeleteFunc(slices.Clone(f.snapshot.resources), func(name corev1.ResourceName) bool { return slices.Contains(s.resources, name) }))
 	}
 	d := s.edit()
 	d.addLayer(0)

@@ -194,7 +194,8 @@ func (f *Solver) holdOccupied(pods *Pods) {
 	if f.selector = append(f.selector[:0], c.AgainstPods...); c.Against == nil {
 		f.selector = append(f.selector, metav1.LabelSelectorRequirement{Key: pods.Key, Operator: metav1.LabelSelectorOpExists})
 	}
-	ownNamespaceOnly := c.Against != nil && c.AgainstNamespaces == nil && pods.Namespace != ""
+	byController := c.ByController && pods.Controller != nil && pods.Controller.ExcludesInNamespace
+	ownNamespaceOnly := (byController || c.Against != nil && c.AgainstNamespaces == nil) && pods.Namespace != ""
 	f.snapshot.each(f.absent, f.selector, func(p placed) {
 		if namespaceMayMeet(p.Namespace, c.AgainstIn) && (!ownNamespaceOnly || pods.Namespace == p.Namespace) {
 			f.hold(c.ExclusiveKey, p.nodeName)

@@ -48,6 +48,7 @@ func (s Snapshot) WithoutNodes(names map[string]bool) Snapshot {
 
 func (t *topology) hasPlaceFor(node *corev1.Node) bool {
 	number, known := t.numbers[node.Name]
+	known = known && t.rare[node.Name] == nil
 	for name := range node.Status.Allocatable {
 		known = known && slices.Contains(t.resources, name)
 	}

@@ -12,7 +12,8 @@ type attempt struct {
 	// exclusive is whether others' domains are off limits, and rivals whether the gang's own groups repel each other.
 	exclusive, rivals bool
 	level             int32
-	sharing           bool
+	// settling says that the division of each bin is wanted, and not only whether there is one.
+	sharing, settling bool
 	// room and demand are pods, by bin and then shape.
 	room, demand []int
 	// taken marks the label values that an exclusive group has, and visited those that the member at hand has.
@@ -55,7 +56,8 @@ func (f *Solver) slot(bin int32, shape int) int { return int(bin)*len(f.shapes) 
 func (f *Solver) spans() bool { return f.rivals && f.level > f.exclusiveLevel }
 
 func (f *Solver) try(level int32, sharing bool) bool {
-	f.level, f.sharing, f.effort = level, sharing, searchEffort+min(greedyPasses*len(f.members)*len(f.counts), mostEffort)
+	f.level, f.sharing, f.effort = level, sharing, searchEffort+min(greedyPasses*len(f.members)*len(f.counts), f.stepsLeft)
+	f.settling = false
 	f.exclusiveLevel = int32(slices.Index(f.snapshot.keys, f.rules.ExclusiveKey))
 	f.room = slab.Zeroed(f.room, len(f.bins())*len(f.shapes))
 	for bin := range f.bins() {

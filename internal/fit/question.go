@@ -53,7 +53,9 @@ type Pods struct {
 	// Key and Value are the label that all members' pods have. Under a Controller, an empty Value is one that is not known yet.
 	Key, Value      string
 	Namespace, Role string
-	Groups, Size    int
+	// SplitFrom is the role that this one is a part of, if it has just been split. The pods that run still have that.
+	SplitFrom    string
+	Groups, Size int
 	// Together is the pods of a group, if it has more than this template's.
 	Together int
 	// Controller is nil if nothing but Key is added to the template's labels.
@@ -66,6 +68,8 @@ type Controller struct {
 	RoleKey, GroupKey string
 	// Joint says that each group has pods of all members, which are of the same number of groups.
 	Joint bool
+	// ExcludesInNamespace says that its own exclusive placement heeds only the groups of the same namespace.
+	ExcludesInNamespace bool
 	// Always are the other labels that every pod gets.
 	Always []string
 	// Adds reports whether it sets a label, to a value that differs from pod to pod, and NamesGroup whether such a label tells one group from all others.

@@ -2,6 +2,7 @@ package fit
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"sort"
 	"strings"
@@ -27,6 +28,10 @@ func (d *draft) renumber(leaving map[string]bool, joining []*corev1.Node) {
 		d.capacity, d.base = append(d.capacity, moveEntries(old.capacity[column], moved, size)), append(d.base, moveEntries(free[column], moved, size))
 	}
 	d.addColumn(corev1.ResourcePods)
+	d.rare = maps.Clone(old.rare)
+	for name := range leaving {
+		delete(d.rare, name)
+	}
 	signatures := map[string]int32{"": 0}
 	for was, number := range moved {
 		if number < 0 {
@@ -55,8 +60,7 @@ func (d *draft) addNode(s seat, signatures map[string]int32) {
 	d.names[s.number], d.taintsOf[s.number] = s.Name, d.internTaints(blockingTaints(room[:0], s.Node), signatures)
 	d.labels.add(int(s.number), s.Labels)
 	for name, quantity := range s.Status.Allocatable {
-		column, amount := d.addColumn(name), d.noting(podcost.ValueOf(name, quantity))
-		d.capacity[column][s.number], d.base[column][s.number] = amount, amount
+		d.addAmount(s, podcost.Amount{Name: name, Value: d.noting(podcost.ValueOf(name, quantity))})
 	}
 	if !isReady(s.Node) {
 		d.unready = append(d.unready, s.number)

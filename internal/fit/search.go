@@ -11,15 +11,16 @@ const (
 	// searchEffort is the steps that one attempt may take. It is a count, not a
 	// time, so that the answer is the same on every machine.
 	searchEffort = 2_000_000
-	// Packing greedily may take so many passes over all counts for each member besides, up to mostEffort.
-	greedyPasses, mostEffort = 16, 100_000_000
+	// Packing greedily may take so many passes over all counts for each member besides, up to mostEffort in the whole call.
+	greedyPasses, mostEffort = 16, 30_000_000
 	// searchedGroups is the most groups that the search is started for.
 	searchedGroups = 1000
 )
 
 // spend takes steps from the effort, and reports whether there were any.
 func (f *Solver) spend(steps int) bool {
-	if f.effort -= steps; f.effort < 0 {
+	f.effort, f.stepsLeft = f.effort-steps, max(f.stepsLeft-steps, 0)
+	if f.effort < 0 {
 		f.doubtful = true
 	}
 	return f.effort >= 0

@@ -10,7 +10,7 @@ import (
 
 // settle orders the assignments, and narrows each to the nodes or inner domains that it needs.
 func (f *Solver) settle() {
-	f.effort = math.MaxInt // It only repeats what has worked.
+	f.effort, f.settling = math.MaxInt, true // It only repeats what has worked.
 	if !f.spans() {
 		slices.SortFunc(f.assignments, func(a, b assignment) int {
 			return cmp.Or(int(a.bin-b.bin), f.members[a.member].shape-f.members[b.member].shape, int(a.member-b.member))

@@ -43,7 +43,10 @@ func (f *Solver) holds(bin int32) bool {
 	slices.SortStableFunc(h.wanted, func(a, b int) int { return h.demand[a] - h.demand[b] })
 	d := &f.bins()[bin]
 	h.start, h.nodes = d.start, d.end-d.start
-	size := len(h.wanted) * int(h.nodes)
+	many, size := len(h.wanted) > manyShapes, len(h.wanted)*int(h.nodes)
+	if many && !f.settling && f.spend(len(h.demand)) && f.separate(false) {
+		return true
+	}
 	if !f.spend(size) {
 		return false
 	}
@@ -60,7 +63,7 @@ func (f *Solver) holds(bin int32) bool {
 		h.contested = append(h.contested, f.overflows(node))
 	}
 	clear(h.given)
-	if !slices.Contains(h.contested, true) {
+	if !slices.Contains(h.contested, true) || many && f.separate(false) && f.separate(true) {
 		return true
 	}
 	h.effort = 20_000 + 8*size
@@ -70,6 +73,28 @@ func (f *Solver) holds(bin int32) bool {
 	f.doubtful = f.doubtful || h.effort < 0 && f.sharing
 	f.effort -= before - h.effort
 	return found
+}
+
+// manyShapes is where working out every contest, for each group that joins a bin, costs more than all the rest.
+const manyShapes = 16
+
+// separate reports whether the shapes fit if each takes the next few nodes for itself. With keep it makes that the division.
+func (f *Solver) separate(keep bool) bool {
+	h, node := &f.division, int32(0)
+	for position, shape := range h.wanted {
+		counts := f.countsOf(shape)[h.start:]
+		for need := int32(h.demand[shape]); need > 0; node++ {
+			if node == h.nodes {
+				return false
+			}
+			pods := min(counts[node], need)
+			need -= pods
+			if keep {
+				h.given[h.at(position, node)] = pods
+			}
+		}
+	}
+	return true
 }
 
 func (h *division) at(position int, node int32) int { return position*int(h.nodes) + int(node) }

@@ -61,6 +61,11 @@ func (s *Snapshot) Keys() []string {
 	return s.keys
 }
 
+// IsZero reports whether nothing at all has been put into the snapshot.
+func (s *Snapshot) IsZero() bool {
+	return s.topology == nil && s.avoided == nil && s.admission.ToleratesDevices == nil
+}
+
 // Scaler names what the nodes show to be adding nodes, or is empty.
 func (s *Snapshot) Scaler() string {
 	switch {

@@ -20,7 +20,12 @@ import (
 // settle narrows each bin to the nodes or inner domains that its groups need.
 type Solver struct {
 	snapshot Snapshot
-	rules    Rules
+	// origin is the usage of the snapshot as it was given.
+	origin *usage
+	rules  Rules
+	// stepsLeft is what the whole call may still spend on packing greedily. tooLarge says that it was not even tried.
+	stepsLeft int
+	tooLarge  bool
 	// innermost and outermost are the levels to try.
 	innermost, outermost int32
 	// free is the snapshot's, or a copy in scratch with the absent pods given back. Those are the gang's own, and nominated ones that it outranks.
@@ -31,7 +36,7 @@ type Solver struct {
 	ownNodes      []int32
 	selector      []metav1.LabelSelectorRequirement
 	value         [1]string
-	// alike counts all members as the largest. wide keeps none to a part of its bin.
+	// alike counts each member as the largest with the same devices. wide keeps none to a part of its bin.
 	alike, wide bool
 	// tooFew says that the nodes together are too few.
 	tooFew bool
@@ -81,7 +86,9 @@ type assignment struct {
 type nodeShare struct{ node, pods int32 }
 
 func (f *Solver) open(s *Snapshot, c *Rules, members []Member) {
-	f.snapshot, f.rules = *s, *c
+	var hasColumns bool
+	f.snapshot, hasColumns = s.withColumnsFor(members)
+	f.origin, f.rules, f.stepsLeft, f.tooLarge = s.usage, *c, mostEffort, !hasColumns
 	f.innermost, f.outermost = int32(len(s.keys)), int32(len(s.keys))
 	if len(c.Keys) > 0 {
 		f.innermost = int32(slices.Index(s.keys, c.Keys[0]))
@@ -131,10 +138,8 @@ func (p *Pods) owns(pod placed) bool {
 	} else if value, present := pod.label(p.Key); !present || value != p.Value || p.Controller == nil {
 		return present && value == p.Value
 	}
-	// A role that has been split keeps its pods.
 	role, _ := pod.label(p.Controller.RoleKey)
-	rest, extends := strings.CutPrefix(p.Role, role)
-	return extends && (rest == "" || rest[0] == '-')
+	return role == p.Role || p.SplitFrom != "" && role == p.SplitFrom
 }
 
 func (f *Solver) copyFree() {
@@ -174,8 +179,36 @@ func (f *Solver) Solve(s *Snapshot, rules *Rules, members []Member) bool {
 		return true
 	}
 	f.alike, f.rules.Whole = false, whole
+	found := f.climb(members)
+	if !found || !f.Contested() || len(members) > manyShapes {
+		return found
+	}
+	// Shapes that differ only in what is plentiful cannot strand each other, which counting them alike shows.
+	f.alike = true
+	if f.climb(members) && !f.Contested() {
+		return true
+	}
+	f.alike = false
 	return f.climb(members)
 }
+
+// largestAlike returns the largest requests among the members that have the same devices as one.
+func (f *Solver) largestAlike(m *Member, members []Member) []podcost.Amount {
+	var room [manyShapes]*Member
+	alike := room[:0]
+	for i := range members {
+		if f.haveSameDevices(m, &members[i]) {
+			alike = append(alike, &members[i])
+		}
+	}
+	return f.requestsOf(alike...)
+}
+
+// MaxCells is the most nodes times shapes of pod that one question may have. Each takes some 30 bytes.
+const MaxCells = 5_000_000
+
+// TooLarge reports whether Solve has failed for MaxCells, or for too many kinds of resource. There is no Refusal then.
+func (f *Solver) TooLarge() bool { return f.tooLarge }
 
 // MayPart reports whether the answer may keep members apart that must be near each other.
 func (f *Solver) MayPart() bool { return f.wide && !f.rules.Whole && len(f.order) > 1 && !f.joint() }
@@ -210,6 +243,9 @@ func (f *Solver) climb(members []Member) bool {
 
 // solveAt tries separate nodes before shared ones.
 func (f *Solver) solveAt(level int32) bool {
+	if f.tooLarge {
+		return false
+	}
 	found := f.try(level, false) || len(f.shapes) > 1 && f.try(level, true)
 	if found {
 		f.settle()
@@ -225,7 +261,7 @@ func (f *Solver) measure(members []Member, exclusive bool) {
 		m := &members[i]
 		requests := f.requestsOf(m)
 		if f.alike {
-			requests = f.requestsOf(&members[0], &members[1])
+			requests = f.largestAlike(m, members)
 		}
 		f.counts = slices.Grow(f.counts, nodes)[:len(f.counts)+nodes]
 		counts := f.countsOf(len(f.shapes))
@@ -233,6 +269,10 @@ func (f *Solver) measure(members []Member, exclusive bool) {
 		same := 0
 		for same < len(f.shapes) && (!slices.Equal(f.shapes[same].requests, requests) || !slices.Equal(f.countsOf(same), counts)) {
 			same++
+		}
+		if len(f.counts) > MaxCells+nodes {
+			f.tooLarge = true
+			return
 		}
 		if same == len(f.shapes) {
 			f.shapes = append(f.shapes, shape{requests})

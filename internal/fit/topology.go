@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth/internal/podcost"
 )
 
 // topology is the nodes, numbered so that every domain is a range of them.
@@ -21,6 +23,8 @@ type topology struct {
 	// resources names the columns of capacity.
 	resources []corev1.ResourceName
 	capacity  [][]int64
+	// rare has, by node name, the resources that got no column.
+	rare map[string][]podcost.Amount
 	// taintsOf gives each node's entry in taintSets, of which the first is empty.
 	taintsOf  []int32
 	taintSets [][]corev1.Taint

@@ -139,6 +139,7 @@ func slotAndRequests(pod *corev1.Pod) []podcost.Amount {
 
 // measureNodes leaves free as the nodes are now, with all old pods on them.
 func (t *turnover) measureNodes(afterExits bool) {
+	t.snapshot, _ = t.snapshot.withColumnsFor([]Member{t.member}) // Without its columns, no node takes the pod.
 	s := &t.snapshot
 	var own []Member
 	for _, pods := range t.Own {

@@ -41,6 +41,9 @@ func (s PodSet) First(keys ...string) string {
 	return ""
 }
 
+// Topology returns the annotation by which the pod set asks Kueue to choose its nodes, or "".
+func (s PodSet) Topology() string { return s.First(Required, Preferred, Slice, Layers, Unconstrained) }
+
 // Path is the place of an annotation in its template.
 func Path(key string) *field.Path { return field.NewPath("metadata", "annotations").Key(key) }
 
@@ -50,7 +53,7 @@ func (s PodSet) invalid(key, why string) *field.Error {
 
 // Check returns what Kueue refuses in the pod set by itself.
 func (s PodSet) Check() (problems field.ErrorList) {
-	for _, rule := range [...][]string{{Required, Preferred, Unconstrained}, {Preferred, Unconstrained}, {GroupName, Slice, SliceSize, Layers}, {Layers, Slice, SliceSize}} {
+	for _, rule := range [...][]string{{Required, Preferred, Unconstrained}, {Preferred, Unconstrained}, {Layers, Slice, SliceSize}} {
 		if other := s.First(rule[1:]...); other != "" && s.First(rule[0]) != "" {
 			problems = append(problems, field.Forbidden(Path(rule[0]), "Kueue refuses it beside "+other))
 		}

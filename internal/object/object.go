@@ -218,3 +218,8 @@ func Shallow(obj runtime.Object) (other runtime.Object, keep func()) {
 	copied.Elem().Set(own.Elem())
 	return copied.Interface().(runtime.Object), func() { own.Elem().Set(copied.Elem()) }
 }
+
+// Reopen returns another view of the same content, with another Report. It only reads this one, so goroutines may share that.
+func (d *Doc) Reopen(report *check.Report) *Doc {
+	return &Doc{Report: report, Kind: d.Kind, source: d.source, root: d.root, base: d.base}
+}

@@ -24,10 +24,11 @@ type Cluster struct {
 	Values         Values
 	istio, Knative berth.Version
 
-	NoIstio, nativeSidecars bool
-	AllowZeroInitialScale   bool
-	NoScaleToZero           bool
-	modelGiven              bool
+	// NoIstio and AllIstio say that the cluster is stated to inject no pod but those that ask, and every pod.
+	NoIstio, AllIstio, nativeSidecars bool
+	AllowZeroInitialScale             bool
+	NoScaleToZero                     bool
+	modelGiven                        bool
 
 	concurrencyTarget, concurrencyUtilization, rpsTarget float64
 	maxScaleLimit, hardConcurrency, HardConcurrencyLimit float64
@@ -46,7 +47,7 @@ func stockSettings() *Cluster {
 		}
 	}
 	s := &Cluster{
-		concurrencyTarget: 100, concurrencyUtilization: 0.7, rpsTarget: 200, HardConcurrencyLimit: 1000,
+		concurrencyTarget: 100, concurrencyUtilization: 0.7, rpsTarget: 200, HardConcurrencyLimit: 1000, nativeSidecars: true,
 		Model:              requirements("1", "1", "2Gi", "2Gi"),
 		storageInitializer: requirements("100m", "1", "100Mi", "1Gi"),
 		agent:              requirements("100m", "1", "100Mi", "1Gi"),
@@ -64,7 +65,7 @@ func stockSettings() *Cluster {
 func (s *Cluster) Read(cluster *berth.Cluster) field.ErrorList {
 	*s = *Stock
 	problems := s.readKnative(&cluster.Knative)
-	problems = append(problems, s.readIstio(&cluster.Istio)...)
+	problems = append(problems, s.readIstio(&cluster.Istio, cluster.Kubernetes)...)
 	return append(problems, s.readKServe(&cluster.KServe)...)
 }
 
@@ -104,10 +105,10 @@ func (s *Cluster) readKnative(knative *berth.Knative) field.ErrorList {
 	return r.problems
 }
 
-func (s *Cluster) readIstio(istio *berth.Istio) field.ErrorList {
+func (s *Cluster) readIstio(istio *berth.Istio, kubernetes berth.Version) field.ErrorList {
 	s.istio = istio.Version
-	s.NoIstio = !ptr.Deref(istio.Inject, true)
-	s.nativeSidecars = ptr.Deref(istio.NativeSidecars, false)
+	s.NoIstio, s.AllIstio = !ptr.Deref(istio.Inject, true), ptr.Deref(istio.Inject, false)
+	s.nativeSidecars = ptr.Deref(istio.NativeSidecars, !s.istio.Before(1, 27) && !kubernetes.Before(1, 33))
 	problems := check.Release("cluster.istio.version", s.istio)
 	if istio.Resources == nil {
 		return problems

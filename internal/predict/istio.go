@@ -10,9 +10,13 @@ import (
 	"github.com/berth/berth/internal/check"
 )
 
+// The containers that Istio injects, and what a pod says of them.
 const (
-	ProxyContainer, SetupContainer = "istio-proxy", "istio-init"
-	InjectKey, nativeKey           = IstioPrefix + "inject", IstioPrefix + "nativeSidecar"
+	ProxyContainer = "istio-proxy"
+	SetupContainer = "istio-init"
+	InjectKey      = IstioPrefix + "inject"
+	nativeKey      = IstioPrefix + "nativeSidecar"
+	DataplaneLabel = "istio.io/dataplane-mode"
 )
 
 // InjectChoice returns what the pods say of injection, and whether in their labels or their annotations.
@@ -25,9 +29,31 @@ func (w *Workload) InjectChoice() (choice, list string) {
 	return "", ""
 }
 
+// InjectsIstio reports whether the pods get a proxy, which they are taken to unless they or the cluster say otherwise.
 func (w *Workload) InjectsIstio(settings *Cluster) bool {
-	choice, _ := w.InjectChoice()
-	return !settings.NoIstio && choice != "false" && !w.Template.Spec.HostNetwork
+	choice, list := w.InjectChoice()
+	switch {
+	case choice == "false" || w.Template.Spec.HostNetwork:
+		return false
+	case choice == "true" && list == "labels":
+		return true // The webhook selects on this label in every namespace.
+	case w.IsAmbient():
+		return settings.AllIstio
+	}
+	return !settings.NoIstio
+}
+
+// IsAmbient reports whether the pods ask for Istio's mode without sidecars.
+func (w *Workload) IsAmbient() bool { return w.Template.Labels[DataplaneLabel] == "ambient" }
+
+// expectsIstio reports whether the cluster or the template gives any sign of a mesh.
+func (w *Workload) expectsIstio(settings *Cluster) bool {
+	if choice, _ := w.InjectChoice(); settings.AllIstio || choice == "true" {
+		return true
+	}
+	var own Values
+	own.Read(w.Template.Annotations, QueueCPURequest)
+	return own.Count() > 0 || w.Template.Annotations[ProxyConfigKey] != ""
 }
 
 func indexOf(containers []corev1.Container, name string) int {
@@ -49,6 +75,7 @@ func (w *Workload) OwnContainer(name string) *corev1.Container {
 	return nil
 }
 
+// ContainerPath returns the place of the workload's container of a name.
 func (w *Workload) ContainerPath(name string) *field.Path {
 	if at := indexOf(w.Template.Spec.Containers, name); at >= 0 {
 		return field.NewPath("spec", "containers").Index(at)

@@ -2,6 +2,7 @@ package predict
 
 import "math"
 
+// The prefixes of the annotations that tuning knows, and the one that holds a ProxyConfig.
 const (
 	IstioPrefix       = "sidecar.istio.io/"
 	ProxyPrefix       = "proxy.istio.io/"
@@ -71,6 +72,7 @@ const (
 	hour      = 3600
 )
 
+// KeySpecs describes each key.
 var KeySpecs = [KeyCount]keySpec{
 	IstioCPURequest:     {"istio.resources.requests[cpu]", IstioPrefix + "proxyCPU", "", quantitySyntax, 0, mostMilli},
 	IstioCPULimit:       {"istio.resources.limits[cpu]", IstioPrefix + "proxyCPULimit", "", quantitySyntax, 0, mostMilli},
@@ -108,6 +110,7 @@ var OtherKeys = [...]string{
 	IstioPrefix + "inject", IstioPrefix + "interceptionMode", IstioPrefix + "logLevel", IstioPrefix + "nativeSidecar",
 	IstioPrefix + "proxyImage", IstioPrefix + "proxyImageType", IstioPrefix + "rewriteAppHTTPProbers", IstioPrefix + "statsCompression",
 	IstioPrefix + "statsEvictionInterval", IstioPrefix + "statsFlushInterval", IstioPrefix + "statsHistogramBuckets",
+	IstioPrefix + "statsHistogramBins",
 	IstioPrefix + "statsInclusionPrefixes", IstioPrefix + "statsInclusionRegexps", IstioPrefix + "statsInclusionSuffixes",
 	IstioPrefix + "status", IstioPrefix + "userVolume", IstioPrefix + "userVolumeMount",
 }

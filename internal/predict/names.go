@@ -1,10 +1,10 @@
 package predict
 
-// Class is a kind of Knative autoscaler, and Metric what one measures.
-type (
-	Class  string
-	Metric string
-)
+// Class is a kind of Knative autoscaler.
+type Class string
+
+// Metric is what an autoscaler measures.
+type Metric string
 
 // Knative's own classes and metrics.
 const (

@@ -81,7 +81,7 @@ func (b *Buffer) PredictSettings(settings *Cluster, w *Workload, p *Prediction) 
 		problems = append(problems, check.Range("spec.containerConcurrency", p.HardConcurrency, 0, settings.HardConcurrencyLimit)...)
 	}
 	var problem *field.Error
-	if p.workers, problem = readWorkers(w.Template.Annotations[ProxyConfigKey]); problem != nil {
+	if p.workers, problem = ReadWorkers(w.Template.Annotations[ProxyConfigKey]); problem != nil {
 		problems = append(problems, problem)
 	}
 	for k := IstioCPURequest; k < QueueCPURequest && p.Istio; k++ {
@@ -91,6 +91,7 @@ func (b *Buffer) PredictSettings(settings *Cluster, w *Workload, p *Prediction) 
 	return append(problems, check.PodResources(&b.pod)...)
 }
 
+// PredictPod does the rest after PredictSettings.
 func (b *Buffer) PredictPod(w *Workload, p *Prediction) field.ErrorList {
 	b.inject(w, p)
 	problems := b.injectIstio(w, p)
@@ -194,6 +195,7 @@ func qosOf(resources *corev1.ResourceRequirements) (guaranteed, anything bool) {
 	return guaranteed, anything
 }
 
+// RequestOf returns a request, which the API server takes from the limit if it is left out.
 func RequestOf(resources *corev1.ResourceRequirements, name corev1.ResourceName) resource.Quantity {
 	if request, ok := resources.Requests[name]; ok {
 		return request
@@ -227,7 +229,7 @@ func (p Prediction) EnvoyWorkers(nodeCores int) int {
 	switch {
 	case p.workers > 0:
 		return p.workers
-	case legacy && p.workers == unsetWorkers:
+	case legacy && p.workers == UnsetWorkers:
 		return 2
 	case legacy && cpus == 0:
 		cpus = p.Proxy[IstioCPURequest].Number

@@ -13,18 +13,20 @@ import (
 )
 
 const (
+	// MaxWorkers is the highest concurrency that a tuning writes.
 	MaxWorkers    = 1024
 	workersPrefix = "concurrency: "
-	// unsetWorkers stands for a ProxyConfig without concurrency, which differs from 0.
-	unsetWorkers = -1
+	// UnsetWorkers stands for a ProxyConfig without concurrency, which differs from 0.
+	UnsetWorkers = -1
 )
 
+// ProxyConfigFor returns a ProxyConfig with nothing but a concurrency.
 func ProxyConfigFor(workers int) string { return workersPrefix + strconv.Itoa(workers) + "\n" }
 
-// readWorkers returns the concurrency in a ProxyConfig. It allocates only if there are other keys.
-func readWorkers(text string) (int, *field.Error) {
+// ReadWorkers returns the concurrency in a ProxyConfig. It allocates only if there are other keys.
+func ReadWorkers(text string) (int, *field.Error) {
 	if text == "" {
-		return unsetWorkers, nil
+		return UnsetWorkers, nil
 	}
 	if workers, bare := BareWorkers(text); bare {
 		return workers, nil
@@ -34,7 +36,7 @@ func readWorkers(text string) (int, *field.Error) {
 		return 0, field.Invalid(AnnotationPath(ProxyConfigKey), text, err.Error())
 	}
 	if config["concurrency"] == nil {
-		return unsetWorkers, nil
+		return UnsetWorkers, nil
 	}
 	// Istio takes a quoted number too.
 	plain, _ := json.Marshal(config["concurrency"])
@@ -55,6 +57,7 @@ func BareWorkers(text string) (int, bool) {
 	return workers, err == nil
 }
 
+// ParseProxyConfig reads the annotation, which is YAML or JSON.
 func ParseProxyConfig(text string) (map[string]any, error) {
 	documents, err := tree.Parse([]byte(text))
 	if err != nil || len(documents) == 0 {
@@ -70,14 +73,14 @@ func ParseProxyConfig(text string) (map[string]any, error) {
 // WithWorkers returns the ProxyConfig with that concurrency and its other keys.
 // bare is the text for a config that has none. Text that is right stays as it is.
 func WithWorkers(text string, workers int, bare string) (string, *field.Error) {
-	have, problem := readWorkers(text)
+	have, problem := ReadWorkers(text)
 	switch {
 	case problem != nil || have == workers:
 		return text, problem
 	case text == "" || strings.HasPrefix(text, workersPrefix) && !strings.Contains(strings.TrimSpace(text), "\n"):
 		return bare, nil
 	}
-	config, _ := ParseProxyConfig(text) // readWorkers has parsed it.
+	config, _ := ParseProxyConfig(text) // ReadWorkers has parsed it.
 	config["concurrency"] = workers
 	marshal := yaml.Marshal
 	if json.Valid([]byte(text)) {

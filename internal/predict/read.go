@@ -40,10 +40,7 @@ func Read(t workload.Template) *Workload {
 
 // downloads reports whether KServe will inject its storage initializer.
 func downloads(t workload.Template, read *Workload) bool {
-	var uris []string
-	for _, source := range t.Spec.Field("storageUris").Items() {
-		uris = append(uris, source.Field("uri").Text())
-	}
+	uris := t.StorageURIs()
 	if model := t.Spec.Field(t.Model()); t.Model() != "" {
 		if uris = append(uris, model.Field("storageUri").Text()); model.Field("storage").Exists() {
 			uris = append(uris, "storage")
@@ -59,6 +56,28 @@ func downloads(t workload.Template, read *Workload) bool {
 	}
 	isOwn := func(c corev1.Container) bool { return c.Name == "storage-initializer" }
 	return !slices.ContainsFunc(spec.InitContainers, isOwn) && slices.ContainsFunc(uris, func(uri string) bool {
-		return uri != "" && !strings.HasPrefix(uri, "pvc://") && !strings.HasPrefix(uri, "oci://")
+		return uri != "" && !workload.IsClaimURI(uri) && !strings.HasPrefix(uri, "oci://")
 	})
+}
+
+// Inject adds to a template's pod, as its controller makes it, the containers that webhooks add. It counts Istio's only
+// where the cluster or the template shows a mesh: most pods that work in groups are in none. The pod's lists are replaced, not changed.
+func Inject(settings *Cluster, t workload.Template, pod *corev1.PodTemplateSpec) error {
+	w := &Workload{Platform: PlatformPlainPods, Template: *pod}
+	if t.Kind == workload.InferenceService && !t.Follows {
+		read := Read(t)
+		w.Platform, w.KServe = read.Platform, read.KServe
+		w.KServe.FromRuntime, w.KServe.RuntimeResources = true, new(corev1.ResourceRequirements) // The pod has them already.
+	}
+	if !w.expectsIstio(settings) {
+		if !w.OnKServe() {
+			return nil
+		}
+		w.Template.Labels = map[string]string{InjectKey: "false"}
+	}
+	prediction, err := new(Buffer).Predict(settings, w)
+	if err == nil {
+		pod.Spec = *prediction.Pod
+	}
+	return err
 }

@@ -49,6 +49,7 @@ func (vs *Values) SetResources(sidecar string, first Key, count int, resources c
 	return problems
 }
 
+// Quantity returns the value in the format of the key's resource.
 func (v Value) Quantity(k Key) resource.Quantity {
 	quantity := resource.Quantity{Format: resource.BinarySI}
 	if pair := k &^ 1; pair == IstioCPURequest || pair == QueueCPURequest {
@@ -78,6 +79,7 @@ func (vs *Values) DropsLimit(k Key, have *Values) bool {
 	return vs.Unlimited(k) && !(k.Same(vs[k], have[k]) && vs[k-1].Or(have[k-1]).Number == 0 && vs[k-1].Or(have[k-1]).Set)
 }
 
+// Mebi is one MiB in thousandths of a byte, the unit of a Value.
 const Mebi = 1 << 20 * 1000
 
 // percentageBounds is what Knative clamps each share to, in the order of the keys.

@@ -19,6 +19,7 @@ func ClassOf(name string) Class {
 	return ""
 }
 
+// BelowMinimum starts the message about too low a maximum.
 const BelowMinimum = "is below the minimum, "
 
 // CheckScaling holds Knative's rules that span several keys. class is the one in force.

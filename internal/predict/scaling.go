@@ -7,8 +7,10 @@ import (
 
 func (p *Prediction) cluster() *Cluster { return cmp.Or(p.Settings, Stock) }
 
+// Value returns the workload's own, or else the cluster's.
 func (p *Prediction) Value(k Key) Value { return p.Values[k].Or(p.cluster().Values[k]) }
 
+// UsesKPA reports whether Knative's own autoscaler scales the pods.
 func (p *Prediction) UsesKPA() bool { return p.Knative && Class(p.Value(ClassKey).Text) == ClassKPA }
 
 // Bounds returns the fewest and the most replicas in force. A most of 0 means no limit.

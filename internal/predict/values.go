@@ -27,12 +27,15 @@ type Value struct {
 // Values holds one value for each key, and needs no allocation.
 type Values [KeyCount]Value
 
+// NumberValue returns a number in its shortest text.
 func NumberValue(number float64) Value {
 	return Value{Text: strconv.FormatFloat(number, 'f', -1, 64), Number: number, Set: true}
 }
 
+// TextValue returns a value that is no number.
 func TextValue(text string) Value { return Value{Text: text, Set: true} }
 
+// DurationValue writes whole minutes as people do.
 func DurationValue(d time.Duration) Value {
 	text := d.String()
 	if d > 0 && d%time.Minute == 0 {
@@ -48,6 +51,7 @@ func quantityValue(q resource.Quantity) Value {
 	return Value{Text: q.String(), Number: Milli(q), Set: true}
 }
 
+// Milli returns a quantity in thousandths, or NaN if its exponent is out of range.
 func Milli(q resource.Quantity) float64 {
 	if tree.IsWild(&q) {
 		return math.NaN()
@@ -57,6 +61,7 @@ func Milli(q resource.Quantity) float64 {
 	return float64(q.MilliValue())
 }
 
+// Or returns the fallback if the value is not set.
 func (v Value) Or(fallback Value) Value {
 	if v.Set {
 		return v
@@ -71,6 +76,7 @@ func (v Value) numberOr(fallback float64) float64 {
 	return fallback
 }
 
+// Same reports whether two values mean the same, however they are written.
 func (k Key) Same(a, b Value) bool {
 	if KeySpecs[k].syntax == textSyntax {
 		return a.Set == b.Set && a.Text == b.Text
@@ -78,10 +84,12 @@ func (k Key) Same(a, b Value) bool {
 	return a.Set == b.Set && a.Number == b.Number
 }
 
+// AnnotationPath returns the place of an annotation in a template.
 func AnnotationPath(name string) *field.Path {
 	return field.NewPath("metadata", "annotations").Key(name)
 }
 
+// SettingPath returns the place of a setting in the operator's file.
 func SettingPath(setting string) *field.Path { return field.NewPath("sidecar", setting) }
 
 // Path names where a value came from.
@@ -95,6 +103,7 @@ func (k Key) Path(v Value) *field.Path {
 	return AnnotationPath(v.From)
 }
 
+// Invalid refuses a value where it came from.
 func (k Key) Invalid(v Value, detail string) *field.Error {
 	return field.Invalid(k.Path(v), v.String(), detail)
 }
@@ -166,6 +175,7 @@ func (vs *Values) Read(annotations map[string]string, end Key) {
 	}
 }
 
+// KeyOfName finds a key by its annotation, in either spelling.
 var KeyOfName = func() map[string]Key {
 	keys := map[string]Key{}
 	for k, spec := range KeySpecs {
@@ -174,6 +184,7 @@ var KeyOfName = func() map[string]Key {
 	return keys
 }()
 
+// CheckEach returns what is wrong with each value by itself.
 func (vs *Values) CheckEach() field.ErrorList {
 	var problems field.ErrorList
 	for k := range KeyCount {
@@ -187,10 +198,12 @@ func (vs *Values) CheckEach() field.ErrorList {
 	return problems
 }
 
+// AnySet reports whether a key from first to last has a value.
 func (vs *Values) AnySet(first, last Key) bool {
 	return slices.ContainsFunc(vs[first:last+1], func(v Value) bool { return v.Set })
 }
 
+// Count returns how many keys have a value.
 func (vs *Values) Count() (set int) {
 	for k := range vs {
 		if vs[k].Set {

@@ -52,10 +52,12 @@ type KServeFields struct {
 	RuntimeResources *corev1.ResourceRequirements
 }
 
+// OnKnative reports whether Knative runs the pods.
 func (w *Workload) OnKnative() bool {
 	return w.Platform != PlatformKServeRaw && w.Platform != PlatformPlainPods
 }
 
+// OnKServe reports whether the pods are a component of an InferenceService.
 func (w *Workload) OnKServe() bool {
 	return w.Platform == PlatformKServeServerless || w.Platform == PlatformKServeRaw
 }

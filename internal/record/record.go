@@ -30,6 +30,8 @@ const (
 	Goal       = Prefix + "goal"
 	Cut        = Prefix + "cut"
 	Adoption   = Prefix + "adoption"
+	// BudgetOf is the label of a PodDisruptionBudget that Berth has made. It names the workload.
+	BudgetOf = Prefix + "budget-of"
 	// Rollout sits on the driver's Lease.
 	Rollout = Prefix + "rollout"
 	// Parked is the label of a Deployment that keeps a revision from having pods. It names the revision.

@@ -31,8 +31,7 @@ const HashLabel = appsv1.DefaultDeploymentUniqueLabelKey
 
 func deploymentTemplates(w *Workload, _ berth.Options) []Template {
 	t := selectedTemplate(w)
-	strategy := w.Field("spec", "strategy")
-	if surge := strategy.Field("rollingUpdate", "maxSurge").Raw(); surge != int64(0) && surge != "0%" {
+	if surges(w.Field("spec", "strategy")) {
 		t.RevisionKey = HashLabel
 	}
 	return []Template{t}
@@ -41,7 +40,7 @@ func deploymentTemplates(w *Workload, _ berth.Options) []Template {
 // selectedTemplate reads spec.template of a kind whose pods are those that spec.selector matches.
 func selectedTemplate(w *Workload) Template {
 	entry, at := w.Field("spec", "template"), w.Field("spec", "selector")
-	t := Template{Spec: entry.Field("spec"), Meta: entry.Field("metadata"), Entry: entry, Groups: replicasIn(w.Field("spec")), Size: 1, Identity: map[string]string{}}
+	t := Template{Spec: entry.Field("spec"), Meta: entry.Field("metadata"), Entry: entry, Groups: w.bounds().Fewest, Size: 1, Identity: map[string]string{}}
 	selector, own := object.Get[*metav1.LabelSelector](at), t.Meta.Field("labels").Strings()
 	if problems := check.Selector(at.Path(), selector); len(problems) > 0 {
 		w.Fail(problems...)
@@ -60,10 +59,13 @@ func selectedTemplate(w *Workload) Template {
 	return t
 }
 
-func replicasIn(spec object.Node) int {
-	node := spec.Field("replicas")
-	node.Doc().Fail(check.Range(node.Path().String(), node.Int(1), 0, check.MaxReplicas)...)
-	return node.Int(1)
+// countIn reads a number of replicas, which is 1 if it is left out.
+func countIn(node object.Node) int {
+	count := node.Int(1)
+	if count < 0 || count > check.MaxReplicas {
+		node.Doc().Fail(check.Range(node.Path().String(), count, 0, check.MaxReplicas)...)
+	}
+	return count
 }
 
 func plainPlace(t Template, word string) (object.Node, bool) {
@@ -83,3 +85,11 @@ func controlledBy(pod *corev1.Pod, kind, name string) bool {
 	owner := metav1.GetControllerOfNoCopy(pod)
 	return owner != nil && owner.Kind == kind && owner.Name == name
 }
+
+func surges(strategy object.Node) bool {
+	surge := strategy.Field("rollingUpdate", "maxSurge").Raw()
+	return surge != int64(0) && surge != "0%"
+}
+
+// Surges reports whether an update of a KServe component in RawDeployment mode starts new pods beside the old.
+func (t Template) Surges() bool { return surges(t.Meta.Field(StrategyField)) }

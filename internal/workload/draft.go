@@ -17,7 +17,8 @@ var gangRecords = []string{record.Colocation, record.Pin, record.Markers}
 // Draft returns the pod for package gang to edit, with the template's own records under their plain keys.
 func (t Template) Draft() corev1.PodTemplateSpec {
 	pod := t.Pod()
-	pod.Annotations = maps.Clone(pod.Annotations)
+	t.inherits = nil // See MayInherit.
+	pod.Annotations = maps.Clone(t.Annotations())
 	maps.DeleteFunc(pod.Annotations, func(key, _ string) bool { return strings.HasPrefix(key, record.Prefix) })
 	for _, key := range gangRecords {
 		pod.Annotations = record.Put(pod.Annotations, key, t.Annotation(t.RecordKey(key)).Text())

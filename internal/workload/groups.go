@@ -21,6 +21,8 @@ type Group struct {
 	// Size is the pods of one group, and Surge the groups that an update adds. SurgesAtStart says that creating the object adds them too.
 	Size, Surge   int
 	SurgesAtStart bool
+	// Growth is the groups that an autoscaler may add.
+	Growth int
 	// ExclusiveAnnotation is that by which the controller gives each group a domain. It counts in the object's
 	// metadata, and in OwnMetadata if the group has that.
 	ExclusiveAnnotation string
@@ -34,12 +36,21 @@ func (t Template) Makes(labels map[string]string) bool {
 	return !t.Leads && !t.Follows || t.Leads == (labels[t.Group.LeaderKey] == t.Group.LeaderValue)
 }
 
-// NativeGang returns the field by which the pods name a group of Kubernetes' own scheduler, if they do.
+// NativeGang returns the field by which the pods are in a group of Kubernetes' own scheduler, if they are.
 func (t Template) NativeGang() (object.Node, bool) {
-	if node := t.Spec.Field("schedulingGroup"); node.Exists() {
-		return node, true
+	fields := []object.Node{t.Spec.Field("schedulingGroup"), t.Spec.Field("workloadRef")}
+	if t.Job != nil {
+		fields = append(fields, t.Doc().Field("spec", "scheduling"))
 	}
-	return t.Spec.Field("workloadRef"), t.Spec.Field("workloadRef").Exists()
+	if t.Kind == JobSet {
+		fields = append(fields, t.Entry.Field("template", "spec", "scheduling"))
+	}
+	for _, node := range fields {
+		if node.Exists() {
+			return node, true
+		}
+	}
+	return object.Node{}, false
 }
 
 // The keys by which a pod names its group, for the schedulers that bind no pod until all exist.

@@ -3,7 +3,10 @@ package workload
 import (
 	"crypto/sha1"
 	"encoding/hex"
+	"slices"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
@@ -14,7 +17,7 @@ import (
 var JobSet = &Kind{
 	Kind:       object.Kind{APIVersion: "jobset.x-k8s.io/v1alpha2", Name: "JobSet", GoPackage: "api/jobset/v1alpha2"},
 	OwnerLabel: JobSetNameLabel, RoleLabel: ReplicatedJobLabel,
-	templates: jobSetTemplates, place: jobSetPlace, Frozen: "replicatedJobs",
+	templates: jobSetTemplates, place: jobSetPlace, Frozen: "replicatedJobs", mountsClaim: mountsJobSetClaim,
 }
 
 // The labels on every JobSet pod, and JobSet's own annotations for exclusive placement.
@@ -102,4 +105,21 @@ func jobSetPlace(t Template, word string) (object.Node, bool) {
 		return t.Entry.Field("template", "spec", "parallelism"), true
 	}
 	return t.Entry.Field(word), word == "name" || word == "replicas" || word == "dependsOn"
+}
+
+// mountsJobSetClaim reports whether a container mounts one of the JobSet's claims, for which the controller then adds a volume.
+func mountsJobSetClaim(t Template) bool {
+	claims := sets.New[string]()
+	for _, policy := range t.Doc().Field("spec", "volumeClaimPolicies").Items() {
+		for _, claim := range policy.Field("templates").Items() {
+			claims.Insert(claim.Field("metadata", "name").Text())
+		}
+	}
+	if claims.Len() == 0 {
+		return false
+	}
+	pod := t.Pod()
+	return slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(c corev1.Container) bool {
+		return slices.ContainsFunc(c.VolumeMounts, func(mount corev1.VolumeMount) bool { return claims.Has(mount.Name) })
+	})
 }

@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/berth/berth"
@@ -151,12 +150,16 @@ func DeploymentOf(revision string) string {
 	return revision[:validation.DNS1035LabelMaxLength-len(hash)-len(suffix)] + hash + suffix
 }
 
-// ConfigurationGeneration returns that of the service's Configuration, if that is among the objects, or else 0.
-func ConfigurationGeneration(w *Workload, objects []runtime.Object) int64 {
-	for _, configuration := range related(w, objects, Configuration) {
-		if configuration.Name() == w.Name() {
-			return int64(configuration.Field("metadata", "generation").Int(0))
-		}
+// ConfigurationGeneration returns that of the service's Configuration, if that is among the related objects, or else 0.
+func (w *Workload) ConfigurationGeneration() int64 {
+	if found := w.related.configurations.get(w, indexConfigurations).find(w.Namespace(), w.Name()); len(found) > 0 {
+		return found[0]
 	}
 	return 0
+}
+
+func indexConfigurations(c *Catalog, x *index[int64]) {
+	for _, doc := range c.open(&x.Report, Configuration) {
+		x.add(doc.Namespace(), doc.Name(), int64(doc.Field("metadata", "generation").Int(0)))
+	}
 }

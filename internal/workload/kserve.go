@@ -13,7 +13,7 @@ import (
 // InferenceService has a template for its predictor, the predictor's workers, its transformer and its explainer.
 var InferenceService = &Kind{
 	Kind:       object.Kind{APIVersion: "serving.kserve.io/v1beta1", Name: "InferenceService", GoPackage: "pkg/apis/serving/v1beta1"},
-	OwnerLabel: InferenceServiceLabel, RoleLabel: ComponentLabel, SharesMetadata: true, hasModels: true,
+	OwnerLabel: InferenceServiceLabel, RoleLabel: ComponentLabel, SharesMetadata: true, hasModels: true, mountsClaim: mountsModelClaim,
 	templates: kserveTemplates, place: servingPlace, stockDefaults: kserveStockDefaults[Shape], outlineDefaults: kserveStockDefaults[outline], otherDefaults: kserveOtherDefaults,
 }
 
@@ -59,13 +59,11 @@ func kserveTemplates(w *Workload, options berth.Options) (templates []Template) 
 	add(berth.Predictor, predictor, predictor)
 	if add(berth.Worker, predictor.Field("workerSpec"), predictor); len(templates) > 1 {
 		templates[0].Kind, templates[1].Kind = w.Kind, w.Kind
-		joinWorkers(w, &templates[0], &templates[1], options)
+		joinWorkers(w, &templates[0], &templates[1])
 	}
-	if templates[0].Kind = w.Kind; len(options.Related) > 0 && templates[0].NeedsRuntime() {
-		if runtime := templates[0].relatedRuntime(w, options); runtime != nil {
-			templates[0].RuntimeResources = modelResourcesOf(runtime)
-			templates[0].RuntimeLabels = runtime.Field("spec", "labels").Strings()
-		}
+	templates[0].Kind = w.Kind
+	if len(options.Related) > 0 && templates[0].NeedsRuntime() {
+		templates[0].takeRuntime(templates[0].relatedRuntime(w))
 	}
 	if mode == berth.ModelMesh {
 		mode = berth.Serverless // ModelMesh hosts predictors only.
@@ -199,4 +197,24 @@ func addedForRuntime(item any) bool {
 	return item == "--model-control-mode=explicit" || slices.Contains([]string{
 		"MLSERVER_MODEL_NAME", "MLSERVER_MODEL_URI", "MLSERVER_LOAD_MODELS_AT_STARTUP", "MLSERVER_MODEL_IMPLEMENTATION", "PROTOCOL_VERSION",
 	}, name)
+}
+
+// StorageURIs returns the sources in a component's storageUris.
+func (t Template) StorageURIs() (uris []string) {
+	for _, source := range t.Meta.Field("storageUris").Items() {
+		uris = append(uris, source.Field("uri").Text())
+	}
+	return uris
+}
+
+// IsClaimURI reports whether KServe mounts a model's source as a volume claim, and does not download it.
+func IsClaimURI(uri string) bool { return strings.HasPrefix(uri, "pvc://") }
+
+// mountsModelClaim reads Meta, since workers mount the model of their head.
+func mountsModelClaim(t Template) bool {
+	uris := t.StorageURIs()
+	for _, framework := range frameworks {
+		uris = append(uris, t.Meta.Field(framework, "storageUri").Text())
+	}
+	return slices.ContainsFunc(uris, IsClaimURI)
 }

@@ -18,9 +18,10 @@ var LeaderWorkerSet = &Kind{
 	Kind:       object.Kind{APIVersion: "leaderworkerset.x-k8s.io/v1", Name: "LeaderWorkerSet", GoPackage: "api/leaderworkerset/v1"},
 	OwnerLabel: SetNameLabel,
 	templates:  leaderWorkerTemplates, place: plainPlace, stockDefaults: leaderWorkerDefaults, shape: leaderWorkerShape,
+	mountsClaim: func(t Template) bool { return len(t.Doc().Field("spec").Field(groupClaims...).Items()) > 0 },
 	Update: &Update{
 		Strategy: "rolloutStrategy", Rolling: "rollingUpdateConfiguration", RevisionLabel: SetPrefix + "template-revision-hash",
-		Revised: []string{"leaderWorkerTemplate", "networkConfig"}, RevisedAnnotations: []string{SetExclusiveAnnotation, subgroupExclusiveAnnotation},
+		Revised: []string{"leaderWorkerTemplate", "networkConfig"}, RevisedAnnotations: []string{SetExclusiveAnnotation, SubgroupExclusiveAnnotation},
 		Fixed:  []FixedField{{groupClaims, "the controller would copy it into a StatefulSet, where it cannot change, and then do nothing more"}},
 		Claims: groupClaims,
 		Ordinal: func(_ *object.Doc, pod *corev1.Pod) int {
@@ -42,7 +43,7 @@ const (
 	WorkerIndexLabel       = SetPrefix + "worker-index"
 	SetExclusiveAnnotation = SetPrefix + "exclusive-topology"
 
-	subgroupExclusiveAnnotation = SetPrefix + "subgroup-exclusive-topology"
+	SubgroupExclusiveAnnotation = SetPrefix + "subgroup-exclusive-topology"
 )
 
 var groupClaims = []string{"leaderWorkerTemplate", "volumeClaimTemplates"}
@@ -58,8 +59,8 @@ func leaderWorkerTemplates(w *Workload, _ berth.Options) []Template {
 	if templates[0].standIn = &templates[1]; !spec.Field("leaderTemplate").Exists() {
 		templates = templates[1:]
 	}
-	replicas, strategy := replicasIn(w.Field("spec")), w.Field("spec", "rolloutStrategy", "rollingUpdateConfiguration")
-	group := leadAndFollow(templates, w.Name(), replicas, spec.Field("size").Int(1))
+	bounds, strategy := w.bounds(), w.Field("spec", "rolloutStrategy", "rollingUpdateConfiguration")
+	group, replicas := leadAndFollow(templates, w.Name(), bounds, spec.Field("size").Int(1)), bounds.Most
 	surge, _ := intstr.GetScaledValueFromIntOrPercent(ptr.To(object.Get[intstr.IntOrString](strategy.Field("maxSurge"))), replicas, true) // Its webhook checks it.
 	// Until the groups below a partition are ready, LeaderWorkerSet takes them for an update.
 	group.Surge, group.SurgesAtStart = min(max(surge, 0), replicas), strategy.Field("partition").Int(0) > 0
@@ -67,16 +68,16 @@ func leaderWorkerTemplates(w *Workload, _ berth.Options) []Template {
 }
 
 // leadAndFollow makes one or two templates those of a LeaderWorkerSet of this name.
-func leadAndFollow(templates []Template, name string, replicas, size int) *Group {
+func leadAndFollow(templates []Template, name string, bounds Bounds, size int) *Group {
 	first := &templates[0]
 	first.Doc().Fail(check.Range(first.Entry.Path().String(), size, 1, check.MaxReplicas)...)
 	group := &Group{
 		Key: SetNameLabel, Value: name, GroupKey: GroupKeyLabel, Size: size, ExclusiveAnnotation: SetExclusiveAnnotation, MakesPodGroups: true,
-		LeaderKey: WorkerIndexLabel, LeaderValue: "0",
+		LeaderKey: WorkerIndexLabel, LeaderValue: "0", Growth: bounds.Most - bounds.Fewest,
 	}
 	for i := range templates {
 		t := &templates[i]
-		t.Group, t.Groups, t.Size, t.Identity = group, replicas, size, map[string]string{SetNameLabel: name}
+		t.Group, t.Groups, t.Size, t.Identity = group, bounds.Fewest, size, map[string]string{SetNameLabel: name}
 	}
 	if len(templates) > 1 {
 		first.Size, first.Leads, templates[1].Size, templates[1].Follows = 1, true, size-1, true
@@ -91,7 +92,7 @@ func leaderWorkerShape(t Template) Shape {
 	annotations := t.Doc().Annotations()
 	shape := Shape{
 		"group": group, "network": t.Doc().Field("spec", "networkConfig").Raw(),
-		"exclusive": annotations.Key(SetExclusiveAnnotation).Text(), "subgroupExclusive": annotations.Key(subgroupExclusiveAnnotation).Text(),
+		"exclusive": annotations.Key(SetExclusiveAnnotation).Text(), "subgroupExclusive": annotations.Key(SubgroupExclusiveAnnotation).Text(),
 	}
 	for _, name := range []string{"leaderTemplate", "workerTemplate"} {
 		if entry := spec.Field(name); entry.Exists() {

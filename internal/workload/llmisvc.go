@@ -8,10 +8,10 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/kueue"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/tree"
 )
@@ -20,6 +20,7 @@ import (
 var LLMInferenceService = &Kind{
 	Kind:      object.Kind{APIVersion: "serving.kserve.io/v1alpha2", Name: "LLMInferenceService", GoPackage: "pkg/apis/serving/v1alpha2"},
 	templates: llmTemplates, place: plainPlace, hasPresets: true,
+	mountsClaim: func(t Template) bool { return IsClaimURI(t.Doc().Field("spec", "model", "uri").Text()) },
 }
 
 var llmConfig = object.Kind{APIVersion: "serving.kserve.io/v1alpha2", Name: "LLMInferenceServiceConfig", GoPackage: "pkg/apis/serving/v1alpha2"}
@@ -27,14 +28,15 @@ var llmConfig = object.Kind{APIVersion: "serving.kserve.io/v1alpha2", Name: "LLM
 const (
 	llmNameLabel      = "app.kubernetes.io/name"
 	llmComponentLabel = "app.kubernetes.io/component"
+	// llmDeviceClass is the annotation for which KServe gives every pod a resource claim.
+	llmDeviceClass = "serving.kserve.io/exp-dra-device-class"
 )
 
-func llmTemplates(w *Workload, options berth.Options) []Template {
+func llmTemplates(w *Workload, _ berth.Options) []Template {
 	w.Field("metadata", "name").Require("the pods' labels follow from it")
-	templates, configs := llmParts(w.Doc), related(w, options.Related, llmConfig)
+	templates, configs := llmParts(w.Doc), w.related.llmConfigs.get(w, indexLLMConfigs)
 	for _, ref := range w.Field("spec", "baseRefs").Items() {
-		at := slices.IndexFunc(configs, func(config *object.Doc) bool { return config.Name() == ref.Field("name").Text() })
-		if at < 0 || slices.ContainsFunc([]string{"template", "worker", "prefill", "parallelism", "replicas"}, func(name string) bool { return configs[at].Field("spec", name).Exists() }) {
+		if found := configs.find("", nameKey(ref.Field("name").Text())); len(found) == 0 || found[0].changesPods {
 			w.Unseen = append(w.Unseen, ref)
 		}
 	}
@@ -43,8 +45,7 @@ func llmTemplates(w *Workload, options berth.Options) []Template {
 		before = llmParts(w.Live)
 	}
 	for _, t := range templates {
-		if pipeline := t.Meta.Field("parallelism", "pipeline"); t.Leads && pipeline.Exists() &&
-			!slices.ContainsFunc(configs, func(config *object.Doc) bool { return strings.HasSuffix(config.Name(), "worker-pipeline-parallel") }) {
+		if pipeline := t.Meta.Field("parallelism", "pipeline"); t.Leads && pipeline.Exists() && len(configs.find("", pipelinePreset)) == 0 {
 			pipeline.Forbid("KServe ships no preset for it, and then starts no pod; use data parallelism, or pass the cluster's own preset as a related object")
 		} else if t.Leads && !pipeline.Exists() && !isDataParallel(t.Meta) && len(w.Unseen) == 0 {
 			t.Meta.Field("parallelism").Forbid("a worker needs data or pipeline parallelism")
@@ -96,8 +97,12 @@ func llmPart(part object.Node, role, suffix string) []Template {
 	doc := part.Doc()
 	shared := doc.Labels().Strings()
 	maps.DeleteFunc(shared, func(key, _ string) bool { return !reachesLLMPods(key) })
+	annotations := doc.Annotations().Strings()
+	maps.DeleteFunc(annotations, func(key, _ string) bool { return !strings.HasPrefix(key, kueue.Prefix) })
+	bounds := llmBounds(part)
 	template := func(name, infix string) Template {
-		t := Template{Role: strings.TrimPrefix(suffix+infix, "-"), Spec: part.Field(name), Meta: part, Entry: part.Field("parallelism"), Groups: replicasIn(part), Size: 1}
+		t := Template{Role: strings.TrimPrefix(suffix+infix, "-"), Spec: part.Field(name), Meta: part, Entry: part.Field("parallelism"), Groups: bounds.Fewest, Size: 1}
+		t.addedAnnotations = annotations
 		if suffix == "" {
 			t.Role = "main" + infix
 		} else {
@@ -123,9 +128,17 @@ func llmPart(part object.Node, role, suffix string) []Template {
 		size = max(part.Field("parallelism", "data").Int(1)/max(part.Field("parallelism", "dataLocal").Int(1), 1), 1)
 	}
 	templates, child := []Template{template("template", "-leader"), template("worker", "-worker")}, Child{LeaderWorkerSet, childName(doc.Name(), "-kserve-mn"+suffix)}
-	leadAndFollow(templates, child.Name, templates[0].Groups, size).Name = strings.TrimSuffix(templates[0].Role, "-leader")
+	leadAndFollow(templates, child.Name, bounds, size).Name = strings.TrimSuffix(templates[0].Role, "-leader")
 	templates[0].Child, templates[1].Child, templates[1].SharesMeta = child, child, true
 	return templates
+}
+
+func llmBounds(part object.Node) Bounds {
+	if scaling := part.Field("scaling"); scaling.Exists() {
+		return boundsIn(scaling)
+	}
+	replicas := countIn(part.Field("replicas"))
+	return Bounds{replicas, replicas}
 }
 
 // childName restates Knative's kmeta.ChildName, for a short suffix.
@@ -137,13 +150,20 @@ func childName(parent, suffix string) string {
 	return parent[:validation.DNS1123LabelMaxLength-2*md5.Size-len(suffix)] + hex.EncodeToString(sum[:]) + suffix
 }
 
-// related opens those of the objects that are of a kind.
-func related(w *Workload, objects []runtime.Object, kind object.Kind) (docs []*object.Doc) {
-	for _, obj := range objects {
-		if !object.IsNil(obj) && kind.Has(obj) {
-			docs = append(docs, object.Open(w.Report, obj, kind, relatedPath))
+// llmPreset is a related LLMInferenceServiceConfig.
+type llmPreset struct{ changesPods bool }
+
+// pipelinePreset ends the name of the config that KServe looks for, and is a key of its own in the index.
+const pipelinePreset = "worker-pipeline-parallel"
+
+func indexLLMConfigs(c *Catalog, x *index[llmPreset]) {
+	for _, doc := range c.open(&x.Report, llmConfig) {
+		has := func(name string) bool { return doc.Field("spec", name).Exists() }
+		preset := llmPreset{changesPods: slices.ContainsFunc([]string{"template", "worker", "prefill", "parallelism", "replicas", "scaling"}, has)}
+		// KServe looks in its own namespace too.
+		x.add("", nameKey(doc.Name()), preset)
+		if strings.HasSuffix(doc.Name(), pipelinePreset) {
+			x.add("", pipelinePreset, preset)
 		}
 	}
-	slices.SortFunc(docs, func(a, b *object.Doc) int { return strings.Compare(a.Name(), b.Name()) })
-	return docs
 }

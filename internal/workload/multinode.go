@@ -2,14 +2,12 @@ package workload
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/slab"
@@ -18,7 +16,7 @@ import (
 var gpuNames = []corev1.ResourceName{"nvidia.com/gpu", "amd.com/gpu", "intel.com/gpu", "habana.ai/gaudi"}
 
 // joinWorkers makes a predictor and its workerSpec one group. Each change to the service's spec starts another.
-func joinWorkers(w *Workload, head, worker *Template, options berth.Options) {
+func joinWorkers(w *Workload, head, worker *Template) {
 	infix := ""
 	if name := head.Meta.Field("name").Text(); name != "" {
 		infix = name + "-"
@@ -30,7 +28,7 @@ func joinWorkers(w *Workload, head, worker *Template, options berth.Options) {
 	head.Group, head.Groups, head.Size, head.Leads = group, 1, max(head.Groups, 1), true
 	worker.Group, worker.Groups, worker.Follows, worker.SharesMeta = group, 1, true, true
 	head.Identity, worker.Identity = labels.Set{"app": group.LeaderValue}, labels.Set{"app": group.LeaderValue + "-worker"}
-	runtime := head.relatedRuntime(w, options)
+	runtime := head.relatedRuntime(w)
 	if SizeWorkers(head, worker, runtime); runtime == nil {
 		w.Unseen = append(w.Unseen, head.Spec.Field(cmp.Or(head.Model(), "workerSpec")))
 	}
@@ -40,8 +38,9 @@ func joinWorkers(w *Workload, head, worker *Template, options berth.Options) {
 func SizeWorkers(head, worker *Template, runtime *object.Doc) {
 	known := runtime != nil
 	runtime = cmp.Or(runtime, object.Of(nil))
-	given := runtime.Field("spec", "workerSpec")
-	head.made, worker.made = withRuntime(*head, runtime.Field("spec")), withRuntime(*worker, given)
+	forHead, given := runtime.Field("spec"), runtime.Field("spec", "workerSpec")
+	head.runtime, worker.runtime = &forHead, &given
+	head.made, worker.made = withRuntime(*head, forHead), withRuntime(*worker, given)
 	size := func(name string) int {
 		node := worker.Spec.Field(name)
 		value := node.Int(given.Field(name).Int(1))
@@ -68,30 +67,6 @@ func SizeWorkers(head, worker *Template, runtime *object.Doc) {
 	setGPUs(head.made, ofHead)
 	setGPUs(worker.made, ofWorker)
 	worker.Size, head.Group.Size = nodes-1, head.Size+nodes-1
-}
-
-// withRuntime returns the template's pod on top of a runtime's, as far as that bears on room.
-func withRuntime(t Template, runtime object.Node) *corev1.PodSpec {
-	written, given := t.Pod(), object.PodSpec(runtime)
-	spec, base := written.Spec.DeepCopy(), given.DeepCopy()
-	if len(spec.Containers) == 0 {
-		spec.Containers = make([]corev1.Container, 1)
-	}
-	if spec.Containers[0].Name = ModelContainer; t.Component() == berth.Worker {
-		spec.Containers[0].Name = WorkerContainer
-	}
-	if own := &spec.Containers[0].Resources; len(base.Containers) > 0 {
-		for own, defaults := range map[*corev1.ResourceList]corev1.ResourceList{&own.Requests: base.Containers[0].Resources.Requests, &own.Limits: base.Containers[0].Resources.Limits} {
-			if defaults != nil {
-				maps.Copy(defaults, *own)
-				*own = defaults
-			}
-		}
-	}
-	if spec.NodeSelector, spec.Affinity = labels.Merge(base.NodeSelector, spec.NodeSelector), cmp.Or(spec.Affinity, base.Affinity); len(spec.Tolerations) == 0 {
-		spec.Tolerations = base.Tolerations
-	}
-	return spec
 }
 
 // requestedGPUs leaves out a limit without a request, as KServe does.

@@ -45,6 +45,10 @@ type Template struct {
 	// added are labels that a controller adds, and inherits the places whose labels and annotations reach the pods too.
 	added    map[string]string
 	inherits []object.Node
+	// addedAnnotations are those of the object that its controller hands on.
+	addedAnnotations map[string]string
+	// runtime is the pod spec of the related ServingRuntime, or nil.
+	runtime *object.Node
 	// made is the pod as a controller will make it, if that differs from the written one.
 	made *corev1.PodSpec
 	// standIn is the template that makes these pods in an object without this one.
@@ -131,6 +135,9 @@ func (t *Template) inherited(name string) (merged map[string]string) {
 			merged = labels.Merge(merged, entries)
 		}
 	}
+	if name == "annotations" {
+		merged = t.addedAnnotations
+	}
 	if t.Kind != nil && t.Kind.SharesMetadata {
 		take(t.Doc().Field("metadata"))
 	}
@@ -186,6 +193,18 @@ func (t Template) Made() *corev1.PodSpec {
 	return pod.Spec.DeepCopy()
 }
 
+// MountsClaim reports whether a controller gives the pods a volume claim that the template does not show.
+func (t Template) MountsClaim() bool { return t.Kind.mountsClaim != nil && t.Kind.mountsClaim(t) }
+
+// ClaimsDevices is MountsClaim for a resource claim.
+func (t Template) ClaimsDevices() bool {
+	return t.Kind == LLMInferenceService && t.Doc().Annotations().Key(llmDeviceClass).Text() != ""
+}
+
+// MayInherit reports whether only some releases of the controller give the pods the annotations of another template.
+// Those of ours must then be written on both.
+func (t Template) MayInherit() bool { return len(t.inherits) > 0 }
+
 // Record notes what a core package has said of this template, with each field's place in the object.
 func (t Template) Record(findings berth.Findings, err error) {
 	if len(findings) > 0 || err != nil {
@@ -200,7 +219,8 @@ func (t Template) Locate(path string) string {
 	}
 	within := strings.TrimPrefix(path, "metadata.")
 	if name, key, _ := strings.Cut(strings.TrimSuffix(within, "]"), "["); name == "labels" || name == "annotations" {
-		if t.Kind.SharesMetadata && !t.Meta.Field(name).Key(key).Exists() && t.Doc().Field("metadata", name).Key(key).Exists() {
+		_, isAdded := t.addedAnnotations[key]
+		if (t.Kind.SharesMetadata || isAdded) && !t.Meta.Field(name).Key(key).Exists() && t.Doc().Field("metadata", name).Key(key).Exists() {
 			return "metadata." + within
 		}
 		return t.Meta.Path().String() + "." + within

@@ -29,6 +29,8 @@ type Kind struct {
 	Update *Update
 	// hasPresets says that a pod spec may be left out, and hasModels that a model may stand in for its first container.
 	hasPresets, hasModels bool
+	// mountsClaim reports whether the controller gives a template's pods a volume claim. It may be nil.
+	mountsClaim func(t Template) bool
 	// shape returns a template's Shape, for a kind with plain pods.
 	shape func(t Template) Shape
 	// templates finds the pod templates.
@@ -43,8 +45,6 @@ type Kind struct {
 	outlineDefaults func(outline)
 }
 
-var relatedPath = field.NewPath("options", "Related")
-
 // Workload is an object being read or edited.
 type Workload struct {
 	*object.Doc
@@ -53,7 +53,8 @@ type Workload struct {
 	Live      *object.Doc
 	Templates []Template
 	// Unseen are references to objects that may change the pods, and that the templates do not show.
-	Unseen []object.Node
+	Unseen  []object.Node
+	related *Catalog
 }
 
 // Open reads an object of one of the kinds, and refuses any other by name. done says what the kinds can be, such as "tuned".
@@ -89,7 +90,7 @@ func (k *Kind) Open(obj runtime.Object, options berth.Options) (*Workload, error
 
 // Read finds the templates anew.
 func (w *Workload) Read(options berth.Options) {
-	w.Unseen = nil
+	w.Unseen, w.related = nil, CatalogOf(options.Related)
 	w.Templates = w.Kind.templates(w, options)
 	for i := range w.Templates {
 		if w.Templates[i].Kind = w.Kind; !w.Kind.hasPresets {

@@ -22,6 +22,12 @@ spec:
   prefill:
     annotations:
       berth.berth.github.io/spread: '{"v":1,"data":[{"key":"topology.kubernetes.io/zone","when":"DoNotSchedule","labels":{"app.kubernetes.io/component":"llminferenceservice-workload-prefill","app.kubernetes.io/name":"poet"},"matchLabelKey":"pod-template-hash","digest":"72a0218b81c9"},{"key":"kubernetes.io/hostname","when":"ScheduleAnyway","labels":{"app.kubernetes.io/component":"llminferenceservice-workload-prefill","app.kubernetes.io/name":"poet"},"matchLabelKey":"pod-template-hash","digest":"c4f4f14fc61e"}]}'
+      proxy.istio.io/config: |
+        concurrency: 2
+      sidecar.istio.io/proxyCPU: 500m
+      sidecar.istio.io/proxyCPULimit: "2"
+      sidecar.istio.io/proxyMemory: 128Mi
+      sidecar.istio.io/proxyMemoryLimit: 1Gi
     replicas: 2
     template:
       containers:

@@ -28,7 +28,7 @@ spec:
       berth.berth.github.io/colocation: '{"v":1,"data":["138886959c4a"]}'
       berth.berth.github.io/spread: '{"v":1,"data":[{"key":"topology.kubernetes.io/zone","when":"DoNotSchedule","labels":{"app":"isvc.sage-predictor"},"digest":"72a0218b81c9"},{"key":"kubernetes.io/hostname","when":"ScheduleAnyway","labels":{"app":"isvc.sage-predictor"},"digest":"c4f4f14fc61e"}]}'
       berth.berth.github.io/worker-colocation: '{"v":1,"data":["138886959c4a"]}'
-      berth.berth.github.io/worker-spread: '{"v":1,"data":[{"key":"topology.kubernetes.io/zone","when":"DoNotSchedule","labels":{"app":"isvc.sage-predictor-worker"},"digest":"72a0218b81c9"},{"key":"kubernetes.io/hostname","when":"ScheduleAnyway","labels":{"app":"isvc.sage-predictor-worker"},"digest":"c4f4f14fc61e"}]}'
+      berth.berth.github.io/worker-spread: '{"v":1,"data":[{"key":"topology.kubernetes.io/zone","when":"ScheduleAnyway","labels":{"app":"isvc.sage-predictor-worker"},"digest":"d28faa2033c2"},{"key":"kubernetes.io/hostname","when":"ScheduleAnyway","labels":{"app":"isvc.sage-predictor-worker"},"digest":"c4f4f14fc61e"}]}'
       proxy.istio.io/config: |
         concurrency: 2
       sidecar.istio.io/proxyCPU: 500m
@@ -76,7 +76,7 @@ spec:
             app: isvc.sage-predictor-worker
         maxSkew: 1
         topologyKey: topology.kubernetes.io/zone
-        whenUnsatisfiable: DoNotSchedule
+        whenUnsatisfiable: ScheduleAnyway
       - labelSelector:
           matchLabels:
             app: isvc.sage-predictor-worker

@@ -27,8 +27,8 @@ const (
 )
 
 var (
-	byApp    = must(placement.NewSpread().Require(corev1.LabelHostname, 1).Build())
-	byStable = must(placement.NewSpread().Require(corev1.LabelHostname, 1).SelectBy(placement.ByStableLabels).Build())
+	byApp    = must(placement.NewSpread().SelectBy(placement.ByApp).Require(corev1.LabelHostname, 1).Build())
+	byStable = must(placement.NewSpread().SelectBy(placement.ByApp).Require(corev1.LabelHostname, 1).SelectBy(placement.ByStableLabels).Build())
 )
 
 func (s *sandbox) place(obj, live *unstructured.Unstructured, spread placement.Spread) *unstructured.Unstructured {

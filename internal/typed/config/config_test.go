@@ -23,7 +23,9 @@ const service = `{apiVersion: serving.knative.dev/v1, kind: Service, metadata: {
 
 func load(text string) (config.Config, error) { return config.Load([]byte(text)) }
 
-func everything() string { return string(Must(os.ReadFile("../../../examples/testdata/all-settings.yaml"))) }
+func everything() string {
+	return string(Must(os.ReadFile("../../../examples/testdata/all-settings.yaml")))
+}
 
 func TestApplyIsTuningAndThenSpread(t *testing.T) {
 	file := Must(os.ReadFile("../../../examples/testdata/settings.yaml"))

@@ -1,7 +1,6 @@
 package gang_test
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -10,54 +9,15 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	jobset "sigs.k8s.io/jobset/api/jobset/v1alpha2"
-	"sigs.k8s.io/yaml"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
 	. "github.com/berth/berth/internal/testkit"
 )
 
-const gpu = "nvidia.com/gpu"
-
 var racks = gang.Colocate("rack")
-
-// node makes a ready node from "name zone/rack gpus", and then the YAML.
-func node(summary string, overlay ...string) corev1.Node {
-	words := strings.FieldsFunc(summary, func(r rune) bool { return r == ' ' || r == '/' })
-	n := corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: words[0], Labels: map[string]string{corev1.LabelHostname: words[0], "zone": words[1], "rack": words[2]}},
-		Status: corev1.NodeStatus{
-			Allocatable: Resources("cpu", "8", "memory", "64Gi", "pods", "110", gpu, words[3]),
-			Conditions:  []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}},
-		},
-	}
-	for _, text := range overlay {
-		if err := yaml.Unmarshal([]byte(text), &n); err != nil {
-			panic(err)
-		}
-	}
-	return n
-}
-
-func nodes(summaries ...string) (all []corev1.Node) {
-	for _, summary := range summaries {
-		all = append(all, node(summary))
-	}
-	return all
-}
-
-// pod makes a pod with one GPU on a node, and then the YAML.
-func pod(nodeName, overlay string) corev1.Pod {
-	p := Parse[corev1.Pod]("%s", overlay)
-	p.Spec.NodeName, p.Namespace = nodeName, cmp.Or(p.Namespace, "other")
-	if p.Spec.Containers == nil {
-		p.Spec.Containers = []corev1.Container{{Resources: corev1.ResourceRequirements{Limits: Resources(gpu, "1")}}}
-	}
-	return *p
-}
 
 var (
 	shared = Must(racks.Build())

@@ -24,7 +24,7 @@ func Example_knative() {
 	service := &servingv1.Service{}
 	service.Name, service.Spec.Template.Spec.Containers = "router", []corev1.Container{{Image: "example.com/router"}}
 
-	spread, _ := placement.NewSpread().Require(corev1.LabelTopologyZone, 1).SelectBy(placement.ByStableLabels).Build()
+	spread, _ := placement.NewSpread().SelectBy(placement.ByApp).Require(corev1.LabelTopologyZone, 1).SelectBy(placement.ByStableLabels).Build()
 	findings, err := placement.Apply(service, spread, berth.Options{})
 
 	written := service.Spec.Template.Spec.TopologySpreadConstraints[0]
@@ -35,7 +35,7 @@ func Example_knative() {
 const manifest = `{apiVersion: serving.knative.dev/v1, kind: Service, metadata: {name: web, labels: {app: ignored}},
   spec: {template: {metadata: {%s}, spec: {containers: [{image: %s, resources: {limits: {cpu: 0.5}}}]}}}}`
 
-var spread = Must(placement.NewSpread().Require("zone", 1).Build())
+var spread = Must(placement.NewSpread().SelectBy(placement.ByApp).Require("zone", 1).Build())
 
 func service(metadata, image string) *servingv1.Service {
 	return Parse[servingv1.Service](manifest, metadata, image)
@@ -85,7 +85,7 @@ func TestNextRevision(t *testing.T) {
 	assert.Equal(t, "web-00004", selected(placed(service("", "v2"), with)))
 	assert.Equal(t, "web-00005", selected(placed(service("", "v1"), berth.Options{Live: deployed(edited, "web-00004")})), "someone else made a revision")
 
-	Must(placement.Apply(third, Must(placement.NewSpread().Require("zone", 2).Build()), with))
+	Must(placement.Apply(third, Must(placement.NewSpread().SelectBy(placement.ByApp).Require("zone", 2).Build()), with))
 	assert.Equal(t, "web-00004", selected(third), "new settings are a change")
 }
 

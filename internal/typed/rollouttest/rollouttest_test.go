@@ -23,7 +23,7 @@ import (
 	"github.com/berth/berth/rollout/rollouttest"
 )
 
-var services, pods = schema.GroupVersionResource{Group: "serving.knative.dev", Version: "v1", Resource: "services"}, schema.GroupVersionResource{Version: "v1", Resource: "pods"}
+var services = schema.GroupVersionResource{Group: "serving.knative.dev", Version: "v1", Resource: "services"}
 
 func list(cluster *rollouttest.Cluster, resource schema.GroupVersionResource) []unstructured.Unstructured {
 	return Must(cluster.List("default", rollout.Read{Resource: resource}))[0].(*unstructured.UnstructuredList).Items

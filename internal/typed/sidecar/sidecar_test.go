@@ -66,5 +66,3 @@ func TestEachSettingLandsWhereKServeReadsIt(t *testing.T) {
 		}
 	}
 }
-
-var stock berth.Cluster

@@ -234,7 +234,7 @@ func TestSpreadPlacedWithoutTheLiveServiceIsRefused(t *testing.T) {
 	typed, _ := knativeCluster(pinned)
 	next := func(live runtime.Object) error {
 		wanted := desired(1, 1)
-		Must(placement.Apply(wanted, Must(placement.NewSpread().Require("zone", 1).Build()), berth.Options{Live: live}))
+		Must(placement.Apply(wanted, Must(placement.NewSpread().SelectBy(placement.ByApp).Require("zone", 1).Build()), berth.Options{Live: live}))
 		_, err := trial.Next(wanted, typed, rollout.Policy{}, twoPods)
 		return err
 	}

@@ -97,7 +97,7 @@ func (c *Component) asWritten(t workload.Template) *corev1.PodSpec {
 			*name, unnamed = "user-container-"+strconv.Itoa(unnamed), unnamed+1
 		}
 	}
-	if c.OnKServe() && t.Model() != "" && strings.HasPrefix(t.Spec.Field(t.Model(), "storageUri").Text(), "pvc://") {
+	if c.OnKServe() && t.MountsClaim() {
 		spec.Volumes = append(spec.Volumes, corev1.Volume{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{}}})
 	}
 	return spec

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
@@ -125,6 +126,9 @@ func Look(call Call, lists []runtime.Object) ([]*Service, error) {
 	services := make([]*Service, len(desired))
 	for i, w := range desired {
 		options := call.Members[i].Options
+		if options.hostsSnapshot() == nil && !options.Snapshot.IsZero() {
+			w.Fail(field.Required(field.NewPath("options", "Snapshot"), "must come from NewSnapshot"))
+		}
 		cluster, err := predict.ClusterOf(&options.Cluster)
 		if err != nil {
 			return nil, err

@@ -7,8 +7,10 @@ import (
 	"github.com/berth/berth/internal/tree"
 )
 
+// Uncountable is the message about a list for which IsUncountable holds.
 const Uncountable = "must not be negative, or have an exponent out of range"
 
+// IsUncountable reports whether an amount is negative or wild.
 func IsUncountable(list corev1.ResourceList) bool {
 	for _, quantity := range list {
 		if quantity.Sign() < 0 || tree.IsWild(&quantity) {
@@ -18,6 +20,7 @@ func IsUncountable(list corev1.ResourceList) bool {
 	return false
 }
 
+// LimitsMoreThanPods reports whether a capacity names any resource but pods, and so needs the pods' costs.
 func LimitsMoreThanPods(list corev1.ResourceList) bool {
 	for name := range list {
 		if podcost.PlainName(name) != corev1.ResourcePods {
@@ -27,6 +30,7 @@ func LimitsMoreThanPods(list corev1.ResourceList) bool {
 	return false
 }
 
+// CostOf returns what one pod takes of a resource.
 func CostOf(cost corev1.ResourceList, name corev1.ResourceName) int64 {
 	value, named := LookUp(cost, name)
 	if !named && name == corev1.ResourcePods {
@@ -35,7 +39,7 @@ func CostOf(cost corev1.ResourceList, name corev1.ResourceName) int64 {
 	return value
 }
 
-// lookUp finds a resource under its plain name, or under a quota's.
+// LookUp finds a resource under its plain name, or under a quota's.
 func LookUp(cost corev1.ResourceList, name corev1.ResourceName) (int64, bool) {
 	if quantity, ok := cost[name]; ok {
 		return podcost.ValueOf(name, quantity), true

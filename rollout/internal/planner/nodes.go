@@ -36,8 +36,10 @@ type NodeLimit struct {
 	WithinKnown bool
 }
 
+// Known returns how many new pods are known to fit beside so many old ones.
 func (n *NodeLimit) Known(oldPods int) int { return n.Pods[min(max(oldPods, 0), len(n.Pods)-1)] }
 
+// Doubt says why the numbers may be wrong, or is empty.
 func (n *NodeLimit) Doubt() string { return cmp.Or(n.MayBeMore, n.MayBeLess) }
 
 // MostNew returns how many new pods to have at most beside so many old ones. A nil limit has room for any.

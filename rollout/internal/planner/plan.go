@@ -52,6 +52,7 @@ func (t *Transition) Plan(stages []Stage, allowDowntime bool) (_ Plan, exists bo
 	return plan, true
 }
 
+// OutagePlan returns the plan that stops all old pods, after these stages, and then starts the new.
 func (t *Transition) OutagePlan(stages []Stage) Plan {
 	return Plan{from: t.From, outage: true, stages: append(stages, Stage{}, Stage{New: t.To}, Stage{New: t.To, NewPercent: 100})}
 }

@@ -34,10 +34,12 @@ func (t *Transition) Shortfall(l *Limit, minReady int) (Shortfall, bool) {
 	return l.Short(need), need > l.Have
 }
 
+// Short returns the shortfall for a need that is above the limit.
 func (l *Limit) Short(need int64) Shortfall {
 	return Shortfall{Resource: l.Name, Source: l.Source, Need: podcost.QuantityOf(l.Name, need), Have: podcost.QuantityOf(l.Name, l.Have)}
 }
 
+// Refusal says what is missing for a plan, and what would do instead.
 func (t *Transition) Refusal() Refusal {
 	refusal := Refusal{From: t.From, To: t.To, MinReady: t.MinReady, WorkingMinReady: t.BestMinReady()}
 	if t.From == 0 {

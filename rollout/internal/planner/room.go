@@ -73,6 +73,7 @@ func SparedOf(cost corev1.ResourceList, name corev1.ResourceName) int64 {
 	return CostOf(cost, name)
 }
 
+// Need returns what so many pods take of the resource, with or without the spare.
 func (l *Limit) Need(oldPods, newPods int, spare bool) int64 {
 	total := podcost.Times(oldPods, l.Old) + podcost.Times(newPods, l.New)
 	if spare {
@@ -81,6 +82,7 @@ func (l *Limit) Need(oldPods, newPods int, spare bool) int64 {
 	return total
 }
 
+// Fits reports whether so many pods are within every limit.
 func (r Room) Fits(oldPods, newPods int, spare bool) bool {
 	for i := range r.Linear {
 		if l := &r.Linear[i]; l.Need(oldPods, newPods, spare) > l.Have {

@@ -7,6 +7,7 @@ type Optional struct {
 	Given bool
 }
 
+// Or returns the fallback if no value is given.
 func (o Optional) Or(fallback int) int {
 	if o.Given {
 		return o.Value

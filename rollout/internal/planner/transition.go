@@ -21,6 +21,7 @@ func (t *Transition) PossibleAt(minReady int, spare bool) bool {
 	return minReady >= 1 && minReady <= min(t.From, t.To) && t.EndsFit() && t.Room.FitsBetween(minReady, 1, spare)
 }
 
+// EndsFit reports whether the old pods fit by themselves, and the new ones too.
 func (t *Transition) EndsFit() bool {
 	return t.Room.Fits(t.From, 0, false) && t.Room.Fits(0, t.To, false)
 }
@@ -31,6 +32,7 @@ func (t *Transition) HandsOver(minReady int) bool {
 	return minReady == 1 && t.MaxStep == 100 && !t.PauseAt.Given && !t.HostRouted
 }
 
+// WorksAt reports whether a plan exists that keeps so many pods ready.
 func (t *Transition) WorksAt(minReady int) bool {
 	return t.PossibleAt(minReady, !t.HandsOver(minReady))
 }

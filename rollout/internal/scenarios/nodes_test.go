@@ -91,7 +91,7 @@ func TestThePlanHoldsWhicheverOldPodGoes(t *testing.T) {
 }
 
 func TestASpreadThatStopsALaterStageIsNamed(t *testing.T) {
-	spread, first, desired := Must(placement.NewSpread().Require(corev1.LabelHostname, 1).Build()), plainly(trial.Knative, 1, 2, "", ""), plainly(trial.Knative, 2, 2, "", "")
+	spread, first, desired := Must(placement.NewSpread().SelectBy(placement.ByApp).Require(corev1.LabelHostname, 1).Build()), plainly(trial.Knative, 1, 2, "", ""), plainly(trial.Knative, 2, 2, "", "")
 	Must(placement.Apply(first, spread, berth.Options{}))
 	s := onNodes(t, trial.Knative, first, 2, 1)
 	Must(placement.Apply(desired, spread, berth.Options{Live: s.live()}))
