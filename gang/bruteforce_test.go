@@ -160,7 +160,8 @@ func TestFitAgainstBruteForce(t *testing.T) {
 
 		promised := true
 		for i, m := range members {
-			promised = len(Must(fit.Pin(m.Template, i))) == 0 && promised
+			findings, err := fit.Pin(m.Template, i)
+			promised = promised && len(findings) == 0 && err == nil
 			p.allowed = append(p.allowed, make([]bool, len(all)))
 			for at := range all {
 				p.allowed[i][at] = admitted(&m.Template.Spec, &all[at])

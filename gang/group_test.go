@@ -3,6 +3,7 @@ package gang_test
 import (
 	"fmt"
 	"math/rand"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -84,16 +85,22 @@ func TestGroupsFitExactlyWhenTheRacksHoldThem(t *testing.T) {
 	for range 300 {
 		sizes, size, replicas, alone := []int{random.Intn(9), random.Intn(9), 1 + random.Intn(8)}, 1+random.Intn(4), 1+random.Intn(4), random.Intn(2) == 0
 		edits, held := []string{"size: 3", fmt.Sprint("size: ", size), "replicas: 2", fmt.Sprint("replicas: ", replicas)}, 0
+		apart := 0
 		for _, nodes := range sizes {
+			apart += min(nodes/size, 1)
 			held += min(nodes/size, map[bool]int{false: nodes, true: 1}[alone])
 		}
 		if alone {
 			edits = append(edits, exclusiveSet...)
 		}
 		_, _, err := gang.Pin(Sample("leaderworkerset", edits...), racksOf(sizes...), inRacks, berth.Options{})
-		if noFit := (*gang.NoFitError)(nil); held >= replicas {
+		var noFit *gang.NoFitError
+		switch {
+		case slices.Max(sizes) >= size*replicas && !alone || apart >= replicas:
 			require.NoError(t, err, "%v %v", sizes, edits)
-		} else if assert.ErrorAs(t, err, &noFit, "%v %v", sizes, edits) {
+		case held >= replicas:
+			Invalid(t, err, "spec.replicas")
+		case assert.ErrorAs(t, err, &noFit, "%v %v", sizes, edits):
 			assert.True(t, noFit.Certain)
 		}
 	}

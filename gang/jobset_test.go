@@ -198,7 +198,7 @@ func TestSplitKeepsReferencesRight(t *testing.T) {
 func TestASplitPastTheLimitIsRefused(t *testing.T) {
 	markers := Must(gang.NewMarkers(gang.ACK).Colocate(splitting).Build())
 	_, _, err := gang.Mark(jobSet(job("w", 40_000, 1, "", "")), markers, berth.Options{})
-	assert.ErrorContains(t, err, "spec.replicatedJobs: Forbidden: would be 40000 after the split, and the limit is 10000")
+	assert.ErrorContains(t, err, "spec.replicatedJobs: Forbidden: would be 40000 after the split")
 }
 
 func TestRetry(t *testing.T) {

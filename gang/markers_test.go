@@ -77,7 +77,7 @@ func TestMarkersRefuseWhatIsIgnoredOrDeadlocks(t *testing.T) {
 		{gang.NewMarkers(gang.ACK).Colocate(Must(racks.Build())), "", "colocation"},
 		{kueue.Colocate(Must(racks.WholeJobSet().Build())), "", "colocation"},
 		{kueue.Colocate(Must(racks.BestEffort().Build())), "", "members[1].replicas"},
-		{kueue.Colocate(Must(racks.Build())), "affinity: {podAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{}]}}", "members[1].spec.affinity"},
+		{kueue.Colocate(Must(racks.Build())), "affinity: {podAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: zone}]}}", "members[1].spec.affinity"},
 		{gang.NewMarkers(gang.Volcano), "schedulerName: other", "members[1].spec.schedulerName"},
 		{gang.NewMarkers(gang.Coscheduling), "priorityClassName: high", "members[1].spec.priorityClassName"},
 	} {

@@ -26,7 +26,7 @@ import (
 const MaxBytes = 16 << 20
 
 // MaxValues is the most values that Parse takes in one file. Two bytes of YAML can take hundreds in memory.
-const MaxValues = 1_000_000
+const MaxValues = 500_000
 
 // Parse reads YAML or JSON: one object, many, an array of them, or a List. It refuses what Kubernetes would read
 // otherwise than it looks, such as a key that is set twice, and a list that is only one page of several.

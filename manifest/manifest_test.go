@@ -1,14 +1,19 @@
 package manifest_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/testkit"
 	. "github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/manifest"
+	"github.com/berth/berth/placement"
 )
 
 func TestANamedObjectIsNoList(t *testing.T) {
@@ -56,4 +61,26 @@ func TestRefusals(t *testing.T) {
 		_, err := manifest.Parse([]byte(text))
 		assert.ErrorContains(t, err, reason)
 	}
+}
+
+func TestAFileOfTooManyValuesIsRefusedBeforeItIsParsed(t *testing.T) {
+	for _, value := range []string{"- 1\n", "-\n", "a: b\n", "1,", "{},"} {
+		_, err := manifest.Parse([]byte(strings.Repeat(value, manifest.MaxValues+1)))
+		assert.ErrorContains(t, err, "the limit is 500000")
+	}
+}
+
+func TestRelatedObjectsAreDecodedOnce(t *testing.T) {
+	allocations := func(runtimes int) float64 {
+		var objects []*unstructured.Unstructured
+		for i := range runtimes {
+			objects = append(objects, testkit.Object(`{apiVersion: serving.kserve.io/v1alpha1, kind: ServingRuntime, metadata: {name: r%d},
+  spec: {labels: {app: r%[1]d}, supportedModelFormats: [{name: onnx, autoSelect: true, priority: %[1]d}]}}`, i))
+		}
+		options := berth.Options{Related: manifest.Related(objects)}
+		service := testkit.Object("{apiVersion: serving.kserve.io/v1beta1, kind: InferenceService, metadata: {name: m}, spec: {predictor: {onnx: {}}}}")
+		assert.Equal(t, fmt.Sprint("r", runtimes-1), testkit.Must(placement.Roles(service, options))[0].Pods.AppLabel())
+		return testing.AllocsPerRun(10, func() { testkit.Must(placement.Roles(service, options)) })
+	}
+	assert.InDelta(t, allocations(2), allocations(500), 5)
 }

@@ -86,7 +86,7 @@ type Step struct {
 	InGroups bool `json:"inGroups,omitempty"`
 	// MaxPods is what load may take a held revision to, if there is room to spare.
 	MaxPods int `json:"maxPods,omitempty"`
-	// Nudge marks a wait that will not end by itself, for a revision that is asleep or a route that has stalled.
+	// Nudge marks a wait that will not end by itself, for a revision that its autoscaler leaves alone or a route that has stalled.
 	Nudge bool `json:"nudge,omitempty"`
 	// Outage marks the removal of a revision that still has the traffic, or an update in place that stops all pods first.
 	Outage bool `json:"outage,omitempty"`

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -158,4 +159,32 @@ func TestBadSettingsStopTheStart(t *testing.T) {
 	err := run(context.Background(), path, "127.0.0.1:0", io.Discard)
 	assert.ErrorAs(t, err, new(*berth.InvalidError))
 	assert.Regexp(t, `sidecar.istio.concurrency.*line 1`, err)
+}
+
+// stalled is a client that never reads its answer.
+type stalled struct {
+	*httptest.ResponseRecorder
+	writing, release chan struct{}
+}
+
+func (s stalled) Write([]byte) (int, error) {
+	close(s.writing)
+	<-s.release
+	return 0, io.ErrClosedPipe
+}
+
+func TestAClientThatDoesNotReadHoldsUpNoOther(t *testing.T) {
+	routes := new(platform).routes()
+	large := func() *http.Request {
+		return httptest.NewRequest(http.MethodPost, "/v1/rollouts/plan", strings.NewReader(`{"from": 1, "to": 1, "capacity": 2}`+strings.Repeat(" ", largeBodyBytes)))
+	}
+	first := stalled{httptest.NewRecorder(), make(chan struct{}), make(chan struct{})}
+	defer close(first.release)
+	go routes.ServeHTTP(first, large())
+	<-first.writing
+	require.True(t, largeRequest.TryLock(), "the first still has its turn")
+	largeRequest.Unlock()
+	second := httptest.NewRecorder()
+	routes.ServeHTTP(second, large())
+	assert.Equal(t, http.StatusOK, second.Code)
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime/debug"
 	"strconv"
 	"strings"
 )
@@ -25,8 +26,14 @@ type usageError struct{ error }
 // Usage returns an error that makes the program exit with 2.
 func Usage(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
+// memoryGoal has the collector keep the largest input within 1 GB.
+const memoryGoal = 600 << 20
+
 // Main runs a program and exits.
 func Main(usage string, program Program) {
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(memoryGoal)
+	}
 	os.Exit(Run(usage, program, os.Args[1:], Streams{os.Stdin, os.Stdout, os.Stderr}))
 }
 

@@ -21,7 +21,7 @@ import (
 
 const (
 	// JSON is read in parts of partBytes, whatever its size. YAML is read whole.
-	partBytes = 2 << 20
+	partBytes = 1 << 20
 	// Kubernetes supports 5,000 nodes and 150,000 pods. Higher limits would take too long to reach and refuse.
 	maxNodes, maxObjects = 100_000, 200_000
 

@@ -1,4 +1,4 @@
-selectBy: stable                  # or app
+selectBy: stable                  # or app; by default Berth chooses
 topologySpreadConstraints:        # as in a pod spec, but without the selector
   - maxSkew: 1
     topologyKey: topology.kubernetes.io/zone

@@ -19,12 +19,14 @@ const (
 
 // spend takes steps from the effort, and reports whether there were any.
 func (f *Solver) spend(steps int) bool {
-	f.effort, f.stepsLeft = f.effort-steps, max(f.stepsLeft-steps, 0)
+	f.charge(steps)
 	if f.effort < 0 {
 		f.doubtful = true
 	}
 	return f.effort >= 0
 }
+
+func (f *Solver) charge(steps int) { f.effort, f.stepsLeft = f.effort-steps, max(f.stepsLeft-steps, 0) }
 
 // search tries every way to put the groups into bins, until the effort runs out.
 func (f *Solver) search() bool {

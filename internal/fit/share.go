@@ -28,6 +28,9 @@ type division struct {
 // holds reports whether a bin takes all that has been put into it, leaving the division in f.division.
 func (f *Solver) holds(bin int32) bool {
 	h := &f.division
+	if len(f.shapes) > manyShapes && !f.spend(len(f.shapes)/manyShapes) {
+		return false
+	}
 	h.demand, h.wanted = f.demand[f.slot(bin, 0):f.slot(bin+1, 0)], h.wanted[:0]
 	for shape, pods := range h.demand {
 		if pods > f.room[f.slot(bin, shape)] {
@@ -44,8 +47,10 @@ func (f *Solver) holds(bin int32) bool {
 	d := &f.bins()[bin]
 	h.start, h.nodes = d.start, d.end-d.start
 	many, size := len(h.wanted) > manyShapes, len(h.wanted)*int(h.nodes)
-	if many && !f.settling && f.spend(len(h.demand)) && f.separate(false) {
-		return true
+	if many && !f.settling {
+		if separate := f.spend(len(h.wanted)) && f.separate(false); separate || !f.sharing {
+			return separate
+		}
 	}
 	if !f.spend(size) {
 		return false
@@ -66,12 +71,16 @@ func (f *Solver) holds(bin int32) bool {
 	if !slices.Contains(h.contested, true) || many && f.separate(false) && f.separate(true) {
 		return true
 	}
+	if many {
+		f.doubtful = true // No search ends among so many.
+		return false
+	}
 	h.effort = 20_000 + 8*size
 	before := h.effort
 	found := f.divide(0, 0, h.demand[h.wanted[0]])
 	// Only a search that may share nodes can prove that nothing fits.
 	f.doubtful = f.doubtful || h.effort < 0 && f.sharing
-	f.effort -= before - h.effort
+	f.charge((before - h.effort) * (1 + len(h.wanted)/2))
 	return found
 }
 

@@ -1,10 +1,8 @@
 package fit
 
 import (
-	"cmp"
 	"math"
 	"slices"
-	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -24,8 +22,8 @@ type Solver struct {
 	origin *usage
 	rules  Rules
 	// stepsLeft is what the whole call may still spend on packing greedily. tooLarge says that it was not even tried.
-	stepsLeft int
-	tooLarge  bool
+	stepsLeft              int
+	tooLarge, lacksColumns bool
 	// innermost and outermost are the levels to try.
 	innermost, outermost int32
 	// free is the snapshot's, or a copy in scratch with the absent pods given back. Those are the gang's own, and nominated ones that it outranks.
@@ -45,6 +43,7 @@ type Solver struct {
 	members  []measuredMember
 	shapes   []shape
 	amounts  []podcost.Amount
+	largest  [][]podcost.Amount
 	labels   []Label
 	counts   []int32
 	held     map[Label]struct{}
@@ -88,7 +87,7 @@ type nodeShare struct{ node, pods int32 }
 func (f *Solver) open(s *Snapshot, c *Rules, members []Member) {
 	var hasColumns bool
 	f.snapshot, hasColumns = s.withColumnsFor(members)
-	f.origin, f.rules, f.stepsLeft, f.tooLarge = s.usage, *c, mostEffort, !hasColumns
+	f.origin, f.rules, f.stepsLeft, f.lacksColumns = s.usage, *c, mostEffort, !hasColumns
 	f.innermost, f.outermost = int32(len(s.keys)), int32(len(s.keys))
 	if len(c.Keys) > 0 {
 		f.innermost = int32(slices.Index(s.keys, c.Keys[0]))
@@ -173,14 +172,15 @@ func (f *Solver) Solve(s *Snapshot, rules *Rules, members []Member) bool {
 	f.rules.Whole = rules.Whole || len(members) > 1 && !slices.ContainsFunc(members, func(m Member) bool { return !m.Pods.isGangWith(&members[0].Pods) })
 	whole, joint := f.rules.Whole, members[0].Pods.Controller != nil && members[0].Pods.Controller.Joint
 	f.wide = areTied(&f.rules, members)
-	f.alike, f.rules.Whole = joint && len(members) == 2 && f.haveSameDevices(&members[0], &members[1]), whole || f.wide && !joint && !rules.Exclusive
+	f.alike, f.rules.Whole = joint && len(members) == 2 && haveSameDevices(f.requestsOf(&members[0]), f.requestsOf(&members[1])), whole || f.wide && !joint && !rules.Exclusive
 	// A leader that counts as one of its workers needs no nodes of its own, and members in one domain meet each other's affinity.
 	if (f.alike || f.rules.Whole != whole) && f.climb(members) {
 		return true
 	}
 	f.alike, f.rules.Whole = false, whole
 	found := f.climb(members)
-	if !found || !f.Contested() || len(members) > manyShapes {
+	settled := found && !f.Contested() || !found && !f.doubtful && !f.tooLarge
+	if settled || len(f.shapes) < 2 {
 		return found
 	}
 	// Shapes that differ only in what is plentiful cannot strand each other, which counting them alike shows.
@@ -192,18 +192,6 @@ func (f *Solver) Solve(s *Snapshot, rules *Rules, members []Member) bool {
 	return f.climb(members)
 }
 
-// largestAlike returns the largest requests among the members that have the same devices as one.
-func (f *Solver) largestAlike(m *Member, members []Member) []podcost.Amount {
-	var room [manyShapes]*Member
-	alike := room[:0]
-	for i := range members {
-		if f.haveSameDevices(m, &members[i]) {
-			alike = append(alike, &members[i])
-		}
-	}
-	return f.requestsOf(alike...)
-}
-
 // MaxCells is the most nodes times shapes of pod that one question may have. Each takes some 30 bytes.
 const MaxCells = 5_000_000
 
@@ -212,14 +200,6 @@ func (f *Solver) TooLarge() bool { return f.tooLarge }
 
 // MayPart reports whether the answer may keep members apart that must be near each other.
 func (f *Solver) MayPart() bool { return f.wide && !f.rules.Whole && len(f.order) > 1 && !f.joint() }
-
-func (f *Solver) haveSameDevices(a, b *Member) bool {
-	first, second := f.requestsOf(a), f.requestsOf(b)
-	differs := func(device podcost.Amount) bool {
-		return strings.Contains(string(device.Name), "/") && podcost.Find(first, device.Name) != podcost.Find(second, device.Name)
-	}
-	return !slices.ContainsFunc(first, differs) && !slices.ContainsFunc(second, differs)
-}
 
 func (f *Solver) climb(members []Member) bool {
 	c := &f.rules
@@ -256,12 +236,15 @@ func (f *Solver) solveAt(level int32) bool {
 func (f *Solver) measure(members []Member, exclusive bool) {
 	nodes := len(f.snapshot.names)
 	f.members, f.shapes, f.amounts, f.labels, f.counts = f.members[:0], f.shapes[:0], f.amounts[:0], f.labels[:0], f.counts[:0]
-	f.exclusive, f.rivals = exclusive, false
+	f.exclusive, f.rivals, f.tooLarge = exclusive, false, f.lacksColumns
+	if f.alike {
+		f.findLargest(members)
+	}
 	for i := range members {
 		m := &members[i]
 		requests := f.requestsOf(m)
 		if f.alike {
-			requests = f.largestAlike(m, members)
+			requests = f.largestLike(requests)
 		}
 		f.counts = slices.Grow(f.counts, nodes)[:len(f.counts)+nodes]
 		counts := f.countsOf(len(f.shapes))
@@ -287,20 +270,6 @@ func (f *Solver) measure(members []Member, exclusive bool) {
 		f.rivals = f.rivals || f.exclusive && !f.rules.Whole && m.Pods.MayMeet(m.Template.Labels, f.rules.AgainstPods, true)
 	}
 	f.tooFew = len(f.shapes) > 1 && (f.overAsked() || f.somePairMisses())
-}
-
-// requestsOf returns the largest of the members' requests.
-func (f *Solver) requestsOf(members ...*Member) []podcost.Amount {
-	start := len(f.amounts)
-	for _, m := range members {
-		f.amounts = podcost.Append(f.amounts, &m.Template.Spec, podcost.Requests)
-	}
-	kept := slices.DeleteFunc(f.amounts[start:], func(a podcost.Amount) bool { return a.Value <= 0 })
-	slices.SortFunc(kept, func(a, b podcost.Amount) int {
-		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(b.Value, a.Value))
-	})
-	f.amounts = f.amounts[:start+len(slices.CompactFunc(kept, func(a, b podcost.Amount) bool { return a.Name == b.Name }))]
-	return slab.Since(f.amounts, start)
 }
 
 func (f *Solver) countsOf(shape int) []int32 {

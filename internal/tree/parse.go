@@ -129,7 +129,7 @@ func jsonLiteral(value any) (any, error) {
 func parseYAML(data []byte) ([]any, error) {
 	var documents []any
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
-	room := baseRoom + growth*len(data)
+	room := min(baseRoom+growth*len(data), mostRoom)
 	for {
 		document := Document{room: &room}
 		switch err := decoder.Decode(&document); {

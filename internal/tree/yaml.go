@@ -11,11 +11,11 @@ import (
 	yaml "sigs.k8s.io/yaml/goyaml.v2"
 )
 
-// With its aliases written out, a file may grow to baseRoom and so many times its size, each value
+// With its aliases written out, a file may grow to baseRoom and so many times its size, up to mostRoom, each value
 // counting as valueSize beside its text. The parser counts aliased nodes, but not how long they are.
-const baseRoom, growth, valueSize = 4 << 20, 16, 8
+const baseRoom, growth, mostRoom, valueSize = 4 << 20, 16, 64 << 20, 8
 
-var errAliases = fmt.Errorf("excessive aliasing: the file expands to more than %d MiB and %d times its size", baseRoom>>20, growth)
+var errAliases = fmt.Errorf("excessive aliasing: the file expands to more than %d MiB and %d times its size, or than %d MiB", baseRoom>>20, growth, mostRoom>>20)
 
 // Document is one YAML document. It decodes under yaml.v2 and yaml.v3.
 type Document struct {

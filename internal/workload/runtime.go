@@ -2,17 +2,17 @@ package workload
 
 import (
 	"cmp"
-	"encoding/json"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/strategicpatch"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/internal/tree"
 )
 
 // The kinds that give a predictor's model its server.
@@ -218,17 +218,30 @@ func overlaid(base, own corev1.ResourceList) corev1.ResourceList {
 	return base
 }
 
-// mergeAffinity is the strategic merge by which KServe lays a service's affinity over its runtime's: each list is replaced whole.
+// mergeAffinity lays a service's affinity over its runtime's as KServe does: field by field, with each list replaced whole.
 func mergeAffinity(base, own *corev1.Affinity) *corev1.Affinity {
 	if base == nil || own == nil {
 		return cmp.Or(own, base)
 	}
-	original, _ := json.Marshal(base) // Both are plain data of one type.
-	patch, _ := json.Marshal(own)
-	text, _ := strategicpatch.StrategicMergePatch(original, patch, own)
-	merged := new(corev1.Affinity)
-	_ = json.Unmarshal(text, merged)
-	return merged
+	return &corev1.Affinity{
+		NodeAffinity:    mergeFields(base.NodeAffinity, own.NodeAffinity),
+		PodAffinity:     mergeFields(base.PodAffinity, own.PodAffinity),
+		PodAntiAffinity: mergeFields(base.PodAntiAffinity, own.PodAntiAffinity),
+	}
+}
+
+// mergeFields returns a struct with the fields that own sets, and the rest of base.
+func mergeFields[T any](base, own *T) *T {
+	if base == nil || own == nil {
+		return cmp.Or(own, base)
+	}
+	merged, over := *base, reflect.ValueOf(own).Elem()
+	for i := range over.NumField() {
+		if !tree.IsEmpty(over.Field(i)) {
+			reflect.ValueOf(&merged).Elem().Field(i).Set(over.Field(i))
+		}
+	}
+	return &merged
 }
 
 // Scheduled returns the node selector and the affinity that the pods get if the template has these, with those of its related ServingRuntime.

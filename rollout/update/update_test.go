@@ -11,7 +11,9 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/berth/berth/gang"
 	. "github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/internal/testkit/trial"
 	"github.com/berth/berth/rollout"
@@ -237,4 +239,17 @@ func TestAServiceThatIsBornTooLargeGivesTheOthersTheirRoomBack(t *testing.T) {
 			v.finish()
 		})
 	}
+}
+
+func TestHalfMadeInputIsAnError(t *testing.T) {
+	desired := []update.Service{{Desired: trial.Model(trial.Knative, "m", 2, 1)}}
+	_, err := update.Next(desired, nil, rollout.Policy{}, update.Options{Snapshot: gang.Snapshot{}.ExtendedResourceToleration(true)})
+	assert.ErrorContains(t, err, "options.Snapshot: Required value")
+
+	live := trial.Model(trial.Knative, "m", 1, 1)
+	live.Object["spec"] = map[string]any{}
+	live.SetUID("u")
+	live.SetResourceVersion("1")
+	_, err = update.Next(desired, []runtime.Object{live}, rollout.Policy{}, update.Options{})
+	assert.ErrorContains(t, err, "spec.template")
 }

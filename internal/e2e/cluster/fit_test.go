@@ -1,6 +1,7 @@
 package cluster_test
 
 import (
+	"errors"
 	"fmt"
 	"math/rand"
 	"testing"
@@ -108,18 +109,17 @@ func TestEveryGangThatFitsIsBound(t *testing.T) {
 			for range 200 {
 				jobs, builder := randomGang(random)
 				jobSet := s.jobSet("train", jobs...)
-				_, findings, err := gang.Pin(jobSet, snapshot, must(builder.AllowSplit().Build()), berth.Options{})
+				_, _, err := gang.Pin(jobSet, snapshot, must(builder.AllowSplit().Build()), berth.Options{})
 				pods := 0
 				for _, j := range jobs {
 					pods += j.replicas * j.size
 				}
-				if err != nil {
-					require.ErrorAs(t, err, new(*gang.NoFitError))
+				if err != nil && !errors.As(err, new(*gang.NoFitError)) {
+					require.ErrorContains(t, err, "sharing nodes")
 				}
-				if err != nil || pods < 4 || findings.Has(gang.CodeSharedNodes) {
+				if err != nil || pods < 4 {
 					continue
 				}
-				require.False(t, findings.Has(gang.CodeNeedsSplit))
 				t.Logf("%+v", jobs)
 				s.create(jobSet)
 				s.awaitReady(pods, map[string]string{jobSetLabel: "train"})

@@ -78,6 +78,15 @@ func (s *sandbox) bound() []string {
 
 func kueueAdmitsWhole(t *testing.T) {
 	t.Parallel()
+	t.Run("a whole JobSet of a leader and its workers", func(t *testing.T) {
+		s := newSandbox(t).addRoom(1, 2, 2).addQueue()
+		s.start(s.manifest("{apiVersion: jobset.x-k8s.io/v1alpha2, kind: JobSet, metadata: {name: m}, spec: {replicatedJobs: [{name: l, template: {spec: %s}}, {name: w, template: {spec: %s}}]}}",
+			gpuJob(1, "", ""), gpuJob(2, "", "")), inQueue.Colocate(must(gang.Colocate("rack").WholeJobSet().Build())))
+		s.holds(func(c assert.TestingT) { assert.Empty(c, s.bound()) })
+		s.addNode("r2-2", 4, 1, "r2", "z")
+		s.awaitReady(3, nil)
+		assert.Equal(t, []string{"r2", "r2 r2"}, s.bound())
+	})
 	preferred := must(gang.Colocate("rack").BestEffort().AllowSplit().Build())
 	for name, tc := range map[string]struct {
 		object func(*sandbox) *unstructured.Unstructured

@@ -28,18 +28,13 @@ const (
 
 var (
 	byApp    = must(placement.NewSpread().SelectBy(placement.ByApp).Require(corev1.LabelHostname, 1).Build())
-	byStable = must(placement.NewSpread().SelectBy(placement.ByApp).Require(corev1.LabelHostname, 1).SelectBy(placement.ByStableLabels).Build())
+	byStable = must(placement.NewSpread().Require(corev1.LabelHostname, 1).SelectBy(placement.ByStableLabels).Build())
 )
 
 func (s *sandbox) place(obj, live *unstructured.Unstructured, spread placement.Spread) *unstructured.Unstructured {
 	s.Helper()
 	placed := obj.DeepCopy()
-	var err error
-	if obj.GetKind() == "Service" {
-		_, err = placement.Apply(placed, spread, berth.Options{Live: live})
-	} else {
-		_, err = placement.Apply(placed, spread, berth.Options{Live: live})
-	}
+	_, err := placement.Apply(placed, spread, berth.Options{Live: live})
 	require.NoError(s, err)
 	return placed
 }

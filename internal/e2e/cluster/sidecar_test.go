@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/evanphx/json-patch/v5"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
@@ -113,14 +114,15 @@ func (s *sandbox) assertScaling(tuned *predict.Workload, prediction sidecar.Pred
 	})
 }
 
-func TestGatewayDeadlockAgreesWithTheScheduler(t *testing.T) {
+func TestAGatewayCanStillRoll(t *testing.T) {
 	t.Parallel()
 	for _, tc := range []struct {
 		replicas, nodes int
 		strategy        string
-		hard, deadlocks bool
+		// A control drops the strategy from the patch.
+		hard, control bool
 	}{
-		{3, 3, "", true, true}, {1, 1, "", true, true}, {3, 3, "", false, false}, {2, 3, "", true, false},
+		{3, 3, "", true, true}, {3, 3, "", true, false}, {2, 2, "", true, false}, {3, 3, "", false, false}, {2, 3, "", true, false},
 		{4, 4, "", true, false}, {3, 3, "rollingUpdate: {maxUnavailable: 1}", true, false},
 	} {
 		t.Run(fmt.Sprint(tc), func(t *testing.T) {
@@ -135,7 +137,9 @@ func TestGatewayDeadlockAgreesWithTheScheduler(t *testing.T) {
 			deployment := parse[appsv1.Deployment](s, `{metadata: {name: gw}, spec: {replicas: %d, strategy: {%s}, selector: {matchLabels: {app: gw}},
   template: {metadata: {labels: {app: gw}}, spec: {containers: [{name: istio-proxy, image: example.com/proxy}]}}}}`, tc.replicas, tc.strategy)
 			gateway := must(builder.Build())
+			own := deployment.Spec.Strategy.DeepCopy()
 			must(gateway.Apply(deployment))
+			deployment.Spec.Strategy = *own
 			s.create(deployment)
 			s.create(must(gateway.Autoscaler(deployment)))
 			s.awaitReady(tc.replicas, nil)
@@ -145,13 +149,16 @@ func TestGatewayDeadlockAgreesWithTheScheduler(t *testing.T) {
 				live := stored(s, deployment)
 				patch, findings, err := larger.Patch(live)
 				assert.NoError(c, err)
-				assert.Equal(c, tc.deadlocks, findings.Has(sidecar.CodeGatewayDeadlock))
+				assert.Empty(c, findings)
+				if tc.control {
+					patch = must(jsonpatch.MergePatch(patch, []byte(`{"spec": {"strategy": null}}`)))
+				}
 				assert.NoError(c, kube.Patch(t.Context(), live, client.RawPatch(types.StrategicMergePatchType, patch)))
 			})
 			s.holds(func(c assert.TestingT) {
 				updated := slices.DeleteFunc(s.pods(nil), func(pod corev1.Pod) bool { return pod.Spec.Containers[0].Resources.Requests.Cpu().Value() != 2 })
 				want := [2]int{tc.replicas, tc.replicas}
-				if tc.deadlocks {
+				if tc.control {
 					want = [2]int{1, 0}
 				}
 				assert.Equal(c, want, [2]int{len(updated), countReady(updated)})

@@ -41,6 +41,8 @@ func (b revisions) writes(step rollout.Step) []berth.Write {
 	case step.Nudge && step.Reason == rollout.ReasonPodsStarting:
 		// The autoscaler raises no revision to its minimum until it has metrics, which takes a request or a pod.
 		return setReplicas(r, r.MinReplicas)
+	case step.Nudge && step.Reason == rollout.ReasonPodsExiting:
+		return cut(r)
 	case step.Nudge:
 		return kserve{b.Component}.nudge()
 	}
@@ -98,6 +100,14 @@ func setRouting(r *observe.Revision, state string) []berth.Write {
 
 func setReplicas(r *observe.Revision, pods int) []berth.Write {
 	return r.Deployment.Patch(func(draft *object.Doc) { draft.Field("spec", "replicas").Set(pods) })
+}
+
+// cut takes a revision's Deployment down to its maximum, once the autoscaler knows of that and so will not undo it.
+func cut(r *observe.Revision) []berth.Write {
+	if r.Deployment == nil || !r.InForce() {
+		return nil
+	}
+	return setReplicas(r, r.MaxReplicas)
 }
 
 // noteShift writes to the revision that gains by a shift, so that a cut decided from an older read conflicts.

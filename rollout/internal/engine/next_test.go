@@ -235,6 +235,10 @@ func TestARevisionThatIsBornLargeBesideItsTwinIsCutAndNotDrained(t *testing.T) {
 	born := engine.Revision{Name: "new", Starting: 2, MinReplicas: 2, Routed: true}
 	step := Must(engine.Next(engine.Goal{Revision: "new", MinReplicas: 2}, stateOf(3, held("old", 2, 50, 2), twin, born)))
 	assert.Equal(t, "hold new at 1 pod(s)", step.String())
+
+	step = Must(engine.Next(engine.Goal{Revision: "new", MinReplicas: 2}, stateOf(3, held("old", 2, 50, 2), twin,
+		engine.Revision{Name: "new", Starting: 2, MinReplicas: 1, MaxReplicas: 1, Routed: true})))
+	assert.True(t, step.Nudge, "the autoscaler does not cut a revision that has no ready pod")
 }
 
 const gpu = "nvidia.com/gpu"

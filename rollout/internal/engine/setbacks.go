@@ -108,7 +108,21 @@ func (m *move) whenPossible(step rollout.Step) rollout.Step {
 	case !waits && !step.Ends() && r.Unmade, shifts && r.Staged && r.PendingPercent != 0 && step.Percent == r.Percent+r.PendingPercent:
 		return rollout.Step{Action: rollout.ActionWait, Reason: rollout.ReasonStepPending, Revision: r.Name}
 	case waits:
-		step.Nudge = step.Reason == rollout.ReasonPodsStarting && r.Asleep || step.Reason == rollout.ReasonRoutePending && m.state.RouteStalled && m.quotaFits(0, true)
+		step.Nudge = m.needsNudge(step.Reason, &r)
 	}
 	return step
+}
+
+// needsNudge reports whether a wait would not end by itself.
+func (m *move) needsNudge(reason rollout.Reason, r *Revision) bool {
+	switch reason {
+	case rollout.ReasonPodsStarting:
+		return r.Asleep
+	case rollout.ReasonPodsExiting:
+		// Knative's autoscaler leaves a revision alone while none of its pods can be scheduled.
+		return r.Ready == 0 && r.asked() > 0 && r.Starting > r.asked()
+	case rollout.ReasonRoutePending:
+		return m.state.RouteStalled && m.quotaFits(0, true)
+	}
+	return false
 }

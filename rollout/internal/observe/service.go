@@ -137,6 +137,9 @@ func Look(call Call, lists []runtime.Object) ([]*Service, error) {
 		s.Unasked, s.retries, s.withoutLeases, s.answer = call.Unasked, call.Retries, call.WithoutLeases, answerFor(w, call.Answers)
 		s.seen = sortOut(w.Doc, lists, i == 0 && !options.SkipRoom && options.hostsSnapshot() == nil)
 		s.Live, s.Replaced, services[i] = s.seen.docs[w.Kind.Kind][w.Name()], s.seen.docs[w.Kind.Kind][s.Replaces], s
+		if s.Live != nil && w.Kind == workload.KnativeService {
+			s.Live.Field("spec", "template").Require("every stored Service has one")
+		}
 	}
 	share := func(s *Service) {
 		if s == services[0] {
