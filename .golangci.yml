@@ -24,9 +24,6 @@ linters:
       # Knative still publishes a revision's addresses as Endpoints.
       - linters: [staticcheck]
         text: "SA1019: corev1.Endpoint(s|Subset)"
-      # It does not see calls through a generic interface.
-      - linters: [unused]
-        text: "func (outline\\.(find|at|exists|each|has|omitKey|touch|insert|asModel)|Shape\\.(exists|has|omitKey|asModel)) is unused"
 issues:
   max-issues-per-linter: 0
   max-same-issues: 0

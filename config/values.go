@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/utils/ptr"
 
+	"github.com/berth/berth/internal/quantity"
 	"github.com/berth/berth/internal/tree"
 )
 
@@ -66,7 +67,7 @@ type limit struct{ resource.Quantity }
 
 func (l *limit) UnmarshalJSON(data []byte) (err error) {
 	if text := strings.Trim(string(data), `"`); !strings.EqualFold(text, "none") {
-		if l.Quantity, err = tree.ParseQuantity(text); err != nil {
+		if l.Quantity, err = quantity.Parse(text); err != nil {
 			return fmt.Errorf("%s %w, or none", data, err)
 		}
 	}

@@ -1,34 +1,36 @@
 package gang
 
 import (
-	"math/big"
 	"slices"
+
+	"github.com/berth/berth/internal/slab"
 )
 
-// order is the replicated jobs that have pods, and which are complete when each starts.
+// order is the replicated jobs that have pods, and which of them are complete when each starts.
 type order struct {
 	active []*team
-	// done has a bit for each place in active. Each job's own is in bit.
-	done, bit map[string]*big.Int
+	// complete has, for each job's name, the places in active of the jobs that are complete by then.
+	complete map[string]slab.Bits
 }
 
 func (v *view) order() order {
-	o, one := order{active: v.active(), done: map[string]*big.Int{}, bit: map[string]*big.Int{}}, big.NewInt(1)
-	waits := slices.ContainsFunc(v.teams, func(job *team) bool { return len(job.job().AfterDone) > 0 })
-	for i := 0; waits && i < len(o.active); i++ {
-		o.bit[o.active[i].Name] = new(big.Int).Lsh(one, uint(i))
+	o := order{active: v.active(), complete: map[string]slab.Bits{}}
+	places := make(map[string]int, len(o.active))
+	for place, t := range o.active {
+		places[t.Name] = place
 	}
-	for _, job := range v.teams {
-		done := new(big.Int)
-		for _, name := range job.job().After {
-			done.Or(done, o.done[name])
+	// A job depends only on those that are listed before it.
+	for _, t := range v.teams {
+		var complete slab.Bits
+		for _, name := range t.job().After {
+			complete.Include(o.complete[name])
 		}
-		for _, name := range job.job().AfterDone {
-			if bit := o.bit[name]; bit != nil {
-				done.Or(done, bit)
+		for _, name := range t.job().AfterDone {
+			if place, hasPods := places[name]; hasPods {
+				complete.Put(place, true)
 			}
 		}
-		o.done[job.Name] = done
+		o.complete[t.Name] = complete
 	}
 	return o
 }
@@ -36,17 +38,20 @@ func (v *view) order() order {
 // anyInTurn reports whether one of a stage's jobs waits for another to complete, so that their sum is more than ever runs.
 func (o order) anyInTurn(stage []*team) bool {
 	first := slices.Index(o.active, stage[0])
-	return slices.ContainsFunc(stage, func(job *team) bool { return o.done[job.Name].BitLen() > first })
+	return slices.ContainsFunc(stage, func(t *team) bool { return o.complete[t.Name].Last() >= first })
 }
 
 // stages cuts the list wherever all that follow wait for all before to complete.
+// If c and d wait for a and b, and d for c too, the stages are a b, then c, then d.
 func (o order) stages(asOne bool) (stages [][]*team) {
-	// leading is how many of the first jobs are complete for each of those from a cut on.
-	end, leading, next := len(o.active), len(o.active), new(big.Int)
+	end := len(o.active)
+	// All jobs from the cut on wait for the first so many.
+	awaited := end
 	for cut := end - 1; cut >= 0; cut-- {
-		leading = min(leading, int(next.Add(o.done[o.active[cut].Name], big.NewInt(1)).TrailingZeroBits()))
-		if cut == 0 || !asOne && leading >= cut {
-			stages, end = append(stages, o.active[cut:end]), cut
+		awaited = min(awaited, o.complete[o.active[cut].Name].FirstMissing())
+		if cut == 0 || !asOne && awaited >= cut {
+			stages = append(stages, o.active[cut:end])
+			end = cut
 		}
 	}
 	slices.Reverse(stages)

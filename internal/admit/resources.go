@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/quantity"
 )
 
 // IsExtended reports whether a resource is a vendor's, such as a GPU.
@@ -72,7 +72,7 @@ func checkResource(all *corev1.ResourceRequirements, name corev1.ResourceName) (
 }
 
 func isMultiple(amount resource.Quantity, pageSize string) bool {
-	size, err := tree.ParseQuantity(pageSize)
+	size, err := quantity.Parse(pageSize)
 	return err == nil && size.Value() > 0 && amount.Value()%size.Value() == 0
 }
 

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/berth/berth/internal/quantity"
 	"github.com/berth/berth/internal/tree"
 )
 
@@ -27,13 +28,13 @@ func Quantities[T any](path *field.Path, value T) field.ErrorList {
 }
 
 func wild(path *field.Path) *field.Error {
-	return field.Invalid(path, field.OmitValueType{}, "its exponent is out of range; it "+tree.ErrQuantity.Error())
+	return field.Invalid(path, field.OmitValueType{}, "its exponent is out of range; it "+quantity.ErrMalformed.Error())
 }
 
 // WildIn returns the first name in a list whose quantity is wild.
 func WildIn(list corev1.ResourceList) (first corev1.ResourceName, found bool) {
-	for name, quantity := range list {
-		if tree.IsWild(&quantity) && (!found || name < first) {
+	for name, amount := range list {
+		if quantity.IsWild(&amount) && (!found || name < first) {
 			first, found = name, true
 		}
 	}
@@ -74,7 +75,7 @@ func findWild(value reflect.Value, depth int) descent {
 			return intoKey(name)
 		}
 	case kind == reflect.Struct && value.Type() == quantityType:
-		if quantity := value.Interface().(resource.Quantity); tree.IsWild(&quantity) {
+		if amount := value.Interface().(resource.Quantity); quantity.IsWild(&amount) {
 			return here
 		}
 	case kind == reflect.Struct:

@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/podcost"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/quantity"
 )
 
 var sides = [...]string{"requests", "limits"}
@@ -40,12 +40,12 @@ func Resources(path *field.Path, resources *corev1.ResourceRequirements) (proble
 
 func areFine(resources *corev1.ResourceRequirements) bool {
 	for _, limit := range resources.Limits {
-		if limit.Sign() < 0 || tree.IsWild(&limit) {
+		if limit.Sign() < 0 || quantity.IsWild(&limit) {
 			return false
 		}
 	}
 	for name, request := range resources.Requests {
-		if limit, limited := resources.Limits[name]; request.Sign() < 0 || tree.IsWild(&request) || limited && request.Cmp(limit) > 0 {
+		if limit, limited := resources.Limits[name]; request.Sign() < 0 || quantity.IsWild(&request) || limited && request.Cmp(limit) > 0 {
 			return false
 		}
 	}

@@ -242,7 +242,7 @@ func fieldsInCommon(from, to reflect.Type) (pairs [][2][]int) {
 	if known, ok := commonFields.Load([2]reflect.Type{from, to}); ok {
 		return known.([][2][]int)
 	}
-	for _, wanted := range tree.LayoutOf(to).Sorted {
+	for _, wanted := range tree.LayoutOf(to).Fields {
 		if have := tree.LayoutOf(from).Fields[wanted.Name]; have != nil && from.FieldByIndex(have.Index).Type == to.FieldByIndex(wanted.Index).Type {
 			pairs = append(pairs, [2][]int{have.Index, wanted.Index})
 		}

@@ -12,7 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/quantity"
 )
 
 // Amount is a quantity in the scheduler's units: millicores for CPU, else whole units.
@@ -34,44 +34,44 @@ const (
 )
 
 // ValueOf converts a quantity to the scheduler's units, rounding up. A wild one, which callers refuse where they can, counts as the largest.
-func ValueOf(name corev1.ResourceName, quantity resource.Quantity) int64 {
+func ValueOf(name corev1.ResourceName, amount resource.Quantity) int64 {
 	scale, most := int64(1), int64(Max)
 	if isCPU(name) {
 		scale, most = 1000, Max/1000
 	}
 	// AsInt64 is slow only for a zero with a wild exponent. Any other number soon overflows.
-	if quantity.IsZero() {
+	if amount.IsZero() {
 		return 0
-	} else if whole, ok := quantity.AsInt64(); ok {
+	} else if whole, ok := amount.AsInt64(); ok {
 		return max(-most, min(whole, most)) * scale
-	} else if tree.IsWild(&quantity) {
-		return int64(quantity.Sign()) * most * scale
+	} else if quantity.IsWild(&amount) {
+		return int64(amount.Sign()) * most * scale
 	}
 	// Rounding to billions shows that a quantity is small without the allocation that a float can cost.
-	if billions := quantity.ScaledValue(resource.Giga); billions <= 0 || billions >= most/1e9 {
-		if math.Abs(quantity.AsApproximateFloat64()) >= float64(most) {
-			return int64(quantity.Sign()) * most * scale
+	if billions := amount.ScaledValue(resource.Giga); billions <= 0 || billions >= most/1e9 {
+		if math.Abs(amount.AsApproximateFloat64()) >= float64(most) {
+			return int64(amount.Sign()) * most * scale
 		}
 	}
 	if scale == 1 {
-		return quantity.Value()
+		return amount.Value()
 	}
-	return quantity.MilliValue()
+	return amount.MilliValue()
 }
 
 // QuantityOf undoes ValueOf.
 func QuantityOf(name corev1.ResourceName, value int64) resource.Quantity {
-	var quantity resource.Quantity
-	quantity.Format = resource.DecimalSI
+	var amount resource.Quantity
+	amount.Format = resource.DecimalSI
 	switch {
 	case isCPU(name):
-		quantity.SetMilli(value)
-		return quantity
+		amount.SetMilli(value)
+		return amount
 	case strings.HasSuffix(string(name), "memory") || strings.HasSuffix(string(name), "storage") || strings.Contains(string(name), "hugepages-"):
-		quantity.Format = resource.BinarySI
+		amount.Format = resource.BinarySI
 	}
-	quantity.Set(value)
-	return quantity
+	amount.Set(value)
+	return amount
 }
 
 func isCPU(name corev1.ResourceName) bool {
@@ -103,10 +103,10 @@ func appendPod(dst []Amount, spec *corev1.PodSpec, status *corev1.PodStatus, sid
 	if podLevel := PodLevel(spec); podLevel != nil {
 		dst = overlayPodLevel(dst, start, podLevel, side)
 	}
-	for name, quantity := range spec.Overhead {
+	for name, amount := range spec.Overhead {
 		// Overhead does not give a limit to a pod that has none.
 		if !isFolded(name) && (side == Requests || Find(dst[start:], name) > 0) {
-			dst = put(dst, start, name, ValueOf(name, quantity), add)
+			dst = put(dst, start, name, ValueOf(name, amount), add)
 		}
 	}
 	return dst
@@ -143,9 +143,9 @@ func addContainer(dst []Amount, start int, resources *corev1.ResourceRequirement
 	if side == Requests {
 		dst = putAll(dst, start, resources.Requests, add)
 	}
-	for name, quantity := range resources.Limits {
+	for name, amount := range resources.Limits {
 		if _, requested := resources.Requests[name]; side == Limits || !requested {
-			dst = put(dst, start, name, ValueOf(name, quantity), add)
+			dst = put(dst, start, name, ValueOf(name, amount), add)
 		}
 	}
 	return dst
@@ -167,8 +167,8 @@ func (u *usual) addTo(dst []Amount, start int) []Amount {
 }
 
 func putAll(dst []Amount, start int, list corev1.ResourceList, combine func(old, value int64) int64) []Amount {
-	for name, quantity := range list {
-		dst = put(dst, start, name, ValueOf(name, quantity), combine)
+	for name, amount := range list {
+		dst = put(dst, start, name, ValueOf(name, amount), combine)
 	}
 	return dst
 }
@@ -201,8 +201,8 @@ func Find(amounts []Amount, name corev1.ResourceName) int64 {
 func Plus(base, list corev1.ResourceList, times int) corev1.ResourceList {
 	sum := corev1.ResourceList{}
 	maps.Copy(sum, base)
-	for name, quantity := range list {
-		sum[name] = QuantityOf(name, add(ValueOf(name, sum[name]), Times(times, ValueOf(name, quantity))))
+	for name, amount := range list {
+		sum[name] = QuantityOf(name, add(ValueOf(name, sum[name]), Times(times, ValueOf(name, amount))))
 	}
 	return sum
 }
@@ -210,9 +210,9 @@ func Plus(base, list corev1.ResourceList, times int) corev1.ResourceList {
 // Larger returns the larger quantity of each resource.
 func Larger(a, b corev1.ResourceList) corev1.ResourceList {
 	most := Plus(nil, a, 1)
-	for name, quantity := range b {
-		if quantity.Cmp(most[name]) > 0 {
-			most[name] = quantity
+	for name, amount := range b {
+		if amount.Cmp(most[name]) > 0 {
+			most[name] = amount
 		}
 	}
 	return most

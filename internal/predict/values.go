@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/quantity"
 )
 
 // Value is one setting. The zero value is not set.
@@ -45,7 +45,7 @@ func DurationValue(d time.Duration) Value {
 }
 
 func quantityValue(q resource.Quantity) Value {
-	if tree.IsWild(&q) {
+	if quantity.IsWild(&q) {
 		return Value{Text: "(an exponent out of range)", Number: math.NaN(), Set: true}
 	}
 	return Value{Text: q.String(), Number: Milli(q), Set: true}
@@ -53,7 +53,7 @@ func quantityValue(q resource.Quantity) Value {
 
 // Milli returns a quantity in thousandths, or NaN if its exponent is out of range.
 func Milli(q resource.Quantity) float64 {
-	if tree.IsWild(&q) {
+	if quantity.IsWild(&q) {
 		return math.NaN()
 	} else if rough := q.AsApproximateFloat64() * 1000; math.Abs(rough) > mostMilli {
 		return rough
@@ -122,7 +122,7 @@ func (k Key) Parse(text, from string) Value {
 	switch KeySpecs[k].syntax {
 	case quantitySyntax:
 		var q resource.Quantity
-		q, err = tree.ParseQuantity(text)
+		q, err = quantity.Parse(text)
 		v.Number = Milli(q)
 	case floatSyntax:
 		v.Number, err = strconv.ParseFloat(text, 64)

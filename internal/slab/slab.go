@@ -1,6 +1,11 @@
 // Package slab makes memory only where it is lacking, and carves small slices out of one reusable array.
 package slab
 
+import (
+	"math"
+	"math/bits"
+)
+
 // Sized returns s with length n, in the same array if that is large enough. The
 // elements keep whatever they held.
 func Sized[T any](s []T, n int) []T {
@@ -58,4 +63,34 @@ func (b *Bits) Put(number int, in bool) {
 	if in != b.Has(number) {
 		(*b)[number/64] ^= 1 << (number % 64)
 	}
+}
+
+// Include adds the numbers of another set.
+func (b *Bits) Include(other Bits) {
+	for len(*b) < len(other) {
+		*b = append(*b, 0)
+	}
+	for i, word := range other {
+		(*b)[i] |= word
+	}
+}
+
+// FirstMissing returns the lowest number that is not in the set.
+func (b Bits) FirstMissing() int {
+	for i, word := range b {
+		if word != math.MaxUint64 {
+			return 64*i + bits.TrailingZeros64(^word)
+		}
+	}
+	return 64 * len(b)
+}
+
+// Last returns the highest number in the set, or -1.
+func (b Bits) Last() int {
+	for i := len(b) - 1; i >= 0; i-- {
+		if b[i] != 0 {
+			return 64*i + bits.Len64(b[i]) - 1
+		}
+	}
+	return -1
 }

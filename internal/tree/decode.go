@@ -10,6 +10,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth/internal/quantity"
 )
 
 // Decode fills what target points to from a manifest's value, and returns every
@@ -128,7 +130,7 @@ func (d decoder) decodeScalar(value any, target reflect.Value, path *field.Path)
 	switch into := target.Addr().Interface().(type) {
 	case *resource.Quantity:
 		text := strings.Trim(string(data), `"`)
-		if *into, err = ParseQuantity(text); err != nil {
+		if *into, err = quantity.Parse(text); err != nil {
 			return field.Invalid(path, text, err.Error())
 		}
 	case json.Unmarshaler:

@@ -13,7 +13,7 @@ import (
 // Job has one template, which makes one group.
 var Job = &Kind{
 	Kind:      object.Kind{APIVersion: "batch/v1", Name: "Job", GoPackage: "api/batch/v1"},
-	templates: jobTemplates, place: plainPlace, Frozen: "template",
+	templates: jobTemplates, place: plainPlace, shape: revisionShape, Frozen: "template",
 }
 
 func jobTemplates(w *Workload, _ berth.Options) []Template {

@@ -17,7 +17,7 @@ import (
 var JobSet = &Kind{
 	Kind:       object.Kind{APIVersion: "jobset.x-k8s.io/v1alpha2", Name: "JobSet", GoPackage: "api/jobset/v1alpha2"},
 	OwnerLabel: JobSetNameLabel, RoleLabel: ReplicatedJobLabel,
-	templates: jobSetTemplates, place: jobSetPlace, Frozen: "replicatedJobs", mountsClaim: mountsJobSetClaim,
+	templates: jobSetTemplates, place: jobSetPlace, shape: revisionShape, Frozen: "replicatedJobs", mountsClaim: mountsJobSetClaim,
 }
 
 // The labels on every JobSet pod, and JobSet's own annotations for exclusive placement.

@@ -17,7 +17,7 @@ import (
 var KnativeService = &Kind{
 	Kind:       object.Kind{APIVersion: "serving.knative.dev/v1", Name: "Service", GoPackage: "serving/pkg/apis/serving/v1"},
 	OwnerLabel: ServiceLabel,
-	templates:  knativeTemplates, place: servingPlace, stockDefaults: knativeStockDefaults[Shape], outlineDefaults: knativeStockDefaults[outline], otherDefaults: knativeOtherDefaults,
+	templates:  knativeTemplates, place: servingPlace, shape: knativeShape, stockDefaults: knativeStockDefaults, otherDefaults: knativeOtherDefaults,
 }
 
 // The kinds that Knative makes of a template.
@@ -92,19 +92,24 @@ func (t Template) KeepServiceLinks(live Template) bool {
 	return t.Kind != KnativeService || own.Exists() == (stored != nil) && object.Get[bool](own) == (stored == true)
 }
 
-func knativeStockDefaults[M mapping[M]](shape M) {
+func knativeShape(t Template) Shape {
+	shape := revisionShape(t)
+	shape.at("spec").drop(Shape{serviceLinks: false}) // See KeepServiceLinks.
+	if _, adopted := t.Adopted(); !adopted {
+		shape["name"] = t.Meta.Field("name").Text()
+	}
+	return shape
+}
+
+func knativeStockDefaults(shape Shape) {
 	spec := shape.at("spec")
-	dropDefault(spec, "containerConcurrency", int64(0))
-	dropDefault(spec, "timeoutSeconds", int64(300))
+	spec.drop(Shape{"containerConcurrency": int64(0), "timeoutSeconds": int64(300)})
 	for i, container := range spec.each("containers") {
-		dropDefault(container, "name", "user-container")
-		dropDefault(container, "name", "user-container-"+strconv.Itoa(i))
+		container.drop(Shape{"name": "user-container"}, Shape{"name": "user-container-" + strconv.Itoa(i)})
 		probe := container.at("readinessProbe")
-		dropDefault(probe, "successThreshold", int64(1))
-		dropDefault(probe, "failureThreshold", int64(3))
-		dropDefault(probe, "timeoutSeconds", int64(1))
-		dropDefault(probe.at("tcpSocket"), "port", int64(0))
-		dropDefault(probe.at("httpGet"), "port", int64(0))
+		probe.drop(Shape{"successThreshold": int64(1), "failureThreshold": int64(3), "timeoutSeconds": int64(1)})
+		probe.at("tcpSocket").drop(Shape{"port": int64(0)})
+		probe.at("httpGet").drop(Shape{"port": int64(0)})
 		dropProtocols(container)
 	}
 }

@@ -14,7 +14,7 @@ import (
 var InferenceService = &Kind{
 	Kind:       object.Kind{APIVersion: "serving.kserve.io/v1beta1", Name: "InferenceService", GoPackage: "pkg/apis/serving/v1beta1"},
 	OwnerLabel: InferenceServiceLabel, RoleLabel: ComponentLabel, SharesMetadata: true, hasModels: true, mountsClaim: mountsModelClaim,
-	templates: kserveTemplates, place: servingPlace, stockDefaults: kserveStockDefaults[Shape], outlineDefaults: kserveStockDefaults[outline], otherDefaults: kserveOtherDefaults,
+	templates: kserveTemplates, place: servingPlace, shape: componentShape, stockDefaults: kserveStockDefaults, otherDefaults: kserveOtherDefaults,
 }
 
 // KServe's labels, annotations and fields.
@@ -133,12 +133,18 @@ func isKServesOwn(key string) bool {
 	return strings.HasPrefix(key, "internal.serving.kserve.io/") || key == "modelClass" || key == "serviceEnvelope"
 }
 
-func kserveStockDefaults[M mapping[M]](shape M) {
+func componentShape(t Template) Shape {
+	shape := revisionShape(t)
+	shape.at("annotations").omit(MinScale, MaxScale) // KServe drops them.
+	return shape
+}
+
+func kserveStockDefaults(shape Shape) {
 	spec := shape.at("spec")
-	dropDefault(spec, "automountServiceAccountToken", false)
+	spec.drop(Shape{"automountServiceAccountToken": false})
 	containers := spec.each("containers")
 	for _, framework := range frameworks {
-		if !spec.at(framework).exists() {
+		if spec.at(framework) == nil {
 			continue
 		}
 		// The webhook rewrites a predictor's framework as a model of that format.
@@ -147,17 +153,18 @@ func kserveStockDefaults[M mapping[M]](shape M) {
 			framework = "model"
 		}
 		model := spec.at(framework)
-		if containers = append(containers, model); model.at("modelFormat").has("name", "triton") {
-			dropDefault(model, "protocolVersion", "v2")
+		containers = append(containers, model)
+		if model.at("modelFormat").has("name", "triton") {
+			model.drop(Shape{"protocolVersion": "v2"})
 		} else {
-			dropDefault(model, "protocolVersion", "v1")
+			model.drop(Shape{"protocolVersion": "v1"})
 		}
 	}
 	for _, container := range containers {
-		dropDefault(container, "name", ModelContainer)
+		container.drop(Shape{"name": ModelContainer})
 		for _, side := range [...]string{"requests", "limits"} {
-			dropDefault(container.at("resources").at(side), "cpu", "1")
-			dropDefault(container.at("resources").at(side), "memory", "2147483648")
+			container.at("resources").at(side).drop(Shape{"cpu": "1"})
+			container.at("resources").at(side).drop(Shape{"memory": "2147483648"})
 		}
 		dropProtocols(container)
 	}

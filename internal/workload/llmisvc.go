@@ -19,7 +19,7 @@ import (
 // LLMInferenceService has a main part and perhaps one for prefill. KServe runs each as a Deployment, or with a worker as a LeaderWorkerSet.
 var LLMInferenceService = &Kind{
 	Kind:      object.Kind{APIVersion: "serving.kserve.io/v1alpha2", Name: "LLMInferenceService", GoPackage: "pkg/apis/serving/v1alpha2"},
-	templates: llmTemplates, place: plainPlace, hasPresets: true,
+	templates: llmTemplates, place: plainPlace, shape: revisionShape, hasPresets: true,
 	mountsClaim: func(t Template) bool { return IsClaimURI(t.Doc().Field("spec", "model", "uri").Text()) },
 }
 

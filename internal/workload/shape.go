@@ -2,7 +2,6 @@ package workload
 
 import (
 	"reflect"
-	"slices"
 
 	"k8s.io/apimachinery/pkg/api/resource"
 
@@ -24,10 +23,10 @@ func (t Template) Shape() Shape {
 	return shape
 }
 
-func (t Template) written() Shape {
-	if t.Kind.shape != nil {
-		return t.Kind.shape(t)
-	}
+func (t Template) written() Shape { return t.Kind.shape(t) }
+
+// revisionShape is that of a template whose annotations and labels are written beside the pod's fields.
+func revisionShape(t Template) Shape {
 	annotations, labels := Shape{}, map[string]any{}
 	for key, value := range t.Annotations() {
 		annotations[key] = value
@@ -35,42 +34,15 @@ func (t Template) written() Shape {
 	for key, value := range t.Labels() {
 		labels[key] = value
 	}
-	keys, fields, name := t.leftOut()
-	shape := Shape{"labels": labels, "annotations": map[string]any(annotations), "spec": t.Spec.Raw(), "name": name}
-	annotations.omit(keys...)
-	shape.at("spec").omit(fields...)
+	shape := Shape{"labels": labels, "annotations": map[string]any(annotations), "spec": t.Spec.Raw(), "name": ""}
+	annotations.omit(record.Revision, record.Goal, record.Adoption)
+	annotations.omit(NeverOnPods...)
+	shape.at("spec").omit(CanaryField, "labels", "annotations")
 	return shape
 }
 
-var (
-	// Of these, Knative's Shape has the last two annotations, and any Shape may have the last field.
-	shapelessKeys   = slices.Concat([]string{record.Revision, record.Goal, record.Adoption}, NeverOnPods, []string{MinScale, MaxScale})
-	shapelessFields = []string{CanaryField, "labels", "annotations", serviceLinks}
-)
-
-// leftOut returns the annotations and the fields that are no part of the Shape, and the name that is.
-func (t Template) leftOut() (annotations, fields []string, name string) {
-	annotations, fields = shapelessKeys, shapelessFields[:len(shapelessFields)-1]
-	if t.Kind != KnativeService {
-		return annotations, fields, ""
-	}
-	if links := t.Spec.Field(serviceLinks).Value(); links.Kind() == reflect.Bool && !links.Bool() {
-		fields = shapelessFields // See KeepServiceLinks.
-	}
-	if _, adopted := t.Adopted(); !adopted {
-		name = t.Meta.Field("name").Text()
-	}
-	return annotations[:len(annotations)-2], fields, name
-}
-
 // Digest returns the fingerprint with which a rollout stamps the template.
-func (t Template) Digest() string {
-	if t.Kind.outlineDefaults == nil {
-		return record.Digest(t.Shape())
-	}
-	exact, _ := t.digests(false)
-	return exact
-}
+func (t Template) Digest() string { return record.Digest(t.Shape()) }
 
 // Version is Digest without the spread selectors, which placement writes anew for each attempt at the same template.
 func (t Template) Version() string {
@@ -95,7 +67,13 @@ func (t Template) Fingerprint() string {
 
 // Digests returns Digest, and a loose one without the commonest values that stock webhooks fill in.
 // Any that is learnt of later belongs in the kind's otherDefaults, which no digest sees.
-func (t Template) Digests() (exact, loose string) { return t.digests(true) }
+func (t Template) Digests() (exact, loose string) {
+	shape := t.Shape()
+	exact = record.Digest(shape)
+	t.Kind.stockDefaults(shape)
+	dropEmpty(map[string]any(shape), "")
+	return exact, record.Digest(shape)
+}
 
 // holdsData reports whether the entries of a mapping of this name are the user's own words, and holdsQuantities whether they are amounts.
 func holdsData(name string) bool {
@@ -175,27 +153,16 @@ func (s Shape) drop(defaults ...Shape) {
 	}
 }
 
-func (s Shape) exists() bool { return s != nil }
-
 func (s Shape) has(key string, value any) bool { return s[key] == value }
 
-func (s Shape) omitKey(key string) { delete(s, key) }
-
+// asModel moves a framework's field to model, with that as its format.
 func (s Shape) asModel(framework string) {
 	s.at(framework)["modelFormat"], s["model"] = map[string]any{"name": framework}, s[framework]
 	delete(s, framework)
 }
 
-func dropProtocols[M mapping[M]](container M) {
+func dropProtocols(container Shape) {
 	for _, port := range container.each("ports") {
-		dropDefault(port, "protocol", "TCP")
+		port.drop(Shape{"protocol": "TCP"})
 	}
-}
-
-// LooseShape is Shape without the values that the kind's webhooks fill in.
-func (t Template) LooseShape() Shape {
-	shape := t.Shape()
-	t.Kind.stockDefaults(shape)
-	dropEmpty(map[string]any(shape), "")
-	return shape
 }

@@ -31,7 +31,7 @@ type Kind struct {
 	hasPresets, hasModels bool
 	// mountsClaim reports whether the controller gives a template's pods a volume claim. It may be nil.
 	mountsClaim func(t Template) bool
-	// shape returns a template's Shape, for a kind with plain pods.
+	// shape returns a template's Shape.
 	shape func(t Template) Shape
 	// templates finds the pod templates.
 	templates func(w *Workload, options berth.Options) []Template
@@ -41,8 +41,6 @@ type Kind struct {
 	// from a stored one whatever else they have made of the desired one. See [Template.Digests].
 	stockDefaults func(shape Shape)
 	otherDefaults func(own, stored Shape)
-	// outlineDefaults is stockDefaults for the kinds with revisions, whose digests are on a hot path.
-	outlineDefaults func(outline)
 }
 
 // Workload is an object being read or edited.

@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth"
 	. "github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/internal/testkit/trial"
 	"github.com/berth/berth/internal/tree"
@@ -113,7 +113,7 @@ func TestAnyPartialStateGetsAStepOrANamedRefusal(t *testing.T) {
 				turn, err = update.Next([]update.Service{service}, observed, chosen, options)
 			}, "seed %d", seed)
 			if err != nil {
-				require.NotEmpty(t, check.Problems(err), "seed %d: %v", seed, err)
+				require.ErrorAs(t, err, new(*berth.InvalidError), "seed %d", seed)
 				continue
 			}
 			actions[turn.Step.Action]++

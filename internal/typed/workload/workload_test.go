@@ -58,7 +58,7 @@ func fill(random *rand.Rand, value reflect.Value, depth int) {
 	}
 }
 
-func TestDigestsAreThoseOfTheShape(t *testing.T) {
+func TestTypedAndUnstructuredHaveTheSameDigests(t *testing.T) {
 	random, differ := rand.New(rand.NewSource(1)), 0
 	for range 150 {
 		knative, kserve := new(servingv1.Service), new(v1beta1.InferenceService)
@@ -66,22 +66,20 @@ func TestDigestsAreThoseOfTheShape(t *testing.T) {
 		fill(random, reflect.ValueOf(&kserve.Spec).Elem(), 0)
 		for kind, typed := range map[*Kind]runtime.Object{KnativeService: knative, InferenceService: kserve} {
 			typed.GetObjectKind().SetGroupVersionKind(kind.GroupKind().WithVersion(kind.Resource().Version))
-			// As encoding/json reads it, every number is a float.
-			floats := new(unstructured.Unstructured)
-			require.NoError(t, json.Unmarshal(Must(json.Marshal(typed)), &floats.Object))
-			for _, obj := range []runtime.Object{typed, &unstructured.Unstructured{Object: Must(tree.Copy(typed)).(map[string]any)}, floats} {
+			digestsOf := func(obj runtime.Object) (all [][2]string) {
 				w, _ := kind.Open(obj, berth.Options{})
 				for _, template := range w.Templates {
-					shape := template.Shape()
 					exact, loose := template.Digests()
-					require.Equal(t, record.Digest(shape), exact, "%T %s", obj, Must(json.Marshal(shape)))
-					require.Equal(t, record.Digest(template.LooseShape()), loose, "%T %s", obj, Must(json.Marshal(template.Shape())))
-					if exact != loose {
-						differ++
-					}
+					all = append(all, [2]string{exact, loose})
 				}
+				return all
+			}
+			digests := digestsOf(typed)
+			require.Equal(t, digests, digestsOf(&unstructured.Unstructured{Object: Must(tree.Copy(typed)).(map[string]any)}), "%s", Must(json.Marshal(typed)))
+			if digests[0][0] != digests[0][1] {
+				differ++
 			}
 		}
 	}
-	require.Greater(t, differ, 300)
+	require.Greater(t, differ, 60)
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/predict"
+	"github.com/berth/berth/internal/quantity"
 	"github.com/berth/berth/internal/record"
-	"github.com/berth/berth/internal/tree"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 )
@@ -185,12 +185,12 @@ func (c *Component) withSidecars(read *predict.Workload, hasServer bool) *predic
 		for key, text := range c.Cluster.Knative.Defaults {
 			name, isLimit := strings.CutSuffix(strings.TrimPrefix(key, "revision-"), "-limit")
 			name, isRequest := strings.CutSuffix(name, "-request")
-			if quantity, err := tree.ParseQuantity(text); err != nil || c.IsRaw() || !strings.HasPrefix(key, "revision-") {
+			if amount, err := quantity.Parse(text); err != nil || c.IsRaw() || !strings.HasPrefix(key, "revision-") {
 				continue
 			} else if isLimit {
-				admit.Fill(&resources.Limits, corev1.ResourceList{corev1.ResourceName(name): quantity})
+				admit.Fill(&resources.Limits, corev1.ResourceList{corev1.ResourceName(name): amount})
 			} else if isRequest {
-				admit.Fill(&resources.Requests, corev1.ResourceList{corev1.ResourceName(name): quantity})
+				admit.Fill(&resources.Requests, corev1.ResourceList{corev1.ResourceName(name): amount})
 			}
 		}
 	}

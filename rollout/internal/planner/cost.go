@@ -4,7 +4,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/internal/podcost"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/quantity"
 )
 
 // Uncountable is the message about a list for which IsUncountable holds.
@@ -12,8 +12,8 @@ const Uncountable = "must not be negative, or have an exponent out of range"
 
 // IsUncountable reports whether an amount is negative or wild.
 func IsUncountable(list corev1.ResourceList) bool {
-	for _, quantity := range list {
-		if quantity.Sign() < 0 || tree.IsWild(&quantity) {
+	for _, amount := range list {
+		if amount.Sign() < 0 || quantity.IsWild(&amount) {
 			return true
 		}
 	}
@@ -41,12 +41,12 @@ func CostOf(cost corev1.ResourceList, name corev1.ResourceName) int64 {
 
 // LookUp finds a resource under its plain name, or under a quota's.
 func LookUp(cost corev1.ResourceList, name corev1.ResourceName) (int64, bool) {
-	if quantity, ok := cost[name]; ok {
-		return podcost.ValueOf(name, quantity), true
+	if amount, ok := cost[name]; ok {
+		return podcost.ValueOf(name, amount), true
 	}
-	for key, quantity := range cost {
+	for key, amount := range cost {
 		if podcost.PlainName(key) == name {
-			return podcost.ValueOf(name, quantity), true
+			return podcost.ValueOf(name, amount), true
 		}
 	}
 	return 0, false
