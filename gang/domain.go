@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/berth/berth/internal/fit"
+	"github.com/berth/berth/internal/fit/snapshot"
 	"github.com/berth/berth/internal/tree"
 )
 
@@ -12,7 +13,7 @@ import (
 // zero value is the whole cluster.
 type Domain struct {
 	// A snapshot's domain is a place in its topology, which takes no allocation. Any other has labels.
-	place  fit.Domain
+	place  snapshot.Domain
 	labels []fit.Label
 }
 

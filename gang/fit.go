@@ -9,6 +9,7 @@ import (
 
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/fit"
+	"github.com/berth/berth/internal/fit/pack"
 )
 
 // Member is one template of a gang, such as a replicated job.
@@ -25,7 +26,7 @@ type Fit struct {
 
 // answer is the memory of one fit.
 type answer struct {
-	solver     fit.Solver
+	solver     pack.Solver
 	colocation Colocation
 	pods       []Pods
 	members    []fit.Member
@@ -80,12 +81,12 @@ func (s Snapshot) FitInto(buffer *Buffer, colocation Colocation, members ...Memb
 	found := a.solver.Solve(s.room(), &colocation.rules, a.members)
 	if a.solver.TooLarge() {
 		return Fit{}, check.Error(field.Forbidden(field.NewPath("members"),
-			fmt.Sprintf("the limit is %d nodes times different pods, and 64 kinds of resource; make the templates' requests alike", fit.MaxCells)))
+			fmt.Sprintf("the limit is %d nodes times different pods, and 64 kinds of resource; make the templates' requests alike", pack.MaxCells)))
 	}
 	if !found {
 		refusal := noFit(a.solver.Refusal(a.members), a.pods)
 		if refusal.Certain {
-			refusal.doubt(s.room().Doubts(&a.colocation.rules, a.members)...)
+			refusal.doubt(pack.Doubts(s.room(), &a.colocation.rules, a.members)...)
 		}
 		return Fit{}, refusal
 	}
@@ -141,7 +142,7 @@ func (s Snapshot) Rooms(colocation Colocation, member Member) ([]Room, error) {
 		return nil, err
 	}
 	var rooms []Room
-	for _, room := range s.room().Rooms(&colocation.rules, admitted) {
+	for _, room := range pack.Rooms(s.room(), &colocation.rules, admitted) {
 		rooms = append(rooms, Room{Domain{place: room.Domain}, room.Pods})
 	}
 	return rooms, nil

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth/berth/internal/fit"
+	"github.com/berth/berth/internal/fit/pack"
 	"github.com/berth/berth/internal/tree"
 )
 
@@ -67,7 +67,7 @@ func (e *NoFitError) doubt(reasons ...string) {
 	e.Certain, e.Doubts = e.Certain && len(reasons) == 0, append(e.Doubts, reasons...)
 }
 
-func noFit(r *fit.Refusal, pods []Pods) *NoFitError {
+func noFit(r *pack.Refusal, pods []Pods) *NoFitError {
 	id := &pods[r.Member].id
 	e := &NoFitError{Member: r.Member, Name: cmp.Or(id.Role, id.Value), Groups: r.Times, Need: r.Need, GroupsThatFit: r.TimesThatFit, Certain: r.Certain}
 	if !r.Certain {

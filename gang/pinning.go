@@ -10,7 +10,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
-	"github.com/berth/berth/internal/fit"
+	"github.com/berth/berth/internal/fit/pack"
 	"github.com/berth/berth/internal/record"
 )
 
@@ -40,7 +40,7 @@ func (f Fit) Pin(template *corev1.PodTemplateSpec, member int) (berth.Findings, 
 	noteUnmodelled(&report, draft, &f.found.admission)
 	layout := f.found.solver.Layout(member)
 	if why := f.found.unpinned; why != "" {
-		layout = fit.Layout{}
+		layout = pack.Layout{}
 		report.Note(CodeNotPinned, "spec", why+", so the first pod chooses", "use a gang scheduler, or be ready to retry")
 	}
 	if layout.Domains > 0 {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
-	"github.com/berth/berth/internal/fit"
+	"github.com/berth/berth/internal/fit/snapshot"
 	"github.com/berth/berth/internal/workload"
 )
 
@@ -16,9 +16,9 @@ const MaxNodes = 200_000
 
 // Snapshot is the free room of a cluster at one moment. It is immutable, shares
 // no memory with the objects that it was made from, and is safe to use from many goroutines.
-type Snapshot fit.Snapshot
+type Snapshot snapshot.Snapshot
 
-func (s *Snapshot) room() *fit.Snapshot { return (*fit.Snapshot)(s) }
+func (s *Snapshot) room() *snapshot.Snapshot { return (*snapshot.Snapshot)(s) }
 
 // NewSnapshot reads all nodes, and the pods of all namespaces. The topology keys,
 // innermost first, are the levels that a gang can later be fitted into.
@@ -34,7 +34,7 @@ func NewSnapshot(nodes []corev1.Node, pods []corev1.Pod, topologyKeys ...string)
 		return Snapshot{}, check.Error(problems...)
 	}
 	// Under JobSet's annotation only a Job's first pod has the terms.
-	room, problems := fit.NewSnapshot(nodes, pods, topologyKeys, func(pod *corev1.Pod) *corev1.Affinity {
+	room, problems := snapshot.New(nodes, pods, topologyKeys, func(pod *corev1.Pod) *corev1.Affinity {
 		return exclusiveOfJobs(pod.Annotations[workload.ExclusiveAnnotation])
 	})
 	return check.Built(Snapshot(room), problems)
@@ -73,25 +73,32 @@ func (s Snapshot) DomainOf(node, topologyKey string) (Domain, bool) {
 // Several fits stand for stages that run one after another: each node gives up the
 // most that any one of them takes there. For gangs that run together, fit and charge each in turn.
 func (s Snapshot) Charge(fits ...Fit) (Snapshot, error) {
-	solvers := make([]*fit.Solver, len(fits))
+	loads := make([]snapshot.Load, len(fits))
 	for i := range fits {
-		solvers[i] = &fits[i].answer().solver
+		a := fits[i].answer()
+		loads[i] = a.solver.Load(a.repelling)
 	}
-	room, own := s.room().Charge(solvers, func(index, member int) (repelling *corev1.Affinity) {
-		if c := fits[index].found.colocation; c.rules.ByController && fits[index].found.pods[member].inJobSet() {
-			repelling = exclusiveOfJobs(c.rules.ExclusiveKey)
-		} else if c.rules.Exclusive {
-			if c.rules.ByController { // LeaderWorkerSet's own terms hold in one namespace.
-				anyGroup := []metav1.LabelSelectorRequirement{{Key: workload.GroupKeyLabel, Operator: metav1.LabelSelectorOpExists}}
-				c.rules.Against, c.rules.AgainstPods = &metav1.LabelSelector{MatchExpressions: anyGroup}, anyGroup
-			}
-			c.kubernetes, c.rules.OnePerNode, c.rules.ByController = berth.Version{}, false, false
-			repelling, _ = c.Affinity(fits[index].found.pods[member]) // Neither of its errors can arise now.
-		}
-		return repelling
-	})
+	room, own := s.room().Charge(loads)
 	if !own {
 		return Snapshot{}, check.Error(field.Invalid(field.NewPath("fit"), field.OmitValueType{}, "must come from this snapshot, or it may count room that is gone"))
 	}
 	return Snapshot(room), nil
+}
+
+// repelling returns the anti-affinity that a member's pods will have in effect, or nil.
+func (a *answer) repelling(member int) *corev1.Affinity {
+	c, pods := a.colocation, a.pods[member]
+	switch {
+	case !c.rules.Exclusive:
+		return nil
+	case c.rules.ByController && pods.inJobSet():
+		return exclusiveOfJobs(c.rules.ExclusiveKey)
+	case c.rules.ByController:
+		// The controller's own terms hold in one namespace.
+		anyGroup := []metav1.LabelSelectorRequirement{{Key: pods.groupKey(), Operator: metav1.LabelSelectorOpExists}}
+		c.rules.Against, c.rules.AgainstPods = &metav1.LabelSelector{MatchExpressions: anyGroup}, anyGroup
+	}
+	c.kubernetes, c.rules.OnePerNode, c.rules.ByController = berth.Version{}, false, false
+	affinity, _ := c.Affinity(pods) // Neither of its errors can arise now.
+	return affinity
 }

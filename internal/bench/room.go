@@ -7,13 +7,15 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth/berth/internal/fit"
+	"github.com/berth/berth/internal/fit/snapshot"
+	"github.com/berth/berth/internal/fit/turnover"
 )
 
 // turnover returns the work of one rollout step on the nodes: the room for 16 new pods, while 16 old
 // ones go in any order. If spread, the pods are kept even over the blocks, and to one a node.
 func (c *cluster) turnover(spread bool) work {
 	const replicas, service = 16, "serving.knative.dev/service"
-	var questions []fit.Turnover
+	var questions []turnover.Question
 	withOld := *c
 	for i := 0; len(withOld.pods) < len(c.pods)+replicas; i += 37 {
 		if node := &c.nodes[i]; !node.Status.Allocatable.Name(gpu, "").IsZero() {
@@ -31,14 +33,14 @@ func (c *cluster) turnover(spread bool) work {
 				RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{TopologyKey: corev1.LabelHostname, LabelSelector: own}},
 			}}
 		}
-		question := fit.Turnover{Pod: pod, Own: []fit.Pods{{Key: service, Value: "m", Namespace: "ml"}}, Keep: replicas, Want: replicas}
+		question := turnover.Question{Pod: pod, Own: []fit.Pods{{Key: service, Value: "m", Namespace: "ml"}}, Keep: replicas, Want: replicas}
 		for i := range replicas {
 			question.Old = append(question.Old, &withOld.pods[len(c.pods)+i])
 		}
 		questions = append(questions, question)
 	}
-	snapshot := fit.Snapshot(withOld.snapshot())
-	answer := snapshot.Turnover(questions[0])
+	room := snapshot.Snapshot(withOld.snapshot())
+	answer := turnover.OfPods(&room, questions[0])
 	agree(len(answer.Pods) == replicas+1 && answer.Pods[replicas] >= replicas && !answer.Inexact, "whether there is room")
-	return func(turn int) { keptSum += int64(snapshot.Turnover(questions[turn%len(questions)]).Pods[0]) }
+	return func(turn int) { keptSum += int64(turnover.OfPods(&room, questions[turn%len(questions)]).Pods[0]) }
 }

@@ -1,7 +1,6 @@
 package fit
 
 import (
-	"math"
 	"slices"
 	"strings"
 
@@ -21,26 +20,11 @@ type Admission struct {
 	ToleratesDevices *bool
 }
 
-// Admission returns what the snapshot was told. It must not be changed.
-func (s *Snapshot) Admission() *Admission { return &s.admission }
-
-// WithRules returns the snapshot under other LimitRanges and classes.
-func (s Snapshot) WithRules(rules admit.Rules) Snapshot {
-	s.admission.Rules = rules
-	return s
-}
-
-// ToleratingDevices returns the snapshot with ExtendedResourceToleration on or off.
-func (s Snapshot) ToleratingDevices(on bool) Snapshot {
-	s.admission.ToleratesDevices = &on
-	return s
-}
-
 // Admit returns the member's template as admission leaves it, which is the same one if nothing bears on it. Paths start at "spec".
 func (a *Admission) Admit(m Member) (*corev1.PodTemplateSpec, field.ErrorList) {
 	rules := admit.Rules{PriorityClasses: a.PriorityClasses, RuntimeClasses: a.RuntimeClasses}
 	for _, limits := range a.LimitRanges {
-		if limits.Namespace == m.Pods.namespace() {
+		if limits.Namespace == m.Pods.NamespaceOrDefault() {
 			rules.LimitRanges = append(rules.LimitRanges, limits)
 		}
 	}
@@ -51,7 +35,7 @@ func (a *Admission) Admit(m Member) (*corev1.PodTemplateSpec, field.ErrorList) {
 	admitted := m.Template.DeepCopy()
 	problems := problemsOf(&admitted.Spec, rules.Admit(&admitted.Spec))
 	if devices {
-		tolerateDevices(&admitted.Spec)
+		TolerateDevices(&admitted.Spec)
 	}
 	return admitted, problems
 }
@@ -71,7 +55,8 @@ func problemsOf(spec *corev1.PodSpec, refusals []admit.Refusal) (problems field.
 	return problems
 }
 
-func tolerateDevices(spec *corev1.PodSpec) {
+// TolerateDevices does to a pod what ExtendedResourceToleration admission does. It changes no list in place.
+func TolerateDevices(spec *corev1.PodSpec) {
 	for _, request := range podcost.Append(nil, spec, podcost.Requests) {
 		if admit.IsExtended(request.Name) {
 			spec.Tolerations = append(slices.Clip(spec.Tolerations), corev1.Toleration{Key: string(request.Name), Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule})
@@ -97,82 +82,10 @@ func (a *Admission) MayGrow(spec *corev1.PodSpec) bool {
 	return a.LimitRanges == nil && (slices.ContainsFunc(spec.Containers, open) || slices.ContainsFunc(spec.InitContainers, open))
 }
 
-// priorityOf returns a pod's priority, or unknown for a class that admission has not resolved.
-func priorityOf(spec *corev1.PodSpec, unknown int32) int32 {
+// PriorityOf returns a pod's priority, or unknown for a class that admission has not resolved.
+func PriorityOf(spec *corev1.PodSpec, unknown int32) int32 {
 	if spec.Priority == nil && spec.PriorityClassName != "" {
 		return unknown
 	}
 	return ptr.Deref(spec.Priority, 0)
-}
-
-// leniency is one way in which the cluster may have more room than was counted. change reports whether it has changed anything.
-type leniency struct {
-	doubt  string
-	change func(d *draft, spec *corev1.PodSpec) bool
-}
-
-var leniencies = [...]leniency{
-	{"they may fit once terminating pods have gone", func(d *draft, _ *corev1.PodSpec) (changed bool) {
-		d.eachUnsettled(d.gone, func(p placed) {
-			if p.exiting {
-				d.remove(p)
-				changed = true
-			}
-		})
-		return changed
-	}},
-	{"their priority may let them take the room of other pods", func(d *draft, spec *corev1.PodSpec) (changed bool) {
-		preempts := ptr.Deref(spec.PreemptionPolicy, "") != corev1.PreemptNever
-		d.eachBelow(priorityOf(spec, math.MaxInt32), func(p placed) {
-			if preempts || p.nominated {
-				d.remove(p)
-				changed = true
-			}
-		})
-		return changed
-	}},
-	{"ExtendedResourceToleration admission, if it is on, lets them tolerate the taint of their devices", func(d *draft, spec *corev1.PodSpec) bool {
-		before := len(spec.Tolerations)
-		if d.admission.ToleratesDevices == nil {
-			tolerateDevices(spec)
-		}
-		return slices.ContainsFunc(spec.Tolerations[before:], func(t corev1.Toleration) bool { return d.HasTaint(t.Key) })
-	}},
-	{"their RuntimeClass, which was not given, may add tolerations", func(d *draft, spec *corev1.PodSpec) bool {
-		if !d.admission.LacksRuntime(spec) {
-			return false
-		}
-		spec.Tolerations = append(slices.Clip(spec.Tolerations), corev1.Toleration{Operator: corev1.TolerationOpExists})
-		return len(d.taintSets) > 1
-	}},
-}
-
-// Doubts returns why the members, for which there is no room as counted, may start all the same.
-func (s *Snapshot) Doubts(rules *Rules, members []Member) []string {
-	// mayFit returns the doubts that bear on the question, if together they may make room.
-	mayFit := func(all []leniency) (doubts []string) {
-		d, lenient := s.edit(), slices.Clone(members)
-		for i := range lenient {
-			template := *lenient[i].Template
-			lenient[i].Template = &template
-		}
-		for _, l := range all {
-			for i := range lenient {
-				if l.change(d, &lenient[i].Template.Spec) && !slices.Contains(doubts, l.doubt) {
-					doubts = append(doubts, l.doubt)
-				}
-			}
-		}
-		if f := new(Solver); len(doubts) == 0 || !f.Solve(&d.Snapshot, rules, lenient) && !f.tooLarge && f.Refusal(lenient).Certain {
-			return nil
-		}
-		return doubts
-	}
-	together := mayFit(leniencies[:])
-	for i := 0; i < len(leniencies) && len(together) > 1; i++ {
-		if alone := mayFit(leniencies[i : i+1]); alone != nil {
-			return alone
-		}
-	}
-	return together
 }

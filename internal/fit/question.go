@@ -1,5 +1,7 @@
-// Package fit answers where pods go, and whether that is certain. It knows no kind of workload:
+// Package fit has the words of the question "where do these pods go, and is that certain?". It knows no kind of workload:
 // pods come as members, each so many groups of one template, under rules for where a group may be.
+//
+// Package snapshot holds a cluster's free room, pack puts groups into it, and turnover works out the worst case of a rollout.
 package fit
 
 import (
@@ -79,8 +81,8 @@ type Controller struct {
 // Named reports whether Value is known.
 func (p *Pods) Named() bool { return p.Controller == nil || p.Value != "" }
 
-// label returns what is known of one of the pods' labels, given the template's own.
-func (p *Pods) label(own map[string]string, key string) (value string, present, known bool) {
+// Label returns what is known of one of the pods' labels, given the template's own.
+func (p *Pods) Label(own map[string]string, key string) (value string, present, known bool) {
 	switch {
 	case key == p.Key:
 		return p.Value, true, p.Named()
@@ -97,7 +99,7 @@ func (p *Pods) label(own map[string]string, key string) (value string, present, 
 func (p *Pods) MayMeet(own map[string]string, expressions []metav1.LabelSelectorRequirement, forOthers bool) bool {
 	for i := range expressions {
 		e := &expressions[i]
-		value, present, known := p.label(own, e.Key)
+		value, present, known := p.Label(own, e.Key)
 		if known && !check.Satisfies(e, value, present) {
 			return false
 		}
@@ -108,4 +110,18 @@ func (p *Pods) MayMeet(own map[string]string, expressions []metav1.LabelSelector
 	return true
 }
 
-func (p *Pods) namespace() string { return cmp.Or(p.Namespace, corev1.NamespaceDefault) }
+// NamespaceOrDefault returns where the pods will be, if they name no namespace.
+func (p *Pods) NamespaceOrDefault() string { return cmp.Or(p.Namespace, corev1.NamespaceDefault) }
+
+// Label is a key with its value.
+type Label struct{ Key, Value string }
+
+// NamespaceMayMeet knows only a namespace's name, and takes any other label to match.
+func NamespaceMayMeet(namespace string, expressions []metav1.LabelSelectorRequirement) bool {
+	for i := range expressions {
+		if e := &expressions[i]; e.Key == corev1.LabelMetadataName && !check.Satisfies(e, namespace, true) {
+			return false
+		}
+	}
+	return true
+}

@@ -12,7 +12,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
-	"github.com/berth/berth/internal/fit"
+	"github.com/berth/berth/internal/fit/snapshot"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/flow"
 	"github.com/berth/berth/rollout/internal/observe"
@@ -143,7 +143,7 @@ func (r *run) observe(ctx context.Context, d depth) (call observe.Call, lists []
 	if err = cmp.Or(err, r.sources.ready()); err != nil {
 		return call, nil, l, err
 	}
-	snapshot, err := r.sources.snapshot(ctx, d)
+	room, err := r.sources.snapshot(ctx, d)
 	if err == nil {
 		err = r.readRouter(ctx, d)
 	}
@@ -159,7 +159,7 @@ func (r *run) observe(ctx context.Context, d depth) (call observe.Call, lists []
 	}
 	call = r.call()
 	for i := range call.Members {
-		call.Members[i].Snapshot = fit.Snapshot(snapshot)
+		call.Members[i].Snapshot = snapshot.Snapshot(room)
 	}
 	l, err = readLedger(r.leaseName, leases)
 	return call, lists, l, err

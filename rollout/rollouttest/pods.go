@@ -22,6 +22,8 @@ import (
 
 	"github.com/berth/berth/internal/admit"
 	"github.com/berth/berth/internal/fit"
+	"github.com/berth/berth/internal/fit/snapshot"
+	"github.com/berth/berth/internal/fit/turnover"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/tree"
@@ -156,11 +158,11 @@ func (c *Cluster) nodeFor(pod *corev1.Pod) string {
 	if len(c.objects[nodes]) == 0 {
 		return "node"
 	}
-	snapshot, _ := fit.NewSnapshot(values[corev1.Node](c, nodes, ""), values[corev1.Pod](c, pods, ""), nil, nil) // Names are unique here.
+	room, _ := snapshot.New(values[corev1.Node](c, nodes, ""), values[corev1.Pod](c, pods, ""), nil, nil) // Names are unique here.
 	if len(fit.CheckPod(&pod.Spec)) > 0 {
 		return ""
 	}
-	candidates := snapshot.NodesFor(pod)
+	candidates := turnover.NodesFor(&room, pod)
 	if len(candidates) == 0 {
 		return ""
 	}

@@ -18,7 +18,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
-	"github.com/berth/berth/internal/fit"
+	"github.com/berth/berth/internal/fit/snapshot"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/flow"
 	"github.com/berth/berth/rollout/internal/observe"
@@ -85,7 +85,7 @@ func (o Options) call(services []Service, policy rollout.Policy) observe.Call {
 	for _, s := range services {
 		call.Members = append(call.Members, observe.Member{Desired: s.Desired, Options: observe.Options{
 			Now: o.Now, Capacity: o.Capacity, Cluster: o.Cluster, Replaces: s.Replaces, NewPercent: o.NewPercent,
-			Costs: s.Costs, SkipRoom: o.SkipRoom, Snapshot: fit.Snapshot(o.Snapshot),
+			Costs: s.Costs, SkipRoom: o.SkipRoom, Snapshot: snapshot.Snapshot(o.Snapshot),
 		}})
 	}
 	return call

@@ -10,6 +10,7 @@ import (
 
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/fit"
+	"github.com/berth/berth/internal/fit/turnover"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
@@ -114,16 +115,16 @@ func (c *Component) countGroups(r *engine.Revision, pods []*corev1.Pod) {
 }
 
 // askNodesForGroups is askNodes for pods that work only together. What it does not count can only take room away, so a lack is certain all the same.
-func (c *Component) askNodesForGroups(q engine.NodeQuestion, rivals []fit.Rival) (room planner.NodeRoom) {
-	question := fit.GroupTurnover{Own: c.ownOnNodes(), Old: c.groupsOf(c.podsOf[q.From]), New: c.groupsOf(slices.DeleteFunc(slices.Clone(c.podsOf[q.To]), isExiting)), Rivals: rivals}
+func (c *Component) askNodesForGroups(q engine.NodeQuestion, rivals []turnover.Rival) (room planner.NodeRoom) {
+	question := turnover.GroupQuestion{Own: c.ownOnNodes(), Old: c.groupsOf(c.podsOf[q.From]), New: c.groupsOf(slices.DeleteFunc(slices.Clone(c.podsOf[q.To]), isExiting)), Rivals: rivals}
 	if q.From == "" {
 		question.Old = c.groupsOf(c.outgoing)
 	}
 	unmodelled := ""
 	for _, part := range c.Parts() {
 		if pod, guess := part.podFor(""); part.Size > 0 {
-			question.Parts, room.MayBeMore = append(question.Parts, fit.Part{Pod: pod, Size: part.Size}), cmp.Or(room.MayBeMore, guess)
-			unmodelled = cmp.Or(unmodelled, fit.Unmodelled(pod.Spec), c.readTerms(&question.Rules, pod))
+			question.Parts, room.MayBeMore = append(question.Parts, turnover.Part{Pod: pod, Size: part.Size}), cmp.Or(room.MayBeMore, guess)
+			unmodelled = cmp.Or(unmodelled, turnover.Unmodelled(pod.Spec), c.readTerms(&question.Rules, pod))
 		}
 	}
 	if key := c.Desired.Annotations().Key(c.Group.ExclusiveAnnotation).Text(); key != "" {
@@ -132,7 +133,7 @@ func (c *Component) askNodesForGroups(q engine.NodeQuestion, rivals []fit.Rival)
 			MatchExpressions: []metav1.LabelSelectorRequirement{{Key: c.Group.GroupKey, Operator: metav1.LabelSelectorOpExists}},
 		}})
 	}
-	frontier := c.snapshot.GroupTurnover(question)
+	frontier := turnover.OfGroups(c.snapshot, question)
 	room.Pods, room.Placed, room.Limit = frontier.Pods, frontier.Placed, frontier.Limit
 	room.MayBeMore = cmp.Or(room.MayBeMore, c.mayBeMore(&question.Parts[0].Pod.Spec, &frontier, false))
 	if unmodelled = cmp.Or(unmodelled, frontier.Unmodelled); unmodelled != "" && !c.Written {

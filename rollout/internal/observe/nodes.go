@@ -14,6 +14,8 @@ import (
 	"github.com/berth/berth/gang"
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/fit"
+	"github.com/berth/berth/internal/fit/snapshot"
+	"github.com/berth/berth/internal/fit/turnover"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/record"
@@ -33,9 +35,9 @@ func (s *Service) readNodes() {
 		s.Desired.Fail(field.TooMany(field.NewPath("observed").Key(nodeKind.Name), len(s.seen.nodes), gang.MaxNodes))
 		return
 	}
-	snapshot, problems := fit.NewSnapshot(s.seen.nodes, nil, nil, nil)
-	snapshot, ofPods := snapshot.WithPods(slices.Concat(s.seen.pods, s.seen.foreignPods))
-	s.snapshot = &snapshot
+	nodes, problems := snapshot.New(s.seen.nodes, nil, nil, nil)
+	room, ofPods := nodes.WithPods(slices.Concat(s.seen.pods, s.seen.foreignPods))
+	s.snapshot = &room
 	s.Desired.Fail(check.Under(field.NewPath("observed"), check.Error(append(problems, ofPods...)...))...)
 }
 
@@ -55,7 +57,7 @@ func (c *Component) Crowded() (engine.State, bool) {
 }
 
 // asker returns a function that works each answer out once.
-func (c *Component) asker(movers []fit.Rival) func(engine.NodeQuestion) planner.NodeRoom {
+func (c *Component) asker(movers []turnover.Rival) func(engine.NodeQuestion) planner.NodeRoom {
 	type question struct {
 		from, to   string
 		keep, want int
@@ -70,19 +72,19 @@ func (c *Component) asker(movers []fit.Rival) func(engine.NodeQuestion) planner.
 	}
 }
 
-func (c *Component) askNodes(q engine.NodeQuestion, rivals []fit.Rival) (room planner.NodeRoom) {
+func (c *Component) askNodes(q engine.NodeQuestion, rivals []turnover.Rival) (room planner.NodeRoom) {
 	if c.Group != nil {
 		return c.askNodesForGroups(q, rivals)
 	}
 	placed := slices.DeleteFunc(slices.Clone(c.podsOf[q.To]), isExiting)
-	question := fit.Turnover{Own: c.ownOnNodes(), Old: c.podsOf[q.From], New: placed, Keep: q.MinReady, Want: q.Replicas, Rivals: rivals}
+	question := turnover.Question{Own: c.ownOnNodes(), Old: c.podsOf[q.From], New: placed, Keep: q.MinReady, Want: q.Replicas, Rivals: rivals}
 	if q.From == "" {
 		question.Old = c.outgoing
 	}
 	if question.Pod, room.MayBeLess = c.podFor(q.To); question.Pod == nil {
 		return planner.NodeRoom{}
 	}
-	frontier := c.snapshot.Turnover(question)
+	frontier := turnover.OfPods(c.snapshot, question)
 	room.Pods, room.Placed, room.Displaced, room.Limit = frontier.Pods, frontier.Placed, frontier.Displaced, frontier.Limit
 	if room.MayBeMore = cmp.Or(c.mayBeMore(&question.Pod.Spec, &frontier, len(c.podsOf[q.To]) > 0), room.MayBeLess); frontier.Unmodelled != "" {
 		room.MayBeLess = "the room is counted without " + frontier.Unmodelled
@@ -110,7 +112,7 @@ func (c *Component) ownOnNodes() (all []fit.Pods) {
 	return all
 }
 
-func (c *Component) mayBeMore(pod *corev1.PodSpec, frontier *fit.Frontier, exists bool) string {
+func (c *Component) mayBeMore(pod *corev1.PodSpec, frontier *turnover.Frontier, exists bool) string {
 	switch {
 	case c.Cluster.NodesCanBeAdded:
 		return "nodes can be added"

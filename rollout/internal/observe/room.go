@@ -5,7 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/berth/berth/internal/fit"
+	"github.com/berth/berth/internal/fit/turnover"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
@@ -80,7 +80,7 @@ func (c *Component) observeRoom() {
 			c.reserve(other.Goal.Cost, more) // Its own turn counts this one's pods on the nodes.
 		}
 		if earlier && !other.Written && other.changesShape() {
-			c.movers = append(c.movers, fit.Rival{Spec: &other.pod.PodSpec, Pods: other.Goal.MinReplicas})
+			c.movers = append(c.movers, turnover.Rival{Spec: &other.pod.PodSpec, Pods: other.Goal.MinReplicas})
 		}
 	}
 	for i := range c.claims {
@@ -114,11 +114,11 @@ func (c *Component) changesShape() bool {
 func (c *Component) Reserve(other *Component, pods int) {
 	if c.reserve(other.Goal.Cost, pods); pods > 0 {
 		pod, _ := other.podFor("")
-		c.addRival(fit.Rival{Spec: &pod.Spec, Pods: pods})
+		c.addRival(turnover.Rival{Spec: &pod.Spec, Pods: pods})
 	}
 }
 
-func (c *Component) addRival(rival fit.Rival) {
+func (c *Component) addRival(rival turnover.Rival) {
 	if rival.Pods > 0 {
 		c.rivals = append(c.rivals, rival)
 	}

@@ -13,7 +13,8 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
-	"github.com/berth/berth/internal/fit"
+	"github.com/berth/berth/internal/fit/snapshot"
+	"github.com/berth/berth/internal/fit/turnover"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/predict"
 	"github.com/berth/berth/internal/workload"
@@ -30,11 +31,11 @@ type Options struct {
 	NewPercent int
 	Costs      map[berth.Component]corev1.ResourceList
 	SkipRoom   bool
-	Snapshot   fit.Snapshot
+	Snapshot   snapshot.Snapshot
 }
 
 // hostsSnapshot returns the one that the host keeps, or nil.
-func (o *Options) hostsSnapshot() *fit.Snapshot {
+func (o *Options) hostsSnapshot() *snapshot.Snapshot {
 	if o.Snapshot.Keys() == nil {
 		return nil
 	}
@@ -69,7 +70,7 @@ type Service struct {
 	cluster *predict.Cluster
 	seen    *objects
 	// snapshot is nil if the nodes are not known.
-	snapshot *fit.Snapshot
+	snapshot *snapshot.Snapshot
 	// fellows are all services of the rollout, and claims those of other rollouts.
 	fellows []*Service
 	claims  []Claim
@@ -107,7 +108,7 @@ type Component struct {
 	podsOf   map[string][]*corev1.Pod
 	outgoing []*corev1.Pod
 	// rivals are the pods that the other components will add, and movers those that they will replace with another shape.
-	rivals, movers []fit.Rival
+	rivals, movers []turnover.Rival
 	digest         string
 	likeness       workload.Likeness
 	// keepsHeldBounds says that it counts as written, although it has the bounds with which an earlier release started the revision.

@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/internal/check"
-	"github.com/berth/berth/internal/fit"
+	"github.com/berth/berth/internal/fit/turnover"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/engine"
@@ -100,7 +100,7 @@ func (c *Component) yield(claim *Claim, sameRollout bool) {
 			pods = max(pods, (podcost.ValueOf(name, rest)+cost-1)/cost)
 		}
 	}
-	c.addRival(fit.Rival{Spec: claim.pod, Pods: int(min(pods*int64(claim.size), check.MaxReplicas))})
+	c.addRival(turnover.Rival{Spec: claim.pod, Pods: int(min(pods*int64(claim.size), check.MaxReplicas))})
 }
 
 // shareRoom divides the room among the components of a rollout. Behind a router they move at the same time, so each leaves

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -149,7 +150,7 @@ func TestTurnsOnRecordedClusters(t *testing.T) {
 				assert.Equal(t, len(call.Options.Capacity) == 0, turn.Findings.Has(rollout.CodeNotRead), "line %d", i+1)
 				turn.Findings = slices.DeleteFunc(turn.Findings, func(f berth.Finding) bool { return f.Code == rollout.CodeNotRead || f.Code == rollout.CodeNotRecorded })
 				if have := readable(turn); !*update {
-					assert.JSONEq(t, string(l.Turn), string(have), "line %d", i+1)
+					assert.JSONEq(t, withoutNullTimes(l.Turn), withoutNullTimes(have), "line %d", i+1)
 				} else if !jsonpatch.Equal(l.Turn, have) {
 					lines[i] = Must(json.Marshal(look{l.Changes, have}))
 				}
@@ -159,4 +160,9 @@ func TestTurnsOnRecordedClusters(t *testing.T) {
 			}
 		})
 	}
+}
+
+// withoutNullTimes drops what only the types of older Kubernetes libraries write.
+func withoutNullTimes(turn []byte) string {
+	return strings.ReplaceAll(string(turn), `"creationTimestamp":null,`, "")
 }

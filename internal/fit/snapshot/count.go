@@ -1,0 +1,212 @@
+package snapshot
+
+import (
+	"math"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/berth/berth/internal/fit"
+	"github.com/berth/berth/internal/podcost"
+	"github.com/berth/berth/internal/slab"
+)
+
+// mostSlots bounds a node's count, so that a count times a request rarely overflows.
+const mostSlots = 1 << 17
+
+// ReasonHeld is why a node in an exclusive domain, or near a repelling pod, takes none.
+const ReasonHeld = "in a domain that another Job holds"
+
+// Count works out how many of a member's pods each node takes by itself. It heeds the rules' OnePerNode and Exclusive. Each
+// filter is one pass over a column. why, unless nil, learns what emptied each node.
+func (v *View) Count(counts []int32, rules *fit.Rules, m *fit.Member, requests []podcost.Amount, why *Tally) {
+	spec := &m.Template.Spec
+	most := int64(mostSlots)
+	if rules.OnePerNode {
+		most = 1
+	}
+	for node, slots := range v.Free[SlotsColumn] {
+		counts[node] = int32(min(max(slots, 0), most))
+	}
+	why.note(counts, "no free pod slot", "")
+	for _, node := range v.unready {
+		counts[node] = 0
+	}
+	why.note(counts, "not ready", "")
+	for _, domain := range v.avoided {
+		v.avoid(counts, domain)
+	}
+	why.note(counts, "in a domain that failed before", "")
+	v.RequireTolerations(counts, spec.Tolerations, why)
+	v.RequireSelectors(counts, spec, why)
+	v.requireUnheld(counts, rules, m)
+	why.note(counts, ReasonHeld, "")
+
+	// Backwards, devices come before CPU and memory, and leave those little to divide.
+	for i := len(requests) - 1; i >= 0; i-- {
+		if column := slices.Index(v.resources, requests[i].Name); column >= 0 {
+			limitBy(counts, v.Free[column], requests[i].Value)
+		} else {
+			clear(counts)
+		}
+		why.note(counts, "too little ", string(requests[i].Name))
+	}
+}
+
+// RequireSelectors zeroes the counts of the nodes that a pod's node selector or required node affinity rule out.
+func (v *View) RequireSelectors(counts []int32, spec *corev1.PodSpec, why *Tally) {
+	for key, value := range spec.NodeSelector {
+		v.labels.require(counts, key, corev1.NodeSelectorOpIn, value)
+	}
+	why.note(counts, "outside the nodeSelector", "")
+	if affinity := spec.Affinity; affinity != nil && affinity.NodeAffinity != nil {
+		v.requireAffinity(counts, affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution)
+		why.note(counts, "outside the required node affinity", "")
+	}
+}
+
+func limitBy(counts []int32, free []int64, request int64) {
+	free = free[:len(counts)]
+	switch {
+	case request == 1:
+		for i, count := range counts {
+			counts[i] = int32(max(min(free[i], int64(count)), 0))
+		}
+	case request < math.MaxInt64/mostSlots:
+		for i, count := range counts {
+			if free[i] < int64(count)*request {
+				counts[i] = int32(max(free[i], 0) / request)
+			}
+		}
+	default:
+		for i, count := range counts {
+			counts[i] = int32(min(max(free[i], 0)/request, int64(count)))
+		}
+	}
+}
+
+func (v *View) avoid(counts []int32, domain map[string]string) {
+	v.matched = append(v.matched[:0], counts...)
+	for key, value := range domain {
+		v.labels.require(v.matched, key, corev1.NodeSelectorOpIn, value)
+	}
+	for node, count := range v.matched {
+		counts[node] -= count
+	}
+}
+
+// RequireTolerations zeroes the counts of the nodes with a taint that is not tolerated.
+func (v *View) RequireTolerations(counts []int32, tolerations []corev1.Toleration, why *Tally) {
+	// For each set, 1 if it is tolerated, and otherwise 0.
+	v.matched = slab.Sized(v.matched, len(v.taintSets))
+	all := true
+	for set, taints := range v.taintSets {
+		if v.matched[set] = 1; firstUntolerated(taints, tolerations) != nil {
+			v.matched[set], all = 0, false
+		}
+	}
+	if all {
+		return
+	}
+	for node, set := range v.taintsOf {
+		if why != nil && v.matched[set] == 0 {
+			why.noteTaint(node, firstUntolerated(v.taintSets[set], tolerations))
+		}
+		counts[node] *= v.matched[set]
+	}
+}
+
+// firstUntolerated restates Toleration.ToleratesTaint, whose signature differs between releases.
+func firstUntolerated(taints []corev1.Taint, tolerations []corev1.Toleration) *corev1.Taint {
+	for i := range taints {
+		taint := &taints[i]
+		if !slices.ContainsFunc(tolerations, func(t corev1.Toleration) bool {
+			equal := t.Operator == "" || t.Operator == corev1.TolerationOpEqual
+			return (t.Effect == "" || t.Effect == taint.Effect) && (t.Key == "" || t.Key == taint.Key) &&
+				(t.Operator == corev1.TolerationOpExists || equal && t.Value == taint.Value)
+		}) {
+			return taint
+		}
+	}
+	return nil
+}
+
+func (v *View) requireAffinity(counts []int32, selector *corev1.NodeSelector) {
+	if selector == nil {
+		return
+	}
+	v.before = append(v.before[:0], counts...)
+	clear(counts)
+	for _, term := range selector.NodeSelectorTerms {
+		if len(term.MatchExpressions)+len(term.MatchFields) == 0 {
+			continue // An empty term matches nothing.
+		}
+		v.matched = append(v.matched[:0], v.before...)
+		for _, e := range term.MatchExpressions {
+			v.labels.require(v.matched, e.Key, e.Operator, e.Values...)
+		}
+		for node, count := range v.matched {
+			if count > 0 && !slices.ContainsFunc(term.MatchFields, func(e corev1.NodeSelectorRequirement) bool {
+				return !meets(v.names[node], e.Operator, e.Values)
+			}) {
+				counts[node] = count
+			}
+		}
+	}
+}
+
+// requireUnheld empties the domains that keep the member's pods out, and those
+// that have pods which an exclusive member must stay away from.
+func (v *View) requireUnheld(counts []int32, rules *fit.Rules, m *fit.Member) {
+	clear(v.held)
+	v.heldKeys = v.heldKeys[:0]
+	for _, l := range v.layers {
+		for i := range l.exclusions {
+			if h := &l.exclusions[i]; !v.absent.Has(l.first+int(h.resident)) && h.repels(m) {
+				v.hold(h.key, l.residents[h.resident].nodeName)
+			}
+		}
+	}
+	if rules.Exclusive {
+		v.holdOccupied(rules, &m.Pods)
+	}
+	for _, key := range v.heldKeys {
+		for _, p := range v.labels.of(key) {
+			if _, held := v.held[fit.Label{Key: key, Value: p.value}]; held {
+				counts[p.owner] = 0
+			}
+		}
+	}
+}
+
+// hold closes the domain of a node on the level of a key.
+func (v *View) hold(key, nodeName string) {
+	node, known := v.numbers[nodeName]
+	if value, labelled := v.labels.value(node, key); known && labelled {
+		if slab.Put(&v.held, fit.Label{Key: key, Value: value}, struct{}{}); !slices.Contains(v.heldKeys, key) {
+			v.heldKeys = append(v.heldKeys, key)
+		}
+	}
+}
+
+func (v *View) holdOccupied(c *fit.Rules, pods *fit.Pods) {
+	if v.selector = append(v.selector[:0], c.AgainstPods...); c.Against == nil {
+		v.selector = append(v.selector, metav1.LabelSelectorRequirement{Key: pods.Key, Operator: metav1.LabelSelectorOpExists})
+	}
+	byController := c.ByController && pods.Controller != nil && pods.Controller.ExcludesInNamespace
+	ownNamespaceOnly := (byController || c.Against != nil && c.AgainstNamespaces == nil) && pods.Namespace != ""
+	v.each(v.absent, v.selector, func(p placed) {
+		if fit.NamespaceMayMeet(p.Namespace, c.AgainstIn) && (!ownNamespaceOnly || pods.Namespace == p.Namespace) {
+			v.hold(c.ExclusiveKey, p.nodeName)
+		}
+	})
+}
+
+func (h *exclusion) repels(m *fit.Member) bool {
+	namespace := m.Pods.Namespace
+	if namespace != "" && !slices.Contains(h.namespaces, namespace) && (!h.inSelected || !fit.NamespaceMayMeet(namespace, h.selected)) {
+		return false
+	}
+	return m.Pods.MayMeet(m.Template.Labels, h.pods, true)
+}

@@ -1,0 +1,57 @@
+package snapshot
+
+import (
+	"sync"
+	"sync/atomic"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth/internal/podcost"
+	"github.com/berth/berth/internal/slab"
+)
+
+// batch is how many pods share one block of memory, and are worth a second goroutine.
+const batch = 2048
+
+// reading works out what each pod holds on its node, with its slot.
+type reading struct {
+	pods   []*corev1.Pod
+	held   [][]podcost.Amount
+	taken  atomic.Int64
+	helper sync.WaitGroup
+}
+
+func startReading(pods []*corev1.Pod) *reading {
+	r := &reading{pods: pods, held: make([][]podcost.Amount, len(pods))}
+	if len(pods) > batch {
+		r.helper.Add(1)
+		go func() {
+			defer r.helper.Done()
+			r.read()
+		}()
+	}
+	return r
+}
+
+// finish reads the batches that the helper has not got to.
+func (r *reading) finish() [][]podcost.Amount {
+	r.read()
+	r.helper.Wait()
+	return r.held
+}
+
+func (r *reading) read() {
+	var room [8]podcost.Amount
+	for end := 0; end < len(r.pods); {
+		start := int(r.taken.Add(batch)) - batch
+		end = min(start+batch, len(r.pods))
+		var kept []podcost.Amount
+		for i := start; i < end; i++ {
+			requests := append(podcost.AppendHeld(room[:0], r.pods[i]), podcost.Amount{Name: corev1.ResourcePods, Value: 1})
+			if cap(kept)-len(kept) < len(requests) {
+				kept = make([]podcost.Amount, 0, len(requests)*(end-i))
+			}
+			r.held[i] = slab.Add(&kept, requests...)
+		}
+	}
+}

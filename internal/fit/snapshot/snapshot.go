@@ -1,0 +1,189 @@
+// Package snapshot holds the free room of a cluster: its nodes, numbered so that each domain is a range, and the pods on them.
+// A [View] of it counts how many pods of one template each node takes.
+package snapshot
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth/internal/admit"
+	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/fit"
+	"github.com/berth/berth/internal/podcost"
+	"github.com/berth/berth/internal/slab"
+)
+
+// Snapshot is the free room of a cluster at one moment. It is immutable, shares
+// no memory with the objects that it was made from, and is safe to use from many goroutines.
+type Snapshot struct {
+	*topology
+	*usage
+	admission fit.Admission
+	avoided   []map[string]string
+	implied   func(*corev1.Pod) *corev1.Affinity
+}
+
+// usage is the pods, and the room that they leave.
+type usage struct {
+	census
+	// base, with the patches, is the free room: a column for each of the topology's resources, with an entry for every node.
+	base    [][]int64
+	patches []patch
+	// strays says that some pod may be on a node that is not there.
+	strays bool
+}
+
+// New reads all nodes, and the pods of all namespaces, into the levels of the keys.
+// implied, if given, returns the anti-affinity that a pod has in effect without showing it, or nil.
+func New(nodes []corev1.Node, pods []corev1.Pod, keys []string, implied func(*corev1.Pod) *corev1.Affinity) (Snapshot, field.ErrorList) {
+	empty := Snapshot{topology: &topology{keys: slices.Clone(keys)}, usage: new(usage), implied: implied}
+	held := startReading(pointers(pods))
+	s, problems := empty.WithoutNodes(nil).WithNodes(pointers(nodes))
+	s, more := s.withPodsOf(held)
+	return s, append(problems, more...)
+}
+
+func pointers[T any](items []T) []*T {
+	all := make([]*T, len(items))
+	for i := range items {
+		all[i] = &items[i]
+	}
+	return all
+}
+
+// Keys returns the levels. The zero Snapshot has none.
+func (s *Snapshot) Keys() []string {
+	if s.topology == nil {
+		return nil
+	}
+	return s.keys
+}
+
+// IsZero reports whether nothing at all has been put into the snapshot.
+func (s *Snapshot) IsZero() bool {
+	return s.topology == nil && s.avoided == nil && s.admission.ToleratesDevices == nil
+}
+
+// Scaler names what the nodes show to be adding nodes, or is empty.
+func (s *Snapshot) Scaler() string {
+	switch {
+	case s.labels["karpenter.sh/nodepool"] != nil || s.labels["karpenter.sh/provisioner-name"] != nil:
+		return "Karpenter"
+	case len(s.scaled) > 0:
+		return "the cluster autoscaler"
+	}
+	return ""
+}
+
+// Len returns the number of nodes.
+func (s *Snapshot) Len() int { return len(s.names) }
+
+// HasTaint reports whether a node keeps pods off by a taint with the key.
+func (s *Snapshot) HasTaint(key string) bool {
+	return slices.ContainsFunc(s.taintsOf, func(set int32) bool {
+		return slices.ContainsFunc(s.taintSets[set], func(taint corev1.Taint) bool { return taint.Key == key })
+	})
+}
+
+// copyFree returns the free room, in the memory of scratch.
+func (u *usage) copyFree(scratch [][]int64) [][]int64 {
+	scratch = slab.Sized(scratch, len(u.base))
+	for column := range u.base {
+		scratch[column] = append(scratch[column][:0], u.base[column]...)
+	}
+	for _, p := range u.patches {
+		p.applyTo(scratch)
+	}
+	return scratch
+}
+
+func cloneColumns(columns [][]int64) [][]int64 { return (&usage{base: columns}).copyFree(nil) }
+
+// Requests sums those of the placed pods in a namespace that have all labels of any selector.
+func (s *Snapshot) Requests(namespace string, selectors []map[string]string) corev1.ResourceList {
+	sum, counted := corev1.ResourceList{}, slices.Clone(s.gone)
+	for _, selector := range selectors {
+		s.each(counted, check.Expressions(&metav1.LabelSelector{MatchLabels: selector}), func(p placed) {
+			if _, known := s.numbers[p.nodeName]; !known || p.charged || p.Namespace != namespace {
+				return
+			}
+			counted.Put(p.number(), true)
+			for _, request := range p.requests {
+				sum[request.Name] = podcost.QuantityOf(request.Name, min(podcost.ValueOf(request.Name, sum[request.Name])+request.Value, podcost.Max))
+			}
+		})
+	}
+	return sum
+}
+
+// Avoiding returns the snapshot without the nodes that have all these labels.
+func (s Snapshot) Avoiding(labels map[string]string) Snapshot {
+	if len(labels) > 0 {
+		s.avoided = append(slices.Clip(s.avoided), labels)
+	}
+	return s
+}
+
+// DomainOf returns the domain that a node is in, at the level of a key.
+func (s *Snapshot) DomainOf(node, key string) (Domain, bool) {
+	level := slices.Index(s.Keys(), key)
+	if level < 0 {
+		return Domain{}, false
+	}
+	number, known := s.numbers[node]
+	if !known {
+		return Domain{}, false
+	}
+	index := slices.IndexFunc(s.levels[level], func(d Span) bool { return number < d.End })
+	return s.Domain(Place{int32(level), int32(index)}), s.levels[level][index].Labelled
+}
+
+// Admission returns what the snapshot was told. It must not be changed.
+func (s *Snapshot) Admission() *fit.Admission { return &s.admission }
+
+// WithRules returns the snapshot under other LimitRanges and classes.
+func (s Snapshot) WithRules(rules admit.Rules) Snapshot {
+	s.admission.Rules = rules
+	return s
+}
+
+// ToleratingDevices returns the snapshot with ExtendedResourceToleration on or off.
+func (s Snapshot) ToleratingDevices(on bool) Snapshot {
+	s.admission.ToleratesDevices = &on
+	return s
+}
+
+// HasUnsettledPods reports whether a pod may be terminating, or nominated.
+func (s *Snapshot) HasUnsettledPods() bool {
+	return slices.ContainsFunc(s.layers, func(l *layer) bool { return len(l.unsettled) > 0 })
+}
+
+// HasTaints reports whether any node may keep pods off.
+func (s *Snapshot) HasTaints() bool { return len(s.taintSets) > 1 }
+
+// WithoutExiting returns the snapshot once its terminating pods have gone, and whether it has any.
+func (s Snapshot) WithoutExiting() (_ Snapshot, changed bool) {
+	d := s.edit()
+	d.eachUnsettled(d.gone, func(p placed) {
+		if p.exiting {
+			d.remove(p)
+			changed = true
+		}
+	})
+	return d.finish(), changed
+}
+
+// WithoutOutranked is WithoutExiting for the pods whose room a priority can take. Without preemption those are only nominated ones.
+func (s Snapshot) WithoutOutranked(priority int32, preempts bool) (_ Snapshot, changed bool) {
+	d := s.edit()
+	d.eachBelow(priority, func(p placed) {
+		if preempts || p.nominated {
+			d.remove(p)
+			changed = true
+		}
+	})
+	return d.finish(), changed
+}

@@ -1,0 +1,315 @@
+// Package turnover works out how many new pods fit for sure while old ones leave, whichever goes first and wherever each new one lands.
+package turnover
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/berth/berth/internal/fit"
+	"github.com/berth/berth/internal/fit/snapshot"
+	"github.com/berth/berth/internal/podcost"
+	"github.com/berth/berth/internal/tree"
+)
+
+// Question asks how many pods of one template fit while other pods leave. Someone
+// else chooses which of those goes next, and the scheduler where each new one lands.
+type Question struct {
+	// Pod is a new pod as admission leaves it, with its namespace and all its labels.
+	Pod *corev1.Pod
+	// Own is the workload's pods. They are taken out of the snapshot, and Old and New stand in for them. Unbound ones do not count.
+	Own      []fit.Pods
+	Old, New []*corev1.Pod
+	// Want is the new pods at the end, and Keep the fewest of both kinds on the way.
+	Keep, Want int
+	// Rivals are yet to be scheduled, and may land wherever that hurts most.
+	Rivals []Rival
+}
+
+// Rival is some pods of another template.
+type Rival struct {
+	Spec *corev1.PodSpec
+	Pods int
+}
+
+// Frontier is the answer to a Question.
+type Frontier struct {
+	// Pods[k] is how many new pods fit for sure, the Placed ones included, while k bound old ones stay. It never rises with k.
+	Pods   []int
+	Placed int
+	// Displaced is the most new pods that one more old pod can cost, wherever it lands. It is 0 if that is not known.
+	Displaced int
+	// Inexact says that the work reached its bound, so that more may fit. Preempts says that the pod outranks others on its nodes.
+	Inexact, Preempts bool
+	// Exiting says that a plan which does not fit would, once the others' terminating pods have gone.
+	Exiting bool
+	// Unmodelled is something that the scheduler will weigh, and this did not.
+	Unmodelled string
+	// Limit says what keeps further pods off the nodes now.
+	Limit string
+}
+
+// turnover is the work on one such question.
+type turnover struct {
+	Question
+	// given is the snapshot, and view that without the workload's pods.
+	given    *snapshot.Snapshot
+	view     snapshot.View
+	rules    fit.Rules
+	member   fit.Member
+	requests []podcost.Amount
+	// takes is how many more new pods each node has room for without its old ones, and occupied the nodes that have such.
+	takes    []int32
+	occupied []occupiedNode
+	// lost is the room that goes to the rivals.
+	oldPods, lost int
+	limits        []*domainLimit
+	answer        Frontier
+}
+
+// occupiedNode is a node with old pods. takes[i] is its room while i of them stay.
+type occupiedNode struct {
+	node  int32
+	takes []int32
+}
+
+// OfPods answers the question in two phases. worstCase is a formula, and is exact for most pods. Where
+// it gives only a lower bound, and that is too low for the plan, explore plays every choice through.
+func OfPods(s *snapshot.Snapshot, question Question) Frontier {
+	t := open(s, question, false)
+	more, exact := t.solve()
+	if !t.suffices(more) && s.HasUnsettledPods() {
+		later := open(s, question, true)
+		then, _ := later.solve()
+		t.answer.Exiting = later.suffices(then)
+	}
+	t.answer.Pods, t.answer.Inexact = make([]int, len(more)), !exact
+	// What has been placed beside more old pods stays.
+	for k, most := len(more)-1, 0; k >= 0; k-- {
+		most = max(most, more[k])
+		t.answer.Pods[k] = t.answer.Placed + most
+	}
+	// A limit that allows the next pod may still be what stops a later stage.
+	stopLater := func() bool { return !t.suffices(more) && sufficesWithoutLimits(s, question) }
+	t.answer.Preempts, t.answer.Limit, t.answer.Displaced = t.preempts(), t.explain(more[t.oldPods], stopLater), t.displaced()
+	return t.answer
+}
+
+func sufficesWithoutLimits(s *snapshot.Snapshot, question Question) bool {
+	t := open(s, question, false)
+	t.limits = nil
+	more, _ := t.solve()
+	return t.suffices(more)
+}
+
+func (t *turnover) solve() (more []int, exact bool) {
+	more, exact = t.worstCase()
+	if !exact && t.lost == 0 && !t.suffices(more) {
+		exact = t.explore(more)
+	}
+	for k := range more {
+		more[k] = max(more[k]-t.lost, 0)
+	}
+	return more, exact
+}
+
+func open(s *snapshot.Snapshot, question Question, afterExits bool) *turnover {
+	t := &turnover{Question: question, given: s}
+	// With no key of its own, every label of the pod is known as it stands.
+	t.member = fit.Member{Pods: fit.Pods{Namespace: t.Pod.Namespace}, Template: &corev1.PodTemplateSpec{ObjectMeta: t.Pod.ObjectMeta, Spec: t.Pod.Spec}}
+	t.Old, t.New = t.bound(t.Old), t.bound(t.New)
+	t.answer.Placed, t.oldPods, t.answer.Unmodelled = len(t.New), len(t.Old), unmodelled(&t.Pod.Spec)
+	t.measureNodes(afterExits)
+	t.readLimits()
+	return t
+}
+
+func (t *turnover) bound(pods []*corev1.Pod) []*corev1.Pod {
+	return slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool {
+		_, known := t.given.NodeNumber(pod.Spec.NodeName)
+		return !known
+	})
+}
+
+func (t *turnover) nodeOf(pod *corev1.Pod) int32 {
+	node, _ := t.given.NodeNumber(pod.Spec.NodeName)
+	return node
+}
+
+// take puts a pod on its node.
+func (t *turnover) take(pod *corev1.Pod) { t.view.Take(t.nodeOf(pod), slotAndRequests(pod), 1) }
+
+// requestsOf returns those above zero, in the order of their names.
+func requestsOf(m *fit.Member) []podcost.Amount {
+	requests := slices.DeleteFunc(podcost.Append(nil, &m.Template.Spec, podcost.Requests), func(a podcost.Amount) bool { return a.Value <= 0 })
+	slices.SortFunc(requests, func(a, b podcost.Amount) int { return cmp.Compare(a.Name, b.Name) })
+	return requests
+}
+
+func slotAndRequests(pod *corev1.Pod) []podcost.Amount {
+	return append(podcost.AppendHeld(nil, pod), podcost.Amount{Name: corev1.ResourcePods, Value: 1})
+}
+
+// measureNodes leaves free as the nodes are now, with all old pods on them.
+func (t *turnover) measureNodes(afterExits bool) {
+	t.view.Open(t.given, []fit.Member{t.member}) // Without its columns, no node takes the pod.
+	var own []fit.Member
+	for _, pods := range t.Own {
+		own = append(own, fit.Member{Pods: pods})
+	}
+	t.view.GiveBack(own, fit.PriorityOf(&t.Pod.Spec, math.MinInt32))
+	if afterExits {
+		t.view.GiveBackExiting()
+	}
+	for _, pod := range t.New {
+		t.take(pod)
+	}
+	t.requests, t.takes = requestsOf(&t.member), make([]int32, t.view.Len())
+	t.view.Count(t.takes, &t.rules, &t.member, t.requests, nil)
+	t.lost = t.lostToRivals()
+
+	slices.SortStableFunc(t.Old, func(a, b *corev1.Pod) int { return int(t.nodeOf(a) - t.nodeOf(b)) })
+	for i, pod := range t.Old {
+		node := t.nodeOf(pod)
+		if i == 0 || node != t.nodeOf(t.Old[i-1]) {
+			t.occupied = append(t.occupied, occupiedNode{node, []int32{t.takes[node]}})
+		}
+		t.take(pod)
+		last := &t.occupied[len(t.occupied)-1]
+		last.takes = append(last.takes, t.roomOn(node, nil, 0))
+	}
+	t.lost = max(t.lost, t.lostToRivals())
+}
+
+// roomOn returns how many new pods a node takes as free has it, beside so many others.
+func (t *turnover) roomOn(node int32, others []podcost.Amount, count int32) int32 {
+	room := max(min(int64(t.takes[node]), t.view.Free[snapshot.SlotsColumn][node]-int64(count)), 0)
+	for _, request := range t.requests {
+		if column := t.view.Column(request.Name); column >= 0 {
+			room = min(room, max(t.view.Free[column][node]-int64(count)*podcost.Find(others, request.Name), 0)/request.Value)
+		}
+	}
+	return int32(room)
+}
+
+// lostToRivals returns the most new pods that the rivals can displace: for each, its count at the worst rate of any node.
+func (t *turnover) lostToRivals() (lost int) {
+	for _, rival := range t.Rivals {
+		member, fitting, most := fit.Member{Pods: t.member.Pods, Template: &corev1.PodTemplateSpec{Spec: *rival.Spec}}, make([]int32, len(t.takes)), 0
+		requests := requestsOf(&member)
+		t.view.Count(fitting, &t.rules, &member, requests, nil)
+		for node := range int32(len(fitting)) {
+			for count := int32(1); t.takes[node] > 0 && count <= min(fitting[node], int32(rival.Pods)); count++ {
+				most = max(most, int(t.roomOn(node, nil, 0)-t.roomOn(node, requests, count))*rival.Pods/int(count))
+			}
+		}
+		lost += most
+	}
+	return lost
+}
+
+// displaced is known where an old pod takes no more than its resources, and one place under a fixed cap for each domain.
+func (t *turnover) displaced() (most int) {
+	capped := len(t.limits) == 1 && !t.limits[0].floats && t.limits[0].perNew > 0
+	if len(t.Old) == 0 || t.answer.Unmodelled != "" || len(t.limits) > 0 && !capped {
+		return 0
+	}
+	old := slotAndRequests(t.Old[0])
+	for _, request := range t.requests {
+		most = max(most, int(min((podcost.Find(old, request.Name)+request.Value-1)/request.Value, plenty)))
+	}
+	return max(most, 1)
+}
+
+// suffices reports whether so many more pods are enough to finish with Keep pods at all times.
+func (t *turnover) suffices(more []int) bool {
+	for k, pods := range more {
+		if pods += t.answer.Placed; k == 0 && pods < t.Want || k > 0 && pods+k <= t.Keep {
+			return false
+		}
+	}
+	return true
+}
+
+func unmodelled(spec *corev1.PodSpec) string {
+	switch {
+	case len(spec.ResourceClaims) > 0:
+		return "devices asked for by claim"
+	case fit.UsesVolumeClaims(spec):
+		return "where volumes can attach"
+	case fit.UsesHostPorts(spec):
+		return "host ports"
+	case spec.Affinity != nil && spec.Affinity.PodAffinity != nil && len(spec.Affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution) > 0:
+		return "required affinity to other pods"
+	case spec.NodeName != "":
+		return "a fixed node"
+	case cmp.Or(spec.SchedulerName, corev1.DefaultSchedulerName) != corev1.DefaultSchedulerName:
+		return "the rules of the scheduler " + spec.SchedulerName
+	}
+	return ""
+}
+
+func (t *turnover) preempts() (outranks bool) {
+	if ptr.Deref(t.Pod.Spec.PreemptionPolicy, "") == corev1.PreemptNever {
+		return false
+	}
+	allowed := sync.OnceValue(func() []int32 { return t.allowedNodes(true, true) })
+	t.given.EachVictim(ptr.Deref(t.Pod.Spec.Priority, 0), func(node int32) { outranks = outranks || allowed()[node] > 0 })
+	return outranks
+}
+
+// allowedNodes has 1 for each node that the pod's selectors, and its tolerations, let it use.
+func (t *turnover) allowedNodes(selectors, taints bool) []int32 {
+	allowed := make([]int32, len(t.takes))
+	for node := range allowed {
+		allowed[node] = 1
+	}
+	if taints {
+		t.view.RequireTolerations(allowed, t.Pod.Spec.Tolerations, nil)
+	}
+	if selectors {
+		t.view.RequireSelectors(allowed, &t.Pod.Spec, nil)
+	}
+	return allowed
+}
+
+// explain names what rules nodes out now, given that so many more pods fit. limitsStopLater may be nil.
+func (t *turnover) explain(more int, limitsStopLater func() bool) string {
+	counts, why := make([]int32, len(t.takes)), t.view.NewTally(int32(len(t.view.Keys())))
+	t.view.Count(counts, &t.rules, &t.member, t.requests, why)
+	ruledOut, byResources := why.RuledOut(), 0
+	if held := ruledOut[snapshot.ReasonHeld]; held > 0 {
+		delete(ruledOut, snapshot.ReasonHeld)
+		ruledOut["near a pod whose anti-affinity repels them"] = held
+	}
+	for _, count := range counts {
+		byResources += int(count)
+	}
+	var parts []string
+	if t.lost > 0 {
+		parts = append(parts, fmt.Sprintf("room for %d is kept for other components or rollouts", t.lost))
+	}
+	limited := len(t.limits) > 0 && (more+t.lost < byResources || limitsStopLater != nil && limitsStopLater())
+	for _, limit := range t.limits {
+		if limited && !slices.Contains(parts, limit.name) {
+			parts = append(parts, limit.name)
+		}
+	}
+	reasons := tree.SortedKeys(ruledOut)
+	slices.SortStableFunc(reasons, func(a, b string) int { return ruledOut[b] - ruledOut[a] })
+	for _, reason := range reasons[:min(len(reasons), mostReasons)] {
+		parts = append(parts, fmt.Sprintf("%d of %d node(s): %s", ruledOut[reason], len(counts), reason))
+	}
+	if len(parts) == 0 {
+		return fmt.Sprintf("the free resources of %d node(s)", len(counts))
+	}
+	return strings.Join(parts, ", ")
+}
+
+const mostReasons = 5
