@@ -70,6 +70,20 @@ func TestKeepOwnFillsInWhatIsLeftOut(t *testing.T) {
 	Is(t, want, annotations)
 }
 
+func TestKeepOwnFillsInNothingThatContradictsTheWorkload(t *testing.T) {
+	for _, tc := range []struct{ settings, own, leftOut string }{
+		{"autoscaling: {minScale: 1, maxScale: 2}", scaling + `min-scale: "3"`, scaling + "max-scale"},
+		{"autoscaling: {minScale: 3, maxScale: 9}", scaling + `max-scale: "2"`, scaling + "min-scale"},
+		{"istio: {resources: {limits: {memory: 1Gi}}}", "sidecar.istio.io/proxyMemory: 2Gi", "sidecar.istio.io/proxyMemoryLimit"},
+		{"istio: {resources: {limits: {cpu: 1}}}", `sidecar.istio.io/proxyCPU: "3"`, "sidecar.istio.io/proxyCPULimit"},
+	} {
+		obj := Object(annotated, "", tc.own, "")
+		_, err := Must(load("sidecar: {keepOwn: true, "+tc.settings+"}")).Apply(obj, config.Options{})
+		require.NoError(t, err, tc)
+		assert.NotContains(t, At(obj, "spec", "template", "metadata", "annotations"), tc.leftOut)
+	}
+}
+
 func TestWhatCouldNeverRunIsAnError(t *testing.T) {
 	const onTemplate = "spec.template.metadata.annotations"
 	plain := func() *unstructured.Unstructured { return Object(annotated, "", "", "") }
@@ -108,6 +122,7 @@ func TestWhichPodsGetIstiosProxy(t *testing.T) {
 		injected      bool
 	}{
 		{"inject: false", asks, true}, {"inject: false", "", false}, {"", ambient, false}, {"", ambient + ", " + asks, true}, {"inject: true", ambient, true},
+		{"inject: false", "istio.io/rev: stable", true},
 	} {
 		settings := Must(load("{sidecar: {istio: {concurrency: 3}}, cluster: {istio: {" + tc.istio + "}}}"))
 		obj := Object(annotated, tc.labels, `sidecar.istio.io/statsHistogramBins: "{}"`, "")

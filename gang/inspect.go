@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
 
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/fit"
@@ -91,7 +92,7 @@ func (in *inspection) spread() {
 		} else if countsLeaders {
 			gathered = 1
 		}
-		if !isHard(constraint) || gathered <= int(constraint.MaxSkew) || !in.matches(constraint.LabelSelector) || in.isFixedByUser(key) {
+		if !isHard(constraint) || gathered <= int(constraint.MaxSkew) || !in.matches(constraint.LabelSelector) || in.countsOneDomain(&constraint) {
 			continue
 		}
 		why := fmt.Sprintf("it lets one %s have only %d more of these pods than another", key, constraint.MaxSkew)
@@ -104,11 +105,13 @@ func (in *inspection) spread() {
 	}
 }
 
-func (in *inspection) isFixedByUser(key string) bool {
-	pin, _ := record.Read[pinned](in.template.Annotations, record.Pin, nil) // Pin reports a bad record.
-	_, fixed := in.template.Spec.NodeSelector[key]
-	_, ours := pin.NodeSelector[key]
-	return fixed && !ours
+// countsOneDomain reports whether the user's own rules leave a constraint one domain, and so no skew.
+func (in *inspection) countsOneDomain(constraint *corev1.TopologySpreadConstraint) bool {
+	own := draftOf(in.template)
+	_ = unpin(own) // Pin reports a bad record.
+	count, limited := check.DomainsAllowed(own.Spec.NodeSelector, check.NodeTerms(own.Spec.Affinity), constraint.TopologyKey)
+	countsAllNodes := ptr.Deref(constraint.NodeAffinityPolicy, "") == corev1.NodeInclusionPolicyIgnore
+	return limited && count == 1 && !countsAllNodes && ptr.Deref(constraint.MinDomains, 1) == 1
 }
 
 func spreadPath(index int) *field.Path {

@@ -34,7 +34,7 @@ func (g *marking) kueueMarkers(template *corev1.PodTemplateSpec, pods *Pods) (ma
 	}
 	for i, constraint := range template.Spec.TopologySpreadConstraints {
 		if pods.maySkew(template, &constraint) {
-			problems = append(problems, field.Forbidden(spreadPath(i), "Kueue pins pods without looking at it, so it can strand them; make it ScheduleAnyway, or mark first and spread last"))
+			problems = append(problems, field.Forbidden(spreadPath(i), "Kueue pins pods without looking at it, so it can strand them; make it ScheduleAnyway, or apply an empty Spread, mark, and then spread"))
 		}
 	}
 	var ours marked

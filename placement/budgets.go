@@ -48,42 +48,89 @@ func Budgets(obj runtime.Object, budget Budget, options berth.Options) ([]*polic
 
 // budgetOf returns nil if the template's pods are to get none.
 func (v *view) budgetOf(t workload.Template, budget Budget) *policyv1.PodDisruptionBudget {
-	name, replicas := t.Role, t.Groups*t.Size
+	replicas := t.Groups * t.Size
 	if t.WorksInGroups() {
-		name, replicas = t.Group.Name, t.Groups
+		replicas = t.Groups
 	}
 	pods, _ := v.podsOf(t) // A budget is for all revisions.
-	role := roleOf(t, pods)
 	if v.Err() != nil {
 		return nil
 	}
-	made, findings, err := budget.For(role.Pods, v.budgetMeta(name), replicas)
+	own := knownLabels(t, pods)
+	made, findings, err := budget.For(pods, v.budgetMeta(v.budgetName(t, own)), replicas)
 	if err != nil {
 		v.Fail(check.Problems(err)...)
 		return nil
 	}
-	if own, found := v.UsersBudget(made.Name, role.Labels); found {
-		// An earlier release did not label its budgets.
-		if !equality.Semantic.DeepEqual(own.Spec, made.Spec) {
-			t.Spec.Note(CodeBudgetLeftOut, "the PodDisruptionBudget "+own.Name+" has these pods, or the name for theirs, so the operator's was not made",
-				"remove that one to get the operator's")
-		}
+	namesake, nameTaken := v.BudgetNamed(made.Name)
+	// Format version 1 has no label on budgets.
+	isAlike := func(other workload.Budget) bool { return equality.Semantic.DeepEqual(other.Spec, made.Spec) }
+	madeEarlier := nameTaken && (namesake.Labelled || isAlike(namesake))
+	users, found := v.usersBudget(t, own, func(other workload.Budget) bool { return !madeEarlier || !isAlike(other) })
+	if !found && nameTaken && !madeEarlier {
+		users, found = namesake, true
+	}
+	switch {
+	case found && madeEarlier:
+		t.Spec.Note(CodeBudgetLeftOut, "the pods are under both the PodDisruptionBudget "+users.Name+" and the operator's earlier one, so none can be evicted",
+			"delete the PodDisruptionBudget "+made.Name)
+	case found && !isAlike(users):
+		t.Spec.Note(CodeBudgetLeftOut, "the PodDisruptionBudget "+users.Name+" has these pods, or the name for theirs, so the operator's was not made",
+			"remove that one to get the operator's")
+	}
+	if found || t.Identity != nil && t.Group == nil && !v.excludeNeighbours(made.Spec.Selector, t, own) {
 		return nil
 	}
-	if t.Identity != nil && t.Group == nil && !v.excludeNeighbours(made.Spec.Selector, t, role.Labels) {
+	if madeEarlier && !namesake.Labelled && isAlike(namesake) {
 		return nil
 	}
 	v.Take(findings, nil, func(path string) string { return path })
 	return made
 }
 
-func (v *view) budgetMeta(role string) metav1.ObjectMeta {
+// knownLabels returns the labels that the pods are known to get, from users and controllers.
+func knownLabels(t workload.Template, pods Pods) map[string]string {
+	all := roleOf(t, pods).Labels
+	for _, key := range [...]string{workload.ServiceLabel, workload.ConfigurationLabel, workload.RevisionLabel, workload.GenerationLabel} {
+		if value, present, known := pods.label(key); present && known {
+			all[key] = value
+		}
+	}
+	return all
+}
+
+// usersBudget returns one that has the template's pods, or others of their groups.
+func (v *view) usersBudget(t workload.Template, own map[string]string, counts func(workload.Budget) bool) (users workload.Budget, found bool) {
+	users, found = v.UsersBudget(own, counts)
+	for _, other := range v.Templates {
+		if !found && t.WorksInGroups() && other.Group == t.Group && other.Follows {
+			users, found = v.UsersBudget(other.PodLabels(), counts)
+		}
+	}
+	return users, found
+}
+
+// budgetName adds the kind where workloads of two kinds share a name. A budget that is there keeps its name.
+func (v *view) budgetName(t workload.Template, podLabels map[string]string) string {
+	usual := t.BudgetName()
+	withKind := usual + "-" + strings.ToLower(v.Kind.Name)
+	exists := func(name string) bool {
+		budget, found := v.BudgetNamed(name)
+		return found && budget.Selects(podLabels)
+	}
+	if !exists(usual) && (exists(withKind) || v.SharesBudgetName(usual)) {
+		return withKind
+	}
+	return usual
+}
+
+func (v *view) budgetMeta(name string) metav1.ObjectMeta {
 	owner := v.Name()
 	if len(owner) > validation.LabelValueMaxLength {
 		owner = record.Digest(owner)
 	}
 	meta := metav1.ObjectMeta{
-		Name: strings.TrimSuffix(v.Name()+"-"+role, "-"), Namespace: cmp.Or(v.Namespace(), v.stored.Namespace()),
+		Name: name, Namespace: cmp.Or(v.Namespace(), v.stored.Namespace()),
 		Labels: map[string]string{record.BudgetOf: owner},
 	}
 	if uid := v.stored.Field("metadata", "uid").Text(); uid != "" {

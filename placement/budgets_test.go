@@ -77,6 +77,7 @@ func TestABudgetSelectsNoOtherWorkloadsPods(t *testing.T) {
 		{Object(deployment, "big", "pool: a, gpu: x"), "app=m,!gpu"},
 		{job, "app=m,!batch.kubernetes.io/job-name"},
 		{Object(deployment, "small", "pool: b"), "app=m"},
+		{Object(leaderWorkerSet), "app=m,!leaderworkerset.sigs.k8s.io/name"},
 	} {
 		budgets, _ := budgetsOf(t, Object(deployment, "small", "pool: a"), 0, tc.other)
 		assert.Equal(t, tc.want, metav1.FormatLabelSelector(budgets[0].Spec.Selector))
@@ -84,4 +85,64 @@ func TestABudgetSelectsNoOtherWorkloadsPods(t *testing.T) {
 	budgets, codes := budgetsOf(t, Object(deployment, "small", "pool: a"), 0, Object(deployment, "twin", "pool: a"))
 	assert.Empty(t, budgets)
 	assert.Equal(t, []berth.Code{placement.CodeBudgetLeftOut}, codes)
+}
+
+const usersBudget = "{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: %s}, spec: {minAvailable: 1, selector: {matchLabels: {%s}}}}"
+
+const leaderWorkerSet = `{apiVersion: leaderworkerset.x-k8s.io/v1, kind: LeaderWorkerSet, metadata: {name: big}, spec: {replicas: 2, leaderWorkerTemplate: {size: 2,
+  leaderTemplate: {metadata: {labels: {app: m, pool: a}}, spec: {containers: [{name: c}]}}, workerTemplate: {metadata: {labels: {role: worker}}, spec: {containers: [{name: c}]}}}}}`
+
+func TestAUsersBudgetMaySelectOnAControllersLabels(t *testing.T) {
+	const set = "leaderworkerset.sigs.k8s.io/"
+	for _, tc := range []struct {
+		obj      runtime.Object
+		selector string
+		leftOut  bool
+	}{
+		{Object(knativeService, ""), "serving.knative.dev/configuration: web", true},
+		{Object(knativeService, ""), "serving.knative.dev/revision: web-00001", true},
+		{Object(knativeService, ""), "serving.knative.dev/configuration: other", false},
+		{Object(leaderWorkerSet), set + `name: big, ` + set + `worker-index: "0"`, true},
+		{Object(leaderWorkerSet), set + `name: other, ` + set + `worker-index: "0"`, false},
+		{Object(leaderWorkerSet), "role: worker", true},
+		{Object(deployment, "m", ""), "statefulset.kubernetes.io/pod-name: db-0", false},
+	} {
+		budgets, _ := budgetsOf(t, tc.obj, 0, Object(usersBudget, "own", tc.selector))
+		assert.Equal(t, tc.leftOut, len(budgets) == 0, tc.selector)
+	}
+}
+
+func TestAnEarlierBudgetIsMendedOrNamed(t *testing.T) {
+	small, large := Object(deployment, "small", "pool: a"), Object(deployment, "large", "pool: b")
+	unlabelled := []runtime.Object{Object(usersBudget, "small", "app: m"), Object(usersBudget, "large", "app: m")}
+	budgets, _ := budgetsOf(t, small, 1, append(unlabelled, large)...)
+	require.Len(t, budgets, 1)
+	assert.Equal(t, "app=m,pool notin (b)", metav1.FormatLabelSelector(budgets[0].Spec.Selector))
+
+	options := berth.Options{Related: []runtime.Object{budgets[0], Object(usersBudget, "mine", "pool: a")}}
+	budgets, findings, err := placement.Budgets(small, Must(placement.NewBudget().MinAvailable(intstr.FromInt(0)).Build()), options)
+	require.NoError(t, err)
+	assert.Empty(t, budgets)
+	assert.Equal(t, "delete the PodDisruptionBudget small", findings[0].Cure)
+}
+
+func TestWorkloadsOfOneNameGetABudgetEach(t *testing.T) {
+	service, plain := Object(knativeService, ""), Object(deployment, "web", "")
+	ofService, _ := budgetsOf(t, service, 0, service, plain)
+	ofPlain, _ := budgetsOf(t, plain, 0, service, plain)
+	assert.Equal(t, []string{"web-service", "web-deployment"}, []string{ofService[0].Name, ofPlain[0].Name})
+
+	later, _ := budgetsOf(t, plain, 0, ofPlain[0])
+	assert.Equal(t, "web-deployment", later[0].Name, "the name outlasts its cause")
+	first, _ := budgetsOf(t, plain, 0)
+	later, _ = budgetsOf(t, plain, 0, first[0], service)
+	assert.Equal(t, "web", later[0].Name, "a budget that is there keeps its name")
+}
+
+func TestAFaultyObjectFailsOnlyItsOwnWorkload(t *testing.T) {
+	const autoscaler = `{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: h}, spec: {scaleTargetRef: {kind: Deployment, name: %s}, minReplicas: "${MIN}"}}`
+	budgets, _ := budgetsOf(t, Object(deployment, "m", ""), 0, Object(autoscaler, "other"), Object(usersBudget, "bad", "app: [m]"))
+	assert.Len(t, budgets, 1)
+	_, err := placement.Roles(Object(deployment, "m", ""), berth.Options{Related: []runtime.Object{Object(autoscaler, "m")}})
+	Invalid(t, err, "options.Related[HorizontalPodAutoscaler].spec.minReplicas")
 }

@@ -6,7 +6,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 
 	"github.com/berth/berth/internal/check"
@@ -21,12 +20,13 @@ type confinement struct {
 	nodeSelector map[string]string
 	affinity     *corev1.Affinity
 	// chooser names what chooses the nodes without reading spread constraints, or is empty.
-	chooser string
-	pods    *Pods
+	chooser   string
+	namespace string
+	pods      *Pods
 }
 
 func confinementOf(template *corev1.PodTemplateSpec, pods *Pods) confinement {
-	c := confinement{nodeSelector: template.Spec.NodeSelector, affinity: template.Spec.Affinity, pods: pods}
+	c := confinement{nodeSelector: template.Spec.NodeSelector, affinity: template.Spec.Affinity, namespace: template.Namespace, pods: pods}
 	switch {
 	case hasKey(template.Annotations, record.Pin):
 		c.chooser = "their pin"
@@ -39,6 +39,7 @@ func confinementOf(template *corev1.PodTemplateSpec, pods *Pods) confinement {
 // confinement is that of the pods as the controllers will make them.
 func (j job) confinement(pods *Pods) confinement {
 	var template corev1.PodTemplateSpec
+	template.Namespace = j.Doc().Namespace()
 	template.Spec.NodeSelector, template.Spec.Affinity = j.Scheduled(
 		object.Get[map[string]string](j.Spec.Field("nodeSelector")), object.Get[*corev1.Affinity](j.Spec.Field("affinity")))
 	if j.Group == nil {
@@ -91,7 +92,7 @@ func (c *confinement) defeats(constraint *corev1.TopologySpreadConstraint) strin
 		return ""
 	}
 	key := constraint.TopologyKey
-	allowed, limited := c.domainsAllowed(key)
+	allowed, limited := check.DomainsAllowed(c.nodeSelector, check.NodeTerms(c.affinity), key)
 	countsAllNodes := ptr.Deref(constraint.NodeAffinityPolicy, "") == corev1.NodeInclusionPolicyIgnore
 	switch {
 	case c.chooser != "":
@@ -106,25 +107,6 @@ func (c *confinement) defeats(constraint *corev1.TopologySpreadConstraint) strin
 	return ""
 }
 
-// domainsAllowed returns how many values of a node label the pods may have, if the template limits that.
-func (c *confinement) domainsAllowed(key string) (count int, limited bool) {
-	if hasKey(c.nodeSelector, key) {
-		return 1, true
-	}
-	terms := check.NodeTerms(c.affinity)
-	values := sets.New[string]()
-	for _, term := range terms {
-		at := slices.IndexFunc(term.MatchExpressions, func(e corev1.NodeSelectorRequirement) bool {
-			return e.Key == key && e.Operator == corev1.NodeSelectorOpIn
-		})
-		if at < 0 {
-			return 0, false
-		}
-		values.Insert(term.MatchExpressions[at].Values...)
-	}
-	return values.Len(), len(terms) > 0
-}
-
 // gathers reports whether a required term draws the counted pods into one domain that may be no wider than those of the key.
 func (c *confinement) gathers(key string) bool {
 	countsLeaders := c.pods.given != nil && len(c.pods.given.counted) > c.pods.given.stable
@@ -133,7 +115,7 @@ func (c *confinement) gathers(key string) bool {
 	}
 	return slices.ContainsFunc(c.affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution, func(term corev1.PodAffinityTerm) bool {
 		spansNodes := key == corev1.LabelHostname && term.TopologyKey != key
-		return !spansNodes && c.pods.meet(check.Expressions(term.LabelSelector))
+		return !spansNodes && c.isInScope(&term) && c.pods.meet(check.Expressions(term.LabelSelector))
 	})
 }
 
@@ -143,4 +125,15 @@ func (p *Pods) meet(selector []metav1.LabelSelectorRequirement) bool {
 		value, present, known := p.label(e.Key)
 		return !known || !check.Satisfies(&e, value, present)
 	})
+}
+
+// isInScope reports whether a term is known to look at the pods' own namespace.
+func (c *confinement) isInScope(term *corev1.PodAffinityTerm) bool {
+	if slices.Contains(term.Namespaces, c.namespace) {
+		return true
+	}
+	if term.NamespaceSelector == nil {
+		return len(term.Namespaces) == 0
+	}
+	return len(check.Expressions(term.NamespaceSelector)) == 0
 }

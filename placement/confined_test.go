@@ -33,6 +33,10 @@ func TestAHardSpreadThatCannotBeMetIsOnlyPreferred(t *testing.T) {
 		{"", inZones("a"), false},
 		{"", near("zone", "m"), true},
 		{"", near("zone", "cache"), false},
+		{"", near("zone, namespaces: [cache]", "m"), false},
+		{"", near("zone, namespaceSelector: {}", "m"), true},
+		{"minDomains: 3", inZones("a, b, c]}, {key: zone, operator: NotIn, values: [c"), true},
+		{"minDomains: 2", "nodeSelector: {kubernetes.io/hostname: a1}", true},
 	} {
 		obj := Object(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: m}, spec: {replicas: 4, selector: {matchLabels: {app: m}},
   template: {metadata: {labels: {app: m}}, spec: {containers: [{name: c}], %s}}}}`, tc.pod)

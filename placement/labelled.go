@@ -3,9 +3,7 @@ package placement
 import (
 	"maps"
 	"slices"
-	"strings"
 
-	appsv1 "k8s.io/api/apps/v1"
 	k8slabels "k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -79,8 +77,6 @@ type givenLabels struct {
 	revisionKey       string
 }
 
-// isAssigned reports whether a controller may give the pods a label, with a value that only it knows.
 func (g *givenLabels) isAssigned(key string) bool {
-	return key == g.revisionKey || key == hashLabel || key == appsv1.StatefulSetRevisionLabel || key == appsv1.StatefulSetPodNameLabel || key == appsv1.PodIndexLabel ||
-		strings.HasPrefix(key, workload.SetPrefix)
+	return key == g.revisionKey || workload.IsAssigned(key)
 }

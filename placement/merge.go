@@ -118,7 +118,7 @@ func (p *Pods) noteMixedRevisions(report *check.Report, e *entry, ourKey string)
 	}
 	if p.given == nil && p.app != p.revision && !tellsApart(ourKey) && !slices.ContainsFunc(e.rule.MatchLabelKeys, tellsApart) {
 		report.Note(CodeCountsOldPods, e.path().String(), "the selector counts old and new pods together, so an update can end skewed",
-			"set selectBy: stable, or add "+hashLabel+" to the constraint's matchLabelKeys")
+			"set selectBy: stable, which restarts the pods once")
 	}
 }
 

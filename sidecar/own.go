@@ -63,6 +63,15 @@ func (t *Tuning) yieldTo(own ownValues) {
 			ours[k] = predict.Value{}
 		}
 	}
+	for _, pair := range predict.Ranges {
+		low, high := pair[0], pair[1]
+		if exceeds(theirs[low], ours[high]) {
+			ours[high] = predict.Value{}
+		}
+		if exceeds(ours[low], theirs[high]) {
+			ours[low] = predict.Value{}
+		}
+	}
 	if !ours[target].Set && !t.memoryPercent.Set && choosesMetric {
 		ours[metric] = predict.Value{}
 	}
@@ -72,6 +81,11 @@ func (t *Tuning) yieldTo(own ownValues) {
 	if own.hardConcurrency.Set {
 		t.hardConcurrency = predict.Value{}
 	}
+}
+
+// exceeds takes an upper end of 0 for none.
+func exceeds(low, high predict.Value) bool {
+	return low.Set && high.Set && high.Number > 0 && low.Number > high.Number
 }
 
 // noteReplaced reports each of the workload's own values that the edit has changed.

@@ -1,7 +1,7 @@
 package cli
 
 import (
-	"bytes"
+	"bufio"
 	"encoding/json"
 	"fmt"
 
@@ -31,30 +31,21 @@ func (s Streams) Manifests(name string) ([]*unstructured.Unstructured, error) {
 	return Load(s, name, manifest.MaxBytes, manifest.Parse)
 }
 
-// Write prints the objects as YAML documents, or as one line of JSON each. It
-// prints all of them or none.
+// Write prints objects as YAML documents, or one line of JSON each. It holds none in memory: indentation can make YAML hundreds of times larger.
 func (s Streams) Write(objects []*unstructured.Unstructured, asJSON bool) error {
-	var out bytes.Buffer
-	encoder := json.NewEncoder(&out)
-	encoder.SetEscapeHTML(false)
-	for i, obj := range objects {
-		var err error
-		if asJSON {
-			err = encoder.Encode(obj.Object)
-		} else {
-			var text []byte
-			text, err = yaml.Marshal(obj.Object)
-			if i > 0 {
-				out.WriteString("---\n")
-			}
-			out.Write(text)
-		}
-		if err != nil {
+	out := bufio.NewWriter(s.Out)
+	jsonEncoder := json.NewEncoder(out)
+	jsonEncoder.SetEscapeHTML(false)
+	encode := jsonEncoder.Encode
+	if !asJSON {
+		encode = yaml.NewEncoder(out).Encode
+	}
+	for _, obj := range objects {
+		if err := encode(obj.Object); err != nil {
 			return fmt.Errorf("%s: %w", Name(obj), err)
 		}
 	}
-	_, err := out.WriteTo(s.Out)
-	return err
+	return out.Flush()
 }
 
 // Report prints findings about an object.

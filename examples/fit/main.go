@@ -19,7 +19,7 @@ import (
 	"github.com/berth/berth/manifest"
 )
 
-const usage = "fit -cluster FILE -colocate KEY,... [-exclusive] [-kinds all|KIND,...] [-o json] FILE"
+const usage = "fit -cluster FILE -colocate KEY,... [-config FILE] [-exclusive] [-kinds all|KIND,...] [-o json] FILE"
 
 // shownDomains keeps the table for a large cluster readable.
 const shownDomains = 40
@@ -28,6 +28,7 @@ func main() { cli.Main(usage, run) }
 
 func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 	clusterFile := flags.String("cluster", "", "`file` with the output of: "+listing)
+	settingsFile := flags.String("config", "", "`file` of the operator's settings, for what they state of the cluster")
 	const pluginFlag = "extended-resource-toleration"
 	plugin := flags.Bool(pluginFlag, false, "the API server runs that admission plugin, or with =false it does not")
 	noLimits := flags.Bool("no-limit-ranges", false, "the cluster has no LimitRange but those in its file")
@@ -39,12 +40,20 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 	if err := cli.Parse(flags, args, 1, "cluster", "colocate"); err != nil {
 		return err
 	}
-	if *clusterFile == "-" && flags.Arg(0) == "-" {
+	files := []string{*clusterFile, *settingsFile, flags.Arg(0)}
+	if first := slices.Index(files, "-"); first >= 0 && slices.Contains(files[first+1:], "-") {
 		return cli.Usage("only one file can be standard input")
 	}
 	colocation, err := where.Build()
 	if err != nil {
 		return err
+	}
+	settings, err := streams.Config(*settingsFile)
+	if err != nil {
+		return err
+	}
+	if cli.Given(flags, "kubernetes") {
+		settings.Cluster.Kubernetes = where.Kubernetes()
 	}
 	snapshot, err := readSnapshot(streams, *clusterFile, where.Keys, *noLimits)
 	if err != nil {
@@ -67,7 +76,7 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 		return errors.New(flags.Arg(0) + ": has no JobSet, and no other workload with groups that -kinds names")
 	}
 
-	options := berth.Options{Cluster: berth.Cluster{Kubernetes: where.Kubernetes()}, Related: manifest.Related(objects)}
+	options := berth.Options{Cluster: settings.Cluster, Related: manifest.Related(objects)}
 	for _, obj := range chosen {
 		pinning, findings, err := gang.Pin(obj, snapshot, *colocation, options)
 		if !*asJSON {

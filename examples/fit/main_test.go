@@ -59,3 +59,11 @@ func TestOtherKindsArePinnedOnlyIfTheyAreNamed(t *testing.T) {
 	clitest.Run(run, command+"-kinds all @kinds/deployment.yaml", "").Fails(t, 1, "Deployment/ranker: left alone; its pods do not work in groups")
 	clitest.Run(run, command+"-kinds Job @kinds/job.yaml", "").Golden(t, "job.yaml")
 }
+
+func TestAStatedMeshIsCounted(t *testing.T) {
+	const small = "cluster: {istio: {inject: true}}"
+	const huge = "cluster: {istio: {inject: true, resources: {requests: {cpu: 900}, limits: {cpu: 900}}}}"
+	assert.Zero(t, clitest.Run(run, racks+"-config - @jobset.yaml", small).Code)
+	clitest.Run(run, racks+"-config - @jobset.yaml", huge).Fails(t, 1, "no fit")
+	clitest.Run(run, racks+"-config - -", small).Fails(t, 2, "only one file")
+}

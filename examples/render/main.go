@@ -17,6 +17,7 @@ import (
 	"github.com/berth/berth/examples/cli"
 	"github.com/berth/berth/gang"
 	"github.com/berth/berth/manifest"
+	"github.com/berth/berth/placement"
 )
 
 const usage = "render [-config FILE] [-default-mode MODE] [-colocate KEY,...] [-exclusive] [-best-effort] [-gang ack|coscheduling|volcano|kueue] [-queue NAME] [-kinds all|KIND,...] [-diff] [-o json] FILE"
@@ -25,12 +26,13 @@ func main() { cli.Main(usage, run) }
 
 type renderer struct {
 	// configured is false without -config, and services then pass through.
-	configured bool
-	config     config.Config
-	colocation *gang.Colocation
-	markers    *gang.Markers
-	kinds      cli.Kinds
-	related    []runtime.Object
+	configured  bool
+	config      config.Config
+	colocation  *gang.Colocation
+	markers     *gang.Markers
+	kueuePlaces bool
+	kinds       cli.Kinds
+	related     []runtime.Object
 	// taken and leftAlone count the workloads.
 	taken, leftAlone int
 }
@@ -106,7 +108,7 @@ func (r *renderer) setMarkers(scheduler gang.Scheduler, queue string) error {
 	}
 	builder := gang.NewMarkers(scheduler).Queue(queue)
 	if r.colocation != nil {
-		builder = builder.Colocate(*r.colocation)
+		builder, r.kueuePlaces = builder.Colocate(*r.colocation), scheduler == gang.Kueue
 	}
 	markers, err := builder.Build()
 	r.markers = &markers
@@ -184,7 +186,14 @@ func (r *renderer) choose(obj *unstructured.Unstructured, streams cli.Streams) (
 // render changes one object, and returns those that must be created before it.
 func (r *renderer) render(obj *unstructured.Unstructured, streams cli.Streams) (companions []*unstructured.Unstructured, findings berth.Findings, err error) {
 	serves, groups := r.choose(obj, streams)
-	switch options := (berth.Options{Cluster: r.config.Cluster, Related: r.related}); {
+	options := berth.Options{Cluster: r.config.Cluster, Related: r.related}
+	if serves && groups && r.kueuePlaces {
+		// Kueue takes no hard spread. The settings put theirs back as a preference.
+		if _, err := placement.Apply(obj, placement.Spread{}, options); err != nil {
+			return nil, nil, err
+		}
+	}
+	switch {
 	case groups && r.markers != nil:
 		companions, findings, err = gang.Mark(obj, *r.markers, options)
 	case groups:

@@ -159,3 +159,13 @@ func TestRenderKeepsItsOwnBudgetsCurrentAndTheUsersAsTheyAre(t *testing.T) {
 	assert.Equal(t, 1, strings.Count(own, "kind: PodDisruptionBudget"))
 	assert.Contains(t, own, "minAvailable: 7")
 }
+
+func TestKueueCanBeAddedToWhatHasAHardSpread(t *testing.T) {
+	settings := filepath.Join(t.TempDir(), "settings.yaml")
+	require.NoError(t, os.WriteFile(settings, []byte("topologySpreadConstraints: [{maxSkew: 1, topologyKey: zone, whenUnsatisfiable: DoNotSchedule}]"), 0o600))
+	spread := clitest.Run(run, "-config "+settings+" -kinds all @kinds/leaderworkerset.yaml", "")
+	require.Contains(t, spread.Out, "DoNotSchedule")
+	marked := clitest.Run(run, "-config "+settings+" -kinds all -gang kueue -queue q -colocate rack -", spread.Out)
+	assert.Contains(t, marked.Out, "ScheduleAnyway", marked.Err)
+	assert.NotContains(t, marked.Out, "DoNotSchedule")
+}

@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
@@ -120,4 +121,41 @@ func podTerm(path *field.Path, term *corev1.PodAffinityTerm) field.ErrorList {
 		problems = append(problems, field.Required(path.Child("labelSelector"), "matchLabelKeys and mismatchLabelKeys need one"))
 	}
 	return problems
+}
+
+// DomainsAllowed returns how many values of a node label a pod's selector and required terms allow at most, if they limit that.
+func DomainsAllowed(nodeSelector map[string]string, terms []corev1.NodeSelectorTerm, key string) (count int, limited bool) {
+	_, oneDomain := nodeSelector[key]
+	_, oneNode := nodeSelector[corev1.LabelHostname]
+	if oneDomain || oneNode {
+		return 1, true
+	}
+	count, limited = valuesAllowed(terms, key)
+	if nodes, named := valuesAllowed(terms, corev1.LabelHostname); named && (!limited || nodes < count) {
+		return nodes, true
+	}
+	return count, limited
+}
+
+func valuesAllowed(terms []corev1.NodeSelectorTerm, key string) (count int, limited bool) {
+	var all []string
+	for _, term := range terms {
+		at := slices.IndexFunc(term.MatchExpressions, func(e corev1.NodeSelectorRequirement) bool {
+			return e.Key == key && e.Operator == corev1.NodeSelectorOpIn
+		})
+		if at < 0 {
+			return 0, false
+		}
+		allowed := sets.New(term.MatchExpressions[at].Values...)
+		for _, e := range term.MatchExpressions {
+			if e.Key == key && e.Operator == corev1.NodeSelectorOpIn {
+				allowed = allowed.Intersection(sets.New(e.Values...))
+			} else if e.Key == key && e.Operator == corev1.NodeSelectorOpNotIn {
+				allowed.Delete(e.Values...)
+			}
+		}
+		all = append(all, allowed.UnsortedList()...)
+	}
+	slices.Sort(all)
+	return len(slices.Compact(all)), len(terms) > 0
 }

@@ -16,6 +16,7 @@ const (
 	SetupContainer = "istio-init"
 	InjectKey      = IstioPrefix + "inject"
 	nativeKey      = IstioPrefix + "nativeSidecar"
+	revisionLabel  = "istio.io/rev"
 	DataplaneLabel = "istio.io/dataplane-mode"
 )
 
@@ -35,8 +36,8 @@ func (w *Workload) InjectsIstio(settings *Cluster) bool {
 	switch {
 	case choice == "false" || w.Template.Spec.HostNetwork:
 		return false
-	case choice == "true" && list == "labels":
-		return true // The webhook selects on this label in every namespace.
+	case choice == "true" && list == "labels" || w.Template.Labels[revisionLabel] != "":
+		return true // The webhooks select on these labels in any namespace.
 	case w.IsAmbient():
 		return settings.AllIstio
 	}
@@ -48,7 +49,7 @@ func (w *Workload) IsAmbient() bool { return w.Template.Labels[DataplaneLabel] =
 
 // expectsIstio reports whether the cluster or the template gives any sign of a mesh.
 func (w *Workload) expectsIstio(settings *Cluster) bool {
-	if choice, _ := w.InjectChoice(); settings.AllIstio || choice == "true" {
+	if choice, _ := w.InjectChoice(); settings.AllIstio || choice == "true" || w.Template.Labels[revisionLabel] != "" {
 		return true
 	}
 	var own Values

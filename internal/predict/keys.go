@@ -45,6 +45,13 @@ const (
 	KeyCount
 )
 
+// Ranges are the pairs of keys of which the first may not exceed the second.
+var Ranges = [...][2]Key{
+	{IstioCPURequest, IstioCPULimit}, {IstioMemoryRequest, IstioMemoryLimit},
+	{QueueCPURequest, QueueCPULimit}, {queueMemoryRequest, QueueMemoryLimit}, {queueStorageRequest, QueueStorageLimit},
+	{MinScale, MaxScale}, {ActivationScale, MaxScale},
+}
+
 type syntax int
 
 const (

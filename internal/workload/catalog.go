@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"sync"
@@ -25,7 +26,7 @@ type Catalog struct {
 	configurations lazy[int64]
 	llmConfigs     lazy[llmPreset]
 	runtimes       lazy[*servingRuntime]
-	autoscalers    lazy[Bounds]
+	autoscalers    lazy[autoscaler]
 	budgets        lazy[Budget]
 	neighbours     lazy[*Neighbour]
 	// chosen has the *servingRuntime for each runtimeQuery so far.
@@ -65,12 +66,12 @@ func (*Catalog) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKin
 // DeepCopyObject returns the same catalog, which nobody can change.
 func (c *Catalog) DeepCopyObject() runtime.Object { return c }
 
-// open returns the objects of some kinds, in the order of their names.
+// open returns the objects of some kinds, in the order of their names. Without a report, each gets one of its own.
 func (c *Catalog) open(report *check.Report, kinds ...object.Kind) (docs []*object.Doc) {
 	for _, obj := range c.objects {
 		for _, kind := range kinds {
 			if kind.Has(obj) {
-				docs = append(docs, object.Open(report, obj, kind, relatedPath))
+				docs = append(docs, object.Open(cmp.Or(report, new(check.Report)), obj, kind, relatedPath.Key(kind.Name)))
 			}
 		}
 	}

@@ -1,87 +1,118 @@
 package workload
 
 import (
-	"maps"
+	"slices"
+	"strings"
 
 	batchv1 "k8s.io/api/batch/v1"
-	policyv1 "k8s.io/api/policy/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
-	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/tree"
 )
 
-// The related objects that scale a workload, guard its pods, or make pods like them.
+// The kinds with pods that Berth does not change.
 var (
-	autoscalerKinds = []object.Kind{
-		{APIVersion: "autoscaling/v2", Name: "HorizontalPodAutoscaler", GoPackage: "api/autoscaling/v2"},
-		{APIVersion: "autoscaling/v1", Name: "HorizontalPodAutoscaler", GoPackage: "api/autoscaling/v1"},
-	}
-	budgetKind    = object.Kind{APIVersion: "policy/v1", Name: "PodDisruptionBudget", GoPackage: "api/policy/v1"}
 	daemonSetKind = object.Kind{APIVersion: "apps/v1", Name: "DaemonSet", GoPackage: "api/apps/v1"}
 	cronJobKind   = object.Kind{APIVersion: "batch/v1", Name: "CronJob", GoPackage: "api/batch/v1"}
 )
 
-// Bounds are the fewest and the most replicas that an autoscaler gives.
-type Bounds struct{ Fewest, Most int }
+// Neighbour is a pod template of a related workload.
+type Neighbour struct {
+	Kind, Name string
+	// Labels are those of its pods that are known beforehand.
+	Labels map[string]string
+	// owner has the kind and the name of what made the workload.
+	owner [2]string
+}
 
-func indexAutoscalers(c *Catalog, x *index[Bounds]) {
-	for _, doc := range c.open(&x.Report, autoscalerKinds...) {
-		spec := doc.Field("spec")
-		target := spec.Field("scaleTargetRef", "kind").Text() + "/" + spec.Field("scaleTargetRef", "name").Text()
-		x.add(doc.Namespace(), target, boundsIn(spec))
+// BudgetName returns the usual name of the PodDisruptionBudget for a template's pods.
+func (t Template) BudgetName() string {
+	role := t.Role
+	if t.WorksInGroups() {
+		role = t.Group.Name
+	}
+	return strings.TrimSuffix(t.Doc().Name()+"-"+role, "-")
+}
+
+// indexNeighbours files each under its pods' labels, and under its budget's name. Their faults are no reason to refuse another workload.
+func indexNeighbours(c *Catalog, x *index[*Neighbour]) {
+	add := func(doc *object.Doc, podLabels map[string]string) *Neighbour {
+		neighbour := &Neighbour{Kind: doc.Kind.Name, Name: doc.Name(), Labels: podLabels}
+		for _, owner := range doc.Field("metadata", "ownerReferences").Items() {
+			neighbour.owner = [2]string{owner.Field("kind").Text(), owner.Field("name").Text()}
+		}
+		for key, value := range podLabels {
+			x.add(doc.Namespace(), labelKey(key, value), neighbour)
+		}
+		return neighbour
+	}
+	for _, doc := range c.open(nil, daemonSetKind, cronJobKind, Job.Kind) {
+		spec, added := doc.Field("spec"), map[string]string{batchv1.JobNameLabel: doc.Name()}
+		switch doc.Kind {
+		case cronJobKind:
+			spec = spec.Field("jobTemplate", "spec")
+		case daemonSetKind:
+			added = nil
+		}
+		add(doc, labels.Merge(spec.Field("template", "metadata", "labels").Strings(), added))
+	}
+	for _, kind := range slices.Concat(Serving, []*Kind{JobSet}) {
+		for _, doc := range c.open(nil, kind.Kind) {
+			w := &Workload{Doc: doc, Kind: kind}
+			w.Read(berth.Options{})
+			for _, t := range w.Templates {
+				neighbour := add(doc, t.lastingLabels())
+				if kind != JobSet {
+					x.add(doc.Namespace(), nameKey(t.BudgetName()), neighbour)
+				}
+			}
+		}
 	}
 }
 
-func boundsIn(spec object.Node) Bounds {
-	fewest := countIn(spec.Field("minReplicas"))
-	return Bounds{fewest, max(countIn(spec.Field("maxReplicas")), fewest)}
-}
-
-// bounds returns those of the workload's related autoscaler, or else its replicas.
-func (w *Workload) bounds() Bounds {
-	replicas := countIn(w.Field("spec", "replicas"))
-	if found := w.related.autoscalers.get(w, indexAutoscalers).find(w.Namespace(), w.Kind.Name+"/"+w.Name()); len(found) > 0 {
-		return Bounds{found[0].Fewest, max(found[0].Most, replicas)}
+// lastingLabels returns the user's labels of the pods, and one by which their controller tells them from other pods.
+func (t Template) lastingLabels() map[string]string {
+	switch name := t.Doc().Name(); t.Kind {
+	case KnativeService:
+		return labels.Merge(t.Labels(), labels.Set{ServiceLabel: name})
+	case InferenceService:
+		return labels.Merge(t.Labels(), labels.Set{InferenceServiceLabel: name})
+	case JobSet:
+		return labels.Merge(t.Labels(), labels.Set{batchv1.JobNameLabel: name})
 	}
-	return Bounds{replicas, replicas}
+	return t.PodLabels()
 }
 
-// Budget is a PodDisruptionBudget that Berth has not labelled as its own.
-type Budget struct {
-	Name     string
-	Spec     policyv1.PodDisruptionBudgetSpec
-	selector labels.Selector
+// isOther reports whether a neighbour is neither the workload nor made by it.
+func (w *Workload) isOther(neighbour *Neighbour) bool {
+	self := [2]string{w.Kind.Name, w.Name()}
+	return [2]string{neighbour.Kind, neighbour.Name} != self && neighbour.owner != self
+}
+
+// Neighbours returns up to so many templates of other workloads whose pods have all of these labels.
+func (w *Workload) Neighbours(selector map[string]string, most int) (found []*Neighbour) {
+	neighbours := w.related.neighbours.get(w, indexNeighbours)
+	rarest := rarestLabel(selector, func(label string) int { return len(neighbours.find(w.Namespace(), label)) })
+	matcher := labels.SelectorFromSet(selector)
+	for _, neighbour := range neighbours.find(w.Namespace(), rarest) {
+		if w.isOther(neighbour) && matcher.Matches(labels.Set(neighbour.Labels)) {
+			found = append(found, neighbour)
+		}
+		if len(found) == most {
+			break
+		}
+	}
+	return found
+}
+
+// SharesBudgetName reports whether the budget of another workload would usually have this name.
+func (w *Workload) SharesBudgetName(name string) bool {
+	return slices.ContainsFunc(w.related.neighbours.get(w, indexNeighbours).find(w.Namespace(), nameKey(name)), w.isOther)
 }
 
 func labelKey(key, value string) string { return key + "=" + value }
-
-// indexBudgets files each under its name, and under the rarest label that it asks for.
-func indexBudgets(c *Catalog, x *index[Budget]) {
-	docs, uses := c.open(&x.Report, budgetKind), map[string]int{}
-	for _, doc := range docs {
-		for key, value := range doc.Field("spec", "selector", "matchLabels").Strings() {
-			uses[labelKey(key, value)]++
-		}
-	}
-	for _, doc := range docs {
-		if doc.Labels().Key(record.BudgetOf).Exists() {
-			continue
-		}
-		budget := Budget{Name: doc.Name(), Spec: object.Get[policyv1.PodDisruptionBudgetSpec](doc.Field("spec"))}
-		var err error
-		if budget.selector, err = metav1.LabelSelectorAsSelector(budget.Spec.Selector); err != nil {
-			x.Fail(check.Selector(doc.Field("spec", "selector").Path(), budget.Spec.Selector)...)
-			continue
-		}
-		rarest := rarestLabel(doc.Field("spec", "selector", "matchLabels").Strings(), func(label string) int { return uses[label] })
-		x.add(doc.Namespace(), rarest, budget)
-		x.add(doc.Namespace(), nameKey(budget.Name), budget)
-	}
-}
 
 func nameKey(name string) string { return "/" + name }
 
@@ -93,65 +124,4 @@ func rarestLabel(set map[string]string, uses func(label string) int) (rarest str
 		}
 	}
 	return rarest
-}
-
-// UsersBudget returns a related one that selects pods with these labels, or else that has this name.
-func (w *Workload) UsersBudget(name string, podLabels map[string]string) (_ Budget, found bool) {
-	budgets := w.related.budgets.get(w, indexBudgets)
-	keys := []string{""}
-	for _, key := range tree.SortedKeys(podLabels) {
-		keys = append(keys, labelKey(key, podLabels[key]))
-	}
-	for _, key := range keys {
-		for _, budget := range budgets.find(w.Namespace(), key) {
-			if budget.selector.Matches(labels.Set(podLabels)) {
-				return budget, true
-			}
-		}
-	}
-	if namesakes := budgets.find(w.Namespace(), nameKey(name)); len(namesakes) > 0 {
-		return namesakes[0], true
-	}
-	return Budget{}, false
-}
-
-// Neighbour is a related workload whose user chooses its pods' labels.
-type Neighbour struct {
-	Kind, Name string
-	Labels     map[string]string
-}
-
-func indexNeighbours(c *Catalog, x *index[*Neighbour]) {
-	// Their faults are no reason to refuse another workload.
-	for _, doc := range c.open(new(check.Report), Deployment.Kind, StatefulSet.Kind, Job.Kind, daemonSetKind, cronJobKind) {
-		spec := doc.Field("spec")
-		if doc.Kind == cronJobKind {
-			spec = spec.Field("jobTemplate", "spec")
-		}
-		neighbour := &Neighbour{Kind: doc.Kind.Name, Name: doc.Name(), Labels: map[string]string{}}
-		maps.Copy(neighbour.Labels, spec.Field("template", "metadata", "labels").Strings())
-		if doc.Kind == cronJobKind || doc.Kind == Job.Kind {
-			neighbour.Labels[batchv1.JobNameLabel] = doc.Name()
-		}
-		for key, value := range neighbour.Labels {
-			x.add(doc.Namespace(), labelKey(key, value), neighbour)
-		}
-	}
-}
-
-// Neighbours returns up to so many other workloads whose pods have all of these labels.
-func (w *Workload) Neighbours(selector map[string]string, most int) (found []*Neighbour) {
-	neighbours := w.related.neighbours.get(w, indexNeighbours)
-	rarest := rarestLabel(selector, func(label string) int { return len(neighbours.find(w.Namespace(), label)) })
-	matcher := labels.SelectorFromSet(selector)
-	for _, neighbour := range neighbours.find(w.Namespace(), rarest) {
-		isSelf := neighbour.Kind == w.Kind.Name && neighbour.Name == w.Name()
-		if !isSelf && matcher.Matches(labels.Set(neighbour.Labels)) {
-			found = append(found, neighbour)
-		}
-		if len(found) == most {
-			break
-		}
-	}
-	return found
 }
