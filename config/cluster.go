@@ -8,9 +8,11 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/decode"
 	"github.com/berth/berth/internal/predict"
 	"github.com/berth/berth/internal/slab"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/sorted"
+	"github.com/berth/berth/internal/spelling"
 )
 
 // clusterSection is the key cluster.
@@ -44,7 +46,7 @@ type clusterSection struct {
 func clusterOf(section any) (berth.Cluster, error) {
 	var f clusterSection
 	r := clusterReader{}
-	r.Fail(tree.DecodeSettings(section, &f, field.NewPath("cluster"))...)
+	r.Fail(decode.Settings(section, &f, field.NewPath("cluster"))...)
 	cluster := berth.Cluster{
 		Kubernetes: r.version("kubernetes", f.Kubernetes), NodesCanBeAdded: f.NodesCanBeAdded, Kueue: r.version("kueue", f.Kueue),
 		Knative: berth.Knative{
@@ -88,7 +90,7 @@ func (r *clusterReader) mode(text string) berth.Mode {
 	if text == "" {
 		return ""
 	}
-	mode, err := berth.ParseMode(string(tree.Word(berth.Mode(text), berth.Serverless, "Knative", berth.RawDeployment, "Standard", berth.ModelMesh)))
+	mode, err := berth.ParseMode(string(spelling.Word(berth.Mode(text), berth.Serverless, "Knative", berth.RawDeployment, "Standard", berth.ModelMesh)))
 	r.Take(nil, err, func(string) string { return "cluster.defaultMode" })
 	return mode
 }
@@ -97,7 +99,7 @@ var camelHump = regexp.MustCompile(`([a-z])([A-Z])`)
 
 // data spells a ConfigMap's keys as Knative does: in lower case with dashes, but for the old ones of queue-proxy.
 func (r *clusterReader) data(section string, written configMap) (data map[string]string) {
-	for _, key := range tree.SortedKeys(written) {
+	for _, key := range sorted.Keys(written) {
 		name := strings.ReplaceAll(key, "_", "-")
 		if !strings.Contains(name, "-") {
 			name = camelHump.ReplaceAllString(name, "$1-$2")
@@ -115,7 +117,7 @@ func (r *clusterReader) data(section string, written configMap) (data map[string
 }
 
 func (r *clusterReader) checkFeatures(features map[string]string) {
-	for _, name := range tree.SortedKeys(features) {
+	for _, name := range sorted.Keys(features) {
 		if flag := features[name]; flag == "true" || flag == "false" {
 			r.Fail(field.Invalid(field.NewPath("cluster", "knative", "features").Key(name), flag, "Knative ignores this; write enabled, allowed or disabled"))
 		}

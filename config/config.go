@@ -11,7 +11,6 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
-	"github.com/berth/berth/internal/tree"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/sidecar"
@@ -47,7 +46,7 @@ func (c *Config) locate(err error) error {
 	if err == nil || c.source == nil {
 		return err
 	}
-	return check.Error(tree.InSource(check.Problems(err), c.source)...)
+	return check.Error(inSource(check.Problems(err), c.source)...)
 }
 
 // Of checks settings that are a part of a host's own configuration, and so have no lines.

@@ -158,8 +158,8 @@ func TestAnErrorHasTheKeyAsWrittenAndItsLine(t *testing.T) {
 
 func TestASlipIsNamed(t *testing.T) {
 	for text, message := range map[string]string{
-		"rollout: {}\nbudget: {}\nrollout: {}":          "key rollout is set twice (line 3)",
-		"{\"rollout\": {},\n\t\"rollout\": {}}":         "(line 2)",
+		"rollout: {}\nbudget: {}\nrollout: {}":          "key rollout is set twice",
+		"{\"rollout\": {},\n\t\"rollout\": {}}":         `duplicate field "rollout"`,
 		"budget: {maxUnavailable: 0.2}":                 "must be a number of pods, or a percentage",
 		"sidecar: {activator: no}":                      "YAML reads",
 		"sidecar: {autoscaling: {minScale: 5}}":         "is below the minimum, 5, which sidecar.autoscaling.minScale sets",

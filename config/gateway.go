@@ -9,7 +9,8 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/berth/berth/internal/check"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/decode"
+	"github.com/berth/berth/internal/spelling"
 	"github.com/berth/berth/sidecar"
 )
 
@@ -32,7 +33,7 @@ func gatewayOf(section any) (*sidecar.Gateway, error) {
 	}
 	var f gatewaySection
 	var report check.Report
-	report.Fail(tree.DecodeSettings(section, &f, field.NewPath("gateway"))...)
+	report.Fail(decode.Settings(section, &f, field.NewPath("gateway"))...)
 	builder := sidecar.NewGateway().Resources(f.Resources.requirements())
 	if f.MinReplicas != nil || f.MaxReplicas != nil {
 		builder = builder.Replicas(ptr.Deref(f.MinReplicas, 1), ptr.Deref(f.MaxReplicas, 0))
@@ -40,7 +41,7 @@ func gatewayOf(section any) (*sidecar.Gateway, error) {
 	if f.CPUTarget != nil {
 		builder = builder.CPUTarget(*f.CPUTarget)
 	}
-	onePerNode := tree.Word(f.OnePerNode, "prefer", "require")
+	onePerNode := spelling.Word(f.OnePerNode, "prefer", "require")
 	switch onePerNode {
 	case "":
 	case "prefer":
@@ -66,7 +67,7 @@ func authCacheOf(section any) ([]corev1.EnvVar, error) {
 		Lifetime string `json:"lifetime"`
 	}
 	path := field.NewPath("authCache")
-	if problems := tree.DecodeSettings(section, &f, path); section == nil || len(problems) > 0 {
+	if problems := decode.Settings(section, &f, path); section == nil || len(problems) > 0 {
 		return nil, check.Error(problems...)
 	}
 	lifetime, err := time.ParseDuration(f.Lifetime)

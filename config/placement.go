@@ -11,22 +11,23 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/decode"
+	"github.com/berth/berth/internal/spelling"
 	"github.com/berth/berth/placement"
 )
 
 func spreadOf(selectBy, section any, cluster berth.Cluster) (placement.Spread, error) {
 	var by placement.SelectBy
 	var constraints []corev1.TopologySpreadConstraint
-	problems := tree.DecodeSettings(selectBy, &by, field.NewPath("selectBy"))
-	problems = append(problems, tree.DecodeSettings(section, &constraints, field.NewPath("topologySpreadConstraints"))...)
+	problems := decode.Settings(selectBy, &by, field.NewPath("selectBy"))
+	problems = append(problems, decode.Settings(section, &constraints, field.NewPath("topologySpreadConstraints"))...)
 	if len(problems) > 0 {
 		return placement.Spread{}, check.Error(problems...)
 	}
 	for i := range constraints {
 		respell(&constraints[i])
 	}
-	spread, err := placement.NewSpread().SelectBy(tree.Word(by, placement.ByApp, placement.ByStableLabels)).Add(constraints...).Build()
+	spread, err := placement.NewSpread().SelectBy(spelling.Word(by, placement.ByApp, placement.ByStableLabels)).Add(constraints...).Build()
 	if err != nil {
 		return placement.Spread{}, err
 	}
@@ -35,15 +36,15 @@ func spreadOf(selectBy, section any, cluster berth.Cluster) (placement.Spread, e
 
 // respell writes a constraint's words as Kubernetes does.
 func respell(c *corev1.TopologySpreadConstraint) {
-	c.WhenUnsatisfiable = tree.Word(c.WhenUnsatisfiable, corev1.DoNotSchedule, corev1.ScheduleAnyway)
+	c.WhenUnsatisfiable = spelling.Word(c.WhenUnsatisfiable, corev1.DoNotSchedule, corev1.ScheduleAnyway)
 	for _, policy := range []*corev1.NodeInclusionPolicy{c.NodeAffinityPolicy, c.NodeTaintsPolicy} {
 		if policy != nil {
-			*policy = tree.Word(*policy, corev1.NodeInclusionPolicyHonor, corev1.NodeInclusionPolicyIgnore)
+			*policy = spelling.Word(*policy, corev1.NodeInclusionPolicyHonor, corev1.NodeInclusionPolicyIgnore)
 		}
 	}
 	terms := ptr.Deref(c.LabelSelector, metav1.LabelSelector{}).MatchExpressions
 	for i := range terms {
-		terms[i].Operator = tree.Word(terms[i].Operator, metav1.LabelSelectorOpIn, metav1.LabelSelectorOpNotIn, metav1.LabelSelectorOpExists, metav1.LabelSelectorOpDoesNotExist)
+		terms[i].Operator = spelling.Word(terms[i].Operator, metav1.LabelSelectorOpIn, metav1.LabelSelectorOpNotIn, metav1.LabelSelectorOpExists, metav1.LabelSelectorOpDoesNotExist)
 	}
 }
 
@@ -62,7 +63,7 @@ func budgetOf(section any) (*placement.Budget, error) {
 		SelectAlso     []string `json:"selectAlso"`
 	}
 	path := field.NewPath("budget")
-	problems := tree.DecodeSettings(section, &f, path)
+	problems := decode.Settings(section, &f, path)
 	b := placement.NewBudget().SelectAlso(f.SelectAlso...)
 	switch {
 	case section == nil || len(problems) > 0:

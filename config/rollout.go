@@ -6,7 +6,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/check"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/decode"
+	"github.com/berth/berth/internal/spelling"
 	"github.com/berth/berth/rollout"
 )
 
@@ -20,10 +21,10 @@ func policyOf(section any) (policy rollout.Policy, _ error) {
 		PauseAt       *int             `json:"pauseAt"`
 	}
 	path := field.NewPath("rollout")
-	if problems := tree.DecodeSettings(section, &f, path); len(problems) > 0 {
+	if problems := decode.Settings(section, &f, path); len(problems) > 0 {
 		return policy, check.Error(problems...)
 	}
-	f.Strategy = tree.Word(f.Strategy, rollout.StrategyAvailability, rollout.StrategyResourceUtil)
+	f.Strategy = spelling.Word(f.Strategy, rollout.StrategyAvailability, rollout.StrategyResourceUtil)
 	text, _ := json.Marshal(f) // It is plain data.
 	err := policy.UnmarshalJSON(text)
 	return policy, check.Error(check.Under(path, err)...)

@@ -7,7 +7,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/check"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/decode"
+	"github.com/berth/berth/internal/spelling"
+	"github.com/berth/berth/internal/yamlfile"
 )
 
 // MaxBytes is the size of the largest settings file that is read.
@@ -38,10 +40,10 @@ func parseSettings(data []byte) (Settings, error) {
 	if len(data) > MaxBytes {
 		return nil, check.Error(field.Forbidden(path, fmt.Sprintf("%d bytes is above the limit of %d", len(data), MaxBytes)))
 	}
-	documents, err := tree.Parse(data)
+	documents, err := yamlfile.Parse(data)
 	switch {
 	case err != nil:
-		return nil, check.Error(tree.Problem(path, err))
+		return nil, check.Error(decode.Problem(path, err))
 	case len(documents) > 1:
 		return nil, check.Error(field.Forbidden(path, fmt.Sprintf("found %d documents; settings are one", len(documents))))
 	case len(documents) == 0:
@@ -52,7 +54,7 @@ func parseSettings(data []byte) (Settings, error) {
 		return nil, err
 	}
 	if _, problems := sectionsOf(settings); len(problems) > 0 {
-		return nil, check.Error(tree.InSource(problems, data)...)
+		return nil, check.Error(inSource(problems, data)...)
 	}
 	return settings, nil
 }
@@ -60,9 +62,9 @@ func parseSettings(data []byte) (Settings, error) {
 // UnmarshalYAML is called by yaml.v2 and yaml.v3. It keeps the text of each
 // value, so that a label value such as 1.10 is refused rather than changed.
 func (s *Settings) UnmarshalYAML(unmarshal func(any) error) error {
-	var document tree.Document
+	var document yamlfile.Document
 	if err := document.UnmarshalYAML(unmarshal); err != nil {
-		return check.Error(tree.Problem(field.NewPath("settings"), err))
+		return check.Error(decode.Problem(field.NewPath("settings"), err))
 	}
 	return s.set(document.Value)
 }
@@ -70,10 +72,10 @@ func (s *Settings) UnmarshalYAML(unmarshal func(any) error) error {
 func (s *Settings) set(value any) error {
 	mapping, ok := value.(map[string]any)
 	if !ok {
-		return check.Error(tree.WrongType(field.NewPath("settings"), value, "a mapping"))
+		return check.Error(decode.WrongType(field.NewPath("settings"), value, "a mapping"))
 	}
 	for key, section := range mapping {
-		mapping[key] = public(section, tree.Fold(key))
+		mapping[key] = public(section, spelling.Fold(key))
 	}
 	*s = mapping
 	return nil
@@ -90,7 +92,7 @@ func public(value any, section string) any {
 		for i, item := range value {
 			value[i] = public(item, section)
 		}
-	case tree.Literal:
+	case decode.Literal:
 		_, isFraction := value.Value.(float64)
 		switch {
 		case section == "cluster" && isFraction, section == "topologyspreadconstraints" && value.Exact():
@@ -118,6 +120,6 @@ type sections struct {
 // sectionsOf also reports the keys that are no section.
 func sectionsOf(settings Settings) (sections, field.ErrorList) {
 	var s sections
-	problems := tree.DecodeSettings(map[string]any(settings), &s, nil)
+	problems := decode.Settings(map[string]any(settings), &s, nil)
 	return s, problems
 }

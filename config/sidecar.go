@@ -10,9 +10,10 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/decode"
 	"github.com/berth/berth/internal/predict"
 	"github.com/berth/berth/internal/slab"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/spelling"
 	"github.com/berth/berth/sidecar"
 )
 
@@ -59,7 +60,7 @@ type tuningReader struct {
 
 func tuningOf(section any, cluster berth.Cluster) (sidecar.Tuning, error) {
 	var f sidecarSection
-	if problems := tree.DecodeSettings(section, &f, field.NewPath("sidecar")); len(problems) > 0 {
+	if problems := decode.Settings(section, &f, field.NewPath("sidecar")); len(problems) > 0 {
 		return sidecar.Tuning{}, check.Error(problems...)
 	}
 	var r tuningReader
@@ -122,7 +123,7 @@ func (r *tuningReader) readConcurrency(written *scalar) {
 		return
 	}
 	switch workers, err := strconv.Atoi(string(*written)); {
-	case tree.Word(*written, followLimit) == followLimit:
+	case spelling.Word(*written, followLimit) == followLimit:
 		r.builder = r.builder.IstioConcurrencyFollowsLimit()
 	case err != nil:
 		r.Fail(field.Invalid(field.NewPath("sidecar", "istio", "concurrency"), string(*written), "must be a whole number, or "+followLimit))
@@ -139,7 +140,7 @@ func (r *tuningReader) readActivator(written *scalar) {
 		r.annotate(predict.BurstCapacity, written)
 		return
 	}
-	r.builder = r.builder.Activator(tree.Word(sidecar.Activator(*written), sidecar.ActivatorOnlyAtZero, sidecar.ActivatorAlways))
+	r.builder = r.builder.Activator(spelling.Word(sidecar.Activator(*written), sidecar.ActivatorOnlyAtZero, sidecar.ActivatorAlways))
 }
 
 func (r *tuningReader) readMetric(f *sidecarSection) {
@@ -162,12 +163,12 @@ func (r *tuningReader) readMetric(f *sidecarSection) {
 		metric := sidecar.Metric(*a.Metric)
 		// Under any other class, a metric in another style is a custom one's name.
 		if class == sidecar.ClassKPA {
-			metric = tree.Word(metric, sidecar.MetricConcurrency, sidecar.MetricRPS, sidecar.MetricCPU, sidecar.MetricMemory)
+			metric = spelling.Word(metric, sidecar.MetricConcurrency, sidecar.MetricRPS, sidecar.MetricCPU, sidecar.MetricMemory)
 		}
 		r.builder = r.builder.Metric(metric)
 	}
 	if a.MemoryTargetRounding != nil {
-		rounding := tree.Word(*a.MemoryTargetRounding, "up", "nearest")
+		rounding := spelling.Word(*a.MemoryTargetRounding, "up", "nearest")
 		r.Fail(check.OneOf("sidecar.autoscaling.memoryTargetRounding", rounding, "up", "nearest")...)
 		if rounding == "nearest" {
 			r.builder = r.builder.RoundMemoryTargetToNearest()

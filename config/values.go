@@ -11,7 +11,8 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/berth/berth/internal/quantity"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/sorted"
+	"github.com/berth/berth/internal/spelling"
 )
 
 // configMap is a ConfigMap's data, whose values need no quotes in the settings.
@@ -91,8 +92,8 @@ func (r *fileResources) requirements() corev1.ResourceRequirements {
 
 // respellNames writes the usual resources as Kubernetes does. One that is there in two spellings keeps both, and so is refused.
 func respellNames(list corev1.ResourceList) corev1.ResourceList {
-	for _, name := range tree.SortedKeys(list) {
-		right := tree.Word(name, corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourceEphemeralStorage)
+	for _, name := range sorted.Keys(list) {
+		right := spelling.Word(name, corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourceEphemeralStorage)
 		if _, taken := list[right]; !taken {
 			list[right] = list[name]
 			delete(list, name)

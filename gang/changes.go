@@ -14,8 +14,8 @@ import (
 
 	"github.com/berth/berth/internal/admit"
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/decode"
 	"github.com/berth/berth/internal/object"
-	"github.com/berth/berth/internal/tree"
 )
 
 var nodeKind, podKind, limitRangeKind = object.CoreKind("Node"), object.CoreKind("Pod"), object.CoreKind("LimitRange")
@@ -138,7 +138,7 @@ func (b *batch) addList(list runtime.Object, path *field.Path) {
 		b.add(item, func() *field.Path { return path.Child("items").Index(index) })
 		return nil
 	}); err != nil {
-		b.Fail(tree.Problem(path.Child("items"), err))
+		b.Fail(decode.Problem(path.Child("items"), err))
 	}
 }
 

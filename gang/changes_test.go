@@ -13,12 +13,12 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/berth/berth/gang"
+	"github.com/berth/berth/internal/sorted"
 	. "github.com/berth/berth/internal/testkit"
-	"github.com/berth/berth/internal/tree"
 )
 
 func inOrder[T any](named map[string]T) (all []T) {
-	for _, name := range tree.SortedKeys(named) {
+	for _, name := range sorted.Keys(named) {
 		all = append(all, named[name])
 	}
 	return all

@@ -6,7 +6,7 @@ import (
 
 	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/fit/snapshot"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/sorted"
 )
 
 // Domain is a rack, a zone or the like, with its ancestors. It is immutable. The
@@ -20,7 +20,7 @@ type Domain struct {
 // NewDomain returns the domain of the nodes that have all these labels.
 func NewDomain(labels map[string]string) Domain {
 	var d Domain
-	for _, key := range tree.SortedKeys(labels) {
+	for _, key := range sorted.Keys(labels) {
 		d.labels = append(d.labels, fit.Label{Key: key, Value: labels[key]})
 	}
 	return d

@@ -15,7 +15,7 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/record"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/sorted"
 	"github.com/berth/berth/internal/workload"
 )
 
@@ -178,7 +178,7 @@ func unmark(template *corev1.PodTemplateSpec, earlier marked) {
 // putMarkers writes ours into the template's, and drops from ours what the user had written already.
 func putMarkers(into *map[string]string, ours map[string]string, path *field.Path) field.ErrorList {
 	var problems field.ErrorList
-	for _, key := range tree.SortedKeys(ours) {
+	for _, key := range sorted.Keys(ours) {
 		switch own, have := (*into)[key]; {
 		case !have:
 			*into = record.Put(*into, key, ours[key])

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/berth/berth/internal/fit/pack"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/sorted"
 )
 
 // NoFitError says that a snapshot has no room for a gang. Its numbers are about
@@ -79,7 +79,7 @@ func noFit(r *pack.Refusal, pods []Pods) *NoFitError {
 	if r.Best != nil {
 		e.Best = &Room{Domain{place: r.Best.Domain}, r.Best.Pods}
 	}
-	for _, reason := range tree.SortedKeys(r.RuledOut) {
+	for _, reason := range sorted.Keys(r.RuledOut) {
 		e.RuledOut = append(e.RuledOut, RuledOut{Message: reason, Nodes: r.RuledOut[reason]})
 	}
 	slices.SortStableFunc(e.RuledOut, func(a, b RuledOut) int { return b.Nodes - a.Nodes })

@@ -13,7 +13,8 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/object"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/plain"
+	"github.com/berth/berth/internal/sorted"
 	"github.com/berth/berth/internal/workload"
 )
 
@@ -35,8 +36,8 @@ type Difference struct {
 // Diff compares two forms of a workload of any known kind, or of a budget or a PodGroup, typed or unstructured. The mode is KServe's for a service that names none.
 func Diff(before, after runtime.Object, defaultMode berth.Mode) (Difference, error) {
 	if hasNoPods(before) && hasNoPods(after) {
-		old, oldErr := tree.Copy(before)
-		changed, err := tree.Copy(after)
+		old, oldErr := plain.Copy(before)
+		changed, err := plain.Copy(after)
 		return Difference{Changes: appendChanges([]Change{}, nil, old, changed), Restarts: []string{}}, cmp.Or(oldErr, err)
 	}
 	kind, err := workload.KindOf(after, slices.Concat(workload.Serving, workload.Grouped), "compared")
@@ -78,7 +79,7 @@ func appendChanges(changes []Change, path *field.Path, old, changed any) []Chang
 		all := map[string]any{}
 		maps.Copy(all, oldEntries)
 		maps.Copy(all, entries)
-		for _, key := range tree.SortedKeys(all) {
+		for _, key := range sorted.Keys(all) {
 			below := path.Child(key)
 			if strings.ContainsAny(key, "./") {
 				below = path.Key(key)

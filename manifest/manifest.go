@@ -17,9 +17,11 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/admit"
+	"github.com/berth/berth/internal/decode"
 	"github.com/berth/berth/internal/object"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/spelling"
 	"github.com/berth/berth/internal/workload"
+	"github.com/berth/berth/internal/yamlfile"
 )
 
 // MaxBytes is how much of a user's file is safe to parse. The caller sets the limit when it reads.
@@ -34,7 +36,7 @@ func Parse(data []byte) ([]*unstructured.Unstructured, error) {
 	if count := mostValuesIn(data); count > MaxValues {
 		return nil, fmt.Errorf("may have %d values, and the limit is %d; split the file", count, MaxValues)
 	}
-	documents, err := tree.ParsePlain(data)
+	documents, err := yamlfile.ParsePlain(data)
 	if err != nil {
 		return nil, err
 	}
@@ -65,7 +67,7 @@ func appendObjects(objects []*unstructured.Unstructured, value any, path *field.
 	}
 	mapping, ok := value.(map[string]any)
 	if !ok {
-		return nil, tree.WrongType(path.Child("object"), value, "a Kubernetes object")
+		return nil, decode.WrongType(path.Child("object"), value, "a Kubernetes object")
 	}
 	var head struct {
 		APIVersion string `json:"apiVersion"`
@@ -74,7 +76,7 @@ func appendObjects(objects []*unstructured.Unstructured, value any, path *field.
 	var list struct {
 		Items []any `json:"items"`
 	}
-	problems := tree.Decode(mapping, &head, path)
+	problems := decode.Manifest(mapping, &head, path)
 	if len(problems) == 0 {
 		problems = checkKind(head.APIVersion, head.Kind, path)
 	}
@@ -84,7 +86,7 @@ func appendObjects(objects []*unstructured.Unstructured, value any, path *field.
 	_, hasItems := mapping["items"]
 	isList := head.Kind == "List" || strings.HasSuffix(head.Kind, "List") && !named && hasItems
 	if isList {
-		problems = append(problems, tree.Decode(mapping, &list, path)...)
+		problems = append(problems, decode.Manifest(mapping, &list, path)...)
 	}
 	if len(problems) > 0 {
 		return nil, &berth.InvalidError{Problems: problems}
@@ -118,7 +120,7 @@ func checkKind(apiVersion, kind string, path *field.Path) field.ErrorList {
 	}
 	group, _, _ := strings.Cut(apiVersion, "/")
 	written := group + "/" + kind
-	if right, known := knownKinds()[tree.Fold(written)]; known && written != right {
+	if right, known := knownKinds()[spelling.Fold(written)]; known && written != right {
 		return field.ErrorList{field.NotSupported(path.Child("kind"), written, []string{right})}
 	}
 	return nil
@@ -132,7 +134,7 @@ var knownKinds = sync.OnceValue(func() map[string]string {
 	byFolded := map[string]string{}
 	for _, kind := range all {
 		group, _, _ := strings.Cut(kind.APIVersion, "/")
-		byFolded[tree.Fold(group+"/"+kind.Name)] = group + "/" + kind.Name
+		byFolded[spelling.Fold(group+"/"+kind.Name)] = group + "/" + kind.Name
 	}
 	return byFolded
 })

@@ -17,7 +17,7 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/record"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/sorted"
 	"github.com/berth/berth/internal/workload"
 )
 
@@ -164,7 +164,7 @@ func exclusionOf(neighbour *workload.Neighbour, own map[string]string) (_ metav1
 	if hasKey(neighbour.Labels, batchv1.JobNameLabel) {
 		return metav1.LabelSelectorRequirement{Key: batchv1.JobNameLabel, Operator: metav1.LabelSelectorOpDoesNotExist}, true
 	}
-	for _, key := range tree.SortedKeys(labels.Merge(own, neighbour.Labels)) {
+	for _, key := range sorted.Keys(labels.Merge(own, neighbour.Labels)) {
 		theirs, theyHave := neighbour.Labels[key]
 		ours, weHave := own[key]
 		switch {

@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/check"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/sorted"
 	"github.com/berth/berth/internal/workload"
 )
 
@@ -53,7 +53,7 @@ func (b LabelledBuilder) Build() (Pods, error) {
 		problems = append(problems, field.Required(path, "an empty one matches every pod"))
 	}
 	given := &givenLabels{stable: len(b.selector), revisionKey: b.revisionKey, groupSize: b.groupSize}
-	for _, key := range tree.SortedKeys(b.selector) {
+	for _, key := range sorted.Keys(b.selector) {
 		given.counted = append(given.counted, label{key, b.selector[key]})
 	}
 	if _, selected := b.selector[b.leader.key]; b.leader.key != "" && !selected {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -14,7 +13,6 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/record"
-	"github.com/berth/berth/internal/tree"
 	"github.com/berth/berth/internal/workload"
 )
 
@@ -203,42 +201,6 @@ func (s *Spread) constraintsOf(entries []entry, ours *selection) (all []corev1.T
 
 func (e *entry) addsKey(ours *selection) bool {
 	return ours.key != "" && !slices.Contains(e.rule.MatchLabelKeys, ours.key)
-}
-
-// noteOf returns what record.Encode makes of a written for each entry that gets our selection, or "" if none does. Reflection would take most of Apply's time.
-func noteOf(entries []entry, ours *selection) string {
-	var room [768]byte
-	var sortingRoom [4]label
-	text, labels := room[:0], append(sortingRoom[:0], ours.list()...)
-	slices.SortFunc(labels, func(a, b label) int { return strings.Compare(a.key, b.key) })
-	labels = slices.Compact(labels)
-	add := func(before, value string) { text = tree.AppendString(append(text, before...), value) }
-	for _, e := range entries {
-		if !e.selects {
-			continue
-		}
-		add(`,{"key":`, e.rule.TopologyKey)
-		add(`,"when":`, string(e.rule.WhenUnsatisfiable))
-		opening, closing := `,"labels":{`, ""
-		for _, l := range labels {
-			if !slices.ContainsFunc(e.rule.labels, func(own label) bool { return own.key == l.key }) {
-				add(opening, l.key)
-				add(":", l.value)
-				opening, closing = ",", "}"
-			}
-		}
-		if text = append(text, closing...); e.addsKey(ours) {
-			add(`,"matchLabelKey":`, ours.key)
-		}
-		if e.operator {
-			add(`,"digest":`, e.rule.digest)
-		}
-		text = append(text, '}')
-	}
-	if len(text) == 0 {
-		return ""
-	}
-	return `{"v":1,"data":[` + string(text[1:]) + "]}"
 }
 
 // digestOf takes a missing selector for the empty one that our labels go into.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/podcost"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/sorted"
 	"github.com/berth/berth/rollout/internal/planner"
 )
 
@@ -164,7 +164,7 @@ func (b *PlanBuilder) problems() field.ErrorList {
 	case (planner.LimitsMoreThanPods(b.resources) || planner.LimitsMoreThanPods(b.kserveQuota)) && (len(b.oldCost) == 0 || len(b.newCost) == 0):
 		problems = append(problems, field.Required(field.NewPath("costs"), "a capacity in resources needs the cost of each revision's pods"))
 	case !costed:
-		problems = append(problems, field.Invalid(field.NewPath("resourceCapacity"), string(tree.SortedKeys(b.resources)[0]), "is in neither cost, so it would limit nothing; check its name, or give a cost of 0"))
+		problems = append(problems, field.Invalid(field.NewPath("resourceCapacity"), string(sorted.Keys(b.resources)[0]), "is in neither cost, so it would limit nothing; check its name, or give a cost of 0"))
 	}
 	return slices.Concat(problems, negatives("resourceCapacity", b.resources), negatives("kserveQuota", b.kserveQuota), negatives("costs.old", b.oldCost), negatives("costs.new", b.newCost))
 }
@@ -173,7 +173,7 @@ func negatives(path string, list corev1.ResourceList) (problems field.ErrorList)
 	if !planner.IsUncountable(list) {
 		return nil
 	}
-	for _, name := range tree.SortedKeys(list) {
+	for _, name := range sorted.Keys(list) {
 		if amount := list[name]; amount.Sign() < 0 {
 			problems = append(problems, field.Invalid(field.NewPath(path).Key(string(podcost.PlainName(name))), amount.String(), planner.Uncountable))
 		}

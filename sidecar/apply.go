@@ -13,7 +13,7 @@ import (
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/predict"
 	"github.com/berth/berth/internal/record"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/sorted"
 	"github.com/berth/berth/internal/workload"
 )
 
@@ -130,7 +130,7 @@ func disinherit(w *workload.Workload, key string, dropping []string) {
 // checkMisplaced finds settings that stand on an object whose annotations do not reach its pods.
 func checkMisplaced(t workload.Template) {
 	annotations, cure := t.Doc().Annotations(), "move it to "+t.Meta.Field("annotations").Path().String()
-	for _, key := range tree.SortedKeys(annotations.Strings()) {
+	for _, key := range sorted.Keys(annotations.Strings()) {
 		switch prefix, _, _ := strings.Cut(key, "/"); prefix {
 		case "autoscaling.knative.dev":
 			if t.Mode == berth.Serverless {

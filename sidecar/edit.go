@@ -64,7 +64,7 @@ type edit struct {
 	prediction predict.Prediction
 }
 
-// An edit is larger than the object that it tunes.
+// An edit is larger than the object that it tunes. Without the pool, tuning and spreading a template takes over a third longer.
 var edits = sync.Pool{New: func() any { return new(edit) }}
 
 func (e *edit) release() {

@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/predict"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/spelling"
 )
 
 // These let a host keep what it writes today, where that is merely different. Changed text restarts pods.
@@ -30,7 +30,9 @@ func (b TuningBuilder) OldSpellingsOf(names ...string) TuningBuilder {
 	return b
 }
 
-func namesKey(name, key string) bool { return tree.Fold(path.Base(name)) == tree.Fold(path.Base(key)) }
+func namesKey(name, key string) bool {
+	return spelling.Fold(path.Base(name)) == spelling.Fold(path.Base(key))
+}
 
 // Annotation sets one setting by its annotation, to be written with just this key and text, such as a target of 1.00.
 // It is checked like any other, and replaces the method for that setting.

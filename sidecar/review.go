@@ -14,7 +14,7 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/predict"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/spelling"
 )
 
 // smallHardLimit is the largest hard limit at which a pod's own queue, ten times
@@ -123,7 +123,7 @@ func (r *report) knativeScaling(p *predict.Prediction) {
 		}
 		if !p.Values[predict.Target].Set {
 			idle(predict.MetricKey, "give a target", "without a target the HPA measures CPU, at 80%")
-		} else if written := predict.Metric(p.Values[predict.MetricKey].Text); tree.Word(written, predict.MetricCPU, predict.MetricMemory) != written {
+		} else if written := predict.Metric(p.Values[predict.MetricKey].Text); spelling.Word(written, predict.MetricCPU, predict.MetricMemory) != written {
 			idle(predict.MetricKey, "write cpu or memory", "in this spelling Knative takes it for a custom metric of the pods")
 		}
 		return

@@ -8,7 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/berth/berth/internal/predict"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/sorted"
+	"github.com/berth/berth/internal/spelling"
 )
 
 var knownKeys = func() (names []string) {
@@ -48,8 +49,8 @@ func (r *report) keys(w *predict.Workload) {
 		return
 	}
 	config, _ := predict.ParseProxyConfig(text)
-	for _, name := range tree.SortedKeys(config) {
-		if name != "concurrency" && distance(tree.Fold(name), "concurrency") <= 2 {
+	for _, name := range sorted.Keys(config) {
+		if name != "concurrency" && distance(spelling.Fold(name), "concurrency") <= 2 {
 			r.add(CodeUnknownKey, predict.AnnotationPath(predict.ProxyConfigKey), "did you mean concurrency?", "Istio silently ignores its key %s", name)
 		}
 	}
@@ -64,7 +65,7 @@ func hint(name string) string {
 		if theirs == "" || len(own) > 2*len(theirs) {
 			continue
 		}
-		slips := distance(tree.Fold(own), tree.Fold(theirs))
+		slips := distance(spelling.Fold(own), spelling.Fold(theirs))
 		if slices.Equal(sortedWords(own), sortedWords(theirs)) {
 			slips = 0
 		}

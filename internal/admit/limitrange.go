@@ -8,7 +8,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/berth/berth/internal/podcost"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/sorted"
 )
 
 func (r *Rules) fillLimits(spec *corev1.PodSpec) {
@@ -54,7 +54,7 @@ func WithoutDefaults(pod *corev1.Pod) {
 func checkWithinLimits(spec *corev1.PodSpec) (refusals []Refusal) {
 	pod := ptr.Deref(podcost.PodLevel(spec), corev1.ResourceRequirements{})
 	for _, c := range Containers(spec) {
-		for _, name := range tree.SortedKeys(c.Resources.Limits) {
+		for _, name := range sorted.Keys(c.Resources.Limits) {
 			request, limit := c.Resources.Requests[name], c.Resources.Limits[name]
 			if request.Cmp(limit) > 0 {
 				refusals = append(refusals, Refusal{Container: c.Name, Field: requestField(name), Why: fmt.Sprintf("its request of %s is above the limit that it gets, %s", &request, &limit)})
@@ -64,7 +64,7 @@ func checkWithinLimits(spec *corev1.PodSpec) (refusals []Refusal) {
 			}
 		}
 	}
-	for _, name := range tree.SortedKeys(pod.Requests) {
+	for _, name := range sorted.Keys(pod.Requests) {
 		if most := pod.Requests[name]; podcost.OfContainers(spec, name) > podcost.ValueOf(name, most) {
 			refusals = append(refusals, Refusal{Field: requestField(name), Why: "its containers request more than its own " + most.String()})
 		}
@@ -100,13 +100,13 @@ func checkItem(item *corev1.LimitRangeItem, container string, have corev1.Resour
 	refuse := func(field, why string) {
 		refusals = append(refusals, Refusal{Container: container, Field: field, Why: whose + " " + why})
 	}
-	for _, name := range tree.SortedKeys(item.Min) {
+	for _, name := range sorted.Keys(item.Min) {
 		bound, request := item.Min[name], have.Requests[name]
 		if _, given := have.Requests[name]; !given || request.Cmp(bound) < 0 {
 			refuse(requestField(name), fmt.Sprintf("needs a request of at least %s, and it is %s", &bound, &request))
 		}
 	}
-	for _, name := range tree.SortedKeys(item.Max) {
+	for _, name := range sorted.Keys(item.Max) {
 		bound, request := item.Max[name], have.Requests[name]
 		if limit, given := have.Limits[name]; !given {
 			refuse(limitField(name), fmt.Sprintf("needs a limit, of at most %s", &bound))
@@ -114,7 +114,7 @@ func checkItem(item *corev1.LimitRangeItem, container string, have corev1.Resour
 			refuse(limitField(name), fmt.Sprintf("allows at most %s, and it has a request of %s and a limit of %s", &bound, &request, &limit))
 		}
 	}
-	for _, name := range tree.SortedKeys(item.MaxLimitRequestRatio) {
+	for _, name := range sorted.Keys(item.MaxLimitRequestRatio) {
 		ratio, request, limit := item.MaxLimitRequestRatio[name], have.Requests[name], have.Limits[name]
 		if request.IsZero() || limit.IsZero() || float64(limit.MilliValue())/float64(request.MilliValue())*1000 > float64(ratio.MilliValue()) {
 			refuse(limitField(name), fmt.Sprintf("needs a limit of at most %s times the request, and they are %s and %s", &ratio, &limit, &request))

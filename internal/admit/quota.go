@@ -10,7 +10,7 @@ import (
 
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/podcost"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/sorted"
 )
 
 // checkDemands finds the containers that lack a value which a quota counts. It demands only CPU and memory, and nothing of a pod with resources of its own.
@@ -20,7 +20,7 @@ func (r *Rules) checkDemands(spec *corev1.PodSpec) (refusals []Refusal) {
 	}
 	for i := range r.Quotas {
 		quota := &r.Quotas[i]
-		for _, key := range tree.SortedKeys(quota.Spec.Hard) {
+		for _, key := range sorted.Keys(quota.Spec.Hard) {
 			text, isLimit := strings.CutPrefix(string(podcost.PlainName(key)), "limits.")
 			name := corev1.ResourceName(text)
 			if name != corev1.ResourceCPU && name != corev1.ResourceMemory || !InScope(quota, spec) {

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/sorted"
 )
 
 // MaxReplicas is the largest number of pods that Berth works with.
@@ -98,7 +98,7 @@ func Labels(path *field.Path, labels map[string]string) field.ErrorList {
 		return nil
 	}
 	var problems field.ErrorList
-	for _, key := range tree.SortedKeys(labels) {
+	for _, key := range sorted.Keys(labels) {
 		problems = append(problems, LabelKey(path.Key(key), key)...)
 		problems = append(problems, LabelValue(path.Key(key), labels[key])...)
 	}

@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/berth/berth/internal/plain"
 	"github.com/berth/berth/internal/quantity"
-	"github.com/berth/berth/internal/tree"
 )
 
 var (
@@ -67,7 +67,7 @@ func intoField(f reflect.StructField) descent {
 
 func findWild(value reflect.Value, depth int) descent {
 	switch kind := value.Kind(); {
-	case kind == reflect.Invalid || depth > tree.MaxDepth:
+	case kind == reflect.Invalid || depth > plain.MaxDepth:
 	case kind == reflect.Pointer || kind == reflect.Interface:
 		return findWild(value.Elem(), depth+1)
 	case kind == reflect.Map && value.Type() == listType:

@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/berth/berth/internal/decode"
 	"github.com/berth/berth/internal/slab"
-	"github.com/berth/berth/internal/tree"
 )
 
 // Set stores a value, creating the mappings on the way. Nil removes the node.
@@ -25,7 +25,7 @@ func (n Node) Set(value any) {
 
 // store puts a plain value at the node, or with nil nothing.
 func (n Node) store(value any) {
-	n.change(tree.IsEmpty(reflect.ValueOf(value)), func(target reflect.Value) {
+	n.change(decode.IsEmpty(reflect.ValueOf(value)), func(target reflect.Value) {
 		target.SetZero()
 		n.decode(value, target)
 	})
@@ -88,7 +88,7 @@ func (d *Doc) descend(target reflect.Value, steps []step, write func(reflect.Val
 		target.SetMapIndex(key, entry)
 		return found
 	case reflect.Struct:
-		known := tree.LayoutOf(target.Type()).Fields[next.key]
+		known := decode.LayoutOf(target.Type()).Fields[next.key]
 		return known != nil && d.descend(target.FieldByIndex(known.Index), rest, write)
 	}
 	return true
@@ -151,7 +151,7 @@ func (n Node) removeIfEmpty() {
 	_, last := n.split()
 	switch last.key {
 	case "metadata", "labels", "annotations", "nodeSelector", "affinity", "podAffinity", "podAntiAffinity", "nodeAffinity":
-		if value := n.Value(); tree.IsEmpty(value) || value.IsZero() {
+		if value := n.Value(); decode.IsEmpty(value) || value.IsZero() {
 			n.remove()
 		}
 	}

@@ -7,7 +7,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/decode"
+	"github.com/berth/berth/internal/plain"
+	"github.com/berth/berth/internal/spelling"
 )
 
 // Node is a place in a Doc, which need not exist yet. A read of the wrong type
@@ -38,7 +40,7 @@ type place struct {
 	doc                    *Doc
 	version                int
 	value                  reflect.Value
-	layout                 *tree.Layout
+	layout                 *decode.Layout
 }
 
 // held returns the node's own place.
@@ -133,7 +135,7 @@ func (p *place) below(next step) (value reflect.Value) {
 		}
 	case kind == reflect.Struct:
 		if p.layout == nil {
-			p.layout = tree.LayoutOf(p.value.Type())
+			p.layout = decode.LayoutOf(p.value.Type())
 		}
 		if known := p.layout.Fields[next.key]; known != nil {
 			value = known.In(p.value)
@@ -141,7 +143,7 @@ func (p *place) below(next step) (value reflect.Value) {
 	case kind == reflect.Map:
 		value = Node{doc: p.doc, at: p}.entry(p.value, next)
 	default:
-		p.doc.Fail(tree.WrongType(Node{doc: p.doc, at: p}.Path(), p.value.Interface(), "a mapping"))
+		p.doc.Fail(decode.WrongType(Node{doc: p.doc, at: p}.Path(), p.value.Interface(), "a mapping"))
 	}
 	return concrete(value)
 }
@@ -163,8 +165,8 @@ func (n Node) entry(owner reflect.Value, step step) reflect.Value {
 	case map[string]any:
 		value, ok := mapping[step.key]
 		if !ok && step.index == structField {
-			if written := tree.Respelt(mapping, step.key); written != "" {
-				n.doc.Fail(tree.Misspelt(n.Path(), written, step.key))
+			if written := spelling.Respelt(mapping, step.key); written != "" {
+				n.doc.Fail(spelling.Misspelt(n.Path(), written, step.key))
 			}
 		}
 		return reflect.ValueOf(value)
@@ -185,9 +187,9 @@ func (n Node) Raw() any {
 }
 
 func (n Node) plain(value any) any {
-	copied, err := tree.Copy(value)
+	copied, err := plain.Copy(value)
 	if err != nil {
-		n.doc.Fail(tree.Problem(n.Path(), err))
+		n.doc.Fail(decode.Problem(n.Path(), err))
 	}
 	return copied
 }
@@ -217,7 +219,7 @@ func (n Node) read(value, target reflect.Value) {
 		for _, pair := range fieldsInCommon(value.Type(), target.Type()) {
 			if from := value.FieldByIndex(pair[0]); len(pair[1]) == 0 {
 				target.Set(from)
-			} else if !tree.IsEmpty(from) {
+			} else if !decode.IsEmpty(from) {
 				target.FieldByIndex(pair[1]).Set(from)
 			}
 		}
@@ -230,8 +232,8 @@ func (n Node) read(value, target reflect.Value) {
 
 // decode makes the path only for a second go, which says what is wrong.
 func (n Node) decode(value any, target reflect.Value) {
-	if into := target.Addr().Interface(); len(tree.Decode(value, into, nil)) > 0 {
-		n.doc.Fail(tree.Decode(value, into, n.Path())...)
+	if into := target.Addr().Interface(); len(decode.Manifest(value, into, nil)) > 0 {
+		n.doc.Fail(decode.Manifest(value, into, n.Path())...)
 	}
 }
 
@@ -242,8 +244,8 @@ func fieldsInCommon(from, to reflect.Type) (pairs [][2][]int) {
 	if known, ok := commonFields.Load([2]reflect.Type{from, to}); ok {
 		return known.([][2][]int)
 	}
-	for _, wanted := range tree.LayoutOf(to).Fields {
-		if have := tree.LayoutOf(from).Fields[wanted.Name]; have != nil && from.FieldByIndex(have.Index).Type == to.FieldByIndex(wanted.Index).Type {
+	for _, wanted := range decode.LayoutOf(to).Fields {
+		if have := decode.LayoutOf(from).Fields[wanted.Name]; have != nil && from.FieldByIndex(have.Index).Type == to.FieldByIndex(wanted.Index).Type {
 			pairs = append(pairs, [2][]int{have.Index, wanted.Index})
 		}
 	}
@@ -281,7 +283,7 @@ func (n Node) Strings() map[string]string { return maps.Clone(Get[map[string]str
 func (n Node) Items() (items []Node) {
 	value := n.Value()
 	if value.IsValid() && value.Kind() != reflect.Slice {
-		n.doc.Fail(tree.WrongType(n.Path(), value.Interface(), "a list"))
+		n.doc.Fail(decode.WrongType(n.Path(), value.Interface(), "a list"))
 	}
 	if value.Kind() != reflect.Slice || value.Len() == 0 {
 		return nil

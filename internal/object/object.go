@@ -17,7 +17,8 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/decode"
+	"github.com/berth/berth/internal/plain"
 )
 
 // Kind identifies a kind of object in both its forms.
@@ -89,7 +90,7 @@ func Open(report *check.Report, obj runtime.Object, kind Kind, base *field.Path)
 	case IsNil(obj):
 		report.Fail(field.Required(base.Child("kind"), "the "+kind.Name+" is nil"))
 	case isLoose:
-		if content := loose.UnstructuredContent(); tree.IsPlain(content, 0) {
+		if content := loose.UnstructuredContent(); plain.Is(content, 0) {
 			doc.root = reflect.ValueOf(content)
 		} else {
 			doc.makePlain(content)
@@ -120,9 +121,9 @@ func Of(content map[string]any) *Doc {
 
 // makePlain turns whatever Go values the content has into those of JSON.
 func (d *Doc) makePlain(content any) {
-	copied, err := tree.Copy(content)
+	copied, err := plain.Copy(content)
 	if err != nil {
-		d.Fail(tree.Problem(d.base.Child("object"), err))
+		d.Fail(decode.Problem(d.base.Child("object"), err))
 	}
 	d.root, d.version = reflect.ValueOf(copied), d.version+1
 }

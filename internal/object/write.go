@@ -12,7 +12,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/plain"
 )
 
 // JSON returns the document as it stands.
@@ -123,5 +123,5 @@ func (d *Doc) AsOwner() []metav1.OwnerReference {
 
 // DropNulls takes out of a plain draft the nulls that Go types write for what is not set.
 func (d *Doc) DropNulls() {
-	d.root, d.version = reflect.ValueOf(tree.WithoutNulls(d.Field().Raw())), d.version+1
+	d.root, d.version = reflect.ValueOf(plain.WithoutNulls(d.Field().Raw())), d.version+1
 }

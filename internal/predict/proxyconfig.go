@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"sigs.k8s.io/yaml"
 
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/yamlfile"
 )
 
 const (
@@ -59,7 +59,7 @@ func BareWorkers(text string) (int, bool) {
 
 // ParseProxyConfig reads the annotation, which is YAML or JSON.
 func ParseProxyConfig(text string) (map[string]any, error) {
-	documents, err := tree.Parse([]byte(text))
+	documents, err := yamlfile.Parse([]byte(text))
 	if err != nil || len(documents) == 0 {
 		return map[string]any{}, err
 	}

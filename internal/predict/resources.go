@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/slab"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/sorted"
 )
 
 // Resources is what one sidecar gets, in the order of the keys. A zero quantity is not set, unless Zeros marks it.
@@ -37,7 +37,7 @@ func (vs *Values) SetResources(sidecar string, first Key, count int, resources c
 	var problems field.ErrorList
 	clear(vs[first : first+Key(2*count)])
 	for side, list := range []corev1.ResourceList{resources.Requests, resources.Limits} {
-		for _, name := range tree.SortedKeys(list) {
+		for _, name := range sorted.Keys(list) {
 			if at := slices.Index(ResourceNames[:count], name); at >= 0 {
 				vs[first+Key(2*at+side)] = quantityValue(list[name])
 				continue

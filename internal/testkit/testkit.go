@@ -21,7 +21,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/plain"
 )
 
 // Must returns the value of a call that is not under test.
@@ -58,7 +58,7 @@ func Pick[T any](random interface{ Intn(n int) int }, values ...T) T {
 
 // At returns the value under a path of keys and list indices in an object's JSON form, or nil.
 func At(obj any, path ...any) any {
-	value := Must(tree.Copy(obj))
+	value := Must(plain.Copy(obj))
 	for _, step := range path {
 		if index, ok := step.(int); ok {
 			list, _ := value.([]any)

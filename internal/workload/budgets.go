@@ -12,7 +12,7 @@ import (
 
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/record"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/sorted"
 )
 
 var budgetKind = object.Kind{APIVersion: "policy/v1", Name: "PodDisruptionBudget", GoPackage: "api/policy/v1"}
@@ -91,7 +91,7 @@ func (w *Workload) BudgetNamed(name string) (_ Budget, found bool) {
 func (w *Workload) UsersBudget(podLabels map[string]string, counts func(Budget) bool) (_ Budget, found bool) {
 	budgets := w.related.budgets.get(w, indexBudgets)
 	keys := []string{""}
-	for _, key := range tree.SortedKeys(podLabels) {
+	for _, key := range sorted.Keys(podLabels) {
 		keys = append(keys, labelKey(key, podLabels[key]))
 	}
 	for _, key := range keys {

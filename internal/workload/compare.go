@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/berth/berth/internal/record"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/sorted"
 )
 
 // Likeness is how far a stored template means what a desired one says.
@@ -59,7 +59,7 @@ func differenceIn(part, whole any, name string) string {
 	switch part := part.(type) {
 	case map[string]any:
 		mapping, _ := whole.(map[string]any)
-		for _, key := range tree.SortedKeys(part) {
+		for _, key := range sorted.Keys(part) {
 			if mapping != nil && !valueWithin(part[key], mapping[key], key, exactly) {
 				return "." + key + differenceIn(part[key], mapping[key], key)
 			}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/sorted"
 )
 
 // Job has one template, which makes one group.
@@ -25,7 +25,7 @@ func jobTemplates(w *Workload, _ berth.Options) []Template {
 	}
 	// The API server then adds no label.
 	if selector := spec.Field("selector", "matchLabels"); object.Get[bool](spec.Field("manualSelector")) {
-		if keys := tree.SortedKeys(selector.Strings()); len(keys) == 1 {
+		if keys := sorted.Keys(selector.Strings()); len(keys) == 1 {
 			t.Group.Key, t.Group.Value = keys[0], selector.Key(keys[0]).Text()
 		} else {
 			selector.Forbid("with manualSelector it must be one label, by which the pods find each other")

@@ -13,7 +13,7 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/kueue"
 	"github.com/berth/berth/internal/object"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/sorted"
 )
 
 // LLMInferenceService has a main part and perhaps one for prefill. KServe runs each as a Deployment, or with a worker as a LeaderWorkerSet.
@@ -59,7 +59,7 @@ func llmTemplates(w *Workload, _ berth.Options) []Template {
 
 func refuseOtherSelector(t, live Template) {
 	now, before := t.PodLabels(), live.PodLabels()
-	for _, key := range tree.SortedKeys(labels.Merge(now, before)) {
+	for _, key := range sorted.Keys(labels.Merge(now, before)) {
 		if now[key] != before[key] {
 			t.Doc().Forbid(t.labelAt(key).Path(), "it changes the pods' label "+key+", which is in the immutable selector of the Deployment "+t.Child.Name+", so KServe would stop reconciling; deploy under another name")
 		}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/sorted"
 )
 
 // The kinds with pods that Berth does not change.
@@ -118,7 +118,7 @@ func nameKey(name string) string { return "/" + name }
 
 // rarestLabel returns "" if there is no label.
 func rarestLabel(set map[string]string, uses func(label string) int) (rarest string) {
-	for _, key := range tree.SortedKeys(set) {
+	for _, key := range sorted.Keys(set) {
 		if label := labelKey(key, set[key]); rarest == "" || uses(label) < uses(rarest) {
 			rarest = label
 		}

@@ -11,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/decode"
 	"github.com/berth/berth/internal/object"
-	"github.com/berth/berth/internal/tree"
 )
 
 // The kinds that give a predictor's model its server.
@@ -237,7 +237,7 @@ func mergeFields[T any](base, own *T) *T {
 	}
 	merged, over := *base, reflect.ValueOf(own).Elem()
 	for i := range over.NumField() {
-		if !tree.IsEmpty(over.Field(i)) {
+		if !decode.IsEmpty(over.Field(i)) {
 			reflect.ValueOf(&merged).Elem().Field(i).Set(over.Field(i))
 		}
 	}

@@ -5,8 +5,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/berth/berth/internal/decode"
 	"github.com/berth/berth/internal/record"
-	"github.com/berth/berth/internal/tree"
 )
 
 // LastApplied is where kubectl apply keeps the manifest that it last sent.
@@ -114,7 +114,7 @@ func isZero(value any) bool {
 
 func canonicalQuantity(value any) any {
 	var quantity resource.Quantity
-	if len(tree.Decode(value, &quantity, nil)) > 0 {
+	if len(decode.Manifest(value, &quantity, nil)) > 0 {
 		return value
 	}
 	return resource.NewMilliQuantity(quantity.MilliValue(), resource.DecimalSI).String()

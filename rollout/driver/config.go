@@ -11,7 +11,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/sorted"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 )
@@ -79,7 +79,7 @@ func (d *Driver) readKnative(ctx context.Context, c *config) error {
 	knative := &c.cluster.Knative
 	places := knativeConfigs(knative)
 	var unread []string
-	for _, name := range tree.SortedKeys(places) {
+	for _, name := range sorted.Keys(places) {
 		configMap, err := d.api.get(ctx, configMaps, d.options.KnativeNamespace, name)
 		if isWithheld(err) {
 			unread = append(unread, name)

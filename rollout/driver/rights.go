@@ -7,7 +7,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/sorted"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout/internal/observe"
 )
@@ -33,7 +33,7 @@ func NamespaceRights() []rbacv1.PolicyRule {
 // ClusterRights returns what it needs to read the room and the platforms' ConfigMaps, for a ClusterRole. What is not granted becomes a finding.
 func ClusterRights() []rbacv1.PolicyRule {
 	_, clusterWide := observe.Kinds()
-	configs := rbacv1.PolicyRule{Verbs: []string{"get"}, APIGroups: []string{""}, Resources: []string{configMaps.Resource}, ResourceNames: append(tree.SortedKeys(knativeConfigs(new(berth.Knative))), kserveConfig)}
+	configs := rbacv1.PolicyRule{Verbs: []string{"get"}, APIGroups: []string{""}, Resources: []string{configMaps.Resource}, ResourceNames: append(sorted.Keys(knativeConfigs(new(berth.Knative))), kserveConfig)}
 	return append(allow(clusterWide, "list", "watch"), configs)
 }
 
@@ -49,7 +49,7 @@ func allow(kinds []object.Kind, verbs ...string) (rules []rbacv1.PolicyRule) {
 		resource := kind.Resource()
 		groups[resource.Group] = append(groups[resource.Group], resource.Resource)
 	}
-	for _, group := range tree.SortedKeys(groups) {
+	for _, group := range sorted.Keys(groups) {
 		rules = append(rules, rbacv1.PolicyRule{Verbs: slices.Clone(verbs), APIGroups: []string{group}, Resources: groups[group]})
 	}
 	return rules

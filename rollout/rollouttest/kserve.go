@@ -14,7 +14,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/berth/berth/internal/record"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/sorted"
 	"github.com/berth/berth/internal/workload"
 )
 
@@ -24,7 +24,7 @@ func (c *Cluster) runKServe(s *inferenceService) {
 	}
 	set(c, s, &s.Status.DeploymentMode, cmp.Or(s.Status.DeploymentMode, s.Annotations[workload.ModeAnnotation], "Knative"))
 	ready := conditionOf("Ready", true, "", "")
-	for _, role := range tree.SortedKeys(s.Spec) {
+	for _, role := range sorted.Keys(s.Spec) {
 		run := c.runServerless
 		if s.Status.DeploymentMode == "Standard" {
 			run = c.runRaw

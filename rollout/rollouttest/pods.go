@@ -26,7 +26,7 @@ import (
 	"github.com/berth/berth/internal/fit/turnover"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/record"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/sorted"
 	"github.com/berth/berth/rollout"
 )
 
@@ -185,7 +185,7 @@ func noteDefaults(pod *corev1.Pod, written *corev1.PodSpec) {
 	var entries []string
 	for i, container := range admit.Containers(&pod.Spec) {
 		own := admit.Containers(written)[i].Resources
-		for _, name := range tree.SortedKeys(container.Resources.Requests) {
+		for _, name := range sorted.Keys(container.Resources.Requests) {
 			_, requested := own.Requests[name]
 			_, limited := own.Limits[name]
 			if !requested && !limited {
@@ -220,7 +220,7 @@ func (c *Cluster) chargeQuota(namespace string, spec *corev1.PodSpec) error {
 			continue
 		}
 		used, cost := c.usage(quota), rollout.PodCost(*spec)
-		for _, key := range tree.SortedKeys(quota.Spec.Hard) {
+		for _, key := range sorted.Keys(quota.Spec.Hard) {
 			name := podcost.PlainName(key)
 			if need := podcost.ValueOf(name, cost[name]); need > 0 && used[name]+need > podcost.ValueOf(name, quota.Spec.Hard[key]) {
 				return fmt.Errorf("exceeded quota: %s, requested: %s", quota.Name, key)

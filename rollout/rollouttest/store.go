@@ -22,8 +22,8 @@ import (
 
 	"github.com/berth/berth/internal/admit"
 	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/internal/plain"
 	"github.com/berth/berth/internal/record"
-	"github.com/berth/berth/internal/tree"
 	"github.com/berth/berth/internal/workload"
 )
 
@@ -135,10 +135,10 @@ func find[T any](c *Cluster, k *kind, beside metav1.Object, name string) T {
 
 func (s *store) content(k *kind, obj metav1.Object) map[string]any {
 	if s.plain[obj] == nil {
-		copied, _ := tree.Copy(obj) // It was JSON before.
+		copied, _ := plain.Copy(obj) // It was JSON before.
 		content := copied.(map[string]any)
 		content["apiVersion"], content["kind"] = k.APIVersion, k.Name
-		s.plain[obj] = tree.WithoutNulls(content).(map[string]any)
+		s.plain[obj] = plain.WithoutNulls(content).(map[string]any)
 	}
 	return s.plain[obj]
 }

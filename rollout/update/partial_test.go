@@ -15,9 +15,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/sorted"
 	. "github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/internal/testkit/trial"
-	"github.com/berth/berth/internal/tree"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/update"
 )
@@ -91,7 +91,7 @@ func TestAnyPartialStateGetsAStepOrANamedRefusal(t *testing.T) {
 	kinds, actions := everyKind(), map[rollout.Action]int{}
 	for seed := range int64(400) {
 		random, policy := rand.New(rand.NewSource(seed)), rollout.NewPolicy()
-		old := kinds[Pick(random, tree.SortedKeys(kinds)...)]
+		old := kinds[Pick(random, sorted.Keys(kinds)...)]
 		service := update.Service{Desired: Object("%s", strings.NewReplacer(`:1"`, Pick(random, `:1"`, `:2"`, `:2"`), `"replicas":`, Pick(random, `"replicas":`, `"replicas":`, `"replicas":1`)).Replace(string(Must(old.MarshalJSON()))))}
 		live := Pick(random, nil, old.DeepCopy(), old.DeepCopy(), old.DeepCopy())
 		if random.Intn(5) == 0 {

@@ -15,7 +15,7 @@ import (
 	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/fit/snapshot"
 	"github.com/berth/berth/internal/podcost"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/sorted"
 )
 
 // Question asks how many pods of one template fit while other pods leave. Someone
@@ -301,7 +301,7 @@ func (t *turnover) explain(more int, limitsStopLater func() bool) string {
 			parts = append(parts, limit.name)
 		}
 	}
-	reasons := tree.SortedKeys(ruledOut)
+	reasons := sorted.Keys(ruledOut)
 	slices.SortStableFunc(reasons, func(a, b string) int { return ruledOut[b] - ruledOut[a] })
 	for _, reason := range reasons[:min(len(reasons), mostReasons)] {
 		parts = append(parts, fmt.Sprintf("%d of %d node(s): %s", ruledOut[reason], len(counts), reason))

@@ -15,9 +15,9 @@ import (
 	servingv1 "knative.dev/serving/pkg/apis/serving/v1"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/plain"
 	"github.com/berth/berth/internal/record"
 	. "github.com/berth/berth/internal/testkit"
-	"github.com/berth/berth/internal/tree"
 	. "github.com/berth/berth/internal/workload"
 )
 
@@ -75,7 +75,7 @@ func TestTypedAndUnstructuredHaveTheSameDigests(t *testing.T) {
 				return all
 			}
 			digests := digestsOf(typed)
-			require.Equal(t, digests, digestsOf(&unstructured.Unstructured{Object: Must(tree.Copy(typed)).(map[string]any)}), "%s", Must(json.Marshal(typed)))
+			require.Equal(t, digests, digestsOf(&unstructured.Unstructured{Object: Must(plain.Copy(typed)).(map[string]any)}), "%s", Must(json.Marshal(typed)))
 			if digests[0][0] != digests[0][1] {
 				differ++
 			}

@@ -5,7 +5,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/sorted"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/observe"
 )
@@ -31,7 +31,7 @@ func (k knative) route(percents map[string]int) []berth.Write {
 // targets returns the traffic for the percents. Naming a revision that is not ready freezes the route,
 // so at 0% the latest one is reached as the latest, and any other without a ready pod is left out.
 func (k knative) targets(percents map[string]int, reachLatest bool) (list []observe.Target) {
-	for _, name := range tree.SortedKeys(percents) {
+	for _, name := range sorted.Keys(percents) {
 		if r := k.Revision(name); percents[name] > 0 || r != nil && r.Ready > 0 && r.IsReady {
 			list = append(list, observe.NewTarget(name, percents[name], ""))
 		} else if name == k.Route.LatestCreated && !k.Policy.Aborts() {
@@ -42,7 +42,7 @@ func (k knative) targets(percents map[string]int, reachLatest bool) (list []obse
 		list = append(list, observe.NewTarget("", 0, ""))
 	}
 	// Meanwhile each tag's address leads to the revision with most of the traffic.
-	busiest := slices.MaxFunc(append(tree.SortedKeys(percents), ""), func(a, b string) int { return percents[a] - percents[b] })
+	busiest := slices.MaxFunc(append(sorted.Keys(percents), ""), func(a, b string) int { return percents[a] - percents[b] })
 	for _, t := range k.FinalTraffic() {
 		if t.Tag != "" {
 			list = append(list, observe.NewTarget(busiest, 0, t.Tag))

@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/check"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/decode"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/planner"
@@ -75,7 +75,7 @@ func checkInPlace(goal *Goal, state *State) (problems field.ErrorList) {
 	}
 	if goal.DeploymentStrategy != nil {
 		if _, _, err := workload.Fenceposts(goal.DeploymentStrategy, 1); err != nil {
-			problems = append(problems, tree.Problem(field.NewPath("goal", "DeploymentStrategy"), err))
+			problems = append(problems, decode.Problem(field.NewPath("goal", "DeploymentStrategy"), err))
 		}
 	}
 	return problems

@@ -13,9 +13,9 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/decode"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/record"
-	"github.com/berth/berth/internal/tree"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 )
@@ -118,7 +118,7 @@ func (c *Component) keepOwnContainer(pod object.Node) {
 // fieldsOf returns those of a node's fields that a Go type has too.
 func fieldsOf[T any](node object.Node) map[string]any {
 	fields := map[string]any{}
-	for name := range tree.LayoutOf(reflect.TypeFor[T]()).Fields {
+	for name := range decode.LayoutOf(reflect.TypeFor[T]()).Fields {
 		if node.Field(name).Exists() {
 			fields[name] = node.Field(name).Raw()
 		}

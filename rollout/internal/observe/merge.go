@@ -8,9 +8,9 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/decode"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/record"
-	"github.com/berth/berth/internal/tree"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout/internal/merge"
 )
@@ -178,7 +178,7 @@ func (s *Service) applyTo(doc, lastApplied *object.Doc) *object.Doc {
 			t.Pod() // This names the field, if one has the wrong type.
 		}
 		if s.Desired.Err() == nil {
-			s.Desired.Fail(tree.Problem(field.NewPath("spec"), err))
+			s.Desired.Fail(decode.Problem(field.NewPath("spec"), err))
 		}
 		return nil
 	}

@@ -19,7 +19,7 @@ import (
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/record"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/sorted"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/rollout/internal/engine"
@@ -136,7 +136,7 @@ func (c *Component) mayBeMore(pod *corev1.PodSpec, frontier *turnover.Frontier, 
 		return "the pods' priority is not known, and they may preempt others"
 	}
 	// Some clusters give a pod that asks for a device a toleration of the taint of that name.
-	for _, name := range tree.SortedKeys(podcost.List(pod, podcost.Requests)) {
+	for _, name := range sorted.Keys(podcost.List(pod, podcost.Requests)) {
 		tolerated := slices.ContainsFunc(pod.Tolerations, func(t corev1.Toleration) bool { return t.Key == "" || t.Key == string(name) })
 		if !tolerated && c.snapshot.HasTaint(string(name)) && (!c.pod.showsNodes || !hasKey(podcost.List(&c.pod.sample.Spec, podcost.Requests), name)) {
 			return "the API server may add a toleration of " + string(name)

@@ -17,10 +17,11 @@ import (
 
 	"github.com/berth/berth/internal/admit"
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/decode"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/slab"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/sorted"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/engine"
 )
@@ -50,7 +51,7 @@ func sortOut(service *object.Doc, lists []runtime.Object, withNodes bool) *objec
 		if !object.IsNil(list) && meta.IsListType(list) {
 			var err error
 			if items, err = meta.ExtractList(list); err != nil {
-				o.Fail(tree.Problem(path, err))
+				o.Fail(decode.Problem(path, err))
 			}
 			if notePage(unfinished, list, path) {
 				o.noteList(list)
@@ -60,7 +61,7 @@ func sortOut(service *object.Doc, lists []runtime.Object, withNodes bool) *objec
 			o.add(item, path)
 		}
 	}
-	for _, name := range tree.SortedKeys(unfinished) {
+	for _, name := range sorted.Keys(unfinished) {
 		o.Fail(unfinished[name])
 	}
 	// Lists that overlap must not count a pod twice. The earlier list is the one that is in order with the specs.
@@ -142,7 +143,7 @@ func (o *objects) add(obj runtime.Object, path *field.Path) {
 
 // labelled returns the objects of a kind that have all the labels, in the order of their names.
 func (o *objects) labelled(kind object.Kind, selector labels.ValidatedSetSelector) (docs []*object.Doc) {
-	for _, name := range tree.SortedKeys(o.docs[kind]) {
+	for _, name := range sorted.Keys(o.docs[kind]) {
 		if doc := o.docs[kind][name]; selector.Matches(labels.Set(object.Get[map[string]string](doc.Labels()))) {
 			docs = append(docs, doc)
 		}

@@ -13,7 +13,7 @@ import (
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/slab"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/sorted"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/engine"
@@ -40,7 +40,7 @@ func (c *Component) observeQuotas() {
 	var common []corev1.ResourceQuota
 	for _, quota := range c.seen.rules.Quotas {
 		scoped, member, all := engine.ScopedQuota{Goal: admit.InScope(&quota, &c.pod.PodSpec)}, &c.pod.PodSpec, true
-		for _, name := range tree.SortedKeys(c.podsOf) {
+		for _, name := range sorted.Keys(c.podsOf) {
 			if spec := &c.podsOf[name][0].Spec; name != c.Goal.Revision && admit.InScope(&quota, spec) {
 				scoped.Revisions, member = append(scoped.Revisions, name), spec
 			} else if name != c.Goal.Revision {

@@ -12,7 +12,7 @@ import (
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/predict"
 	"github.com/berth/berth/internal/record"
-	"github.com/berth/berth/internal/tree"
+	"github.com/berth/berth/internal/sorted"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout/internal/engine"
 )
@@ -102,7 +102,7 @@ func (c *Component) addRevisions(service string, route Route) {
 			countPod(&named(name).Revision, pod)
 		}
 	}
-	for _, name := range tree.SortedKeys(route.inForce) {
+	for _, name := range sorted.Keys(route.inForce) {
 		if name != "" {
 			named(name).served = route.inForce[name]
 		}
@@ -177,7 +177,7 @@ func (c *Component) Bound(annotations map[string]string, key string) int {
 
 // passesAutoscalingToPods tells a Knative before 1.21, where a changed Revision annotation restarts the pods.
 func passesAutoscalingToPods(deployment *object.Doc) bool {
-	return deployment != nil && slices.ContainsFunc(tree.SortedKeys(object.Get[map[string]string](deployment.Field("spec", "template", "metadata", "annotations"))),
+	return deployment != nil && slices.ContainsFunc(sorted.Keys(object.Get[map[string]string](deployment.Field("spec", "template", "metadata", "annotations"))),
 		func(key string) bool { return strings.HasPrefix(key, workload.AutoscalingPrefix) })
 }
 

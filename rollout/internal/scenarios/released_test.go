@@ -20,9 +20,9 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/record"
+	"github.com/berth/berth/internal/sorted"
 	. "github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/internal/testkit/trial"
-	"github.com/berth/berth/internal/tree"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/rollouttest"
@@ -104,7 +104,7 @@ func TestEachStateThatTheReleaseCanLeaveIsTakenToItsEnd(t *testing.T) {
 
 func takeToItsEnd(t *testing.T, recorded *recordedCall, line int) {
 	cluster := rollouttest.New(rollouttest.Options{})
-	for _, name := range tree.SortedKeys(recorded.Objects) {
+	for _, name := range sorted.Keys(recorded.Objects) {
 		require.NoError(t, cluster.Apply(completed(recorded.Objects[name], recorded.Objects)))
 	}
 	cluster.Tick() // Its controllers take up where the real ones left off.

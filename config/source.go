@@ -1,8 +1,7 @@
-package tree
+package config
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -10,11 +9,15 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	yaml "sigs.k8s.io/yaml/goyaml.v3"
+
+	"github.com/berth/berth/internal/spelling"
+	"github.com/berth/berth/internal/yamlfile"
 )
 
-// InSource returns the problems with each path's keys as the file spells them, and with the line of the last one that it has.
-func InSource(problems field.ErrorList, data []byte) field.ErrorList {
-	text, _ := asUTF8(data) // Parse has read it.
+// inSource returns the problems with each path's keys as the file spells them, and with the line of the last one that it has.
+// The parser that has read the file keeps no lines, so this takes its successor.
+func inSource(problems field.ErrorList, data []byte) field.ErrorList {
+	text, _ := yamlfile.AsUTF8(data) // Parse has read it.
 	var document yaml.Node
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); len(document.Content) == 0 || document.Content[0].Kind != yaml.MappingNode; {
 		if decoder.Decode(&document) != nil {
@@ -70,7 +73,7 @@ func entryOf(node *yaml.Node, name string) (key, value *yaml.Node) {
 		switch own := node.Content[i]; {
 		case own.Value == name:
 			return own, node.Content[i+1]
-		case Fold(own.Value) == Fold(name):
+		case spelling.Fold(own.Value) == spelling.Fold(name):
 			key, value = own, node.Content[i+1]
 		case own.Value == "<<" && key == nil:
 			merged := node.Content[i+1 : i+2]
@@ -83,33 +86,4 @@ func entryOf(node *yaml.Node, name string) (key, value *yaml.Node) {
 		}
 	}
 	return key, value
-}
-
-// withRepeatsLine adds the line to an error about a repeated key, unless the file is too large to parse a second time.
-func withRepeatsLine(err error, data []byte) error {
-	if !errors.Is(err, errRepeated) || len(data) > 1<<20 {
-		return err
-	}
-	var document yaml.Node
-	for decoder := yaml.NewDecoder(bytes.NewReader(data)); decoder.Decode(&document) == nil; {
-		if line := firstRepeat(&document); line > 0 {
-			return fmt.Errorf("%w (line %d)", err, line)
-		}
-	}
-	return err
-}
-
-func firstRepeat(node *yaml.Node) int {
-	seen := map[string]bool{}
-	for i, child := range node.Content {
-		if node.Kind == yaml.MappingNode && i%2 == 0 && child.Value != "<<" {
-			if seen[child.Value] {
-				return child.Line
-			}
-			seen[child.Value] = true
-		} else if line := firstRepeat(child); line > 0 {
-			return line
-		}
-	}
-	return 0
 }

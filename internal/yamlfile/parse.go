@@ -1,6 +1,5 @@
-// Package tree reads YAML and JSON into plain maps and lists, and those into
-// structs, with errors that name the field.
-package tree
+// Package yamlfile reads the documents of a YAML or JSON file, with the parser that kubectl has.
+package yamlfile
 
 import (
 	"bytes"
@@ -16,39 +15,16 @@ import (
 	"golang.org/x/text/transform"
 	strictjson "sigs.k8s.io/json"
 	yaml "sigs.k8s.io/yaml/goyaml.v2"
+
+	"github.com/berth/berth/internal/decode"
+	"github.com/berth/berth/internal/plain"
 )
 
-// MaxDepth is the deepest nesting that is read. It also stops cyclic input.
-const MaxDepth = 200
-
-var (
-	errTooDeep  = fmt.Errorf("nested deeper than %d levels", MaxDepth)
-	errRepeated = errors.New("is set twice")
-)
-
-// Literal is an unquoted scalar that is neither a string nor a plainly written
-// integer, with the text that it had in the file. [Copy] replaces it with its value.
-type Literal struct {
-	Text  string
-	Value any
-}
-
-// Exact reports whether the value prints as it was written.
-func (l Literal) Exact() bool { return fmt.Sprint(l.Value) == l.Text }
-
-// octal reports whether a leading zero has made it another whole number than it looks.
-func (l Literal) octal() bool {
-	decimal, err := strconv.ParseInt(l.Text, 10, 64)
-	whole, isWhole := l.Value.(int64)
-	return err == nil && isWhole && whole != decimal
-}
-
-// MarshalJSON writes the value.
-func (l Literal) MarshalJSON() ([]byte, error) { return json.Marshal(l.Value) }
+var errRepeated = errors.New("is set twice")
 
 // Parse reads every document that is not empty.
 func Parse(data []byte) ([]any, error) {
-	data, err := asUTF8(data)
+	data, err := AsUTF8(data)
 	if err != nil {
 		return nil, fmt.Errorf("line %d: the text is not UTF-8; save it as UTF-8", lineAt(data, len(data)))
 	}
@@ -68,7 +44,8 @@ func Parse(data []byte) ([]any, error) {
 	return documents, err
 }
 
-func asUTF8(data []byte) ([]byte, error) {
+// AsUTF8 returns the text without byte-order marks.
+func AsUTF8(data []byte) ([]byte, error) {
 	data, _, err := transform.Bytes(transform.Chain(unicode.BOMOverride(transform.Nop), encoding.UTF8Validator), data)
 	// Joined files have a byte-order mark at the start of any line.
 	return bytes.ReplaceAll(data, []byte("\n\uFEFF"), []byte("\n")), err
@@ -77,12 +54,12 @@ func asUTF8(data []byte) ([]byte, error) {
 // ParsePlain is Parse without literals. It is quick for one JSON object, which may be large.
 func ParsePlain(data []byte) ([]any, error) {
 	var document map[string]any
-	if repeats, err := strictjson.UnmarshalStrict(data, &document, strictjson.DisallowDuplicateFields); err == nil && len(repeats) == 0 && utf8.Valid(data) && IsPlain(document, 0) {
+	if repeats, err := strictjson.UnmarshalStrict(data, &document, strictjson.DisallowDuplicateFields); err == nil && len(repeats) == 0 && utf8.Valid(data) && plain.Is(document, 0) {
 		return []any{document}, nil
 	}
 	documents, err := Parse(data)
 	for i := 0; err == nil && i < len(documents); i++ {
-		documents[i], err = Copy(documents[i])
+		documents[i], err = plain.Copy(documents[i])
 	}
 	return documents, err
 }
@@ -102,9 +79,9 @@ func parseJSON(data []byte) (documents []any, _ error) {
 		}
 		// encoding/json lets a repeated key win silently.
 		if repeats, _ := strictjson.UnmarshalStrict(data[start:decoder.InputOffset()], new(any), strictjson.DisallowDuplicateFields); len(repeats) > 0 {
-			return nil, withRepeatsLine(fmt.Errorf("json: a key %w: %w", errRepeated, repeats[0]), data)
+			return nil, fmt.Errorf("json: a key %w: %w", errRepeated, repeats[0])
 		}
-		if document, err := rewrite(document, 0, jsonLiteral); err != nil {
+		if document, err := plain.Rewrite(document, 0, jsonLiteral); err != nil {
 			return nil, err
 		} else if document != nil {
 			documents = append(documents, document)
@@ -115,13 +92,13 @@ func parseJSON(data []byte) (documents []any, _ error) {
 func jsonLiteral(value any) (any, error) {
 	switch value := value.(type) {
 	case bool:
-		return Literal{strconv.FormatBool(value), value}, nil
+		return decode.Literal{Text: strconv.FormatBool(value), Value: value}, nil
 	case json.Number:
 		if whole, err := value.Int64(); err == nil {
 			return whole, nil
 		}
 		fraction, err := value.Float64()
-		return Literal{value.String(), fraction}, err
+		return decode.Literal{Text: value.String(), Value: fraction}, err
 	}
 	return value, nil
 }
@@ -136,11 +113,11 @@ func parseYAML(data []byte) ([]any, error) {
 		case errors.Is(err, io.EOF):
 			return documents, nil
 		case err != nil && !document.parsed:
-			return nil, locate(err, data)
+			return nil, withSlips(err, data)
 		case err != nil && len(documents) > 0:
-			return nil, fmt.Errorf("document %d: %w", len(documents)+1, withRepeatsLine(err, data))
+			return nil, fmt.Errorf("document %d: %w", len(documents)+1, err)
 		case err != nil:
-			return nil, withRepeatsLine(err, data)
+			return nil, err
 		}
 		if document.Value != nil {
 			documents = append(documents, document.Value)

@@ -1,4 +1,5 @@
-package tree
+// Package decode fills structs from maps and lists, with errors that name the field.
+package decode
 
 import (
 	"encoding/json"
@@ -12,18 +13,20 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/quantity"
+	"github.com/berth/berth/internal/sorted"
+	"github.com/berth/berth/internal/spelling"
 )
 
-// Decode fills what target points to from a manifest's value, and returns every
+// Manifest fills what target points to from a manifest's value, and returns every
 // problem. Unknown keys pass, but not a known one in another letter case, which
 // the API server would drop.
-func Decode(value, target any, path *field.Path) field.ErrorList {
+func Manifest(value, target any, path *field.Path) field.ErrorList {
 	return decoder{}.decode(value, reflect.ValueOf(target).Elem(), path)
 }
 
-// DecodeSettings is Decode for an operator's file: keys match in any style,
+// Settings is Manifest for an operator's file: keys match in any style,
 // unknown keys are errors, and a number may stand for a string.
-func DecodeSettings(value, target any, path *field.Path) field.ErrorList {
+func Settings(value, target any, path *field.Path) field.ErrorList {
 	return decoder{settings: true}.decode(value, reflect.ValueOf(target).Elem(), path)
 }
 
@@ -50,11 +53,11 @@ func (d decoder) decode(value any, target reflect.Value, path *field.Path) (prob
 		source.CanInt() && target.CanInt() && !target.OverflowInt(source.Int()) && !custom:
 		target.Set(source.Convert(target.Type()))
 	case kind == reflect.Struct && source.Kind() == reflect.Map && !custom:
-		return d.decodeStruct(asMapping(source), target, path)
+		return d.decodeStruct(AsMapping(source), target, path)
 	case kind == reflect.Map && source.Kind() == reflect.Map:
-		mapping := asMapping(source)
+		mapping := AsMapping(source)
 		target.Set(reflect.MakeMapWithSize(target.Type(), len(mapping)))
-		for _, key := range SortedKeys(mapping) {
+		for _, key := range sorted.Keys(mapping) {
 			entry := reflect.New(target.Type().Elem()).Elem()
 			problems = append(problems, d.decodeEntry(mapping[key], entry, path.Key(key))...)
 			target.SetMapIndex(reflect.ValueOf(key).Convert(target.Type().Key()), entry)
@@ -72,8 +75,8 @@ func (d decoder) decode(value any, target reflect.Value, path *field.Path) (prob
 	return problems
 }
 
-// asMapping accepts the map types that the various config decoders produce.
-func asMapping(source reflect.Value) map[string]any {
+// AsMapping accepts the map types that the various config decoders produce.
+func AsMapping(source reflect.Value) map[string]any {
 	mapping, ok := source.Interface().(map[string]any)
 	if !ok {
 		mapping = make(map[string]any, source.Len())
@@ -87,19 +90,19 @@ func asMapping(source reflect.Value) map[string]any {
 func (d decoder) decodeStruct(mapping map[string]any, target reflect.Value, path *field.Path) (problems field.ErrorList) {
 	fields := LayoutOf(target.Type()).Fields
 	var written []string
-	for _, key := range SortedKeys(mapping) {
+	for _, key := range sorted.Keys(mapping) {
 		known, ok := fields[key]
 		if !ok {
-			known, ok = fields[Respelt(fields, key)]
+			known, ok = fields[spelling.Respelt(fields, key)]
 		}
 		switch {
 		case !ok && d.settings && strings.Contains(key, "."):
 			problems = append(problems, field.Forbidden(path.Child(key), "unknown key; write each part of it as a level of its own"))
 		case !ok && d.settings:
-			problems = append(problems, field.Forbidden(path.Child(key), "unknown key; the keys here are "+strings.Join(SortedKeys(fields), ", ")))
+			problems = append(problems, field.Forbidden(path.Child(key), "unknown key; the keys here are "+strings.Join(sorted.Keys(fields), ", ")))
 		case !ok:
 		case !d.settings && key != known.Name:
-			problems = append(problems, Misspelt(path, key, known.Name))
+			problems = append(problems, spelling.Misspelt(path, key, known.Name))
 		case slices.Contains(written, known.Name):
 			problems = append(problems, field.Forbidden(path.Child(key), known.Name+" is set twice, in two spellings"))
 		default:

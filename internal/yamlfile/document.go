@@ -1,4 +1,4 @@
-package tree
+package yamlfile
 
 import (
 	"fmt"
@@ -9,6 +9,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 	yaml "sigs.k8s.io/yaml/goyaml.v2"
+
+	"github.com/berth/berth/internal/decode"
+	"github.com/berth/berth/internal/plain"
 )
 
 // With its aliases written out, a file may grow to baseRoom and so many times its size, up to mostRoom, each value
@@ -31,20 +34,20 @@ func (d *Document) UnmarshalYAML(unmarshal func(any) error) error {
 	d.parsed = true
 	// A plain pass comes first: it surfaces alias bombs and bad merges, which
 	// node would mistake for a value of another kind.
-	var plain any
-	if err := unmarshal(&plain); err != nil {
+	var loose any
+	if err := unmarshal(&loose); err != nil {
 		return err
 	}
 	if d.room == nil {
 		d.room = ptr.To(baseRoom + growth<<20)
 	}
-	if err := measure(plain, 0, d.room); err != nil {
+	if err := measure(loose, 0, d.room); err != nil {
 		return err
 	}
 	// Another copy of the parser does not know this type, and reports repeats itself or never.
 	var ordered yaml.MapSlice
 	var listed []yaml.MapSlice
-	if _, isList := plain.([]any); isList && unmarshal(&listed) == nil {
+	if _, isList := loose.([]any); isList && unmarshal(&listed) == nil {
 		for i, item := range listed {
 			if err := refuseRepeatedKeys(item, field.NewPath("").Index(i)); err != nil {
 				return err
@@ -64,12 +67,12 @@ func (d *Document) UnmarshalYAML(unmarshal func(any) error) error {
 }
 
 func measure(value any, depth int, room *int) error {
-	if depth > MaxDepth {
-		return errTooDeep
+	if depth > plain.MaxDepth {
+		return plain.ErrTooDeep
 	}
 	children, _ := value.([]any)
 	if source := reflect.ValueOf(value); source.Kind() == reflect.Map {
-		for key, child := range asMapping(source) {
+		for key, child := range decode.AsMapping(source) {
 			*room -= len(key)
 			children = append(children, child)
 		}
@@ -165,14 +168,14 @@ func scalar(text string, value any) any {
 		if strconv.Itoa(typed) == text {
 			return int64(typed)
 		}
-		return Literal{Text: text, Value: int64(typed)}
+		return decode.Literal{Text: text, Value: int64(typed)}
 	case float64:
 		if math.IsNaN(typed) || math.IsInf(typed, 0) {
 			return text // JSON has no such number.
 		}
-		return Literal{Text: text, Value: value}
+		return decode.Literal{Text: text, Value: value}
 	case int64, uint64, bool:
-		return Literal{Text: text, Value: value}
+		return decode.Literal{Text: text, Value: value}
 	default:
 		return text // A timestamp.
 	}
