@@ -25,8 +25,8 @@ import (
 
 const (
 	module = "github.com/berth/berth"
-	// driver alone has a client and a clock.
-	driver = "rollout/driver"
+	// These two alone have a client and a clock.
+	driver, client = "rollout/driver", "internal/kube"
 )
 
 var (
@@ -60,13 +60,13 @@ func TestImportRules(t *testing.T) {
 			imported := Must(strconv.Unquote(spec.Path.Value))
 			own := strings.TrimPrefix(imported, module+"/")
 			switch {
-			case !isTest && dir == driver:
+			case !isTest && (dir == driver || dir == client):
 				assert.True(t, allowed.MatchString(imported) || own != imported || strings.HasPrefix(imported, "k8s.io/client-go/"), "%s imports %s", dir, imported)
 			case !isTest:
 				assert.True(t, allowed.MatchString(imported) || isAboveCore && own != imported || own == "rollout/internal/planner", "%s imports %s", dir, imported)
 				// The cluster in memory draws its delays from a seed.
 				assert.False(t, impure.MatchString(imported) && (dir != "rollout/rollouttest" || imported != "math/rand"), "%s imports %s", dir, imported)
-				assert.NotEqual(t, driver, own, dir)
+				assert.NotContains(t, []string{driver, client}, own, dir)
 				assert.False(t, dir == "." && own != imported, "the root is a leaf, but imports %s", imported)
 			}
 		}
@@ -79,7 +79,7 @@ func TestNoLibraryCodeReadsAClockOrPanics(t *testing.T) {
 			if call, ok := node.(*ast.CallExpr); ok {
 				name := types.ExprString(call.Fun)
 				assert.NotRegexp(t, `^(panic|time\.Sleep|(fmt\.Print|slog\.(Info|Warn|Error|Default)).*)$`, name, dir)
-				assert.True(t, dir == driver || !slices.Contains([]string{"time.Now", "time.Since", "time.Until"}, name), "%s calls %s", dir, name)
+				assert.True(t, dir == driver || dir == client || !slices.Contains([]string{"time.Now", "time.Since", "time.Until"}, name), "%s calls %s", dir, name)
 			}
 			return !isTest
 		})

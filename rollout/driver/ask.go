@@ -5,10 +5,10 @@ import (
 	"context"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/kube"
 	"github.com/berth/berth/rollout"
 )
 
@@ -30,22 +30,13 @@ func needsAnswers(v *view) bool {
 }
 
 // ask makes the dry runs. If the cluster would refuse the manifest, the error is a [*WriteError] that names the fields.
-func (a *api) ask(ctx context.Context, dryRuns []rollout.DryRun) (_ *answers, err error) {
-	said, client := new(answers), a.client
-	if a.warningTo != nil {
-		if client, err = a.warningTo(said); err != nil {
-			return nil, err
-		}
-	}
+func ask(ctx context.Context, client *kube.Client, dryRuns []rollout.DryRun) (*answers, error) {
+	said := new(answers)
 	for _, dryRun := range dryRuns {
 		write := berth.Write{Method: dryRun.Method, Resource: dryRun.Resource, Namespace: dryRun.Namespace, Name: dryRun.Name, Body: dryRun.Body}
-		var stored *unstructured.Unstructured
-		err := a.read(ctx, func(ctx context.Context) (err error) {
-			stored, err = request(ctx, client, write, true)
-			return err
-		})
+		stored, err := client.DryRun(ctx, write, said)
 		switch refusal := dryRun.Refusal(err); {
-		case passes(err):
+		case kube.IsTransient(err):
 			return nil, &WriteError{write, err}
 		case refusal != nil:
 			return nil, &WriteError{write, refusal}

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/kube"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/sorted"
 	"github.com/berth/berth/internal/workload"
@@ -58,8 +59,8 @@ func (d *Driver) readConfig(ctx context.Context, desired []*workload.Workload) (
 }
 
 func (d *Driver) readMode(ctx context.Context, c *config) error {
-	configMap, err := d.api.get(ctx, configMaps, d.options.KServeNamespace, kserveConfig)
-	if isWithheld(err) {
+	configMap, err := d.client.Get(ctx, configMaps, d.options.KServeNamespace, kserveConfig)
+	if kube.IsWithheld(err) {
 		c.noteUnread("options.KServeNamespace", d.options.KServeNamespace, kserveConfig, "a service that names no mode is taken to be Serverless")
 		return nil
 	} else if err != nil {
@@ -80,8 +81,8 @@ func (d *Driver) readKnative(ctx context.Context, c *config) error {
 	places := knativeConfigs(knative)
 	var unread []string
 	for _, name := range sorted.Keys(places) {
-		configMap, err := d.api.get(ctx, configMaps, d.options.KnativeNamespace, name)
-		if isWithheld(err) {
+		configMap, err := d.client.Get(ctx, configMaps, d.options.KnativeNamespace, name)
+		if kube.IsWithheld(err) {
 			unread = append(unread, name)
 			continue
 		} else if err != nil {

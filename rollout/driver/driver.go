@@ -10,17 +10,17 @@ import (
 	"context"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/kube"
+	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/flow"
-	"github.com/berth/berth/rollout/update"
+	"github.com/berth/berth/rollout/internal/observe"
 )
 
 // Options is what holds for all rollouts of a driver. The zero value suits a stock cluster.
@@ -40,9 +40,11 @@ type Options struct {
 // short, so a host should have one for each cluster. Between calls it holds no goroutine and no cache.
 type Driver struct {
 	options Options
-	api     *api
-	feeds   feeds
+	client  *kube.Client
+	caches  *kube.Caches
 	turns   turns
+	// now is the only clock that decisions go by.
+	now func() time.Time
 }
 
 // New returns a driver with a client of its own. Unless the config has a rate limit, it leaves that to the API server.
@@ -50,61 +52,24 @@ func New(config *rest.Config, options Options) (*Driver, error) {
 	if config == nil {
 		return nil, check.Error(field.Required(field.NewPath("config"), ""))
 	}
-	config = rest.CopyConfig(config)
-	config.Timeout, config.QPS = 0, cmp.Or(config.QPS, -1) // A timeout would end the watches. Each call has its own.
-	if config.WarningHandler == nil {
-		config.WarningHandler = rest.NoWarnings{}
-	}
-	config = dynamic.ConfigFor(config)
-	connection, err := rest.HTTPClientFor(config)
+	client, err := kube.New(config)
 	if err != nil {
 		return nil, err
 	}
-	client, err := dynamic.NewForConfigAndClient(config, connection)
-	if err != nil {
-		return nil, err
-	}
-	d := ForClient(client, options)
-	d.api.warningTo = func(handler rest.WarningHandler) (dynamic.Interface, error) {
-		own := rest.CopyConfig(config)
-		own.WarningHandler = handler
-		return dynamic.NewForConfigAndClient(own, connection)
-	}
-	return d, nil
+	return newDriver(client, options), nil
 }
 
 // ForClient returns a driver that uses the host's client. A step takes about ten calls, so client-go's default of 5 a second slows it.
 // The API server's warnings go to that client's handler, and so yield no findings.
 func ForClient(client dynamic.Interface, options Options) *Driver {
-	options.KnativeNamespace, options.KServeNamespace = cmp.Or(options.KnativeNamespace, "knative-serving"), cmp.Or(options.KServeNamespace, "kserve")
-	options.Poll = cmp.Or(options.Poll, 2*time.Second)
-	a := &api{client: client}
-	return &Driver{options: options, api: a, feeds: feeds{api: a, poll: options.Poll, open: map[query]*feed{}}}
+	return newDriver(kube.Over(client), options)
 }
 
-// Rollout is one version to roll out. Its objects are not changed, and must not change during a call.
-type Rollout struct {
-	// Desired is of any kind that [update.Service] takes, typed or unstructured, to update in place or to create.
-	Desired runtime.Object
-	// Services takes its place where a new version takes over behind the Router, or to give a service's costs.
-	Services []update.Service
-	Router   Router
-
-	Policy rollout.Policy
-	// Capacity is a limit for all its services together, old and new.
-	Capacity corev1.ResourceList
-
-	// StepTimeout is how long one step may take, or one Check. It defaults to 10 minutes and the time of
-	// the pods' startup probes, or to a minute more than the progress deadline if that is longer.
-	StepTimeout time.Duration
-	// Hold is how long to stay at each percent once it is in force.
-	Hold time.Duration
-	// Check is called after each hold, last of all while there is still a way back. Its error ends the rollout.
-	Check func(context.Context, Event) error
-	// KeepFailed leaves a rollout that fails a check, is blocked, or has a write refused as it is, for a person to look at. Otherwise it goes back.
-	KeepFailed bool
-	// OnEvent learns of each change. Like Check it is called on the caller's goroutine, so it should be quick.
-	OnEvent func(Event)
+func newDriver(client *kube.Client, options Options) *Driver {
+	options.KnativeNamespace = cmp.Or(options.KnativeNamespace, "knative-serving")
+	options.KServeNamespace = cmp.Or(options.KServeNamespace, "kserve")
+	options.Poll = cmp.Or(options.Poll, 2*time.Second)
+	return &Driver{options: options, client: client, caches: kube.NewCaches(client, options.Poll, observe.Slim), now: time.Now}
 }
 
 // Run takes a rollout to its end, or to the percent at which its policy pauses. While it is paused by [Driver.Pause], Run waits.
@@ -114,8 +79,7 @@ type Rollout struct {
 // The error is a [*BlockedError], a [*CheckError] or a [*WriteError], within an [*AbortedError] if the rollout has gone back;
 // [ErrSuperseded]; one that names the fields at fault; the refusal of a read; or the context's. After any of them, what serves goes on serving.
 func (d *Driver) Run(ctx context.Context, r Rollout) error {
-	running := d.newRun(r)
-	return running.repeat(ctx, running.turn)
+	return d.loop(ctx, r, writer, func(ctx context.Context, running *run) (result, error) { return running.advance(ctx) })
 }
 
 // Abort records that the version must not be rolled out, and takes it back in stages. Any Run of it, now
@@ -146,20 +110,36 @@ type Preview struct {
 
 // Preview makes the dry runs, and writes nothing. Without a plan its error is a [*rollout.NoFitError], and the result still has Next.
 func (d *Driver) Preview(ctx context.Context, r Rollout) (preview Preview, _ error) {
-	running := d.newRun(r)
-	running.place.onlooker = true
-	err := running.repeat(ctx, func(ctx context.Context) error {
+	err := d.loop(ctx, r, previewer, func(ctx context.Context, running *run) (result, error) {
 		v, err := running.look(ctx, own)
 		if err != nil {
-			return err
+			return failed, err
 		}
-		if preview.Next = v.Turn; v.backward && !r.Policy.Aborts() {
-			return &AbortedError{Cause: v.cause}
+		preview.Next = v.Turn
+		if v.backward && !r.Policy.Aborts() {
+			return failed, &AbortedError{Cause: v.cause}
 		}
-		if preview.Plans, err = flow.Plans(v.Orders); err != nil {
-			return err
-		}
-		return errEnded
+		preview.Plans, err = flow.Plans(v.Orders)
+		return finished, err
 	})
 	return preview, err
+}
+
+// amend changes the record without taking a step.
+func (d *Driver) amend(ctx context.Context, r Rollout, change func(e *entry, version string)) error {
+	return d.loop(ctx, r, amender, func(ctx context.Context, running *run) (result, error) {
+		seen, err := running.observe(ctx, own)
+		if err != nil {
+			return failed, err
+		}
+		// A rollout that could not run is not recorded.
+		if _, err := flow.Decide(seen.call, seen.lists); err != nil {
+			return failed, err
+		}
+		if err := running.recorder.lease.Denial(); err != nil {
+			return failed, err
+		}
+		writes := seen.record.writes(func(e *entry, _ object.Node) { change(e, running.recorder.version) })
+		return finished, send(ctx, d.client, writes)
+	})
 }

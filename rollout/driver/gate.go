@@ -5,18 +5,12 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/runtime"
-
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/slab"
 	"github.com/berth/berth/rollout"
-	"github.com/berth/berth/rollout/internal/backend"
 	"github.com/berth/berth/rollout/internal/engine"
 	"github.com/berth/berth/rollout/internal/flow"
-	"github.com/berth/berth/rollout/internal/observe"
 )
-
-type order = backend.Order
 
 // lastCheckOnKServe is where it comes, since KServe takes the old revision out of the route at 100%.
 const lastCheckOnKServe = 99
@@ -28,63 +22,78 @@ var checkTooLate = berth.Finding{
 
 // gate keeps a rollout at each percent until the hold and the check have passed.
 type gate struct {
+	hold   time.Duration
+	checks bool
+
 	// moving has the components that this run has seen unfinished.
 	moving map[string]bool
 	// position is their traffic, and since is when that came into force.
-	position        string
-	since           time.Time
+	position string
+	since    time.Time
+	// passed is for this position, and checked for any.
 	passed, checked bool
 }
 
 func nameOf(o order) string { return o.Desired.Name() + "/" + o.Role }
 
 // observe notes where the traffic is. It reports whether that is in force.
-func (g *gate) observe(orders []order) (inForce bool) {
+func (g *gate) observe(orders []order, now time.Time) (inForce bool) {
 	position, inForce := "", true
 	for _, o := range orders {
 		if o.Action != rollout.ActionDone && o.Begun() && !o.IsAside() {
 			slab.Put(&g.moving, nameOf(o), true)
 		}
+		stage := o.Stage()
 		// A Deployment's traffic has no stop on the way.
-		if stage := o.Stage(); g.moving[nameOf(o)] && stage.NewPercent > 0 && (!o.ByDeployment() || o.State.RouteReady) {
-			position, inForce = fmt.Sprint(position, nameOf(o), " ", stage.NewPercent, " "), inForce && (o.State.RouteReady || stage.Old == 0)
+		isStop := !o.ByDeployment() || o.State.RouteReady
+		if g.moving[nameOf(o)] && stage.NewPercent > 0 && isStop {
+			position = fmt.Sprint(position, nameOf(o), " ", stage.NewPercent, " ")
+			inForce = inForce && (o.State.RouteReady || stage.Old == 0)
 		}
 	}
 	if position != g.position {
 		g.position, g.since, g.passed = position, time.Time{}, false
 	}
 	if inForce && g.since.IsZero() {
-		g.since = time.Now()
+		g.since = now
 	}
 	return inForce
 }
 
-// decide returns the decision under a policy that stops for the last check, where one must, and the room allows it.
-func (r *run) decide(v *view, call observe.Call, lists []runtime.Object) (err error) {
-	if v.Decision, err = flow.Decide(call, lists); err != nil || v.backward {
+// decide gives the view the engine's decision, under a policy that stops for the last check, where one must and the room allows it.
+func (g *gate) decide(v *view, seen observation, begun bool, now time.Time) (err error) {
+	v.Decision, err = flow.Decide(seen.call, seen.lists)
+	if err != nil || v.backward {
 		return err
 	}
-	r.gate.observe(v.Orders)
+	g.observe(v.Orders, now)
 	v.outage = plansOutage(v.Orders)
-	if v.outage && call.BehindRouter && v.Chosen.IsRaw() && r.Check != nil {
+	if v.outage && seen.call.BehindRouter && v.Chosen.IsRaw() && g.checks {
 		v.Findings = append(v.Findings, checkTooLate)
 	}
-	state := &v.Chosen.State
-	followsBySelf := state.FollowsLatest && v.Chosen.Written
-	canStop := state.KServe && !call.BehindRouter && !v.outage && !followsBySelf && v.Chosen.Stage().Old > 0
-	if !canStop || v.Step.Action == rollout.ActionDone || v.Step.Action == rollout.ActionBlocked || r.Check == nil && r.begun {
+	// Without a check, it matters only before the start whether there would be room to stop.
+	if seen.call.BehindRouter || !needsLastStop(v) || !g.checks && begun {
 		return nil
 	}
-	call.Policy = call.Policy.PausedBy(lastCheckOnKServe)
-	paused, err := flow.Decide(call, lists)
+	seen.call.Policy = seen.call.Policy.PausedBy(lastCheckOnKServe)
+	stopping, err := flow.Decide(seen.call, seen.lists)
 	if err != nil {
 		return err
 	}
-	v.unheld = paused.Step.Action == rollout.ActionBlocked
-	if !v.unheld && r.Check != nil && (paused.Step.Action != rollout.ActionPaused || !r.gate.passed) {
-		v.Decision = paused
+	v.unchecked = stopping.Step.Action == rollout.ActionBlocked
+	isPastStop := stopping.Step.Action == rollout.ActionPaused && g.passed
+	if g.checks && !v.unchecked && !isPastStop {
+		v.Decision = stopping
 	}
 	return nil
+}
+
+// needsLastStop reports whether the way back would end with the last shift, and the rollout can stop before that.
+func needsLastStop(v *view) bool {
+	state := &v.Chosen.State
+	followsBySelf := state.FollowsLatest && v.Chosen.Written
+	isOver := v.Step.Action == rollout.ActionDone || v.Step.Action == rollout.ActionBlocked
+	return state.KServe && !v.outage && !followsBySelf && !isOver && v.Chosen.Stage().Old > 0
 }
 
 // plansOutage reports whether old pods that still serve are to be stopped first.
@@ -95,41 +104,51 @@ func plansOutage(orders []order) bool {
 	})
 }
 
+// delay is time that a rollout spends at the gate. Either moment may be zero.
+type delay struct {
+	// until is the moment up to which the step's time does not run.
+	until time.Time
+	// lookAt is when the gate may open.
+	lookAt time.Time
+}
+
 // restrain withholds a step forward while the rollout is paused, holds, or has yet to be checked. A step that keeps it safe is always taken.
-func (r *run) restrain(v *view) {
+func (g *gate) restrain(v *view, begun bool, now time.Time) (spent delay) {
 	if v.backward {
-		return
+		return delay{}
 	}
-	g, wait := &r.gate, rollout.Step{Action: rollout.ActionWait, Revision: v.Chosen.Goal.Revision, Percent: v.Chosen.Stage().NewPercent}
-	inForce, until := g.observe(v.Orders), g.since.Add(r.Hold)
-	switch open := g.passed || g.position == "" || r.Hold == 0 && r.Check == nil; {
-	case v.paused && v.Step.Action != rollout.ActionDone && (!r.begun || hasWayBack(v)):
-		if r.progress.extend(time.Now()); advances(v) || !r.begun {
+	wait := rollout.Step{Action: rollout.ActionWait, Revision: v.Chosen.Goal.Revision, Percent: v.Chosen.Stage().NewPercent}
+	inForce := g.observe(v.Orders, now)
+	holdEnds := g.since.Add(g.hold)
+	isOpen := g.passed || g.position == "" || g.hold == 0 && !g.checks
+	switch {
+	case v.paused && v.Step.Action != rollout.ActionDone && (!begun || hasWayBack(v)):
+		if advances(v) || !begun {
 			wait.Action, v.halted = rollout.ActionPaused, true
 			v.withhold(wait)
 		}
-		return
-	case open:
-		return
+		return delay{until: now}
+	case isOpen:
+		return delay{}
 	case !inForce:
 		wait.Reason = rollout.ReasonRoutePending
-	case time.Now().Before(until):
+	case now.Before(holdEnds):
 		wait.Reason = rollout.ReasonHolding
-		r.progress.extend(until)
-		r.wakeBy(until)
+		spent = delay{until: holdEnds, lookAt: holdEnds}
 	default:
-		v.checkDue = r.Check != nil && (!g.checked || hasWayBack(v))
-		if g.passed = !v.checkDue; g.passed && v.Step.Action == rollout.ActionPaused {
-			// The pause may have been for the check alone.
-			wait.Reason = rollout.ReasonStepPending
-			r.sources.soon.send()
-			break
+		v.checkDue = g.checks && (!g.checked || hasWayBack(v))
+		g.passed = !v.checkDue
+		if v.checkDue || v.Step.Action != rollout.ActionPaused {
+			return delay{}
 		}
-		return
+		// The pause may have been for the check alone.
+		wait.Reason = rollout.ReasonStepPending
+		spent = delay{lookAt: now}
 	}
 	if advances(v) {
 		v.withhold(wait)
 	}
+	return spent
 }
 
 func advances(v *view) bool {

@@ -7,219 +7,205 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/fit/snapshot"
-	"github.com/berth/berth/rollout"
-	"github.com/berth/berth/rollout/internal/flow"
+	"github.com/berth/berth/internal/kube"
 	"github.com/berth/berth/rollout/internal/observe"
-	"github.com/berth/berth/rollout/update"
 )
 
-// subject is what a run is about, and where it reads that.
-type subject struct {
-	config
-	sources   sources
-	readsRoom bool
-	version   string
-	leaseName types.NamespacedName
-	// lease is nil until the run is open, and route unless the router is one of this package's.
-	lease, route *source
-	routed       routing
-}
-
-// view is one look, and the step that follows from it.
-type view struct {
-	flow.Decision
-	ledger
-	decidedAt time.Time
-	// These are what the record and the call ask for.
-	backward, paused bool
-	cause            string
-	// With more room the rollout would do without its outage, and would not leave the traffic unheld.
-	outage, unheld bool
-	// patient marks a block that may lift by itself, and halted a pause that is the record's.
-	patient, halted, checkDue bool
-}
-
-func (v *view) isRefusal() bool { return v.Step.Action == rollout.ActionBlocked && !v.patient }
-
-func (v *view) ends() bool {
-	return v.Step.Action == rollout.ActionDone || v.Step.Action == rollout.ActionPaused && !v.halted
-}
-
-func (v *view) moves() bool { return len(v.Writes) > 0 || v.Step.Action == rollout.ActionShift }
-
-// withhold puts a step that writes nothing in the place of the decided one.
-func (v *view) withhold(step rollout.Step) { v.Step, v.Writes = step, nil }
-
-func (v *view) hasBegun() bool {
-	return slices.ContainsFunc(v.Orders, func(o order) bool { return o.Begun() && o.Action != rollout.ActionDone })
-}
-
-func (r *run) services() []update.Service {
-	if r.Desired != nil {
-		return []update.Service{{Desired: r.Desired}}
-	}
-	return r.Services
+// observation is what one pass over the sources has read.
+type observation struct {
+	call   observe.Call
+	lists  []runtime.Object
+	record ledger
 }
 
 func (r *run) call() observe.Call {
-	call := observe.Call{Policy: r.Policy, BehindRouter: r.Router != nil, RouterPending: r.Router != nil && !r.routed.inForce}
-	if call.Retries = !r.wrote; r.answers != nil {
+	call := observe.Call{Policy: r.request.Policy, Retries: !r.history.wrote}
+	call.BehindRouter = r.request.Router != nil
+	call.RouterPending = r.router.isPending()
+	if r.answers != nil {
 		call.Answers = r.answers.objects
 	}
-	for _, s := range r.services() {
+	for _, s := range r.request.services() {
 		call.Members = append(call.Members, observe.Member{Desired: s.Desired, Options: observe.Options{
-			Now: time.Now(), Capacity: r.Capacity, Cluster: r.cluster, Replaces: s.Replaces, NewPercent: r.routed.percent,
-			Costs: s.Costs, SkipRoom: !r.readsRoom,
+			Now:        r.driver.now(),
+			Capacity:   r.request.Capacity,
+			Cluster:    r.config.cluster,
+			Replaces:   s.Replaces,
+			NewPercent: r.router.last.percent,
+			Costs:      s.Costs,
+			SkipRoom:   r.driver.options.SkipRoom || r.role == amender,
 		}})
 	}
 	return call
 }
 
-func (r *run) validate(replaced []string) error {
-	if r.api == nil || r.api.client == nil {
-		return check.Error(field.Required(field.NewPath("driver"), "make it with New, or with ForClient and a client"))
-	}
-	var report check.Report
-	if r.Desired != nil && r.Services != nil {
-		report.Forbid(field.NewPath("Services"), "give either Desired or Services")
-	} else if len(replaced) == 0 {
-		report.Fail(field.Required(field.NewPath("Desired"), ""))
-	}
-	if replaces := cmp.Or(replaced...) != ""; r.Router == nil && (replaces || len(replaced) > 1) {
-		report.Fail(field.Required(field.NewPath("Router"), "it moves the traffic to services that replace others"))
-	} else if r.Router != nil && !replaces {
-		report.Forbid(field.NewPath("Router"), "no service replaces another")
-	}
-	for i, duration := range []time.Duration{r.StepTimeout, r.Hold, r.options.Poll} {
-		if duration < 0 {
-			report.Fail(field.Invalid(field.NewPath([]string{"StepTimeout", "Hold", "options.Poll"}[i]), duration.String(), "must not be negative"))
-		}
-	}
-	if route, is := r.Router.(*route); is {
-		report.Fail(route.problems()...)
-	}
-	return report.Err()
-}
-
-// open checks the call, reads the platforms' settings, and starts the feeds.
+// open reads the platforms' settings, and starts the caches.
 func (r *run) open(ctx context.Context) error {
-	var replaced []string
-	for _, s := range r.services() {
-		replaced = append(replaced, s.Replaces)
-	}
-	if err := r.validate(replaced); err != nil {
-		return err
-	}
 	desired, err := r.call().Open()
 	if err != nil {
 		return err
 	}
-	if r.config, err = r.readConfig(ctx, desired); err != nil {
+	if r.config, err = r.driver.readConfig(ctx, desired); err != nil {
 		return err
 	}
 	if err := r.sources.follow(ctx, r.call(), desired); err != nil {
 		return err
 	}
-	r.version, r.leaseName = versionOf(desired), leaseOf(desired, replaced)
-	r.turns.join(&r.place, r.leaseName)
-	r.lease = r.sources.add(ctx, named(leaseKind.Resource(), r.leaseName.Namespace, r.leaseName.Name), own, true)
-	if route, is := r.Router.(*route); is {
-		r.route = r.sources.add(ctx, named(route.Resource(), route.Namespace, route.Name), own, false)
+	name := leaseOf(desired, r.request.replaced())
+	r.place.rollout = name
+	if r.role == writer {
+		r.driver.turns.join(&r.place)
 	}
+	r.recorder = recorder{client: r.driver.client, name: name, version: versionOf(desired)}
+	r.recorder.lease = r.sources.add(ctx, kube.Named(leaseKind.Resource(), name.Namespace, name.Name), own, optional)
+	r.router.follow(ctx, &r.sources)
 	return nil
 }
 
 // observe reads the router first, as it reads specs before pods. The record comes last, so that it is no older than anything that was done under it.
-func (r *run) observe(ctx context.Context, d depth) (call observe.Call, lists []runtime.Object, l ledger, err error) {
-	if r.lease == nil {
-		err = r.open(ctx)
+func (r *run) observe(ctx context.Context, d depth) (seen observation, err error) {
+	if isOpen := r.recorder.lease != nil; !isOpen {
+		if err := r.open(ctx); err != nil {
+			return seen, err
+		}
 	}
-	if err = cmp.Or(err, r.sources.ready()); err != nil {
-		return call, nil, l, err
+	if err := r.sources.ready(); err != nil {
+		return seen, err
 	}
 	room, err := r.sources.snapshot(ctx, d)
-	if err == nil {
-		err = r.readRouter(ctx, d)
-	}
-	if err == nil {
-		lists, err = r.sources.gather(ctx, d)
-	}
 	if err != nil {
-		return call, nil, l, err
+		return seen, err
 	}
-	leases, err := r.sources.read(ctx, r.lease, d)
-	if err != nil {
-		return call, nil, l, err
+	if err := r.router.read(ctx, d); err != nil {
+		return seen, err
 	}
-	call = r.call()
-	for i := range call.Members {
-		call.Members[i].Snapshot = snapshot.Snapshot(room)
+	if r.router.isPending() {
+		r.wakeBy(r.driver.now().Add(r.router.interval()))
 	}
-	l, err = readLedger(r.leaseName, leases)
-	return call, lists, l, err
+	if seen.lists, err = r.sources.gather(ctx, d); err != nil {
+		return seen, err
+	}
+	seen.call = r.call()
+	for i := range seen.call.Members {
+		seen.call.Members[i].Snapshot = snapshot.Snapshot(room)
+	}
+	seen.record, err = r.recorder.read(ctx, d)
+	return seen, err
 }
 
+// look observes, has the engine decide, and withholds the step if it must wait.
 func (r *run) look(ctx context.Context, d depth) (*view, error) {
-	call, lists, l, err := r.observe(ctx, d)
+	seen, err := r.observe(ctx, d)
 	if err != nil {
 		return nil, err
 	}
-	if r.predecessor == nil {
-		r.triesAgain = l.hasFailed(r.version)
-	}
-	v := &view{ledger: l, backward: true, paused: slices.Contains(l.Paused, r.version)}
-	switch aborted := r.abortIn(v); {
-	case r.Policy.Aborts():
-		v.cause = byRequest
-	case aborted != nil:
-		v.cause = aborted.Cause
-	case r.cause != nil:
-		v.cause = summaryOf(r.cause)
-	default:
-		v.backward = false
-	}
-	if err := r.heed(ctx, v, d); err != nil {
+	v := r.direct(seen.record)
+	if err := r.yieldToRecord(ctx, v, d); err != nil {
 		return nil, err
 	}
 	if v.backward {
-		call.Policy, call.Unasked = call.Policy.Reversed(), v.cause != byRequest
+		seen.call.Policy = seen.call.Policy.Reversed()
+		seen.call.Unasked = v.cause != byRequest
 	}
-	call.WithoutLeases = !r.isRecorded(v)
-	if err := r.decideInTurn(v, call, lists); err != nil {
+	seen.call.WithoutLeases = !r.recorder.mayWrite(v)
+	if err := r.decideInTurn(v, seen); err != nil {
 		return nil, err
 	}
 	if r.answers == nil && needsAnswers(v) {
-		if r.answers, err = r.api.ask(ctx, observe.DryRuns(v.Services)); err != nil {
+		if r.answers, err = ask(ctx, r.driver.client, observe.DryRuns(v.Services)); err != nil {
 			return nil, err
 		}
 		return r.look(ctx, d)
 	}
-	r.resumed = r.resumed || r.begun && v.Version == r.version && v.isUnfinished()
-	// Without the record, or against a host that does not keep it, only the template tells.
-	if !v.backward && r.written && slices.ContainsFunc(v.Orders, func(o order) bool { return o.Overwritten() }) {
+	if r.history.isOverwritten(v) {
 		return nil, ErrSuperseded
 	}
-	r.written = r.written || !slices.ContainsFunc(v.Orders, func(o order) bool { return !o.Written })
-	if v.Findings = slices.Concat(r.findings, r.sources.findings(), v.Findings); r.answers != nil {
-		v.Findings = append(v.Findings, r.answers.findings...)
+	r.history.note(v, r.recorder.version)
+	v.Findings = r.findingsOf(v)
+	r.pace(v, r.driver.now())
+	return v, nil
+}
+
+// direct returns a view that knows only which way the rollout is to go.
+func (r *run) direct(record ledger) *view {
+	v := &view{record: record, backward: true, paused: slices.Contains(record.Paused, r.recorder.version)}
+	switch aborted := r.recorder.abortIn(record); {
+	case r.request.Policy.Aborts():
+		v.cause = byRequest
+	case aborted != nil:
+		v.cause = aborted.Cause
+	case r.history.goesBackFor != nil:
+		v.cause = summaryOf(r.history.goesBackFor)
+	default:
+		v.backward = false
 	}
-	if !r.isRecorded(v) {
-		v.Findings = append(slices.DeleteFunc(v.Findings, func(f berth.Finding) bool { return f.Code == notRecorded.Code }), notRecorded)
+	return v
+}
+
+// yieldToRecord returns the error that ends the run, if the version has gone back or another has taken over.
+func (r *run) yieldToRecord(ctx context.Context, v *view, d depth) error {
+	isOurs := v.record.Version == r.recorder.version
+	wantsBack := r.request.Policy.Aborts() || r.history.goesBackFor != nil
+	// A run that has begun looks once more, in case a write of its own came after the abort.
+	isSettled := !isOurs || v.record.Done && !r.history.begun
+	if aborted := r.recorder.abortIn(v.record); aborted != nil && !wantsBack && isSettled {
+		return aborted
 	}
-	for _, o := range v.Orders {
-		if r.StepTimeout == 0 {
+	mayReplace := v.record.Version == r.recorder.predecessor && (v.record.Done || !r.request.Policy.Aborts())
+	if isOurs || v.record.Version == "" || mayReplace {
+		return nil
+	}
+	// A run that was to go back still records that.
+	if v.backward && d > cached && r.role == writer {
+		return cmp.Or(r.recorder.abort(ctx, v), ErrSuperseded)
+	}
+	return ErrSuperseded
+}
+
+// isOverwritten is for where only the template tells of another version: without the record, or against a host that does not keep it.
+func (h *history) isOverwritten(v *view) bool {
+	return !v.backward && h.sawWritten && slices.ContainsFunc(v.Orders, func(o order) bool { return o.Overwritten() })
+}
+
+func (h *history) note(v *view, version string) {
+	if h.begun && v.record.Version == version && v.record.isUnfinished() {
+		h.resumed = true
+	}
+	if !slices.ContainsFunc(v.Orders, func(o order) bool { return !o.Written }) {
+		h.sawWritten = true
+	}
+}
+
+func (r *run) findingsOf(v *view) berth.Findings {
+	all := slices.Concat(r.config.findings, r.sources.findings(r.driver.options.Poll), v.Findings)
+	if r.answers != nil {
+		all = append(all, r.answers.findings...)
+	}
+	if !r.recorder.mayWrite(v) {
+		all = slices.DeleteFunc(all, func(f berth.Finding) bool { return f.Code == notRecorded.Code })
+		all = append(all, notRecorded)
+	}
+	return all
+}
+
+// pace withholds the step for a pause, a hold or a check, and blocks it once it is late.
+func (r *run) pace(v *view, now time.Time) {
+	if r.request.StepTimeout == 0 {
+		for _, o := range v.Orders {
 			r.progress.allow(o.StepTime())
 		}
 	}
-	r.restrain(v)
-	r.progress.enforce(v)
+	delay := r.gate.restrain(v, r.history.begun, now)
+	if !delay.until.IsZero() {
+		r.progress.extend(delay.until)
+	}
+	if !delay.lookAt.IsZero() {
+		r.wakeBy(delay.lookAt)
+	}
+	r.progress.enforce(v, now)
 	r.wakeBy(r.progress.deadline)
-	v.decidedAt = time.Now()
-	return v, nil
+	v.decidedAt = now
 }

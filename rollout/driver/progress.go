@@ -31,8 +31,8 @@ type milestone struct {
 	backward            bool
 }
 
-func newProgress(timeout time.Duration, onEvent func(Event)) progress {
-	return progress{timeout: timeout, deadline: time.Now().Add(timeout), reached: map[milestone]bool{}, onEvent: onEvent, told: map[berth.Finding]bool{}}
+func newProgress(timeout time.Duration, onEvent func(Event), now time.Time) progress {
+	return progress{timeout: timeout, deadline: now.Add(timeout), reached: map[milestone]bool{}, onEvent: onEvent, told: map[berth.Finding]bool{}}
 }
 
 // allow makes a step's time this long, if it is shorter.
@@ -49,16 +49,22 @@ func (p *progress) extend(from time.Time) {
 	}
 }
 
-func (p *progress) isLate() bool { return time.Now().After(p.deadline) }
+func (p *progress) isLate(now time.Time) bool { return now.After(p.deadline) }
+
+// hasTold reports whether there has been an event.
+func (p *progress) hasTold() bool { return p.last.Step.Action != "" }
 
 // enforce blocks a step that is past the deadline. Until then, those who took the room midway may give it back.
-func (p *progress) enforce(v *view) {
+func (p *progress) enforce(v *view, now time.Time) {
 	step := v.Step
-	if key := (milestone{nameOf(v.Chosen), step.Revision, step.Action, step.Pods, v.Chosen.Stage().NewPercent, v.backward}); !p.reached[key] {
-		p.reached[key] = true
-		p.extend(time.Now())
+	current := milestone{nameOf(v.Chosen), step.Revision, step.Action, step.Pods, v.Chosen.Stage().NewPercent, v.backward}
+	if !p.reached[current] {
+		p.reached[current] = true
+		p.extend(now)
 	}
-	if v.patient = step.Action == rollout.ActionBlocked && step.NoFit != nil && step.NoFit.Midway && !p.isLate(); p.isLate() && !step.Ends() && !v.checkDue {
+	if !p.isLate(now) {
+		v.patient = step.Action == rollout.ActionBlocked && step.NoFit != nil && step.NoFit.Midway
+	} else if !step.Ends() && !v.checkDue {
 		step.Action, step.Reason = rollout.ActionBlocked, cmp.Or(step.Reason, rollout.ReasonStepPending)
 		v.withhold(step)
 	}

@@ -2,13 +2,11 @@ package driver
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -17,10 +15,7 @@ import (
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/record"
-	"github.com/berth/berth/internal/slab"
 	"github.com/berth/berth/internal/workload"
-	"github.com/berth/berth/rollout"
-	"github.com/berth/berth/rollout/internal/flow"
 )
 
 // leaseKind carries the record, and locks nothing. On an InferenceService an annotation would restart the pods.
@@ -162,129 +157,13 @@ func (l ledger) writes(change func(*entry, object.Node)) []berth.Write {
 		return l.lease.Patch(edit)
 	}
 	draft := object.New(leaseKind, l.name.Namespace, l.name.Name)
-	if edit(draft); record.Encode(l.entry) == record.Encode(entry{}) {
+	edit(draft)
+	if record.Encode(l.entry) == record.Encode(entry{}) {
 		return nil
 	}
 	return []berth.Write{draft.Creation()}
 }
 
-// abortIn returns the abort that binds the run, or nil.
-func (r *run) abortIn(v *view) *AbortedError {
-	if r.triesAgain && v.hasFailed(r.version) {
-		return nil
-	}
-	return v.abortOf(r.version)
-}
-
-// heed ends the run if the record says so. A run that was to abort still records that.
-func (r *run) heed(ctx context.Context, v *view, d depth) error {
-	ours := v.Version == r.version
-	if r.predecessor == nil || ours {
-		r.predecessor = &v.Version
-	}
-	switch aborted := r.abortIn(v); {
-	// One that has begun looks once more, in case a write of its own came after the abort.
-	case aborted != nil && !r.Policy.Aborts() && r.cause == nil && (!ours || v.Done && !r.begun):
-		return aborted
-	case ours, v.Version == "", v.Version == *r.predecessor && (v.Done || !r.Policy.Aborts()):
-		return nil
-	case v.backward && d > cached && !r.place.onlooker:
-		return cmp.Or(r.api.send(ctx, v.writes(func(e *entry, _ object.Node) { e.abort(r.version, v.cause) })), ErrSuperseded)
-	}
-	return ErrSuperseded
-}
-
-// isRecorded reports whether the run may keep the record. An abort is worth another try.
-func (r *run) isRecorded(v *view) bool { return r.lease.denial() == nil && !r.refused[v.backward] }
-
-// takesOver reports whether a claim replaces that of an unfinished rollout.
-func (r *run) takesOver(v *view) bool {
-	return r.isRecorded(v) && v.isUnfinished() && v.Version != r.version
-}
-
-// owesRecord reports whether there is something to record although no step is taken: an abort, the order of calls that wait to begin, or a new service.
-func (r *run) owesRecord(v *view) bool {
-	switch aborted := v.abortOf(r.version); {
-	case !r.isRecorded(v):
-		return false
-	case v.backward:
-		return (aborted == nil || v.cause == byRequest && aborted.Cause != byRequest) && v.Step.Reason != rollout.ReasonNoWayBack
-	case r.wrote && !v.hasOwner() && ownerOf(v, false) != nil:
-		return true
-	}
-	return (v.halted || v.Step.Reason == rollout.ReasonTurnPending) && !v.isUnfinished()
-}
-
 func (l ledger) hasOwner() bool {
 	return l.lease != nil && l.lease.Field("metadata", "ownerReferences").Exists()
-}
-
-// claim records that this version is the one being rolled out, or taken back. Without the right to, the run goes on, with a finding.
-func (r *run) claim(ctx context.Context, v *view, done bool) error {
-	// A Lease that is made before its service would be left for good if the service never came.
-	isFirst := v.lease == nil && v.Step.Action == rollout.ActionCreate && r.Router == nil && v.Chosen.Live == nil
-	changedNothing := done && !v.backward && v.Version != r.version
-	if !r.isRecorded(v) || isFirst || changedNothing {
-		return nil
-	}
-	err := r.api.send(ctx, v.writes(func(e *entry, owners object.Node) {
-		if e.Version, e.Done = r.version, done; v.backward {
-			e.abort(r.version, v.cause)
-		} else if r.triesAgain {
-			e.forgetFailure(r.version)
-		}
-		owners.Set(ownerOf(v, done))
-	}))
-	if err == nil {
-		r.predecessor, r.triesAgain = &r.version, false
-	}
-	return r.unlessWithheld(v, err)
-}
-
-// unlessWithheld returns the error of a write to a Lease. If the right to that is withheld, the run looks again, and does without.
-func (r *run) unlessWithheld(v *view, err error) error {
-	if !isWithheld(err) || lacksNamespace(err) {
-		return err
-	}
-	slab.Put(&r.refused, v.backward, true)
-	return errStale
-}
-
-// ownerOf returns the service with which the Lease is to go. Behind a router that is known only at the end.
-func ownerOf(v *view, done bool) []metav1.OwnerReference {
-	for _, s := range v.Services {
-		owner := s.Live
-		if s.BehindRouter && v.backward {
-			owner = s.Replaced
-		}
-		if owner != nil && (done || !s.BehindRouter) && !owner.Field("metadata", "deletionTimestamp").Exists() {
-			return owner.AsOwner()
-		}
-	}
-	return nil
-}
-
-// amend changes the record without taking a step.
-func (d *Driver) amend(ctx context.Context, request Rollout, change func(e *entry, version string)) error {
-	r := d.newRun(request)
-	r.readsRoom, r.place.onlooker = false, true
-	return r.repeat(ctx, func(ctx context.Context) error {
-		call, lists, l, err := r.observe(ctx, own)
-		if err == nil {
-			_, err = flow.Decide(call, lists)
-		}
-		if err == nil {
-			err = r.lease.denial()
-		}
-		if err != nil {
-			return err
-		}
-		return cmp.Or(r.api.send(ctx, l.writes(func(e *entry, _ object.Node) { change(e, r.version) })), errEnded)
-	})
-}
-
-var notRecorded = berth.Finding{
-	Code: rollout.CodeNotRecorded, Field: "leases", Cure: "allow listing, watching, creating, patching and deleting Leases in the namespace",
-	Message: "the driver may not keep its Leases, so it can go back only while an old revision has traffic, and calls do not learn of each other: " +
-		"two may undo each other's steps, and a later one may push an aborted version forward again",
 }

@@ -47,7 +47,7 @@ type dialect struct {
 type route struct {
 	Route
 	*dialect
-	api *api
+	driver *Driver
 
 	lock sync.Mutex
 	// accepted is the spec's generation that was last seen accepted, and since is when that was first seen.
@@ -57,7 +57,7 @@ type route struct {
 
 func (d *Driver) newRoute(r Route, kind *dialect) *route {
 	r.Backends, r.Settle = slices.Clone(r.Backends), cmp.Or(r.Settle, 5*time.Second)
-	return &route{Route: r, dialect: kind, api: d.api}
+	return &route{Route: r, dialect: kind, driver: d}
 }
 
 func (r *route) problems() field.ErrorList {
@@ -179,7 +179,7 @@ func (r *route) get(ctx context.Context) (*object.Doc, error) {
 	if err := check.Error(r.problems()...); err != nil {
 		return nil, err
 	}
-	obj, err := r.api.get(ctx, r.Resource(), r.Namespace, r.Name)
+	obj, err := r.driver.client.Get(ctx, r.Resource(), r.Namespace, r.Name)
 	if err != nil {
 		return nil, err
 	}
@@ -201,10 +201,11 @@ func (r *route) routingOf(doc *object.Doc) (routing, error) {
 	}
 	r.lock.Lock()
 	defer r.lock.Unlock()
+	now := r.driver.now()
 	if r.since.IsZero() || generation > r.accepted {
-		r.accepted, r.since = generation, time.Now()
+		r.accepted, r.since = generation, now
 	}
-	return routing{percent, generation == r.accepted && time.Since(r.since) >= r.Settle, doc}, doc.Err()
+	return routing{percent, generation == r.accepted && now.Sub(r.since) >= r.Settle, doc}, doc.Err()
 }
 
 func (r *route) Percent(ctx context.Context) (percent int, inForce bool, err error) {

@@ -7,6 +7,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/berth/berth/internal/kube"
 	"github.com/berth/berth/internal/object"
 )
 
@@ -29,40 +30,72 @@ type routing struct {
 // settling is how often to look at the cache while a route's percent is not in force.
 const settling = 250 * time.Millisecond
 
-// readRouter asks a host's own router only before a write, and while its percent is not in force.
-func (r *run) readRouter(ctx context.Context, d depth) (err error) {
-	now, again := r.routed, r.options.Poll
-	if route, is := r.Router.(*route); is {
+// router is a rollout's Router as one run uses it. Without one, it does nothing.
+type router struct {
+	given  Router
+	client *kube.Client
+	poll   time.Duration
+	// route and its source are set if the router is one of this package's, which is watched.
+	route  *route
+	source *source
+	last   routing
+}
+
+func (r *router) follow(ctx context.Context, all *sources) {
+	if route, is := r.given.(*route); is {
+		r.route = route
+		r.source = all.add(ctx, kube.Named(route.Resource(), route.Namespace, route.Name), own, required)
+	}
+}
+
+func (r *router) isPending() bool { return r.given != nil && !r.last.inForce }
+
+// interval is how often to look while the percent is not in force.
+func (r *router) interval() time.Duration {
+	if r.route != nil {
+		return settling
+	}
+	return r.poll
+}
+
+// read asks a host's own router only before a write, and while its percent is not in force.
+func (r *router) read(ctx context.Context, d depth) (err error) {
+	current := r.last
+	switch {
+	case r.route != nil:
 		var listed []runtime.Object
-		if listed, err = r.sources.read(ctx, r.route, d); err == nil {
-			now, err = route.routingIn(listed)
+		if listed, err = r.source.read(ctx, d); err == nil {
+			current, err = r.route.routingIn(listed)
 		}
-		again = settling
-	} else if r.Router != nil && (d > cached || !now.inForce) {
-		err = r.api.read(ctx, func(ctx context.Context) (err error) {
-			now.percent, now.inForce, err = r.Router.Percent(ctx)
+	case r.given != nil && (d > cached || r.isPending()):
+		err = r.client.Retry(ctx, func(ctx context.Context) (err error) {
+			current.percent, current.inForce, err = r.given.Percent(ctx)
 			return err
 		})
 	}
 	if err == nil {
-		r.routed = now
-	}
-	if r.Router != nil && !now.inForce {
-		r.wakeBy(time.Now().Add(again))
+		r.last = current
 	}
 	return err
 }
 
-func (r *run) shift(ctx context.Context, percent int) error {
-	r.routed.inForce = false
-	err := r.api.call(ctx, func(ctx context.Context) error {
-		if route, is := r.Router.(*route); is {
-			return route.move(ctx, r.routed.route, percent)
+func (r *router) shift(ctx context.Context, percent int) error {
+	r.last.inForce = false
+	err := r.client.Once(ctx, func(ctx context.Context) error {
+		if r.route != nil {
+			return r.route.move(ctx, r.last.route, percent)
 		}
-		return r.Router.SetPercent(ctx, r.routed.percent, percent)
+		return r.given.SetPercent(ctx, r.last.percent, percent)
 	})
 	if apierrors.IsConflict(err) {
-		return errStale
+		return kube.ErrStale
 	}
 	return err
+}
+
+func (r *router) tidy(ctx context.Context) error {
+	if r.route == nil {
+		return nil
+	}
+	return r.route.tidy(ctx)
 }

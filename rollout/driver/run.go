@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/berth/berth/internal/kube"
 	"github.com/berth/berth/rollout"
 )
 
@@ -15,251 +16,177 @@ const (
 	firstContact = 20 * time.Second
 	// idle is the longest time between two looks at the caches. Some of what they mean changes with the clock.
 	idle = 5 * time.Second
-	// afterWrite is when to look again if a write has changed nothing, and afterOthers when others' objects have changed.
-	afterWrite, afterOthers = time.Second, time.Second
-	// leastRest is the least time between two looks, so that a burst of changes costs one.
-	leastRest = 50 * time.Millisecond
-	// shelfLife is how long after a decision its write may follow. A slow OnEvent must not hide an abort.
-	shelfLife = 3 * time.Second
 )
 
-// errEnded is how a turn says that all is well, and that there is to be no other.
-var errEnded = errors.New("ended")
+// role is what a call may do.
+type role int
+
+const (
+	// A writer takes steps, and claims room for them.
+	writer role = iota
+	// A previewer writes nothing.
+	previewer
+	// An amender changes only the record, and needs no room.
+	amender
+)
 
 // run is one call. Nothing in it is needed to go on safely after a crash.
 type run struct {
-	*Driver
-	Rollout
-	subject
+	driver  *Driver
+	request Rollout
+	role    role
+
+	// These are filled by open.
+	config   config
+	sources  sources
+	router   router
+	recorder recorder
+
 	gate     gate
 	progress progress
 	place    place
-
-	// predecessor is the version that the record had at the first look, until it has had this run's. Any other is a later call's.
-	predecessor *string
-	// refused says that the record could not be written, on the way forward or back.
-	refused map[bool]bool
-	// written says that the live templates have been seen to be this run's.
-	written bool
-	// begun is from the last look. cause is the failure for which this run goes back.
-	begun bool
-	cause error
-	// wrote says that this run has sent a step, and resumed that it goes on with one of the same version that had.
-	wrote, resumed bool
-	// triesAgain says that the record has a failure of this version from before this run.
-	triesAgain bool
+	history  history
 	// answers is nil until the dry runs have been made.
 	answers *answers
-	// failure is that of the last turn, if it is to be tried again.
-	failure error
-	// next is when to look again if nothing wakes the run.
-	next time.Time
+
+	startedAt time.Time
+	// lookBy is when to take the next step if nothing changes.
+	lookBy  time.Time
+	backoff kube.Backoff
 }
 
-func (d *Driver) newRun(request Rollout) *run {
-	r := &run{Driver: d, Rollout: request}
-	r.readsRoom = !d.options.SkipRoom
-	r.sources = sources{feeds: &d.feeds, soon: make(signal, 1), later: make(signal, 1)}
-	r.place.wake, r.progress = r.sources.soon, newProgress(cmp.Or(r.StepTimeout, 10*time.Minute), r.OnEvent)
+// history is what a run has seen and done.
+type history struct {
+	// begun says that the last look found the rollout under way.
+	begun bool
+	// sawWritten says that the live templates have been this run's.
+	sawWritten bool
+	// wrote says that this run has sent a step, and resumed that it goes on with a run of the same version that had.
+	wrote, resumed bool
+	// goesBackFor is the failure for which this run goes back, or nil.
+	goesBackFor error
+	// failedCall is the transient error of the last step, or nil.
+	failedCall error
+}
+
+func (d *Driver) newRun(request Rollout, as role) *run {
+	r := &run{driver: d, request: request, role: as, startedAt: d.now()}
+	r.sources = sources{caches: d.caches, ownChanged: kube.NewSignal(), othersChanged: kube.NewSignal()}
+	r.router = router{given: request.Router, client: d.client, poll: d.options.Poll}
+	r.gate = gate{hold: request.Hold, checks: request.Check != nil}
+	r.progress = newProgress(cmp.Or(request.StepTimeout, 10*time.Minute), request.OnEvent, r.startedAt)
+	r.place.wake = r.sources.ownChanged
 	return r
 }
 
-// repeat takes turns until one ends the run.
-func (r *run) repeat(ctx context.Context, turn func(context.Context) error) error {
-	defer r.sources.close()
-	defer r.turns.leave(&r.place)
-	var pause backoff
-	for started := time.Now(); ; {
-		began := time.Now()
-		r.next = began.Add(idle)
-		err := turn(ctx)
-		if r.failure = nil; isRetry(err) && ctx.Err() == nil {
-			r.failure, err = err, r.endure(err, started)
-		}
-		switch {
-		case errors.Is(err, errEnded):
-			return nil
-		case ctx.Err() != nil:
-			return ctx.Err()
-		case err == nil, errors.Is(err, errUnlisted):
-			pause = backoff{}
-			r.await(ctx, time.Since(began))
-		case errors.Is(err, errStale), isRetry(err):
-			pause.sleep(ctx, err)
-		default:
-			if err = r.fail(err); err != nil {
-				return err
-			}
-		}
-	}
+func (r *run) close() {
+	r.driver.turns.leave(&r.place)
+	r.sources.close()
 }
 
-// isRetry looks at the error itself: a final one may wrap another that once was worth a try.
-func isRetry(err error) bool {
-	return passes(err) && !errors.As(err, new(*BlockedError)) && !errors.As(err, new(*CheckError)) && !errors.As(err, new(*AbortedError))
+// attempt is the work of one step. Its result counts only if there is no error.
+type attempt func(context.Context, *run) (result, error)
+
+type result int
+
+const (
+	failed result = iota
+	finished
+	// underWay waits for the cluster to change.
+	underWay
+	// outdated has not acted on its decision, and wants a new one.
+	outdated
+	// tookOver has claimed the record from another version, whose call may still write a step.
+	tookOver
+)
+
+// outcome is what a step tells its caller: the end, or when to take the next.
+type outcome struct {
+	ended bool
+	err   error
+
+	after time.Duration
+	// soonerOnChange says that a change on the cluster should cut that time short.
+	soonerOnChange bool
 }
 
-// endure reports a failed call, and makes a block of it once it has failed for too long.
-func (r *run) endure(err error, started time.Time) error {
-	event := r.progress.last
-	event.Step, event.Failure = rollout.Step{Action: rollout.ActionWait, Reason: rollout.ReasonCallFailing}, err.Error()
-	if r.progress.isLate() || !r.api.reached.Load() && time.Since(started) > firstContact {
-		event.Step.Action = rollout.ActionBlocked
-		return &BlockedError{event, err}
+// step makes one attempt, and waits for nothing but the answers to its calls.
+func (r *run) step(ctx context.Context, do attempt) outcome {
+	r.lookBy = r.driver.now().Add(idle)
+	did, err := do(ctx, r)
+	now := r.driver.now()
+	r.history.failedCall = nil
+	switch {
+	case err == nil && did == finished:
+		return outcome{ended: true}
+	case ctx.Err() != nil:
+		return outcome{ended: true, err: ctx.Err()}
+	case isWorthRetrying(err):
+		return r.afterFailedCall(err, now)
+	case errors.Is(err, kube.ErrStale), err == nil && did == outdated:
+		return outcome{after: r.backoff.After(err)}
+	case err != nil:
+		return r.afterFailure(err, now)
+	case did == tookOver:
+		r.progress.extend(now.Add(shelfLife))
+		return outcome{after: shelfLife}
 	}
-	if !errors.Is(err, errUnlisted) {
-		r.progress.tell(event, nil)
-	}
-	return err
+	return r.untilChange(now)
 }
 
-// await sleeps until something changes. It rests as long as the last look took, so that a busy cluster cannot keep a core busy.
-func (r *run) await(ctx context.Context, lookTook time.Duration) {
-	alarm := time.NewTimer(time.Until(r.next))
-	defer alarm.Stop()
-	select {
-	case <-r.sources.later:
-		if r.sources.ready() != nil || r.progress.last.Step.Action == "" {
-			break // A first list has come.
-		}
-		r.wakeBy(time.Now().Add(afterOthers))
-		r.awaitOwn(ctx)
-	case <-r.sources.soon:
-	case <-alarm.C:
-	case <-ctx.Done():
-	}
-	sleep(ctx, min(max(leastRest, lookTook), time.Second))
-}
-
-func (r *run) awaitOwn(ctx context.Context) {
-	nap, cancel := context.WithDeadline(ctx, r.next)
-	defer cancel()
-	select {
-	case <-r.sources.soon:
-	case <-nap.Done():
-	}
+func (r *run) untilChange(now time.Time) outcome {
+	r.backoff = kube.Backoff{}
+	return outcome{after: r.lookBy.Sub(now), soonerOnChange: true}
 }
 
 func (r *run) wakeBy(moment time.Time) {
-	if moment.Before(r.next) {
-		r.next = moment
+	if moment.Before(r.lookBy) {
+		r.lookBy = moment
 	}
 }
 
-// fail returns the run's error, or nil if it is to go back first.
-func (r *run) fail(err error) error {
+// isWorthRetrying looks at the error itself: a final one may wrap another that once was transient.
+func isWorthRetrying(err error) bool {
+	return kube.IsTransient(err) && !wraps[*BlockedError](err) && !wraps[*CheckError](err) && !wraps[*AbortedError](err)
+}
+
+func wraps[E error](err error) bool { return errors.As(err, new(E)) }
+
+// afterFailedCall reports a transient error, and makes a block of it once it has lasted too long.
+func (r *run) afterFailedCall(err error, now time.Time) outcome {
+	r.history.failedCall = err
+	event := r.progress.last
+	event.Step = rollout.Step{Action: rollout.ActionWait, Reason: rollout.ReasonCallFailing}
+	event.Failure = err.Error()
+	neverAnswered := !r.driver.client.Reached() && now.Sub(r.startedAt) > firstContact
+	switch {
+	case r.progress.isLate(now) || neverAnswered:
+		event.Step.Action = rollout.ActionBlocked
+		return r.afterFailure(&BlockedError{event, err}, now)
+	case errors.Is(err, kube.ErrUnlisted):
+		return r.untilChange(now)
+	}
+	r.progress.tell(event, nil)
+	return outcome{after: r.backoff.After(err)}
+}
+
+// afterFailure ends the run, unless it is to go back first.
+func (r *run) afterFailure(err error, now time.Time) outcome {
 	var blocked *BlockedError
-	isFailure := errors.As(err, &blocked) || errors.As(err, new(*CheckError)) || errors.As(err, new(*WriteError))
-	goesForward := !r.Policy.Aborts() && !r.progress.last.GoingBack
-	switch {
-	case errors.Is(err, ErrSuperseded), errors.As(err, new(*AbortedError)):
-		return err
-	case r.cause != nil && blocked != nil && blocked.Event.Step.Reason == rollout.ReasonNoWayBack:
-		return r.cause
-	case r.cause != nil:
-		return fmt.Errorf("%w; and it could not go back: %w", r.cause, err)
-	case isFailure && goesForward && !r.KeepFailed && (r.wrote || r.resumed):
-		r.cause = err
-		r.progress.extend(time.Now())
-		return nil
+	hasNoWayBack := errors.As(err, &blocked) && blocked.Event.Step.Reason == rollout.ReasonNoWayBack
+	isVersionsFault := blocked != nil || wraps[*CheckError](err) || wraps[*WriteError](err)
+	goesForward := !r.request.Policy.Aborts() && !r.progress.last.GoingBack
+	hasMoved := r.history.wrote || r.history.resumed
+	switch first := r.history.goesBackFor; {
+	case errors.Is(err, ErrSuperseded), wraps[*AbortedError](err):
+	case first != nil && hasNoWayBack:
+		err = first
+	case first != nil:
+		err = fmt.Errorf("%w; and it could not go back: %w", first, err)
+	case isVersionsFault && goesForward && hasMoved && !r.request.KeepFailed:
+		r.history.goesBackFor = err
+		r.progress.extend(now)
+		return outcome{}
 	}
-	return err
-}
-
-// turn looks as deep as the step needs, and takes it.
-func (r *run) turn(ctx context.Context) error {
-	d := cached
-	if r.progress.last.Step.Action == "" {
-		d = own
-	}
-	v, err := r.look(ctx, d)
-	for ; d < r.depthFor(v, err); v, err = r.look(ctx, d) {
-		d++
-	}
-	if err != nil {
-		return err
-	}
-	event := r.progress.eventOf(v)
-	if v.checkDue {
-		return r.check(ctx, event)
-	}
-	if v.isRefusal() && v.Step.Reason == rollout.ReasonStepPending && r.failure != nil {
-		return r.failure
-	}
-	// That a failure has no way back is no news to the host, whose error has the failure.
-	if hasNowhereToGo := r.cause != nil && v.Step.Reason == rollout.ReasonNoWayBack; v.Step.Action != rollout.ActionDone && !hasNowhereToGo {
-		r.progress.tell(event, v.Findings)
-	}
-	if err := r.act(ctx, v); err != nil || !v.ends() && !v.isRefusal() {
-		return err
-	}
-	if v.isRefusal() {
-		return &BlockedError{Event: event}
-	}
-	if r.progress.tell(event, v.Findings); v.backward && !r.Policy.Aborts() {
-		return &AbortedError{v.cause, r.cause}
-	}
-	return errEnded
-}
-
-func (r *run) depthFor(v *view, err error) depth {
-	switch {
-	case isRetry(err):
-		return cached
-	case errors.Is(err, ErrSuperseded), errors.As(err, new(*AbortedError)):
-		return own
-	case err != nil, v.isRefusal(), v.patient && r.progress.last.Step.Action != rollout.ActionBlocked, v.Step.Outage && v.moves():
-		return everything
-	case v.moves(), v.ends(), v.checkDue, r.owesRecord(v), r.progress.hasNews(v.Findings):
-		return own
-	}
-	return cached
-}
-
-// act makes the step's writes, after the record's.
-func (r *run) act(ctx context.Context, v *view) error {
-	if v.Step.Action == rollout.ActionDone {
-		if route, is := r.Router.(*route); is {
-			if err := route.tidy(ctx); err != nil {
-				return err
-			}
-		}
-		return r.claim(ctx, v, true)
-	}
-	if !v.moves() && !r.owesRecord(v) {
-		return nil
-	} else if time.Since(v.decidedAt) > shelfLife {
-		return errStale
-	}
-	if err := r.claim(ctx, v, false); err != nil {
-		return err
-	}
-	// The call that this one supersedes may yet write a step that it has decided, and both would use the same room.
-	if r.takesOver(v) {
-		sleep(ctx, shelfLife)
-		r.progress.extend(time.Now())
-		return errStale
-	}
-	r.wakeBy(time.Now().Add(afterWrite))
-	r.wrote = r.wrote || v.moves()
-	if v.Step.Action == rollout.ActionShift && r.Router != nil {
-		return r.shift(ctx, v.NewPercent)
-	}
-	err := r.api.send(ctx, v.Writes)
-	if refused := new(WriteError); errors.As(err, &refused) && refused.Write.Resource == leaseKind.Resource() {
-		return r.unlessWithheld(v, err)
-	}
-	return err
-}
-
-func (r *run) check(ctx context.Context, event Event) error {
-	ctx, cancel := context.WithTimeout(ctx, r.progress.timeout)
-	defer cancel()
-	if err := r.Check(ctx, event); err != nil {
-		return &CheckError{event, err}
-	}
-	r.gate.passed, r.gate.checked = true, true
-	r.progress.extend(time.Now())
-	r.sources.soon.send()
-	return nil
+	return outcome{ended: true, err: err}
 }

@@ -3,7 +3,7 @@ package driver
 import (
 	"context"
 	"slices"
-	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -12,6 +12,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
+	"github.com/berth/berth/internal/kube"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/observe"
@@ -28,151 +29,144 @@ const (
 	everything
 )
 
-// source is a feed as one run uses it.
+// need is whether a rollout can do without a source.
+type need bool
+
+const required, optional need = true, false
+
+// source is a cache as one run uses it.
 type source struct {
-	*feed
-	optional bool
+	*kube.Cache
+	need need
 	// freshAt is the least depth that reads it afresh.
 	freshAt depth
 }
 
+// read returns nothing if the list is denied.
+func (s *source) read(ctx context.Context, d depth) ([]runtime.Object, error) {
+	if s.Denial() != nil {
+		return nil, nil
+	}
+	return s.Objects(ctx, d >= s.freshAt)
+}
+
 // sources are all that one run reads.
 type sources struct {
-	*feeds
-	// soon is for changes to the rollout's own objects, and later for the rest, which on a large cluster never ends.
-	soon, later signal
-	all, lists  []*source
+	caches *kube.Caches
+	// On a large cluster others' objects change without end, so they have a signal of their own.
+	ownChanged, othersChanged kube.Signal
+
+	all []*source
+	// lists are those that the engine gets as objects. It gets the nodes and their pods as a snapshot.
+	lists       []*source
 	nodes, pods *source
 	// ownPods selects those that are read whole.
 	ownPods []labels.Selector
 }
 
-func (s *sources) add(ctx context.Context, q query, freshAt depth, optional bool) *source {
-	added := &source{s.subscribe(ctx, q, s.signal(freshAt)), optional, freshAt}
+func (s *sources) add(ctx context.Context, query kube.Query, freshAt depth, need need) *source {
+	added := &source{s.caches.Subscribe(ctx, query, s.signal(freshAt)), need, freshAt}
 	s.all = append(s.all, added)
 	return added
 }
 
-func (s *sources) signal(freshAt depth) signal {
+func (s *sources) addList(ctx context.Context, query kube.Query, freshAt depth, need need) {
+	s.lists = append(s.lists, s.add(ctx, query, freshAt, need))
+}
+
+func (s *sources) signal(freshAt depth) kube.Signal {
 	if freshAt == own {
-		return s.soon
+		return s.ownChanged
 	}
-	return s.later
+	return s.othersChanged
 }
 
 func (s *sources) close() {
 	for _, source := range s.all {
-		s.unsubscribe(source.feed, s.signal(source.freshAt))
+		source.Unsubscribe(s.signal(source.freshAt))
 	}
 }
 
 // follow subscribes to the reads of a call. A namespace's pods are split into the rollout's own, and slim strangers.
 func (s *sources) follow(ctx context.Context, call observe.Call, desired []*workload.Workload) error {
 	reads, err := observe.Reads(call)
+	if err != nil {
+		return err
+	}
 	for _, read := range reads {
-		q := query{resource: read.Resource, namespace: read.In(desired[0].Namespace()), labels: read.Options.LabelSelector, fields: read.Options.FieldSelector}
-		switch q.slim = q.resource.Resource == "pods" || q.resource.Resource == "nodes"; {
-		case q.resource.Resource == "nodes":
-			s.nodes = s.add(ctx, q, everything, true)
-		case q.slim && read.ClusterWide:
-			s.pods = s.add(ctx, q, everything, true)
-		case q.slim:
+		ofNodes, ofPods := read.Resource.Resource == "nodes", read.Resource.Resource == "pods"
+		query := kube.Query{
+			Resource:  read.Resource,
+			Namespace: read.In(desired[0].Namespace()),
+			Labels:    read.Options.LabelSelector,
+			Fields:    read.Options.FieldSelector,
+			Slim:      ofNodes || ofPods,
+		}
+		isOthers := read.Optional && query.Labels == "" && query.Resource != leaseKind.Resource()
+		switch {
+		case ofNodes:
+			s.nodes = s.add(ctx, query, everything, optional)
+		case ofPods && read.ClusterWide:
+			s.pods = s.add(ctx, query, everything, optional)
+		case ofPods:
 			for i, w := range desired {
 				selector := observe.OwnSelector(w, call.Members[i].Replaces)
 				parsed, _ := labels.Parse(selector) // The names have been checked.
-				s.lists, s.ownPods = append(s.lists, s.add(ctx, query{resource: q.resource, namespace: q.namespace, labels: selector}, own, false)), append(s.ownPods, parsed)
+				s.ownPods = append(s.ownPods, parsed)
+				s.addList(ctx, kube.Query{Resource: query.Resource, Namespace: query.Namespace, Labels: selector}, own, required)
 			}
-			s.lists = append(s.lists, s.add(ctx, q, everything, false))
-		case read.Optional && q.labels == "" && q.resource != leaseKind.Resource():
-			s.lists = append(s.lists, s.add(ctx, q, everything, true))
+			s.addList(ctx, query, everything, required)
+		case isOthers:
+			s.addList(ctx, query, everything, optional)
 		default:
-			s.lists = append(s.lists, s.add(ctx, q, own, read.Optional))
+			s.addList(ctx, query, own, need(!read.Optional))
 		}
 	}
-	return err
+	return nil
 }
 
 // ready returns why a source cannot be read yet, or at all. A kind that the cluster lacks has no objects.
 func (s *sources) ready() error {
 	for _, source := range s.all {
-		if _, _, failure := source.state(); failure != nil && (!isWithheld(failure) || !source.optional && apierrors.IsForbidden(failure)) {
+		failure := source.Status().Failure
+		canDoWithout := kube.IsWithheld(failure) && (source.need == optional || !apierrors.IsForbidden(failure))
+		if failure != nil && !canDoWithout {
 			return failure
 		}
 	}
 	return nil
 }
 
-func (s *sources) read(ctx context.Context, from *source, d depth) ([]runtime.Object, error) {
-	if from.denial() != nil {
-		return nil, nil
-	}
-	return s.objects(ctx, from.feed, d >= from.freshAt)
-}
-
 func (s *sources) gather(ctx context.Context, d depth) (lists []runtime.Object, _ error) {
 	for _, source := range s.lists {
-		objects, err := s.read(ctx, source, d)
+		objects, err := source.read(ctx, d)
 		if err != nil {
 			return nil, err
 		}
-		lists = append(lists, slices.DeleteFunc(objects, func(obj runtime.Object) bool {
-			slim, isPod := obj.(*corev1.Pod)
-			return isPod && slices.ContainsFunc(s.ownPods, func(own labels.Selector) bool { return own.Matches(labels.Set(slim.Labels)) })
-		})...)
+		lists = append(lists, slices.DeleteFunc(objects, s.isSlimCopyOfOwnPod)...)
 	}
 	return lists, nil
 }
 
-// snapshot returns the room on the nodes, which is zero if they or the pods may not be read. Runs share it until either changes.
+func (s *sources) isSlimCopyOfOwnPod(obj runtime.Object) bool {
+	slim, isSlim := obj.(*corev1.Pod)
+	return isSlim && slices.ContainsFunc(s.ownPods, func(own labels.Selector) bool { return own.Matches(labels.Set(slim.Labels)) })
+}
+
+// snapshot returns the room on the nodes, which is zero if they or the pods may not be read.
 func (s *sources) snapshot(ctx context.Context, d depth) (gang.Snapshot, error) {
-	if s.nodes == nil || s.nodes.denial() != nil || s.pods.denial() != nil {
+	if s.nodes == nil || s.nodes.Denial() != nil || s.pods.Denial() != nil {
 		return gang.Snapshot{}, nil
-	} else if d == everything {
-		return s.newSnapshot(ctx, d)
 	}
-	shared := &s.nodes.room
-	shared.Lock()
-	defer shared.Unlock()
-	var changes [2]int
-	changes[0], _, _ = s.nodes.state()
-	if changes[1], _, _ = s.pods.state(); shared.pods != s.pods.feed || shared.changes != changes {
-		snapshot, err := s.newSnapshot(ctx, d)
-		if err != nil {
-			return snapshot, err
-		}
-		shared.pods, shared.changes, shared.snapshot = s.pods.feed, changes, snapshot
-	}
-	return shared.snapshot, nil
+	return kube.Snapshot(ctx, s.nodes.Cache, s.pods.Cache, d == everything)
 }
 
-func (s *sources) newSnapshot(ctx context.Context, d depth) (gang.Snapshot, error) {
-	nodes, err := s.read(ctx, s.nodes, d)
-	if err != nil {
-		return gang.Snapshot{}, err
-	}
-	pods, err := s.read(ctx, s.pods, d)
-	if err != nil {
-		return gang.Snapshot{}, err
-	}
-	// In the order of a map, equal rooms would be explained in other words each time.
-	ordered := values[corev1.Node](nodes)
-	slices.SortFunc(ordered, func(a, b corev1.Node) int { return strings.Compare(a.Name, b.Name) })
-	return gang.NewSnapshot(ordered, values[corev1.Pod](pods), corev1.LabelHostname)
-}
-
-func values[T any](objects []runtime.Object) []T {
-	all := make([]T, 0, len(objects))
-	for _, obj := range objects {
-		if typed, is := any(obj).(*T); is {
-			all = append(all, *typed)
-		}
-	}
-	return all
-}
-
-func (s *sources) findings() berth.Findings {
-	if !slices.ContainsFunc(s.all, func(source *source) bool { _, polled, _ := source.state(); return polled }) {
+func (s *sources) findings(poll time.Duration) berth.Findings {
+	if !slices.ContainsFunc(s.all, func(source *source) bool { return source.Status().Polled }) {
 		return nil
 	}
-	return berth.Findings{{Code: rollout.CodeNotRead, Field: "options.Poll", Message: "some lists may not be watched, so they are read again every " + s.poll.String(), Cure: "allow watching all that is listed"}}
+	return berth.Findings{{
+		Code: rollout.CodeNotRead, Field: "options.Poll", Cure: "allow watching all that is listed",
+		Message: "some lists may not be watched, so they are read again every " + poll.String(),
+	}}
 }

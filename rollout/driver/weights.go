@@ -29,7 +29,7 @@ func (r *route) move(ctx context.Context, doc *object.Doc, to int) error {
 	} else if writes == nil {
 		writes = doc.Patch(func(draft *object.Doc) { r.weigh(draft, to) })
 	}
-	return r.api.send(ctx, writes)
+	return send(ctx, r.driver.client, writes)
 }
 
 func (r *route) addNew(draft *object.Doc) {
@@ -79,7 +79,7 @@ func (r *route) tidy(ctx context.Context) error {
 		return err
 	}
 	percent := r.percentIn(doc)
-	return r.api.send(ctx, doc.Patch(func(draft *object.Doc) {
+	return send(ctx, r.driver.client, doc.Patch(func(draft *object.Doc) {
 		for i := range r.splits(draft) {
 			s := r.splits(draft)[i]
 			if s.old < 0 || s.fresh < 0 {

@@ -1,0 +1,135 @@
+// Package kube is Berth's one way to an API server: a client that tells a refusal from a passing fault, and caches that callers share.
+package kube
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
+	"k8s.io/utils/ptr"
+)
+
+const (
+	callTimeout = 30 * time.Second
+	// readTries keeps one failure among ten reads from costing all of them.
+	readTries = 4
+	// warmUp is how long a server that has just started may deny what it will soon allow.
+	warmUp = 15 * time.Second
+)
+
+// Client makes calls, each with a timeout.
+type Client struct {
+	dynamic dynamic.Interface
+	// config and connection are nil for a host's own client.
+	config     *rest.Config
+	connection *http.Client
+
+	reached atomic.Bool
+	// downAt is when the server last refused a connection.
+	downAt atomic.Pointer[time.Time]
+}
+
+// New returns a client that leaves the rate limit to the API server, unless the config has one.
+func New(config *rest.Config) (*Client, error) {
+	config = rest.CopyConfig(config)
+	config.Timeout = 0 // It would end the watches.
+	config.QPS = cmp.Or(config.QPS, -1)
+	if config.WarningHandler == nil {
+		config.WarningHandler = rest.NoWarnings{}
+	}
+	config = dynamic.ConfigFor(config)
+	connection, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return nil, err
+	}
+	client, err := dynamic.NewForConfigAndClient(config, connection)
+	if err != nil {
+		return nil, err
+	}
+	return &Client{dynamic: client, config: config, connection: connection}, nil
+}
+
+// Over returns a client that calls through a host's own, or nil for nil.
+func Over(client dynamic.Interface) *Client {
+	if client == nil {
+		return nil
+	}
+	return &Client{dynamic: client}
+}
+
+// Reached reports whether the server has answered at least once.
+func (c *Client) Reached() bool { return c.reached.Load() }
+
+// classify marks as transient all errors but the server's clear refusals.
+func (c *Client) classify(err error) error {
+	var status apierrors.APIStatus
+	if err != nil && !errors.As(err, &status) {
+		if utilnet.IsConnectionRefused(err) {
+			c.downAt.Store(ptr.To(time.Now()))
+		}
+		return transient{err}
+	}
+	c.reached.Store(true)
+	if err == nil {
+		return nil
+	}
+	isDenial := IsWithheld(err) || apierrors.IsUnauthorized(err)
+	if isTransientCode(status.Status().Code) || isDenial && c.isWarmingUp() {
+		return transient{err}
+	}
+	return err
+}
+
+func isTransientCode(code int32) bool {
+	switch code {
+	case http.StatusRequestTimeout, http.StatusGone, http.StatusTooManyRequests:
+		return true
+	}
+	return code >= http.StatusInternalServerError
+}
+
+func (c *Client) isWarmingUp() bool {
+	downAt := c.downAt.Load()
+	return downAt != nil && time.Since(*downAt) <= warmUp
+}
+
+// Once makes a call with a timeout, and marks its error if that is transient.
+func (c *Client) Once(ctx context.Context, call func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return c.classify(call(ctx))
+}
+
+// Retry makes a call that changes nothing, a few times if it must.
+func (c *Client) Retry(ctx context.Context, call func(context.Context) error) error {
+	var backoff Backoff
+	for try := 1; ; try++ {
+		err := c.Once(ctx, call)
+		if !IsTransient(err) || try == readTries {
+			return err
+		}
+		Sleep(ctx, backoff.After(err))
+		if ctx.Err() != nil {
+			return err
+		}
+	}
+}
+
+// Get reads one object.
+func (c *Client) Get(ctx context.Context, resource schema.GroupVersionResource, namespace, name string) (obj *unstructured.Unstructured, _ error) {
+	err := c.Retry(ctx, func(ctx context.Context) (err error) {
+		obj, err = c.dynamic.Resource(resource).Namespace(namespace).Get(ctx, name, metav1.GetOptions{})
+		return err
+	})
+	return obj, err
+}

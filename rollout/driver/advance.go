@@ -1,0 +1,143 @@
+package driver
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/kube"
+	"github.com/berth/berth/rollout"
+)
+
+const (
+	// afterWrite is when to look again if a write has changed nothing.
+	afterWrite = time.Second
+	// shelfLife is how long after a decision its write may follow. A slow OnEvent must not hide an abort.
+	shelfLife = 3 * time.Second
+)
+
+// advance is a writer's attempt: it looks, tells the host, and checks or writes.
+func (r *run) advance(ctx context.Context) (result, error) {
+	v, err := r.lookDeepEnough(ctx)
+	if err != nil {
+		return failed, err
+	}
+	event := r.progress.eventOf(v)
+	if v.checkDue {
+		return underWay, r.check(ctx, event)
+	}
+	if timedOut := v.isRefusal() && v.Step.Reason == rollout.ReasonStepPending; timedOut && r.history.failedCall != nil {
+		return failed, r.history.failedCall
+	}
+	// That a failure has no way back is no news to the host, whose error has the failure.
+	hasNowhereToGo := r.history.goesBackFor != nil && v.Step.Reason == rollout.ReasonNoWayBack
+	if v.Step.Action != rollout.ActionDone && !hasNowhereToGo {
+		r.progress.tell(event, v.Findings)
+	}
+
+	did, err := r.act(ctx, v)
+	switch {
+	case r.recorder.noteRefusal(v, err):
+		return outdated, nil
+	case err != nil || did != underWay:
+		return did, err
+	case v.isRefusal():
+		return failed, &BlockedError{Event: event}
+	case !v.ends():
+		return underWay, nil
+	}
+	r.progress.tell(event, v.Findings)
+	if v.backward && !r.request.Policy.Aborts() {
+		return failed, &AbortedError{v.cause, r.history.goesBackFor}
+	}
+	return finished, nil
+}
+
+// lookDeepEnough starts with the caches, and reads more afresh while the step that it finds needs that.
+func (r *run) lookDeepEnough(ctx context.Context) (*view, error) {
+	d := cached
+	if !r.progress.hasTold() {
+		d = own
+	}
+	for ; ; d++ {
+		v, err := r.look(ctx, d)
+		if d >= r.depthFor(v, err) {
+			return v, err
+		}
+	}
+}
+
+func (r *run) depthFor(v *view, err error) depth {
+	switch {
+	case isWorthRetrying(err):
+		return cached
+	case errors.Is(err, ErrSuperseded), wraps[*AbortedError](err):
+		return own
+	case err != nil:
+		return everything
+	}
+	isNewBlock := v.patient && r.progress.last.Step.Action != rollout.ActionBlocked
+	beginsOutage := v.Step.Outage && v.moves()
+	switch {
+	case v.isRefusal(), isNewBlock, beginsOutage:
+		return everything
+	case v.moves(), v.ends(), v.checkDue, r.recorder.owes(v, r.history), r.progress.hasNews(v.Findings):
+		return own
+	}
+	return cached
+}
+
+// act makes the step's writes, after the record's.
+func (r *run) act(ctx context.Context, v *view) (result, error) {
+	if v.Step.Action == rollout.ActionDone {
+		if err := r.router.tidy(ctx); err != nil {
+			return failed, err
+		}
+		return underWay, r.recorder.claim(ctx, v)
+	}
+	if !v.moves() && !r.recorder.owes(v, r.history) {
+		return underWay, nil
+	}
+	if r.driver.now().Sub(v.decidedAt) > shelfLife {
+		return outdated, nil
+	}
+	if err := r.recorder.claim(ctx, v); err != nil {
+		return failed, err
+	}
+	// The call that this one supersedes may yet write a step that it has decided, and both would use the same room.
+	if r.recorder.takesOver(v) {
+		return tookOver, nil
+	}
+	r.wakeBy(r.driver.now().Add(afterWrite))
+	r.history.wrote = r.history.wrote || v.moves()
+	if v.Step.Action == rollout.ActionShift && r.request.Router != nil {
+		return underWay, r.router.shift(ctx, v.NewPercent)
+	}
+	return underWay, send(ctx, r.driver.client, v.Writes)
+}
+
+// send makes writes in order, and stops at the first that fails.
+func send(ctx context.Context, client *kube.Client, writes []berth.Write) error {
+	for _, write := range writes {
+		if err := client.Write(ctx, write); errors.Is(err, kube.ErrStale) {
+			return err
+		} else if err != nil {
+			return &WriteError{write, err}
+		}
+	}
+	return nil
+}
+
+func (r *run) check(ctx context.Context, event Event) error {
+	ctx, cancel := context.WithTimeout(ctx, r.progress.timeout)
+	defer cancel()
+	if err := r.request.Check(ctx, event); err != nil {
+		return &CheckError{event, err}
+	}
+	now := r.driver.now()
+	r.gate.passed, r.gate.checked = true, true
+	r.progress.extend(now)
+	r.wakeBy(now)
+	return nil
+}

@@ -1,0 +1,61 @@
+package driver
+
+import (
+	"context"
+	"time"
+
+	"github.com/berth/berth/internal/kube"
+)
+
+const (
+	// afterOthers is how soon to look when others' objects have changed.
+	afterOthers = time.Second
+	// leastRest is the least time between two looks, so that a burst of changes costs one.
+	leastRest = 50 * time.Millisecond
+)
+
+// loop takes steps until one ends the call. All waiting between steps is here.
+func (d *Driver) loop(ctx context.Context, request Rollout, as role, do attempt) error {
+	if err := d.validate(&request); err != nil {
+		return err
+	}
+	r := d.newRun(request, as)
+	defer r.close()
+	for {
+		began := time.Now()
+		next := r.step(ctx, do)
+		took := time.Since(began)
+		switch {
+		case next.ended:
+			return next.err
+		case next.soonerOnChange:
+			r.awaitChange(ctx, next.after)
+			// A rest as long as the step keeps a busy cluster from keeping a core busy.
+			kube.Sleep(ctx, min(max(leastRest, took), time.Second))
+		default:
+			kube.Sleep(ctx, next.after)
+		}
+	}
+}
+
+// awaitChange sleeps until the rollout's own objects change, or a little after others' do.
+func (r *run) awaitChange(ctx context.Context, longest time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, longest)
+	defer cancel()
+	select {
+	case <-r.sources.ownChanged:
+		return
+	case <-ctx.Done():
+		return
+	case <-r.sources.othersChanged:
+	}
+	if mayBeFirstList := r.sources.ready() != nil || !r.progress.hasTold(); mayBeFirstList {
+		return
+	}
+	ctx, cancelSooner := context.WithTimeout(ctx, afterOthers)
+	defer cancelSooner()
+	select {
+	case <-r.sources.ownChanged:
+	case <-ctx.Done():
+	}
+}

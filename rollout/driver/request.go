@@ -1,0 +1,86 @@
+package driver
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/update"
+)
+
+// Rollout is one version to roll out. Its objects are not changed, and must not change during a call.
+type Rollout struct {
+	// Desired is of any kind that [update.Service] takes, typed or unstructured, to update in place or to create.
+	Desired runtime.Object
+	// Services takes its place where a new version takes over behind the Router, or to give a service's costs.
+	Services []update.Service
+	Router   Router
+
+	Policy rollout.Policy
+	// Capacity is a limit for all its services together, old and new.
+	Capacity corev1.ResourceList
+
+	// StepTimeout is how long one step may take, or one Check. It defaults to 10 minutes and the time of
+	// the pods' startup probes, or to a minute more than the progress deadline if that is longer.
+	StepTimeout time.Duration
+	// Hold is how long to stay at each percent once it is in force.
+	Hold time.Duration
+	// Check is called after each hold, last of all while there is still a way back. Its error ends the rollout.
+	Check func(context.Context, Event) error
+	// KeepFailed leaves a rollout that fails a check, is blocked, or has a write refused as it is, for a person to look at. Otherwise it goes back.
+	KeepFailed bool
+	// OnEvent learns of each change. Like Check it is called on the caller's goroutine, so it should be quick.
+	OnEvent func(Event)
+}
+
+func (r *Rollout) services() []update.Service {
+	if r.Desired != nil {
+		return []update.Service{{Desired: r.Desired}}
+	}
+	return r.Services
+}
+
+// replaced returns for each service the name of the one that it replaces, or "".
+func (r *Rollout) replaced() (names []string) {
+	for _, s := range r.services() {
+		names = append(names, s.Replaces)
+	}
+	return names
+}
+
+func (d *Driver) validate(r *Rollout) error {
+	if d.client == nil {
+		return check.Error(field.Required(field.NewPath("driver"), "make it with New, or with ForClient and a client"))
+	}
+	var report check.Report
+	replaced := r.replaced()
+	if r.Desired != nil && r.Services != nil {
+		report.Forbid(field.NewPath("Services"), "give either Desired or Services")
+	} else if len(replaced) == 0 {
+		report.Fail(field.Required(field.NewPath("Desired"), ""))
+	}
+	replaces := cmp.Or(replaced...) != ""
+	if r.Router == nil && (replaces || len(replaced) > 1) {
+		report.Fail(field.Required(field.NewPath("Router"), "it moves the traffic to services that replace others"))
+	} else if r.Router != nil && !replaces {
+		report.Forbid(field.NewPath("Router"), "no service replaces another")
+	}
+	checkDuration := func(name string, duration time.Duration) {
+		if duration < 0 {
+			report.Fail(field.Invalid(field.NewPath(name), duration.String(), "must not be negative"))
+		}
+	}
+	checkDuration("StepTimeout", r.StepTimeout)
+	checkDuration("Hold", r.Hold)
+	checkDuration("options.Poll", d.options.Poll)
+	if route, is := r.Router.(*route); is {
+		report.Fail(route.problems()...)
+	}
+	return report.Err()
+}
