@@ -2,6 +2,7 @@ package placement
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 
@@ -57,16 +58,19 @@ func (v *view) budgetOf(t workload.Template, budget Budget) *policyv1.PodDisrupt
 		return nil
 	}
 	own := knownLabels(t, pods)
-	made, findings, err := budget.For(pods, v.budgetMeta(v.budgetName(t, own)), replicas)
+	made, findings, err := budget.For(pods, v.budgetMeta(t.BudgetName()), replicas)
 	if err != nil {
 		v.Fail(check.Problems(err)...)
 		return nil
 	}
+	made.Name = v.freeName(made, own)
 	namesake, nameTaken := v.BudgetNamed(made.Name)
 	// Format version 1 has no label on budgets.
 	isAlike := func(other workload.Budget) bool { return equality.Semantic.DeepEqual(other.Spec, made.Spec) }
 	madeEarlier := nameTaken && (namesake.Labelled || isAlike(namesake))
-	users, found := v.usersBudget(t, own, func(other workload.Budget) bool { return !madeEarlier || !isAlike(other) })
+	// Beside such a one, others like it are those of the neighbours.
+	isUnlabelled := madeEarlier && !namesake.Labelled
+	users, found := v.usersBudget(t, own, func(other workload.Budget) bool { return !isUnlabelled || !isAlike(other) })
 	if !found && nameTaken && !madeEarlier {
 		users, found = namesake, true
 	}
@@ -81,7 +85,7 @@ func (v *view) budgetOf(t workload.Template, budget Budget) *policyv1.PodDisrupt
 	if found || t.Identity != nil && t.Group == nil && !v.excludeNeighbours(made.Spec.Selector, t, own) {
 		return nil
 	}
-	if madeEarlier && !namesake.Labelled && isAlike(namesake) {
+	if isUnlabelled && isAlike(namesake) {
 		return nil
 	}
 	v.Take(findings, nil, func(path string) string { return path })
@@ -101,27 +105,28 @@ func knownLabels(t workload.Template, pods Pods) map[string]string {
 
 // usersBudget returns one that has the template's pods, or others of their groups.
 func (v *view) usersBudget(t workload.Template, own map[string]string, counts func(workload.Budget) bool) (users workload.Budget, found bool) {
-	users, found = v.UsersBudget(own, counts)
+	mayHave := func(other workload.Budget) bool { return other.MayHavePodsOf(t) && counts(other) }
+	users, found = v.UsersBudget(own, mayHave)
 	for _, other := range v.Templates {
 		if !found && t.WorksInGroups() && other.Group == t.Group && other.Follows {
-			users, found = v.UsersBudget(other.PodLabels(), counts)
+			users, found = v.UsersBudget(other.PodLabels(), mayHave)
 		}
 	}
 	return users, found
 }
 
-// budgetName adds the kind where workloads of two kinds share a name. A budget that is there keeps its name.
-func (v *view) budgetName(t workload.Template, podLabels map[string]string) string {
-	usual := t.BudgetName()
-	withKind := usual + "-" + strings.ToLower(v.Kind.Name)
-	exists := func(name string) bool {
-		budget, found := v.BudgetNamed(name)
-		return found && budget.Selects(podLabels)
+// freeName adds the kind to a budget's name where workloads of two kinds share that. A budget that is there keeps its name.
+func (v *view) freeName(made *policyv1.PodDisruptionBudget, podLabels map[string]string) string {
+	isThere := func(name string) bool {
+		stored, found := v.BudgetNamed(name)
+		return found && stored.Selects(podLabels) && maps.Equal(stored.Spec.Selector.MatchLabels, made.Spec.Selector.MatchLabels)
 	}
-	if !exists(usual) && (exists(withKind) || v.SharesBudgetName(usual)) {
+	withKind := made.Name + "-" + strings.ToLower(v.Kind.Name)
+	_, hasOneWithKind := v.BudgetNamed(withKind)
+	if hasOneWithKind && !v.SharesBudgetName(withKind) || v.SharesBudgetName(made.Name) && !isThere(made.Name) {
 		return withKind
 	}
-	return usual
+	return made.Name
 }
 
 func (v *view) budgetMeta(name string) metav1.ObjectMeta {

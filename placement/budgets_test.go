@@ -106,6 +106,7 @@ func TestAUsersBudgetMaySelectOnAControllersLabels(t *testing.T) {
 		{Object(leaderWorkerSet), set + `name: other, ` + set + `worker-index: "0"`, false},
 		{Object(leaderWorkerSet), "role: worker", true},
 		{Object(deployment, "m", ""), "statefulset.kubernetes.io/pod-name: db-0", false},
+		{Object(deployment, "m", ""), "app: m, statefulset.kubernetes.io/pod-name: db-0", false},
 	} {
 		budgets, _ := budgetsOf(t, tc.obj, 0, Object(usersBudget, "own", tc.selector))
 		assert.Equal(t, tc.leftOut, len(budgets) == 0, tc.selector)
@@ -124,6 +125,11 @@ func TestAnEarlierBudgetIsMendedOrNamed(t *testing.T) {
 	require.NoError(t, err)
 	assert.Empty(t, budgets)
 	assert.Equal(t, "delete the PodDisruptionBudget small", findings[0].Cure)
+
+	budgets, _ = budgetsOf(t, small, 1)
+	budgets, codes := budgetsOf(t, small, 1, budgets[0], Object(usersBudget, "alike", "app: m"))
+	assert.Empty(t, budgets)
+	assert.Equal(t, []berth.Code{placement.CodeBudgetLeftOut}, codes)
 }
 
 func TestWorkloadsOfOneNameGetABudgetEach(t *testing.T) {
@@ -137,6 +143,10 @@ func TestWorkloadsOfOneNameGetABudgetEach(t *testing.T) {
 	first, _ := budgetsOf(t, plain, 0)
 	later, _ = budgetsOf(t, plain, 0, first[0], service)
 	assert.Equal(t, "web", later[0].Name, "a budget that is there keeps its name")
+	set := Object(`{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: web, namespace: ml}, spec: {selector: {matchLabels: {app: m, role: db}},
+  template: {metadata: {labels: {app: m, role: db}}, spec: {containers: [{name: c}]}}}}`)
+	later, _ = budgetsOf(t, set, 0, first[0], plain)
+	assert.Equal(t, "web-statefulset", later[0].Name, "though the other's selects its pods")
 }
 
 func TestAFaultyObjectFailsOnlyItsOwnWorkload(t *testing.T) {

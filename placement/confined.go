@@ -135,5 +135,7 @@ func (c *confinement) isInScope(term *corev1.PodAffinityTerm) bool {
 	if term.NamespaceSelector == nil {
 		return len(term.Namespaces) == 0
 	}
-	return len(check.Expressions(term.NamespaceSelector)) == 0
+	return !slices.ContainsFunc(check.Expressions(term.NamespaceSelector), func(e metav1.LabelSelectorRequirement) bool {
+		return e.Key != corev1.LabelMetadataName || !check.Satisfies(&e, c.namespace, true)
+	})
 }

@@ -35,10 +35,11 @@ func TestAHardSpreadThatCannotBeMetIsOnlyPreferred(t *testing.T) {
 		{"", near("zone", "cache"), false},
 		{"", near("zone, namespaces: [cache]", "m"), false},
 		{"", near("zone, namespaceSelector: {}", "m"), true},
+		{"", near("zone, namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: ml}}", "m"), true},
 		{"minDomains: 3", inZones("a, b, c]}, {key: zone, operator: NotIn, values: [c"), true},
 		{"minDomains: 2", "nodeSelector: {kubernetes.io/hostname: a1}", true},
 	} {
-		obj := Object(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: m}, spec: {replicas: 4, selector: {matchLabels: {app: m}},
+		obj := Object(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: m, namespace: ml}, spec: {replicas: 4, selector: {matchLabels: {app: m}},
   template: {metadata: {labels: {app: m}}, spec: {containers: [{name: c}], %s}}}}`, tc.pod)
 		spread := Must(placement.NewSpread().Add(*Parse[corev1.TopologySpreadConstraint]("{topologyKey: zone, maxSkew: 1, whenUnsatisfiable: DoNotSchedule, %s}", tc.constraint)).Build())
 		findings := Must(placement.Apply(obj, spread, berth.Options{}))

@@ -126,3 +126,13 @@ func Confine(spec *corev1.PodSpec, selector labels.Set, whose string) []Refusal 
 	spec.NodeSelector = labels.Merge(spec.NodeSelector, selector)
 	return nil
 }
+
+// ContainerNamed returns a container or an init container, or nil.
+func ContainerNamed(spec *corev1.PodSpec, name string) *corev1.Container {
+	for _, c := range Containers(spec) {
+		if c.Name == name {
+			return c
+		}
+	}
+	return nil
+}

@@ -32,6 +32,18 @@ func (b Budget) Selects(podLabels map[string]string) bool {
 	return b.selector.Matches(labels.Set(podLabels))
 }
 
+// MayHavePodsOf reports whether the template's controller gives pods all the assigned labels that the budget asks for.
+func (b Budget) MayHavePodsOf(t Template) bool {
+	for key := range b.Spec.Selector.MatchLabels {
+		switch {
+		case !IsAssigned(key):
+		case key == HashLabel && t.HasPartition(), key != HashLabel && !t.HasPartition() && !t.WorksInGroups():
+			return false
+		}
+	}
+	return true
+}
+
 // IsAssigned reports whether a controller may give pods a label, with a value that only it knows.
 func IsAssigned(key string) bool {
 	switch key {

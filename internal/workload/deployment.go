@@ -19,7 +19,7 @@ var Deployment = &Kind{
 	GoType:    reflect.TypeFor[appsv1.Deployment](),
 	templates: deploymentTemplates, place: plainPlace, stockDefaults: podDefaults, shape: podShape,
 	Update: &Update{
-		Strategy: "strategy", RevisionLabel: HashLabel,
+		Strategy: "strategy", RevisionLabel: HashLabel, CountsAnnotations: true,
 		Owns: func(name string, pod *corev1.Pod) bool {
 			return controlledBy(pod, "ReplicaSet", name+"-"+pod.Labels[HashLabel])
 		},

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -44,4 +45,12 @@ func KindOf(obj runtime.Object, kinds []*Kind, done string) (*Kind, error) {
 // GroupKind returns the kind without its version.
 func (k *Kind) GroupKind() schema.GroupKind {
 	return schema.FromAPIVersionAndKind(k.APIVersion, k.Name).GroupKind()
+}
+
+// Owns reports whether a pod is of the named object of a kind that can be rolled out.
+func (k *Kind) Owns(name string, pod *corev1.Pod) bool {
+	if k.OwnerLabel != "" {
+		return pod.Labels[k.OwnerLabel] == name
+	}
+	return k.Update.Owns(name, pod)
 }

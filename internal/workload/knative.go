@@ -15,15 +15,20 @@ import (
 
 // KnativeService has one template, of which each change makes a revision.
 var KnativeService = &Kind{
-	Kind:       object.Kind{APIVersion: "serving.knative.dev/v1", Name: "Service", GoPackage: "serving/pkg/apis/serving/v1"},
+	Kind:       servingKind("Service"),
 	OwnerLabel: ServiceLabel,
+	Makes:      []object.Kind{Revision, PodAutoscaler, Deployment.Kind},
 	templates:  knativeTemplates, place: servingPlace, shape: knativeShape, stockDefaults: knativeStockDefaults, otherDefaults: knativeOtherDefaults,
+}
+
+func servingKind(name string) object.Kind {
+	return object.Kind{APIVersion: "serving.knative.dev/v1", Name: name, GoPackage: "serving/pkg/apis/serving/v1"}
 }
 
 // The kinds that Knative makes of a template.
 var (
-	Revision      = object.Kind{APIVersion: KnativeService.APIVersion, Name: "Revision", GoPackage: KnativeService.GoPackage}
-	Configuration = object.Kind{APIVersion: KnativeService.APIVersion, Name: "Configuration", GoPackage: KnativeService.GoPackage}
+	Revision      = servingKind("Revision")
+	Configuration = servingKind("Configuration")
 	PodAutoscaler = object.Kind{APIVersion: "autoscaling.internal.knative.dev/v1alpha1", Name: "PodAutoscaler", GoPackage: "serving/pkg/apis/autoscaling/v1alpha1"}
 )
 

@@ -14,7 +14,9 @@ import (
 var InferenceService = &Kind{
 	Kind:       object.Kind{APIVersion: "serving.kserve.io/v1beta1", Name: "InferenceService", GoPackage: "pkg/apis/serving/v1beta1"},
 	OwnerLabel: InferenceServiceLabel, RoleLabel: ComponentLabel, SharesMetadata: true, hasModels: true, mountsClaim: mountsModelClaim,
-	templates: kserveTemplates, place: servingPlace, shape: componentShape, stockDefaults: kserveStockDefaults, otherDefaults: kserveOtherDefaults,
+	Components: []berth.Component{berth.Predictor, berth.Transformer, berth.Explainer},
+	Makes:      append([]object.Kind{KnativeService.Kind}, KnativeService.Makes...),
+	templates:  kserveTemplates, place: servingPlace, shape: componentShape, stockDefaults: kserveStockDefaults, otherDefaults: kserveOtherDefaults,
 }
 
 // KServe's labels, annotations and fields.

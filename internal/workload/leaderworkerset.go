@@ -23,7 +23,7 @@ var LeaderWorkerSet = &Kind{
 		Strategy: "rolloutStrategy", Rolling: "rollingUpdateConfiguration", RevisionLabel: SetPrefix + "template-revision-hash",
 		Revised: []string{"leaderWorkerTemplate", "networkConfig"}, RevisedAnnotations: []string{SetExclusiveAnnotation, SubgroupExclusiveAnnotation},
 		Fixed:  []FixedField{{groupClaims, "the controller would copy it into a StatefulSet, where it cannot change, and then do nothing more"}},
-		Claims: groupClaims,
+		Claims: groupClaims, SizeAnnotation: SetPrefix + "size", EmptyIfUnset: []string{"startupPolicy"},
 		Ordinal: func(_ *object.Doc, pod *corev1.Pod) int {
 			ordinal, _ := strconv.Atoi(pod.Labels[SetPrefix+"group-index"]) // Its webhook sets it.
 			return ordinal

@@ -87,3 +87,6 @@ func setGPUs(spec *corev1.PodSpec, count int) {
 	slab.Put(&resources.Requests, name, *resource.NewQuantity(int64(count), resource.DecimalSI))
 	slab.Put(&resources.Limits, name, resources.Requests[name])
 }
+
+// IsMultiNode reports whether it is of a predictor with a workerSpec, all of whose pods any write to the service replaces.
+func (t Template) IsMultiNode() bool { return t.Kind == InferenceService && t.Group != nil }

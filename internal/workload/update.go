@@ -22,7 +22,13 @@ type Update struct {
 	Claims []string
 	// RevisionLabel is the same on the pods of one revision. NewestRevision is the field of the status with its newest value, if there is one.
 	RevisionLabel, NewestRevision string
-	// Owns reports whether a pod that the selector matches is the named object's. Nil means always.
+	// SizeAnnotation tells on a pod how many make its group whole. It is empty for pods that work alone.
+	SizeAnnotation string
+	// EmptyIfUnset are the fields of the spec that the kind's Go type writes as "", which its schema refuses.
+	EmptyIfUnset []string
+	// CountsAnnotations says that a change of the object's annotations raises its generation.
+	CountsAnnotations bool
+	// Owns reports whether a pod is the named object's, for a kind without an OwnerLabel.
 	Owns func(name string, pod *corev1.Pod) bool
 	// Ordinal returns the place of a pod's group, for a kind with a partition.
 	Ordinal func(live *object.Doc, pod *corev1.Pod) int
@@ -159,3 +165,6 @@ func (t Template) RefuseFixed(live *object.Doc) {
 		}
 	}
 }
+
+// HasPartition reports whether the kind's controller replaces only the groups above one.
+func (t Template) HasPartition() bool { return t.Kind.Update != nil && t.Kind.Update.Rolling != "" }

@@ -25,6 +25,10 @@ type Kind struct {
 	Frozen string
 	// GoType is set for Kubernetes' own kinds, whose lists kubectl merges as its tags say.
 	GoType reflect.Type
+	// Components are the fields of the spec that each have a template, for a kind whose set of templates can change.
+	Components []berth.Component
+	// Makes are the kinds between the object and its pods, each before those that are made of it.
+	Makes []object.Kind
 	// Update is set for a kind whose own controller replaces its pods.
 	Update *Update
 	// hasPresets says that a pod spec may be left out, and hasModels that a model may stand in for its first container.

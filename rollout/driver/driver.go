@@ -20,7 +20,7 @@ import (
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/flow"
-	"github.com/berth/berth/rollout/internal/observe"
+	"github.com/berth/berth/rollout/internal/listed"
 )
 
 // Options is what holds for all rollouts of a driver. The zero value suits a stock cluster.
@@ -69,7 +69,7 @@ func newDriver(client *kube.Client, options Options) *Driver {
 	options.KnativeNamespace = cmp.Or(options.KnativeNamespace, "knative-serving")
 	options.KServeNamespace = cmp.Or(options.KServeNamespace, "kserve")
 	options.Poll = cmp.Or(options.Poll, 2*time.Second)
-	return &Driver{options: options, client: client, caches: kube.NewCaches(client, options.Poll, observe.Slim), now: time.Now}
+	return &Driver{options: options, client: client, caches: kube.NewCaches(client, options.Poll, listed.Slim), now: time.Now}
 }
 
 // Run takes a rollout to its end, or to the percent at which its policy pauses. While it is paused by [Driver.Pause], Run waits.

@@ -40,12 +40,12 @@ func nameOf(o order) string { return o.Desired.Name() + "/" + o.Role }
 func (g *gate) observe(orders []order, now time.Time) (inForce bool) {
 	position, inForce := "", true
 	for _, o := range orders {
-		if o.Action != rollout.ActionDone && o.Begun() && !o.IsAside() {
+		if o.Action != rollout.ActionDone && o.Begun() && !o.Capped {
 			slab.Put(&g.moving, nameOf(o), true)
 		}
 		stage := o.Stage()
 		// A Deployment's traffic has no stop on the way.
-		isStop := !o.ByDeployment() || o.State.RouteReady
+		isStop := !o.InPlace || o.State.RouteReady
 		if g.moving[nameOf(o)] && stage.NewPercent > 0 && isStop {
 			position = fmt.Sprint(position, nameOf(o), " ", stage.NewPercent, " ")
 			inForce = inForce && (o.State.RouteReady || stage.Old == 0)
@@ -159,7 +159,7 @@ func advances(v *view) bool {
 	case rollout.ActionShift:
 		return isNew
 	case rollout.ActionScale:
-		return !v.Chosen.Aside && slices.ContainsFunc(v.Chosen.State.Revisions, func(r engine.Revision) bool {
+		return !v.Chosen.ForSibling && slices.ContainsFunc(v.Chosen.State.Revisions, func(r engine.Revision) bool {
 			return r.Name == v.Step.Revision && (isNew && v.Step.Pods > r.MinReplicas || !isNew && v.Step.Pods < r.MinReplicas)
 		})
 	}
@@ -168,12 +168,13 @@ func advances(v *view) bool {
 
 func hasWayBack(v *view) bool {
 	return slices.ContainsFunc(v.Orders, func(o order) bool {
-		if o.ByPartition() {
-			return o.State.WayBack
+		// A Deployment's controller cannot be stopped on its way.
+		if o.InPlace {
+			return o.State.Partition != nil && o.State.WayBack
 		}
 		goal := o.Goal
 		goal.Policy = goal.Policy.Reversed()
 		step, err := engine.Next(goal, o.State)
-		return err == nil && !o.ByDeployment() && o.Begun() && step.Reason != rollout.ReasonNoWayBack
+		return err == nil && o.Begun() && step.Reason != rollout.ReasonNoWayBack
 	})
 }

@@ -11,25 +11,25 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/fit/snapshot"
 	"github.com/berth/berth/internal/kube"
-	"github.com/berth/berth/rollout/internal/observe"
+	"github.com/berth/berth/rollout/internal/platform"
 )
 
 // observation is what one pass over the sources has read.
 type observation struct {
-	call   observe.Call
+	call   platform.Call
 	lists  []runtime.Object
 	record ledger
 }
 
-func (r *run) call() observe.Call {
-	call := observe.Call{Policy: r.request.Policy, Retries: !r.history.wrote}
+func (r *run) call() platform.Call {
+	call := platform.Call{Policy: r.request.Policy, Retries: !r.history.wrote}
 	call.BehindRouter = r.request.Router != nil
 	call.RouterPending = r.router.isPending()
 	if r.answers != nil {
 		call.Answers = r.answers.objects
 	}
 	for _, s := range r.request.services() {
-		call.Members = append(call.Members, observe.Member{Desired: s.Desired, Options: observe.Options{
+		call.Members = append(call.Members, platform.Member{Desired: s.Desired, Options: platform.Options{
 			Now:        r.driver.now(),
 			Capacity:   r.request.Capacity,
 			Cluster:    r.config.cluster,
@@ -75,7 +75,7 @@ func (r *run) observe(ctx context.Context, d depth) (seen observation, err error
 	if err := r.sources.ready(); err != nil {
 		return seen, err
 	}
-	room, err := r.sources.snapshot(ctx, d)
+	nodes, err := r.sources.snapshot(ctx, d)
 	if err != nil {
 		return seen, err
 	}
@@ -90,7 +90,7 @@ func (r *run) observe(ctx context.Context, d depth) (seen observation, err error
 	}
 	seen.call = r.call()
 	for i := range seen.call.Members {
-		seen.call.Members[i].Snapshot = snapshot.Snapshot(room)
+		seen.call.Members[i].Snapshot = snapshot.Snapshot(nodes)
 	}
 	seen.record, err = r.recorder.read(ctx, d)
 	return seen, err
@@ -115,7 +115,7 @@ func (r *run) look(ctx context.Context, d depth) (*view, error) {
 		return nil, err
 	}
 	if r.answers == nil && needsAnswers(v) {
-		if r.answers, err = ask(ctx, r.driver.client, observe.DryRuns(v.Services)); err != nil {
+		if r.answers, err = ask(ctx, r.driver.client, platform.DryRuns(v.Services)); err != nil {
 			return nil, err
 		}
 		return r.look(ctx, d)

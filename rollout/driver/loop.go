@@ -21,7 +21,7 @@ func (d *Driver) loop(ctx context.Context, request Rollout, as role, do attempt)
 	}
 	r := d.newRun(request, as)
 	defer r.close()
-	for {
+	for ctx.Err() == nil {
 		began := time.Now()
 		next := r.step(ctx, do)
 		took := time.Since(began)
@@ -36,6 +36,7 @@ func (d *Driver) loop(ctx context.Context, request Rollout, as role, do attempt)
 			kube.Sleep(ctx, next.after)
 		}
 	}
+	return ctx.Err()
 }
 
 // awaitChange sleeps until the rollout's own objects change, or a little after others' do.

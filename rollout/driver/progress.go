@@ -88,7 +88,7 @@ func (p *progress) eventOf(v *view) Event {
 func stagesReached(o order, stages []rollout.Stage) int {
 	now, reached := o.Stage(), len(stages)
 	for ; reached > 0 && (o.Action != rollout.ActionDone || o.Policy.Aborts()); reached-- {
-		if s := stages[reached-1]; o.Begun() && now.New >= s.New && now.Old <= s.Old && (now.NewPercent >= s.NewPercent || o.ByDeployment()) {
+		if s := stages[reached-1]; o.Begun() && now.New >= s.New && now.Old <= s.Old && (now.NewPercent >= s.NewPercent || o.InPlace) {
 			break
 		}
 	}

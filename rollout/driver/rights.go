@@ -9,12 +9,12 @@ import (
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/sorted"
 	"github.com/berth/berth/internal/workload"
-	"github.com/berth/berth/rollout/internal/observe"
+	"github.com/berth/berth/rollout/internal/listed"
 )
 
 // NamespaceRights returns what the driver needs in the namespace of each service, for a Role or a ClusterRole.
 func NamespaceRights() []rbacv1.PolicyRule {
-	namespaced, _ := observe.Kinds()
+	namespaced, _ := listed.Kinds()
 	// Knative never takes an older revision for the latest ready one by itself.
 	rewind := rbacv1.PolicyRule{Verbs: []string{"patch"}, APIGroups: []string{workload.Configuration.Resource().Group}, Resources: []string{"configurations/status"}}
 	return slices.Concat(
@@ -32,7 +32,7 @@ func NamespaceRights() []rbacv1.PolicyRule {
 
 // ClusterRights returns what it needs to read the room and the platforms' ConfigMaps, for a ClusterRole. What is not granted becomes a finding.
 func ClusterRights() []rbacv1.PolicyRule {
-	_, clusterWide := observe.Kinds()
+	_, clusterWide := listed.Kinds()
 	configs := rbacv1.PolicyRule{Verbs: []string{"get"}, APIGroups: []string{""}, Resources: []string{configMaps.Resource}, ResourceNames: append(sorted.Keys(knativeConfigs(new(berth.Knative))), kserveConfig)}
 	return append(allow(clusterWide, "list", "watch"), configs)
 }

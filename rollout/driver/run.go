@@ -155,16 +155,17 @@ func wraps[E error](err error) bool { return errors.As(err, new(E)) }
 // afterFailedCall reports a transient error, and makes a block of it once it has lasted too long.
 func (r *run) afterFailedCall(err error, now time.Time) outcome {
 	r.history.failedCall = err
+	// A first list may take long, and ends in an error of its own if it fails.
+	if errors.Is(err, kube.ErrUnlisted) {
+		return r.untilChange(now)
+	}
 	event := r.progress.last
 	event.Step = rollout.Step{Action: rollout.ActionWait, Reason: rollout.ReasonCallFailing}
 	event.Failure = err.Error()
 	neverAnswered := !r.driver.client.Reached() && now.Sub(r.startedAt) > firstContact
-	switch {
-	case r.progress.isLate(now) || neverAnswered:
+	if r.progress.isLate(now) || neverAnswered {
 		event.Step.Action = rollout.ActionBlocked
 		return r.afterFailure(&BlockedError{event, err}, now)
-	case errors.Is(err, kube.ErrUnlisted):
-		return r.untilChange(now)
 	}
 	r.progress.tell(event, nil)
 	return outcome{after: r.backoff.After(err)}

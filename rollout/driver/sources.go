@@ -15,7 +15,7 @@ import (
 	"github.com/berth/berth/internal/kube"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
-	"github.com/berth/berth/rollout/internal/observe"
+	"github.com/berth/berth/rollout/internal/platform"
 )
 
 // depth is how much a look reads afresh.
@@ -88,8 +88,8 @@ func (s *sources) close() {
 }
 
 // follow subscribes to the reads of a call. A namespace's pods are split into the rollout's own, and slim strangers.
-func (s *sources) follow(ctx context.Context, call observe.Call, desired []*workload.Workload) error {
-	reads, err := observe.Reads(call)
+func (s *sources) follow(ctx context.Context, call platform.Call, desired []*workload.Workload) error {
+	reads, err := platform.Reads(call)
 	if err != nil {
 		return err
 	}
@@ -110,7 +110,7 @@ func (s *sources) follow(ctx context.Context, call observe.Call, desired []*work
 			s.pods = s.add(ctx, query, everything, optional)
 		case ofPods:
 			for i, w := range desired {
-				selector := observe.OwnSelector(w, call.Members[i].Replaces)
+				selector := platform.OwnSelector(w, call.Members[i].Replaces)
 				parsed, _ := labels.Parse(selector) // The names have been checked.
 				s.ownPods = append(s.ownPods, parsed)
 				s.addList(ctx, kube.Query{Resource: query.Resource, Namespace: query.Namespace, Labels: selector}, own, required)

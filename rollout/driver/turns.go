@@ -9,7 +9,7 @@ import (
 
 	"github.com/berth/berth/internal/kube"
 	"github.com/berth/berth/rollout"
-	"github.com/berth/berth/rollout/internal/observe"
+	"github.com/berth/berth/rollout/internal/room"
 )
 
 // turns shares the room among a driver's rollouts. Each claims what it will use before it writes, and the others plan
@@ -26,7 +26,7 @@ type place struct {
 	rollout types.NamespacedName
 	// peers were there at its first decision, and so may hold room without having seen its claim. It is nil until then.
 	peers   []*place
-	claims  []observe.Claim
+	claims  []room.Claim
 	waiting bool
 	// deadline is zero while the run is paused.
 	deadline time.Time
@@ -43,7 +43,7 @@ func (t *turns) join(p *place) {
 }
 
 // rivalsOf returns the claims that a run must leave room for, and the runs whose end it may wait for. The caller has the lock.
-func (t *turns) rivalsOf(me *place, begun bool) (claims []observe.Claim, ahead []*place) {
+func (t *turns) rivalsOf(me *place, begun bool) (claims []room.Claim, ahead []*place) {
 	counted := map[types.NamespacedName]bool{me.rollout: true}
 	cameEarlier := true
 	for _, other := range t.places {
@@ -115,7 +115,7 @@ func (p *place) stake(v *view, begun bool, deadline time.Time) {
 		p.deadline = time.Time{}
 	}
 	for _, o := range v.Orders {
-		least, most := o.Claims()
+		least, most := o.Room.Claims()
 		switch {
 		case !paused && !p.waiting:
 			p.claims = append(p.claims, most)

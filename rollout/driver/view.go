@@ -5,11 +5,11 @@ import (
 	"time"
 
 	"github.com/berth/berth/rollout"
-	"github.com/berth/berth/rollout/internal/backend"
 	"github.com/berth/berth/rollout/internal/flow"
+	"github.com/berth/berth/rollout/internal/platform"
 )
 
-type order = backend.Order
+type order = platform.Order
 
 // view is one look, and the step that follows from it.
 type view struct {

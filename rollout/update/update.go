@@ -21,11 +21,11 @@ import (
 	"github.com/berth/berth/internal/fit/snapshot"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/flow"
-	"github.com/berth/berth/rollout/internal/observe"
+	"github.com/berth/berth/rollout/internal/platform"
 )
 
 // MaxServices is the most in one rollout.
-const MaxServices = observe.MaxMembers
+const MaxServices = platform.MaxMembers
 
 // Service is one service of a version. All are in one namespace.
 type Service struct {
@@ -59,7 +59,7 @@ type Options struct {
 
 // Reads returns the lists to make, in order, before each [Next].
 func Reads(services []Service, options Options) ([]rollout.Read, error) {
-	return observe.Reads(options.call(services, rollout.Policy{}))
+	return platform.Reads(options.call(services, rollout.Policy{}))
 }
 
 // DryRuns returns what to ask the API server before the first write, so that a manifest which the
@@ -80,10 +80,10 @@ func Preview(services []Service, observed []runtime.Object, policy rollout.Polic
 	return flow.Preview(options.call(services, policy), observed)
 }
 
-func (o Options) call(services []Service, policy rollout.Policy) observe.Call {
-	call := observe.Call{Policy: policy, RouterPending: o.RouterPending, Answers: o.Answers, BehindRouter: len(services) != 1 || services[0].Replaces != ""}
+func (o Options) call(services []Service, policy rollout.Policy) platform.Call {
+	call := platform.Call{Policy: policy, RouterPending: o.RouterPending, Answers: o.Answers, BehindRouter: len(services) != 1 || services[0].Replaces != ""}
 	for _, s := range services {
-		call.Members = append(call.Members, observe.Member{Desired: s.Desired, Options: observe.Options{
+		call.Members = append(call.Members, platform.Member{Desired: s.Desired, Options: platform.Options{
 			Now: o.Now, Capacity: o.Capacity, Cluster: o.Cluster, Replaces: s.Replaces, NewPercent: o.NewPercent,
 			Costs: s.Costs, SkipRoom: o.SkipRoom, Snapshot: snapshot.Snapshot(o.Snapshot),
 		}})

@@ -231,7 +231,7 @@ func TestAHandoverThroughKServeIsNotHeldWhenRoomAppears(t *testing.T) {
 
 func TestARevisionThatIsBornLargeBesideItsTwinIsCutAndNotDrained(t *testing.T) {
 	twin := held("twin", 1, 50, 1)
-	twin.Twin = true
+	twin.HasGoalsTemplate = true
 	born := engine.Revision{Name: "new", Starting: 2, MinReplicas: 2, Routed: true}
 	step := Must(engine.Next(engine.Goal{Revision: "new", MinReplicas: 2}, stateOf(3, held("old", 2, 50, 2), twin, born)))
 	assert.Equal(t, "hold new at 1 pod(s)", step.String())

@@ -60,7 +60,7 @@ func (m *move) giveWay(t *planner.Transition) rollout.Step {
 // handOver makes room for the goal's revision beside its twin, so that the twin's traffic need not go back first.
 func (m *move) handOver(buffer planner.Limits) rollout.Step {
 	at := slices.IndexFunc(m.state.Revisions, func(r Revision) bool { return r.Name == m.goal.Revision })
-	if m.forward || m.goal.Policy.Aborts() || !m.source.Twin || at < 0 {
+	if m.forward || m.goal.Policy.Aborts() || !m.source.HasGoalsTemplate || at < 0 {
 		return rollout.Step{}
 	}
 	after := move{goal: m.goal, state: m.state, source: m.dest, dest: m.state.Revisions[at], forward: true}

@@ -119,8 +119,8 @@ type Revision struct {
 	Asleep bool
 	// Unreachable says that more traffic, if sent to it now, would reach another revision.
 	Unreachable bool
-	// Twin says that it is of the goal's template too, and that its traffic moves to the goal's revision once that is ready.
-	Twin bool
+	// HasGoalsTemplate says that it is of the goal's template too, and that its traffic moves to the goal's revision once that is ready.
+	HasGoalsTemplate bool
 }
 
 func (r *Revision) live() int { return r.Ready + r.Starting }

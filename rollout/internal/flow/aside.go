@@ -4,12 +4,12 @@ import (
 	"slices"
 
 	"github.com/berth/berth/rollout"
-	"github.com/berth/berth/rollout/internal/backend"
 	"github.com/berth/berth/rollout/internal/engine"
+	"github.com/berth/berth/rollout/internal/platform"
 )
 
 // bound returns the order that keeps another component from growing into the room of the chosen one, or else the chosen one.
-func bound(chosen backend.Order, orders []backend.Order) backend.Order {
+func bound(chosen platform.Order, orders []platform.Order) platform.Order {
 	needsRoom := slices.Contains([]rollout.Action{rollout.ActionScale, rollout.ActionCreate, rollout.ActionShift}, chosen.Action)
 	for _, o := range orders {
 		at := slices.IndexFunc(o.State.Revisions, func(r engine.Revision) bool { return r.Percent == 100 && !r.Unmade && !r.Leaving })
@@ -23,31 +23,31 @@ func bound(chosen backend.Order, orders []backend.Order) backend.Order {
 		}
 		ceiling := engine.Ceiling(pods, r.OwnMaxReplicas)
 		most := min(pods+o.State.Headroom, ceiling)
-		lower := needsRoom && (most < ceiling || o.IsAside()) && (r.MaxReplicas == 0 || r.MaxReplicas > most)
-		if lower || o.IsAside() && chosen.Action == rollout.ActionWait && pods == r.MaxReplicas && most > pods {
-			return backend.Order{Component: o.Component, Step: rollout.Step{Action: rollout.ActionScale, Revision: r.Name, Pods: r.MinReplicas, MaxPods: most}, Aside: true}
+		lower := needsRoom && (most < ceiling || o.Capped) && (r.MaxReplicas == 0 || r.MaxReplicas > most)
+		if lower || o.Capped && chosen.Action == rollout.ActionWait && pods == r.MaxReplicas && most > pods {
+			return platform.Order{Component: o.Component, Step: rollout.Step{Action: rollout.ActionScale, Revision: r.Name, Pods: r.MinReplicas, MaxPods: most}, ForSibling: true}
 		}
 	}
 	return chosen
 }
 
 // letsGo reports whether all that is left to do for a component is to lift its ceiling.
-func letsGo(o backend.Order) bool {
-	if o.ByDeployment() {
+func letsGo(o platform.Order) bool {
+	if o.InPlace {
 		return o.Action == rollout.ActionRelease && o.State.Revisions[0].MinReplicas >= o.Goal.MinReplicas
 	}
-	return o.Action == rollout.ActionRelease && o.Step.Revision == o.Goal.Revision && o.IsAside()
+	return o.Action == rollout.ActionRelease && o.Step.Revision == o.Goal.Revision && o.Capped
 }
 
 // chooseInPlace picks the next order for a service's components. Those that only stand aside are let go last.
-func chooseInPlace(orders []backend.Order) backend.Order {
+func chooseInPlace(orders []platform.Order) platform.Order {
 	if at := slices.IndexFunc(orders, cutsNewborn); at >= 0 {
 		return orders[at]
 	}
 	rest := slices.Clone(orders)
-	var last []backend.Order
+	var last []platform.Order
 	for i, o := range orders {
-		if o.Reason == rollout.ReasonNoWayBack && o.IsAside() {
+		if o.Reason == rollout.ReasonNoWayBack && o.Capped {
 			o.Step = rollout.Step{Action: rollout.ActionRelease, Revision: o.Goal.Revision}
 		}
 		if letsGo(o) {

@@ -10,22 +10,22 @@ import (
 
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
-	"github.com/berth/berth/rollout/internal/backend"
 	"github.com/berth/berth/rollout/internal/engine"
-	"github.com/berth/berth/rollout/internal/observe"
+	"github.com/berth/berth/rollout/internal/platform"
+	"github.com/berth/berth/rollout/internal/room"
 )
 
 // Decision is a turn, with the look at the cluster that it rests on.
 type Decision struct {
 	rollout.Turn
-	Services []*observe.Service
+	Services []*platform.Service
 	// Chosen is the order that the turn carries out, and Orders has each component's own.
-	Chosen backend.Order
-	Orders []backend.Order
+	Chosen platform.Order
+	Orders []platform.Order
 }
 
 // Decide returns the next step towards the desired services, and its writes.
-func Decide(call observe.Call, lists []runtime.Object) (d Decision, err error) {
+func Decide(call platform.Call, lists []runtime.Object) (d Decision, err error) {
 	if d.Services, d.Orders, err = decideEach(call, lists); err != nil {
 		return Decision{}, err
 	}
@@ -35,7 +35,7 @@ func Decide(call observe.Call, lists []runtime.Object) (d Decision, err error) {
 		d.Chosen = chooseInPlace(d.Orders)
 	}
 	order, s := d.Chosen, d.Chosen.Service
-	d.Turn = rollout.Turn{Step: order.Step, Component: order.Component.Component(), NewPercent: s.NewPercent, Writes: backend.Writes(order, along(order, d.Orders))}
+	d.Turn = rollout.Turn{Step: order.Step, Component: order.Component.Component(), NewPercent: s.NewPercent, Writes: platform.Writes(order, along(order, d.Orders))}
 	if next := findChore(d.Services, order); next != nil {
 		d.take(next)
 	} else if order.Action == rollout.ActionShift && call.BehindRouter {
@@ -49,13 +49,13 @@ func Decide(call observe.Call, lists []runtime.Object) (d Decision, err error) {
 }
 
 // Next is Decide, for a caller that needs only the turn.
-func Next(call observe.Call, lists []runtime.Object) (rollout.Turn, error) {
+func Next(call platform.Call, lists []runtime.Object) (rollout.Turn, error) {
 	d, err := Decide(call, lists)
 	return d.Turn, err
 }
 
 // nameOf returns that of an order's service, if there are several.
-func nameOf(order backend.Order, services []*observe.Service) string {
+func nameOf(order platform.Order, services []*platform.Service) string {
 	if len(services) == 1 {
 		return ""
 	}
@@ -63,22 +63,22 @@ func nameOf(order backend.Order, services []*observe.Service) string {
 }
 
 // survey returns each component's room, unless the caller skips that, and notes where a rollout rests on uncertain room.
-func survey(services []*observe.Service, orders []backend.Order) (all []rollout.Room) {
+func survey(services []*platform.Service, orders []platform.Order) (all []rollout.Room) {
 	const cure = "free room on the nodes if a pod stays Pending"
 	if services[0].SkipRoom && orders[0].State.Nodes == nil {
 		return nil
 	}
 	for _, order := range orders {
-		rooms, _ := engine.Survey(order.Goal, order.State) // Next has checked them.
-		for _, room := range rooms {
-			room.InGroups = order.Group != nil
-			if room.Service, room.Component = nameOf(order, services), order.Component.Component(); room.Doubt != "" && !order.Ends() {
+		limits, _ := engine.Survey(order.Goal, order.State) // Next has checked them.
+		for _, limit := range limits {
+			limit.InGroups = order.Group != nil
+			if limit.Service, limit.Component = nameOf(order, services), order.Component.Component(); limit.Doubt != "" && !order.Ends() {
 				order.Spec.Note(rollout.CodeRoomUncertain, fmt.Sprintf("the nodes hold %d new %s now and %d once the old have gone (%s), but %s, so the rollout goes ahead, and replaces one at a time",
-					room.Now, workload.Unit(room.InGroups), room.Alone, room.Limit, room.Doubt), cure)
+					limit.Now, workload.Unit(limit.InGroups), limit.Alone, limit.Limit, limit.Doubt), cure)
 			}
-			all = append(all, room)
+			all = append(all, limit)
 		}
-		if crowded, is := order.Crowded(); is && !order.Ends() && !order.Begun() {
+		if crowded, is := order.Room.Crowded(); is && !order.Ends() && !order.Begun() {
 			var short *rollout.NoFitError
 			if _, err := engine.Preview(order.Goal, crowded); errors.As(err, &short) {
 				order.Spec.Note(rollout.CodeRoomUncertain, "the other components' new pods may land where this one's would have to", cure)
@@ -89,7 +89,7 @@ func survey(services []*observe.Service, orders []backend.Order) (all []rollout.
 }
 
 // Plans returns the whole plan of each order's component.
-func Plans(orders []backend.Order) (plans []rollout.ComponentPlan, _ error) {
+func Plans(orders []platform.Order) (plans []rollout.ComponentPlan, _ error) {
 	for _, order := range orders {
 		plan, err := engine.Preview(order.Goal, order.State)
 		if err != nil {
@@ -102,7 +102,7 @@ func Plans(orders []backend.Order) (plans []rollout.ComponentPlan, _ error) {
 }
 
 // Preview returns each component's whole plan. It refuses whatever the first turn would.
-func Preview(call observe.Call, lists []runtime.Object) ([]rollout.ComponentPlan, error) {
+func Preview(call platform.Call, lists []runtime.Object) ([]rollout.ComponentPlan, error) {
 	_, orders, err := decideEach(call, lists)
 	if err != nil {
 		return nil, err
@@ -111,30 +111,38 @@ func Preview(call observe.Call, lists []runtime.Object) ([]rollout.ComponentPlan
 }
 
 // DryRuns returns what to ask the API server before the first write.
-func DryRuns(call observe.Call, lists []runtime.Object) ([]rollout.DryRun, error) {
-	services, err := observe.Look(call, lists)
+func DryRuns(call platform.Call, lists []runtime.Object) ([]rollout.DryRun, error) {
+	services, err := look(call, lists)
 	if err != nil {
 		return nil, err
 	}
-	return observe.DryRuns(services), nil
+	return platform.DryRuns(services), nil
+}
+
+// look observes the services, and divides the room among their components.
+func look(call platform.Call, lists []runtime.Object) ([]*platform.Service, error) {
+	services, err := platform.Look(call, lists)
+	if err != nil {
+		return nil, err
+	}
+	var rooms []*room.Room
+	for _, c := range platform.ComponentsOf(services) {
+		rooms = append(rooms, c.Room)
+	}
+	room.Share(rooms, room.Sharing{Together: call.BehindRouter, Shifting: services[0].NewPercent < 100})
+	return services, platform.Review(call, services)
 }
 
 // decideEach returns the step that each component would take by itself.
-func decideEach(call observe.Call, lists []runtime.Object) ([]*observe.Service, []backend.Order, error) {
-	services, err := observe.Look(call, lists)
+func decideEach(call platform.Call, lists []runtime.Object) ([]*platform.Service, []platform.Order, error) {
+	services, err := look(call, lists)
 	if err != nil {
 		return nil, nil, err
 	}
-	var orders []backend.Order
-	all := observe.ComponentsOf(services)
+	var orders []platform.Order
+	all := platform.ComponentsOf(services)
 	for i, c := range all {
-		next := engine.Next
-		if c.ByPartition() {
-			next = engine.NextByPartition
-		} else if c.ByDeployment() {
-			next = engine.NextForDeployment
-		}
-		step, err := next(c.Goal, c.State)
+		step, err := c.Next()
 		if err != nil {
 			locate(c, err)
 			_, err = call.Report(services)
@@ -146,16 +154,16 @@ func decideEach(call observe.Call, lists []runtime.Object) ([]*observe.Service, 
 		for _, later := range all[i+1:] {
 			if c.SharedChange && step.DeploymentStrategy != nil {
 				surge, _, _ := workload.Fenceposts(step.DeploymentStrategy, step.Pods)
-				later.Reserve(c, surge)
+				later.Room.Reserve(c.Room, surge)
 			}
 		}
-		orders = append(orders, backend.Order{Component: c, Step: step})
+		orders = append(orders, platform.Order{Component: c, Step: step})
 	}
 	return services, orders, nil
 }
 
 // nameUnit marks where a refusal counts groups. Package rollout takes a group for one large pod.
-func nameUnit(c *observe.Component, err error) {
+func nameUnit(c *platform.Component, err error) {
 	var noFit *rollout.NoFitError
 	if c.Group != nil && errors.As(err, &noFit) {
 		for i, short := range noFit.Shortfalls {
@@ -165,7 +173,7 @@ func nameUnit(c *observe.Component, err error) {
 }
 
 // locate reports an error of the engine under the names of what the host has passed.
-func locate(c *observe.Component, err error) {
+func locate(c *platform.Component, err error) {
 	places := map[string]string{
 		"state.Now": "options.Now", "state.Capacity": "options.Capacity", "goal.MinReplicas": c.Bounds().Path().String(), "goal.MaxReplicas": c.Bounds().Path().String(),
 		"goal.DeploymentStrategy": c.Strategy().Path().String(), "state.Recreates": c.Meta.Field("name").Path().String(),

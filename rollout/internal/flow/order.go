@@ -4,19 +4,19 @@ import (
 	"slices"
 
 	"github.com/berth/berth/rollout"
-	"github.com/berth/berth/rollout/internal/backend"
+	"github.com/berth/berth/rollout/internal/platform"
 )
 
 // choose picks the component whose turn it is. They go one after another, and none begins unless all can finish.
-func choose(orders []backend.Order) backend.Order {
-	first := func(matches func(backend.Order) bool) int { return slices.IndexFunc(orders, matches) }
-	blocked := first(func(o backend.Order) bool {
+func choose(orders []platform.Order) platform.Order {
+	first := func(matches func(platform.Order) bool) int { return slices.IndexFunc(orders, matches) }
+	blocked := first(func(o platform.Order) bool {
 		return o.Action == rollout.ActionBlocked && o.Reason != rollout.ReasonNoWayBack
 	})
-	active := first(func(o backend.Order) bool { return !o.Ends() })
-	ended := first(func(o backend.Order) bool { return o.Action == rollout.ActionPaused })
+	active := first(func(o platform.Order) bool { return !o.Ends() })
+	ended := first(func(o platform.Order) bool { return o.Action == rollout.ActionPaused })
 	startsAll := active >= 0 && orders[active].Action == rollout.ActionCreate && orders[active].SharedChange
-	switch unready := first(func(o backend.Order) bool { return o.IsRaw() && !o.Written && o.Action != rollout.ActionCreate }); {
+	switch unready := first(func(o platform.Order) bool { return o.IsRaw() && !o.Written && o.Action != rollout.ActionCreate }); {
 	// A paused component keeps both its revisions, so a later one may have to wait for its room.
 	case ended >= 0 && ended < blocked && orders[blocked].Reason == rollout.ReasonNoRoom && !orders[blocked].Begun():
 		return orders[ended]
@@ -31,7 +31,7 @@ func choose(orders []backend.Order) backend.Order {
 	case active >= 0:
 		return orders[active]
 	case ended < 0:
-		ended = first(func(o backend.Order) bool { return o.Action == rollout.ActionDone })
+		ended = first(func(o platform.Order) bool { return o.Action == rollout.ActionDone })
 	}
 	for _, order := range orders {
 		if stays := order.Reason == rollout.ReasonNoWayBack && order.Stored != nil; stays && ended >= 0 && !order.HasRecord() {
@@ -41,16 +41,17 @@ func choose(orders []backend.Order) backend.Order {
 	return orders[max(ended, 0)]
 }
 
-func lostRoom(o backend.Order) bool { return o.NoFit != nil && (o.NoFit.Midway || o.Written) }
+func lostRoom(o platform.Order) bool { return o.NoFit != nil && (o.NoFit.Midway || o.Written) }
 
 // cutsNewborn reports whether an order takes back what a new revision has asked for beyond its plan.
-func cutsNewborn(o backend.Order) bool {
-	r := o.Component.Revision(o.Step.Revision)
-	return o.Action == rollout.ActionScale && r != nil && r.Prevails && r.Percent == 0 && o.Pods < r.MinReplicas
+func cutsNewborn(o platform.Order) bool {
+	_, fresh := o.Sides()
+	isNewborn := o.Destination != "" && o.Step.Revision == o.Destination && fresh.Percent == 0
+	return o.Action == rollout.ActionScale && isNewborn && o.Pods < fresh.MinReplicas
 }
 
 // along returns how the other components start, if the chosen order's write gives them a new template too.
-func along(chosen backend.Order, orders []backend.Order) (others []backend.Order) {
+func along(chosen platform.Order, orders []platform.Order) (others []platform.Order) {
 	for _, order := range orders {
 		c := order.Component
 		if !chosen.SharedChange && !chosen.BehindRouter || c.Service != chosen.Service || c == chosen.Component || c.Written {

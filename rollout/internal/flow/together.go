@@ -4,12 +4,12 @@ import (
 	"slices"
 
 	"github.com/berth/berth/rollout"
-	"github.com/berth/berth/rollout/internal/backend"
 	"github.com/berth/berth/rollout/internal/engine"
+	"github.com/berth/berth/rollout/internal/platform"
 )
 
 // percentOf returns the traffic that a shift gives the new services.
-func percentOf(o backend.Order) int {
+func percentOf(o platform.Order) int {
 	if o.Step.Revision == o.Goal.Revision && o.Step.Revision != "" {
 		return o.Percent
 	}
@@ -17,7 +17,7 @@ func percentOf(o backend.Order) int {
 }
 
 // chooseTogether picks the next order behind a router. Each component moves its pods by itself, and the percent moves as far as all can take it.
-func chooseTogether(orders []backend.Order) backend.Order {
+func chooseTogether(orders []platform.Order) platform.Order {
 	if orders[0].Policy.Aborts() {
 		withdrawNew(orders)
 	} else {
@@ -26,52 +26,52 @@ func chooseTogether(orders []backend.Order) backend.Order {
 	if order, found := reclaimRoom(orders); found {
 		return order
 	}
-	is := func(action rollout.Action) func(backend.Order) bool {
-		return func(o backend.Order) bool { return o.Action == action }
+	is := func(action rollout.Action) func(platform.Order) bool {
+		return func(o platform.Order) bool { return o.Action == action }
 	}
-	withSibling := func(o backend.Order, matches func(backend.Order) bool) bool {
-		return slices.ContainsFunc(orders, func(other backend.Order) bool { return other.Service == o.Service && matches(other) })
+	withSibling := func(o platform.Order, matches func(platform.Order) bool) bool {
+		return slices.ContainsFunc(orders, func(other platform.Order) bool { return other.Service == o.Service && matches(other) })
 	}
-	for _, matches := range []func(backend.Order) bool{
-		func(o backend.Order) bool {
+	for _, matches := range []func(platform.Order) bool{
+		func(o platform.Order) bool {
 			return o.Action == rollout.ActionBlocked && (o.NoFit == nil || !o.NoFit.Midway)
 		},
-		func(o backend.Order) bool { return o.Action == rollout.ActionScale || o.Nudge },
+		func(o platform.Order) bool { return o.Action == rollout.ActionScale || o.Nudge },
 		// One write creates all components of a service.
-		func(o backend.Order) bool {
-			return o.Action == rollout.ActionCreate && !withSibling(o, func(other backend.Order) bool { return !other.Written && other.Action != rollout.ActionCreate })
+		func(o platform.Order) bool {
+			return o.Action == rollout.ActionCreate && !withSibling(o, func(other platform.Order) bool { return !other.Written && other.Action != rollout.ActionCreate })
 		},
 		// A service goes whole, and after those before it, whose last requests may still call it.
-		func(o backend.Order) bool {
-			if o.Action != rollout.ActionRemove || o.Outage || !o.Component.Revision(o.Step.Revision).EndsService {
+		func(o platform.Order) bool {
+			if o.Action != rollout.ActionRemove || o.Outage || !slices.Contains(o.EndService, o.Step.Revision) {
 				return o.Action == rollout.ActionRemove
 			}
-			earlier := orders[:slices.IndexFunc(orders, func(other backend.Order) bool { return other.Service == o.Service })]
-			return !slices.ContainsFunc(earlier, func(other backend.Order) bool { return other.Reason == rollout.ReasonPodsExiting }) && !withSibling(o, func(other backend.Order) bool {
+			earlier := orders[:slices.IndexFunc(orders, func(other platform.Order) bool { return other.Service == o.Service })]
+			return !slices.ContainsFunc(earlier, func(other platform.Order) bool { return other.Reason == rollout.ReasonPodsExiting }) && !withSibling(o, func(other platform.Order) bool {
 				return other.Reason == rollout.ReasonRoutePending || other.Reason == rollout.ReasonPodsStarting && other.Policy.Aborts() == (other.Step.Revision != other.Goal.Revision)
 			})
 		},
 		is(rollout.ActionRelease), is(rollout.ActionBlocked),
-		func(o backend.Order) bool { return o.Action == rollout.ActionWait && o.Cause != nil },
+		func(o platform.Order) bool { return o.Action == rollout.ActionWait && o.Cause != nil },
 		is(rollout.ActionWait), is(rollout.ActionPaused),
 	} {
 		if at := slices.IndexFunc(orders, matches); at >= 0 {
 			return orders[at]
 		}
 	}
-	shifts := slices.DeleteFunc(slices.Clone(orders), func(o backend.Order) bool { return o.Action != rollout.ActionShift })
+	shifts := slices.DeleteFunc(slices.Clone(orders), func(o platform.Order) bool { return o.Action != rollout.ActionShift })
 	if len(shifts) == 0 {
 		return orders[0]
 	}
-	distance := func(o backend.Order) int { return max(percentOf(o)-o.NewPercent, o.NewPercent-percentOf(o)) }
-	return slices.MinFunc(shifts, func(a, b backend.Order) int { return distance(a) - distance(b) })
+	distance := func(o platform.Order) int { return max(percentOf(o)-o.NewPercent, o.NewPercent-percentOf(o)) }
+	return slices.MinFunc(shifts, func(a, b platform.Order) int { return distance(a) - distance(b) })
 }
 
 // reclaimRoom keeps each new revision at one pod while another lacks the room to begin. One that was born too large may have taken that room.
-func reclaimRoom(orders []backend.Order) (_ backend.Order, found bool) {
-	short := slices.IndexFunc(orders, func(o backend.Order) bool { return o.Reason == rollout.ReasonNoRoom })
+func reclaimRoom(orders []platform.Order) (_ platform.Order, found bool) {
+	short := slices.IndexFunc(orders, func(o platform.Order) bool { return o.Reason == rollout.ReasonNoRoom })
 	if short < 0 || orders[0].NewPercent > 0 || orders[0].Policy.Aborts() {
-		return backend.Order{}, false
+		return platform.Order{}, false
 	}
 	for i, o := range orders {
 		switch _, fresh := o.Sides(); {
@@ -86,14 +86,14 @@ func reclaimRoom(orders []backend.Order) (_ backend.Order, found bool) {
 			return orders[short], true
 		}
 	}
-	return backend.Order{}, false
+	return platform.Order{}, false
 }
 
 // allBack is the step of a component that has nothing against any shift back.
 var allBack = rollout.Step{Action: rollout.ActionShift, FromRevision: "the new services", Revision: "the old services", Percent: 100}
 
 // withdrawNew aborts the components that have nothing to go back to: they serve until the traffic has left, and then go.
-func withdrawNew(orders []backend.Order) {
+func withdrawNew(orders []platform.Order) {
 	for i, o := range orders {
 		if !o.IsNew() || o.Reason != rollout.ReasonNoWayBack {
 			continue
@@ -113,8 +113,8 @@ func withdrawNew(orders []backend.Order) {
 }
 
 // followRetreat has the others regrow their old pods while one component's traffic must go back, since theirs goes with it.
-func followRetreat(orders []backend.Order) {
-	retreats := func(o backend.Order) bool {
+func followRetreat(orders []platform.Order) {
+	retreats := func(o platform.Order) bool {
 		old, fresh := o.Sides()
 		return o.Action == rollout.ActionShift && percentOf(o) < o.NewPercent || fresh.Percent > 0 && fresh.Ready == 0 && old.Ready > 0
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/berth/berth/internal/testkit/trial"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/flow"
-	"github.com/berth/berth/rollout/internal/observe"
+	"github.com/berth/berth/rollout/internal/platform"
 )
 
 func TestAWaitCarriesTheClustersReason(t *testing.T) {
@@ -72,7 +72,7 @@ func TestAStepsTimeCoversASlowStart(t *testing.T) {
 		{plainly(trial.Raw, 1, 1, "", probed), 40 * time.Minute},
 		{Patched(plainly(trial.Knative, 1, 1, "", ""), []byte(deadline)), 61 * time.Minute},
 	} {
-		call := observe.Call{Members: []observe.Member{{Desired: tc.desired, Options: observe.Options{SkipRoom: true}}}}
+		call := platform.Call{Members: []platform.Member{{Desired: tc.desired, Options: platform.Options{SkipRoom: true}}}}
 		assert.Equal(t, tc.want, Must(flow.Decide(call, nil)).Orders[0].StepTime())
 	}
 }

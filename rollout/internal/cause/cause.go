@@ -1,0 +1,114 @@
+// Package cause finds the cluster's own reason for a lack of ready pods.
+package cause
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/listed"
+)
+
+// ClaimFailure is the reason of the event that alone tells why a pod's claim is missing.
+const ClaimFailure = "FailedResourceClaimCreation"
+
+// ClaimFailures returns the message of that event for each pod that has one.
+func ClaimFailures(seen *listed.Objects) map[string]string {
+	messages := map[string]string{}
+	for _, event := range seen.Labelled(listed.Event, nil) {
+		if event.Field("reason").Text() == ClaimFailure {
+			messages[event.Field("involvedObject", "name").Text()] = event.Field("message").Text()
+		}
+	}
+	return messages
+}
+
+// InPods returns the first final cause among some pods, or else the first, or nil.
+func InPods(pods []*corev1.Pod, claimFailures map[string]string) (first *rollout.Cause) {
+	for _, pod := range pods {
+		found := InPod(pod, claimFailures[pod.Name])
+		if found != nil && found.Final {
+			return found
+		}
+		first = cmp.Or(first, found)
+	}
+	return first
+}
+
+// InPod returns why a pod is not ready, or nil if it is, or nothing says.
+func InPod(pod *corev1.Pod, claimFailure string) *rollout.Cause {
+	if listed.IsExiting(pod) || listed.IsReady(pod) {
+		return nil
+	}
+	isPending := pod.Spec.NodeName == ""
+	lacksClaim := len(pod.Status.ResourceClaimStatuses) < len(pod.Spec.ResourceClaims)
+	if isPending && lacksClaim && claimFailure != "" {
+		return &rollout.Cause{Kind: rollout.CauseClaimMissing, Pod: pod.Name, Reason: ClaimFailure, Message: claimFailure}
+	}
+	for _, c := range pod.Status.Conditions {
+		if isPending && c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse {
+			return &rollout.Cause{Kind: rollout.CauseUnschedulable, Pod: pod.Name, Reason: c.Reason, Message: c.Message}
+		}
+	}
+	for i, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		isInit := i < len(pod.Status.InitContainerStatuses)
+		if found := cmp.Or(inContainer(&status, isInit), failedStartupProbe(&pod.Spec, &status)); found != nil {
+			found.Pod, found.Container = pod.Name, status.Name
+			return found
+		}
+	}
+	return nil
+}
+
+func inContainer(status *corev1.ContainerStatus, isInit bool) *rollout.Cause {
+	waiting := cmp.Or(status.State.Waiting, &corev1.ContainerStateWaiting{})
+	exit := status.State.Terminated
+	if waiting.Reason == "CrashLoopBackOff" {
+		exit = cmp.Or(status.LastTerminationState.Terminated, &corev1.ContainerStateTerminated{})
+	}
+	switch {
+	case strings.Contains(waiting.Reason, "Image") || waiting.Reason == "RegistryUnavailable":
+		final := waiting.Reason == "InvalidImageName" || waiting.Reason == "ErrImageNeverPull"
+		return &rollout.Cause{Kind: rollout.CauseImagePull, Reason: waiting.Reason, Message: waiting.Message, Final: final}
+	case strings.HasSuffix(waiting.Reason, "Error"):
+		return &rollout.Cause{Kind: rollout.CauseContainerConfig, Reason: waiting.Reason, Message: waiting.Message}
+	case exit == nil || isInit && exit.ExitCode == 0 && waiting.Reason == "":
+		return nil
+	}
+	cause := &rollout.Cause{Kind: rollout.CauseCrashLoop, Reason: cmp.Or(waiting.Reason, exit.Reason), Message: strings.TrimSpace(exit.Message), ExitCode: ptr.To(exit.ExitCode)}
+	cause.Final = status.RestartCount >= restartsOfAFailure
+	if exit.Reason == "OOMKilled" {
+		cause.Kind, cause.Reason = rollout.CauseOutOfMemory, exit.Reason
+	} else if isInit {
+		cause.Kind = rollout.CauseInitFailed
+	}
+	return cause
+}
+
+// restartsOfAFailure lets a container fail twice, as it may while something that it needs comes up.
+const restartsOfAFailure = 2
+
+// NotOwned is the reason for which a parked revision is not ready. It is no failure.
+const NotOwned = "NotOwned"
+
+// InCondition returns the cause in a condition of an object, which may be nil, if it has this status.
+func InCondition(doc *object.Doc, kind string, status corev1.ConditionStatus) *rollout.Cause {
+	if doc == nil {
+		return nil
+	}
+	for _, c := range doc.Field("status", "conditions").Items() {
+		if c.Field("type").Text() == kind && c.Field("status").Text() == string(status) && c.Field("reason").Text() != NotOwned {
+			cause := &rollout.Cause{Kind: rollout.CauseCreateRefused, Reason: c.Field("reason").Text(), Message: c.Field("message").Text()}
+			if cause.Reason == "ContainerMissing" {
+				cause.Kind = rollout.CauseImagePull
+			}
+			return cause
+		}
+	}
+	return nil
+}

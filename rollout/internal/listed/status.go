@@ -1,0 +1,50 @@
+package listed
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth/internal/object"
+)
+
+// Condition returns one of an object's conditions, which is zero if it has none of that type.
+func Condition(doc *object.Doc, kind string) (status, reason string) {
+	for _, c := range doc.Field("status", "conditions").Items() {
+		if c.Field("type").Text() == kind {
+			return c.Field("status").Text(), c.Field("reason").Text()
+		}
+	}
+	return "", ""
+}
+
+// IsTrue reports whether a condition holds.
+func IsTrue(doc *object.Doc, kind string) bool {
+	status, _ := Condition(doc, kind)
+	return status == string(corev1.ConditionTrue)
+}
+
+// CaughtUp reports whether an object's status is about its present spec.
+func CaughtUp(doc *object.Doc) bool {
+	return doc.Field("status", "observedGeneration").Int(0) >= doc.Field("metadata", "generation").Int(0)
+}
+
+// IsGone reports whether an object is absent, or being deleted.
+func IsGone(doc *object.Doc) bool {
+	return doc == nil || doc.Field("metadata", "deletionTimestamp").Exists()
+}
+
+// IsReady reports whether a pod's condition says so.
+func IsReady(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
+}
+
+// IsExiting reports whether a pod is being deleted.
+func IsExiting(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil }
+
+// Staying returns the pods that are not being deleted, in a list of their own.
+func Staying(pods []*corev1.Pod) []*corev1.Pod {
+	return slices.DeleteFunc(slices.Clone(pods), IsExiting)
+}

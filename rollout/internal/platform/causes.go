@@ -1,0 +1,66 @@
+package platform
+
+import (
+	"cmp"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/cause"
+	"github.com/berth/berth/rollout/internal/engine"
+	"github.com/berth/berth/rollout/internal/listed"
+)
+
+// runner is the objects behind one revision. Any may be nil.
+type runner struct {
+	deployment *object.Doc
+	// failed is its Knative revision, if that has run out of time to start.
+	failed *object.Doc
+	// fallback is the cause if neither the pods nor the Deployment give one.
+	fallback *rollout.Cause
+	// lags says that the Deployment has yet to get the live template.
+	lags bool
+}
+
+// causeOf returns the cluster's reason for a revision's lack of ready pods, or nil.
+func (c *Component) causeOf(r *engine.Revision, behind runner) *rollout.Cause {
+	found := cause.InPods(c.podsOf[r.Name], c.claimFailures)
+	// Without Knative the old pods are counted with the new ones, and so may hide a lack.
+	if lacksPods := r.Ready+r.Starting < max(r.MinReplicas, 1); lacksPods || c.IsRaw() {
+		found = cmp.Or(found, cause.InCondition(behind.deployment, "ReplicaFailure", corev1.ConditionTrue))
+	}
+	found = cmp.Or(found, behind.fallback)
+	switch {
+	case r.Name != c.Goal.Revision || c.Policy.Aborts():
+		return found
+	case behind.deployment == nil || behind.lags:
+		return cmp.Or(found, c.KServeCause())
+	case object.Get[bool](behind.deployment.Field("spec", "paused")):
+		return &rollout.Cause{Kind: rollout.CausePaused, Reason: "DeploymentPaused", Message: "someone has paused the Deployment; resume it"}
+	}
+
+	overdue := behind.overdue()
+	// Knative stops a revision at the deadline. A Deployment alone only reports it, and its pods go on starting.
+	stillStarting := c.IsRaw() && found == nil && slices.ContainsFunc(c.podsOf[r.Name], cause.AwaitsStartupProbe)
+	if overdue == nil || stillStarting {
+		return found
+	}
+	overdue.Kind = rollout.CauseDeadlineExceeded
+	verdict := *cmp.Or(found, overdue)
+	verdict.Final = true
+	return &verdict
+}
+
+// overdue returns the controllers' word that the progress deadline has passed, or nil.
+func (r runner) overdue() *rollout.Cause {
+	stalled := cause.InCondition(r.deployment, "Progressing", corev1.ConditionFalse)
+	switch {
+	case r.failed != nil:
+		return cmp.Or(stalled, cause.InCondition(r.failed, "Ready", corev1.ConditionFalse))
+	case stalled != nil && stalled.Reason == "ProgressDeadlineExceeded" && listed.CaughtUp(r.deployment):
+		return stalled
+	}
+	return nil
+}

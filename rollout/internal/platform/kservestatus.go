@@ -1,0 +1,75 @@
+package platform
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/podcost"
+	"github.com/berth/berth/internal/workload"
+	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/listed"
+)
+
+func (s *Service) kserveComplaint() string {
+	for _, condition := range s.Live.Field("status", "conditions").Items() {
+		if condition.Field("reason").Text() == "ReconcileFailed" {
+			return condition.Field("message").Text()
+		}
+	}
+	return ""
+}
+
+// fillsQuota reports whether so many new pods leave no quota for the one that KServe dry-runs, so that it notes and changes nothing.
+func (c *Component) fillsQuota(pods int) bool {
+	for name, room := range c.State.Quota.Allowed {
+		if cost := podcost.ValueOf(name, c.Goal.Cost[name]); cost > 0 && podcost.ValueOf(name, room)/cost == int64(pods) {
+			return true
+		}
+	}
+	return false
+}
+
+// AwaitsKServe reports whether KServe has yet to call the service ready, and give it an address.
+// Under a full quota it never does, and v0.19 never does for a multi-node predictor.
+func (s *Service) AwaitsKServe() bool {
+	if !s.onKServe() || s.Live == nil || listed.IsTrue(s.Live, "Ready") && s.Live.Field("status", "url").Text() != "" {
+		return false
+	}
+	neverReady := func(c *Component) bool {
+		isMultiNode := c.Group != nil
+		return isMultiNode || !c.IsRaw() && c.fillsQuota(len(c.pods()))
+	}
+	return !strings.Contains(s.kserveComplaint(), "exceeded quota") && !slices.ContainsFunc(s.Components, neverReady)
+}
+
+// kserveGrace is how long KServe's word may still be about the spec before the last write.
+const kserveGrace = 10 * time.Second
+
+// KServeCause returns why KServe makes nothing of the live service, or nil.
+func (s *Service) KServeCause() *rollout.Cause {
+	if !s.onKServe() || s.Live == nil {
+		return nil
+	}
+	age, known := s.SinceWrite()
+	cause := &rollout.Cause{Kind: rollout.CauseServiceNotReady, Reason: "ReconcileFailed", Message: s.kserveComplaint(), Final: known && age > kserveGrace}
+	mode, _ := berth.ParseMode(s.Live.Annotations().Key(workload.ModeAnnotation).Text())
+	untouched := !s.Live.Field("status", "conditions").Exists() && !s.Live.Field("metadata", "finalizers").Exists()
+	switch failed := s.Live.Field("status", "modelStatus", "lastFailureInfo"); {
+	case untouched && cause.Final && s.Live.Annotations().Key(workload.ModeAnnotation).Exists() && mode != berth.RawDeployment:
+		cause.Reason = "NotReconciled"
+		cause.Message = "KServe v0.19 jams on a service that is created with the annotation " + workload.ModeAnnotation + "; leave that out"
+	case cause.Message != "":
+		cause.Final = cause.Final && refusal.MatchString(cause.Message) && !strings.Contains(cause.Message, "exceeded quota")
+	case s.Live.Field("status", "modelStatus", "transitionStatus").Text() == "InvalidSpec" && failed.Exists():
+		cause.Reason, cause.Message = failed.Field("reason").Text(), failed.Field("message").Text()
+	default:
+		return nil
+	}
+	return cause
+}
+
+// refusal matches what KServe reports of a spec that no retry will get through.
+var refusal = regexp.MustCompile(`denied the request|[iI]nvalid`)

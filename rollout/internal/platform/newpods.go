@@ -1,0 +1,103 @@
+package platform
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/berth/berth/internal/admit"
+	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/internal/podcost"
+	"github.com/berth/berth/internal/workload"
+	"github.com/berth/berth/rollout/internal/newpod"
+)
+
+// predictPods works out the new pods, and from them the goal's bounds and cost. That of a group is for all of it.
+func (c *Component) predictPods() {
+	for _, part := range c.parts() {
+		part.pod = newpod.Predict(part.podSource())
+		if c.Group != nil {
+			c.Goal.Cost = podcost.Plus(c.Goal.Cost, part.pod.Cost, part.Size)
+		} else {
+			c.Goal.Cost = part.pod.Cost
+		}
+	}
+	c.Goal.MinReplicas, c.Goal.MaxReplicas = c.pod.MinReplicas, c.pod.MaxReplicas
+	if _, count, isFixed := c.maker.bounds(); isFixed {
+		c.Goal.MinReplicas, c.Goal.MaxReplicas, c.State.Headroom = count, count, 0
+	}
+}
+
+func (c *Component) podSource() newpod.Source {
+	source := newpod.Source{
+		Template:       c.Template,
+		Seen:           c.seen,
+		Cluster:        c.cluster,
+		Knative:        c.Cluster.Knative,
+		Cost:           c.Costs[c.Component()],
+		SizedByRuntime: c.sizedByRuntime,
+		Stored:         c.Stored,
+		Neighbours:     c.pods(),
+		Running:        c.runningIn(c.Live),
+	}
+	if len(source.Neighbours) == 0 {
+		source.Neighbours = c.ownPods()
+	}
+	if source.Running == nil && c.runsRaw(c.Replaced) == c.IsRaw() {
+		source.Running = c.runningIn(c.Replaced)
+	}
+	return source
+}
+
+// runningIn returns the component's template in a service, which may be nil, if the cluster has made something of it.
+func (c *Component) runningIn(service *object.Doc) *newpod.Running {
+	stored, has := c.Within(service)
+	if !has {
+		return nil
+	}
+	running := &newpod.Running{Template: stored, Made: c.maker.passedOnTo(service.Name()), Pods: c.podsIn(service.Name())}
+	if running.Made == nil && len(running.Pods) == 0 {
+		return nil
+	}
+	return running
+}
+
+func (c *Component) checkAdmission() {
+	if c.Written || c.Policy.Aborts() {
+		return
+	}
+	for _, part := range c.parts() {
+		part.pod.CheckAdmission()
+	}
+}
+
+// unique stands for the value of a label that only the cluster will know, and that no other pod has.
+const unique = "(new)"
+
+func (c *Component) newLabels() map[string]string {
+	all := labels.Merge(c.PodLabels(), labels.Set{workload.HashLabel: unique})
+	if c.Group != nil {
+		all[c.Group.GroupKey] = unique
+	}
+	c.maker.addLabels(all)
+	return all
+}
+
+// objectsToMake returns what writing the templates that are still to be written makes, besides pods, in a quota's words.
+func (s *Service) objectsToMake() (made corev1.ResourceList) {
+	var resources []string
+	if s.Live == nil {
+		resources = append(resources, s.Desired.Kind.Resource().GroupResource().String())
+	}
+	for _, c := range s.Components {
+		if !c.Written {
+			resources = append(resources, c.maker.objects()...)
+		}
+	}
+	for _, resource := range resources {
+		made = podcost.Plus(made, admit.Count(corev1.ResourceName("count/"+resource), 1), 1)
+	}
+	if services, has := made["count/services"]; has {
+		made[corev1.ResourceServices] = services
+	}
+	return made
+}

@@ -1,0 +1,165 @@
+package platform
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/internal/workload"
+	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/listed"
+)
+
+// plain is the deployer of a kind with spec.replicas, and a controller of its own that replaces its pods.
+type plain struct{ *Component }
+
+// check refuses what the kind's controller, or the API server, would not go along with.
+func (w plain) check() {
+	replicas, kind := w.Desired.Field("spec", "replicas"), w.Strategy().Field("type")
+	paused := w.Desired.Field("spec", "paused")
+	pausedMidway := w.Stored != nil && w.hasOurStamp() && !paused.In(w.Manifest).Exists()
+	if object.Get[bool](paused) && !pausedMidway && !w.Policy.Aborts() {
+		paused.Forbid("a paused Deployment replaces no pod; resume it first")
+	}
+	if w.Live != nil {
+		w.RefuseFixed(w.Live)
+	}
+	switch autoscaler := cmp.Or(w.autoscalerOf(w.Desired.Name()), w.autoscalerOf(w.Replaces)); {
+	case w.BehindRouter && w.HasPartition():
+		w.Desired.Forbid(field.NewPath("options", "Replaces"), "a "+w.Kind.Name+" is updated only in place")
+	case w.BehindRouter && autoscaler != "":
+		replicas.Forbid("the HorizontalPodAutoscaler " + autoscaler + " has the count, so the pods cannot be staged behind a router; update in place, or remove it for the rollout")
+	case w.BehindRouter && replicas.In(w.Manifest).Int(0) == 0:
+		replicas.Forbid("give the count to end with, above 0, since all traffic will go there")
+	case !w.HasPartition():
+	case kind.Text() == "OnDelete":
+		kind.Forbid("it leaves replacing the pods to someone else; use RollingUpdate")
+	case w.Partition().Int(0) > 0 && w.Partition().Int(0) < w.replicas():
+		w.Partition().Forbid("the rollout sets this itself; use the policy's PauseAt to stop part of the way")
+	}
+	if w.Live != nil && !w.seen.Has(listed.Autoscaler) && w.replicas() != replicas.In(w.Live).Int(1) && !w.BehindRouter {
+		replicas.Note(rollout.CodeNotRead, "the horizontalpodautoscalers were not read, so the count is written even if one of them has it", "allow listing them, or leave replicas out")
+	}
+}
+
+// autoscalerOf returns the name of the autoscaler that has a service's replicas, or "".
+func (w plain) autoscalerOf(service string) string {
+	for _, doc := range w.seen.Labelled(listed.Autoscaler, nil) {
+		if target := doc.Field("spec", "scaleTargetRef"); target.Field("kind").Text() == w.Desired.Kind.Name && target.Field("name").Text() == service {
+			return doc.Name()
+		}
+	}
+	return ""
+}
+
+// replicasIn returns the count that a form of the service asks for. If an autoscaler has the count, the live one stays.
+func (w plain) replicasIn(service *object.Doc) int {
+	if w.Live != nil && w.autoscalerOf(w.Desired.Name()) != "" {
+		service = w.Live
+	}
+	return service.Field("spec", "replicas").Int(1)
+}
+
+func (w plain) replicas() int { return w.replicasIn(w.Desired.Doc) }
+
+func (w plain) bounds() (object.Node, int, bool) {
+	return w.Desired.Field("spec", "replicas"), w.replicas(), true
+}
+
+func (plain) passedOnTo(string) *object.Doc { return nil }
+
+func (plain) dryRun() *object.Doc { return nil }
+
+func (w plain) addLabels(all map[string]string) { all[w.Kind.Update.RevisionLabel] = unique }
+
+func (w plain) objects() []string {
+	if w.HasPartition() {
+		return nil
+	}
+	return []string{"replicasets.apps"}
+}
+
+func (w plain) progressDeadline() time.Duration {
+	return time.Duration(w.Desired.Field("spec", "progressDeadlineSeconds").Int(0)) * time.Second
+}
+
+func (w plain) steer(draft *object.Doc, step rollout.Step) {
+	t, pods := w.In(draft), step.Pods
+	if !w.Policy.Aborts() {
+		pods = min(pods, w.replicas())
+	}
+	t.SetBounds(pods, pods)
+	if w.HasPartition() {
+		steerPartition(t, step)
+	} else if step.DeploymentStrategy != nil {
+		t.Strategy().Set(step.DeploymentStrategy)
+	}
+}
+
+func (w plain) deploymentsOf(service string) []*object.Doc {
+	if own := w.seen.Named(w.Kind.Kind, service); own != nil && !w.HasPartition() {
+		return []*object.Doc{own}
+	}
+	return nil
+}
+
+func (plain) boundsIn(stored workload.Template) (fewest, most int) { return stored.Bounds() }
+
+func (w plain) hasFinalBounds() bool {
+	if w.Stored == nil {
+		return false
+	}
+	count, _ := w.Stored.Bounds()
+	return count == w.replicasIn(w.Final)
+}
+
+func (w plain) describeScaling() {
+	w.Goal.DeploymentStrategy = w.OwnStrategy()
+	w.State.HasCount, w.State.ScalesWithTemplate = true, w.Stored != nil
+}
+
+// Such an update may be stuck, or unsafe.
+func (w plain) takeOver() {
+	pods, status := listed.Staying(w.pods()), w.Live.Field("status")
+	updated := status.Field("updatedReplicas").Int(0)
+	isBehind := updated < status.Field("replicas").Int(0)
+	switch {
+	case w.Kind.Update.NewestRevision != "":
+		// The pods tell their revision, so the template can stay as it is. Our own partition needs no taking over.
+		isOurs := w.hasOurStamp() && !w.KeepsRecord()
+		hasOldPod := slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return !w.isCurrent(pod) })
+		if !isOurs && listed.CaughtUp(w.Live) && hasOldPod {
+			w.Written, w.Stamp = false, w.Stored.Stamp()
+		}
+	case w.hasOurStamp():
+		restart := w.Stored.Annotation(workload.RestartedAt).Text()
+		predatesRestart := func(pod *corev1.Pod) bool { return pod.Annotations[workload.RestartedAt] != restart }
+		if restart != "" && slices.ContainsFunc(pods, predatesRestart) {
+			w.Written, w.Stamp = false, w.freshStamp()
+		}
+	case w.Group == nil:
+		w.Written = !isBehind
+	case isBehind:
+		// A group whose workers are yet to be made is not counted as updated either.
+		label := w.Kind.Update.RevisionLabel
+		whole := slices.DeleteFunc(w.groupsOf(pods), func(group []*corev1.Pod) bool { return !w.isWhole(group) })
+		isMixed := slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pod.Labels[label] != pods[0].Labels[label] })
+		w.Written = len(whole) <= updated && !isMixed
+	}
+}
+
+func (w plain) scale(step rollout.Step, _ *object.Doc) []berth.Write {
+	return w.edit(func(draft *object.Doc) { w.setReplicas(draft, step.Pods) })
+}
+
+func (w plain) release(draft *object.Doc) { w.setReplicas(draft, w.replicasIn(w.Final)) }
+
+func (w plain) setReplicas(draft *object.Doc, replicas int) {
+	w.takeTemplates(draft)
+	w.In(draft).SetBounds(replicas, replicas)
+}

@@ -1,0 +1,221 @@
+package platform
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/fit/snapshot"
+	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/internal/predict"
+	"github.com/berth/berth/internal/workload"
+	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/apply"
+	"github.com/berth/berth/rollout/internal/cause"
+	"github.com/berth/berth/rollout/internal/listed"
+	"github.com/berth/berth/rollout/internal/room"
+)
+
+// Service is one look at one service.
+type Service struct {
+	Options
+	*apply.Merge
+	Policy                      rollout.Policy
+	BehindRouter, RouterPending bool
+	// Unasked says that an abort follows from a failure, and not from a request.
+	Unasked bool
+	// Replaced is nil if the cluster lacks the service to replace.
+	Replaced   *object.Doc
+	Components []*Component
+	// SharedChange says that labels or annotations change which all components inherit, so that one write starts them all.
+	SharedChange bool
+	// Unwanted are the components that the live service has, and is not to end with.
+	Unwanted []berth.Component
+
+	call    *Call
+	cluster *predict.Cluster
+	seen    *listed.Objects
+	// snapshot is nil if the nodes are not known.
+	snapshot *snapshot.Snapshot
+	mode     berth.Mode
+	// claimFailures has why a pod's claim is missing, by the pod's name.
+	claimFailures map[string]string
+}
+
+// Look reads the desired services and the listed objects. Each component's room is as if it were the only one to move.
+func Look(call Call, lists []runtime.Object) ([]*Service, error) {
+	desired, err := call.Open()
+	if err != nil {
+		return nil, err
+	}
+	services := make([]*Service, len(desired))
+	for i, w := range desired {
+		if services[i], err = newService(&call, i, w, lists); err != nil {
+			return nil, err
+		}
+	}
+	// Each phase needs the one before to have found no problem.
+	for _, phase := range []func(*Service){
+		(*Service).checkOptions,
+		(*Service).merge,
+		func(s *Service) { s.readNodes(services[0]) },
+		(*Service).findComponents,
+		func(s *Service) { s.observe(services) },
+	} {
+		for _, s := range services {
+			phase(s)
+		}
+		if _, err := call.Report(services); err != nil {
+			return nil, err
+		}
+	}
+	return services, nil
+}
+
+// Review refuses or reports what would fight the rollout. It comes once the room has been shared.
+func Review(call Call, services []*Service) error {
+	for _, c := range ComponentsOf(services) {
+		c.platform.review()
+	}
+	_, err := call.Report(services)
+	return err
+}
+
+// ComponentsOf returns those of all services, in order.
+func ComponentsOf(services []*Service) (all []*Component) {
+	for _, s := range services {
+		all = append(all, s.Components...)
+	}
+	return all
+}
+
+func newService(call *Call, member int, w *workload.Workload, lists []runtime.Object) (_ *Service, err error) {
+	s := &Service{Options: call.Members[member].Options, call: call}
+	s.Policy, s.Unasked = call.Policy, call.Unasked
+	s.BehindRouter, s.RouterPending = call.BehindRouter, call.RouterPending
+	if s.cluster, err = predict.ClusterOf(&s.Cluster); err != nil {
+		return nil, err
+	}
+	readsNodes := member == 0 && !s.SkipRoom && s.hostsSnapshot() == nil
+	s.seen = listed.Sort(w.Doc, lists, readsNodes)
+	s.claimFailures = cause.ClaimFailures(s.seen)
+	s.Merge = &apply.Merge{Desired: w, Live: s.seen.Named(w.Kind.Kind, w.Name())}
+	s.Replaced = s.seen.Named(w.Kind.Kind, s.Replaces)
+	return s, nil
+}
+
+func (s *Service) checkOptions() {
+	w, replaces := s.Desired, field.NewPath("options", "Replaces")
+	if s.hostsSnapshot() == nil && !s.Snapshot.IsZero() {
+		w.Fail(field.Required(field.NewPath("options", "Snapshot"), "must come from NewSnapshot"))
+	}
+	s.checkStoredKnative()
+	checkNamespace(w)
+	w.Fail(check.Range("options.NewPercent", s.NewPercent, 0, 100)...)
+	if !s.BehindRouter && s.NewPercent > 0 {
+		w.Fail(field.Required(replaces, "NewPercent is the traffic between two services"))
+	} else if s.Replaces == w.Name() {
+		w.Fail(field.Invalid(replaces, s.Replaces, "must be another service; leave it empty to update this one"))
+	}
+}
+
+func (s *Service) merge() {
+	s.mode = s.modeInForce()
+	s.Merge = apply.New(apply.Input{
+		Manifest:         s.Desired,
+		Mode:             s.mode,
+		Live:             s.Live,
+		Lease:            s.seen.Named(workload.Lease, apply.PreviousName(s.Desired)),
+		Answer:           answerFor(s.Desired, s.call.Answers),
+		InPlace:          !s.BehindRouter,
+		SteeredByRelease: s.wasSteeredByRelease,
+	})
+}
+
+// readNodes takes the snapshot of the rollout's first service or the host's, or makes one of the lists.
+func (s *Service) readNodes(first *Service) {
+	s.snapshot = cmp.Or(first.snapshot, s.hostsSnapshot())
+	if s.snapshot == nil && !s.SkipRoom {
+		s.snapshot = s.seen.Snapshot()
+	}
+}
+
+func (s *Service) findComponents() {
+	sizedByRuntime := s.sizeWorkers()
+	var digests []string
+	for _, t := range s.Desired.Templates {
+		c := s.newComponent(t)
+		c.sizedByRuntime = sizedByRuntime
+		if t.Follows {
+			s.Components[len(s.Components)-1].workers = c
+			continue
+		}
+		c.maker.check()
+		s.Components = append(s.Components, c)
+		digests = append(digests, c.digest)
+	}
+	s.Merge.Goal = strings.Join(digests, ",")
+	s.findSharedChanges()
+}
+
+// observe fills each component's Goal, State and Standing.
+func (s *Service) observe(all []*Service) {
+	for _, c := range s.Components {
+		c.predictPods()
+		c.platform.compare()
+	}
+	// Restoring a label that someone has changed on the live service makes a revision too.
+	if s.SharedChange && s.hasUnwritten() {
+		for _, c := range s.Components {
+			c.Written = c.Written && c.likeness == workload.Same
+		}
+	}
+	objects := s.objectsToMake()
+	for _, c := range s.Components {
+		c.checkAdmission()
+		c.platform.findTarget()
+		c.Goal.Objects = objects
+	}
+	if s.Policy.Aborts() && s.Live != nil && !s.BehindRouter && len(s.Components) > 0 {
+		s.Final = s.Components[0].platform.afterAbort()
+	}
+	s.reviewReads()
+	s.reviewCapacity()
+	s.reviewApply()
+
+	for _, c := range s.Components {
+		c.Room = room.New(c.roomFacts(all), &c.Goal, &c.State)
+	}
+	for _, c := range s.Components {
+		c.leaveRoomForOthers()
+		c.Standing = c.platform.observe()
+		c.Room.ChargeClaims()
+	}
+}
+
+func (s *Service) hasUnwritten() bool {
+	return slices.ContainsFunc(s.Components, func(c *Component) bool { return !c.Written })
+}
+
+// KeepsRecord reports whether a way back can be kept.
+func (s *Service) KeepsRecord() bool {
+	return s.seen.Has(workload.Lease) && !s.call.WithoutLeases && !s.BehindRouter
+}
+
+// SinceWrite returns how long ago the live service was last written to, its status aside, and whether that is known.
+func (s *Service) SinceWrite() (_ time.Duration, known bool) {
+	var last time.Time
+	for _, entry := range s.Live.Field("metadata", "managedFields").Items() {
+		if at := object.Get[metav1.Time](entry.Field("time")); entry.Field("subresource").Text() == "" && at.After(last) {
+			last = at.Time
+		}
+	}
+	return s.Now.Sub(last), !s.Now.IsZero() && !last.IsZero()
+}

@@ -1,0 +1,112 @@
+package room
+
+import (
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/fit/turnover"
+	"github.com/berth/berth/internal/podcost"
+	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/engine"
+)
+
+// Claim is the room that one component's pods will take in all. Those that are there count towards it,
+// so it stays true as they come and go.
+type Claim struct {
+	Total     corev1.ResourceList
+	namespace string
+	selectors []map[string]string
+	// cost and pod are those of a new pod.
+	cost corev1.ResourceList
+	pod  *corev1.PodSpec
+	// size is the pods that the cost is for.
+	size int
+	// dryRuns says that KServe still needs quota for one more.
+	dryRuns bool
+}
+
+// Claims returns the least room with which the component can finish, and the most that it will use.
+func (r *Room) Claims() (least, most Claim) {
+	pod, _ := r.Parts[len(r.Parts)-1].ForNodes()
+	least = Claim{namespace: r.Seen.Namespace, selectors: r.Selectors, cost: r.goal.Cost, pod: &pod, size: 1}
+	if r.Group != nil {
+		least.size = r.Group.Size
+	}
+	hasAllTraffic := func(revision engine.Revision) bool {
+		return revision.Name == r.goal.Revision && revision.Percent == 100
+	}
+	least.dryRuns = r.state.KServe && !slices.ContainsFunc(r.state.Revisions, hasAllTraffic)
+	most = least
+	least.Total, most.Total, _ = engine.Need(*r.goal, *r.state) // Next reports what is wrong.
+	if r.mustSurge() {
+		least.Total = podcost.Plus(least.Total, r.goal.Cost, 1)
+		most.Total = podcost.Plus(most.Total, r.goal.Cost, 1)
+	}
+	return least, most
+}
+
+// mustSurge reports whether a controller is replacing the pods while it keeps all of them ready.
+func (r *Room) mustSurge() bool {
+	isUnderWay := r.InPlace && r.Written && !r.state.RouteReady && len(r.state.Revisions) > 0
+	return isUnderWay && r.state.KeptReady >= r.state.Revisions[0].MinReplicas
+}
+
+// beyond returns what the claim has more than is taken.
+func (claim *Claim) beyond(taken corev1.ResourceList) corev1.ResourceList {
+	rest := corev1.ResourceList{}
+	for name, total := range claim.Total {
+		used := podcost.ValueOf(name, taken[name])
+		if podcost.IsOfClaims(name) {
+			used = podcost.Times(int(taken.Pods().Value())/max(claim.size, 1), podcost.ValueOf(name, claim.cost[name]))
+		}
+		rest[name] = podcost.QuantityOf(name, max(0, podcost.ValueOf(name, total)-used))
+	}
+	return rest
+}
+
+// Yield takes away the room that another rollout has claimed and not yet taken.
+func (r *Room) Yield(claim *Claim) {
+	if claim.namespace == r.Seen.Namespace {
+		r.takeFromQuotas(r.unusedQuota(claim), 1)
+		if claim.dryRuns {
+			reserve(&r.state.Quota.Allowed, claim.cost, 1)
+		}
+	}
+	r.yieldNodes(claim)
+}
+
+// yieldWithin is Yield for a component of the same rollout, which shares the Capacity too.
+func (r *Room) yieldWithin(claim *Claim) {
+	if claim.namespace == r.Seen.Namespace {
+		unused := r.unusedQuota(claim)
+		reserve(&r.state.Capacity, unused, 1)
+		r.takeFromQuotas(unused, 1)
+	}
+	r.yieldNodes(claim)
+}
+
+func (r *Room) unusedQuota(claim *Claim) corev1.ResourceList {
+	var taken corev1.ResourceList
+	for _, selector := range claim.selectors {
+		for _, pod := range r.Seen.PodsWith(selector) {
+			taken = podcost.Plus(taken, rollout.PodCost(pod.Spec), 1)
+		}
+	}
+	return claim.beyond(taken)
+}
+
+func (r *Room) yieldNodes(claim *Claim) {
+	if r.Snapshot == nil {
+		return
+	}
+	groups := int64(0)
+	for name, rest := range claim.beyond(r.Snapshot.Requests(claim.namespace, claim.selectors)) {
+		if cost := podcost.ValueOf(name, claim.cost[name]); cost > 0 && !strings.HasPrefix(string(name), "limits.") {
+			groups = max(groups, (podcost.ValueOf(name, rest)+cost-1)/cost)
+		}
+	}
+	r.addRival(turnover.Rival{Spec: claim.pod, Pods: int(min(groups*int64(claim.size), check.MaxReplicas))})
+}
