@@ -134,7 +134,8 @@ func (t *terms) together(topologyKey string, p *Pods, whole bool) corev1.PodAffi
 	switch {
 	case p.inGroups():
 		// An update or an autoscaler may add a group at any time.
-		if t.wantRole(p); !whole {
+		t.wantRole(p)
+		if !whole {
 			return t.sameSet(topologyKey, p, p.id.Controller.GroupKey)
 		}
 		return t.sameSet(topologyKey, p, "")

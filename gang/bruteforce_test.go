@@ -66,7 +66,8 @@ func (p *puzzle) solvable() bool {
 		}
 		p.move(u, at, 1)
 		solved := p.solvable()
-		if p.move(u, at, -1); solved {
+		p.move(u, at, -1)
+		if solved {
 			return true
 		}
 	}
@@ -124,16 +125,20 @@ func randomPuzzle(random *rand.Rand) (p puzzle, all []corev1.Node, members []gan
 		}
 	}
 	builder = racks
-	if p.withinZone = random.Intn(3) == 0; p.withinZone {
+	p.withinZone = random.Intn(3) == 0
+	if p.withinZone {
 		builder = builder.Within("zone")
 	}
-	if p.exclusive = random.Intn(3) == 0; p.exclusive {
+	p.exclusive = random.Intn(3) == 0
+	if p.exclusive {
 		builder = builder.Exclusive()
 	}
-	if p.whole = random.Intn(5) == 0; p.whole {
+	p.whole = random.Intn(5) == 0
+	if p.whole {
 		builder = builder.WholeJobSet()
 	}
-	if p.apart = random.Intn(8) == 0; p.apart {
+	p.apart = random.Intn(8) == 0
+	if p.apart {
 		builder = builder.OnePodPerNode()
 	}
 	return p, all, members, builder

@@ -159,7 +159,8 @@ func change[T any, P interface {
 	at, found := slices.BinarySearchFunc(*list, doc.Namespace()+"/"+doc.Name(), func(known T, name string) int {
 		return strings.Compare(P(&known).GetNamespace()+"/"+P(&known).GetName(), name)
 	})
-	if *list = slices.Clone(*list); found {
+	*list = slices.Clone(*list)
+	if found {
 		*list = slices.Delete(*list, at, at+1)
 	}
 	if !removing {

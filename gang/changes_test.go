@@ -53,7 +53,8 @@ func TestChangesGiveWhatANewSnapshotGivesAndLeaveTheOldOne(t *testing.T) {
 			allPods[p.Namespace+p.Name], current = p, Must(current.With(&p))
 		}
 		require.Equal(t, rooms(snapshot(inOrder(allNodes), inOrder(allPods)...)), rooms(current), "step %d", step)
-		if require.Equal(t, seen, rooms(earlier), "step %d", step); step%50 == 0 {
+		require.Equal(t, seen, rooms(earlier), "step %d", step)
+		if step%50 == 0 {
 			earlier, seen = current, rooms(current)
 		}
 	}

@@ -27,7 +27,8 @@ func (c Colocation) Apply(template *corev1.PodTemplateSpec, pods Pods) (berth.Fi
 	draft := draftOf(template)
 	inspection := inspection{c: &c, pods: &pods, template: draft}
 	inspection.Fail(removeColocation(draft)...)
-	if inspection.run(); inspection.Err() != nil {
+	inspection.run()
+	if inspection.Err() != nil {
 		return nil, inspection.Err()
 	}
 	var digests []string

@@ -212,7 +212,8 @@ func setNodeTerms(spec *corev1.PodSpec, terms []corev1.NodeSelectorTerm) {
 		spec.Affinity.NodeAffinity = &corev1.NodeAffinity{}
 	}
 	nodes := spec.Affinity.NodeAffinity
-	if nodes.RequiredDuringSchedulingIgnoredDuringExecution = nil; len(terms) > 0 {
+	nodes.RequiredDuringSchedulingIgnoredDuringExecution = nil
+	if len(terms) > 0 {
 		nodes.RequiredDuringSchedulingIgnoredDuringExecution = &corev1.NodeSelector{NodeSelectorTerms: terms}
 	} else if len(nodes.PreferredDuringSchedulingIgnoredDuringExecution) == 0 {
 		spec.Affinity.NodeAffinity = nil

@@ -21,7 +21,8 @@ func (g *marking) chooseQueue(report *check.Report) {
 	g.queue = g.Markers.queue
 	for i := 0; i < len(g.members) && g.scheduler == Volcano; i++ {
 		own, path := g.members[i].Template.Annotations[workload.VolcanoQueueAnnotation], field.NewPath("members").Index(i).Child("metadata", "annotations").Key(workload.VolcanoQueueAnnotation)
-		switch g.queue = cmp.Or(g.queue, own); {
+		g.queue = cmp.Or(g.queue, own)
+		switch {
 		case own == "" || own == g.queue:
 		case g.Markers.queue == "":
 			report.Fail(field.Invalid(path, own, "the gang is in one queue, and another of its templates names "+g.queue))

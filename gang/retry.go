@@ -140,7 +140,8 @@ func (v *view) failedDomains(pods []*corev1.Pod, snapshot Snapshot, colocation C
 		around, anchored := snapshot.DomainOf(anchor, wish.RequiredKey())
 		outer := around.Labels()
 		for _, domain := range vacant[job] {
-			if domain = maps.Clone(domain); !anchored {
+			domain = maps.Clone(domain)
+			if !anchored {
 				domains = append(domains, domain)
 			} else if !labels.Conflicts(domain, outer) {
 				maps.Copy(domain, outer)

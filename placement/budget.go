@@ -93,7 +93,8 @@ func (b Budget) For(pods Pods, meta metav1.ObjectMeta, minReplicas int) (*policy
 	selected := pods.StableLabels()
 	for i, key := range b.spec.also {
 		value, present, known := pods.label(key)
-		if selected[key] = value; !present || !known {
+		selected[key] = value
+		if !present || !known {
 			problems = append(problems, field.Invalid(field.NewPath("budget", "selectAlso").Index(i), key, "the pods are not known to have this label, so the budget would select none"))
 		}
 	}

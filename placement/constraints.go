@@ -132,7 +132,8 @@ func (s *Spread) fill(m memory, matchLabelKey string) {
 	expressions, texts, options := m.expressions[:0], m.texts[:0], m.options
 	for i := range s.rules {
 		c, r := &m.constraints[i], &s.rules[i]
-		if c.LabelSelector = &m.selectors[i]; r.hasOptions {
+		c.LabelSelector = &m.selectors[i]
+		if r.hasOptions {
 			options[0].take(c)
 			options = options[1:]
 		}
@@ -148,7 +149,8 @@ func (s *Spread) fill(m memory, matchLabelKey string) {
 		}
 		if r.MatchLabelKeys != nil || matchLabelKey != "" {
 			start := len(texts)
-			if texts = append(texts, r.MatchLabelKeys...); matchLabelKey != "" && !slices.Contains(r.MatchLabelKeys, matchLabelKey) {
+			texts = append(texts, r.MatchLabelKeys...)
+			if matchLabelKey != "" && !slices.Contains(r.MatchLabelKeys, matchLabelKey) {
 				texts = append(texts, matchLabelKey)
 			}
 			c.MatchLabelKeys = slab.Since(texts, start)
@@ -190,7 +192,8 @@ func reuseLabels(kept *map[string]string, own []label, ours *selection) map[stri
 			distinct--
 		}
 	}
-	if putLabels(labels, own, ours); len(labels) != distinct {
+	putLabels(labels, own, ours)
+	if len(labels) != distinct {
 		clear(labels)
 		putLabels(labels, own, ours)
 	}

@@ -119,7 +119,8 @@ func (b KServeBuilder) Build() (Pods, error) {
 		service := b.name + "-" + infix + string(pods.component) + suffix
 		pods.generation, problems = b.revision.resolve(service)
 		// The two names share their memory unless the revision's is hashed.
-		if pods.revision = revisionName(service, pods.generation); strings.HasPrefix(pods.revision, service) {
+		pods.revision = revisionName(service, pods.generation)
+		if strings.HasPrefix(pods.revision, service) {
 			pods.service = pods.revision[:len(service)]
 		} else {
 			pods.service = strings.Clone(service)

@@ -92,7 +92,8 @@ func (s Spread) apply(template *corev1.PodTemplateSpec, pods *Pods, confined fun
 		} else if e.operator && (e.rule.mayClash || ours.given != nil) {
 			problems = append(problems, e.rule.clashes(&ours, e.index)...)
 		}
-		if pods.noteUnmatched(&report, e.rule.all, e.path); e.selects {
+		pods.noteUnmatched(&report, e.rule.all, e.path)
+		if e.selects {
 			pods.noteMixedRevisions(&report, e, ours.key)
 		}
 	}
@@ -188,7 +189,8 @@ func (s *Spread) constraintsOf(entries []entry, ours *selection) (all []corev1.T
 			c = &operators[e.index]
 		} else if e.selects {
 			c.LabelSelector = cmp.Or(c.LabelSelector, &metav1.LabelSelector{})
-			if c.LabelSelector.MatchLabels = merged(ours.matchLabels(), c.LabelSelector.MatchLabels); e.addsKey(ours) {
+			c.LabelSelector.MatchLabels = merged(ours.matchLabels(), c.LabelSelector.MatchLabels)
+			if e.addsKey(ours) {
 				c.MatchLabelKeys = append(c.MatchLabelKeys, ours.key)
 			} else if len(c.MatchLabelKeys) == 0 {
 				c.MatchLabelKeys = nil

@@ -29,7 +29,8 @@ func noteOf(entries []entry, ours *selection) string {
 				opening, closing = ",", "}"
 			}
 		}
-		if text = append(text, closing...); e.addsKey(ours) {
+		text = append(text, closing...)
+		if e.addsKey(ours) {
 			add(`,"matchLabelKey":`, ours.key)
 		}
 		if e.operator {

@@ -180,7 +180,8 @@ func (p *Pods) label(key string) (value string, present, known bool) {
 // withLabels finishes a Serverless or raw identity with the user's labels.
 func (p *Pods) withLabels(labels map[string]string, problems field.ErrorList) (Pods, error) {
 	if len(labels) > 0 {
-		if p.labels = labels; !check.AreLabels(labels) {
+		p.labels = labels
+		if !check.AreLabels(labels) {
 			problems = append(problems, check.Labels(field.NewPath("labels"), labels)...)
 		}
 		if own, ok := labels[appLabel]; ok && p.revision != "" {

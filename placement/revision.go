@@ -168,7 +168,8 @@ func (j job) doubt(certain bool) {
 // write applies the Spread for one generation, and reports whether the result depends on it.
 func (j job) write(generation int64) (predicts bool) {
 	pods, err := j.pods(generation)
-	if j.Record(nil, err); err != nil {
+	j.Record(nil, err)
+	if err != nil {
 		return false
 	}
 	noteKey, constraints := j.RecordKey(record.Spread), j.Spec.Field("topologySpreadConstraints")
@@ -176,7 +177,8 @@ func (j job) write(generation int64) (predicts bool) {
 	template.Annotations = record.Put(nil, record.Spread, j.Annotation(noteKey).Text())
 	template.Spec.TopologySpreadConstraints = object.Get[[]corev1.TopologySpreadConstraint](constraints)
 	findings, err := j.spread.apply(&template, &pods, func() confinement { return j.confinement(&pods) })
-	if j.Record(findings, err); err != nil {
+	j.Record(findings, err)
+	if err != nil {
 		return false
 	}
 	note := template.Annotations[record.Spread]

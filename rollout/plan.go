@@ -39,7 +39,8 @@ func (p Plan) Len() int { return len(p.stageList()) }
 
 // Stage returns the state after so many steps: the start for 0, and the end for Len or more.
 func (p Plan) Stage(steps int) Stage {
-	if steps = min(steps, len(p.stageList())); steps <= 0 {
+	steps = min(steps, len(p.stageList()))
+	if steps <= 0 {
 		return Stage{Old: planner.Plan(p).From()}
 	}
 	return Stage(p.stageList()[steps-1])

@@ -41,7 +41,8 @@ func (b TuningBuilder) Annotation(name, text string) TuningBuilder {
 	if !known {
 		return b.fail(field.Invalid(predict.AnnotationPath(name), text, "is no annotation of a setting; "+hint(name)))
 	}
-	if b = b.set(k, k.Parse(text, "")); k == predict.Target {
+	b = b.set(k, k.Parse(text, ""))
+	if k == predict.Target {
 		b.t.memoryPercent = predict.Value{}
 	}
 	b.t.oldSpellings[k] = name == predict.KeySpecs[k].Old

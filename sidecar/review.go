@@ -78,7 +78,8 @@ func (r *report) percentage(w *predict.Workload, p *predict.Prediction) {
 		if p.Values[k].From != predict.KeySpecs[predict.QueuePercentage].Name {
 			continue
 		}
-		if used = true; asked != given {
+		used = true
+		if asked != given {
 			have, want := given.Quantity(k), asked.Quantity(k)
 			if want.Format == resource.BinarySI {
 				want.Set(want.Value()) // Thousandths of a byte are unreadable.

@@ -105,7 +105,8 @@ func (t Tuning) Annotate(annotations map[string]string) error {
 	}
 	merged := have
 	for k := range predict.KeyCount {
-		if merged[k] = want[k].Or(have[k]); want.DropsLimit(k, &have) {
+		merged[k] = want[k].Or(have[k])
+		if want.DropsLimit(k, &have) {
 			merged[k] = predict.Value{}
 		}
 	}

@@ -23,13 +23,15 @@ const shutdownGrace = 20 * time.Second
 func main() {
 	file := flag.String("config", "", "`file` of the operator's settings")
 	address := flag.String("addr", "127.0.0.1:8080", "`address` to listen on; the server has no authentication")
-	if flag.Parse(); flag.NArg() > 0 {
+	flag.Parse()
+	if flag.NArg() > 0 {
 		flag.Usage()
 		os.Exit(2)
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := run(ctx, *file, *address, os.Stdout)
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "apiserver:", err)
 		os.Exit(1)
 	}

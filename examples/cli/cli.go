@@ -130,7 +130,8 @@ func Given(flags *flag.FlagSet, name string) bool {
 func JSONFlag(flags *flag.FlagSet, usual string) *bool {
 	asJSON := new(bool)
 	flags.Func("o", "output `format`: "+usual+" (the default) or json", func(value string) error {
-		if *asJSON = value == "json"; !*asJSON && value != usual {
+		*asJSON = value == "json"
+		if !*asJSON && value != usual {
 			return fmt.Errorf("must be %s or json", usual)
 		}
 		return nil

@@ -63,11 +63,13 @@ func (c *cluster) add(text []byte) error {
 	}
 	objects := make([]runtime.Object, len(parsed))
 	for i, obj := range parsed {
-		if objects[i] = obj; obj.GetKind() == "Node" {
+		objects[i] = obj
+		if obj.GetKind() == "Node" {
 			c.nodes++
 		}
 	}
-	if c.objects += len(objects); c.objects > maxObjects || c.nodes > maxNodes {
+	c.objects += len(objects)
+	if c.objects > maxObjects || c.nodes > maxNodes {
 		return fmt.Errorf("has more than the limit of %d nodes, or of %d objects", maxNodes, maxObjects)
 	}
 	next, err := c.snapshot.With(objects...)

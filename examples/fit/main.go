@@ -67,7 +67,8 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 		return err
 	}
 	chosen := slices.DeleteFunc(slices.Clone(objects), func(obj *unstructured.Unstructured) bool {
-		if streams.NoteUnknown(obj); cli.Serves(obj) && !cli.HasGroups(obj) {
+		streams.NoteUnknown(obj)
+		if cli.Serves(obj) && !cli.HasGroups(obj) {
 			cli.Say(streams.Err, "%s: left alone; its pods do not work in groups", cli.Name(obj))
 		}
 		return !cli.HasGroups(obj) || !kinds.Takes(obj, streams, cli.JobSet)

@@ -72,7 +72,8 @@ func (s *stream) appendValue(to *[]byte) error {
 
 func (s *stream) readItems() (err error) {
 	for err == nil && s.More() {
-		if err = s.appendValue(&s.items); err == nil && len(s.items) > partBytes {
+		err = s.appendValue(&s.items)
+		if err == nil && len(s.items) > partBytes {
 			err = s.flush()
 		}
 	}

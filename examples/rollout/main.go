@@ -117,7 +117,8 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 	if *dryRun {
 		preview, err := d.Preview(ctx, r)
 		// A refusal has its own numbers, and leaves standard output empty.
-		if streams.Report(desired, preview.Next.Findings); err == nil {
+		streams.Report(desired, preview.Next.Findings)
+		if err == nil {
 			printPreview(streams.Out, cli.Name(desired), preview)
 		}
 		return withAdvice(err)

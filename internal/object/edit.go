@@ -67,7 +67,8 @@ func (d *Doc) descend(target reflect.Value, steps []step, write func(reflect.Val
 		return true
 	}
 	next, rest := steps[len(steps)-1], steps[:len(steps)-1]
-	switch d.own(target); target.Kind() {
+	d.own(target)
+	switch target.Kind() {
 	case reflect.Interface:
 		inner := cmp.Or(target.Elem(), reflect.ValueOf(map[string]any(nil)))
 		held := reflect.New(inner.Type()).Elem()
@@ -103,7 +104,8 @@ func (d *Doc) own(target reflect.Value) {
 	var own reflect.Value
 	switch kind {
 	case reflect.Pointer:
-		if own = reflect.New(target.Type().Elem()); !target.IsNil() {
+		own = reflect.New(target.Type().Elem())
+		if !target.IsNil() {
 			own.Elem().Set(target.Elem())
 		}
 	case reflect.Slice:

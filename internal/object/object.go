@@ -174,7 +174,8 @@ func (d *Doc) Changed() bool { return d.changed }
 
 // Fork returns an independent draft, with a Report of its own. It cannot be committed, and is valid until this one is.
 func (d *Doc) Fork() *Doc {
-	if clear(d.owned); !d.root.IsValid() {
+	clear(d.owned)
+	if !d.root.IsValid() {
 		return &Doc{Report: new(check.Report), Kind: d.Kind, base: d.base}
 	}
 	return &Doc{Report: new(check.Report), Kind: d.Kind, source: d.source, root: reflect.ValueOf(d.root.Interface()), base: d.base}

@@ -46,7 +46,8 @@ func (d *Doc) PatchAnnotations(edit func(annotations Node)) []berth.Write {
 func (d *Doc) patchFrom(before *Doc, edit func(draft *Doc)) []berth.Write {
 	draft := before.Fork()
 	draft.Report = d.Report
-	if edit(draft); reflect.DeepEqual(before.root.Interface(), draft.root.Interface()) {
+	edit(draft)
+	if reflect.DeepEqual(before.root.Interface(), draft.root.Interface()) {
 		return nil
 	}
 	// What only the draft has is in the patch, where the version makes it conditional.

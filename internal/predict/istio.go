@@ -112,7 +112,8 @@ func (b *Buffer) injectIstio(w *Workload, p *Prediction) (problems field.ErrorLi
 		}
 		overlay(&scratch.Requests, b.istio.Requests, own.Resources.Limits)
 		maps.Copy(scratch.Requests, own.Resources.Requests)
-		if overlay(&scratch.Limits, b.istio.Limits, own.Resources.Limits); len(check.Resources(nil, scratch)) > 0 {
+		overlay(&scratch.Limits, b.istio.Limits, own.Resources.Limits)
+		if len(check.Resources(nil, scratch)) > 0 {
 			problems = append(problems, check.Resources(w.ContainerPath(name).Child("resources"), scratch)...)
 		}
 		isOwn := func(c corev1.Container) bool { return c.Name == name }

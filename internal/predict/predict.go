@@ -81,7 +81,8 @@ func (b *Buffer) PredictSettings(settings *Cluster, w *Workload, p *Prediction) 
 		problems = append(problems, check.Range("spec.containerConcurrency", p.HardConcurrency, 0, settings.HardConcurrencyLimit)...)
 	}
 	var problem *field.Error
-	if p.workers, problem = ReadWorkers(w.Template.Annotations[ProxyConfigKey]); problem != nil {
+	p.workers, problem = ReadWorkers(w.Template.Annotations[ProxyConfigKey])
+	if problem != nil {
 		problems = append(problems, problem)
 	}
 	for k := IstioCPURequest; k < QueueCPURequest && p.Istio; k++ {
@@ -147,7 +148,8 @@ func (b *Buffer) measure(p *Prediction) {
 				name = "user-container"
 			}
 			guaranteed, some := qosOf(&c.Resources)
-			if anything = anything || some; !guaranteed {
+			anything = anything || some
+			if !guaranteed {
 				b.unequal = append(b.unequal, name)
 			}
 			if list == 0 || c.RestartPolicy != nil {
@@ -163,11 +165,13 @@ func (b *Buffer) measure(p *Prediction) {
 		b.unrequested = append(b.unrequested, "the pod")
 	}
 	if podLevel := podcost.PodLevel(&b.pod); podLevel != nil && len(podLevel.Requests)+len(podLevel.Limits) > 0 {
-		if b.unequal, anything = b.unequal[:0], true; !b.podLevelGuaranteed(podLevel) {
+		b.unequal, anything = b.unequal[:0], true
+		if !b.podLevelGuaranteed(podLevel) {
 			b.unequal = append(b.unequal, "spec.resources")
 		}
 	}
-	switch p.QoS = corev1.PodQOSBurstable; {
+	p.QoS = corev1.PodQOSBurstable
+	switch {
 	case !anything:
 		p.QoS = corev1.PodQOSBestEffort
 	case len(b.unequal) == 0:

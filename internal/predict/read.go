@@ -20,7 +20,8 @@ func Read(t workload.Template) *Workload {
 	if t.Kind != workload.InferenceService {
 		return read
 	}
-	if read.Platform = PlatformKServeServerless; t.Mode == berth.RawDeployment {
+	read.Platform = PlatformKServeServerless
+	if t.Mode == berth.RawDeployment {
 		read.Platform = PlatformKServeRaw
 	}
 	read.KServe = KServeFields{
@@ -42,7 +43,8 @@ func Read(t workload.Template) *Workload {
 func downloads(t workload.Template, read *Workload) bool {
 	uris := t.StorageURIs()
 	if model := t.Spec.Field(t.Model()); t.Model() != "" {
-		if uris = append(uris, model.Field("storageUri").Text()); model.Field("storage").Exists() {
+		uris = append(uris, model.Field("storageUri").Text())
+		if model.Field("storage").Exists() {
 			uris = append(uris, "storage")
 		}
 	}

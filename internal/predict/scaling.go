@@ -61,7 +61,8 @@ func (p Prediction) Replicas(load float64) int {
 		}
 	}
 	fewest, most := p.Bounds()
-	if pods = max(pods, fewest); most > 0 {
+	pods = max(pods, fewest)
+	if most > 0 {
 		return min(pods, most)
 	}
 	return pods

@@ -62,7 +62,8 @@ func At(obj any, path ...any) any {
 	for _, step := range path {
 		if index, ok := step.(int); ok {
 			list, _ := value.([]any)
-			if value = nil; index < len(list) {
+			value = nil
+			if index < len(list) {
 				value = list[index]
 			}
 		} else {

@@ -81,7 +81,8 @@ func indexBudgets(c *Catalog, x *index[Budget]) {
 		budget.Spec = object.Get[policyv1.PodDisruptionBudgetSpec](doc.Field("spec"))
 		known := knownPart(budget.Spec.Selector)
 		var err error
-		if budget.selector, err = metav1.LabelSelectorAsSelector(known); err != nil || doc.Err() != nil {
+		budget.selector, err = metav1.LabelSelectorAsSelector(known)
+		if err != nil || doc.Err() != nil {
 			continue // The API server takes no such budget.
 		}
 		x.add(doc.Namespace(), nameKey(budget.Name), budget)

@@ -159,7 +159,8 @@ func respell(value any, name string) any {
 	}
 	// Go's types write an absent divisor as "0".
 	if name == "sizeLimit" || name == "divisor" {
-		if value = canonicalQuantity(value); name == "divisor" && value == "0" {
+		value = canonicalQuantity(value)
+		if name == "divisor" && value == "0" {
 			return nil
 		}
 	}

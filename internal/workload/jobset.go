@@ -85,7 +85,8 @@ func replicatedJob(entry object.Node, earlier map[string]bool) Template {
 	}
 	for _, dependency := range entry.Field("dependsOn").Items() {
 		name := dependency.Field("name")
-		if job.After = append(job.After, name.Text()); !earlier[name.Text()] {
+		job.After = append(job.After, name.Text())
+		if !earlier[name.Text()] {
 			name.Reject("must name a replicated job that is listed before this one")
 		}
 		if dependency.Field("status").Text() == "Complete" {

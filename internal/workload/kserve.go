@@ -59,7 +59,8 @@ func kserveTemplates(w *Workload, options berth.Options) (templates []Template) 
 		}
 	}
 	add(berth.Predictor, predictor, predictor)
-	if add(berth.Worker, predictor.Field("workerSpec"), predictor); len(templates) > 1 {
+	add(berth.Worker, predictor.Field("workerSpec"), predictor)
+	if len(templates) > 1 {
 		templates[0].Kind, templates[1].Kind = w.Kind, w.Kind
 		joinWorkers(w, &templates[0], &templates[1])
 	}

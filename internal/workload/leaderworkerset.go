@@ -56,7 +56,8 @@ func leaderWorkerTemplates(w *Workload, _ berth.Options) []Template {
 		return Template{Role: role, Spec: entry.Field("spec"), Meta: entry.Field("metadata"), Entry: spec.Field("size")}
 	}
 	templates := []Template{template("leader"), template("worker")}
-	if templates[0].standIn = &templates[1]; !spec.Field("leaderTemplate").Exists() {
+	templates[0].standIn = &templates[1]
+	if !spec.Field("leaderTemplate").Exists() {
 		templates = templates[1:]
 	}
 	bounds, strategy := w.bounds(), w.Field("spec", "rolloutStrategy", "rollingUpdateConfiguration")

@@ -109,7 +109,8 @@ func llmPart(part object.Node, role, suffix string) []Template {
 			t.inherits = []object.Node{doc.Field("spec")}
 		}
 		t.Identity = map[string]string{llmNameLabel: doc.Name(), llmComponentLabel: "llminferenceservice-workload" + infix + suffix}
-		if t.added = labels.Merge(shared, labels.Merge(t.Identity, labels.Set{"app.kubernetes.io/part-of": "llminferenceservice"})); name == "template" {
+		t.added = labels.Merge(shared, labels.Merge(t.Identity, labels.Set{"app.kubernetes.io/part-of": "llminferenceservice"}))
+		if name == "template" {
 			t.added["kserve.io/component"], t.added["llm-d.ai/role"] = "workload", role
 		}
 		return t

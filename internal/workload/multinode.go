@@ -29,7 +29,8 @@ func joinWorkers(w *Workload, head, worker *Template) {
 	worker.Group, worker.Groups, worker.Follows, worker.SharesMeta = group, 1, true, true
 	head.Identity, worker.Identity = labels.Set{"app": group.LeaderValue}, labels.Set{"app": group.LeaderValue + "-worker"}
 	runtime := head.relatedRuntime(w)
-	if SizeWorkers(head, worker, runtime); runtime == nil {
+	SizeWorkers(head, worker, runtime)
+	if runtime == nil {
 		w.Unseen = append(w.Unseen, head.Spec.Field(cmp.Or(head.Model(), "workerSpec")))
 	}
 }
@@ -56,7 +57,8 @@ func SizeWorkers(head, worker *Template, runtime *object.Doc) {
 		ofHead = total
 	case ofWorker > 0:
 		nodes = (total + ofWorker - 1) / ofWorker
-		if ofHead = cmp.Or(ofHead, total-ofWorker*(nodes-1)); known && ofHead+ofWorker*(nodes-1) < total {
+		ofHead = cmp.Or(ofHead, total-ofWorker*(nodes-1))
+		if known && ofHead+ofWorker*(nodes-1) < total {
 			worker.Spec.Forbid("the head and the workers ask for fewer GPUs than tensorParallelSize times pipelineParallelSize, so KServe would start no pod")
 		}
 	case ofHead > 0:

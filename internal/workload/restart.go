@@ -28,7 +28,8 @@ func (t Template) restartShape() map[string]any {
 	}
 	all := map[string]any{"own": map[string]any(shape), "beside": beside, "mode": string(t.Mode), "child": t.Child.Name}
 	respell(all, "")
-	if dropEmpty(all, ""); t.Kind.stockDefaults != nil {
+	dropEmpty(all, "")
+	if t.Kind.stockDefaults != nil {
 		t.Kind.stockDefaults(shape)
 	} else {
 		podDefaults(shape)

@@ -95,7 +95,8 @@ func (w *Workload) Read(options berth.Options) {
 	w.Unseen, w.related = nil, CatalogOf(options.Related)
 	w.Templates = w.Kind.templates(w, options)
 	for i := range w.Templates {
-		if w.Templates[i].Kind = w.Kind; !w.Kind.hasPresets {
+		w.Templates[i].Kind = w.Kind
+		if !w.Kind.hasPresets {
 			w.Templates[i].Spec.Require("")
 		}
 	}

@@ -79,7 +79,8 @@ func measure(value any, depth int, room *int) error {
 	} else if text, ok := value.(string); ok {
 		*room -= len(text)
 	}
-	if *room -= valueSize; *room < 0 {
+	*room -= valueSize
+	if *room < 0 {
 		return errAliases
 	}
 	for _, child := range children {

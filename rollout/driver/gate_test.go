@@ -157,7 +157,8 @@ func TestALaterVersionSupersedes(t *testing.T) {
 			later, keep := sync.OnceValue(func() error { return w.run(w.to(trial.Model(trial.Knative, "m", 3, 2))) }), stuck.OnEvent
 			stuck.OnEvent = func(e driver.Event) {
 				// Without the Lease it learns of the other only by the template, so it must sleep until that is written.
-				if keep(e); e.Step.Reason == rollout.ReasonPodsStarting && forbidden == "leases" {
+				keep(e)
+				if e.Step.Reason == rollout.ReasonPodsStarting && forbidden == "leases" {
 					_ = later()
 				}
 			}

@@ -89,7 +89,8 @@ func summaryOf(failure error) string {
 	switch {
 	case errors.As(failure, &blocked):
 		event := blocked.Event
-		if event.Failure = ""; event.Step.Cause != nil {
+		event.Failure = ""
+		if event.Step.Cause != nil {
 			cause := *event.Step.Cause
 			cause.Reason, cause.Message = string(cause.Kind)+": "+cause.Reason, ""
 			event.Step.Cause = &cause

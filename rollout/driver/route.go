@@ -114,7 +114,8 @@ func (r *route) weights(list object.Node) (weights []int) {
 func (r *route) percentIn(doc *object.Doc) int {
 	percent, found := -1, map[Backend]bool{}
 	for _, s := range r.splits(doc) {
-		if found[s.Backend] = found[s.Backend] || s.old >= 0 || s.fresh >= 0; s.old < 0 {
+		found[s.Backend] = found[s.Backend] || s.old >= 0 || s.fresh >= 0
+		if s.old < 0 {
 			continue
 		}
 		weights, share := r.weights(s.list), 0
@@ -135,7 +136,8 @@ func (r *route) percentIn(doc *object.Doc) int {
 		percent = share
 	}
 	for i, b := range r.Backends {
-		if r.checkStrays(doc, b); !found[b] {
+		r.checkStrays(doc, b)
+		if !found[b] {
 			doc.Fail(field.Invalid(field.NewPath("Router", "Backends").Index(i), b.Old, "is in no rule of the "+r.Kind.Name))
 		}
 	}
@@ -148,7 +150,8 @@ func (r *route) percentIn(doc *object.Doc) int {
 // particularIn returns a field of the old backend that keeps it from being copied, if it has one.
 func (r *route) particularIn(s split) (node object.Node, has bool) {
 	for _, path := range r.particular {
-		if node = s.list.Items()[s.old].Field(path...); node.Exists() {
+		node = s.list.Items()[s.old].Field(path...)
+		if node.Exists() {
 			return node, true
 		}
 	}

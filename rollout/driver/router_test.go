@@ -36,7 +36,8 @@ func (r *ownRouter) Percent(context.Context) (int, bool, error) {
 }
 
 func (r *ownRouter) SetPercent(_ context.Context, _, to int) error {
-	if r.conflicted = !r.conflicted; r.conflicted {
+	r.conflicted = !r.conflicted
+	if r.conflicted {
 		return apierrors.NewConflict(schema.GroupResource{}, "front", errors.New("modified"))
 	}
 	r.percents = append(r.percents, to)
@@ -165,7 +166,8 @@ func TestWhenAnHTTPRouteIsInForce(t *testing.T) {
 		_, _, _ = router.Percent(w.ctx)
 		_, inForce, err := router.Percent(w.ctx)
 		require.NoError(t, err)
-		if assert.Equal(t, tc.inForce, inForce, tc.parents); tc.weight == 0 {
+		assert.Equal(t, tc.inForce, inForce, tc.parents)
+		if tc.weight == 0 {
 			assert.ErrorContains(t, router.SetPercent(w.ctx, 0, 10), "no Service b")
 		}
 	}

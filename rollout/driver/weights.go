@@ -15,7 +15,8 @@ func (r *route) SetPercent(ctx context.Context, from, to int) error {
 	if err != nil {
 		return err
 	}
-	if doc.Fail(check.Range("percent", to, 0, 100)...); r.percentIn(doc) != from || doc.Err() != nil {
+	doc.Fail(check.Range("percent", to, 0, 100)...)
+	if r.percentIn(doc) != from || doc.Err() != nil {
 		return doc.Err()
 	}
 	return r.move(ctx, doc, to)

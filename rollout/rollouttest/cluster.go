@@ -207,7 +207,8 @@ func (c *Cluster) subjectOf(write berth.Write) (*kind, metav1.Object, error) {
 
 // outcomeOf returns the object that a creation or a patch asks for, and its JSON.
 func (c *Cluster) outcomeOf(write berth.Write, k *kind, old metav1.Object) (next metav1.Object, data []byte, err error) {
-	if data = write.Body; old != nil {
+	data = write.Body
+	if old != nil {
 		current, _ := json.Marshal(c.content(k, old)) // It is plain data.
 		if data, err = jsonpatch.MergePatch(current, data); err != nil {
 			return nil, nil, apierrors.NewBadRequest(err.Error())

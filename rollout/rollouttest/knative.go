@@ -154,7 +154,8 @@ func (c *Cluster) runRevision(r *revision) {
 		fewest = min(fewest, most)
 	}
 	if deployment == nil {
-		if c.deploy(r, fewest); !r.ready() {
+		c.deploy(r, fewest)
+		if !r.ready() {
 			set(c, r, &r.Status.Conditions, nil)
 		}
 		return

@@ -65,7 +65,8 @@ func podOf(s *inferenceService, role string) corev1.PodTemplateSpec {
 
 func (c *Cluster) runServerless(s *inferenceService, role string, pod corev1.PodTemplateSpec) (serves bool, _ error) {
 	spec, status := s.Spec[role], s.Status.Components[role]
-	if pod.Annotations[workload.MinScale] = strconv.Itoa(int(ptr.Deref(spec.MinReplicas, 1))); spec.MaxReplicas > 0 {
+	pod.Annotations[workload.MinScale] = strconv.Itoa(int(ptr.Deref(spec.MinReplicas, 1)))
+	if spec.MaxReplicas > 0 {
 		pod.Annotations[workload.MaxScale] = strconv.Itoa(int(spec.MaxReplicas))
 	}
 	pod.Annotations[workload.AutoscalingPrefix+"class"] = cmp.Or(pod.Annotations[workload.AutoscalingPrefix+"class"], "kpa.autoscaling.knative.dev")

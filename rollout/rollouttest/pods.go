@@ -130,7 +130,8 @@ func (c *Cluster) runPod(pod *corev1.Pod) {
 		c.remove(pods, pod)
 	case podcost.Finished(pod):
 	case pod.Spec.NodeName == "":
-		if set(c, pod, &pod.Spec.NodeName, c.nodeFor(pod)); pod.Spec.NodeName == "" {
+		set(c, pod, &pod.Spec.NodeName, c.nodeFor(pod))
+		if pod.Spec.NodeName == "" {
 			set(c, pod, &pod.Status.Conditions, []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: corev1.PodReasonUnschedulable, Message: "no node is available"}})
 		}
 	default:

@@ -72,7 +72,8 @@ func nameContainers(containers []corev1.Container, stem string) {
 		if containers[i].Name != "" {
 			continue
 		}
-		if containers[i].Name = stem; len(containers) > 1 {
+		containers[i].Name = stem
+		if len(containers) > 1 {
 			containers[i].Name += "-" + strconv.Itoa(unnamed)
 		}
 		unnamed++
@@ -90,7 +91,8 @@ func defaultProbe(container *corev1.Container, serves bool) {
 	if serves && probe.ProbeHandler == (corev1.ProbeHandler{}) {
 		probe.TCPSocket = &corev1.TCPSocketAction{}
 	}
-	if probe.SuccessThreshold = cmp.Or(probe.SuccessThreshold, 1); probe.PeriodSeconds != 0 {
+	probe.SuccessThreshold = cmp.Or(probe.SuccessThreshold, 1)
+	if probe.PeriodSeconds != 0 {
 		probe.FailureThreshold, probe.TimeoutSeconds = cmp.Or(probe.FailureThreshold, 3), cmp.Or(probe.TimeoutSeconds, 1)
 	}
 }
@@ -138,7 +140,8 @@ func defaultInferenceService(s *inferenceService) error {
 			continue
 		}
 		spec.AutomountServiceAccountToken = cmp.Or(spec.AutomountServiceAccountToken, new(bool))
-		if defaultModel(&spec.frameworks); spec.Model != nil {
+		defaultModel(&spec.frameworks)
+		if spec.Model != nil {
 			s.Annotations = record.Put(s.Annotations, "modelFormat", cmp.Or(s.Annotations["modelFormat"], spec.Model.Format["name"]))
 		} else if len(spec.Containers) == 0 {
 			return denied("spec.%s has neither a model nor a container", role)

@@ -28,7 +28,8 @@ func rollOn(t *testing.T, cluster *rollouttest.Cluster, desired runtime.Object, 
 	for range 500 {
 		turn, err := update.Next(services, Must(cluster.List("ml", Must(update.Reads(services, update.Options{}))...)), policy, update.Options{})
 		require.NoError(t, err)
-		if turns = append(turns, turn); turn.Step.Ends() {
+		turns = append(turns, turn)
+		if turn.Step.Ends() {
 			break
 		}
 		require.NoError(t, trial.Send(cluster, turn.Writes))

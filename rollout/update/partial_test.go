@@ -100,7 +100,8 @@ func TestAnyPartialStateGetsAStepOrANamedRefusal(t *testing.T) {
 		}
 		for range 4 {
 			observed := oneNode(Pick(random, 0, 4, 9, 99))
-			if observed = append(observed, somePods(random, cmp.Or(live, old))...); live != nil {
+			observed = append(observed, somePods(random, cmp.Or(live, old))...)
+			if live != nil {
 				live.SetUID("u")
 				observed = append(observed, asStored(live, Pick(random, "", oldStatus, "observedGeneration: 1, currentRevision: r1, updateRevision: r1, "+oldStatus, "observedGeneration: 1, currentRevision: r1, updateRevision: r2, replicas: 3")))
 			}

@@ -23,6 +23,7 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/config"
 	"github.com/berth/berth/gang"
+	"github.com/berth/berth/internal/kube"
 	"github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/placement"
@@ -215,7 +216,8 @@ func TestAPinHeedsTheRuntimesNodeAffinity(t *testing.T) {
 			obj := s.manifest(isvcHead+`metadata: {name: m, annotations: {%s, serving.kserve.io/autoscalerClass: none}}
 spec: {predictor: {%s, model: {modelFormat: {name: huggingface}, runtime: multi, storageUri: "pvc://models/m"}, workerSpec: {%[2]s, pipelineParallelSize: 2, tensorParallelSize: 1}}}`, rawMode, apart)
 			known := servingRuntime(liked)
-			if s.create(known); control {
+			s.create(known)
+			if control {
 				known = servingRuntime("")
 			}
 			s.addModels()

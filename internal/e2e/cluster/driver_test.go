@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/berth/berth/internal/e2e/plane"
+	"github.com/berth/berth/internal/kube"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/driver"
 )
@@ -160,7 +161,8 @@ func TestAnAbsentWebhookIsWaitedFor(t *testing.T) {
 	var failures []string
 	require.NoError(t, newDriver(s.host()).Run(t.Context(), s.logged(driver.Rollout{Desired: s.service(next), OnEvent: func(event driver.Event) {
 		if event.Failure != "" {
-			if failures = append(failures, event.Failure); len(failures) == 1 {
+			failures = append(failures, event.Failure)
+			if len(failures) == 1 {
 				require.NoError(t, kube.Delete(t.Context(), webhook))
 			}
 		}

@@ -20,6 +20,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
+	"github.com/berth/berth/internal/kube"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/rollout"
@@ -275,7 +276,8 @@ func TestAJobRunsWholeOnceFitted(t *testing.T) {
 			s := newSandbox(t).addGroupRacks(1, true)
 			job := s.manifest(`{apiVersion: batch/v1, kind: Job, metadata: {generateName: train-}, spec: {parallelism: 3, completions: 3, template: {spec: {restartPolicy: Never,
   containers: [{name: c, image: "example.com/train:1", resources: {requests: {cpu: 2}, limits: {nvidia.com/gpu: 1}}}]}}}}`)
-			if must(gang.Apply(job, byRacks, berth.Options{})); fitted {
+			must(gang.Apply(job, byRacks, berth.Options{}))
+			if fitted {
 				s.pinned(job)
 			}
 			s.create(job)

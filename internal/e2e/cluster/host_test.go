@@ -28,6 +28,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/berth/berth/internal/kube"
 	"github.com/berth/berth/rollout/driver"
 )
 
@@ -67,7 +68,8 @@ func newDriver(config *rest.Config) *driver.Driver { return must(driver.New(conf
 func (s *sandbox) logged(r driver.Rollout) driver.Rollout {
 	began, next := time.Now(), r.OnEvent
 	r.StepTimeout, r.OnEvent = cmp.Or(r.StepTimeout, patience), func(event driver.Event) {
-		if s.Logf("%3.0fs %s %v", time.Since(began).Seconds(), event, event.Findings); next != nil {
+		s.Logf("%3.0fs %s %v", time.Since(began).Seconds(), event, event.Findings)
+		if next != nil {
 			next(event)
 		}
 	}
@@ -175,7 +177,8 @@ func (p *proxy) write(r *http.Request, forward http.Handler) *httptest.ResponseR
 	if isStep && p.beforeWrite != nil {
 		p.beforeWrite(write)
 	}
-	if forward.ServeHTTP(answer, r.WithContext(context.WithoutCancel(r.Context()))); answer.Code >= 300 || !isStep {
+	forward.ServeHTTP(answer, r.WithContext(context.WithoutCancel(r.Context())))
+	if answer.Code >= 300 || !isStep {
 		return answer
 	}
 	p.lock.Lock()
@@ -183,7 +186,8 @@ func (p *proxy) write(r *http.Request, forward http.Handler) *httptest.ResponseR
 	if version := versionIn.FindString(body); (version == "" || !strings.Contains(answer.Body.String(), version)) && !strings.HasSuffix(object, "/status") {
 		p.made[write+" "+body]++
 	}
-	if p.lock.Unlock(); p.afterWrite != nil {
+	p.lock.Unlock()
+	if p.afterWrite != nil {
 		p.afterWrite(write)
 	}
 	return answer

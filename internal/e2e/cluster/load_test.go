@@ -83,7 +83,8 @@ func (l *load) send() int {
 		revision, err := l.request(l.host, path)
 		l.lock.Lock()
 		defer l.lock.Unlock()
-		if l.answers[revision]++; err != nil {
+		l.answers[revision]++
+		if err != nil {
 			l.failures = append(l.failures, fmt.Sprintf("%s in stage %d: %v", time.Now().Format(time.TimeOnly), stage, err))
 		}
 	})

@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/berth/berth/internal/e2e/plane"
+	"github.com/berth/berth/internal/kube"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/driver"
 )
@@ -101,7 +102,8 @@ func aTransformerAutoscales(t *testing.T) {
 	busy := sync.OnceValue(func() *load { return s.load("m-transformer", 500*time.Millisecond, "/?work=2s") })
 	straight(s, &proxy{afterWrite: func(write string) {
 		// The last write to a revision lifts the transformer's ceiling.
-		if busy(); strings.Contains(write, "/revisions/") {
+		busy()
+		if strings.Contains(write, "/revisions/") {
 			assert.LessOrEqual(t, len(s.pods(nil)), 4, write)
 		}
 	}}, driver.Rollout{Desired: version(2)})

@@ -18,6 +18,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/e2e/plane"
+	"github.com/berth/berth/internal/kube"
 	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/rollout"
@@ -123,7 +124,8 @@ func TestPlainPodsEndEven(t *testing.T) {
 				return obj
 			}
 			even := map[string]int{"n0": 2, "n1": 2, "n2": 2}
-			if s.create(version(1)); tc.control {
+			s.create(version(1))
+			if tc.control {
 				assert.NotEqual(t, even, s.perNode(s.awaitReady(6, nil)))
 				return
 			}
@@ -146,7 +148,8 @@ func TestADeploymentOnFullGPUs(t *testing.T) {
 			s := newSandbox(t).addGPUs(2)
 			next := s.plain(plain{"Deployment", "m", 2, 2, "", slowExit})
 			s.create(s.plain(plain{"Deployment", "m", 1, 2, "", slowExit}))
-			if s.awaitReady(2, nil); hung {
+			s.awaitReady(2, nil)
+			if hung {
 				s.overwrite(next)
 				s.holds(func(c assert.TestingT) { assert.Equal(c, map[string]int{"1": 2, "2?": 1}, s.versions()) })
 			}
@@ -276,7 +279,8 @@ func TestAStatefulSetPausesAndFailsACheck(t *testing.T) {
 
 	var checked []int
 	err := newDriver(s.host()).Run(t.Context(), s.logged(driver.Rollout{Desired: next, Check: func(_ context.Context, event driver.Event) error {
-		if checked = append(checked, event.NewPercent); event.NewPercent == 100 {
+		checked = append(checked, event.NewPercent)
+		if event.NewPercent == 100 {
 			return errors.New("too slow")
 		}
 		return nil
@@ -330,7 +334,8 @@ func TestTwoDeploymentsBehindARoute(t *testing.T) {
 				Check: func(_ context.Context, event driver.Event) error {
 					assert.LessOrEqual(t, event.NewPercent, (100*s.versions()["2"]+2)/3)
 					assert.LessOrEqual(t, 100-event.NewPercent, (100*s.versions()["1"]+2)/3)
-					if percents = append(percents, event.NewPercent); abort && len(percents) == 2 {
+					percents = append(percents, event.NewPercent)
+					if abort && len(percents) == 2 {
 						return errors.New("too slow")
 					}
 					return nil

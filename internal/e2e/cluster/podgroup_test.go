@@ -13,6 +13,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
+	"github.com/berth/berth/internal/kube"
 )
 
 // addVolcanoQueue adds one of the sandbox's name, and opens it as Volcano's controller would.
@@ -75,7 +76,8 @@ func volcanoRunsStages(t *testing.T) {
 				assert.Contains(c, fmt.Sprint(stored(s, podGroups[1]).Object["status"]), "Inqueue")
 			})
 			s.create(podGroups[0])
-			if s.create(obj); control {
+			s.create(obj)
+			if control {
 				s.holds(func(c assert.TestingT) { assert.Equal(c, []string{"-"}, s.groups(jobNameLabel)) })
 				return
 			}

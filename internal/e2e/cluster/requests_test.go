@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/berth/berth/internal/kube"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/driver"
 )
@@ -169,7 +170,8 @@ func apiServerRestarts(t *testing.T) {
 	s.deploy(service{onKnative, "", 1, 1, ""})
 	restarted, failed := false, false
 	require.NoError(t, newDriver(s.host()).Run(t.Context(), s.logged(driver.Rollout{Desired: s.service(next), OnEvent: func(event driver.Event) {
-		if failed = failed || event.Step.Reason == rollout.ReasonCallFailing; event.Step.Action == rollout.ActionShift && !restarted {
+		failed = failed || event.Step.Reason == rollout.ReasonCallFailing
+		if event.Step.Action == rollout.ActionShift && !restarted {
 			restarted = true
 			require.NoError(t, syscall.Kill(os.Getppid(), syscall.SIGUSR1)) // The plane is the parent.
 			require.Eventually(t, func() bool {

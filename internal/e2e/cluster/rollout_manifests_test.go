@@ -139,7 +139,8 @@ func TestKubectlApplyAfterARollout(t *testing.T) {
 				reported := s.turn(&second, time.Time{}).Findings.Has(rollout.CodeServerSideApply)
 				assert.Equal(t, flag == "--server-side", reported, "before anything is written")
 				s.finish(second)
-				if output, err = apply(3); reported {
+				output, err = apply(3)
+				if reported {
 					assert.Contains(t, output, "conflict")
 					return
 				}

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/berth/berth/internal/kube"
 	"github.com/berth/berth/internal/testkit/trial"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
@@ -106,7 +107,8 @@ func TestRandomClustersFinishOrAreRefusedUpFront(t *testing.T) {
 	clusters := draws(42)
 	var ran, feasible, tight atomic.Int64
 	t.Cleanup(func() {
-		if t.Logf("of %d clusters, %d were feasible, and %d had one spare pod or none", ran.Load(), feasible.Load(), tight.Load()); ran.Load() == clusters {
+		t.Logf("of %d clusters, %d were feasible, and %d had one spare pod or none", ran.Load(), feasible.Load(), tight.Load())
+		if ran.Load() == clusters {
 			assert.GreaterOrEqual(t, 2*feasible.Load(), clusters)
 			assert.GreaterOrEqual(t, 4*tight.Load(), clusters)
 		}
@@ -136,7 +138,8 @@ func TestRandomClustersFinishOrAreRefusedUpFront(t *testing.T) {
 			}
 			s.awaitServing(first)
 			t.Logf("old pods %v, %+v", old, u)
-			if ran.Add(1); u.Spare(old) <= 1 {
+			ran.Add(1)
+			if u.Spare(old) <= 1 {
 				tight.Add(1)
 			}
 

@@ -258,7 +258,8 @@ func TestKilledDriverGoesOn(t *testing.T) {
 		for steps := 0; steps < 2 && !done; {
 			require.True(t, lines.Scan(), "the driver ended before it was done")
 			t.Log(lines.Text())
-			if done = lines.Text() == "done"; !strings.HasPrefix(lines.Text(), "wait") {
+			done = lines.Text() == "done"
+			if !strings.HasPrefix(lines.Text(), "wait") {
 				steps++
 			}
 		}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
+	"github.com/berth/berth/internal/kube"
 	"github.com/berth/berth/placement"
 )
 
@@ -54,7 +55,8 @@ func TestSpreadValidationAgreesWithTheAPIServer(t *testing.T) {
 		if err == nil {
 			pod.Spec.TopologySpreadConstraints = must(spread.Constraints(must(placement.KnativeService("s").Build())))
 			require.NoError(t, kube.Create(t.Context(), pod, client.DryRunAll), text)
-			if accepted++; accepted%25 == 0 {
+			accepted++
+			if accepted%25 == 0 {
 				service := s.manifest(ksvcHead+"metadata: {name: s%d}\nspec: {template: {metadata: {labels: {tier: a}}, spec: {"+server+"}}}", accepted)
 				s.create(s.place(service, nil, spread))
 				s.awaitReady(1, map[string]string{"serving.knative.dev/service": service.GetName()})

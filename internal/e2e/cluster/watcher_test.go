@@ -18,6 +18,8 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	knative "knative.dev/serving/pkg/apis/serving/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/berth/berth/internal/kube"
 )
 
 // safety is the rules to hold a rollout to.
@@ -95,7 +97,8 @@ type world struct {
 func (w *world) apply(event watch.Event) {
 	switch obj := event.Object.(type) {
 	case *corev1.Pod:
-		if w.pods[obj.Name] = obj; event.Type == watch.Deleted {
+		w.pods[obj.Name] = obj
+		if event.Type == watch.Deleted {
 			delete(w.pods, obj.Name)
 		}
 	case *knative.Route:
@@ -106,7 +109,8 @@ func (w *world) apply(event watch.Event) {
 		if w.hostRouted {
 			return
 		}
-		if w.traffic[obj.Name] = split; obj.IsReady() {
+		w.traffic[obj.Name] = split
+		if obj.IsReady() {
 			w.traffic[obj.Name+" confirmed"] = split
 		}
 	case *corev1.ConfigMap:

@@ -121,7 +121,8 @@ func TestThePredictionIsTheInjectedPod(t *testing.T) {
 			continue
 		}
 		require.Equal(t, serverErr == nil, err == nil, "we say %v, and the server %v\n%s", err, serverErr, about)
-		if require.True(t, refusal != nil || serverErr == nil, about); err != nil {
+		require.True(t, refusal != nil || serverErr == nil, about)
+		if err != nil {
 			seen["refused"]++
 			continue
 		}
@@ -131,7 +132,8 @@ func TestThePredictionIsTheInjectedPod(t *testing.T) {
 		require.Equal(t, pod.Status.QOSClass, prediction.QoS(), about)
 		cpu, total := prediction.Request("cpu"), resource.PodRequests(pod, resource.PodResourcesOptions{})
 		require.Equal(t, total.Cpu().MilliValue(), cpu.MilliValue(), about)
-		if seen[fmt.Sprint(injects, " ", pod.Status.QOSClass)]++; injects {
+		seen[fmt.Sprint(injects, " ", pod.Status.QOSClass)]++
+		if injects {
 			require.True(t, equality.Semantic.DeepEqual(proxy.Resources, predicted.Requirements()), "%v, not %v\n%s", At(proxy.Resources), At(predicted.Requirements()), about)
 			require.Equal(t, workers(proxy), prediction.EnvoyWorkers(nodeCores), about)
 		}

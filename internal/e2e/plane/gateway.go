@@ -148,7 +148,8 @@ func (g *gateway) direct(r *httputil.ProxyRequest) {
 func draw[T any](items []T, weight func(T) int) (chosen T) {
 	total := 0
 	for _, item := range items {
-		if total += weight(item); weight(item) > 0 && rand.N(total) < weight(item) {
+		total += weight(item)
+		if weight(item) > 0 && rand.N(total) < weight(item) {
 			chosen = item
 		}
 	}

@@ -50,7 +50,8 @@ func (p *Plane) create(edit func(*unstructured.Unstructured), data []byte) error
 			continue
 		}
 		if edit != nil {
-			if edit(obj); obj.Object == nil {
+			edit(obj)
+			if obj.Object == nil {
 				continue
 			}
 		}

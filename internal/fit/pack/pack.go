@@ -197,7 +197,8 @@ func (f *Solver) packApart(member int32) bool {
 	f.rank(t.shape, t.pods.Size, false)
 	for _, c := range f.ranked {
 		if class := f.bins()[c.index].Class; !f.visited[class] && f.tryPut(member, c.index, 1) {
-			if f.visited[class] = true; len(f.assignments)-before == t.pods.Groups {
+			f.visited[class] = true
+			if len(f.assignments)-before == t.pods.Groups {
 				return true
 			}
 		}
@@ -237,7 +238,8 @@ func (f *Solver) rank(shape, pods int, bestOnly bool) {
 		if c.room < pods || !f.spans() && f.isTaken(placeAt(f.level, bin)) {
 			continue
 		}
-		if c.foreign = !f.view.HasOwnPods(&f.bins()[bin]); f.level > f.innermost {
+		c.foreign = !f.view.HasOwnPods(&f.bins()[bin])
+		if f.level > f.innermost {
 			c.spread = f.spreadIn(bin, shape, pods+f.demand[slot])
 		}
 		if !bestOnly || len(f.ranked) == 0 {
@@ -260,7 +262,8 @@ func (f *Solver) tryPut(member, bin int32, groups int) bool {
 	if f.isTaken(placeAt(f.level, bin)) {
 		return false
 	}
-	if f.put(member, bin, groups); f.holds(bin) {
+	f.put(member, bin, groups)
+	if f.holds(bin) {
 		return true
 	}
 	f.undo()

@@ -33,7 +33,8 @@ func (f *Solver) search() bool {
 	f.groups = f.groups[:0]
 	for _, member := range f.order {
 		for range f.members[member].pods.Groups {
-			if f.groups = append(f.groups, member); len(f.groups) > searchedGroups {
+			f.groups = append(f.groups, member)
+			if len(f.groups) > searchedGroups {
 				f.doubtful = true
 				return false
 			}
@@ -108,7 +109,8 @@ func (f *Solver) cover(group int, bin, from int32, need, start int) bool {
 	member := f.groups[group]
 	if need <= 0 {
 		f.put(member, bin, 1)
-		if f.assignments[group].parts = slab.Since(f.parts, start); f.searchFrom(group + 1) {
+		f.assignments[group].parts = slab.Since(f.parts, start)
+		if f.searchFrom(group + 1) {
 			return true
 		}
 		f.undo()

@@ -41,7 +41,8 @@ func (f *Solver) holds(bin int32) bool {
 			h.wanted = append(h.wanted, shape)
 		}
 	}
-	if h.contested = h.contested[:0]; len(h.wanted) < 2 {
+	h.contested = h.contested[:0]
+	if len(h.wanted) < 2 {
 		return true
 	}
 	slices.SortStableFunc(h.wanted, func(a, b int) int { return h.demand[a] - h.demand[b] })
@@ -174,17 +175,20 @@ func (f *Solver) divide(position int, from int32, need int) bool {
 		choice := h.contested[node] && position+1 < len(h.wanted)
 		most := min(f.roomOn(position, node), need)
 		for pods := most; pods > 0; pods-- {
-			if h.effort--; h.effort < 0 {
+			h.effort--
+			if h.effort < 0 {
 				return false
 			}
-			if h.given[h.at(position, node)] = int32(pods); f.divide(position, node+1, need-pods) {
+			h.given[h.at(position, node)] = int32(pods)
+			if f.divide(position, node+1, need-pods) {
 				return true
 			}
 			if !choice || !f.sharing {
 				break
 			}
 		}
-		if h.given[h.at(position, node)] = 0; most > 0 && !choice {
+		h.given[h.at(position, node)] = 0
+		if most > 0 && !choice {
 			return false
 		}
 	}

@@ -137,7 +137,8 @@ func (f *Solver) climb(members []fit.Member) bool {
 			return true
 		}
 		if optional {
-			if f.measure(members, false); f.solveAt(level) {
+			f.measure(members, false)
+			if f.solveAt(level) {
 				return true
 			}
 		}

@@ -65,7 +65,8 @@ func (c *census) newLayer(room int) *layer {
 
 func (l *layer) add(r resident) int32 {
 	index := int32(len(l.residents))
-	if l.residents, l.lowest = append(l.residents, r), min(l.lowest, r.priority); r.Name != "" {
+	l.residents, l.lowest = append(l.residents, r), min(l.lowest, r.priority)
+	if r.Name != "" {
 		l.named[r.NamespacedName] = index
 	}
 	if r.exiting || r.nominated {
@@ -110,14 +111,16 @@ func (c *census) merge(from int) {
 	for _, part := range parts {
 		moved = slab.Sized(moved, len(part.residents))
 		for i := range part.residents {
-			if moved[i] = -1; !c.gone.Has(part.first + i) {
+			moved[i] = -1
+			if !c.gone.Has(part.first + i) {
 				moved[i] = merged.add(part.residents[i])
 			}
 			c.gone.Put(part.first+i, false)
 		}
 		merged.labels.addMoved(part.labels, moved)
 		for _, h := range part.exclusions {
-			if h.resident = moved[h.resident]; h.resident >= 0 {
+			h.resident = moved[h.resident]
+			if h.resident >= 0 {
 				merged.exclusions = append(merged.exclusions, h)
 			}
 		}

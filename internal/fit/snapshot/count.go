@@ -102,7 +102,8 @@ func (v *View) RequireTolerations(counts []int32, tolerations []corev1.Toleratio
 	v.matched = slab.Sized(v.matched, len(v.taintSets))
 	all := true
 	for set, taints := range v.taintSets {
-		if v.matched[set] = 1; firstUntolerated(taints, tolerations) != nil {
+		v.matched[set] = 1
+		if firstUntolerated(taints, tolerations) != nil {
 			v.matched[set], all = 0, false
 		}
 	}
@@ -184,14 +185,16 @@ func (v *View) requireUnheld(counts []int32, rules *fit.Rules, m *fit.Member) {
 func (v *View) hold(key, nodeName string) {
 	node, known := v.numbers[nodeName]
 	if value, labelled := v.labels.value(node, key); known && labelled {
-		if slab.Put(&v.held, fit.Label{Key: key, Value: value}, struct{}{}); !slices.Contains(v.heldKeys, key) {
+		slab.Put(&v.held, fit.Label{Key: key, Value: value}, struct{}{})
+		if !slices.Contains(v.heldKeys, key) {
 			v.heldKeys = append(v.heldKeys, key)
 		}
 	}
 }
 
 func (v *View) holdOccupied(c *fit.Rules, pods *fit.Pods) {
-	if v.selector = append(v.selector[:0], c.AgainstPods...); c.Against == nil {
+	v.selector = append(v.selector[:0], c.AgainstPods...)
+	if c.Against == nil {
 		v.selector = append(v.selector, metav1.LabelSelectorRequirement{Key: pods.Key, Operator: metav1.LabelSelectorOpExists})
 	}
 	byController := c.ByController && pods.Controller != nil && pods.Controller.ExcludesInNamespace

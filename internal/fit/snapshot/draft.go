@@ -101,7 +101,8 @@ func (d *draft) ownGone() {
 }
 
 func (d *draft) remove(p placed) {
-	if d.ownGone(); !d.gone.Has(p.number()) {
+	d.ownGone()
+	if !d.gone.Has(p.number()) {
 		d.gone.Put(p.number(), true)
 		d.charge(p.resident, -1)
 		// So large a pod may have met the floor in applyTo.
@@ -137,7 +138,8 @@ func (s Snapshot) withPodsOf(held *reading) (Snapshot, field.ErrorList) {
 	for who, i := range sources {
 		l.residents[who].requests = requests[i]
 		for _, request := range requests[i] {
-			if d.noting(request.Value); d.huge {
+			d.noting(request.Value)
+			if d.huge {
 				problems, d.huge = append(problems, checkAmount(field.NewPath("pods").Index(int(i)), pods[i], request.Value)...), false
 			}
 		}
@@ -164,7 +166,8 @@ func (d *draft) enrol(l *layer, pods []*corev1.Pod) []int32 {
 			continue
 		}
 		who := l.add(r)
-		if l.addExclusions(who, pod.Spec.Affinity); d.implied != nil {
+		l.addExclusions(who, pod.Spec.Affinity)
+		if d.implied != nil {
 			l.addExclusions(who, d.implied(pod))
 		}
 		sources = append(sources, int32(i))

@@ -60,7 +60,8 @@ func (x labelIndex) addMoved(other labelIndex, moved []int32) {
 				kept = append(kept, posting{moved[p.owner], p.value})
 			}
 		}
-		if kept = append(kept, own...); len(kept) > 0 {
+		kept = append(kept, own...)
+		if len(kept) > 0 {
 			x[key] = &kept
 		}
 	}
@@ -119,7 +120,8 @@ func (x labelIndex) require(counts []int32, key string, operator corev1.NodeSele
 		if !absentPasses && p.owner > next {
 			clear(counts[next:p.owner])
 		}
-		if next = p.owner + 1; counts[p.owner] != 0 && !meets(p.value, operator, values) {
+		next = p.owner + 1
+		if counts[p.owner] != 0 && !meets(p.value, operator, values) {
 			counts[p.owner] = 0
 		}
 	}

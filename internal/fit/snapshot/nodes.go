@@ -82,7 +82,8 @@ func (d *draft) update(node *corev1.Node) {
 }
 
 func listedIf(numbers []int32, number int32, listed bool) []int32 {
-	if numbers = slices.DeleteFunc(numbers, func(other int32) bool { return other == number }); listed {
+	numbers = slices.DeleteFunc(numbers, func(other int32) bool { return other == number })
+	if listed {
 		return append(numbers, number)
 	}
 	return numbers

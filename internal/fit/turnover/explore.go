@@ -35,14 +35,17 @@ func (t *turnover) explore(more []int) bool {
 			for k := range bounds {
 				bounds[k] = max(bounds[k], g.keep+1-k-placed)
 			}
-			if bounds[0] = max(more[0], g.want-placed); g.keep == t.Keep && t.oldPods > 0 {
-				if bounds[t.oldPods] = 1; g.winsByRemoving(t.oldPods, placed) {
+			bounds[0] = max(more[0], g.want-placed)
+			if g.keep == t.Keep && t.oldPods > 0 {
+				bounds[t.oldPods] = 1
+				if g.winsByRemoving(t.oldPods, placed) {
 					bounds[t.oldPods] = 0
 				}
 			}
 			break
 		}
-		if g.keep--; g.keep < 0 {
+		g.keep--
+		if g.keep < 0 {
 			g.keep, g.want = 0, g.want-1
 		}
 	}
@@ -106,7 +109,8 @@ func (g *game) open() (open []int) {
 }
 
 func (g *game) wins(old, fresh int) bool {
-	if g.visits += len(g.takes); fresh >= g.want || g.visits > mostVisits {
+	g.visits += len(g.takes)
+	if fresh >= g.want || g.visits > mostVisits {
 		return fresh >= g.want
 	}
 	return g.remember(0, func() bool {
@@ -125,7 +129,8 @@ func (g *game) wins(old, fresh int) bool {
 // winsByRemoving reports whether old pods can be spared, and it wins to stop all of those, as a rollout does.
 func (g *game) winsByRemoving(old, fresh int) bool {
 	spares := func(old int) bool { return old > 0 && old+fresh > g.keep }
-	if g.visits += len(g.takes); !spares(old) || g.visits > mostVisits {
+	g.visits += len(g.takes)
+	if !spares(old) || g.visits > mostVisits {
 		return false
 	}
 	return g.remember(1, func() bool {

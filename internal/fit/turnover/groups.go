@@ -37,7 +37,8 @@ func OfGroups(s *snapshot.Snapshot, q GroupQuestion) Frontier {
 	size := 0
 	for i, part := range q.Parts {
 		requests := podcost.List(&part.Pod.Spec, podcost.Requests)
-		if most, size = podcost.Larger(most, requests), size+part.Size; i == 0 {
+		most, size = podcost.Larger(most, requests), size+part.Size
+		if i == 0 {
 			least = requests
 		}
 		for name, quantity := range least {

@@ -130,7 +130,8 @@ func (t *turnover) selectorOf(pod *corev1.Pod, term *corev1.PodAffinityTerm) *po
 func (t *turnover) addSpread(constraint *corev1.TopologySpreadConstraint, all []corev1.TopologySpreadConstraint) {
 	selector := &podSelector{expressions: check.Expressions(constraint.LabelSelector), inNamespace: func(namespace string) bool { return namespace == t.Pod.Namespace }}
 	// The scheduler counts no pod for an empty selector.
-	if selector.withKeys(t.Pod, metav1.LabelSelectorOpIn, constraint.MatchLabelKeys); constraint.LabelSelector == nil || len(selector.expressions) == 0 {
+	selector.withKeys(t.Pod, metav1.LabelSelectorOpIn, constraint.MatchLabelKeys)
+	if constraint.LabelSelector == nil || len(selector.expressions) == 0 {
 		return
 	}
 	const honor = corev1.NodeInclusionPolicyHonor
@@ -169,7 +170,8 @@ func (t *turnover) newLimit(what, key string, counted []int32, selector *podSele
 	for node := range counted {
 		counted[node]--
 	}
-	if l.base = make([]int32, domains); selector != nil {
+	l.base = make([]int32, domains)
+	if selector != nil {
 		t.countPods(l, selector)
 	}
 	return l

@@ -230,7 +230,8 @@ func (t *turnover) displaced() (most int) {
 // suffices reports whether so many more pods are enough to finish with Keep pods at all times.
 func (t *turnover) suffices(more []int) bool {
 	for k, pods := range more {
-		if pods += t.answer.Placed; k == 0 && pods < t.Want || k > 0 && pods+k <= t.Keep {
+		pods += t.answer.Placed
+		if k == 0 && pods < t.Want || k > 0 && pods+k <= t.Keep {
 			return false
 		}
 	}

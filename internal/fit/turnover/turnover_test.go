@@ -117,7 +117,8 @@ func TestOneMoreOldPodDisplacesNoMoreThanIsSaid(t *testing.T) {
 	} {
 		question := turnover.Question{Pod: sized("m", tc.fresh, tc.spec), Old: []*corev1.Pod{sized(tc.oldApp, tc.old, "nodeName: a")}, Want: 30}
 		before := turnover.OfPods(&room, question)
-		if assert.Equal(t, tc.want, before.Displaced, name); tc.want == 0 {
+		assert.Equal(t, tc.want, before.Displaced, name)
+		if tc.want == 0 {
 			continue
 		}
 		worst := 0

@@ -81,7 +81,8 @@ func (t *turnover) floorStays(l *domainLimit) bool {
 		if domain < 0 || l.base[domain] > floor || l.perOld > 0 && t.hasOld(node) {
 			continue
 		}
-		if empty++; t.takes[node] == 0 || empty > t.Want {
+		empty++
+		if t.takes[node] == 0 || empty > t.Want {
 			return true
 		}
 	}
@@ -194,7 +195,8 @@ func (t *turnover) withoutLeaving(l *domainLimit, takes []int32, occupied []occu
 	more, counts := make([]int, t.oldPods+1), slices.Clone(l.base)
 	more[0] = sum(counts)
 	for _, o := range occupied {
-		if takes[o.node] = o.takes[len(o.takes)-1]; l.domainOf[o.node] >= 0 {
+		takes[o.node] = o.takes[len(o.takes)-1]
+		if l.domainOf[o.node] >= 0 {
 			counts[l.domainOf[o.node]] += int32(len(o.takes)-1) * l.perOld
 		}
 	}

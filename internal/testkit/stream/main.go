@@ -61,7 +61,8 @@ func writeCluster(to io.Writer, nodes int) (size int) {
 
 func main() {
 	program, workload := flag.String("fit", "", "`path` of the program"), flag.String("workload", "", "`file` with a JobSet")
-	if flag.Parse(); !stopwatch.Wanted("stream") {
+	flag.Parse()
+	if !stopwatch.Wanted("stream") {
 		return
 	}
 	fmt.Println("\n== A cluster's file, streamed")

@@ -41,7 +41,8 @@ func Count(lists []runtime.Object) Census {
 }
 
 func (c *Census) addPod(pod *unstructured.Unstructured) {
-	if c.Pods++; pod.GetDeletionTimestamp() != nil {
+	c.Pods++
+	if pod.GetDeletionTimestamp() != nil {
 		return
 	}
 	c.Live++

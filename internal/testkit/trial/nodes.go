@@ -149,7 +149,8 @@ func (u Update) Feasible(old []int, minReady int) bool {
 			}
 			counts[node] += change
 			won := wins(oldPods, newPods)
-			if counts[node] -= change; !won {
+			counts[node] -= change
+			if !won {
 				return false
 			}
 			some = true
@@ -192,7 +193,8 @@ func (u Update) takes(at int, old, fresh []int) bool {
 			if rule.Skew > 0 && !u.New.selects(u.Nodes[i]) {
 				continue
 			}
-			if counts[domain(i)] += fresh[i]; rule.CountsOld {
+			counts[domain(i)] += fresh[i]
+			if rule.CountsOld {
 				counts[domain(i)] += old[i]
 			}
 		}

@@ -122,7 +122,8 @@ func (m *move) makeWay() rollout.Step {
 func (m *move) changeCount() rollout.Step {
 	m.assignRoles()
 	t, count := m.transition(nil), m.goal.MinReplicas
-	switch t.From, t.To = 0, count; {
+	t.From, t.To = 0, count
+	switch {
 	case !m.dest.Staged:
 	case count < m.dest.MinReplicas:
 		return scale(&m.dest, count)

@@ -32,7 +32,8 @@ func (m *move) assignRoles() rollout.Step {
 		case r.Name == m.goal.Revision:
 			target = r
 		case r.Percent > 0:
-			if newest = r; oldest.Name == "" {
+			newest = r
+			if oldest.Name == "" {
 				oldest = r
 			}
 		case r.Ready > standby.Ready:
@@ -139,7 +140,8 @@ func (m *move) turnBack(t *planner.Transition, fewest int) {
 	policy, replicas := &m.goal.Policy, max(t.From, 1)
 	t.Room.Linear.Reverse()
 	t.PauseAt.Value = 0
-	if t.MinReady = min(t.MinReady, replicas); policy.Aborts() {
+	t.MinReady = min(t.MinReady, replicas)
+	if policy.Aborts() {
 		t.To = replicas
 	} else {
 		t.To = t.MinReady
@@ -149,7 +151,8 @@ func (m *move) turnBack(t *planner.Transition, fewest int) {
 		t.From = 0
 	}
 	// The nodes may have kept the way out from following the load.
-	if t.Room.Nodes = m.nodes(&m.source, &m.dest, t.MinReady, t.To); t.Room.Nodes != nil && m.dest.autoscaled() && !minReadyOf(policy).Given {
+	t.Room.Nodes = m.nodes(&m.source, &m.dest, t.MinReady, t.To)
+	if t.Room.Nodes != nil && m.dest.autoscaled() && !minReadyOf(policy).Given {
 		t.MinReady = min(t.MinReady, max(t.BestMinReady(), fewest))
 	}
 }

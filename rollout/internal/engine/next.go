@@ -35,7 +35,8 @@ func Next(goal Goal, state State) (rollout.Step, error) {
 	}
 	if step.Action == "" {
 		t := m.transition(buffer[:0])
-		if step = m.refuseObjects(&t); step.Action == "" {
+		step = m.refuseObjects(&t)
+		if step.Action == "" {
 			step = m.withHeadroom(&t, m.next(&t))
 		}
 	}

@@ -32,7 +32,8 @@ func walk(t *testing.T, goal engine.Goal, state engine.State) string {
 		step, err := engine.Next(goal, state)
 		require.NoError(t, err)
 		require.Equal(t, step.Action == rollout.ActionBlocked, step.Err() != nil)
-		if steps = append(steps, step.String()); step.Ends() || step.Action == rollout.ActionWait {
+		steps = append(steps, step.String())
+		if step.Ends() || step.Action == rollout.ActionWait {
 			break
 		}
 		if step.Action == rollout.ActionCreate {

@@ -69,7 +69,8 @@ func NextByPartition(goal Goal, state State) (rollout.Step, error) {
 	case abort:
 		step = m.lowerPartition()
 	case written:
-		if step = m.changeCount(); step.Action == "" {
+		step = m.changeCount()
+		if step.Action == "" {
 			step = m.lowerPartition()
 		}
 	default:
@@ -131,7 +132,8 @@ func (m *move) beginPartition() rollout.Step {
 		return m.refusePartition(&t)
 	}
 	surge, unavailable, _ := workload.Fenceposts(step.DeploymentStrategy, replicas)
-	switch step.Partition = &replicas; {
+	step.Partition = &replicas
+	switch {
 	case m.source.Terminating > 0:
 		step.Action, step.Reason, step.Revision = rollout.ActionWait, rollout.ReasonPodsExiting, m.source.Name
 	case buried >= surge+unavailable || buried > 0 && m.state.Partition.InOrder:
@@ -144,7 +146,8 @@ func (m *move) beginPartition() rollout.Step {
 func (p *Partition) buried(replicas int) (groups int) {
 	readyAbove := false
 	for i := replicas - 1; i >= 0; i-- {
-		if readyAbove = readyAbove || p.group(i).Ready; readyAbove && !p.group(i).Ready {
+		readyAbove = readyAbove || p.group(i).Ready
+		if readyAbove && !p.group(i).Ready {
 			groups++
 		}
 	}

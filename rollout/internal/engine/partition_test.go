@@ -65,7 +65,8 @@ func (s *groupSet) drive(t *testing.T, random *rand.Rand, policy rollout.PolicyB
 			goal.Revision = "m"
 		}
 		revision := engine.Revision{Name: "m", Percent: 100, Ready: s.ready(), Starting: len(s.Groups) - s.ready(), MinReplicas: s.Replicas, MaxReplicas: s.Replicas, Staged: s.staged}
-		switch step = Must(engine.NextByPartition(goal, engine.State{Revisions: []engine.Revision{revision}, Partition: &s.Partition, WayBack: s.wayBack, Back: s.back, Capacity: rollout.PodCapacity(capacity)})); step.Action {
+		step = Must(engine.NextByPartition(goal, engine.State{Revisions: []engine.Revision{revision}, Partition: &s.Partition, WayBack: s.wayBack, Back: s.back, Capacity: rollout.PodCapacity(capacity)}))
+		switch step.Action {
 		case rollout.ActionCreate:
 			bounds := step.DeploymentStrategy.RollingUpdate
 			s.template, s.At, s.Surge, s.Unavailable = 3-s.template, *step.Partition, bounds.MaxSurge.IntValue(), bounds.MaxUnavailable.IntValue()

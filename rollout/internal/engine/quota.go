@@ -78,7 +78,8 @@ func usage(quota *corev1.ResourceQuota, pods []corev1.Pod) map[corev1.ResourceNa
 		if !admit.InScope(quota, &pods[i].Spec) {
 			continue
 		}
-		if used["count/pods"]++; podcost.Finished(&pods[i]) {
+		used["count/pods"]++
+		if podcost.Finished(&pods[i]) {
 			continue
 		}
 		for name, quantity := range rollout.PodCost(pods[i].Spec) {

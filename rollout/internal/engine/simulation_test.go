@@ -121,7 +121,8 @@ func (s *simulation) apply(step rollout.Step, v view) error {
 		r.version++
 	case rollout.ActionRelease:
 		r := s.named(step.Revision)
-		if r.Staged, r.PeakReplicas, r.Autoscaled, r.grantedGPUs = false, 0, false, v.gpus; r.Routed {
+		r.Staged, r.PeakReplicas, r.Autoscaled, r.grantedGPUs = false, 0, false, v.gpus
+		if r.Routed {
 			r.MinReplicas, r.MaxReplicas = r.ownMin, r.ownMax
 		}
 		r.version++
@@ -131,7 +132,8 @@ func (s *simulation) apply(step rollout.Step, v view) error {
 
 func (s *simulation) route(dest *simulated, percent int, from string) {
 	for _, r := range s.revisions {
-		if r.askedPercent = 0; r.Name == from {
+		r.askedPercent = 0
+		if r.Name == from {
 			r.askedPercent = 100 - percent
 		}
 	}
@@ -145,7 +147,8 @@ func (s *simulation) advance() error {
 		switch wanted := max(live, r.MinReplicas); {
 		case s.Intn(2) == 0:
 		case r.Leaving && live > 0, r.MaxReplicas > 0 && live > r.MaxReplicas:
-			if r.Terminating++; r.Starting > 0 {
+			r.Terminating++
+			if r.Starting > 0 {
 				r.Starting--
 			} else {
 				r.Ready--
@@ -224,7 +227,8 @@ func newSimulation(seed int64) (*simulation, int) {
 		s.maxStep = 10 + s.Intn(50)
 		s.policy = s.policy.MaxStep(s.maxStep)
 	}
-	if s.outageOK = s.Intn(4) == 0; s.outageOK {
+	s.outageOK = s.Intn(4) == 0
+	if s.outageOK {
 		s.policy = s.policy.AllowDowntime()
 	}
 	return s, fault
@@ -252,7 +256,8 @@ func (s *simulation) strike(fault int) bool {
 func (s *simulation) run(fault int) (end rollout.Step, wrote bool, err error) {
 	const deadline = 1500
 	base := s.policy.Deadline(time.Unix(deadline, 0))
-	if s.policy = base; fault == paused {
+	s.policy = base
+	if fault == paused {
 		s.policy = base.PauseAt(s.Intn(100))
 	}
 	for tick := 1; tick <= deadline+10; tick++ {

@@ -97,7 +97,8 @@ func finish(s *platform.Service) *chore {
 		return nil
 	}
 	next := wait(s, rollout.ReasonServicePending, name)
-	if next.Cause = s.KServeCause(); next.Cause != nil && next.Cause.Final {
+	next.Cause = s.KServeCause()
+	if next.Cause != nil && next.Cause.Final {
 		next.Action, next.Reason = rollout.ActionBlocked, rollout.ReasonFailed
 	}
 	return next

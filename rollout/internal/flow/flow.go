@@ -72,7 +72,8 @@ func survey(services []*platform.Service, orders []platform.Order) (all []rollou
 		limits, _ := engine.Survey(order.Goal, order.State) // Next has checked them.
 		for _, limit := range limits {
 			limit.InGroups = order.Group != nil
-			if limit.Service, limit.Component = nameOf(order, services), order.Component.Component(); limit.Doubt != "" && !order.Ends() {
+			limit.Service, limit.Component = nameOf(order, services), order.Component.Component()
+			if limit.Doubt != "" && !order.Ends() {
 				order.Spec.Note(rollout.CodeRoomUncertain, fmt.Sprintf("the nodes hold %d new %s now and %d once the old have gone (%s), but %s, so the rollout goes ahead, and replaces one at a time",
 					limit.Now, workload.Unit(limit.InGroups), limit.Alone, limit.Limit, limit.Doubt), cure)
 			}

@@ -106,7 +106,8 @@ func withdrawNew(orders []platform.Order) {
 				step = rollout.Step{Action: rollout.ActionWait, Reason: rollout.ReasonPodsExiting, Revision: r.Name}
 			}
 		}
-		if orders[i].Step = step; o.NewPercent > 0 {
+		orders[i].Step = step
+		if o.NewPercent > 0 {
 			orders[i].Step = allBack
 		}
 	}
@@ -128,7 +129,8 @@ func followRetreat(orders []platform.Order) {
 		goal := o.Goal
 		goal.Policy = goal.Policy.Reversed()
 		back, _ := engine.Next(goal, o.State) // The way forward has checked them.
-		if orders[i].Step = back; back.Reason == rollout.ReasonNoWayBack && o.IsNew() {
+		orders[i].Step = back
+		if back.Reason == rollout.ReasonNoWayBack && o.IsNew() {
 			orders[i].Step = allBack
 		}
 	}

@@ -46,7 +46,8 @@ func slimPod(pod corev1.Pod) *corev1.Pod {
 	if a := spec.Affinity; a != nil && (a.PodAffinity != nil || a.PodAntiAffinity != nil) {
 		slim.Spec.Affinity = &corev1.Affinity{PodAffinity: a.PodAffinity, PodAntiAffinity: a.PodAntiAffinity}
 	}
-	if slim.Status.NominatedNodeName = pod.Status.NominatedNodeName; podcost.Finished(&pod) {
+	slim.Status.NominatedNodeName = pod.Status.NominatedNodeName
+	if podcost.Finished(&pod) {
 		slim.Status.Phase = pod.Status.Phase
 	}
 	return slim

@@ -78,7 +78,8 @@ func (call Call) Open() (all []*workload.Workload, _ error) {
 					named[key] = name != ""
 				}
 			}
-			if all = append(all, w); w.Namespace() != all[0].Namespace() {
+			all = append(all, w)
+			if w.Namespace() != all[0].Namespace() {
 				w.Field("metadata", "namespace").Reject("must be that of the first service, " + all[0].Namespace())
 			}
 			err = w.Err()

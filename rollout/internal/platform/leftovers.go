@@ -75,7 +75,8 @@ func (p *revisions) findOriginal(r *Revision) {
 	} else if live = min(live, r.MaxReplicas); r.Percent > 0 && !r.Original.Drained && live > max(r.MinReplicas, r.Original.Replicas) {
 		r.Original.Replicas, r.Original.Autoscaled, r.PeakReplicas, r.Autoscaled = live, true, live, true
 	}
-	if r.OwnMaxReplicas = p.bound(r.Original.Annotations, workload.MaxScale); r.Name == p.Goal.Revision {
+	r.OwnMaxReplicas = p.bound(r.Original.Annotations, workload.MaxScale)
+	if r.Name == p.Goal.Revision {
 		r.OwnMaxReplicas = p.Goal.MaxReplicas
 	}
 }
@@ -88,7 +89,8 @@ func (p *revisions) findLeftovers(r, kept *Revision) {
 	r.EndsService = p.BehindRouter && (isTarget || r.Replaced && r.Routed && p.NewPercent == 100)
 	r.StillListed = p.isStillListed(r)
 	r.KeepsPods = (r.Ready == 0 || r.IsStopped()) && r.isStarting()
-	if r.Final = r.Original.Annotations; r.IsDestination {
+	r.Final = r.Original.Annotations
+	if r.IsDestination {
 		r.Final = newpod.PassedOn(p.Template, p.Cluster.Knative, p.front.trueScaling())
 	}
 	r.Staged = r.Autoscaler != nil && !deleted && !listed.IsGone(r.Owner) && (r.recorded || !maps.Equal(r.Scaling, r.Final))
@@ -96,7 +98,8 @@ func (p *revisions) findLeftovers(r, kept *Revision) {
 	case deleted:
 	case r.IsDestination:
 		// A revision that has failed under a rollout's hold stays so until someone asks again.
-		if r.Remade = r.Parked || r.Failed && r.Percent == 0 && (!r.recorded || p.call.Retries); r.Remade {
+		r.Remade = r.Parked || r.Failed && r.Percent == 0 && (!r.recorded || p.call.Retries)
+		if r.Remade {
 			r.MinReplicas, r.MaxReplicas, r.Staged = 0, 0, true
 		}
 	case r.Earlier:

@@ -120,7 +120,8 @@ func roomKinds(w *workload.Workload, options Options) []object.Kind {
 }
 
 func checkNamespace(w *workload.Workload) {
-	if w.Field("metadata", "namespace").Require(""); w.Namespace() != "" {
+	w.Field("metadata", "namespace").Require("")
+	if w.Namespace() != "" {
 		w.Fail(check.Each(field.NewPath("metadata", "namespace"), w.Namespace(), validation.IsDNS1123Label(w.Namespace()))...)
 	}
 }

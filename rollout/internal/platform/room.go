@@ -76,7 +76,8 @@ func (c *Component) selectors() (all []map[string]string) {
 		}
 		return all
 	}
-	if all = append(all, c.Identity); c.Replaced != nil {
+	all = append(all, c.Identity)
+	if c.Replaced != nil {
 		if replaced := c.Replaced.Field("spec", "selector", "matchLabels").Strings(); len(replaced) > 0 {
 			all = append(all, replaced)
 		}

@@ -135,7 +135,8 @@ func (p *routed) findRawLeftovers(r *Revision) {
 	p.findOriginal(r)
 	r.EndsService, r.IsDestination = true, r.Name == p.Goal.Revision && !p.Policy.Aborts()
 	r.Staged = !r.Leaving && (r.recorded || r.IsDestination && !p.deployer.hasFinalBounds())
-	if r.OwnMaxReplicas = max(r.OwnMaxReplicas, p.bound(r.Original.Annotations, workload.MinScale), 1); r.Name == p.Goal.Revision {
+	r.OwnMaxReplicas = max(r.OwnMaxReplicas, p.bound(r.Original.Annotations, workload.MinScale), 1)
+	if r.Name == p.Goal.Revision {
 		r.OwnMaxReplicas = max(p.Goal.MaxReplicas, p.Goal.MinReplicas, 1)
 	}
 }

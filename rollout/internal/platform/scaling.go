@@ -67,7 +67,8 @@ func holdAt(annotations object.Node, step rollout.Step) {
 // rescale writes a revision's scaling annotations and its record, and holds it as a step says, if there is one.
 func rescale(r *Revision, scaling map[string]string, hold *rollout.Step, original Original) []berth.Write {
 	return r.Autoscaler.PatchAnnotations(func(annotations object.Node) {
-		if setScaling(annotations, scaling); hold != nil {
+		setScaling(annotations, scaling)
+		if hold != nil {
 			holdAt(annotations, *hold)
 		}
 		if original.Class != "" {
@@ -141,15 +142,18 @@ func (p *revisions) remove(r *Revision, outage bool) (writes []berth.Write) {
 		if target := p.named(p.Goal.Revision); target != nil && target != r && target.Doc != nil {
 			percents[target.Name] += 0
 		}
-		if writes = p.front.setTraffic(percents); r.KeepsLastPod && len(writes) > 0 {
+		writes = p.front.setTraffic(percents)
+		if r.KeepsLastPod && len(writes) > 0 {
 			return writes
 		}
 	}
 	original := r.Original
-	if original.Drained = true; outage || r.KeepsLastPod {
+	original.Drained = true
+	if outage || r.KeepsLastPod {
 		original.Class = r.Class
 	}
-	switch writes = append(writes, rescale(r, draining, nil, original)...); {
+	writes = append(writes, rescale(r, draining, nil, original)...)
+	switch {
 	case len(writes) > 0 || r.Deployment == nil || !r.InForce():
 		return writes
 	case r.Rejected && r.Percent == 0:
@@ -166,7 +170,8 @@ func (p *revisions) release(r *Revision) []berth.Write {
 		return setRouting(r, RoutingReserve)
 	}
 	return r.Autoscaler.PatchAnnotations(func(annotations object.Node) {
-		if setScaling(annotations, r.Final); r.IsStopped() {
+		setScaling(annotations, r.Final)
+		if r.IsStopped() {
 			annotations.Key(workload.AutoscalerClass).Set(r.Class)
 		}
 		annotations.Key(record.Unpinned).Delete()

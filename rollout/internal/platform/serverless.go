@@ -121,7 +121,8 @@ func (k serverless) podsOfGeneration(generation int64) placement.Pods {
 }
 
 func (k serverless) observeRoute() {
-	if k.State.KServe = true; k.Stored == nil {
+	k.State.KServe = true
+	if k.Stored == nil {
 		return
 	}
 	// A deleted revision freezes the route as it was, until that one is ready.

@@ -171,7 +171,8 @@ func TestAScopedQuotaCountsOnlyItsOwnPods(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := onNodes(t, trial.Knative, noService(), 8).apply(class, "a", false).apply(class, "usual", true)
 			s.to(plainly(trial.Knative, 1, 2, "", tc.old)).finish()
-			if s.quota(fmt.Sprintf(only, tc.scope)).to(plainly(trial.Knative, 2, 2, "", tc.next)); tc.fits {
+			s.quota(fmt.Sprintf(only, tc.scope)).to(plainly(trial.Knative, 2, 2, "", tc.next))
+			if tc.fits {
 				neverPending(t, s.finish())
 			} else {
 				assert.Contains(t, s.turn().Step.String(), "nvidia.com/gpu: needs 3, has 2 in the quota")

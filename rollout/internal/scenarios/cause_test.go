@@ -43,7 +43,8 @@ func TestAWaitCarriesTheClustersReason(t *testing.T) {
 			pod := &observed[len(observed)-2].(*unstructured.UnstructuredList).Items[1]
 			pod.Object["status"] = *Parse[any]("{phase: Pending, %s}", status)
 			step := Must(s.Next(observed)).Step
-			if require.Equal(t, rollout.ActionWait, step.Action); want.kind == "" {
+			require.Equal(t, rollout.ActionWait, step.Action)
+			if want.kind == "" {
 				assert.Nil(t, step.Cause, status)
 			} else if assert.NotNil(t, step.Cause, status) {
 				assert.Equal(t, [2]any{want.kind, pod.GetName()}, [2]any{step.Cause.Kind, step.Cause.Pod})

@@ -64,7 +64,8 @@ func rollOutOnRandomNodes(t *testing.T, seed int64) (feasible bool, spare int) {
 	for _, pod := range s.list("pods") {
 		old[At(pod.Object, "spec", "nodeName").(string)[1]-'0']++
 	}
-	if s.minReady, s.Options.SkipRoom = min(u.Old.Replicas, u.New.Replicas), false; random.Intn(3) == 0 {
+	s.minReady, s.Options.SkipRoom = min(u.Old.Replicas, u.New.Replicas), false
+	if random.Intn(3) == 0 {
 		s.minReady = 1 + random.Intn(s.minReady)
 		s.Policy = s.Policy.MinReady(s.minReady)
 	} else if platform == trial.Raw {

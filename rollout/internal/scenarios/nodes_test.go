@@ -225,7 +225,8 @@ func TestGoingBackFitsTheNodes(t *testing.T) {
 			s := onNodes(t, platform, plainly(platform, 1, 4, "", ""), 2, 2, 1).to(plainly(platform, 2, 4, "", ""))
 			s.capacity, s.minReady, s.Policy = 5, 4, s.Policy.PauseAt(75)
 			s.runUntil(nil)
-			switch s.Policy = rollout.NewPolicy(); course {
+			s.Policy = rollout.NewPolicy()
+			switch course {
 			case "an abort":
 				s.Policy = s.Policy.Abort()
 				neverPending(t, s.finish())
@@ -311,7 +312,8 @@ func TestWhatOtherComponentsAddCountsOnTheNodes(t *testing.T) {
 		"one grows": bothComponents(trial.KServe, "", 2, 2), "another service": renamed,
 	} {
 		s := onNodes(t, trial.KServe, bothComponents(trial.KServe, "", 1, 1), 1, 1, 1).to(desired)
-		if s.platform = trial.Raw; desired == renamed { // The census knows one route.
+		s.platform = trial.Raw
+		if desired == renamed { // The census knows one route.
 			s.Options.Replaces = "m"
 		}
 		assert.Contains(t, s.turn().Step.String(), "room for 1 is kept for other components", name)

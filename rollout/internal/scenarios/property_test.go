@@ -63,7 +63,8 @@ func drawRollout(seed int64) *randomRollout {
 
 func (r *randomRollout) manifest(version, replicas int) runtime.Object {
 	obj := trial.Manifest(r.Rand, r.platform, version, replicas)
-	if obj.Object["metadata"].(map[string]any)["namespace"] = "ml"; r.typed {
+	obj.Object["metadata"].(map[string]any)["namespace"] = "ml"
+	if r.typed {
 		return asTyped(obj)
 	}
 	return obj
@@ -136,7 +137,8 @@ func (r *randomRollout) stumble(minReady int) (end rollout.Step, wrote bool, _ e
 			return end, wrote, err
 		}
 		fresh := r.Intn(5) > 0
-		if history = append(history, observed); !fresh && r.Intn(2) == 0 {
+		history = append(history, observed)
+		if !fresh && r.Intn(2) == 0 {
 			observed = history[max(0, len(history)-2-r.Intn(6))]
 		} else if split := r.Intn(len(reads)); !fresh {
 			observed = append(history[max(0, len(history)-2)][:split:split], observed[split:]...)
@@ -158,7 +160,8 @@ func (r *randomRollout) stumble(minReady int) (end rollout.Step, wrote bool, _ e
 			}
 			turn.Writes = turn.Writes[:sent]
 		}
-		if wrote = wrote || len(turn.Writes) > 0; len(turn.Writes) > 0 {
+		wrote = wrote || len(turn.Writes) > 0
+		if len(turn.Writes) > 0 {
 			if err := trial.Send(r.cluster, turn.Writes); err != nil {
 				return end, wrote, err
 			}

@@ -27,7 +27,8 @@ func TestTheUsersOwnStrategyStaysIfItFits(t *testing.T) {
 	} {
 		t.Run(fmt.Sprint(tc), func(t *testing.T) {
 			s := deployed(t, trial.Raw, plainly(trial.Raw, 1, 4, "", "")).to(plainly(trial.Raw, 2, 4, "", "deploymentStrategy: "+tc.own))
-			if s.minReady = tc.atLeast; tc.capacity > 0 {
+			s.minReady = tc.atLeast
+			if tc.capacity > 0 {
 				s.within(tc.capacity, tc.atLeast)
 			}
 			if tc.minReady > 0 {

@@ -114,7 +114,8 @@ func (s *service) finish() []rollout.Turn {
 	s.Helper()
 	turns := s.runUntil(nil)
 	require.Equal(s, rollout.ActionDone, turns[len(turns)-1].Step.Action, "%v", trial.Steps(turns))
-	if s.settle(); s.Options.Replaces == "" {
+	s.settle()
+	if s.Options.Replaces == "" {
 		assert.Equal(s, "done", s.turn().Step.String())
 	}
 	return turns

@@ -169,7 +169,8 @@ func TestKubectlApplyWorksAfterARollout(t *testing.T) {
 		onEach(t, serverless, func(t *testing.T, platform trial.Platform) {
 			s := deployed(t, platform, plainly(platform, 1, 2, "", ""))
 			require.NoError(t, s.kubectlApply(plainly(platform, 1, 2, "", "")))
-			if s.within(3, 2).to(plainly(platform, 2, 2, "", "serviceAccountName: second")); abort {
+			s.within(3, 2).to(plainly(platform, 2, 2, "", "serviceAccountName: second"))
+			if abort {
 				s.Policy = s.Policy.PauseAt(50)
 				s.runUntil(nil)
 				s.Policy = rollout.NewPolicy().Abort()
