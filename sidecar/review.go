@@ -54,7 +54,7 @@ func (r *report) review(t *Tuning, w *predict.Workload, p *predict.Prediction) {
 func (r *report) units(p *predict.Prediction) {
 	const hundredCores = 100 * 1000
 	for k := predict.IstioCPURequest; k <= predict.QueueMemoryLimit; k++ {
-		switch v, isCPU := p.Values[k], k/2%2 == 0; {
+		switch v, isCPU := p.Values[k], k.Resource() == corev1.ResourceCPU; {
 		case v.Number == 0 || v.From == predict.FromCluster:
 		case isCPU && v.Number >= hundredCores:
 			r.add(CodeUnitMissing, k.Path(v), "write thousandths of a core with m, as in 250m", "it asks for %v whole cores", v.Number/1000)

@@ -24,7 +24,8 @@ const (
 func (w *Workload) InjectChoice() (choice, list string) {
 	if choice, ok := w.Template.Labels[InjectKey]; ok {
 		return choice, "labels"
-	} else if choice, ok = w.Template.Annotations[InjectKey]; ok {
+	}
+	if choice, ok := w.Template.Annotations[InjectKey]; ok {
 		return choice, "annotations"
 	}
 	return "", ""
@@ -87,15 +88,18 @@ func (w *Workload) ContainerPath(name string) *field.Path {
 // OwnValue returns what the workload's own istio-proxy container has for one of Istio's keys.
 // The API server gives its lone limit a request before the injector sees it.
 func (w *Workload) OwnValue(k Key) Value {
-	if own := w.OwnContainer(ProxyContainer); own != nil {
-		lists := [...]corev1.ResourceList{own.Resources.Requests, own.Resources.Limits}
-		for _, list := range lists[k%2:] {
-			if quantity, has := list[ResourceNames[k/2]]; has {
-				return Value{Number: Milli(quantity), Set: true}
-			}
-		}
+	own := w.OwnContainer(ProxyContainer)
+	if own == nil {
+		return Value{}
 	}
-	return Value{}
+	amount, has := own.Resources.Requests[k.Resource()]
+	if k.IsLimit() || !has {
+		amount, has = own.Resources.Limits[k.Resource()]
+	}
+	if !has {
+		return Value{}
+	}
+	return Value{Number: Milli(amount), Set: true}
 }
 
 // injectIstio adds the proxy and its setup. The injector lays the workload's own containers of those names over them.

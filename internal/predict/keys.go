@@ -1,6 +1,10 @@
 package predict
 
-import "math"
+import (
+	"math"
+
+	corev1 "k8s.io/api/core/v1"
+)
 
 // The prefixes of the annotations that tuning knows, and the one that holds a ProxyConfig.
 const (
@@ -44,6 +48,20 @@ const (
 	Retention
 	KeyCount
 )
+
+// Resource returns which one a key for a request or a limit is about.
+func (k Key) Resource() corev1.ResourceName {
+	switch k {
+	case IstioCPURequest, IstioCPULimit, QueueCPURequest, QueueCPULimit:
+		return corev1.ResourceCPU
+	case queueStorageRequest, QueueStorageLimit:
+		return corev1.ResourceEphemeralStorage
+	}
+	return corev1.ResourceMemory
+}
+
+// IsLimit reports whether a key is for a resource's limit. Each follows that for the request.
+func (k Key) IsLimit() bool { return k <= QueueStorageLimit && k%2 == 1 }
 
 // Ranges are the pairs of keys of which the first may not exceed the second.
 var Ranges = [...][2]Key{

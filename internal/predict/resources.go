@@ -71,7 +71,7 @@ func resourcesOf(own []Value, first Key) (r Resources) {
 
 // Unlimited reports whether a Tuning asks for no limit under the key, by giving zero.
 func (vs *Values) Unlimited(k Key) bool {
-	return k <= QueueStorageLimit && k%2 == 1 && vs[k].Set && vs[k].Number == 0 && vs[k].From == ""
+	return k.IsLimit() && vs[k].Set && vs[k].Number == 0 && vs[k].From == ""
 }
 
 // DropsLimit reports whether writing the values leaves a limit out. One that is written as zero, beside no request, stays: removing it would restart pods.

@@ -16,6 +16,7 @@ import (
 // Deployment has one template, whose pods its controller replaces by a strategy.
 var Deployment = &Kind{
 	Kind:      object.Kind{APIVersion: "apps/v1", Name: "Deployment", GoPackage: "api/apps/v1"},
+	serves:    true,
 	GoType:    reflect.TypeFor[appsv1.Deployment](),
 	templates: deploymentTemplates, place: plainPlace, stockDefaults: podDefaults, shape: podShape,
 	Update: &Update{

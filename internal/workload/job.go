@@ -13,6 +13,7 @@ import (
 // Job has one template, which makes one group.
 var Job = &Kind{
 	Kind:      object.Kind{APIVersion: "batch/v1", Name: "Job", GoPackage: "api/batch/v1"},
+	hasGroups: true,
 	templates: jobTemplates, place: plainPlace, shape: revisionShape, Frozen: "template",
 }
 

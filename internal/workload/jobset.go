@@ -16,6 +16,7 @@ import (
 // JobSet has a template for each replicated job, whose groups are its Jobs.
 var JobSet = &Kind{
 	Kind:       object.Kind{APIVersion: "jobset.x-k8s.io/v1alpha2", Name: "JobSet", GoPackage: "api/jobset/v1alpha2"},
+	hasGroups:  true,
 	OwnerLabel: JobSetNameLabel, RoleLabel: ReplicatedJobLabel,
 	templates: jobSetTemplates, place: jobSetPlace, shape: revisionShape, Frozen: "replicatedJobs", mountsClaim: mountsJobSetClaim,
 }

@@ -13,30 +13,36 @@ import (
 	"github.com/berth/berth/internal/object"
 )
 
-// The kinds that each area works on.
+var kinds = []*Kind{KnativeService, InferenceService, LLMInferenceService, Deployment, StatefulSet, LeaderWorkerSet, JobSet, Job}
+
+// The kinds that are spread and tuned, kept together, and rolled out.
 var (
-	Serving = []*Kind{KnativeService, InferenceService, LLMInferenceService, Deployment, StatefulSet, LeaderWorkerSet}
-	Grouped = []*Kind{JobSet, Job, LeaderWorkerSet, LLMInferenceService, InferenceService}
-	Updated = []*Kind{KnativeService, InferenceService, Deployment, StatefulSet, LeaderWorkerSet}
+	Serving = kindsWith(func(k *Kind) bool { return k.serves })
+	Grouped = kindsWith(func(k *Kind) bool { return k.hasGroups })
+	Updated = kindsWith(func(k *Kind) bool { return k.Update != nil || k.Makes != nil })
 )
 
+func kindsWith(has func(*Kind) bool) []*Kind {
+	return slices.DeleteFunc(slices.Clone(kinds), func(k *Kind) bool { return !has(k) })
+}
+
 // KindOf returns the kind of an object, in any version, or refuses it by name. done says what the kinds can be, such as "tuned".
-func KindOf(obj runtime.Object, kinds []*Kind, done string) (*Kind, error) {
+func KindOf(obj runtime.Object, among []*Kind, done string) (*Kind, error) {
 	path := field.NewPath("kind")
 	if object.IsNil(obj) {
 		return nil, check.Error(field.Required(path, "the object is nil"))
 	}
 	written := obj.GetObjectKind().GroupVersionKind()
 	is := func(k *Kind) bool { return k.Has(obj) || k.GroupKind() == written.GroupKind() }
-	if at := slices.IndexFunc(kinds, is); at >= 0 {
-		return kinds[at], nil
+	if at := slices.IndexFunc(among, is); at >= 0 {
+		return among[at], nil
 	}
 	name := object.KindName(obj)
 	if is(LLMInferenceService) {
 		return nil, check.Error(field.Invalid(path, name, "an LLMInferenceService cannot be "+done+": it has no strategy to set, and KServe reverts edits to its children"))
 	}
 	var names []string
-	for _, k := range kinds {
+	for _, k := range among {
 		names = append(names, k.GroupKind().String())
 	}
 	return nil, check.Error(field.Invalid(path, name, "only these can be "+done+": "+strings.Join(names, ", ")))

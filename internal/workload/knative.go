@@ -16,6 +16,7 @@ import (
 // KnativeService has one template, of which each change makes a revision.
 var KnativeService = &Kind{
 	Kind:       servingKind("Service"),
+	serves:     true,
 	OwnerLabel: ServiceLabel,
 	Makes:      []object.Kind{Revision, PodAutoscaler, Deployment.Kind},
 	templates:  knativeTemplates, place: servingPlace, shape: knativeShape, stockDefaults: knativeStockDefaults, otherDefaults: knativeOtherDefaults,

@@ -12,7 +12,8 @@ import (
 
 // InferenceService has a template for its predictor, the predictor's workers, its transformer and its explainer.
 var InferenceService = &Kind{
-	Kind:       object.Kind{APIVersion: "serving.kserve.io/v1beta1", Name: "InferenceService", GoPackage: "pkg/apis/serving/v1beta1"},
+	Kind:   object.Kind{APIVersion: "serving.kserve.io/v1beta1", Name: "InferenceService", GoPackage: "pkg/apis/serving/v1beta1"},
+	serves: true, hasGroups: true,
 	OwnerLabel: InferenceServiceLabel, RoleLabel: ComponentLabel, SharesMetadata: true, hasModels: true, mountsClaim: mountsModelClaim,
 	Components: []berth.Component{berth.Predictor, berth.Transformer, berth.Explainer},
 	Makes:      append([]object.Kind{KnativeService.Kind}, KnativeService.Makes...),

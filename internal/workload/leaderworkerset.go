@@ -15,7 +15,8 @@ import (
 
 // LeaderWorkerSet makes groups of a leader and its workers. Without a template for the leader, the workers' serves both.
 var LeaderWorkerSet = &Kind{
-	Kind:       object.Kind{APIVersion: "leaderworkerset.x-k8s.io/v1", Name: "LeaderWorkerSet", GoPackage: "api/leaderworkerset/v1"},
+	Kind:   object.Kind{APIVersion: "leaderworkerset.x-k8s.io/v1", Name: "LeaderWorkerSet", GoPackage: "api/leaderworkerset/v1"},
+	serves: true, hasGroups: true,
 	OwnerLabel: SetNameLabel,
 	templates:  leaderWorkerTemplates, place: plainPlace, stockDefaults: leaderWorkerDefaults, shape: leaderWorkerShape,
 	mountsClaim: func(t Template) bool { return len(t.Doc().Field("spec").Field(groupClaims...).Items()) > 0 },

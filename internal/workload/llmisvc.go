@@ -18,7 +18,8 @@ import (
 
 // LLMInferenceService has a main part and perhaps one for prefill. KServe runs each as a Deployment, or with a worker as a LeaderWorkerSet.
 var LLMInferenceService = &Kind{
-	Kind:      object.Kind{APIVersion: "serving.kserve.io/v1alpha2", Name: "LLMInferenceService", GoPackage: "pkg/apis/serving/v1alpha2"},
+	Kind:   object.Kind{APIVersion: "serving.kserve.io/v1alpha2", Name: "LLMInferenceService", GoPackage: "pkg/apis/serving/v1alpha2"},
+	serves: true, hasGroups: true,
 	templates: llmTemplates, place: plainPlace, shape: revisionShape, hasPresets: true,
 	mountsClaim: func(t Template) bool { return IsClaimURI(t.Doc().Field("spec", "model", "uri").Text()) },
 }

@@ -15,6 +15,7 @@ import (
 // StatefulSet has one template, whose pods are replaced one by one from the top, down to a partition.
 var StatefulSet = &Kind{
 	Kind:      object.Kind{APIVersion: "apps/v1", Name: "StatefulSet", GoPackage: "api/apps/v1"},
+	serves:    true,
 	GoType:    reflect.TypeFor[appsv1.StatefulSet](),
 	templates: func(w *Workload, _ berth.Options) []Template { return []Template{selectedTemplate(w)} },
 	place:     plainPlace, stockDefaults: podDefaults, shape: podShape,

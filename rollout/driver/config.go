@@ -15,6 +15,7 @@ import (
 	"github.com/berth/berth/internal/sorted"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/platform"
 )
 
 const kserveConfig = "inferenceservice-config"
@@ -37,20 +38,12 @@ type config struct {
 
 func (d *Driver) readConfig(ctx context.Context, desired []*workload.Workload) (config, error) {
 	c := config{cluster: d.options.Cluster}
-	needsMode := func(w *workload.Workload) bool {
-		return w.Kind == workload.InferenceService && !w.Annotations().Key(workload.ModeAnnotation).Exists()
-	}
-	if c.cluster.KServe.DefaultMode == "" && slices.ContainsFunc(desired, needsMode) {
+	if c.cluster.KServe.DefaultMode == "" && slices.ContainsFunc(desired, platform.NeedsDefaultMode) {
 		if err := d.readMode(ctx, &c); err != nil {
 			return c, err
 		}
 	}
-	onKnative := func(w *workload.Workload) bool {
-		if w.Kind == workload.InferenceService {
-			return workload.ModeOf(w.Doc, nil, c.cluster.KServe.DefaultMode) != berth.RawDeployment
-		}
-		return w.Kind == workload.KnativeService
-	}
+	onKnative := func(w *workload.Workload) bool { return platform.RunsOnKnative(w, c.cluster.KServe.DefaultMode) }
 	if !slices.ContainsFunc(desired, onKnative) {
 		return c, nil
 	}

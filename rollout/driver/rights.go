@@ -8,26 +8,23 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/sorted"
-	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout/internal/listed"
+	"github.com/berth/berth/rollout/internal/platform"
 )
 
 // NamespaceRights returns what the driver needs in the namespace of each service, for a Role or a ClusterRole.
-func NamespaceRights() []rbacv1.PolicyRule {
+func NamespaceRights() (rules []rbacv1.PolicyRule) {
 	namespaced, _ := listed.Kinds()
-	// Knative never takes an older revision for the latest ready one by itself.
-	rewind := rbacv1.PolicyRule{Verbs: []string{"patch"}, APIGroups: []string{workload.Configuration.Resource().Group}, Resources: []string{"configurations/status"}}
-	return slices.Concat(
-		allow(namespaced, "list", "watch"),
-		allow([]object.Kind{workload.KnativeService.Kind, workload.InferenceService.Kind, workload.Deployment.Kind}, "create", "patch", "delete"),
-		allow([]object.Kind{workload.StatefulSet.Kind, workload.LeaderWorkerSet.Kind}, "create", "patch"),
-		// A StatefulSet does not replace a broken pod by itself.
-		allow([]object.Kind{object.CoreKind("Pod")}, "delete"),
-		allow([]object.Kind{workload.Revision}, "patch"),
-		allow([]object.Kind{workload.PodAutoscaler}, "patch", "delete"),
-		[]rbacv1.PolicyRule{rewind},
-		allow([]object.Kind{leaseKind}, "create", "patch", "delete"),
-	)
+	rules = allow(namespaced, "list", "watch")
+	for _, right := range platform.WriteRights() {
+		for _, rule := range allow(right.Kinds, right.Verbs...) {
+			if right.Subresource != "" {
+				rule.Resources[0] += "/" + right.Subresource
+			}
+			rules = append(rules, rule)
+		}
+	}
+	return rules
 }
 
 // ClusterRights returns what it needs to read the room and the platforms' ConfigMaps, for a ClusterRole. What is not granted becomes a finding.

@@ -22,13 +22,15 @@ type runner struct {
 	fallback *rollout.Cause
 	// lags says that the Deployment has yet to get the live template.
 	lags bool
+	// withoutKnative says that the Deployment is nobody's revision.
+	withoutKnative bool
 }
 
 // causeOf returns the cluster's reason for a revision's lack of ready pods, or nil.
 func (c *Component) causeOf(r *engine.Revision, behind runner) *rollout.Cause {
 	found := cause.InPods(c.podsOf[r.Name], c.claimFailures)
 	// Without Knative the old pods are counted with the new ones, and so may hide a lack.
-	if lacksPods := r.Ready+r.Starting < max(r.MinReplicas, 1); lacksPods || c.IsRaw() {
+	if lacksPods := r.Ready+r.Starting < max(r.MinReplicas, 1); lacksPods || behind.withoutKnative {
 		found = cmp.Or(found, cause.InCondition(behind.deployment, "ReplicaFailure", corev1.ConditionTrue))
 	}
 	found = cmp.Or(found, behind.fallback)
@@ -43,7 +45,7 @@ func (c *Component) causeOf(r *engine.Revision, behind runner) *rollout.Cause {
 
 	overdue := behind.overdue()
 	// Knative stops a revision at the deadline. A Deployment alone only reports it, and its pods go on starting.
-	stillStarting := c.IsRaw() && found == nil && slices.ContainsFunc(c.podsOf[r.Name], cause.AwaitsStartupProbe)
+	stillStarting := behind.withoutKnative && found == nil && slices.ContainsFunc(c.podsOf[r.Name], cause.AwaitsStartupProbe)
 	if overdue == nil || stillStarting {
 		return found
 	}

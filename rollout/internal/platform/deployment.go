@@ -112,7 +112,8 @@ func (p *deployment) observe() Standing {
 	if r == nil {
 		return Standing{}
 	}
-	r.Cause = p.causeOf(r, runner{deployment: p.current, lags: p.current != nil && !p.hasLiveStamp(p.current)})
+	lags := p.current != nil && !p.hasLiveStamp(p.current)
+	r.Cause = p.causeOf(r, runner{deployment: p.current, lags: lags, withoutKnative: true})
 	return Standing{whole: p.hasOnlyReadyNewPods(r), broken: !p.servesOnTemplate(r)}
 }
 

@@ -72,6 +72,19 @@ func (s *Service) findSharedChanges() {
 	}
 }
 
+// NeedsDefaultMode reports whether a service leaves its mode to KServe's settings.
+func NeedsDefaultMode(w *workload.Workload) bool {
+	return w.Kind == workload.InferenceService && !w.Annotations().Key(workload.ModeAnnotation).Exists()
+}
+
+// RunsOnKnative reports whether Knative's settings bear on a service.
+func RunsOnKnative(w *workload.Workload, defaultMode berth.Mode) bool {
+	if w.Kind == workload.InferenceService {
+		return workload.ModeOf(w.Doc, nil, defaultMode) != berth.RawDeployment
+	}
+	return !w.Templates[0].IsRaw()
+}
+
 // runsRaw reports whether a listed service, which may be nil, runs without Knative.
 func (s *Service) runsRaw(service *object.Doc) bool {
 	if service == nil || !s.onKServe() {

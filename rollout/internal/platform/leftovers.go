@@ -67,13 +67,16 @@ type Leftovers struct {
 // findOriginal works out what to record of a revision. Load may have raised it since it was held.
 func (p *revisions) findOriginal(r *Revision) {
 	live := r.Ready + r.Starting
+	held := min(live, r.MaxReplicas)
+	hasGrown := r.Percent > 0 && !r.Original.Drained && held > max(r.MinReplicas, r.Original.Replicas)
 	if !r.recorded {
 		r.Original = Original{Annotations: r.Scaling, Autoscaled: r.Percent > 0 && live > r.MinReplicas}
 		if r.Percent > 0 {
 			r.Original.Replicas = max(live, r.MinReplicas)
 		}
-	} else if live = min(live, r.MaxReplicas); r.Percent > 0 && !r.Original.Drained && live > max(r.MinReplicas, r.Original.Replicas) {
-		r.Original.Replicas, r.Original.Autoscaled, r.PeakReplicas, r.Autoscaled = live, true, live, true
+	} else if hasGrown {
+		r.Original.Replicas, r.Original.Autoscaled = held, true
+		r.PeakReplicas, r.Autoscaled = held, true
 	}
 	r.OwnMaxReplicas = p.bound(r.Original.Annotations, workload.MaxScale)
 	if r.Name == p.Goal.Revision {

@@ -75,7 +75,7 @@ func (p *revisions) compare() {
 }
 
 func (p *revisions) evidence() evidence {
-	known := evidence{keepsHeldBounds: func() bool { return !p.canMendBounds() }}
+	known := evidence{makesRevisions: true, keepsHeldBounds: func() bool { return !p.canMendBounds() }}
 	if latest := p.named(p.route.LatestCreated); latest != nil {
 		known.latestStamp = latest.stamp
 	}
@@ -224,7 +224,7 @@ func (p *revisions) countDormant() {
 }
 
 func (p *revisions) runnerOf(r *Revision) runner {
-	behind := runner{deployment: r.Deployment}
+	behind := runner{deployment: r.Deployment, withoutKnative: p.IsRaw()}
 	// A revision's conditions outlast their causes, so they count only where it has had no pod.
 	if r.Deployment == nil {
 		behind.fallback = cmp.Or(cause.InCondition(r.Doc, "Ready", corev1.ConditionFalse), p.undeployed(r.Doc))

@@ -37,7 +37,7 @@ func (p *routed) compare() {
 	}
 	known := p.evidence()
 	if p.IsRaw() {
-		known.keepsHeldBounds = nil
+		known.makesRevisions, known.keepsHeldBounds = false, nil
 	}
 	p.compareStored(known)
 }

@@ -13,6 +13,8 @@ import (
 
 // evidence is what a platform knows of earlier writes.
 type evidence struct {
+	// makesRevisions says that each write leaves one.
+	makesRevisions bool
 	// latestStamp is that of the newest revision.
 	latestStamp string
 	// first is the first of the newest revisions under the live stamp, or nil, and several says that there are more.
@@ -69,7 +71,7 @@ func (c *Component) clusterMadeTheDifference(live workload.Template, known evide
 			"compare the live object with the manifest: a field is unknown to the cluster, or a webhook changes it")
 		return true
 	}
-	awaitsRevision := first == nil && !c.IsRaw()
+	awaitsRevision := first == nil && known.makesRevisions
 	if !cameBackAlike && !awaitsRevision {
 		c.Stamp = stampOfFound
 	}
