@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/berth/berth"
 	"github.com/berth/berth/internal/record"
 	. "github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/internal/testkit/trial"
@@ -102,6 +103,12 @@ func TestCountsOfGroupsAreCalledSo(t *testing.T) {
 		_, err := update.Preview(services, observed, rollout.Policy{}, options)
 		assert.ErrorContains(t, err, "the nodes hold "+unit)
 	}
+}
+
+func TestAGivenCostIsThatOfOnePodOfAGroup(t *testing.T) {
+	services := []update.Service{{Desired: Sample("leaderworkerset"), Costs: map[berth.Component]corev1.ResourceList{"": Resources("nvidia.com/gpu", "2")}}}
+	turn := Must(update.Next(services, oneNode(12), rollout.Policy{}, update.Options{}))
+	assert.Contains(t, fmt.Sprint(turn.Room), "2 new group(s)")
 }
 
 func TestAnAbortRestoresLabelsAndAnnotations(t *testing.T) {

@@ -17,7 +17,7 @@ func (m *move) explained(step rollout.Step) rollout.Step {
 		step.Cause = cmp.Or(m.dest.Cause, m.source.Cause)
 	case rollout.ReasonNoRoom:
 		step.Cause = m.dest.Cause
-		step.NoFit.Midway = step.NoFit.Midway || (m.born() || m.source.Staged || m.source.PeakReplicas > 0) &&
+		step.NoFit.Midway = step.NoFit.Midway || (m.destExists() || m.source.Staged || m.source.PeakReplicas > 0) &&
 			slices.ContainsFunc(step.NoFit.Shortfalls, func(s rollout.Shortfall) bool { return s.Source == rollout.SourceNodes })
 	}
 	if step.Cause == m.dest.Cause && m.dest.Name != "" {

@@ -25,6 +25,7 @@ type move struct {
 
 // assignRoles chooses the source and the destination. It returns a step only if there is no move to make.
 func (m *move) assignRoles() rollout.Step {
+	// Beside the goal's own, oldest and newest have traffic, standby has the most ready pods without any, and earlier is the way back.
 	var target, oldest, newest, standby, earlier Revision
 	serving := 0
 	for _, r := range m.state.Revisions {
@@ -48,6 +49,7 @@ func (m *move) assignRoles() rollout.Step {
 	switch {
 	case serving > 2:
 		return rollout.Step{Action: rollout.ActionBlocked, Reason: rollout.ReasonTrafficSplit}
+	// An unfinished rollout goes back before the next begins.
 	case oldest.Name != newest.Name:
 		m.source, m.dest = newest, oldest
 	case !abort && target.Percent == 100:
@@ -67,7 +69,7 @@ func (m *move) assignRoles() rollout.Step {
 	return rollout.Step{}
 }
 
-func (m *move) born() bool { return m.dest.Name != "" }
+func (m *move) destExists() bool { return m.dest.Name != "" }
 
 // finishing reports whether the destination has all the traffic, and the others are gone.
 func (m *move) finishing() bool {
@@ -79,6 +81,7 @@ func (m *move) pausedAt(percent int) bool {
 	return m.forward && pause.Given && percent >= pause.Value
 }
 
+// transition states the move as the planner takes it: from so many pods to so many, keeping so many ready, within this room.
 func (m *move) transition(buffer planner.Limits) planner.Transition {
 	policy := &m.goal.Policy
 	old := &m.source
@@ -159,7 +162,9 @@ func (m *move) turnBack(t *planner.Transition, fewest int) {
 
 func (m *move) limits(buffer planner.Limits) planner.Limits {
 	old, fresh := m.cost(&m.source), m.cost(&m.dest)
-	buffer = buffer.With(m.state.Capacity, planner.SourceCapacity, old, fresh).With(m.state.Quota.Allowed, planner.SourceQuota, old, fresh).Sparing(m.state.KServe, m.goal.Cost)
+	buffer = buffer.With(m.state.Capacity, planner.SourceCapacity, old, fresh)
+	buffer = buffer.With(m.state.Quota.Allowed, planner.SourceQuota, old, fresh)
+	buffer = buffer.Sparing(m.state.KServe, m.goal.Cost)
 	for i := range m.state.Scoped {
 		quota := &m.state.Scoped[i]
 		first := len(buffer)

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -43,9 +44,13 @@ func Next(goal Goal, state State) (rollout.Step, error) {
 	return m.byDeadline(m.explained(m.whenPossible(step))), nil
 }
 
-// byDeadline blocks a rollout that is past its deadline.
 func (m *move) byDeadline(step rollout.Step) rollout.Step {
-	if deadline := m.goal.Policy.Deadline(); !deadline.IsZero() && m.state.Now.After(deadline) && !step.Ends() {
+	return ByDeadline(step, m.goal.Policy, m.state.Now)
+}
+
+// ByDeadline blocks a step that is past the policy's deadline.
+func ByDeadline(step rollout.Step, policy rollout.Policy, now time.Time) rollout.Step {
+	if deadline := policy.Deadline(); !deadline.IsZero() && now.After(deadline) && !step.Ends() {
 		step.Action, step.Reason = rollout.ActionBlocked, cmp.Or(step.Reason, rollout.ReasonStepPending)
 	}
 	return step
@@ -70,7 +75,9 @@ func Preview(goal Goal, state State) (rollout.Plan, error) {
 	if step := m.refuseThird(nil); step.Action != "" {
 		return rollout.Plan{}, step.NoFit
 	}
-	if m.source.Name == "" && m.dest.Percent == 100 && !m.dest.Staged || state.HasCount && goal.MinReplicas == 0 {
+	isDone := m.source.Name == "" && m.dest.Percent == 100 && !m.dest.Staged
+	wantsNoPod := state.HasCount && goal.MinReplicas == 0
+	if isDone || wantsNoPod {
 		return rollout.Plan{}, nil
 	}
 	t := m.transition(nil)
@@ -106,16 +113,16 @@ func (m *move) next(t *planner.Transition) rollout.Step {
 	if m.finishing() {
 		return m.finish(t)
 	}
-	if !m.born() && !m.outage(t) && !t.Startable() {
+	if !m.destExists() && !m.outage(t) && !t.Startable() {
 		return refused(t)
 	}
 	if step := m.giveWay(t); step.Action != "" {
 		return step
 	}
-	if step := m.pinDown(t); step.Action != "" {
+	if step := m.holdStill(t); step.Action != "" {
 		return step
 	}
-	if step := m.clear(); step.Action != "" {
+	if step := m.removeOthers(); step.Action != "" {
 		return step
 	}
 	if m.outage(t) && m.source.occupies() > 0 {
@@ -142,14 +149,15 @@ func (m *move) shift(percent int) rollout.Step {
 	return rollout.Step{Action: rollout.ActionShift, Revision: m.dest.Name, FromRevision: m.source.Name, Percent: percent}
 }
 
-// pinDown takes from the autoscaler, and from the route, what they could do to
+// holdStill takes from the autoscaler, and from the route, what they could do to
 // the room and the rules by themselves.
-func (m *move) pinDown(t *planner.Transition) rollout.Step {
+func (m *move) holdStill(t *planner.Transition) rollout.Step {
 	source, dest := &m.source, &m.dest
 	// Cutting a revision makes it Ready, which must not hand it all the traffic.
 	// Where one pod may take it, a hold through KServe could come after it has, and would take it back.
 	mayFollow := m.state.KServe && m.forward && dest.asked() <= 1 && t.HandsOver(t.MinReady)
-	if m.born() && m.state.FollowsLatest && dest.Percent < 100 && source.Ready > 0 && m.needsHold(t) && !mayFollow {
+	wouldTakeTraffic := m.destExists() && m.state.FollowsLatest && dest.Percent < 100 && source.Ready > 0
+	if wouldTakeTraffic && m.needsHold(t) && !mayFollow {
 		if m.state.KServe && !m.quotaFits(0, true) {
 			return refused(t)
 		} else if m.state.ShiftPending {
@@ -157,7 +165,8 @@ func (m *move) pinDown(t *planner.Transition) rollout.Step {
 		}
 		return m.shift(dest.Percent)
 	}
-	if source.Percent > 0 && source.asked() > 0 && !m.holds(source) && !source.waking() && !m.outage(t) {
+	sourceServes := source.Percent > 0 && source.asked() > 0 && !source.waking()
+	if sourceServes && !m.holds(source) && !m.outage(t) {
 		return scale(source, source.asked())
 	}
 	if dest.asked() == 0 {
@@ -175,8 +184,8 @@ func (m *move) pinDown(t *planner.Transition) rollout.Step {
 	return rollout.Step{}
 }
 
-// clear removes the revisions that have no part in the move, such as a second one overtaken by a third.
-func (m *move) clear() rollout.Step {
+// removeOthers removes the revisions that have no part in the move, such as a second one overtaken by a third.
+func (m *move) removeOthers() rollout.Step {
 	for i := range m.state.Revisions {
 		if r := &m.state.Revisions[i]; r.Name != m.dest.Name && r.Name != m.source.Name && !gone(r) {
 			return m.remove(r, false)

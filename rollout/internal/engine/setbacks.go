@@ -38,7 +38,7 @@ func (m *move) retreat(t *planner.Transition) rollout.Step {
 func (m *move) giveWay(t *planner.Transition) rollout.Step {
 	source, dest := &m.source, &m.dest
 	woken := source.Percent == 100 && source.MinReplicas == 0 && source.PeakReplicas == 0 && source.asked() > 0
-	if !woken || !m.forward || !m.born() || m.state.FollowsLatest || m.outage(t) {
+	if !woken || !m.forward || !m.destExists() || m.state.FollowsLatest || m.outage(t) {
 		return rollout.Step{}
 	}
 	// The way out does not count an old pod that has no node yet.

@@ -107,7 +107,7 @@ func (m *move) grow(t *planner.Transition, pods int) rollout.Step {
 	if step := m.awaitRoom(t, pods, false); step.Action != "" {
 		return step
 	}
-	if m.born() {
+	if m.destExists() {
 		return scale(&m.dest, pods)
 	}
 	if t.From == 0 || m.outage(t) || !m.needsHold(t) {

@@ -1,12 +1,12 @@
 package flow
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/engine"
 	"github.com/berth/berth/rollout/internal/platform"
 )
 
@@ -112,8 +112,8 @@ func (d *Decision) take(next *chore) {
 	if d.Orders[at].Action == rollout.ActionDone && s.HasRecord() {
 		d.Orders[at] = d.Chosen
 	}
-	d.Step, d.Component, d.Writes = next.Step, next.Component, next.Writes
-	if deadline := s.Policy.Deadline(); !deadline.IsZero() && s.Now.After(deadline) && !d.Step.Ends() {
-		d.Step.Action, d.Step.Reason, d.Writes = rollout.ActionBlocked, cmp.Or(d.Step.Reason, rollout.ReasonStepPending), nil
+	d.Step, d.Component, d.Writes = engine.ByDeadline(next.Step, s.Policy, s.Now), next.Component, next.Writes
+	if d.Step.Action == rollout.ActionBlocked {
+		d.Writes = nil
 	}
 }

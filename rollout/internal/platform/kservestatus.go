@@ -22,6 +22,9 @@ func (s *Service) kserveComplaint() string {
 	return ""
 }
 
+// quotaRefusal is in the API server's answer to a pod that a quota has no room for.
+const quotaRefusal = "exceeded quota"
+
 // fillsQuota reports whether so many new pods leave no quota for the one that KServe dry-runs, so that it notes and changes nothing.
 func (c *Component) fillsQuota(pods int) bool {
 	for name, room := range c.State.Quota.Allowed {
@@ -42,7 +45,7 @@ func (s *Service) AwaitsKServe() bool {
 		isMultiNode := c.Group != nil
 		return isMultiNode || !c.IsRaw() && c.fillsQuota(len(c.pods()))
 	}
-	return !strings.Contains(s.kserveComplaint(), "exceeded quota") && !slices.ContainsFunc(s.Components, neverReady)
+	return !strings.Contains(s.kserveComplaint(), quotaRefusal) && !slices.ContainsFunc(s.Components, neverReady)
 }
 
 // kserveGrace is how long KServe's word may still be about the spec before the last write.
@@ -62,7 +65,7 @@ func (s *Service) KServeCause() *rollout.Cause {
 		cause.Reason = "NotReconciled"
 		cause.Message = "KServe v0.19 jams on a service that is created with the annotation " + workload.ModeAnnotation + "; leave that out"
 	case cause.Message != "":
-		cause.Final = cause.Final && refusal.MatchString(cause.Message) && !strings.Contains(cause.Message, "exceeded quota")
+		cause.Final = cause.Final && refusal.MatchString(cause.Message) && !strings.Contains(cause.Message, quotaRefusal)
 	case s.Live.Field("status", "modelStatus", "transitionStatus").Text() == "InvalidSpec" && failed.Exists():
 		cause.Reason, cause.Message = failed.Field("reason").Text(), failed.Field("message").Text()
 	default:

@@ -23,7 +23,10 @@ func (c *Component) predictPods() {
 	}
 	c.Goal.MinReplicas, c.Goal.MaxReplicas = c.pod.MinReplicas, c.pod.MaxReplicas
 	if _, count, isFixed := c.maker.bounds(); isFixed {
-		c.Goal.MinReplicas, c.Goal.MaxReplicas, c.State.Headroom = count, count, 0
+		c.Goal.MinReplicas, c.Goal.MaxReplicas = count, count
+	}
+	if hasNoAutoscaler := c.Kind.Update != nil; hasNoAutoscaler {
+		c.State.Headroom = 0
 	}
 }
 
