@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/internal/testkit"
 	. "github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/manifest"
 	"github.com/berth/berth/placement"
@@ -74,13 +73,13 @@ func TestRelatedObjectsAreDecodedOnce(t *testing.T) {
 	allocations := func(runtimes int) float64 {
 		var objects []*unstructured.Unstructured
 		for i := range runtimes {
-			objects = append(objects, testkit.Object(`{apiVersion: serving.kserve.io/v1alpha1, kind: ServingRuntime, metadata: {name: r%d},
+			objects = append(objects, Object(`{apiVersion: serving.kserve.io/v1alpha1, kind: ServingRuntime, metadata: {name: r%d},
   spec: {labels: {app: r%[1]d}, supportedModelFormats: [{name: onnx, autoSelect: true, priority: %[1]d}]}}`, i))
 		}
 		options := berth.Options{Related: manifest.Related(objects)}
-		service := testkit.Object("{apiVersion: serving.kserve.io/v1beta1, kind: InferenceService, metadata: {name: m}, spec: {predictor: {onnx: {}}}}")
-		assert.Equal(t, fmt.Sprint("r", runtimes-1), testkit.Must(placement.Roles(service, options))[0].Pods.AppLabel())
-		return testing.AllocsPerRun(10, func() { testkit.Must(placement.Roles(service, options)) })
+		service := Object("{apiVersion: serving.kserve.io/v1beta1, kind: InferenceService, metadata: {name: m}, spec: {predictor: {onnx: {}}}}")
+		assert.Equal(t, fmt.Sprint("r", runtimes-1), Must(placement.Roles(service, options))[0].Pods.AppLabel())
+		return testing.AllocsPerRun(10, func() { Must(placement.Roles(service, options)) })
 	}
 	assert.InDelta(t, allocations(2), allocations(500), 5)
 }

@@ -176,7 +176,10 @@ func (s stalled) Write([]byte) (int, error) {
 func TestAClientThatDoesNotReadHoldsUpNoOther(t *testing.T) {
 	routes := new(platform).routes()
 	large := func() *http.Request {
-		return httptest.NewRequest(http.MethodPost, "/v1/rollouts/plan", strings.NewReader(`{"from": 1, "to": 1, "capacity": 2}`+strings.Repeat(" ", largeBodyBytes)))
+		body := strings.NewReader(`{"from": 1, "to": 1, "capacity": 2}` + strings.Repeat(" ", largeBodyBytes))
+		request, err := http.NewRequestWithContext(context.Background(), http.MethodPost, "/v1/rollouts/plan", body)
+		require.NoError(t, err)
+		return request
 	}
 	first := stalled{httptest.NewRecorder(), make(chan struct{}), make(chan struct{})}
 	defer close(first.release)

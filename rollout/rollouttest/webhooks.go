@@ -141,11 +141,12 @@ func defaultInferenceService(s *inferenceService) error {
 		}
 		spec.AutomountServiceAccountToken = cmp.Or(spec.AutomountServiceAccountToken, new(bool))
 		defaultModel(&spec.frameworks)
-		if spec.Model != nil {
+		switch {
+		case spec.Model != nil:
 			s.Annotations = record.Put(s.Annotations, "modelFormat", cmp.Or(s.Annotations["modelFormat"], spec.Model.Format["name"]))
-		} else if len(spec.Containers) == 0 {
+		case len(spec.Containers) == 0:
 			return denied("spec.%s has neither a model nor a container", role)
-		} else {
+		default:
 			defaultFirstContainer(&spec.Containers[0])
 		}
 		for i := range spec.Containers {

@@ -47,8 +47,8 @@ type Merge struct {
 	// Previous is the way back, and Earlier the service in it. They are zero without one. Lease may have one that is out of date.
 	Previous       Previous
 	Earlier, Lease *object.Doc
-	// Goal has the digests of the desired templates. The caller sets it.
-	Goal string
+	// Digests has those of the desired templates. The caller sets it.
+	Digests string
 
 	// unsteered is Live without a rollout's steering.
 	unsteered *object.Doc

@@ -76,7 +76,7 @@ func (m *Merge) readReleasedPrevious() {
 }
 
 // HasRecord reports whether the way back is that of this very rollout.
-func (m *Merge) HasRecord() bool { return m.Earlier != nil && m.Previous.Goal == m.Goal }
+func (m *Merge) HasRecord() bool { return m.Earlier != nil && m.Previous.Goal == m.Digests }
 
 // Present is how the live service stands.
 type Present struct {
@@ -87,9 +87,9 @@ type Present struct {
 	Broken    bool
 }
 
-// Record returns the writes that keep the way back, before the live service is changed into the draft.
+// KeepPrevious returns the writes that keep the way back, before the live service is changed into the draft.
 // That of an unfinished rollout of another version stays, since it has the last version that was whole.
-func (m *Merge) Record(draft *object.Doc, now Present) []berth.Write {
+func (m *Merge) KeepPrevious(draft *object.Doc, now Present) []berth.Write {
 	previous := m.Previous
 	switch {
 	case m.Earlier == nil, now.Whole && (!m.HasRecord() || now.Edited):
@@ -97,7 +97,7 @@ func (m *Merge) Record(draft *object.Doc, now Present) []berth.Write {
 	case previous.Packed == nil:
 		previous.Packed = pack(m.Earlier.JSON())
 	}
-	previous.Goal, previous.Applied = m.Goal, slices.Clone(previous.Applied)
+	previous.Goal, previous.Applied = m.Digests, slices.Clone(previous.Applied)
 	for _, digest := range []string{m.appliedDigest(m.Live), m.appliedDigest(draft)} {
 		if !slices.Contains(previous.Applied, digest) {
 			previous.Applied = append(previous.Applied, digest)

@@ -46,7 +46,7 @@ func lostRoom(o platform.Order) bool { return o.NoFit != nil && (o.NoFit.Midway 
 // cutsNewborn reports whether an order takes back what a new revision has asked for beyond its plan.
 func cutsNewborn(o platform.Order) bool {
 	_, fresh := o.Sides()
-	isNewborn := o.Destination != "" && o.Step.Revision == o.Destination && fresh.Percent == 0
+	isNewborn := o.Destination != "" && o.Revision == o.Destination && fresh.Percent == 0
 	return o.Action == rollout.ActionScale && isNewborn && o.Pods < fresh.MinReplicas
 }
 

@@ -36,7 +36,7 @@ func letsGo(o platform.Order) bool {
 	if o.InPlace {
 		return o.Action == rollout.ActionRelease && o.State.Revisions[0].MinReplicas >= o.Goal.MinReplicas
 	}
-	return o.Action == rollout.ActionRelease && o.Step.Revision == o.Goal.Revision && o.Capped
+	return o.Action == rollout.ActionRelease && o.Revision == o.Goal.Revision && o.Capped
 }
 
 // chooseInPlace picks the next order for a service's components. Those that only stand aside are let go last.
@@ -51,7 +51,7 @@ func chooseInPlace(orders []platform.Order) platform.Order {
 			o.Step = rollout.Step{Action: rollout.ActionRelease, Revision: o.Goal.Revision}
 		}
 		if letsGo(o) {
-			last, rest[i].Step = append(last, o), rollout.Step{Action: rollout.ActionDone, Revision: o.Step.Revision}
+			last, rest[i].Step = append(last, o), rollout.Step{Action: rollout.ActionDone, Revision: o.Revision}
 		}
 	}
 	chosen := choose(rest)

@@ -10,7 +10,7 @@ import (
 
 // percentOf returns the traffic that a shift gives the new services.
 func percentOf(o platform.Order) int {
-	if o.Step.Revision == o.Goal.Revision && o.Step.Revision != "" {
+	if o.Revision == o.Goal.Revision && o.Revision != "" {
 		return o.Percent
 	}
 	return 100 - o.Percent
@@ -43,12 +43,12 @@ func chooseTogether(orders []platform.Order) platform.Order {
 		},
 		// A service goes whole, and after those before it, whose last requests may still call it.
 		func(o platform.Order) bool {
-			if o.Action != rollout.ActionRemove || o.Outage || !slices.Contains(o.EndService, o.Step.Revision) {
+			if o.Action != rollout.ActionRemove || o.Outage || !slices.Contains(o.EndService, o.Revision) {
 				return o.Action == rollout.ActionRemove
 			}
 			earlier := orders[:slices.IndexFunc(orders, func(other platform.Order) bool { return other.Service == o.Service })]
 			return !slices.ContainsFunc(earlier, func(other platform.Order) bool { return other.Reason == rollout.ReasonPodsExiting }) && !withSibling(o, func(other platform.Order) bool {
-				return other.Reason == rollout.ReasonRoutePending || other.Reason == rollout.ReasonPodsStarting && other.Policy.Aborts() == (other.Step.Revision != other.Goal.Revision)
+				return other.Reason == rollout.ReasonRoutePending || other.Reason == rollout.ReasonPodsStarting && other.Policy.Aborts() == (other.Revision != other.Goal.Revision)
 			})
 		},
 		is(rollout.ActionRelease), is(rollout.ActionBlocked),
@@ -82,7 +82,7 @@ func reclaimRoom(orders []platform.Order) (_ platform.Order, found bool) {
 		case fresh.MaxReplicas == 1 && fresh.Ready+fresh.Starting+fresh.Terminating > 1:
 			o.Step = rollout.Step{Action: rollout.ActionWait, Reason: rollout.ReasonPodsExiting, Revision: fresh.Name}
 			return o, true
-		case o.Action == rollout.ActionScale && o.Step.Revision == fresh.Name && o.Pods > 1:
+		case o.Action == rollout.ActionScale && o.Revision == fresh.Name && o.Pods > 1:
 			return orders[short], true
 		}
 	}

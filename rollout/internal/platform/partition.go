@@ -117,7 +117,7 @@ func (p *partition) writes(order Order, along []Order) []berth.Write {
 		at := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return pod.Name == order.StuckPod })
 		return Delete(object.Open(p.Desired.Report, pods[at], listed.Pod, nil))
 	case order.Action == rollout.ActionShift:
-		return p.edit(func(draft *object.Doc) { p.In(draft).Partition().Set(*order.Step.Partition) })
+		return p.edit(func(draft *object.Doc) { p.In(draft).Partition().Set(*order.Partition) })
 	}
 	return p.deployment.writes(order, along)
 }

@@ -154,7 +154,7 @@ func (p *routed) review() {
 }
 
 func (p *routed) writes(order Order, along []Order) []berth.Write {
-	r := p.named(order.Step.Revision)
+	r := p.named(order.Revision)
 	switch {
 	case order.Action == rollout.ActionShift:
 		return nil // The host's router does that.

@@ -161,7 +161,7 @@ func (s *Service) findComponents() {
 		s.Components = append(s.Components, c)
 		digests = append(digests, c.digest)
 	}
-	s.Merge.Goal = strings.Join(digests, ",")
+	s.Digests = strings.Join(digests, ",")
 	s.findSharedChanges()
 }
 

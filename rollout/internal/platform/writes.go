@@ -110,7 +110,7 @@ func (s *Service) editAndPark(orders []Order, change func(draft *object.Doc)) []
 	})
 	abortsBlindly := s.Policy.Aborts() && !s.HasRecord()
 	if len(writes) > 0 && s.KeepsRecord() && !abortsBlindly {
-		writes = append(s.Merge.Record(changed, s.present()), writes...)
+		writes = append(s.KeepPrevious(changed, s.present()), writes...)
 	}
 	return append(writes, placeholders(orders)...)
 }
