@@ -23,7 +23,6 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/config"
 	"github.com/berth/berth/gang"
-	"github.com/berth/berth/internal/kube"
 	"github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/placement"

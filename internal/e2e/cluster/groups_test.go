@@ -20,7 +20,6 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
-	"github.com/berth/berth/internal/kube"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/rollout"

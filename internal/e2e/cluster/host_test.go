@@ -28,7 +28,6 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/clientcmd/api"
 
-	"github.com/berth/berth/internal/kube"
 	"github.com/berth/berth/rollout/driver"
 )
 

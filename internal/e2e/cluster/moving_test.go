@@ -16,7 +16,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/berth/berth/internal/e2e/plane"
-	"github.com/berth/berth/internal/kube"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/driver"
 )

@@ -18,7 +18,6 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/e2e/plane"
-	"github.com/berth/berth/internal/kube"
 	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/placement"
 	"github.com/berth/berth/rollout"

@@ -13,7 +13,6 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
-	"github.com/berth/berth/internal/kube"
 )
 
 // addVolcanoQueue adds one of the sandbox's name, and opens it as Volcano's controller would.

@@ -16,7 +16,6 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/berth/berth/internal/kube"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/driver"
 )

@@ -16,7 +16,6 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
-	"github.com/berth/berth/internal/kube"
 	"github.com/berth/berth/placement"
 )
 

@@ -18,8 +18,6 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	knative "knative.dev/serving/pkg/apis/serving/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-
-	"github.com/berth/berth/internal/kube"
 )
 
 // safety is the rules to hold a rollout to.
