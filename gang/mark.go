@@ -9,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/internal/workload"
 )
 
 // Mark writes gang markers, and their colocation, as [Markers.Apply] does for templates. It returns the PodGroups to create
@@ -129,7 +128,7 @@ func (v *view) checkScheduler(markers *Markers) {
 		if t.MakesPodGroups && t.Size > 1 && v.hasUsersAnnotation(t) {
 			v.exclusiveAnnotation(t).Forbid("under it no worker is created until its leader is bound, which the gang scheduler holds until the workers exist; use one or the other")
 		}
-		if policy := v.Field("spec", "startupPolicy"); v.Kind == workload.LeaderWorkerSet && policy.Text() == "LeaderReady" && t.Size > 1 {
+		if policy := v.Field("spec", "startupPolicy"); t.MakesPodGroups && policy.Text() == "LeaderReady" && t.Size > 1 {
 			policy.Note(CodeMarkerCaveat, "under it a group's PodGroup has a minMember of 1, so the leader starts alone, and only minResources holds room for its workers", "use LeaderCreated")
 		}
 		if job := t.job(); job != nil && job.Completions > t.Size {

@@ -31,7 +31,7 @@ func NextForDeployment(goal Goal, state State) (rollout.Step, error) {
 	}
 	problems = append(problems, checkInPlace(&goal, &state)...)
 	if state.Recreates && !goal.Policy.AllowsDowntime() && !goal.Policy.Aborts() {
-		problems = append(problems, field.Forbidden(field.NewPath("state", "Recreates"), "this change replaces the whole Deployment, which is an outage; undo it, or allow downtime"))
+		problems = append(problems, field.Forbidden(goal.Fields.Name, "this change replaces the whole Deployment, which is an outage; undo it, or allow downtime"))
 	}
 	if err := check.Error(append(problems, check.Problems(validate(&goal, &state))...)...); err != nil {
 		return rollout.Step{}, err
@@ -63,7 +63,7 @@ func NextForDeployment(goal Goal, state State) (rollout.Step, error) {
 	m.assignRoles()
 	step := m.beginDeployment()
 	if step.Action == rollout.ActionScale && state.ScaledByOthers {
-		return rollout.Step{}, check.Error(field.Forbidden(field.NewPath("state", "ScaledByOthers"), "the Deployment must shrink first, and only its external autoscaler can do it; scale it down there"))
+		return rollout.Step{}, check.Error(field.Forbidden(goal.Fields.Autoscaler, "the Deployment must shrink first, and only its external autoscaler can do it; scale it down there"))
 	}
 	return m.byDeadline(m.explained(step)), nil
 }
@@ -75,7 +75,7 @@ func checkInPlace(goal *Goal, state *State) (problems field.ErrorList) {
 	}
 	if goal.DeploymentStrategy != nil {
 		if _, _, err := workload.Fenceposts(goal.DeploymentStrategy, 1); err != nil {
-			problems = append(problems, decode.Problem(field.NewPath("goal", "DeploymentStrategy"), err))
+			problems = append(problems, decode.Problem(goal.Fields.Strategy, err))
 		}
 	}
 	return problems

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	. "github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/rollout"
@@ -139,8 +140,10 @@ func TestNextTrustsTheRouteAndTheQuota(t *testing.T) {
 func TestNextRefusesBadState(t *testing.T) {
 	state := stateOf(-1, engine.Revision{Name: "old", Ready: -1, Percent: 99})
 	state.Quota.Allowed = Resources(gpu, "1")
-	_, err := engine.Next(engine.Goal{Revision: "absent", MinReplicas: 2, MaxReplicas: 1, Policy: Must(rollout.NewPolicy().Deadline(time.Unix(1, 0)).Build())}, state)
-	Invalid(t, err, "goal.MaxReplicas", "state.Now", "state.Revisions[0]", "state.Revisions", "goal.Revision", "state.Capacity", "goal.Cost")
+	goal := engine.Goal{Revision: "absent", MinReplicas: 2, MaxReplicas: 1, Policy: Must(rollout.NewPolicy().Deadline(time.Unix(1, 0)).Build())}
+	goal.Fields.Bounds = field.NewPath("minReplicas")
+	_, err := engine.Next(goal, state)
+	Invalid(t, err, "minReplicas", "options.Now", "state.Revisions[0]", "state.Revisions", "goal.Revision", "options.Capacity", "goal.Cost")
 }
 
 func TestPodCost(t *testing.T) {

@@ -27,6 +27,14 @@ type Goal struct {
 	// DeploymentStrategy is the workload's own, if it has one. It stays if it fits the room and the policy's
 	// MinReady. Without a MinReady, the rollout may dip as far as this allows, but only Recreate allows an outage.
 	DeploymentStrategy *appsv1.DeploymentStrategy
+	Fields             Fields
+}
+
+// Fields are the places in the host's object that errors name.
+type Fields struct {
+	Bounds, Strategy *field.Path
+	// Name is what makes a State's Recreates true, and Autoscaler its ScaledByOthers.
+	Name, Autoscaler *field.Path
 }
 
 // State is what is observed. It may be stale if writes are guarded, but must be
@@ -156,12 +164,15 @@ func (r *Revision) autoscaled() bool {
 }
 
 func validate(goal *Goal, state *State) error {
-	problems := check.Range("goal.MinReplicas", goal.MinReplicas, 0, check.MaxReplicas)
+	var problems field.ErrorList
+	if goal.MinReplicas < 0 || goal.MinReplicas > check.MaxReplicas {
+		problems = check.Range(goal.Fields.Bounds.String(), goal.MinReplicas, 0, check.MaxReplicas)
+	}
 	if goal.MaxReplicas != 0 && goal.MaxReplicas < goal.MinReplicas {
-		problems = append(problems, field.Invalid(field.NewPath("goal", "MaxReplicas"), goal.MaxReplicas, "must be 0, or at least MinReplicas"))
+		problems = append(problems, field.Invalid(goal.Fields.Bounds, goal.MaxReplicas, "must be 0, or at least MinReplicas"))
 	}
 	if !goal.Policy.Deadline().IsZero() && state.Now.IsZero() {
-		problems = append(problems, field.Required(field.NewPath("state", "Now"), "the policy has a deadline"))
+		problems = append(problems, field.Required(field.NewPath("options", "Now"), "the policy has a deadline"))
 	}
 	problems = append(problems, check.Range("state.Headroom", state.Headroom, 0, check.MaxReplicas)...)
 	total, found := 0, goal.Revision == ""
@@ -183,7 +194,7 @@ func validate(goal *Goal, state *State) error {
 		problems = append(problems, field.Forbidden(field.NewPath("goal", "Cost"), planner.Uncountable))
 	}
 	if planner.IsUncountable(state.Capacity) {
-		problems = append(problems, field.Forbidden(field.NewPath("state", "Capacity"), planner.Uncountable))
+		problems = append(problems, field.Forbidden(field.NewPath("options", "Capacity"), planner.Uncountable))
 	}
 	if goal.Cost == nil && (planner.LimitsMoreThanPods(state.Capacity) || planner.LimitsMoreThanPods(state.Quota.Allowed)) {
 		problems = append(problems, field.Required(field.NewPath("goal", "Cost"), "the capacity is in resources"))

@@ -2,12 +2,12 @@
 package flow
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/engine"
@@ -145,7 +145,7 @@ func decideEach(call platform.Call, lists []runtime.Object) ([]*platform.Service
 	for i, c := range all {
 		step, err := c.Next()
 		if err != nil {
-			locate(c, err)
+			c.Desired.Fail(check.Problems(err)...)
 			_, err = call.Report(services)
 			return nil, nil, err
 		}
@@ -171,14 +171,4 @@ func nameUnit(c *platform.Component, err error) {
 			noFit.Shortfalls[i].InGroups = short.Source == rollout.SourceNodes
 		}
 	}
-}
-
-// locate reports an error of the engine under the names of what the host has passed.
-func locate(c *platform.Component, err error) {
-	places := map[string]string{
-		"state.Now": "options.Now", "state.Capacity": "options.Capacity", "goal.MinReplicas": c.Bounds().Path().String(), "goal.MaxReplicas": c.Bounds().Path().String(),
-		"goal.DeploymentStrategy": c.Strategy().Path().String(), "state.Recreates": c.Meta.Field("name").Path().String(),
-		"state.ScaledByOthers": c.Desired.Annotations().Key(workload.AutoscalerAnnotation).Path().String(),
-	}
-	c.Desired.Take(nil, err, func(path string) string { return cmp.Or(places[path], path) })
 }

@@ -7,6 +7,10 @@ import (
 	"github.com/berth/berth/rollout/internal/platform"
 )
 
+func is(action rollout.Action) func(platform.Order) bool {
+	return func(o platform.Order) bool { return o.Action == action }
+}
+
 // choose picks the component whose turn it is. They go one after another, and none begins unless all can finish.
 func choose(orders []platform.Order) platform.Order {
 	first := func(matches func(platform.Order) bool) int { return slices.IndexFunc(orders, matches) }
@@ -14,31 +18,40 @@ func choose(orders []platform.Order) platform.Order {
 		return o.Action == rollout.ActionBlocked && o.Reason != rollout.ReasonNoWayBack
 	})
 	active := first(func(o platform.Order) bool { return !o.Ends() })
-	ended := first(func(o platform.Order) bool { return o.Action == rollout.ActionPaused })
-	startsAll := active >= 0 && orders[active].Action == rollout.ActionCreate && orders[active].SharedChange
-	switch unready := first(func(o platform.Order) bool { return o.IsRaw() && !o.Written && o.Action != rollout.ActionCreate }); {
-	// A paused component keeps both its revisions, so a later one may have to wait for its room.
-	case ended >= 0 && ended < blocked && orders[blocked].Reason == rollout.ReasonNoRoom && !orders[blocked].Begun():
-		return orders[ended]
-	// Finishing another that has begun may free the room.
-	case blocked >= 0 && active >= 0 && lostRoom(orders[blocked]) && orders[active].Begun():
-		return orders[active]
-	case blocked >= 0 && (active < 0 || blocked < active || !orders[active].Begun() || startsAll):
-		return orders[blocked]
+	paused := first(is(rollout.ActionPaused))
 	// A Deployment shrinks before its template changes, even if another's write is to change it.
-	case startsAll && unready >= 0:
-		return orders[unready]
+	shrinking := first(func(o platform.Order) bool { return o.IsRaw() && !o.Written && o.Action != rollout.ActionCreate })
+
+	startsAll := active >= 0 && orders[active].Action == rollout.ActionCreate && orders[active].SharedChange
+	isUnderWay := active >= 0 && orders[active].Begun()
+	// A paused component keeps both its revisions, so a later one may have to wait for its room.
+	awaitsPaused := paused >= 0 && paused < blocked && orders[blocked].Reason == rollout.ReasonNoRoom && !orders[blocked].Begun()
+	switch {
+	case awaitsPaused:
+		return orders[paused]
+	case blocked >= 0 && lostRoom(orders[blocked]) && isUnderWay:
+		return orders[active] // Finishing it may free the room.
+	case blocked >= 0 && (!isUnderWay || blocked < active || startsAll):
+		return orders[blocked]
+	case startsAll && shrinking >= 0:
+		return orders[shrinking]
 	case active >= 0:
 		return orders[active]
-	case ended < 0:
-		ended = first(func(o platform.Order) bool { return o.Action == rollout.ActionDone })
+	}
+
+	ended := paused
+	if ended < 0 {
+		ended = first(is(rollout.ActionDone))
+	}
+	if ended < 0 {
+		return orders[0]
 	}
 	for _, order := range orders {
-		if stays := order.Reason == rollout.ReasonNoWayBack && order.Stored != nil; stays && ended >= 0 && !order.HasRecord() {
+		if order.Reason == rollout.ReasonNoWayBack && order.Stored != nil && !order.HasRecord() {
 			order.Spec.Note(rollout.CodeNotRolledBack, "it was unchanged, or had finished its rollout, and stays as it is", "to go back, roll out the earlier manifest")
 		}
 	}
-	return orders[max(ended, 0)]
+	return orders[ended]
 }
 
 func lostRoom(o platform.Order) bool { return o.NoFit != nil && (o.NoFit.Midway || o.Written) }

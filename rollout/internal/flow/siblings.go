@@ -8,12 +8,13 @@ import (
 	"github.com/berth/berth/rollout/internal/platform"
 )
 
-// bound returns the order that keeps another component from growing into the room of the chosen one, or else the chosen one.
-func bound(chosen platform.Order, orders []platform.Order) platform.Order {
+// capSibling returns the order that keeps another component from growing into the room of the chosen one, or else the chosen one.
+func capSibling(chosen platform.Order, orders []platform.Order) platform.Order {
 	needsRoom := slices.Contains([]rollout.Action{rollout.ActionScale, rollout.ActionCreate, rollout.ActionShift}, chosen.Action)
 	for _, o := range orders {
 		at := slices.IndexFunc(o.State.Revisions, func(r engine.Revision) bool { return r.Percent == 100 && !r.Unmade && !r.Leaving })
-		if o.Component == chosen.Component || at < 0 || o.State.ScaledByOthers || o.Begun() && o.Action != rollout.ActionDone && !letsGo(o) {
+		isRolling := o.Begun() && o.Action != rollout.ActionDone && !letsGo(o)
+		if o.Component == chosen.Component || at < 0 || o.State.ScaledByOthers || isRolling {
 			continue
 		}
 		r := o.State.Revisions[at]
@@ -23,9 +24,12 @@ func bound(chosen platform.Order, orders []platform.Order) platform.Order {
 		}
 		ceiling := engine.Ceiling(pods, r.OwnMaxReplicas)
 		most := min(pods+o.State.Headroom, ceiling)
-		lower := needsRoom && (most < ceiling || o.Capped) && (r.MaxReplicas == 0 || r.MaxReplicas > most)
-		if lower || o.Capped && chosen.Action == rollout.ActionWait && pods == r.MaxReplicas && most > pods {
-			return platform.Order{Component: o.Component, Step: rollout.Step{Action: rollout.ActionScale, Revision: r.Name, Pods: r.MinReplicas, MaxPods: most}, ForSibling: true}
+		mayOutgrow := r.MaxReplicas == 0 || r.MaxReplicas > most
+		mustLower := needsRoom && mayOutgrow && (most < ceiling || o.Capped)
+		mayRaise := o.Capped && chosen.Action == rollout.ActionWait && pods == r.MaxReplicas && most > pods
+		if mustLower || mayRaise {
+			step := rollout.Step{Action: rollout.ActionScale, Revision: r.Name, Pods: r.MinReplicas, MaxPods: most}
+			return platform.Order{Component: o.Component, Step: step, ForSibling: true}
 		}
 	}
 	return chosen
@@ -39,7 +43,7 @@ func letsGo(o platform.Order) bool {
 	return o.Action == rollout.ActionRelease && o.Revision == o.Goal.Revision && o.Capped
 }
 
-// chooseInPlace picks the next order for a service's components. Those that only stand aside are let go last.
+// chooseInPlace picks the next order for a service's components. Those that are only capped are let go last.
 func chooseInPlace(orders []platform.Order) platform.Order {
 	if at := slices.IndexFunc(orders, cutsNewborn); at >= 0 {
 		return orders[at]
@@ -58,5 +62,5 @@ func chooseInPlace(orders []platform.Order) platform.Order {
 	if chosen.Action == rollout.ActionDone && len(last) > 0 {
 		return last[0]
 	}
-	return bound(chosen, orders)
+	return capSibling(chosen, orders)
 }

@@ -26,34 +26,19 @@ func chooseTogether(orders []platform.Order) platform.Order {
 	if order, found := reclaimRoom(orders); found {
 		return order
 	}
-	is := func(action rollout.Action) func(platform.Order) bool {
-		return func(o platform.Order) bool { return o.Action == action }
-	}
-	withSibling := func(o platform.Order, matches func(platform.Order) bool) bool {
-		return slices.ContainsFunc(orders, func(other platform.Order) bool { return other.Service == o.Service && matches(other) })
-	}
+	// The most urgent comes first.
 	for _, matches := range []func(platform.Order) bool{
 		func(o platform.Order) bool {
 			return o.Action == rollout.ActionBlocked && (o.NoFit == nil || !o.NoFit.Midway)
 		},
 		func(o platform.Order) bool { return o.Action == rollout.ActionScale || o.Nudge },
-		// One write creates all components of a service.
-		func(o platform.Order) bool {
-			return o.Action == rollout.ActionCreate && !withSibling(o, func(other platform.Order) bool { return !other.Written && other.Action != rollout.ActionCreate })
-		},
-		// A service goes whole, and after those before it, whose last requests may still call it.
-		func(o platform.Order) bool {
-			if o.Action != rollout.ActionRemove || o.Outage || !slices.Contains(o.EndService, o.Revision) {
-				return o.Action == rollout.ActionRemove
-			}
-			earlier := orders[:slices.IndexFunc(orders, func(other platform.Order) bool { return other.Service == o.Service })]
-			return !slices.ContainsFunc(earlier, func(other platform.Order) bool { return other.Reason == rollout.ReasonPodsExiting }) && !withSibling(o, func(other platform.Order) bool {
-				return other.Reason == rollout.ReasonRoutePending || other.Reason == rollout.ReasonPodsStarting && other.Policy.Aborts() == (other.Revision != other.Goal.Revision)
-			})
-		},
-		is(rollout.ActionRelease), is(rollout.ActionBlocked),
+		func(o platform.Order) bool { return o.Action == rollout.ActionCreate && canCreate(o, orders) },
+		func(o platform.Order) bool { return o.Action == rollout.ActionRemove && canRemove(o, orders) },
+		is(rollout.ActionRelease),
+		is(rollout.ActionBlocked),
 		func(o platform.Order) bool { return o.Action == rollout.ActionWait && o.Cause != nil },
-		is(rollout.ActionWait), is(rollout.ActionPaused),
+		is(rollout.ActionWait),
+		is(rollout.ActionPaused),
 	} {
 		if at := slices.IndexFunc(orders, matches); at >= 0 {
 			return orders[at]
@@ -65,6 +50,32 @@ func chooseTogether(orders []platform.Order) platform.Order {
 	}
 	distance := func(o platform.Order) int { return max(percentOf(o)-o.NewPercent, o.NewPercent-percentOf(o)) }
 	return slices.MinFunc(shifts, func(a, b platform.Order) int { return distance(a) - distance(b) })
+}
+
+// canCreate reports whether all components of the order's service are ready to start, since one write creates them.
+func canCreate(o platform.Order, orders []platform.Order) bool {
+	return !slices.ContainsFunc(orders, func(other platform.Order) bool {
+		return other.Service == o.Service && !other.Written && other.Action != rollout.ActionCreate
+	})
+}
+
+// canRemove holds back the removal of a whole service until its other components are ready for that.
+// It also goes after the services before it, whose last requests may still call it.
+func canRemove(o platform.Order, orders []platform.Order) bool {
+	if o.Outage || !slices.Contains(o.EndService, o.Revision) {
+		return true
+	}
+	isEarlier := true
+	for _, other := range orders {
+		isSibling := other.Service == o.Service
+		isEarlier = isEarlier && !isSibling
+		isOfSideThatStays := other.Policy.Aborts() == (other.Revision != other.Goal.Revision)
+		isUnready := other.Reason == rollout.ReasonRoutePending || other.Reason == rollout.ReasonPodsStarting && isOfSideThatStays
+		if isSibling && isUnready || isEarlier && other.Reason == rollout.ReasonPodsExiting {
+			return false
+		}
+	}
+	return true
 }
 
 // reclaimRoom keeps each new revision at one pod while another lacks the room to begin. One that was born too large may have taken that room.

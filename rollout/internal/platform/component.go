@@ -8,7 +8,6 @@ import (
 
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/fit"
-	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/cause"
@@ -94,12 +93,6 @@ func (c *Component) Next() (rollout.Step, error) { return c.platform.next() }
 
 // Begun reports whether anything has been written for the component.
 func (c *Component) Begun() bool { return c.Written || c.State.Back || c.Staged }
-
-// Bounds returns where the desired spec has them.
-func (c *Component) Bounds() object.Node {
-	place, _, _ := c.maker.bounds()
-	return place
-}
 
 // StepTime returns how long a step of the component may take without anything being wrong.
 func (c *Component) StepTime() time.Duration {

@@ -8,6 +8,7 @@ import (
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/workload"
+	"github.com/berth/berth/rollout/internal/engine"
 	"github.com/berth/berth/rollout/internal/newpod"
 )
 
@@ -22,7 +23,14 @@ func (c *Component) predictPods() {
 		}
 	}
 	c.Goal.MinReplicas, c.Goal.MaxReplicas = c.pod.MinReplicas, c.pod.MaxReplicas
-	if _, count, isFixed := c.maker.bounds(); isFixed {
+	bounds, count, isFixed := c.maker.bounds()
+	c.Goal.Fields = engine.Fields{
+		Bounds:     bounds.Path(),
+		Strategy:   c.Strategy().Path(),
+		Name:       c.Meta.Field("name").Path(),
+		Autoscaler: c.Desired.Annotations().Key(workload.AutoscalerAnnotation).Path(),
+	}
+	if isFixed {
 		c.Goal.MinReplicas, c.Goal.MaxReplicas = count, count
 	}
 	if hasNoAutoscaler := c.Kind.Update != nil; hasNoAutoscaler {

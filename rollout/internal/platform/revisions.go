@@ -100,7 +100,8 @@ func (p *revisions) canMendBounds() bool {
 	})
 	selectsRevision := record.At[workload.Prediction](p.Annotation(record.Revision)).Generation > 0
 	if !unfinished && (p.isNamed() || selectsRevision) {
-		p.Bounds().Note(rollout.CodeTemplateAltered, "the live template has other bounds, which a revision that is made outside a rollout would get",
+		bounds, _, _ := p.maker.bounds()
+		bounds.Note(rollout.CodeTemplateAltered, "the live template has other bounds, which a revision that is made outside a rollout would get",
 			"give the revision another name, or apply placement again with the live service")
 	}
 	return !unfinished && !p.isNamed() && !selectsRevision && !p.BehindRouter && !p.Policy.Aborts()
