@@ -20,7 +20,7 @@ var Deployment = &Kind{
 	GoType:    reflect.TypeFor[appsv1.Deployment](),
 	templates: deploymentTemplates, place: plainPlace, stockDefaults: podDefaults, shape: podShape,
 	Update: &Update{
-		Strategy: "strategy", RevisionLabel: HashLabel, CountsAnnotations: true,
+		Strategy: "strategy", RevisionLabel: HashLabel, MakesReplicaSets: true, CountsAnnotations: true,
 		Owns: func(name string, pod *corev1.Pod) bool {
 			return controlledBy(pod, "ReplicaSet", name+"-"+pod.Labels[HashLabel])
 		},
@@ -30,10 +30,11 @@ var Deployment = &Kind{
 // HashLabel tells a Deployment's revisions apart.
 const HashLabel = appsv1.DefaultDeploymentUniqueLabelKey
 
+// deploymentTemplates reads any kind with a Deployment's spec.
 func deploymentTemplates(w *Workload, _ berth.Options) []Template {
 	t := selectedTemplate(w)
 	if surges(w.Field("spec", "strategy")) {
-		t.RevisionKey = HashLabel
+		t.RevisionKey = w.Kind.Update.RevisionLabel
 	}
 	return []Template{t}
 }

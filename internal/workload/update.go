@@ -26,6 +26,8 @@ type Update struct {
 	SizeAnnotation string
 	// EmptyIfUnset are the fields of the spec that the kind's Go type writes as "", which its schema refuses.
 	EmptyIfUnset []string
+	// MakesReplicaSets says that each template gets one, which a quota may count.
+	MakesReplicaSets bool
 	// CountsAnnotations says that a change of the object's annotations raises its generation.
 	CountsAnnotations bool
 	// Owns reports whether a pod is the named object's, for a kind without an OwnerLabel.

@@ -170,7 +170,7 @@ func hasWayBack(v *view) bool {
 	return slices.ContainsFunc(v.Orders, func(o order) bool {
 		// A Deployment's controller cannot be stopped on its way.
 		if o.InPlace {
-			return o.State.Partition != nil && o.State.WayBack
+			return o.State.Partition != nil && o.State.CanGoBack
 		}
 		goal := o.Goal
 		goal.Policy = goal.Policy.Reversed()

@@ -36,10 +36,10 @@ func NextForDeployment(goal Goal, state State) (rollout.Step, error) {
 	if err := check.Error(append(problems, check.Problems(validate(&goal, &state))...)...); err != nil {
 		return rollout.Step{}, err
 	}
-	state.KServe = false
+	state.KServe = false                                        // No traffic moves by a write, so none needs quota.
 	goal.Policy, _ = goal.Policy.Builder().MaxStep(100).Build() // The policy has been built before.
 	m := move{goal: goal, state: state}
-	if step := m.makeWay(); step.Action != "" {
+	if step := m.stopOldPods(); step.Action != "" {
 		return m.byDeadline(step), nil
 	}
 	if goal.Policy.Aborts() && !state.Deleted {
@@ -70,7 +70,7 @@ func NextForDeployment(goal Goal, state State) (rollout.Step, error) {
 
 // checkInPlace checks what a Deployment and a partition have in common.
 func checkInPlace(goal *Goal, state *State) (problems field.ErrorList) {
-	if count := len(state.Revisions); count > 1 || count == 0 && (state.Back || state.Outgoing || goal.Revision != "") {
+	if count := len(state.Revisions); count > 1 || count == 0 && (state.WentBack || state.Outgoing || goal.Revision != "") {
 		problems = append(problems, field.Invalid(field.NewPath("state", "Revisions"), count, "must be the workload as one revision, or none if it is absent"))
 	}
 	if goal.DeploymentStrategy != nil {
@@ -84,11 +84,11 @@ func checkInPlace(goal *Goal, state *State) (problems field.ErrorList) {
 // abortDeployment keeps the strategy of the way out, which fits every mix of old and new pods.
 func (m *move) abortDeployment() rollout.Step {
 	written := m.goal.Revision != ""
-	if !written && !m.state.Back {
+	if !written && !m.state.WentBack {
 		return rollout.Step{Action: rollout.ActionDone}
 	}
 	switch r := &m.state.Revisions[0]; {
-	case written && !m.state.WayBack:
+	case written && !m.state.CanGoBack:
 		return rollout.Step{Action: rollout.ActionBlocked, Reason: rollout.ReasonNoWayBack}
 	case written:
 		return rollout.Step{Action: rollout.ActionCreate, Pods: r.MinReplicas}
@@ -101,9 +101,9 @@ func (m *move) abortDeployment() rollout.Step {
 	}
 }
 
-// makeWay begins the outage of a workload that takes no strategy of ours, once its new pods wait for the old ones' room.
-func (m *move) makeWay() rollout.Step {
-	turnsBack := m.goal.Policy.Aborts() && !m.state.Back
+// stopOldPods begins the outage of a workload that takes no strategy of ours, once its new pods wait for the old ones' room.
+func (m *move) stopOldPods() rollout.Step {
+	turnsBack := m.goal.Policy.Aborts() && !m.state.WentBack
 	if !m.state.Outgoing || !m.goal.Policy.AllowsDowntime() || turnsBack {
 		return rollout.Step{}
 	}
@@ -149,7 +149,7 @@ func (m *move) refuseStalled(waiting rollout.Step) rollout.Step {
 func (m *move) beginDeployment() rollout.Step {
 	t, old := m.transition(nil), &m.source
 	step := rollout.Step{Action: rollout.ActionCreate, Pods: t.Replicas()}
-	if refusal := m.refuseObjects(&t); refusal.Action != "" {
+	if refusal := m.refuseObjectQuota(&t); refusal.Action != "" {
 		return refusal
 	}
 	recreate := &appsv1.DeploymentStrategy{Type: appsv1.RecreateDeploymentStrategyType}

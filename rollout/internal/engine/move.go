@@ -217,8 +217,8 @@ func (m *move) admits(quota corev1.ResourceList, pods int, spare bool) bool {
 	return true
 }
 
-// refuseObjects blocks a revision for whose objects, other than pods, the quota has no room.
-func (m *move) refuseObjects(t *planner.Transition) rollout.Step {
+// refuseObjectQuota blocks a revision for whose objects, other than pods, the quota has no room.
+func (m *move) refuseObjectQuota(t *planner.Transition) rollout.Step {
 	if len(m.goal.Objects) == 0 || m.goal.Revision != "" || m.goal.Policy.Aborts() {
 		return rollout.Step{}
 	}

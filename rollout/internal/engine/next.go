@@ -29,19 +29,19 @@ func Next(goal Goal, state State) (rollout.Step, error) {
 	}
 	step := m.assignRoles()
 	if step.Action == "" {
-		step = m.refuseThird(buffer[:0])
+		step = m.refuseThirdRevision(buffer[:0])
 	}
 	if step.Action == "" {
 		step = m.handOver(buffer[:0])
 	}
 	if step.Action == "" {
 		t := m.transition(buffer[:0])
-		step = m.refuseObjects(&t)
+		step = m.refuseObjectQuota(&t)
 		if step.Action == "" {
-			step = m.withHeadroom(&t, m.next(&t))
+			step = m.withHeadroom(&t, m.nextInMove(&t))
 		}
 	}
-	return m.byDeadline(m.explained(m.whenPossible(step))), nil
+	return m.byDeadline(m.explained(m.awaitCluster(step))), nil
 }
 
 func (m *move) byDeadline(step rollout.Step) rollout.Step {
@@ -72,7 +72,7 @@ func Preview(goal Goal, state State) (rollout.Plan, error) {
 	if step := m.assignRoles(); step.Action != "" {
 		return rollout.Plan{}, step.Err()
 	}
-	if step := m.refuseThird(nil); step.Action != "" {
+	if step := m.refuseThirdRevision(nil); step.Action != "" {
 		return rollout.Plan{}, step.NoFit
 	}
 	isDone := m.source.Name == "" && m.dest.Percent == 100 && !m.dest.Staged
@@ -81,7 +81,7 @@ func Preview(goal Goal, state State) (rollout.Plan, error) {
 		return rollout.Plan{}, nil
 	}
 	t := m.transition(nil)
-	if step := m.refuseObjects(&t); step.Action != "" {
+	if step := m.refuseObjectQuota(&t); step.Action != "" {
 		return rollout.Plan{}, step.NoFit
 	}
 	if minReady, stays := m.ownStrategy(&t); t.From > 0 && (stays && minReady == 0 || state.Recreates) {
@@ -96,8 +96,8 @@ func Preview(goal Goal, state State) (rollout.Plan, error) {
 	return rollout.Plan(plan), nil
 }
 
-// refuseThird keeps a second revision from being backed out for a third that has no plan.
-func (m *move) refuseThird(buffer planner.Limits) rollout.Step {
+// refuseThirdRevision keeps a second revision from being backed out for a third that has no plan.
+func (m *move) refuseThirdRevision(buffer planner.Limits) rollout.Step {
 	if m.forward || m.goal.Policy.Aborts() || m.goal.Revision != "" {
 		return rollout.Step{}
 	}
@@ -108,8 +108,8 @@ func (m *move) refuseThird(buffer planner.Limits) rollout.Step {
 	return rollout.Step{}
 }
 
-// next tries, in order, what must come before any stage, and then the stage.
-func (m *move) next(t *planner.Transition) rollout.Step {
+// nextInMove tries, in order, what must come before any stage, and then the stage.
+func (m *move) nextInMove(t *planner.Transition) rollout.Step {
 	if m.finishing() {
 		return m.finish(t)
 	}

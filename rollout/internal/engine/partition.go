@@ -43,10 +43,12 @@ type Group struct {
 	KeepsData bool
 }
 
-// NextByPartition is [NextForDeployment] for a state with a Partition, whose counts are of groups and whose costs are those of one group.
+// NextByPartition returns the next step for a state with a Partition, whose counts are of groups and whose costs are those of one group.
+// The goal names a revision once the new template is written.
 //
 // [rollout.ActionCreate] writes the template under a partition that protects every group. Each [rollout.ActionShift] lowers that as far as the ready groups
 // allow, so the rollout can pause, and stops at the first group that does not get ready. An abort does the same with the earlier template.
+// If a group has written data on the new one, the abort takes back only those below it, and is then blocked.
 func NextByPartition(goal Goal, state State) (rollout.Step, error) {
 	m := move{goal: goal, state: state}
 	if err := m.validatePartition(); err != nil {
@@ -58,20 +60,20 @@ func NextByPartition(goal Goal, state State) (rollout.Step, error) {
 	switch abort := goal.Policy.Aborts(); {
 	case state.Deleted:
 		step = rollout.Step{Action: rollout.ActionWait, Reason: rollout.ReasonServiceExiting}
-	case abort && written && !state.WayBack:
+	case abort && written && !state.CanGoBack:
 		step = rollout.Step{Action: rollout.ActionBlocked, Reason: rollout.ReasonNoWayBack}
 	case abort && written && lowestWithData >= 0:
 		step = m.turnBackBelow(lowestWithData)
 	case abort && written:
 		step = p.turnBack()
-	case abort && !state.Back:
+	case abort && !state.WentBack:
 		step = rollout.Step{Action: rollout.ActionDone}
 	case abort:
-		step = m.lowerPartition()
+		step = m.followPartition()
 	case written:
 		step = m.changeCount()
 		if step.Action == "" {
-			step = m.lowerPartition()
+			step = m.followPartition()
 		}
 	default:
 		step = m.beginPartition()
@@ -107,7 +109,7 @@ func (m *move) beginPartition() rollout.Step {
 	if n := t.Room.Nodes; n != nil {
 		n.MinReady = max(n.MinReady, replicas-1)
 	}
-	if refusal := m.refuseObjects(&t); refusal.Action != "" {
+	if refusal := m.refuseObjectQuota(&t); refusal.Action != "" {
 		return refusal
 	}
 	step, buried := rollout.Step{Action: rollout.ActionCreate, Pods: min(replicas, m.goal.MinReplicas)}, m.state.Partition.buried(replicas)
@@ -213,8 +215,8 @@ func (p *Partition) count(from, end int, is func(Group) bool) (groups int) {
 	return groups
 }
 
-// lowerPartition takes the next step once the template is written.
-func (m *move) lowerPartition() rollout.Step {
+// followPartition takes the steps once the template is written: it deletes a stuck pod, lowers the partition, releases, and ends.
+func (m *move) followPartition() rollout.Step {
 	p, r := m.state.Partition, &m.state.Revisions[0]
 	at, all := min(p.At, p.Replicas), max(p.Replicas, len(p.Groups))
 	// Groups that need no replacing take no step.
@@ -301,7 +303,7 @@ func (m *move) previewPartition() (rollout.Plan, error) {
 		surge, unavailable, _ = workload.Fenceposts(step.DeploymentStrategy, replicas)
 	} else if step := m.changeCount(); step.Action == rollout.ActionBlocked {
 		return rollout.Plan{}, step.NoFit
-	} else if m.lowerPartition().Action == rollout.ActionDone {
+	} else if m.followPartition().Action == rollout.ActionDone {
 		return rollout.Plan{}, nil
 	}
 	stages := []planner.Stage{{Old: p.Replicas}}

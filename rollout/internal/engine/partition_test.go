@@ -65,7 +65,7 @@ func (s *groupSet) drive(t *testing.T, random *rand.Rand, policy rollout.PolicyB
 			goal.Revision = "m"
 		}
 		revision := engine.Revision{Name: "m", Percent: 100, Ready: s.ready(), Starting: len(s.Groups) - s.ready(), MinReplicas: s.Replicas, MaxReplicas: s.Replicas, Staged: s.staged}
-		step = Must(engine.NextByPartition(goal, engine.State{Revisions: []engine.Revision{revision}, Partition: &s.Partition, WayBack: s.wayBack, Back: s.back, Capacity: rollout.PodCapacity(capacity)}))
+		step = Must(engine.NextByPartition(goal, engine.State{Revisions: []engine.Revision{revision}, Partition: &s.Partition, CanGoBack: s.wayBack, WentBack: s.back, Capacity: rollout.PodCapacity(capacity)}))
 		switch step.Action {
 		case rollout.ActionCreate:
 			bounds := step.DeploymentStrategy.RollingUpdate
@@ -124,7 +124,7 @@ func TestAPartitionKeepsTheRulesOnTheWayOutAndBack(t *testing.T) {
 func TestAPartitionNeedsItsState(t *testing.T) {
 	_, err := engine.NextByPartition(engine.Goal{}, engine.State{})
 	Invalid(t, err, "state.Partition")
-	_, err = engine.NextByPartition(engine.Goal{}, engine.State{Back: true, Partition: &engine.Partition{At: -1}})
+	_, err = engine.NextByPartition(engine.Goal{}, engine.State{WentBack: true, Partition: &engine.Partition{At: -1}})
 	Invalid(t, err, "state.Partition", "state.Revisions")
 }
 
@@ -132,6 +132,6 @@ func TestAnAbortDoesNotWaitForACrashedPodBelow(t *testing.T) {
 	partition := &engine.Partition{Replicas: 2, At: 2, Unavailable: 1, Groups: []engine.Group{{Present: true}, {Present: true, Ready: true}}}
 	revision := engine.Revision{Name: "m", Percent: 100, Ready: 1, Starting: 1, MinReplicas: 2, MaxReplicas: 2, Staged: true}
 	goal := engine.Goal{MinReplicas: 2, MaxReplicas: 2, Policy: Must(rollout.NewPolicy().Abort().Build())}
-	step := Must(engine.NextByPartition(goal, engine.State{Revisions: []engine.Revision{revision}, Partition: partition, Back: true}))
+	step := Must(engine.NextByPartition(goal, engine.State{Revisions: []engine.Revision{revision}, Partition: partition, WentBack: true}))
 	assert.Equal(t, "set the partition of m to 1", step.String())
 }

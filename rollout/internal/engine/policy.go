@@ -1,4 +1,6 @@
-// Package engine chooses a rollout's next step from what is observed. It alone chooses one, and it knows no Kubernetes object.
+// Package engine chooses one component's next step from what is observed. It knows no Kubernetes object.
+//
+// Its rules are tried in order. One that does not apply returns the zero Step, which has no Action.
 package engine
 
 import (

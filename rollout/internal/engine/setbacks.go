@@ -86,8 +86,8 @@ func (m *move) handOver(buffer planner.Limits) rollout.Step {
 	return rollout.Step{}
 }
 
-// whenPossible waits for the cluster where it cannot take a step yet, and ends a wait that would not end by itself.
-func (m *move) whenPossible(step rollout.Step) rollout.Step {
+// awaitCluster waits for the cluster where it cannot take a step yet, and ends a wait that would not end by itself.
+func (m *move) awaitCluster(step rollout.Step) rollout.Step {
 	var r, target Revision
 	for _, candidate := range m.state.Revisions {
 		if candidate.Name == step.Revision {

@@ -84,8 +84,8 @@ type State struct {
 	KeptReady int
 	// Outgoing says that pods of another template still run under a strategy that cannot be changed.
 	Outgoing bool
-	// WayBack says that the earlier template of a workload that is updated in place is known, and Back that it is in force again.
-	WayBack, Back bool
+	// CanGoBack says that the earlier template of a workload that is updated in place is known, and WentBack that it is in force again.
+	CanGoBack, WentBack bool
 	// Partition is for [NextByPartition].
 	Partition *Partition
 }

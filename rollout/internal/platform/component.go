@@ -92,7 +92,7 @@ func (c *Component) parts() []*Component {
 func (c *Component) Next() (rollout.Step, error) { return c.platform.next() }
 
 // Begun reports whether anything has been written for the component.
-func (c *Component) Begun() bool { return c.Written || c.State.Back || c.Staged }
+func (c *Component) Begun() bool { return c.Written || c.State.WentBack || c.Staged }
 
 // StepTime returns how long a step of the component may take without anything being wrong.
 func (c *Component) StepTime() time.Duration {

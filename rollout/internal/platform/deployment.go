@@ -72,8 +72,8 @@ func (p *deployment) findTarget() {
 	}
 	if earlier, known := p.Within(p.Earlier); known && p.Stored != nil && p.HasRecord() {
 		worthwhile := !p.Unasked || !p.Previous.Broken
-		p.State.WayBack = p.Written && !p.isEarlier && worthwhile
-		p.State.Back = !p.Written && p.Stored.Stamp() == earlier.Stamp()
+		p.State.CanGoBack = p.Written && !p.isEarlier && worthwhile
+		p.State.WentBack = !p.Written && p.Stored.Stamp() == earlier.Stamp()
 	}
 	for _, pod := range p.ownPods() {
 		switch name := p.nameIn(p.ownerOf(pod)); {
@@ -87,7 +87,7 @@ func (p *deployment) findTarget() {
 }
 
 // isInForce reports whether the live template is the one to end with: the desired one, or in an abort the earlier one.
-func (p *deployment) isInForce() bool { return p.Written || p.State.Back && p.Policy.Aborts() }
+func (p *deployment) isInForce() bool { return p.Written || p.State.WentBack && p.Policy.Aborts() }
 
 // isCurrent reports whether a pod is of the template that the live service has.
 func (c *Component) isCurrent(pod *corev1.Pod) bool {
@@ -98,7 +98,7 @@ func (c *Component) isCurrent(pod *corev1.Pod) bool {
 }
 
 func (p *deployment) afterAbort() *object.Doc {
-	goesBack := func(c *Component) bool { return c.State.WayBack || c.State.Back }
+	goesBack := func(c *Component) bool { return c.State.CanGoBack || c.State.WentBack }
 	if p.HasRecord() && (len(p.Unwanted) > 0 || slices.ContainsFunc(p.Components, goesBack)) {
 		return p.PutBack()
 	}

@@ -78,10 +78,10 @@ func (plain) dryRun() *object.Doc { return nil }
 func (w plain) addLabels(all map[string]string) { all[w.Kind.Update.RevisionLabel] = unique }
 
 func (w plain) objects() []string {
-	if w.HasPartition() {
-		return nil
+	if w.Kind.Update.MakesReplicaSets {
+		return []string{"replicasets.apps"}
 	}
-	return []string{"replicasets.apps"}
+	return nil
 }
 
 func (w plain) progressDeadline() time.Duration {

@@ -77,7 +77,7 @@ type Standing struct {
 	parked bool
 }
 
-// choosePlatform is the one place that tells the kinds and the modes apart.
+// choosePlatform goes by the kind, the mode, and whether there is a router.
 func (c *Component) choosePlatform() {
 	var front front = knative{c}
 	var deployer deployer
