@@ -150,7 +150,10 @@ func TestAPinThatWouldStrandHalfAJobIsRefused(t *testing.T) {
 		t.Run(fmt.Sprint("control ", control), func(t *testing.T) {
 			s := newSandbox(t)
 			s.addNode("a", 1000, 5, "a", "z")
-			s.addNode("b", 4, 2, "b", "z")
+			// Left to chance, the scheduler would only often prefer the other.
+			s.addNode("b", 4, 2, "b", "z", func(node *corev1.Node) {
+				node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: "spare", Effect: corev1.TaintEffectPreferNoSchedule})
+			})
 			jobSet := s.jobSet("train", job{"w", 3, 2, 1, 2, ""})
 			_, _, err := gang.Pin(jobSet, s.snapshot(), byRacks, berth.Options{})
 			require.ErrorContains(t, err, "AllowSplit")

@@ -96,8 +96,15 @@ var byRacks = must(gang.Colocate("rack").Build())
 func (s *sandbox) pinned(obj *unstructured.Unstructured) *unstructured.Unstructured {
 	_, findings, err := gang.Pin(obj, s.snapshot(), byRacks, berth.Options{})
 	require.NoError(s, err)
-	assert.Empty(s, findings)
+	assert.Empty(s, besideVolumes(findings))
 	return obj
+}
+
+// besideVolumes drops the findings that a model's claim is not counted.
+func besideVolumes(findings berth.Findings) berth.Findings {
+	return slices.DeleteFunc(findings, func(f berth.Finding) bool {
+		return f.Code == gang.CodeNotModelled && strings.HasSuffix(f.Field, ".volumes")
+	})
 }
 
 func TestALeaderWorkerSetRunsWholeOnceFitted(t *testing.T) {

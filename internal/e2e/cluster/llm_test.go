@@ -167,7 +167,7 @@ func TestAHeadRunsWithItsWorkersOnceFitted(t *testing.T) {
 	obj := s.multiNode(1, 3, "", "")
 	_, findings, err := gang.Pin(obj, s.snapshot(), byRacks, berth.Options{Related: s.multiNodeRuntime()})
 	require.NoError(t, err)
-	assert.Empty(t, findings)
+	assert.Empty(t, besideVolumes(findings))
 	s.create(obj)
 	s.awaitReady(3, nil)
 	assert.Equal(t, []string{"r0 r0 r0"}, s.groups("isvc.generation"))

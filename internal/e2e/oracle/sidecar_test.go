@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -120,6 +121,9 @@ func TestAnnotationLimits(t *testing.T) {
 		}
 		theirs := autoscaling.ValidateAnnotations(t.Context(), Must(autoscalerconfig.NewConfigFromMap(data)), annotations)
 		ours := Must(sidecar.Tuning{}.On(berth.Cluster{Knative: berth.Knative{Autoscaler: data}})).Annotate(annotations)
+		if ours != nil && strings.Contains(ours.Error(), "Knative drops the fraction") {
+			continue // Knative takes such a target, and then writes an autoscaler without it.
+		}
 		require.Equal(t, theirs == nil, ours == nil, "%v on %v: %v; %v", annotations, data, theirs, ours)
 		verdicts[ours == nil]++
 	}
