@@ -16,6 +16,7 @@ import (
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/decode"
 	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/internal/podcost"
 )
 
 var nodeKind, podKind, limitRangeKind = object.CoreKind("Node"), object.CoreKind("Pod"), object.CoreKind("LimitRange")
@@ -77,7 +78,7 @@ type batch struct {
 	check.Report
 	removing bool
 	nodes    []*corev1.Node
-	pods     []*corev1.Pod
+	pods     []podcost.Pod
 	rules    admit.Rules
 }
 
@@ -100,17 +101,20 @@ func (b *batch) add(obj runtime.Object, path func() *field.Path) {
 	open := func(kind object.Kind) *object.Doc { return object.Open(&b.Report, obj, kind, path()) }
 	node, isNode := obj.(*corev1.Node)
 	pod, isPod := obj.(*corev1.Pod)
+	slim, isSlim := obj.(podcost.Pod) // The driver's caches hold these.
 	switch {
 	case object.IsNil(obj):
 		b.Fail(field.Required(path(), "the object is nil"))
 	case isNode:
 		b.nodes = append(b.nodes, node)
 	case isPod:
-		b.pods = append(b.pods, pod)
+		b.pods = append(b.pods, podcost.PodOf(pod))
+	case isSlim:
+		b.pods = append(b.pods, slim)
 	case nodeKind.Has(obj):
 		b.nodes = append(b.nodes, ptr.To(object.Get[corev1.Node](open(nodeKind).Field())))
 	case podKind.Has(obj):
-		b.pods = append(b.pods, ptr.To(object.Pod(open(podKind))))
+		b.pods = append(b.pods, object.Pod(open(podKind)))
 	case limitRangeKind.Has(obj):
 		change(&b.rules.LimitRanges, open(limitRangeKind), b.removing)
 	case admit.RuntimeClass.Has(obj):

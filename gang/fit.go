@@ -1,6 +1,7 @@
 package gang
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -10,12 +11,21 @@ import (
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/fit/pack"
+	"github.com/berth/berth/internal/podcost"
 )
 
 // Member is one template of a gang, such as a replicated job.
 type Member struct {
 	Pods     Pods
 	Template *corev1.PodTemplateSpec
+	// podLevel is set for a template that was read from an object, whose type may lack the field.
+	podLevel *corev1.ResourceRequirements
+}
+
+func (m *Member) spec() podcost.Spec {
+	spec := podcost.SpecOf(&m.Template.Spec)
+	spec.PodLevel = cmp.Or(m.podLevel, spec.PodLevel)
+	return spec
 }
 
 // Fit is where each Job of a gang goes. It is immutable.
@@ -100,11 +110,11 @@ func (s Snapshot) FitInto(buffer *Buffer, colocation Colocation, members ...Memb
 }
 
 func (s *Snapshot) admit(index int, m Member) (fit.Member, error) {
-	template, problems := s.room().Admission().Admit(fit.Member{Pods: m.Pods.id, Template: m.Template})
+	admitted, problems := s.room().Admission().Admit(fit.Member{Pods: m.Pods.id, Template: m.Template, PodLevel: m.spec().PodLevel})
 	if len(problems) > 0 {
 		return fit.Member{}, check.Error(check.Under(field.NewPath("members").Index(index), check.Error(problems...))...)
 	}
-	return fit.Member{Pods: m.Pods.id, Template: template}, nil
+	return admitted, nil
 }
 
 // Domain returns where one Job of a member goes. Both are counted from 0. It is
@@ -186,5 +196,5 @@ func (m *Member) check() field.ErrorList {
 	if m.Template == nil {
 		return field.ErrorList{field.Required(field.NewPath("template"), "")}
 	}
-	return fit.CheckPod(&m.Template.Spec)
+	return fit.CheckPod(m.spec())
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/fit"
+	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/workload"
 )
@@ -33,7 +34,7 @@ func (in *inspection) run() {
 		in.Forbid(field.NewPath("metadata", "labels").Key(p.id.Key), "must be the gang's label, "+p.id.Value)
 	}
 	in.Fail(check.Affinity(in.template.Spec.Affinity)...)
-	in.Fail(fit.CheckPod(&in.template.Spec)...)
+	in.Fail(fit.CheckPod(podcost.SpecOf(&in.template.Spec))...)
 	if affinity := in.template.Spec.Affinity; affinity != nil && in.Err() == nil {
 		lists := listsOf(affinity.DeepCopy())
 		for i := range *lists[0].required {

@@ -62,7 +62,7 @@ func (g *marking) podGroup(made []Member) *unstructured.Unstructured {
 func minResources(members []Member) map[string]any {
 	var totals corev1.ResourceList
 	for _, member := range members {
-		totals = podcost.Plus(totals, podcost.List(&member.Template.Spec, podcost.Requests), member.Pods.id.Groups*member.Pods.id.Size)
+		totals = podcost.Plus(totals, podcost.List(member.spec(), podcost.Requests), member.Pods.id.Groups*member.Pods.id.Size)
 	}
 	resources := map[string]any{}
 	for name, total := range totals {

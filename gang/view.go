@@ -143,7 +143,7 @@ func partsOf(teams []*team) (parts []*part) {
 func drafts(parts []*part) []Member {
 	members := make([]Member, len(parts))
 	for i, p := range parts {
-		members[i] = Member{Pods: p.pods, Template: &p.draft}
+		members[i] = Member{Pods: p.pods, Template: &p.draft, podLevel: p.PodLevel()}
 	}
 	return members
 }

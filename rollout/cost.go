@@ -20,5 +20,5 @@ func PodCapacity(pods int) corev1.ResourceList {
 // those too, or pass a real pod's spec.
 func PodCost(spec corev1.PodSpec, injected ...corev1.Container) corev1.ResourceList {
 	spec.Containers = slices.Concat(spec.Containers, injected)
-	return podcost.Cost(podcost.Append(nil, &spec, podcost.Requests), podcost.Append(nil, &spec, podcost.Limits))
+	return podcost.SpecOf(&spec).Cost()
 }

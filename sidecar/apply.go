@@ -194,7 +194,7 @@ func checkPin(t workload.Template, before, after *predict.Workload, settings *pr
 	requests := func(w *predict.Workload) corev1.ResourceList {
 		pod := w.Template
 		_ = predict.Inject(settings, t, &pod) // What it refuses was not counted either.
-		return podcost.List(&pod.Spec, podcost.Requests)
+		return podcost.List(podcost.Spec{PodSpec: &pod.Spec, PodLevel: w.PodLevel}, podcost.Requests)
 	}
 	counted := requests(before)
 	for name, amount := range requests(after) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/predict"
 )
 
@@ -66,6 +67,7 @@ func (w *Workload) forPredicting() predict.Workload {
 	own := &w.KServe
 	return predict.Workload{
 		Platform: predict.Platform(w.Platform), Template: w.Template, HardConcurrency: w.HardConcurrency,
+		PodLevel: podcost.SpecOf(&w.Template.Spec).PodLevel,
 		KServe: predict.KServeFields{
 			MinReplicas: own.MinReplicas, MaxReplicas: own.MaxReplicas, ScaleTarget: own.ScaleTarget, ScaleMetric: predict.Metric(own.ScaleMetric),
 			AutoScaling: own.AutoScaling, StorageInitializer: own.StorageInitializer, Agent: own.Agent,

@@ -5,6 +5,7 @@ package admit
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -70,11 +71,12 @@ func RequestLimits(spec *corev1.PodSpec) {
 }
 
 // Admit changes the pod as admission does, and returns why it would be refused. Lack of quota is not among the reasons.
-func (r *Rules) Admit(spec *corev1.PodSpec) []Refusal {
-	RequestLimits(spec)
-	podcost.RequestPodLevel(spec)
-	r.fillLimits(spec)
-	return slices.Concat(r.resolvePriority(spec), r.resolveRuntime(spec), CheckResources(spec), checkWithinLimits(spec), r.checkLimits(spec), r.checkDemands(spec))
+func (r *Rules) Admit(pod podcost.Spec) []Refusal {
+	RequestLimits(pod.PodSpec)
+	podcost.RequestPodLevel(pod)
+	r.fillLimits(pod.PodSpec)
+	ofClasses := slices.Concat(r.resolvePriority(pod.PodSpec), r.resolveRuntime(pod.PodSpec))
+	return slices.Concat(ofClasses, CheckResources(pod.PodSpec), checkWithinLimits(pod), r.checkLimits(pod), r.checkDemands(pod))
 }
 
 func (r *Rules) resolvePriority(spec *corev1.PodSpec) (refusals []Refusal) {
@@ -112,7 +114,7 @@ func (r *Rules) resolveRuntime(spec *corev1.PodSpec) []Refusal {
 	if at < 0 {
 		return []Refusal{{Field: "runtimeClassName", Why: "there is no RuntimeClass " + name}}
 	}
-	podcost.SetOverhead(spec, ptr.Deref(r.RuntimeClasses[at].Overhead, nodev1.Overhead{}).PodFixed)
+	spec.Overhead = maps.Clone(ptr.Deref(r.RuntimeClasses[at].Overhead, nodev1.Overhead{}).PodFixed)
 	scheduling := ptr.Deref(r.RuntimeClasses[at].Scheduling, nodev1.Scheduling{})
 	spec.Tolerations = append(spec.Tolerations, scheduling.Tolerations...)
 	return Confine(spec, scheduling.NodeSelector, "the RuntimeClass "+name)

@@ -51,9 +51,9 @@ func WithoutDefaults(pod *corev1.Pod) {
 }
 
 // checkWithinLimits finds the values that contradict each other once the defaults are in.
-func checkWithinLimits(spec *corev1.PodSpec) (refusals []Refusal) {
-	pod := ptr.Deref(podcost.PodLevel(spec), corev1.ResourceRequirements{})
-	for _, c := range Containers(spec) {
+func checkWithinLimits(spec podcost.Spec) (refusals []Refusal) {
+	pod := ptr.Deref(spec.PodLevel, corev1.ResourceRequirements{})
+	for _, c := range Containers(spec.PodSpec) {
 		for _, name := range sorted.Keys(c.Resources.Limits) {
 			request, limit := c.Resources.Requests[name], c.Resources.Limits[name]
 			if request.Cmp(limit) > 0 {
@@ -65,24 +65,23 @@ func checkWithinLimits(spec *corev1.PodSpec) (refusals []Refusal) {
 		}
 	}
 	for _, name := range sorted.Keys(pod.Requests) {
-		if most := pod.Requests[name]; podcost.OfContainers(spec, name) > podcost.ValueOf(name, most) {
+		if most := pod.Requests[name]; podcost.OfContainers(spec.PodSpec, name) > podcost.ValueOf(name, most) {
 			refusals = append(refusals, Refusal{Field: requestField(name), Why: "its containers request more than its own " + most.String()})
 		}
 	}
 	return refusals
 }
 
-func (r *Rules) checkLimits(spec *corev1.PodSpec) (refusals []Refusal) {
-	bare := *spec
-	podcost.SetOverhead(&bare, nil)
-	whole := corev1.ResourceRequirements{Requests: podcost.List(&bare, podcost.Requests), Limits: podcost.List(&bare, podcost.Limits)}
+func (r *Rules) checkLimits(spec podcost.Spec) (refusals []Refusal) {
+	bare := spec.WithoutOverhead()
+	whole := corev1.ResourceRequirements{Requests: podcost.List(bare, podcost.Requests), Limits: podcost.List(bare, podcost.Limits)}
 	for i := range r.LimitRanges {
 		for _, item := range r.LimitRanges[i].Spec.Limits {
 			whose := "the LimitRange " + r.LimitRanges[i].Name
 			if item.Type == corev1.LimitTypePod {
 				refusals = append(refusals, checkItem(&item, "", whole, whose)...)
 			}
-			for _, c := range Containers(spec) {
+			for _, c := range Containers(spec.PodSpec) {
 				if item.Type == corev1.LimitTypeContainer {
 					refusals = append(refusals, checkItem(&item, c.Name, c.Resources, whose)...)
 				}

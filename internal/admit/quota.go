@@ -14,8 +14,8 @@ import (
 )
 
 // checkDemands finds the containers that lack a value which a quota counts. It demands only CPU and memory, and nothing of a pod with resources of its own.
-func (r *Rules) checkDemands(spec *corev1.PodSpec) (refusals []Refusal) {
-	if own := podcost.PodLevel(spec); own != nil && len(own.Requests)+len(own.Limits) > 0 {
+func (r *Rules) checkDemands(spec podcost.Spec) (refusals []Refusal) {
+	if spec.HasPodLevel() {
 		return nil
 	}
 	for i := range r.Quotas {
@@ -26,7 +26,7 @@ func (r *Rules) checkDemands(spec *corev1.PodSpec) (refusals []Refusal) {
 			if name != corev1.ResourceCPU && name != corev1.ResourceMemory || !InScope(quota, spec) {
 				continue
 			}
-			for _, c := range Containers(spec) {
+			for _, c := range Containers(spec.PodSpec) {
 				list, field := c.Resources.Requests, requestField(name)
 				if isLimit {
 					list, field = c.Resources.Limits, limitField(name)
@@ -46,7 +46,7 @@ func Overdue(pod *corev1.Pod, now time.Time) bool {
 }
 
 // InScope reports whether a quota counts a pod.
-func InScope(quota *corev1.ResourceQuota, pod *corev1.PodSpec) bool {
+func InScope(quota *corev1.ResourceQuota, pod podcost.Spec) bool {
 	var scopes []corev1.ScopedResourceSelectorRequirement
 	for _, scope := range quota.Spec.Scopes {
 		scopes = append(scopes, corev1.ScopedResourceSelectorRequirement{ScopeName: scope, Operator: corev1.ScopeSelectorOpExists})
@@ -57,14 +57,14 @@ func InScope(quota *corev1.ResourceQuota, pod *corev1.PodSpec) bool {
 	return !slices.ContainsFunc(scopes, func(scope corev1.ScopedResourceSelectorRequirement) bool { return !meetsScope(scope, pod) })
 }
 
-func meetsScope(scope corev1.ScopedResourceSelectorRequirement, pod *corev1.PodSpec) bool {
+func meetsScope(scope corev1.ScopedResourceSelectorRequirement, pod podcost.Spec) bool {
 	switch scope.ScopeName {
 	case corev1.ResourceQuotaScopeTerminating, corev1.ResourceQuotaScopeNotTerminating:
 		return (pod.ActiveDeadlineSeconds != nil) == (scope.ScopeName == corev1.ResourceQuotaScopeTerminating)
 	case corev1.ResourceQuotaScopeBestEffort, corev1.ResourceQuotaScopeNotBestEffort:
-		bare := *pod
-		podcost.SetOverhead(&bare, nil)
-		bestEffort := !slices.ContainsFunc(podcost.Append(podcost.Append(nil, &bare, podcost.Requests), &bare, podcost.Limits), func(amount podcost.Amount) bool {
+		bare := pod.WithoutOverhead()
+		amounts := podcost.Append(podcost.Append(nil, bare, podcost.Requests), bare, podcost.Limits)
+		bestEffort := !slices.ContainsFunc(amounts, func(amount podcost.Amount) bool {
 			return amount.Value > 0 && (amount.Name == corev1.ResourceCPU || amount.Name == corev1.ResourceMemory)
 		})
 		return bestEffort == (scope.ScopeName == corev1.ResourceQuotaScopeBestEffort)

@@ -9,6 +9,7 @@ import (
 	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/fit/snapshot"
 	"github.com/berth/berth/internal/fit/turnover"
+	"github.com/berth/berth/internal/podcost"
 )
 
 // turnover returns the work of one rollout step on the nodes: the room for 16 new pods, while 16 old
@@ -33,9 +34,9 @@ func (c *cluster) turnover(spread bool) work {
 				RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{TopologyKey: corev1.LabelHostname, LabelSelector: own}},
 			}}
 		}
-		question := turnover.Question{Pod: pod, Own: []fit.Pods{{Key: service, Value: "m", Namespace: "ml"}}, Keep: replicas, Want: replicas}
+		question := turnover.Question{Pod: podcost.PodOf(pod), Own: []fit.Pods{{Key: service, Value: "m", Namespace: "ml"}}, Keep: replicas, Want: replicas}
 		for i := range replicas {
-			question.Old = append(question.Old, &withOld.pods[len(c.pods)+i])
+			question.Old = append(question.Old, podcost.PodOf(&withOld.pods[len(c.pods)+i]))
 		}
 		questions = append(questions, question)
 	}

@@ -53,7 +53,7 @@ func areFine(resources *corev1.ResourceRequirements) bool {
 }
 
 // PodResources is Resources for each container of a pod spec, which is at "spec".
-func PodResources(spec *corev1.PodSpec) (problems field.ErrorList) {
+func PodResources(spec podcost.Spec) (problems field.ErrorList) {
 	for side, containers := range [...][]corev1.Container{spec.InitContainers, spec.Containers} {
 		for i := range containers {
 			if resources := &containers[i].Resources; len(Resources(nil, resources)) > 0 {
@@ -64,8 +64,8 @@ func PodResources(spec *corev1.PodSpec) (problems field.ErrorList) {
 	if _, found := WildIn(spec.Overhead); found {
 		problems = append(problems, Quantities(field.NewPath("spec", "overhead"), spec.Overhead)...)
 	}
-	if own := podcost.PodLevel(spec); own != nil {
-		problems = append(problems, Quantities(field.NewPath("spec", "resources"), own)...)
+	if spec.PodLevel != nil {
+		problems = append(problems, Quantities(field.NewPath("spec", "resources"), spec.PodLevel)...)
 	}
 	return problems
 }

@@ -20,8 +20,8 @@ type Admission struct {
 	ToleratesDevices *bool
 }
 
-// Admit returns the member's template as admission leaves it, which is the same one if nothing bears on it. Paths start at "spec".
-func (a *Admission) Admit(m Member) (*corev1.PodTemplateSpec, field.ErrorList) {
+// Admit returns the member as admission leaves it, which has the same template if nothing bears on it. Paths start at "spec".
+func (a *Admission) Admit(m Member) (Member, field.ErrorList) {
 	rules := admit.Rules{PriorityClasses: a.PriorityClasses, RuntimeClasses: a.RuntimeClasses}
 	for _, limits := range a.LimitRanges {
 		if limits.Namespace == m.Pods.NamespaceOrDefault() {
@@ -30,12 +30,12 @@ func (a *Admission) Admit(m Member) (*corev1.PodTemplateSpec, field.ErrorList) {
 	}
 	devices := ptr.Deref(a.ToleratesDevices, false)
 	if !devices && rules.LimitRanges == nil && rules.PriorityClasses == nil && (rules.RuntimeClasses == nil || m.Template.Spec.RuntimeClassName == nil) {
-		return m.Template, nil
+		return m, nil
 	}
-	admitted := m.Template.DeepCopy()
-	problems := problemsOf(&admitted.Spec, rules.Admit(&admitted.Spec))
+	admitted := Member{Pods: m.Pods, Template: m.Template.DeepCopy(), PodLevel: m.PodLevel.DeepCopy()}
+	problems := problemsOf(&admitted.Template.Spec, rules.Admit(admitted.Spec()))
 	if devices {
-		TolerateDevices(&admitted.Spec)
+		TolerateDevices(&admitted.Template.Spec)
 	}
 	return admitted, problems
 }
@@ -57,7 +57,7 @@ func problemsOf(spec *corev1.PodSpec, refusals []admit.Refusal) (problems field.
 
 // TolerateDevices does to a pod what ExtendedResourceToleration admission does. It changes no list in place.
 func TolerateDevices(spec *corev1.PodSpec) {
-	for _, request := range podcost.Append(nil, spec, podcost.Requests) {
+	for _, request := range podcost.Append(nil, podcost.Spec{PodSpec: spec}, podcost.Requests) {
 		if admit.IsExtended(request.Name) {
 			spec.Tolerations = append(slices.Clip(spec.Tolerations), corev1.Toleration{Key: string(request.Name), Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule})
 		}

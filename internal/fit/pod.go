@@ -8,6 +8,7 @@ import (
 
 	"github.com/berth/berth/internal/admit"
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/podcost"
 )
 
 // UsesVolumeClaims reports whether a pod has a volume that may attach to only some nodes.
@@ -23,10 +24,10 @@ func UsesHostPorts(spec *corev1.PodSpec) bool {
 }
 
 // CheckPod refuses a pod, at "spec", whose resources or node affinity the API server would. It allocates only to refuse.
-func CheckPod(spec *corev1.PodSpec) field.ErrorList {
+func CheckPod(spec podcost.Spec) field.ErrorList {
 	problems := check.PodResources(spec)
 	if len(problems) == 0 {
-		problems = problemsOf(spec, admit.CheckResources(spec))
+		problems = problemsOf(spec.PodSpec, admit.CheckResources(spec.PodSpec))
 	}
 	return append(problems, check.RequiredNodeAffinity(spec.Affinity)...)
 }

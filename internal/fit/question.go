@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/podcost"
 )
 
 // Rules say how close together the pods of a group must be, and who may be near them.
@@ -48,6 +49,13 @@ func (r Rules) SoleKey() string {
 type Member struct {
 	Pods     Pods
 	Template *corev1.PodTemplateSpec
+	// PodLevel is the template's pod-level resources, or nil.
+	PodLevel *corev1.ResourceRequirements
+}
+
+// Spec shares the member's memory.
+func (m *Member) Spec() podcost.Spec {
+	return podcost.Spec{PodSpec: &m.Template.Spec, PodLevel: m.PodLevel}
 }
 
 // Pods is the identity of a template's pods.

@@ -43,26 +43,30 @@ func Snapshot(ctx context.Context, nodes, pods *Cache, afresh bool) (gang.Snapsh
 }
 
 func newSnapshot(ctx context.Context, nodeCache, podCache *Cache, afresh bool) (gang.Snapshot, error) {
-	nodes, err := itemsOf[corev1.Node](ctx, nodeCache, afresh)
+	nodes, err := nodesIn(ctx, nodeCache, afresh)
 	if err != nil {
 		return gang.Snapshot{}, err
 	}
-	pods, err := itemsOf[corev1.Pod](ctx, podCache, afresh)
+	pods, err := podCache.Objects(ctx, afresh)
 	if err != nil {
 		return gang.Snapshot{}, err
 	}
 	// In the order of a map, equal rooms would be explained in other words each time.
 	slices.SortFunc(nodes, func(a, b corev1.Node) int { return strings.Compare(a.Name, b.Name) })
-	return gang.NewSnapshot(nodes, pods, corev1.LabelHostname)
+	empty, err := gang.NewSnapshot(nodes, nil, corev1.LabelHostname)
+	if err != nil {
+		return gang.Snapshot{}, err
+	}
+	return empty.With(pods...)
 }
 
-func itemsOf[T any](ctx context.Context, cache *Cache, afresh bool) ([]T, error) {
+func nodesIn(ctx context.Context, cache *Cache, afresh bool) ([]corev1.Node, error) {
 	objects, err := cache.Objects(ctx, afresh)
-	items := make([]T, 0, len(objects))
+	nodes := make([]corev1.Node, 0, len(objects))
 	for _, obj := range objects {
-		if typed, is := any(obj).(*T); is {
-			items = append(items, *typed)
+		if node, isNode := obj.(*corev1.Node); isNode {
+			nodes = append(nodes, *node)
 		}
 	}
-	return items, err
+	return nodes, err
 }

@@ -6,16 +6,16 @@ import (
 	"github.com/berth/berth/internal/podcost"
 )
 
-// PodSpec reads a pod spec. Its cost counts pod-level resources, even where the linked type lacks them.
-func PodSpec(n Node) corev1.PodSpec {
-	spec := Get[corev1.PodSpec](n)
-	podcost.FoldPodLevel(&spec, Get[corev1.ResourceRequirements](n.Field("resources")))
-	return spec
+// PodSpec reads a pod spec. PodLevel has the field that the linked type may lack.
+func PodSpec(spec Node) corev1.PodSpec { return Get[corev1.PodSpec](spec) }
+
+// PodLevel reads the pod-level resources of a pod spec, or returns nil.
+func PodLevel(spec Node) *corev1.ResourceRequirements {
+	return Get[*corev1.ResourceRequirements](spec.Field("resources"))
 }
 
-// Pod reads a Pod, as PodSpec does its spec.
-func Pod(doc *Doc) corev1.Pod {
+// Pod reads a Pod.
+func Pod(doc *Doc) podcost.Pod {
 	pod := Get[corev1.Pod](doc.Field())
-	podcost.FoldPodLevel(&pod.Spec, Get[corev1.ResourceRequirements](doc.Field("spec", "resources")))
-	return pod
+	return podcost.Pod{Pod: &pod, PodLevel: PodLevel(doc.Field("spec"))}
 }

@@ -79,7 +79,7 @@ func isCPU(name corev1.ResourceName) bool {
 }
 
 // List returns the pod's total on one side.
-func List(spec *corev1.PodSpec, side Side) corev1.ResourceList {
+func List(spec Spec, side Side) corev1.ResourceList {
 	list := corev1.ResourceList{}
 	for _, amount := range Append(nil, spec, side) {
 		list[amount.Name] = QuantityOf(amount.Name, amount.Value)
@@ -88,24 +88,24 @@ func List(spec *corev1.PodSpec, side Side) corev1.ResourceList {
 }
 
 // Append appends the pod's total on one side, in no particular order.
-func Append(dst []Amount, spec *corev1.PodSpec, side Side) []Amount {
+func Append(dst []Amount, spec Spec, side Side) []Amount {
 	return appendPod(dst, spec, nil, side)
 }
 
 // AppendHeld appends what the scheduler keeps for a pod, whose containers may be in the middle of a resize.
-func AppendHeld(dst []Amount, pod *corev1.Pod) []Amount {
-	return appendPod(dst, &pod.Spec, &pod.Status, Requests)
+func AppendHeld(dst []Amount, pod Pod) []Amount {
+	return appendPod(dst, pod.FullSpec(), &pod.Status, Requests)
 }
 
-func appendPod(dst []Amount, spec *corev1.PodSpec, status *corev1.PodStatus, side Side) []Amount {
+func appendPod(dst []Amount, spec Spec, status *corev1.PodStatus, side Side) []Amount {
 	start := len(dst)
-	dst = appendContainers(dst, spec, status, side)
-	if podLevel := PodLevel(spec); podLevel != nil {
-		dst = overlayPodLevel(dst, start, podLevel, side)
+	dst = appendContainers(dst, spec.PodSpec, status, side)
+	if spec.PodLevel != nil {
+		dst = overlayPodLevel(dst, start, spec.PodLevel, side)
 	}
 	for name, amount := range spec.Overhead {
 		// Overhead does not give a limit to a pod that has none.
-		if !isFolded(name) && (side == Requests || Find(dst[start:], name) > 0) {
+		if side == Requests || Find(dst[start:], name) > 0 {
 			dst = put(dst, start, name, ValueOf(name, amount), add)
 		}
 	}

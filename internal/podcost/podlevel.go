@@ -1,76 +1,62 @@
 package podcost
 
 import (
-	"maps"
 	"reflect"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/berth/berth/internal/slab"
 )
 
-// podLevelField locates PodSpec.Resources, which k8s.io/api has from v0.32.
-var podLevelField, hasPodLevel = reflect.TypeOf(corev1.PodSpec{}).FieldByName("Resources")
-
-// Where the linked type lacks that field, the overhead carries its entries under these prefixes.
-const foldedRequest, foldedLimit = "pod.requests/", "pod.limits/"
-
-func isFolded(name corev1.ResourceName) bool {
-	return strings.HasPrefix(string(name), foldedRequest) || strings.HasPrefix(string(name), foldedLimit)
+// Spec is a pod's spec with its pod-level resources, for which k8s.io/api has no field before v0.32.
+type Spec struct {
+	*corev1.PodSpec
+	// PodLevel is spec.resources, or nil.
+	PodLevel *corev1.ResourceRequirements
 }
 
-// FoldPodLevel gives the pod's own resources to a spec whose type cannot hold them.
-func FoldPodLevel(spec *corev1.PodSpec, podLevel corev1.ResourceRequirements) {
-	if hasPodLevel || len(podLevel.Requests)+len(podLevel.Limits) == 0 {
-		return
-	}
-	spec.Overhead = maps.Clone(spec.Overhead)
-	for prefix, list := range map[corev1.ResourceName]corev1.ResourceList{foldedRequest: podLevel.Requests, foldedLimit: podLevel.Limits} {
-		for name, quantity := range list {
-			slab.Put(&spec.Overhead, prefix+name, quantity)
-		}
-	}
+// Pod is to a pod what Spec is to a spec.
+type Pod struct {
+	*corev1.Pod
+	PodLevel *corev1.ResourceRequirements
 }
 
-// CopyPodLevel gives one spec the field in which another has the pod's own resources, if there is such a field.
-func CopyPodLevel(to, from *corev1.PodSpec) {
-	if hasPodLevel {
-		reflect.ValueOf(to).Elem().Field(podLevelField.Index[0]).Set(reflect.ValueOf(from).Elem().Field(podLevelField.Index[0]))
+var podLevelField, hasPodLevelField = reflect.TypeFor[corev1.PodSpec]().FieldByName("Resources")
+
+// SpecOf is for a spec that a host gives typed. It has pod-level resources only if the linked type does.
+func SpecOf(spec *corev1.PodSpec) Spec {
+	if !hasPodLevelField {
+		return Spec{PodSpec: spec}
 	}
+	podLevel, _ := reflect.ValueOf(spec).Elem().Field(podLevelField.Index[0]).Interface().(*corev1.ResourceRequirements)
+	return Spec{spec, podLevel}
 }
 
-// PodLevel returns the pod's own resources, or nil.
-func PodLevel(spec *corev1.PodSpec) (resources *corev1.ResourceRequirements) {
-	if hasPodLevel {
-		resources, _ = reflect.ValueOf(spec).Elem().Field(podLevelField.Index[0]).Interface().(*corev1.ResourceRequirements)
-	}
-	for key, quantity := range spec.Overhead {
-		if !isFolded(key) {
-			continue
-		}
-		if resources == nil {
-			resources = &corev1.ResourceRequirements{}
-		}
-		if name, isRequest := strings.CutPrefix(string(key), foldedRequest); isRequest {
-			slab.Put(&resources.Requests, corev1.ResourceName(name), quantity)
-		} else {
-			slab.Put(&resources.Limits, key[len(foldedLimit):], quantity)
-		}
-	}
-	return resources
+// PodOf is SpecOf for a pod.
+func PodOf(pod *corev1.Pod) Pod { return Pod{pod, SpecOf(&pod.Spec).PodLevel} }
+
+// FullSpec shares the pod's memory.
+func (p Pod) FullSpec() Spec { return Spec{&p.Spec, p.PodLevel} }
+
+// DeepCopy shares no memory with the spec.
+func (s Spec) DeepCopy() Spec { return Spec{s.PodSpec.DeepCopy(), s.PodLevel.DeepCopy()} }
+
+// HasPodLevel reports whether the pod has any resources of its own.
+func (s Spec) HasPodLevel() bool {
+	return s.PodLevel != nil && len(s.PodLevel.Requests)+len(s.PodLevel.Limits) > 0
 }
 
-// SetOverhead replaces the overhead, and keeps what has been folded into it.
-func SetOverhead(spec *corev1.PodSpec, overhead corev1.ResourceList) {
-	spec.Overhead = maps.Clone(spec.Overhead)
-	maps.DeleteFunc(spec.Overhead, func(name corev1.ResourceName, _ resource.Quantity) bool { return !isFolded(name) })
-	for name, quantity := range overhead {
-		if !isFolded(name) {
-			slab.Put(&spec.Overhead, name, quantity)
-		}
-	}
+// WithoutOverhead shares all else with the spec.
+func (s Spec) WithoutOverhead() Spec {
+	bare := *s.PodSpec
+	bare.Overhead = nil
+	return Spec{&bare, s.PodLevel}
+}
+
+// Cost returns what a quota charges for the pod.
+func (s Spec) Cost() corev1.ResourceList {
+	return Cost(Append(nil, s, Requests), Append(nil, s, Limits))
 }
 
 func overlayPodLevel(dst []Amount, start int, podLevel *corev1.ResourceRequirements, side Side) []Amount {
@@ -93,16 +79,15 @@ func supportsPodLevel(name corev1.ResourceName) bool {
 }
 
 // RequestPodLevel gives each of the pod's own limits that has no request the one that the API server would now.
-func RequestPodLevel(spec *corev1.PodSpec) {
-	own := PodLevel(spec)
+func RequestPodLevel(spec Spec) {
+	own := spec.PodLevel
 	if own == nil {
 		return
 	}
-	requests := overlayPodLevel(appendContainers(nil, spec, nil, Requests), 0, own, Requests)
+	requests := overlayPodLevel(appendContainers(nil, spec.PodSpec, nil, Requests), 0, own, Requests)
 	for name := range own.Limits {
 		slab.Put(&own.Requests, name, QuantityOf(name, Find(requests, name)))
 	}
-	FoldPodLevel(spec, *own)
 }
 
 // OfContainers returns what the containers request together, without the pod's own resources and overhead.

@@ -89,14 +89,14 @@ func (b *Buffer) PredictSettings(settings *Cluster, w *Workload, p *Prediction) 
 		p.Proxy[k] = w.OwnValue(k).Or(p.Values[k])
 	}
 	b.copyPod(w, model)
-	return append(problems, check.PodResources(&b.pod)...)
+	return append(problems, check.PodResources(podcost.Spec{PodSpec: &b.pod, PodLevel: w.PodLevel})...)
 }
 
 // PredictPod does the rest after PredictSettings.
 func (b *Buffer) PredictPod(w *Workload, p *Prediction) field.ErrorList {
 	b.inject(w, p)
 	problems := b.injectIstio(w, p)
-	b.measure(p)
+	b.measure(podcost.Spec{PodSpec: &b.pod, PodLevel: w.PodLevel}, p)
 	p.Pod = &b.pod
 	return problems
 }
@@ -134,9 +134,9 @@ func (b *Buffer) inject(w *Workload, p *Prediction) {
 	}
 }
 
-func (b *Buffer) measure(p *Prediction) {
-	b.requests = podcost.Append(b.requests[:0], &b.pod, podcost.Requests)
-	b.limits = podcost.Append(b.limits[:0], &b.pod, podcost.Limits)
+func (b *Buffer) measure(pod podcost.Spec, p *Prediction) {
+	b.requests = podcost.Append(b.requests[:0], pod, podcost.Requests)
+	b.limits = podcost.Append(b.limits[:0], pod, podcost.Limits)
 	b.unequal, b.unrequested = b.unequal[:0], b.unrequested[:0]
 	measured := corev1.ResourceName(p.Values[MetricKey].Text)
 	anything := false
@@ -164,9 +164,9 @@ func (b *Buffer) measure(p *Prediction) {
 	if len(b.unrequested) == 0 && podcost.Find(b.requests, measured) == 0 {
 		b.unrequested = append(b.unrequested, "the pod")
 	}
-	if podLevel := podcost.PodLevel(&b.pod); podLevel != nil && len(podLevel.Requests)+len(podLevel.Limits) > 0 {
+	if pod.HasPodLevel() {
 		b.unequal, anything = b.unequal[:0], true
-		if !b.podLevelGuaranteed(podLevel) {
+		if !b.podLevelGuaranteed(pod.PodLevel) {
 			b.unequal = append(b.unequal, "spec.resources")
 		}
 	}

@@ -13,7 +13,8 @@ import (
 
 // Read returns what bears on the prediction for a template. It shares memory with the object.
 func Read(t workload.Template) *Workload {
-	read := &Workload{Platform: PlatformKnative, Template: t.Pod(), HardConcurrency: object.Get[*int](t.Spec.Field("containerConcurrency"))}
+	read := &Workload{Platform: PlatformKnative, Template: t.Pod(), PodLevel: t.PodLevel()}
+	read.HardConcurrency = object.Get[*int](t.Spec.Field("containerConcurrency"))
 	if t.Mode == "" && t.Kind != workload.KnativeService {
 		read.Platform, read.HardConcurrency = PlatformPlainPods, nil
 	}
@@ -65,7 +66,7 @@ func downloads(t workload.Template, read *Workload) bool {
 // Inject adds to a template's pod, as its controller makes it, the containers that webhooks add. It counts Istio's only
 // where the cluster or the template shows a mesh: most pods that work in groups are in none. The pod's lists are replaced, not changed.
 func Inject(settings *Cluster, t workload.Template, pod *corev1.PodTemplateSpec) error {
-	w := &Workload{Platform: PlatformPlainPods, Template: *pod}
+	w := &Workload{Platform: PlatformPlainPods, Template: *pod, PodLevel: t.PodLevel()}
 	if t.Kind == workload.InferenceService && !t.Follows {
 		read := Read(t)
 		w.Platform, w.KServe = read.Platform, read.KServe

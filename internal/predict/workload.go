@@ -28,6 +28,8 @@ type Workload struct {
 	// Template has the pods' labels, annotations and containers as the user wrote
 	// them. On KServe the model's container is kserve-container, or else the first.
 	Template corev1.PodTemplateSpec
+	// PodLevel is the pod-level resources, or nil.
+	PodLevel *corev1.ResourceRequirements
 	// HardConcurrency is containerConcurrency, or nil if that is not set.
 	HardConcurrency *int
 	// KServe is read only on the two KServe platforms.

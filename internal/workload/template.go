@@ -184,6 +184,9 @@ func (t Template) Pod() (pod corev1.PodTemplateSpec) {
 	return pod
 }
 
+// PodLevel returns the pod-level resources, which Pod may have no field for, or nil.
+func (t Template) PodLevel() *corev1.ResourceRequirements { return object.PodLevel(t.Spec) }
+
 // Made returns a copy of the pod's spec, with what a controller is known to add.
 func (t Template) Made() *corev1.PodSpec {
 	if t.made != nil {

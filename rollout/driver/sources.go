@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -13,6 +12,7 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
 	"github.com/berth/berth/internal/kube"
+	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/platform"
@@ -149,7 +149,7 @@ func (s *sources) gather(ctx context.Context, d depth) (lists []runtime.Object, 
 }
 
 func (s *sources) isSlimCopyOfOwnPod(obj runtime.Object) bool {
-	slim, isSlim := obj.(*corev1.Pod)
+	slim, isSlim := obj.(podcost.Pod)
 	return isSlim && slices.ContainsFunc(s.ownPods, func(own labels.Selector) bool { return own.Matches(labels.Set(slim.Labels)) })
 }
 

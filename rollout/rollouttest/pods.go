@@ -160,10 +160,10 @@ func (c *Cluster) nodeFor(pod *corev1.Pod) string {
 		return "node"
 	}
 	room, _ := snapshot.New(values[corev1.Node](c, nodes, ""), values[corev1.Pod](c, pods, ""), nil, nil) // Names are unique here.
-	if len(fit.CheckPod(&pod.Spec)) > 0 {
+	if len(fit.CheckPod(podcost.SpecOf(&pod.Spec))) > 0 {
 		return ""
 	}
-	candidates := turnover.NodesFor(&room, pod)
+	candidates := turnover.NodesFor(&room, podcost.PodOf(pod))
 	if len(candidates) == 0 {
 		return ""
 	}
@@ -175,7 +175,7 @@ func (c *Cluster) admitPod(namespace string, spec *corev1.PodSpec) error {
 		Quotas: values[corev1.ResourceQuota](c, quotas, namespace), LimitRanges: values[corev1.LimitRange](c, limitRanges, namespace),
 		PriorityClasses: values[schedulingv1.PriorityClass](c, priorityClasses, ""), RuntimeClasses: values[nodev1.RuntimeClass](c, runtimeClasses, ""),
 	}
-	if refusals := rules.Admit(spec); len(refusals) > 0 {
+	if refusals := rules.Admit(podcost.SpecOf(spec)); len(refusals) > 0 {
 		return errors.New(refusals[0].Why)
 	}
 	return nil
@@ -205,7 +205,7 @@ func noteDefaults(pod *corev1.Pod, written *corev1.PodSpec) {
 func (c *Cluster) usage(quota *corev1.ResourceQuota) map[corev1.ResourceName]int64 {
 	used := map[corev1.ResourceName]int64{}
 	for _, pod := range all[*corev1.Pod](c, pods) {
-		if pod.Namespace == quota.Namespace && admit.InScope(quota, &pod.Spec) && !podcost.Finished(pod) {
+		if pod.Namespace == quota.Namespace && admit.InScope(quota, podcost.SpecOf(&pod.Spec)) && !podcost.Finished(pod) {
 			for name, quantity := range rollout.PodCost(pod.Spec) {
 				used[name] += podcost.ValueOf(name, quantity)
 			}
@@ -217,7 +217,7 @@ func (c *Cluster) usage(quota *corev1.ResourceQuota) map[corev1.ResourceName]int
 // chargeQuota refuses a pod for which a quota has no room.
 func (c *Cluster) chargeQuota(namespace string, spec *corev1.PodSpec) error {
 	for _, quota := range all[*corev1.ResourceQuota](c, quotas) {
-		if quota.Namespace != namespace || !admit.InScope(quota, spec) {
+		if quota.Namespace != namespace || !admit.InScope(quota, podcost.SpecOf(spec)) {
 			continue
 		}
 		used, cost := c.usage(quota), rollout.PodCost(*spec)

@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/berth/berth/internal/admit"
+	"github.com/berth/berth/internal/kube"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/testkit/trial"
 	"github.com/berth/berth/rollout"
@@ -47,7 +48,7 @@ func (s *sandbox) firstTurn(desired *unstructured.Unstructured, policy rollout.P
 func (s *sandbox) assertAdmitsAlike(rules admit.Rules, spec string) (admitted bool) {
 	s.Helper()
 	ours := parse[corev1.Pod](s, "{spec: {%s}}", spec).Spec
-	refusals := rules.Admit(&ours)
+	refusals := rules.Admit(podcost.SpecOf(&ours))
 	require.EventuallyWithT(s, func(c *assert.CollectT) {
 		theirs := parse[corev1.Pod](s, "{metadata: {name: p}, spec: {%s}}", spec)
 		if err := kube.Create(s.Context(), theirs, client.DryRunAll); assert.Equal(c, err == nil, len(refusals) == 0, "%v, %v", err, refusals) && err == nil {
@@ -155,9 +156,9 @@ func TestClassesAndScopesAreAsTheAPIServerHasThem(t *testing.T) {
 		for _, spec := range pods {
 			pod := parse[corev1.Pod](ns, "{metadata: {name: p}, spec: {%s}}", spec)
 			ours := pod.Spec.DeepCopy()
-			rules.Admit(ours)
+			rules.Admit(podcost.SpecOf(ours))
 			ns.eventually(func(c assert.TestingT) {
-				assert.Equal(c, admit.InScope(quota, ours), kube.Create(t.Context(), pod.DeepCopy(), client.DryRunAll) != nil, "%s: %s", scope, spec)
+				assert.Equal(c, admit.InScope(quota, podcost.SpecOf(ours)), kube.Create(t.Context(), pod.DeepCopy(), client.DryRunAll) != nil, "%s: %s", scope, spec)
 			})
 		}
 	}

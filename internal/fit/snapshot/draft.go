@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
@@ -117,7 +116,7 @@ func (d *draft) addLayer(room int) *layer {
 
 // WithPods returns the snapshot with these pods in place of any of their names. Paths start at pods[i].
 // A pod on a node that is not there yet counts from when that comes.
-func (s Snapshot) WithPods(pods []*corev1.Pod) (Snapshot, field.ErrorList) {
+func (s Snapshot) WithPods(pods []podcost.Pod) (Snapshot, field.ErrorList) {
 	// Over half of the time goes to reading the pods' resources, which needs nothing of the rest.
 	return s.withPodsOf(startReading(pods))
 }
@@ -151,7 +150,7 @@ func (s Snapshot) withPodsOf(held *reading) (Snapshot, field.ErrorList) {
 }
 
 // enrol adds the pods that hold room to a layer, as yet without their requests, and returns their indexes.
-func (d *draft) enrol(l *layer, pods []*corev1.Pod) []int32 {
+func (d *draft) enrol(l *layer, pods []podcost.Pod) []int32 {
 	sources := make([]int32, 0, len(pods))
 	for i, pod := range pods {
 		// The scheduler keeps room for a pod that waits on a preemption.
@@ -162,13 +161,13 @@ func (d *draft) enrol(l *layer, pods []*corev1.Pod) []int32 {
 		if earlier, found := d.find(r.NamespacedName); found {
 			d.remove(earlier)
 		}
-		if r.nodeName == "" || podcost.Finished(pod) {
+		if r.nodeName == "" || podcost.Finished(pod.Pod) {
 			continue
 		}
 		who := l.add(r)
 		l.addExclusions(who, pod.Spec.Affinity)
 		if d.implied != nil {
-			l.addExclusions(who, d.implied(pod))
+			l.addExclusions(who, d.implied(pod.Pod))
 		}
 		sources = append(sources, int32(i))
 	}
@@ -181,11 +180,11 @@ func (d *draft) enrol(l *layer, pods []*corev1.Pod) []int32 {
 	return sources
 }
 
-func checkAmount(path *field.Path, pod *corev1.Pod, amount int64) field.ErrorList {
+func checkAmount(path *field.Path, pod podcost.Pod, amount int64) field.ErrorList {
 	if amount < 0 {
 		return field.ErrorList{field.Invalid(path.Child("spec"), pod.Name, "requests a negative amount")}
 	}
-	return check.Quantities(path, pod)
+	return append(check.Quantities(path, pod.Pod), check.Quantities(path.Child("spec", "resources"), pod.PodLevel)...)
 }
 
 // WithoutPods returns the snapshot without the pods of these names.

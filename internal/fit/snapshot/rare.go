@@ -31,7 +31,7 @@ func (s Snapshot) withColumnsFor(members []fit.Member) (_ Snapshot, ok bool) {
 	}
 	var names []corev1.ResourceName
 	for i := range members {
-		for _, request := range podcost.Append(nil, &members[i].Template.Spec, podcost.Requests) {
+		for _, request := range podcost.Append(nil, members[i].Spec(), podcost.Requests) {
 			if !slices.Contains(s.resources, request.Name) && !slices.Contains(names, request.Name) {
 				names = append(names, request.Name)
 			}

@@ -15,13 +15,13 @@ const batch = 2048
 
 // reading works out what each pod holds on its node, with its slot.
 type reading struct {
-	pods   []*corev1.Pod
+	pods   []podcost.Pod
 	held   [][]podcost.Amount
 	taken  atomic.Int64
 	helper sync.WaitGroup
 }
 
-func startReading(pods []*corev1.Pod) *reading {
+func startReading(pods []podcost.Pod) *reading {
 	r := &reading{pods: pods, held: make([][]podcost.Amount, len(pods))}
 	if len(pods) > batch {
 		r.helper.Add(1)

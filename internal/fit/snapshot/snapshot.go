@@ -40,7 +40,11 @@ type usage struct {
 // implied, if given, returns the anti-affinity that a pod has in effect without showing it, or nil.
 func New(nodes []corev1.Node, pods []corev1.Pod, keys []string, implied func(*corev1.Pod) *corev1.Affinity) (Snapshot, field.ErrorList) {
 	empty := Snapshot{topology: &topology{keys: slices.Clone(keys)}, usage: new(usage), implied: implied}
-	held := startReading(pointers(pods))
+	full := make([]podcost.Pod, len(pods))
+	for i := range pods {
+		full[i] = podcost.PodOf(&pods[i])
+	}
+	held := startReading(full)
 	s, problems := empty.WithoutNodes(nil).WithNodes(pointers(nodes))
 	s, more := s.withPodsOf(held)
 	return s, append(problems, more...)

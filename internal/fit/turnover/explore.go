@@ -4,9 +4,8 @@ import (
 	"encoding/binary"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/berth/berth/internal/fit/snapshot"
+	"github.com/berth/berth/internal/podcost"
 )
 
 // mostVisits bounds the work of explore: states, times the nodes in each.
@@ -56,7 +55,7 @@ func (t *turnover) explore(more []int) bool {
 }
 
 // NodesFor returns the nodes to which the scheduler may bind a pod now.
-func NodesFor(s *snapshot.Snapshot, pod *corev1.Pod) (names []string) {
+func NodesFor(s *snapshot.Snapshot, pod podcost.Pod) (names []string) {
 	g := open(s, Question{Pod: pod}, false).newGame()
 	for _, i := range g.open() {
 		names = append(names, s.NodeName(g.nodes[i].node))

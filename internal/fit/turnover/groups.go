@@ -20,13 +20,13 @@ type GroupQuestion struct {
 	Rules fit.Rules
 	Own   []fit.Pods
 	// Old has the group that leaves last first.
-	Old, New [][]*corev1.Pod
+	Old, New [][]podcost.Pod
 	Rivals   []Rival
 }
 
 // Part is so many pods of each group.
 type Part struct {
-	Pod  *corev1.Pod
+	Pod  podcost.Pod
 	Size int
 }
 
@@ -36,7 +36,7 @@ func OfGroups(s *snapshot.Snapshot, q GroupQuestion) Frontier {
 	var most, least corev1.ResourceList
 	size := 0
 	for i, part := range q.Parts {
-		requests := podcost.List(&part.Pod.Spec, podcost.Requests)
+		requests := podcost.List(part.Pod.FullSpec(), podcost.Requests)
 		most, size = podcost.Larger(most, requests), size+part.Size
 		if i == 0 {
 			least = requests
@@ -49,7 +49,7 @@ func OfGroups(s *snapshot.Snapshot, q GroupQuestion) Frontier {
 	}
 	answer := groupsOf(s, &q, q.Parts, most, size, true)
 	last := q.Parts[len(q.Parts)-1:]
-	smallest, ofLast := groupsOf(s, &q, q.Parts, least, size, false), groupsOf(s, &q, last, podcost.List(&last[0].Pod.Spec, podcost.Requests), last[0].Size, true)
+	smallest, ofLast := groupsOf(s, &q, q.Parts, least, size, false), groupsOf(s, &q, last, podcost.List(last[0].Pod.FullSpec(), podcost.Requests), last[0].Size, true)
 	for k, sure := range answer.Pods {
 		answer.Inexact = answer.Inexact || min(smallest.Pods[k], ofLast.Pods[k]) > sure
 	}
@@ -59,7 +59,7 @@ func OfGroups(s *snapshot.Snapshot, q GroupQuestion) Frontier {
 // groupsOf counts groups of so many pods with these requests, on the nodes that all the parts may use, or any of them.
 func groupsOf(s *snapshot.Snapshot, q *GroupQuestion, parts []Part, requests corev1.ResourceList, size int, onCommonNodes bool) Frontier {
 	t := &turnover{Question: Question{Own: q.Own, Rivals: q.Rivals}, given: s, rules: q.Rules}
-	placed := slices.DeleteFunc(slices.Clone(q.New), func(group []*corev1.Pod) bool { return len(t.bound(group)) < len(group) })
+	placed := slices.DeleteFunc(slices.Clone(q.New), func(group []podcost.Pod) bool { return len(t.bound(group)) < len(group) })
 	t.New = slices.Concat(placed...)
 	var takes []int32
 	for _, part := range parts {
@@ -143,7 +143,7 @@ func (d *groupDomains) tally(domain string, sign int) {
 }
 
 // occupy puts a group on its nodes. One that has been charged already only takes its domain.
-func (d *groupDomains) occupy(group []*corev1.Pod, charge bool) {
+func (d *groupDomains) occupy(group []podcost.Pod, charge bool) {
 	for _, pod := range group {
 		node := d.nodeOf(pod)
 		before := d.roomOn(node, nil, 0)

@@ -10,6 +10,7 @@ import (
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/fit/snapshot"
+	"github.com/berth/berth/internal/podcost"
 )
 
 // plenty is more pods than any question asks about. Sums of it do not overflow.
@@ -51,7 +52,7 @@ type podSelector struct {
 	exiting bool
 }
 
-func (p *podSelector) matches(pod *corev1.Pod) bool {
+func (p *podSelector) matches(pod podcost.Pod) bool {
 	return p.inNamespace(pod.Namespace) && !slices.ContainsFunc(p.expressions, func(e metav1.LabelSelectorRequirement) bool {
 		value, present := pod.Labels[e.Key]
 		return !check.Satisfies(&e, value, present)
@@ -59,7 +60,7 @@ func (p *podSelector) matches(pod *corev1.Pod) bool {
 }
 
 // withKeys adds what matchLabelKeys, or with NotIn mismatchLabelKeys, stands for in a pod.
-func (p *podSelector) withKeys(pod *corev1.Pod, operator metav1.LabelSelectorOperator, keys []string) {
+func (p *podSelector) withKeys(pod podcost.Pod, operator metav1.LabelSelectorOperator, keys []string) {
 	for _, key := range keys {
 		if value, present := pod.Labels[key]; present {
 			p.expressions = append(p.expressions, metav1.LabelSelectorRequirement{Key: key, Operator: operator, Values: []string{value}})
@@ -103,7 +104,7 @@ func (t *turnover) readLimits() {
 	}
 }
 
-func repellingTerms(pod *corev1.Pod) []corev1.PodAffinityTerm {
+func repellingTerms(pod podcost.Pod) []corev1.PodAffinityTerm {
 	if pod.Spec.Affinity == nil || pod.Spec.Affinity.PodAntiAffinity == nil {
 		return nil
 	}
@@ -111,7 +112,7 @@ func repellingTerms(pod *corev1.Pod) []corev1.PodAffinityTerm {
 		func(term corev1.PodAffinityTerm) bool { return term.LabelSelector == nil })
 }
 
-func (t *turnover) selectorOf(pod *corev1.Pod, term *corev1.PodAffinityTerm) *podSelector {
+func (t *turnover) selectorOf(pod podcost.Pod, term *corev1.PodAffinityTerm) *podSelector {
 	selected := check.Expressions(term.NamespaceSelector)
 	if slices.ContainsFunc(selected, func(e metav1.LabelSelectorRequirement) bool { return e.Key != corev1.LabelMetadataName }) {
 		t.answer.Unmodelled = "the labels of namespaces"

@@ -22,10 +22,10 @@ import (
 // else chooses which of those goes next, and the scheduler where each new one lands.
 type Question struct {
 	// Pod is a new pod as admission leaves it, with its namespace and all its labels.
-	Pod *corev1.Pod
+	Pod podcost.Pod
 	// Own is the workload's pods. They are taken out of the snapshot, and Old and New stand in for them. Unbound ones do not count.
 	Own      []fit.Pods
-	Old, New []*corev1.Pod
+	Old, New []podcost.Pod
 	// Want is the new pods at the end, and Keep the fewest of both kinds on the way.
 	Keep, Want int
 	// Rivals are yet to be scheduled, and may land wherever that hurts most.
@@ -34,7 +34,7 @@ type Question struct {
 
 // Rival is some pods of another template.
 type Rival struct {
-	Spec *corev1.PodSpec
+	Spec podcost.Spec
 	Pods int
 }
 
@@ -123,6 +123,7 @@ func open(s *snapshot.Snapshot, question Question, afterExits bool) *turnover {
 	t := &turnover{Question: question, given: s}
 	// With no key of its own, every label of the pod is known as it stands.
 	t.member = fit.Member{Pods: fit.Pods{Namespace: t.Pod.Namespace}, Template: &corev1.PodTemplateSpec{ObjectMeta: t.Pod.ObjectMeta, Spec: t.Pod.Spec}}
+	t.member.PodLevel = t.Pod.PodLevel
 	t.Old, t.New = t.bound(t.Old), t.bound(t.New)
 	t.answer.Placed, t.oldPods, t.answer.Unmodelled = len(t.New), len(t.Old), unmodelled(&t.Pod.Spec)
 	t.measureNodes(afterExits)
@@ -130,29 +131,29 @@ func open(s *snapshot.Snapshot, question Question, afterExits bool) *turnover {
 	return t
 }
 
-func (t *turnover) bound(pods []*corev1.Pod) []*corev1.Pod {
-	return slices.DeleteFunc(slices.Clone(pods), func(pod *corev1.Pod) bool {
+func (t *turnover) bound(pods []podcost.Pod) []podcost.Pod {
+	return slices.DeleteFunc(slices.Clone(pods), func(pod podcost.Pod) bool {
 		_, known := t.given.NodeNumber(pod.Spec.NodeName)
 		return !known
 	})
 }
 
-func (t *turnover) nodeOf(pod *corev1.Pod) int32 {
+func (t *turnover) nodeOf(pod podcost.Pod) int32 {
 	node, _ := t.given.NodeNumber(pod.Spec.NodeName)
 	return node
 }
 
 // take puts a pod on its node.
-func (t *turnover) take(pod *corev1.Pod) { t.view.Take(t.nodeOf(pod), slotAndRequests(pod), 1) }
+func (t *turnover) take(pod podcost.Pod) { t.view.Take(t.nodeOf(pod), slotAndRequests(pod), 1) }
 
 // requestsOf returns those above zero, in the order of their names.
 func requestsOf(m *fit.Member) []podcost.Amount {
-	requests := slices.DeleteFunc(podcost.Append(nil, &m.Template.Spec, podcost.Requests), func(a podcost.Amount) bool { return a.Value <= 0 })
+	requests := slices.DeleteFunc(podcost.Append(nil, m.Spec(), podcost.Requests), func(a podcost.Amount) bool { return a.Value <= 0 })
 	slices.SortFunc(requests, func(a, b podcost.Amount) int { return cmp.Compare(a.Name, b.Name) })
 	return requests
 }
 
-func slotAndRequests(pod *corev1.Pod) []podcost.Amount {
+func slotAndRequests(pod podcost.Pod) []podcost.Amount {
 	return append(podcost.AppendHeld(nil, pod), podcost.Amount{Name: corev1.ResourcePods, Value: 1})
 }
 
@@ -174,7 +175,7 @@ func (t *turnover) measureNodes(afterExits bool) {
 	t.view.Count(t.takes, &t.rules, &t.member, t.requests, nil)
 	t.lost = t.lostToRivals()
 
-	slices.SortStableFunc(t.Old, func(a, b *corev1.Pod) int { return int(t.nodeOf(a) - t.nodeOf(b)) })
+	slices.SortStableFunc(t.Old, func(a, b podcost.Pod) int { return int(t.nodeOf(a) - t.nodeOf(b)) })
 	for i, pod := range t.Old {
 		node := t.nodeOf(pod)
 		if i == 0 || node != t.nodeOf(t.Old[i-1]) {
@@ -201,7 +202,8 @@ func (t *turnover) roomOn(node int32, others []podcost.Amount, count int32) int3
 // lostToRivals returns the most new pods that the rivals can displace: for each, its count at the worst rate of any node.
 func (t *turnover) lostToRivals() (lost int) {
 	for _, rival := range t.Rivals {
-		member, fitting, most := fit.Member{Pods: t.member.Pods, Template: &corev1.PodTemplateSpec{Spec: *rival.Spec}}, make([]int32, len(t.takes)), 0
+		member := fit.Member{Pods: t.member.Pods, Template: &corev1.PodTemplateSpec{Spec: *rival.Spec.PodSpec}, PodLevel: rival.Spec.PodLevel}
+		fitting, most := make([]int32, len(t.takes)), 0
 		requests := requestsOf(&member)
 		t.view.Count(fitting, &t.rules, &member, requests, nil)
 		for node := range int32(len(fitting)) {

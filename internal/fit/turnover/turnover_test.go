@@ -10,6 +10,7 @@ import (
 
 	"github.com/berth/berth/internal/fit/snapshot"
 	"github.com/berth/berth/internal/fit/turnover"
+	"github.com/berth/berth/internal/podcost"
 	. "github.com/berth/berth/internal/testkit"
 )
 
@@ -65,7 +66,7 @@ func TestSpreadAndAntiAffinityCountAsTheSchedulerDoes(t *testing.T) {
 		}
 		room, problems := snapshot.New(tc.nodes, pods, nil, nil)
 		assert.Empty(t, problems)
-		answer := turnover.OfPods(&room, turnover.Question{Pod: pod(ours, tc.spec), Want: 20})
+		answer := turnover.OfPods(&room, turnover.Question{Pod: podcost.PodOf(pod(ours, tc.spec)), Want: 20})
 		assert.Equal(t, [3]any{[]int{tc.want}, false, ""}, [3]any{answer.Pods, answer.Inexact, answer.Unmodelled}, name)
 	}
 }
@@ -73,14 +74,14 @@ func TestSpreadAndAntiAffinityCountAsTheSchedulerDoes(t *testing.T) {
 // fullCluster has an old pod on each of its nodes of one GPU, and spare empty nodes.
 func fullCluster(size, spare int, spec string) turnover.Frontier {
 	first, old := node("n", "z", 1, ""), pod("labels: {app: m}", "")
-	question, nodes := turnover.Question{Pod: pod("labels: {app: m}", spec), Keep: size, Want: size}, make([]corev1.Node, size+spare)
+	question, nodes := turnover.Question{Pod: podcost.PodOf(pod("labels: {app: m}", spec)), Keep: size, Want: size}, make([]corev1.Node, size+spare)
 	for i := range nodes {
 		nodes[i] = first
 		nodes[i].Name = fmt.Sprint("n", i)
 		nodes[i].Labels = map[string]string{corev1.LabelHostname: nodes[i].Name, "zone": fmt.Sprint(i % 3), "rack": fmt.Sprint(i % 7)}
 		if own := *old; i < size {
 			own.Spec.NodeName = nodes[i].Name
-			question.Old = append(question.Old, &own)
+			question.Old = append(question.Old, podcost.PodOf(&own))
 		}
 	}
 	room, _ := snapshot.New(nodes, nil, nil, nil)
@@ -98,8 +99,8 @@ func TestLargeTurnoversAreExactOrSayThatTheyAreNot(t *testing.T) {
 func TestOneMoreOldPodDisplacesNoMoreThanIsSaid(t *testing.T) {
 	const repel = "affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{labelSelector: {matchLabels: {app: %s}}, topologyKey: zone}]}}"
 	nodes := []corev1.Node{node("a", "x", 8, ""), node("b", "y", 4, ""), node("c", "y", 5, ""), node("d", "z", 3, "")}
-	sized := func(app string, gpus int, spec string) *corev1.Pod {
-		return Parse[corev1.Pod]("{metadata: {namespace: ml, labels: {app: %s}}, spec: {containers: [{resources: {limits: {nvidia.com/gpu: %d}}}], %s}}", app, gpus, spec)
+	sized := func(app string, gpus int, spec string) podcost.Pod {
+		return podcost.PodOf(Parse[corev1.Pod]("{metadata: {namespace: ml, labels: {app: %s}}, spec: {containers: [{resources: {limits: {nvidia.com/gpu: %d}}}], %s}}", app, gpus, spec))
 	}
 	room, _ := snapshot.New(nodes, nil, nil, nil)
 	for name, tc := range map[string]struct {
@@ -115,7 +116,7 @@ func TestOneMoreOldPodDisplacesNoMoreThanIsSaid(t *testing.T) {
 		"a hard spread":        {1, 1, "m", "topologySpreadConstraints: [" + spread("zone", "") + "]", 0},
 		"what is not modelled": {1, 1, "m", "schedulerName: other", 0},
 	} {
-		question := turnover.Question{Pod: sized("m", tc.fresh, tc.spec), Old: []*corev1.Pod{sized(tc.oldApp, tc.old, "nodeName: a")}, Want: 30}
+		question := turnover.Question{Pod: sized("m", tc.fresh, tc.spec), Old: []podcost.Pod{sized(tc.oldApp, tc.old, "nodeName: a")}, Want: 30}
 		before := turnover.OfPods(&room, question)
 		assert.Equal(t, tc.want, before.Displaced, name)
 		if tc.want == 0 {

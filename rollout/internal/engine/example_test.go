@@ -3,9 +3,6 @@ package engine_test
 import (
 	"fmt"
 
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
-
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/engine"
 )
@@ -51,18 +48,6 @@ func ExampleNextForDeployment() {
 	rolling := step.DeploymentStrategy.RollingUpdate
 	fmt.Println(step.Action, step.Pods, rolling.MaxSurge, rolling.MaxUnavailable)
 	// Output: create 4 0 1
-}
-
-func ExampleQuotaFor() {
-	oneGPU := corev1.PodSpec{Containers: []corev1.Container{{
-		Resources: corev1.ResourceRequirements{Limits: corev1.ResourceList{"nvidia.com/gpu": resource.MustParse("1")}},
-	}}}
-	quotas := []corev1.ResourceQuota{{Spec: corev1.ResourceQuotaSpec{Hard: corev1.ResourceList{"requests.nvidia.com/gpu": resource.MustParse("6")}}}}
-	others := []corev1.Pod{{Spec: oneGPU}}
-
-	left, cost := engine.QuotaFor(quotas, oneGPU, others).Allowed["nvidia.com/gpu"], rollout.PodCost(oneGPU)["nvidia.com/gpu"]
-	fmt.Println(left.Value(), cost.Value())
-	// Output: 5 1
 }
 
 func ExampleSurvey() {

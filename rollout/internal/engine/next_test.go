@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/berth/berth/internal/podcost"
 	. "github.com/berth/berth/internal/testkit"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/engine"
@@ -166,10 +167,11 @@ func TestQuotaFor(t *testing.T) {
 - {spec: {hard: {requests.nvidia.com/gpu: 4}, scopeSelector: {matchExpressions: [{scopeName: PriorityClass, operator: In, values: [high]}]}}}
 - {spec: {hard: {pods: 0}, scopes: [BestEffort]}}
 - {spec: {hard: {pods: 0}, scopes: [Terminating]}}`)
-	others := *Parse[[]corev1.Pod](`
+	pods := *Parse[[]corev1.Pod](`
 - spec: {containers: [{resources: {limits: {nvidia.com/gpu: 2, memory: 1Gi}}}]}
 - {spec: {containers: [{resources: {limits: {nvidia.com/gpu: 2}}}]}, status: {phase: Succeeded}}`)
-	pod := *Parse[corev1.PodSpec]("containers: [{resources: {requests: {cpu: 1}}}]")
+	others := []podcost.Pod{podcost.PodOf(&pods[0]), podcost.PodOf(&pods[1])}
+	pod := podcost.SpecOf(Parse[corev1.PodSpec]("containers: [{resources: {requests: {cpu: 1}}}]"))
 	quota := engine.QuotaFor(quotas, pod, others)
 	Is(t, `{nvidia.com/gpu: "6", limits.memory: 9Gi, pods: "7"}`, quota.Allowed)
 	Is(t, `{nvidia.com/gpu: "3"}`, quota.Free)

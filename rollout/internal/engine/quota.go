@@ -9,7 +9,6 @@ import (
 	"github.com/berth/berth/internal/admit"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/slab"
-	"github.com/berth/berth/rollout"
 )
 
 // Quota is what a namespace's ResourceQuotas leave for all revisions of a service.
@@ -31,11 +30,11 @@ type ScopedQuota struct {
 
 // QuotaFor returns what a namespace's quotas leave for pods like
 // this one. others must be all the namespace's pods that are not the service's own.
-func QuotaFor(quotas []corev1.ResourceQuota, pod corev1.PodSpec, others []corev1.Pod) Quota {
+func QuotaFor(quotas []corev1.ResourceQuota, pod podcost.Spec, others []podcost.Pod) Quota {
 	var left Quota
 	for i := range quotas {
 		quota := &quotas[i]
-		if !admit.InScope(quota, &pod) {
+		if !admit.InScope(quota, pod) {
 			continue
 		}
 		used := usage(quota, others)
@@ -72,17 +71,17 @@ func countsPods(key corev1.ResourceName) bool {
 		slices.Contains([]string{"pods", "count/pods", "cpu", "memory", "ephemeral-storage", "limits.cpu", "limits.memory", "limits.ephemeral-storage"}, name)
 }
 
-func usage(quota *corev1.ResourceQuota, pods []corev1.Pod) map[corev1.ResourceName]int64 {
+func usage(quota *corev1.ResourceQuota, pods []podcost.Pod) map[corev1.ResourceName]int64 {
 	used := map[corev1.ResourceName]int64{}
 	for i := range pods {
-		if !admit.InScope(quota, &pods[i].Spec) {
+		if !admit.InScope(quota, pods[i].FullSpec()) {
 			continue
 		}
 		used["count/pods"]++
-		if podcost.Finished(&pods[i]) {
+		if podcost.Finished(pods[i].Pod) {
 			continue
 		}
-		for name, quantity := range rollout.PodCost(pods[i].Spec) {
+		for name, quantity := range pods[i].FullSpec().Cost() {
 			used[name] = min(used[name]+podcost.ValueOf(name, quantity), podcost.Max)
 		}
 	}

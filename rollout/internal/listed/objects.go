@@ -14,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
-	"k8s.io/utils/ptr"
 
 	"github.com/berth/berth/gang"
 	"github.com/berth/berth/internal/admit"
@@ -38,10 +37,12 @@ type Objects struct {
 	// listed has the kinds of which a list or an object has come.
 	listed map[object.Kind]bool
 	pods   []*corev1.Pod
+	// podLevel has the pod-level resources of those pods that have any, by name.
+	podLevel map[string]*corev1.ResourceRequirements
 	// nodes and foreignPods are kept only if withNodes.
 	withNodes   bool
 	nodes       []corev1.Node
-	foreignPods []*corev1.Pod
+	foreignPods []podcost.Pod
 	podLists    int
 }
 
@@ -116,6 +117,10 @@ func (o *Objects) add(obj runtime.Object, path *field.Path) {
 	if object.IsNil(obj) {
 		return
 	}
+	if slim, isSlim := obj.(podcost.Pod); isSlim {
+		o.addPod(slim)
+		return
+	}
 	named, isNamed := obj.(metav1.Object)
 	isForeign := isNamed && named.GetNamespace() != o.Namespace
 	at := slices.IndexFunc(kinds, func(kind object.Kind) bool { return kind.Has(obj) })
@@ -126,10 +131,8 @@ func (o *Objects) add(obj runtime.Object, path *field.Path) {
 		return
 	}
 	switch kind := kinds[at]; {
-	case kind == Pod && !isForeign:
-		o.pods = append(o.pods, ptr.To(object.Pod(object.Open(o.Report, obj, kind, path))))
-	case kind == Pod && o.withNodes:
-		o.foreignPods = append(o.foreignPods, ptr.To(object.Pod(object.Open(o.Report, obj, kind, path))))
+	case kind == Pod && (!isForeign || o.withNodes):
+		o.addPod(object.Pod(object.Open(o.Report, obj, kind, path)))
 	case kind == Node && o.withNodes:
 		o.listed[kind] = true
 		o.nodes = append(o.nodes, object.Get[corev1.Node](object.Open(o.Report, obj, kind, path).Field()))
@@ -142,6 +145,33 @@ func (o *Objects) add(obj runtime.Object, path *field.Path) {
 		o.listed[kind], o.docs[kind] = true, docs
 	}
 }
+
+func (o *Objects) addPod(pod podcost.Pod) {
+	if pod.Namespace != o.Namespace {
+		o.foreignPods = append(o.foreignPods, pod)
+		return
+	}
+	o.pods = append(o.pods, pod.Pod)
+	if pod.PodLevel != nil {
+		slab.Put(&o.podLevel, pod.Name, pod.PodLevel)
+	}
+}
+
+// Full returns a pod of the namespace with its pod-level resources.
+func (o *Objects) Full(pod *corev1.Pod) podcost.Pod {
+	return podcost.Pod{Pod: pod, PodLevel: o.podLevel[pod.Name]}
+}
+
+// AllFull is Full for several.
+func (o *Objects) AllFull(pods []*corev1.Pod) (full []podcost.Pod) {
+	for _, pod := range pods {
+		full = append(full, o.Full(pod))
+	}
+	return full
+}
+
+// CostOf returns what a quota charges for a pod of the namespace.
+func (o *Objects) CostOf(pod *corev1.Pod) corev1.ResourceList { return o.Full(pod).FullSpec().Cost() }
 
 // Has reports whether a kind was read, even if it has no object.
 func (o *Objects) Has(kind object.Kind) bool { return o.listed[kind] }
@@ -184,7 +214,7 @@ func (o *Objects) Snapshot() *snapshot.Snapshot {
 		return nil
 	}
 	empty, ofNodes := snapshot.New(o.nodes, nil, nil, nil)
-	room, ofPods := empty.WithPods(slices.Concat(o.pods, o.foreignPods))
+	room, ofPods := empty.WithPods(slices.Concat(o.AllFull(o.pods), o.foreignPods))
 	o.Fail(check.Under(path, check.Error(append(ofNodes, ofPods...)...))...)
 	return &room
 }

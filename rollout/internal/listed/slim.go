@@ -36,21 +36,20 @@ func slimMeta(meta *metav1.ObjectMeta, annotationPrefix string) metav1.ObjectMet
 	return slim
 }
 
-func slimPod(pod corev1.Pod) *corev1.Pod {
+func slimPod(pod podcost.Pod) podcost.Pod {
 	spec := &pod.Spec
 	slim := &corev1.Pod{ObjectMeta: slimMeta(&pod.ObjectMeta, workload.ExclusiveAnnotation), Spec: corev1.PodSpec{
 		NodeName: spec.NodeName, Priority: spec.Priority, PriorityClassName: spec.PriorityClassName, ActiveDeadlineSeconds: spec.ActiveDeadlineSeconds,
 		Overhead: spec.Overhead, Containers: slimContainers(spec.Containers), InitContainers: slimContainers(spec.InitContainers),
 	}}
-	podcost.CopyPodLevel(&slim.Spec, spec)
 	if a := spec.Affinity; a != nil && (a.PodAffinity != nil || a.PodAntiAffinity != nil) {
 		slim.Spec.Affinity = &corev1.Affinity{PodAffinity: a.PodAffinity, PodAntiAffinity: a.PodAntiAffinity}
 	}
 	slim.Status.NominatedNodeName = pod.Status.NominatedNodeName
-	if podcost.Finished(&pod) {
+	if podcost.Finished(pod.Pod) {
 		slim.Status.Phase = pod.Status.Phase
 	}
-	return slim
+	return podcost.Pod{Pod: slim, PodLevel: pod.PodLevel}
 }
 
 func slimContainers(containers []corev1.Container) (slim []corev1.Container) {

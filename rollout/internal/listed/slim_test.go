@@ -8,8 +8,8 @@ import (
 
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/internal/podcost"
 	. "github.com/berth/berth/internal/testkit"
-	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/listed"
 )
 
@@ -21,8 +21,9 @@ func TestASlimPodKeepsWhatDecidesItsRoom(t *testing.T) {
   spec: {nodeName: a, priority: 5, priorityClassName: high, activeDeadlineSeconds: 9, overhead: {cpu: 1}, resources: {limits: {memory: 3Gi}}, affinity: {nodeAffinity: {}, ` + anti + `},
     initContainers: [{name: proxy, restartPolicy: Always, resources: {requests: {cpu: 2}}}], containers: [{name: c, image: i, env: [{name: SECRET, value: s}], resources: {limits: {nvidia.com/gpu: 1}}}]},
   status: {phase: Running, podIP: 192.0.2.1, nominatedNodeName: b}}`)
-	slim := Must(listed.Slim(whole)).(*corev1.Pod)
-	assert.Equal(t, rollout.PodCost(object.Pod(object.Open(new(check.Report), whole, object.CoreKind("Pod"), nil)).Spec), rollout.PodCost(slim.Spec))
+	slim := Must(listed.Slim(whole)).(podcost.Pod)
+	assert.Equal(t, object.Pod(object.Open(new(check.Report), whole, object.CoreKind("Pod"), nil)).FullSpec().Cost(), slim.FullSpec().Cost())
+	Is(t, "{limits: {memory: 3Gi}}", slim.PodLevel)
 	assert.Equal(t, Parse[corev1.Pod](`metadata: {name: p, namespace: ml, labels: {app: a}, deletionTimestamp: '2026-01-01T00:00:00Z', deletionGracePeriodSeconds: 30,
   annotations: {alpha.jobset.sigs.k8s.io/exclusive-topology: rack}}`).ObjectMeta, slim.ObjectMeta)
 	assert.Equal(t, Parse[corev1.Affinity](anti), slim.Spec.Affinity)

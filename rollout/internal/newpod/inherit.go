@@ -8,7 +8,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	"github.com/berth/berth/internal/admit"
-	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/slab"
 )
 
@@ -45,7 +44,7 @@ func inherit(pod, before, after *corev1.PodSpec) {
 		pod.PriorityClassName, pod.Priority, pod.PreemptionPolicy = after.PriorityClassName, after.Priority, after.PreemptionPolicy
 	}
 	if same(pod.RuntimeClassName, before.RuntimeClassName) {
-		podcost.SetOverhead(pod, after.Overhead)
+		pod.Overhead = after.Overhead
 	}
 }
 

@@ -91,7 +91,7 @@ func selectAccelerator(read *predict.Workload, spec *corev1.PodSpec) {
 	if !read.OnKServe() || accelerator == "" {
 		return
 	}
-	if _, hasGPU := podcost.List(spec, podcost.Limits)["nvidia.com/gpu"]; hasGPU {
+	if _, hasGPU := podcost.List(podcost.Spec{PodSpec: spec}, podcost.Limits)["nvidia.com/gpu"]; hasGPU {
 		spec.NodeSelector = labels.Merge(spec.NodeSelector, labels.Set{"cloud.google.com/gke-accelerator": accelerator})
 	}
 }

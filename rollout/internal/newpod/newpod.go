@@ -13,7 +13,6 @@ import (
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/predict"
 	"github.com/berth/berth/internal/workload"
-	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/listed"
 )
 
@@ -48,7 +47,8 @@ type Running struct {
 // Pod is a pod of the desired template, as the controllers and admission will leave it.
 type Pod struct {
 	corev1.PodSpec
-	Cost corev1.ResourceList
+	podLevel *corev1.ResourceRequirements
+	Cost     corev1.ResourceList
 	// MinReplicas and MaxReplicas are the autoscaler's bounds.
 	MinReplicas, MaxReplicas int
 	// ConfinedUnseen says that the namespace's node selector has been added, though no pod shows that it is.
@@ -79,19 +79,23 @@ func Predict(source Source) *Pod {
 	spec := asWritten(source.Template)
 	hasServer := p.addRuntime(spec)
 	p.PodSpec = *p.withSidecars(p.workloadOf(source.Template, spec), hasServer).DeepCopy()
-	p.unlearnt = rules.Admit(p.DeepCopy())
+	p.podLevel = source.PodLevel().DeepCopy()
+	p.unlearnt = rules.Admit(p.FullSpec().DeepCopy())
 	if source.Running != nil {
 		p.learnFrom(source.Running)
 	}
 	p.refusals = p.confine()
-	p.refusals = append(p.refusals, rules.Admit(&p.PodSpec)...)
+	p.refusals = append(p.refusals, rules.Admit(p.FullSpec())...)
 
 	p.Cost = source.Cost
 	if p.Cost == nil {
-		p.Cost = podcost.Plus(rollout.PodCost(p.PodSpec), p.claims(), 1)
+		p.Cost = podcost.Plus(p.FullSpec().Cost(), p.claims(), 1)
 	}
 	return p
 }
+
+// FullSpec shares the pod's memory.
+func (p *Pod) FullSpec() podcost.Spec { return podcost.Spec{PodSpec: &p.PodSpec, PodLevel: p.podLevel} }
 
 // asWritten returns a copy of a template's pod, with the names and volumes that the webhooks give it.
 func asWritten(t workload.Template) *corev1.PodSpec {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/berth/berth/internal/admit"
 	"github.com/berth/berth/internal/object"
@@ -99,8 +100,8 @@ func (p *Pod) ChangesShape() bool {
 	if p.sample == nil {
 		return false
 	}
-	old := &p.sample.Spec
-	return !same(podcost.List(old, podcost.Requests), podcost.List(&p.PodSpec, podcost.Requests)) || !same(old.NodeSelector, p.NodeSelector)
+	old := p.source.Seen.Full(p.sample).FullSpec()
+	return !same(podcost.List(old, podcost.Requests), podcost.List(p.FullSpec(), podcost.Requests)) || !same(old.NodeSelector, p.NodeSelector)
 }
 
 // KnowsPriority reports whether a spec without a priority is known to get none.
@@ -113,16 +114,16 @@ func (p *Pod) ShowsTolerationsFor(name corev1.ResourceName) bool {
 	if !p.showsNodes {
 		return false
 	}
-	_, asks := podcost.List(&p.sample.Spec, podcost.Requests)[name]
+	_, asks := podcost.List(p.source.Seen.Full(p.sample).FullSpec(), podcost.Requests)[name]
 	return asks
 }
 
 // ForNodes returns the spec to ask the nodes about, and what makes its size a guess.
-func (p *Pod) ForNodes() (spec corev1.PodSpec, guess string) {
-	spec = p.PodSpec
+func (p *Pod) ForNodes() (spec podcost.Spec, guess string) {
+	spec = podcost.Spec{PodSpec: ptr.To(p.PodSpec), PodLevel: p.podLevel}
 	if p.source.Cost != nil {
 		spec.Containers = []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: requestsIn(p.source.Cost)}}}
-		spec.InitContainers, spec.Overhead = nil, nil
+		spec.InitContainers, spec.Overhead, spec.PodLevel = nil, nil, nil
 	} else if p.runtimeUnknown {
 		return spec, "the model's ServingRuntime was not read"
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/fit"
+	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/cause"
@@ -66,7 +67,7 @@ func (s *Service) newComponent(t workload.Template) *Component {
 	}
 	// The nodes cannot be asked about just any pod.
 	if written := c.Pod(); s.snapshot != nil {
-		c.Record(nil, check.Error(fit.CheckPod(&written.Spec)...))
+		c.Record(nil, check.Error(fit.CheckPod(podcost.Spec{PodSpec: &written.Spec, PodLevel: c.PodLevel()})...))
 	}
 	c.choosePlatform()
 	return c

@@ -180,7 +180,7 @@ func (p *deployment) countGroups(r *engine.Revision, pods []*corev1.Pod) {
 		}
 	}
 	for _, pod := range largest {
-		r.Cost = podcost.Plus(r.Cost, rollout.PodCost(pod.Spec), 1)
+		r.Cost = podcost.Plus(r.Cost, p.seen.CostOf(pod), 1)
 	}
 }
 

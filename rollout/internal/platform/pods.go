@@ -6,7 +6,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/engine"
 	"github.com/berth/berth/rollout/internal/listed"
 )
@@ -51,7 +50,7 @@ func (c *Component) runs(pod *corev1.Pod) bool {
 }
 
 // countPod adds a pod to a revision's counts, and takes its cost from the first.
-func countPod(r *engine.Revision, pod *corev1.Pod) {
+func (s *Service) countPod(r *engine.Revision, pod *corev1.Pod) {
 	switch {
 	case pod.DeletionTimestamp != nil:
 		r.Terminating++
@@ -61,7 +60,7 @@ func countPod(r *engine.Revision, pod *corev1.Pod) {
 		r.Starting++
 	}
 	if r.Cost == nil {
-		r.Cost = rollout.PodCost(pod.Spec)
+		r.Cost = s.seen.CostOf(pod)
 	}
 }
 

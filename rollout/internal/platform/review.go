@@ -55,7 +55,7 @@ func (s *Service) reviewCapacity() {
 			return name == corev1.ResourcePods || podcost.ValueOf(name, cost[name]) > 0
 		}
 		if slices.ContainsFunc(s.Components, func(c *Component) bool { return uses(c.Goal.Cost) }) ||
-			slices.ContainsFunc(s.ownPods(), func(pod *corev1.Pod) bool { return uses(rollout.PodCost(pod.Spec)) }) {
+			slices.ContainsFunc(s.ownPods(), func(pod *corev1.Pod) bool { return uses(s.seen.CostOf(pod)) }) {
 			return
 		}
 	}

@@ -80,7 +80,7 @@ func (p *revisions) readRevisions(service string, route Route) {
 	}
 	for _, pod := range p.seen.PodsWith(selector) {
 		if name := pod.Labels[workload.RevisionLabel]; name != "" {
-			countPod(&revisionNamed(name).Revision, pod)
+			p.countPod(&revisionNamed(name).Revision, pod)
 		}
 	}
 	for _, name := range sorted.Keys(route.inForce) {

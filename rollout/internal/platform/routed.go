@@ -48,7 +48,7 @@ func (p *routed) addDeployment(service string) {
 	r.Name, r.Leaving = p.nameIn(service), listed.IsGone(r.Owner)
 	pods := slices.DeleteFunc(p.podsIn(service), func(pod *corev1.Pod) bool { return pod.Labels[workload.RevisionLabel] != "" })
 	for _, pod := range pods {
-		countPod(&r.Revision, pod)
+		p.countPod(&r.Revision, pod)
 	}
 	if stored, has := p.Within(r.Owner); has && p.runsRaw(r.Owner) {
 		p.readDeployment(r, stored)

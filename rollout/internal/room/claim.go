@@ -9,7 +9,6 @@ import (
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/fit/turnover"
 	"github.com/berth/berth/internal/podcost"
-	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/engine"
 )
 
@@ -21,7 +20,7 @@ type Claim struct {
 	selectors []map[string]string
 	// cost and pod are those of a new pod.
 	cost corev1.ResourceList
-	pod  *corev1.PodSpec
+	pod  podcost.Spec
 	// size is the pods that the cost is for.
 	size int
 	// dryRuns says that KServe still needs quota for one more.
@@ -31,7 +30,7 @@ type Claim struct {
 // Claims returns the least room with which the component can finish, and the most that it will use.
 func (r *Room) Claims() (least, most Claim) {
 	pod, _ := r.Parts[len(r.Parts)-1].ForNodes()
-	least = Claim{namespace: r.Seen.Namespace, selectors: r.Selectors, cost: r.goal.Cost, pod: &pod, size: 1}
+	least = Claim{namespace: r.Seen.Namespace, selectors: r.Selectors, cost: r.goal.Cost, pod: pod, size: 1}
 	if r.Group != nil {
 		least.size = r.Group.Size
 	}
@@ -92,7 +91,7 @@ func (r *Room) unusedQuota(claim *Claim) corev1.ResourceList {
 	var taken corev1.ResourceList
 	for _, selector := range claim.selectors {
 		for _, pod := range r.Seen.PodsWith(selector) {
-			taken = podcost.Plus(taken, rollout.PodCost(pod.Spec), 1)
+			taken = podcost.Plus(taken, r.Seen.CostOf(pod), 1)
 		}
 	}
 	return claim.beyond(taken)

@@ -10,6 +10,7 @@ import (
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/fit/turnover"
+	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/rollout/internal/engine"
 	"github.com/berth/berth/rollout/internal/listed"
 	"github.com/berth/berth/rollout/internal/planner"
@@ -17,7 +18,7 @@ import (
 
 // askNodesForGroups is askNodes for pods that work only together. What it does not count can only take room away, so a lack is certain all the same.
 func (r *Room) askNodesForGroups(q engine.NodeQuestion, rivals []turnover.Rival) planner.NodeRoom {
-	question := turnover.GroupQuestion{Own: r.Own, Old: r.GroupsOf(r.oldPods(q)), New: r.GroupsOf(listed.Staying(r.PodsOf[q.To])), Rivals: rivals}
+	question := turnover.GroupQuestion{Own: r.Own, Old: r.fullGroups(r.oldPods(q)), New: r.fullGroups(listed.Staying(r.PodsOf[q.To])), Rivals: rivals}
 	var guess, unmodelled string
 	for _, part := range r.Parts {
 		if part.Size == 0 {
@@ -26,7 +27,7 @@ func (r *Room) askNodesForGroups(q engine.NodeQuestion, rivals []turnover.Rival)
 		pod, ownGuess := r.newPodOf(part)
 		question.Parts = append(question.Parts, turnover.Part{Pod: pod, Size: part.Size})
 		guess = cmp.Or(guess, ownGuess)
-		otherTerm := r.readTerms(&question.Rules, pod)
+		otherTerm := r.readTerms(&question.Rules, pod.Pod)
 		unmodelled = cmp.Or(unmodelled, turnover.Unmodelled(pod.Spec), otherTerm)
 	}
 	if r.ExclusiveKey != "" {
@@ -43,8 +44,15 @@ func (r *Room) askNodesForGroups(q engine.NodeQuestion, rivals []turnover.Rival)
 	}
 	return planner.NodeRoom{
 		Pods: frontier.Pods, Placed: frontier.Placed, Limit: frontier.Limit,
-		MayBeMore: cmp.Or(guess, r.mayBeMore(&question.Parts[0].Pod.Spec, &frontier, false)),
+		MayBeMore: cmp.Or(guess, r.mayBeMore(question.Parts[0].Pod.FullSpec(), &frontier, false)),
 	}
+}
+
+func (r *Room) fullGroups(pods []*corev1.Pod) (groups [][]podcost.Pod) {
+	for _, group := range r.GroupsOf(pods) {
+		groups = append(groups, r.Seen.AllFull(group))
+	}
+	return groups
 }
 
 // readTerms adds to the rules the terms that keep a pod's group together, and others away. It names any other.

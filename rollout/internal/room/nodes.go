@@ -38,14 +38,15 @@ func (r *Room) askNodes(q engine.NodeQuestion, rivals []turnover.Rival) planner.
 		return r.askNodesForGroups(q, rivals)
 	}
 	pod, guess := r.podOf(q.To)
-	if pod == nil {
+	if pod.Pod == nil {
 		return planner.NodeRoom{}
 	}
 	frontier := turnover.OfPods(r.Snapshot, turnover.Question{
-		Pod: pod, Own: r.Own, Old: r.oldPods(q), New: listed.Staying(r.PodsOf[q.To]), Keep: q.MinReady, Want: q.Replicas, Rivals: rivals,
+		Pod: pod, Own: r.Own, Old: r.Seen.AllFull(r.oldPods(q)), New: r.Seen.AllFull(listed.Staying(r.PodsOf[q.To])),
+		Keep: q.MinReady, Want: q.Replicas, Rivals: rivals,
 	})
 	answer := planner.NodeRoom{Pods: frontier.Pods, Placed: frontier.Placed, Displaced: frontier.Displaced, Limit: frontier.Limit}
-	answer.MayBeMore = cmp.Or(r.mayBeMore(&pod.Spec, &frontier, len(r.PodsOf[q.To]) > 0), guess)
+	answer.MayBeMore = cmp.Or(r.mayBeMore(pod.FullSpec(), &frontier, len(r.PodsOf[q.To]) > 0), guess)
 	answer.MayBeLess = guess
 	if frontier.Unmodelled != "" {
 		answer.MayBeLess = "the room is counted without " + frontier.Unmodelled
@@ -60,35 +61,35 @@ func (r *Room) oldPods(q engine.NodeQuestion) []*corev1.Pod {
 	return r.PodsOf[q.From]
 }
 
-// podOf returns a pod of a revision, or nil, and what makes its size a guess.
-func (r *Room) podOf(revision string) (_ *corev1.Pod, guess string) {
+// podOf returns a pod of a revision, which is zero if nothing shows one, and what makes its size a guess.
+func (r *Room) podOf(revision string) (_ podcost.Pod, guess string) {
 	if pods := r.PodsOf[revision]; len(pods) > 0 {
 		pod := *pods[0]
 		pod.Spec.NodeName = ""
-		return &pod, ""
+		return r.Seen.Full(&pod), ""
 	}
 	if revision == "" || revision == r.goal.Revision {
 		return r.newPodOf(r.Parts[0])
 	}
 	deployment := r.Deployments[revision]
 	if deployment == nil {
-		return nil, ""
+		return podcost.Pod{}, ""
 	}
 	made := workload.TemplateOf(deployment)
 	pod := &corev1.Pod{Spec: object.PodSpec(made.Spec)}
 	pod.Namespace, pod.Labels = r.Seen.Namespace, made.Labels()
 	r.Parts[0].AddAdmitted(&pod.Spec)
-	return pod, ""
+	return podcost.Pod{Pod: pod, PodLevel: made.PodLevel()}, ""
 }
 
-func (r *Room) newPodOf(part Part) (pod *corev1.Pod, guess string) {
-	pod = &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: r.Seen.Namespace, Labels: part.Labels()}}
-	pod.Spec, guess = part.ForNodes()
-	return pod, guess
+func (r *Room) newPodOf(part Part) (_ podcost.Pod, guess string) {
+	spec, guess := part.ForNodes()
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: r.Seen.Namespace, Labels: part.Labels()}, Spec: *spec.PodSpec}
+	return podcost.Pod{Pod: pod, PodLevel: spec.PodLevel}, guess
 }
 
 // mayBeMore says why the nodes may hold more than the frontier, or returns "". A pod that exists has shown what admission adds.
-func (r *Room) mayBeMore(pod *corev1.PodSpec, frontier *turnover.Frontier, exists bool) string {
+func (r *Room) mayBeMore(pod podcost.Spec, frontier *turnover.Frontier, exists bool) string {
 	switch {
 	case r.NodesCanBeAdded:
 		return "nodes can be added"
@@ -108,7 +109,7 @@ func (r *Room) mayBeMore(pod *corev1.PodSpec, frontier *turnover.Frontier, exist
 		return ""
 	case r.Parts[0].ConfinedUnseen:
 		return "the API server may not heed the namespace's node selector"
-	case !r.Parts[0].KnowsPriority(pod):
+	case !r.Parts[0].KnowsPriority(pod.PodSpec):
 		return "the pods' priority is not known, and they may preempt others"
 	}
 	// Some clusters give a pod that asks for a device a toleration of the taint of that name.

@@ -13,7 +13,6 @@ import (
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/slab"
 	"github.com/berth/berth/internal/sorted"
-	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/engine"
 	"github.com/berth/berth/rollout/internal/listed"
 	"github.com/berth/berth/rollout/internal/newpod"
@@ -21,20 +20,20 @@ import (
 
 // readQuotas works out what the quotas leave for the component's pods.
 func (r *Room) readQuotas() {
-	quotas, newPod := r.Seen.Rules.Quotas, r.Parts[0].PodSpec
+	quotas, newPod := r.Seen.Rules.Quotas, r.Parts[0].FullSpec()
 	if len(quotas) == 0 {
 		return
 	}
 	others, overdue := r.sortForQuotas()
 	var common []corev1.ResourceQuota
 	for _, quota := range quotas {
-		scoped := engine.ScopedQuota{Goal: admit.InScope(&quota, &newPod)}
+		scoped := engine.ScopedQuota{Goal: admit.InScope(&quota, newPod)}
 		member, coversAll := newPod, scoped.Goal
 		for _, name := range sorted.Keys(r.PodsOf) {
-			switch spec := &r.PodsOf[name][0].Spec; {
+			switch spec := r.Seen.Full(r.PodsOf[name][0]).FullSpec(); {
 			case name == r.goal.Revision:
 			case admit.InScope(&quota, spec):
-				scoped.Revisions, member = append(scoped.Revisions, name), *spec
+				scoped.Revisions, member = append(scoped.Revisions, name), spec
 			default:
 				coversAll = false
 			}
@@ -49,26 +48,26 @@ func (r *Room) readQuotas() {
 	r.state.Quota = engine.QuotaFor(common, newPod, others)
 	// The state counts such a pod as terminating, and the quota no longer does.
 	for _, pod := range overdue {
-		reserve(&r.state.Quota.Allowed, rollout.PodCost(pod.Spec), -1)
+		reserve(&r.state.Quota.Allowed, r.Seen.CostOf(pod), -1)
 	}
 	r.readObjectQuotas()
 }
 
 // sortForQuotas returns the pods that take a quota from the component, and its own that have outlasted their grace period.
-func (r *Room) sortForQuotas() (others []corev1.Pod, overdue []*corev1.Pod) {
-	others = make([]corev1.Pod, 0, len(r.Seen.Pods()))
+func (r *Room) sortForQuotas() (others []podcost.Pod, overdue []*corev1.Pod) {
+	others = make([]podcost.Pod, 0, len(r.Seen.Pods()))
 	for _, pod := range r.Seen.Pods() {
 		isOwn := r.Runs(pod) && !podcost.Finished(pod)
 		switch {
 		case admit.Overdue(pod, r.Now):
 			ended := *pod
 			ended.Status.Phase = corev1.PodFailed
-			others = append(others, ended)
+			others = append(others, r.Seen.Full(&ended))
 			if isOwn {
 				overdue = append(overdue, pod)
 			}
 		case !isOwn:
-			others = append(others, *pod)
+			others = append(others, r.Seen.Full(pod))
 		}
 	}
 	return others, overdue

@@ -13,7 +13,6 @@ import (
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/workload"
-	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/engine"
 	"github.com/berth/berth/rollout/internal/listed"
 	"github.com/berth/berth/rollout/internal/newpod"
@@ -79,7 +78,7 @@ func New(facts Facts, goal *engine.Goal, state *engine.State) *Room {
 	state.Capacity = facts.Capacity
 	for _, pod := range r.Seen.PodsWith(nil) {
 		if r.InRollout(pod) && !r.Runs(pod) {
-			reserve(&state.Capacity, rollout.PodCost(pod.Spec), 1)
+			reserve(&state.Capacity, r.Seen.CostOf(pod), 1)
 		}
 	}
 	r.addRival(turnover.Rival{})
@@ -95,7 +94,7 @@ func (r *Room) Reserve(other *Room, pods int) {
 	r.ReserveQuota(other, pods)
 	if pods > 0 {
 		spec, _ := other.Parts[0].ForNodes()
-		r.addRival(turnover.Rival{Spec: &spec, Pods: pods})
+		r.addRival(turnover.Rival{Spec: spec, Pods: pods})
 	}
 }
 
@@ -115,7 +114,7 @@ func (r *Room) takeFromQuotas(cost corev1.ResourceList, pods int) {
 // Follow says that another component will replace its pods first.
 func (r *Room) Follow(other *Room) {
 	if pod := other.Parts[0]; pod.ChangesShape() {
-		r.movers = append(r.movers, turnover.Rival{Spec: &pod.PodSpec, Pods: other.goal.MinReplicas})
+		r.movers = append(r.movers, turnover.Rival{Spec: pod.FullSpec(), Pods: other.goal.MinReplicas})
 	}
 }
 
