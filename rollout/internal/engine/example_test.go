@@ -64,11 +64,6 @@ func ExampleNeed() {
 	// Output: 5 8
 }
 
-func ExampleCeiling() {
-	fmt.Println(engine.Ceiling(2, 0), engine.Ceiling(30, 0), engine.Ceiling(30, 40))
-	// Output: 10 60 40
-}
-
 // A StatefulSet of two has the new template, and its partition still protects both pods.
 func ExampleNextByPartition() {
 	old := engine.Group{Present: true, Ready: true}

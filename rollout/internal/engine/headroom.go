@@ -46,16 +46,16 @@ func (m *move) scaleUpTo(t *planner.Transition, r *Revision, pods int) rollout.S
 	if r.Percent == 0 {
 		return step
 	}
-	most := min(pods+min(m.leftOver(t, r)*r.Percent/100, m.state.Headroom), Ceiling(pods, r.OwnMaxReplicas))
+	most := min(pods+min(m.leftOver(t, r)*r.Percent/100, m.state.Headroom), ceilingOf(pods, r.OwnMaxReplicas))
 	if most > pods {
 		step.MaxPods = most
 	}
 	return step
 }
 
-// Ceiling returns the most that a rollout lets load take so many pods to at once: double, or ten, within a
+// ceilingOf returns the most that a rollout lets load take so many pods to at once: double, or ten, within a
 // maximum that is not 0. It rises with the pods, so on a large cluster it does not follow every change of the room.
-func Ceiling(pods, maximum int) int {
+func ceilingOf(pods, maximum int) int {
 	return min(max(10, 2*pods), cmp.Or(maximum, check.MaxReplicas))
 }
 

@@ -4,6 +4,7 @@ package flow
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime"
 
@@ -29,23 +30,49 @@ func Decide(call platform.Call, lists []runtime.Object) (d Decision, err error) 
 	if d.Services, d.Orders, err = decideEach(call, lists); err != nil {
 		return Decision{}, err
 	}
-	if call.BehindRouter {
-		d.Chosen = chooseTogether(d.Orders)
-	} else {
-		d.Chosen = chooseInPlace(d.Orders)
-	}
+	d.choose(call.BehindRouter)
 	order, s := d.Chosen, d.Chosen.Service
-	d.Turn = rollout.Turn{Step: order.Step, Component: order.Component.Component(), NewPercent: s.NewPercent, Writes: platform.Writes(order, along(order, d.Orders))}
-	if next := findChore(d.Services, order); next != nil {
-		d.take(next)
+	d.Turn = rollout.Turn{Step: order.Step, Component: order.Component.Component(), NewPercent: s.NewPercent, Writes: platform.Writes(order, d.Orders)}
+	if chore, of := findChore(d.Services, order); of != nil {
+		d.take(chore, of)
 	} else if order.Action == rollout.ActionShift && call.BehindRouter {
-		d.NewPercent = percentOf(order)
+		d.NewPercent = engine.NewPercentOf(order.Step, &order.Goal)
 	}
 	d.Service, d.Room = nameOf(d.Chosen, d.Services), survey(d.Services, d.Orders)
 	if d.Findings, err = call.Report(d.Services); err != nil {
 		return Decision{}, err
 	}
 	return d, nil
+}
+
+// choose has the engine pick one step among the components' own.
+func (d *Decision) choose(behindRouter bool) {
+	all := make([]engine.Component, len(d.Orders))
+	for i, o := range d.Orders {
+		all[i] = o.ForEngine(slices.Index(d.Services, o.Service))
+	}
+	var choice engine.Choice
+	if behindRouter {
+		choice = engine.ChooseTogether(all, d.Services[0].NewPercent)
+	} else {
+		choice = engine.ChooseInTurn(all)
+	}
+	for i := range d.Orders {
+		d.Orders[i].Step = all[i].Step
+	}
+	d.Chosen = platform.Order{Component: d.Orders[choice.Component].Component, Step: choice.Step, ForSibling: choice.ForSibling}
+	if d.Chosen.Action == rollout.ActionDone && !behindRouter {
+		noteUnchanged(d.Orders)
+	}
+}
+
+// noteUnchanged reports the components that an abort has left as they are.
+func noteUnchanged(orders []platform.Order) {
+	for _, o := range orders {
+		if o.Reason == rollout.ReasonNoWayBack && o.Stored != nil && !o.HasRecord() {
+			o.Spec.Note(rollout.CodeNotRolledBack, "it was unchanged, or had finished its rollout, and stays as it is", "to go back, roll out the earlier manifest")
+		}
+	}
 }
 
 // Next is Decide, for a caller that needs only the turn.

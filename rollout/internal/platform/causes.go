@@ -38,7 +38,7 @@ func (c *Component) causeOf(r *engine.Revision, behind runner) *rollout.Cause {
 	case r.Name != c.Goal.Revision || c.Policy.Aborts():
 		return found
 	case behind.deployment == nil || behind.lags:
-		return cmp.Or(found, c.KServeCause())
+		return cmp.Or(found, c.kserveCause())
 	case object.Get[bool](behind.deployment.Field("spec", "paused")):
 		return &rollout.Cause{Kind: rollout.CausePaused, Reason: "DeploymentPaused", Message: "someone has paused the Deployment; resume it"}
 	}

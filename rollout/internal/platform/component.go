@@ -106,18 +106,6 @@ func (c *Component) StepTime() time.Duration {
 	return max(toSchedulePullAndExit+start, c.maker.progressDeadline()+margin)
 }
 
-// Sides returns the new revision, and the old one that has most traffic, or else most ready pods. Either may be zero.
-func (c *Component) Sides() (old, fresh engine.Revision) {
-	for _, r := range c.State.Revisions {
-		if r.Name == c.Goal.Revision {
-			fresh = r
-		} else if r.Percent > old.Percent || r.Percent == old.Percent && r.Ready > old.Ready {
-			old = r
-		}
-	}
-	return old, fresh
-}
-
 // Stage returns the ready pods of the new revision and of the others, and the traffic on the new.
 func (c *Component) Stage() (stage rollout.Stage) {
 	for _, r := range c.State.Revisions {

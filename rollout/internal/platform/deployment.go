@@ -277,4 +277,4 @@ func (p *deployment) turnBack(step rollout.Step) []berth.Write {
 	})
 }
 
-func (*deployment) chore() *Chore { return nil }
+func (*deployment) obstacle() (obstacle, bool) { return obstacle{}, false }

@@ -158,18 +158,18 @@ func runsModelOf(made, component workload.Template) bool {
 	})
 }
 
-// Dropped is a component that has left the spec of an InferenceService. KServe leaves its pods running.
-type Dropped struct {
-	Role berth.Component
-	// Runners are its Knative Service or its Deployment, unless that is deleted.
-	Runners []*object.Doc
-	HasPods bool
+// droppedComponent is a component that has left the spec of an InferenceService. KServe leaves its pods running.
+type droppedComponent struct {
+	role berth.Component
+	// runners are its Knative Service or its Deployment, unless that is deleted.
+	runners []*object.Doc
+	hasPods bool
 }
 
-// Dropped returns the first such component of which something is left.
-func (s *Service) Dropped() (_ Dropped, found bool) {
+// dropped returns the first such component of which something is left.
+func (s *Service) dropped() (_ droppedComponent, found bool) {
 	if !s.onKServe() || s.Live == nil {
-		return Dropped{}, false
+		return droppedComponent{}, false
 	}
 	kind := workload.KnativeService.Kind
 	if s.mode == berth.RawDeployment {
@@ -180,16 +180,16 @@ func (s *Service) Dropped() (_ Dropped, found bool) {
 			continue
 		}
 		selector := workload.Template{Kind: workload.InferenceService, Role: string(role)}.Selector(s.Desired.Name())
-		dropped := Dropped{role, slices.DeleteFunc(s.seen.Labelled(kind, selector), listed.IsGone), len(s.seen.PodsWith(selector)) > 0}
-		if len(dropped.Runners) > 0 || dropped.HasPods {
+		dropped := droppedComponent{role, slices.DeleteFunc(s.seen.Labelled(kind, selector), listed.IsGone), len(s.seen.PodsWith(selector)) > 0}
+		if len(dropped.runners) > 0 || dropped.hasPods {
 			return dropped, true
 		}
 	}
-	return Dropped{}, false
+	return droppedComponent{}, false
 }
 
-// DropUnwanted takes the components that the service is not to end with out of the live one.
-func (s *Service) DropUnwanted() []berth.Write {
+// dropUnwanted takes the components that the service is not to end with out of the live one.
+func (s *Service) dropUnwanted() []berth.Write {
 	return s.edit(func(draft *object.Doc) {
 		for _, role := range s.Unwanted {
 			draft.Field("spec", string(role)).Delete()

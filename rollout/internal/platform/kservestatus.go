@@ -35,9 +35,9 @@ func (c *Component) fillsQuota(pods int) bool {
 	return false
 }
 
-// AwaitsKServe reports whether KServe has yet to call the service ready, and give it an address.
+// awaitsKServe reports whether KServe has yet to call the service ready, and give it an address.
 // Under a full quota it never does, and v0.19 never does for a multi-node predictor.
-func (s *Service) AwaitsKServe() bool {
+func (s *Service) awaitsKServe() bool {
 	if !s.onKServe() || s.Live == nil || listed.IsTrue(s.Live, "Ready") && s.Live.Field("status", "url").Text() != "" {
 		return false
 	}
@@ -51,8 +51,8 @@ func (s *Service) AwaitsKServe() bool {
 // kserveGrace is how long KServe's word may still be about the spec before the last write.
 const kserveGrace = 10 * time.Second
 
-// KServeCause returns why KServe makes nothing of the live service, or nil.
-func (s *Service) KServeCause() *rollout.Cause {
+// kserveCause returns why KServe makes nothing of the live service, or nil.
+func (s *Service) kserveCause() *rollout.Cause {
 	if !s.onKServe() || s.Live == nil {
 		return nil
 	}

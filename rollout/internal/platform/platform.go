@@ -32,8 +32,8 @@ type platform interface {
 	next() (rollout.Step, error)
 	// writes carries out a step. With a creation, along has the other components that the same write starts.
 	writes(order Order, along []Order) []berth.Write
-	// chore returns what keeps the component from its steps, or nil.
-	chore() *Chore
+	// obstacle returns what keeps the component from its steps, if anything does.
+	obstacle() (_ obstacle, found bool)
 }
 
 // A maker is the controller that makes pods of a template.

@@ -141,8 +141,8 @@ func (p *routed) findRawLeftovers(r *Revision) {
 	}
 }
 
-// IsNew reports whether the component has no counterpart behind the host's router, and never had.
-func (c *Component) IsNew() bool {
+// isNew reports whether the component has no counterpart behind the host's router, and never had.
+func (c *Component) isNew() bool {
 	_, has := c.Within(c.Replaced)
 	return c.BehindRouter && (c.Replaces == "" || c.Replaced != nil && !has)
 }
@@ -212,9 +212,9 @@ func patchBoth(first *object.Doc, editFirst func(*object.Doc), second *object.Do
 	})
 }
 
-func (p *routed) chore() *Chore {
+func (p *routed) obstacle() (obstacle, bool) {
 	if p.Kind.Makes == nil {
-		return nil
+		return obstacle{}, false
 	}
-	return p.revisions.chore()
+	return p.revisions.obstacle()
 }

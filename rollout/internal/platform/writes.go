@@ -12,6 +12,7 @@ import (
 	"github.com/berth/berth/internal/slab"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/apply"
+	"github.com/berth/berth/rollout/internal/engine"
 )
 
 // Order is a step for one component.
@@ -22,39 +23,48 @@ type Order struct {
 	ForSibling bool
 }
 
-// Chore is a step that no component's plan has, with its writes.
-type Chore struct {
-	rollout.Step
-	Service   *Service
-	Component berth.Component
-	Writes    []berth.Write
+// ForEngine returns the order as the engine weighs it against others. The number tells its service from theirs.
+func (o Order) ForEngine(service int) engine.Component {
+	return engine.Component{
+		Goal: &o.Goal, State: &o.State, Step: o.Step, Service: service,
+		Written: o.Written, Begun: o.Begun(), InPlace: o.InPlace, StartsWithSiblings: o.SharedChange,
+		Capped: o.Capped, IsNew: o.isNew(), Destination: o.Destination, EndService: o.EndService,
+	}
 }
 
-// Chore returns what keeps the service's components from their steps, or nil.
-func (s *Service) Chore() *Chore {
-	if next := s.dropFinalizers(); next != nil {
-		return next
-	}
-	for _, c := range s.Components {
-		if next := c.platform.chore(); next != nil {
-			return next
-		}
-	}
-	return nil
-}
-
-// Writes carries out an order. With a creation, along has the other components that the same write starts.
-func Writes(order Order, along []Order) []berth.Write {
-	if order.BehindRouter {
-		order.FromRevision = "" // It is another service's.
+// Writes carries out the chosen order. The others say how their components start, if the same write gives them a new template too.
+func Writes(chosen Order, all []Order) []berth.Write {
+	if chosen.BehindRouter {
+		chosen.FromRevision = "" // It is another service's.
 	}
 	switch {
-	case order.Ends() || order.Action == rollout.ActionWait && !order.Nudge:
+	case chosen.Ends() || chosen.Action == rollout.ActionWait && !chosen.Nudge:
 		return nil
-	case order.Action == rollout.ActionCreate && order.Live == nil:
-		return order.create(append(along, order))
+	case chosen.Action == rollout.ActionCreate && chosen.Live == nil:
+		return chosen.create(append(startedAlong(chosen, all), chosen))
 	}
-	return order.platform.writes(order, along)
+	return chosen.platform.writes(chosen, startedAlong(chosen, all))
+}
+
+func startedAlong(chosen Order, all []Order) (others []Order) {
+	if !chosen.SharedChange && !chosen.BehindRouter {
+		return nil
+	}
+	for _, other := range all {
+		switch {
+		case other.Service != chosen.Service || other.Component == chosen.Component || other.Written:
+			continue
+		case other.BehindRouter:
+			other.FromRevision = ""
+		case !other.InPlace:
+			other.Pods, other.MaxPods, other.FromRevision = 0, 0, "" // It gets no pod before its turn.
+			if other.Stored != nil {
+				other.FromRevision = other.nameIn(other.Desired.Name())
+			}
+		}
+		others = append(others, other)
+	}
+	return others
 }
 
 // create makes the service, with its components as the orders say.
@@ -182,8 +192,8 @@ func (s *Service) takeTemplates(draft *object.Doc, starting ...*Component) {
 	}
 }
 
-// Finish returns the writes that leave the service as it is to end, and forget the way back. There are none if that is done.
-func (s *Service) Finish() []berth.Write {
+// finish returns the writes that leave the service as it is to end, and forget the way back. There are none if that is done.
+func (s *Service) finish() []berth.Write {
 	var stored []apply.Stored
 	for _, c := range s.Components {
 		if c.Stored != nil {
