@@ -53,7 +53,8 @@ func (w Write) Stale(err error) bool {
 	case w.Optional:
 		return err != nil
 	case w.Method == http.MethodPost:
-		return apierrors.IsAlreadyExists(err)
+		// A quota that counts objects gives a conflict of its own.
+		return apierrors.IsAlreadyExists(err) || apierrors.IsConflict(err)
 	}
 	return apierrors.IsConflict(err) || apierrors.IsNotFound(err)
 }

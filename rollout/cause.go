@@ -35,14 +35,17 @@ const (
 	CauseServiceNotReady CauseKind = "service-not-ready"
 	// CauseNotReady: the cluster gives no reason, but a partition waits for this very pod.
 	CauseNotReady CauseKind = "not-ready"
+	// CauseStuckTerminating: a pod does not go, since its node is unreachable or its grace period has run out.
+	CauseStuckTerminating CauseKind = "stuck-terminating"
 )
 
 // Cause is the cluster's own account of why a revision lacks ready pods.
 type Cause struct {
 	_    [0]func()
 	Kind CauseKind `json:"kind"`
-	// Pod is empty if none could be created, and Container if it is about the whole pod.
+	// Pod is empty if none could be created, Node if it has none, and Container if it is about the whole pod.
 	Pod       string `json:"pod,omitempty"`
+	Node      string `json:"node,omitempty"`
 	Container string `json:"container,omitempty"`
 	// Reason and Message are in the cluster's words, such as ImagePullBackOff.
 	Reason  string `json:"reason"`
@@ -53,12 +56,9 @@ type Cause struct {
 	Final bool `json:"final,omitempty"`
 }
 
-// String returns, for example, "pod m-x7, container model: OOMKilled: exit code 137".
+// String returns, for example, "pod m-x7 on node a, container model: OOMKilled: exit code 137".
 func (c Cause) String() string {
-	var where string
-	if c.Pod != "" {
-		where = "pod " + c.Pod
-	}
+	where := podOnNode(c.Pod, c.Node)
 	if c.Container != "" {
 		where += ", container " + c.Container
 	}
@@ -68,4 +68,14 @@ func (c Cause) String() string {
 	}
 	parts := slices.DeleteFunc([]string{where, c.Reason, exit, c.Message}, func(text string) bool { return text == "" })
 	return strings.Join(parts, ": ")
+}
+
+func podOnNode(pod, node string) string {
+	switch {
+	case pod == "":
+		return ""
+	case node == "":
+		return "pod " + pod
+	}
+	return "pod " + pod + " on node " + node
 }

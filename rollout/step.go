@@ -90,11 +90,17 @@ type Step struct {
 	Nudge bool `json:"nudge,omitempty"`
 	// Outage marks the removal of a revision that still has the traffic, or an update in place that stops all pods first.
 	Outage bool `json:"outage,omitempty"`
+	// AtOnce marks the removal of a revision that has had no request, whose pods so get no time to drain.
+	AtOnce bool `json:"atOnce,omitempty"`
 	// DeploymentStrategy is what is written with a Deployment's new template, for Pods replicas. Each step up to that write has both.
+	// A nudge has one if an autoscaler has taken the room that the strategy counted on.
 	DeploymentStrategy *appsv1.DeploymentStrategy `json:"deploymentStrategy,omitempty"`
 	// Partition is the one to write, for a StatefulSet or a LeaderWorkerSet. StuckPod is what an [ActionRemove] deletes there.
 	Partition *int   `json:"partition,omitempty"`
 	StuckPod  string `json:"stuckPod,omitempty"`
+	// AwaitedPod is one of those that a wait is for, and AwaitedNode is its node, if it has one.
+	AwaitedPod  string `json:"awaitedPod,omitempty"`
+	AwaitedNode string `json:"awaitedNode,omitempty"`
 	// NoFit has the numbers, for [ReasonNoRoom].
 	NoFit *NoFitError `json:"noFit,omitempty"`
 	// Cause is the cluster's own reason for a wait or a block, if it gives one.
@@ -155,10 +161,13 @@ func (s Step) String() string {
 }
 
 func (s Step) because() string {
-	if s.Cause == nil {
-		return ""
+	switch {
+	case s.Cause != nil:
+		return " (" + s.Cause.String() + ")"
+	case s.AwaitedPod != "":
+		return " (" + podOnNode(s.AwaitedPod, s.AwaitedNode) + ")"
 	}
-	return " (" + s.Cause.String() + ")"
+	return ""
 }
 
 func (s Step) awaited() string {

@@ -103,10 +103,8 @@ func Say(to io.Writer, format string, args ...any) { _, _ = fmt.Fprintf(to, form
 
 // Parse parses the flags, and checks the number of files and that the required flags are given.
 func Parse(flags *flag.FlagSet, args []string, files int, required ...string) error {
-	if err := flags.Parse(args); errors.Is(err, flag.ErrHelp) {
+	if err := ParseFlags(flags, args); err != nil {
 		return err
-	} else if err != nil {
-		return usageError{err}
 	}
 	if flags.NArg() != files {
 		return Usage("expected %d file(s) after the flags, got %d", files, flags.NArg())
@@ -117,6 +115,15 @@ func Parse(flags *flag.FlagSet, args []string, files int, required ...string) er
 		}
 	}
 	return nil
+}
+
+// ParseFlags is Parse for a program whose flags decide how many files it takes.
+func ParseFlags(flags *flag.FlagSet, args []string) error {
+	err := flags.Parse(args)
+	if err != nil && !errors.Is(err, flag.ErrHelp) {
+		return usageError{err}
+	}
+	return err
 }
 
 // Given reports whether a flag was on the command line.

@@ -22,7 +22,7 @@ import (
 	"github.com/berth/berth/rollout/driver"
 )
 
-const usage = "rollout [-capacity N] [-min-ready N] [-max-step PERCENT] [-allow-downtime] [-dry-run] FILE"
+const usage = "rollout [-capacity N] [-min-ready N] [-max-step PERCENT] [-allow-downtime] [-dry-run] FILE\n       rollout -put-back DURATION [-all-namespaces]"
 
 func main() { cli.Main(usage, run) }
 
@@ -54,8 +54,21 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 		stated.Knative.Version, err = berth.ParseVersion(value)
 		return err
 	})
-	if err := cli.Parse(flags, args, 1); err != nil {
+	var sweep driver.Sweep
+	flags.DurationVar(&sweep.Idle, "put-back", 0, "take back the rollouts that nobody has driven for this long, and that are neither paused nor kept; it takes no FILE")
+	allNamespaces := flags.Bool("all-namespaces", false, "with -put-back, look in all namespaces, and not only in the kubeconfig's")
+	if err := cli.ParseFlags(flags, args); err != nil {
 		return err
+	}
+	putsBack := cli.Given(flags, "put-back")
+	if putsBack && (flags.NArg() > 0 || *dryRun || *abort || *resume || sweep.Idle <= 0) {
+		return cli.Usage("-put-back needs a positive duration, and cannot go with a FILE, -dry-run, -abort or -resume")
+	}
+	if !putsBack && *allNamespaces {
+		return cli.Usage("-all-namespaces is only for -put-back")
+	}
+	if !putsBack && flags.NArg() != 1 {
+		return cli.Usage("expected 1 file(s) after the flags, got %d", flags.NArg())
 	}
 	if cli.Given(flags, "timeout") && r.StepTimeout <= 0 || options.Poll <= 0 {
 		return cli.Usage("-timeout and -interval must be positive")
@@ -75,6 +88,12 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 	options.Cluster.NodesCanBeAdded = stated.NodesCanBeAdded || settings.Cluster.NodesCanBeAdded
 	options.Cluster.KServe.DefaultMode = cmp.Or(stated.KServe.DefaultMode, settings.Cluster.KServe.DefaultMode)
 	options.Cluster.Knative.Version = cmp.Or(stated.Knative.Version, settings.Cluster.Knative.Version)
+	options.SkipRoom = !*readRoom
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	if putsBack {
+		return putBack(ctx, streams, options, sweep, *allNamespaces)
+	}
 	policy := settings.Policy.Builder()
 	if cli.Given(flags, "max-step") {
 		policy = policy.MaxStep(*maxStep)
@@ -106,14 +125,13 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 	if err != nil {
 		return err
 	}
-	r.Desired, options.SkipRoom = desired, !*readRoom
-	d, err := connect(desired, options)
+	d, namespace, err := connect(options)
 	if err != nil {
 		return err
 	}
+	desired.SetNamespace(cmp.Or(desired.GetNamespace(), namespace))
+	r.Desired = desired
 
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
 	if *dryRun {
 		preview, err := d.Preview(ctx, r)
 		// A refusal has its own numbers, and leaves standard output empty.
@@ -136,20 +154,17 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 }
 
 // connect reads the kubeconfig, whose namespace is that of a manifest without one.
-func connect(desired *unstructured.Unstructured, options driver.Options) (*driver.Driver, error) {
+func connect(options driver.Options) (_ *driver.Driver, namespace string, _ error) {
 	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(clientcmd.NewDefaultClientConfigLoadingRules(), nil)
 	config, err := loader.ClientConfig()
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
-	if desired.GetNamespace() == "" {
-		namespace, _, err := loader.Namespace()
-		if err != nil {
-			return nil, err
-		}
-		desired.SetNamespace(namespace)
+	if namespace, _, err = loader.Namespace(); err != nil {
+		return nil, "", err
 	}
-	return driver.New(config, options)
+	d, err := driver.New(config, options)
+	return d, namespace, err
 }
 
 func readService(streams cli.Streams, name string) (*unstructured.Unstructured, error) {

@@ -3,7 +3,6 @@ package admit
 import (
 	"slices"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -38,11 +37,6 @@ func (r *Rules) checkDemands(spec podcost.Spec) (refusals []Refusal) {
 		}
 	}
 	return refusals
-}
-
-// Overdue reports whether a pod is terminating past its grace period, and so no longer charged to any quota.
-func Overdue(pod *corev1.Pod, now time.Time) bool {
-	return pod.DeletionTimestamp != nil && pod.DeletionGracePeriodSeconds != nil && now.After(pod.DeletionTimestamp.Add(time.Duration(*pod.DeletionGracePeriodSeconds)*time.Second))
 }
 
 // InScope reports whether a quota counts a pod.

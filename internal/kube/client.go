@@ -25,18 +25,21 @@ const (
 	readTries = 4
 	// warmUp is how long a server that has just started may deny what it will soon allow.
 	warmUp = 15 * time.Second
+	// renewal is how long a credential may be refused. client-go renews one after a 401, but only for the next call.
+	renewal = 5 * time.Second
 )
 
 // Client makes calls, each with a timeout.
 type Client struct {
 	dynamic dynamic.Interface
-	// config and connection are nil for a host's own client.
-	config     *rest.Config
-	connection *http.Client
+	// direct is nil for a host's own client.
+	direct *rest.RESTClient
 
 	reached atomic.Bool
 	// downAt is when the server last refused a connection.
 	downAt atomic.Pointer[time.Time]
+	// unauthorizedSince is when it began to refuse the credential, or nil.
+	unauthorizedSince atomic.Pointer[time.Time]
 }
 
 // New returns a client that leaves the rate limit to the API server, unless the config has one.
@@ -47,16 +50,11 @@ func New(config *rest.Config) (*Client, error) {
 	if config.WarningHandler == nil {
 		config.WarningHandler = rest.NoWarnings{}
 	}
-	config = dynamic.ConfigFor(config)
-	connection, err := rest.HTTPClientFor(config)
+	direct, err := rest.UnversionedRESTClientFor(dynamic.ConfigFor(config))
 	if err != nil {
 		return nil, err
 	}
-	client, err := dynamic.NewForConfigAndClient(config, connection)
-	if err != nil {
-		return nil, err
-	}
-	return &Client{dynamic: client, config: config, connection: connection}, nil
+	return &Client{dynamic: dynamic.New(direct), direct: direct}, nil
 }
 
 // Over returns a client that calls through a host's own, or nil for nil.
@@ -81,7 +79,11 @@ func (c *Client) classify(err error) error {
 	}
 	c.reached.Store(true)
 	if err == nil {
+		c.unauthorizedSince.Store(nil)
 		return nil
+	}
+	if apierrors.IsUnauthorized(err) && c.mayRenewCredential() {
+		return transient{err}
 	}
 	isDenial := IsWithheld(err) || apierrors.IsUnauthorized(err)
 	if isTransientCode(status.Status().Code) || isDenial && c.isWarmingUp() {
@@ -96,6 +98,12 @@ func isTransientCode(code int32) bool {
 		return true
 	}
 	return code >= http.StatusInternalServerError
+}
+
+func (c *Client) mayRenewCredential() bool {
+	c.unauthorizedSince.CompareAndSwap(nil, ptr.To(time.Now()))
+	since := c.unauthorizedSince.Load()
+	return since == nil || time.Since(*since) <= renewal
 }
 
 func (c *Client) isWarmingUp() bool {
@@ -132,4 +140,13 @@ func (c *Client) Get(ctx context.Context, resource schema.GroupVersionResource, 
 		return err
 	})
 	return obj, err
+}
+
+// List reads a few objects once. For those that are to be followed there are [Caches].
+func (c *Client) List(ctx context.Context, query Query) (list *unstructured.UnstructuredList, _ error) {
+	err := c.Retry(ctx, func(ctx context.Context) (err error) {
+		list, err = c.dynamic.Resource(query.Resource).Namespace(query.Namespace).List(ctx, query.options())
+		return err
+	})
+	return list, err
 }

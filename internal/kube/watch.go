@@ -13,11 +13,14 @@ import (
 	"k8s.io/utils/ptr"
 )
 
+// watchTries is how often in a row a watch may fail before the cache counts as out of date.
+const watchTries = 3
+
 // follow lists and then watches, until the context ends or the first list is refused.
 func (c *Cache) follow(ctx context.Context) {
 	defer close(c.stopped)
 	var backoff Backoff
-	version := ""
+	version, failures := "", 0
 	for ctx.Err() == nil {
 		if version == "" {
 			listed, err := c.list(ctx)
@@ -38,7 +41,12 @@ func (c *Cache) follow(ctx context.Context) {
 			backoff = Backoff{}
 		}
 		version = reached
-		if needsNewList(err) {
+		failures++
+		if err == nil {
+			failures = 0
+		}
+		// The list tells the users if the server has stopped answering.
+		if needsNewList(err) || failures >= watchTries {
 			version = ""
 		}
 		wasPolled, polled := c.Status().Polled, IsWithheld(err)
@@ -116,14 +124,16 @@ func (c *Cache) apply(event watch.EventType, obj *unstructured.Unstructured) err
 	return nil
 }
 
-// replace takes a new list. Once there has been one, a failure changes nothing.
+// replace takes a new list, or its failure. Once there has been a list, no failure is final.
 func (c *Cache) replace(listed listing, err error) {
 	c.update(func() bool {
-		isFirst := c.listed.head == nil
-		if !isFirst && (err != nil || reflect.DeepEqual(listed.items, c.listed.items)) {
-			return false
+		hadFailed := c.status.Failure != nil
+		if err != nil && c.listed.head != nil {
+			c.status.Failure = transient{err}
+			return !hadFailed
 		}
+		isSame := !hadFailed && reflect.DeepEqual(listed.items, c.listed.items)
 		c.listed, c.status.Failure = listed, err
-		return true
+		return !isSame
 	})
 }

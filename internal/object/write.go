@@ -59,12 +59,19 @@ func (d *Doc) patchFrom(before *Doc, edit func(draft *Doc)) []berth.Write {
 
 // Deletion returns the write that deletes the stored object, if it is still current.
 func (d *Doc) Deletion(propagation metav1.DeletionPropagation) berth.Write {
+	return d.deletion(metav1.DeleteOptions{PropagationPolicy: &propagation})
+}
+
+// DeletionWithin is Deletion for a pod, with a grace period that may cut an earlier one short.
+func (d *Doc) DeletionWithin(seconds int64) berth.Write {
+	return d.deletion(metav1.DeleteOptions{GracePeriodSeconds: &seconds})
+}
+
+func (d *Doc) deletion(options metav1.DeleteOptions) berth.Write {
 	uid, version := types.UID(d.guard("uid")), d.guard("resourceVersion")
-	body, _ := json.Marshal(metav1.DeleteOptions{
-		TypeMeta:          metav1.TypeMeta{APIVersion: "v1", Kind: "DeleteOptions"},
-		Preconditions:     &metav1.Preconditions{UID: &uid, ResourceVersion: &version},
-		PropagationPolicy: &propagation,
-	})
+	options.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "DeleteOptions"}
+	options.Preconditions = &metav1.Preconditions{UID: &uid, ResourceVersion: &version}
+	body, _ := json.Marshal(options) // It is plain data.
 	return d.request(http.MethodDelete, body)
 }
 

@@ -4,6 +4,7 @@ package quantity
 import (
 	"errors"
 	"math"
+	"strconv"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -38,4 +39,19 @@ func IsWild(q *resource.Quantity) bool {
 	}
 	size := math.Abs(q.AsApproximateFloat64())
 	return math.IsNaN(size) || size > largest || size < 1/largest && !q.IsZero()
+}
+
+// Tame returns the nearest text that Parse takes, for a number whose exponent or digits are too many. Other text stays as it is.
+func Tame(text string) string {
+	if _, err := Parse(text); err == nil {
+		return text
+	}
+	// A float gives an infinity for what is out of its range.
+	switch size, err := strconv.ParseFloat(text, 64); {
+	case errors.Is(err, strconv.ErrSyntax), size < 0:
+		return text
+	case size < 1:
+		return "1n"
+	}
+	return "1e99"
 }

@@ -34,6 +34,9 @@ const (
 	BudgetOf = Prefix + "budget-of"
 	// Rollout sits on the driver's Lease.
 	Rollout = Prefix + "rollout"
+	// Unfinished is that Lease's label while the rollout is, and Request has what is needed to take it back.
+	Unfinished = Prefix + "unfinished"
+	Request    = Prefix + "request"
 	// Parked is the label of a Deployment that keeps a revision from having pods. It names the revision.
 	// On a placeholder it is an annotation too.
 	Parked = Prefix + "parked"
@@ -43,6 +46,9 @@ const (
 	// Revision reaches its pods, and so restarts them.
 	Unpinned = "autoscaling.knative.dev/berth-unpinned"
 )
+
+// FieldManager is the name under which the driver writes.
+const FieldManager = "berth"
 
 const version = 1
 

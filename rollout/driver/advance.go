@@ -8,6 +8,7 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/kube"
 	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/platform"
 )
 
 const (
@@ -18,14 +19,21 @@ const (
 )
 
 // advance is a writer's attempt: it looks, tells the host, and checks or writes.
-func (r *run) advance(ctx context.Context) (result, error) {
+func advance(ctx context.Context, r *run) (result, error) {
+	if r.history.ending != nil {
+		return r.conclude(ctx)
+	}
 	v, err := r.lookDeepEnough(ctx)
 	if err != nil {
 		return failed, err
 	}
+	if r.hasNothingToPutBack(v) {
+		r.history.ending = &ending{letsGo: platform.Undone}
+		return outdated, nil
+	}
 	event := r.progress.eventOf(v)
 	if v.checkDue {
-		return underWay, r.check(ctx, event)
+		return underWay, r.check(ctx, v, event)
 	}
 	if timedOut := v.isRefusal() && v.Step.Reason == rollout.ReasonStepPending; timedOut && r.history.failedCall != nil {
 		return failed, r.history.failedCall
@@ -72,7 +80,7 @@ func (r *run) depthFor(v *view, err error) depth {
 	switch {
 	case isWorthRetrying(err):
 		return cached
-	case errors.Is(err, ErrSuperseded), wraps[*AbortedError](err):
+	case errors.Is(err, ErrSuperseded), errors.Is(err, ErrDeleted), wraps[*AbortedError](err), wraps[*UndoneError](err):
 		return own
 	case err != nil:
 		return everything
@@ -96,8 +104,12 @@ func (r *run) act(ctx context.Context, v *view) (result, error) {
 		}
 		return underWay, r.recorder.claim(ctx, v)
 	}
+	// A canary that stops where it was told to is in a person's hands.
+	if v.ends() {
+		return underWay, r.recorder.close(ctx, v.record, true)
+	}
 	if !v.moves() && !r.recorder.owes(v, r.history) {
-		return underWay, nil
+		return underWay, r.recorder.renew(ctx, v, 0)
 	}
 	if r.driver.now().Sub(v.decidedAt) > shelfLife {
 		return outdated, nil
@@ -112,9 +124,13 @@ func (r *run) act(ctx context.Context, v *view) (result, error) {
 	r.wakeBy(r.driver.now().Add(afterWrite))
 	r.history.wrote = r.history.wrote || v.moves()
 	if v.Step.Action == rollout.ActionShift && r.request.Router != nil {
-		return underWay, r.router.shift(ctx, v.NewPercent)
+		return underWay, r.router.shift(ctx, v)
 	}
-	return underWay, send(ctx, r.driver.client, v.Writes)
+	err := send(ctx, r.driver.client, v.Writes)
+	if err == nil {
+		r.history.noteSent(v)
+	}
+	return underWay, err
 }
 
 // send makes writes in order, and stops at the first that fails.
@@ -129,7 +145,10 @@ func send(ctx context.Context, client *kube.Client, writes []berth.Write) error 
 	return nil
 }
 
-func (r *run) check(ctx context.Context, event Event) error {
+func (r *run) check(ctx context.Context, v *view, event Event) error {
+	if err := r.recorder.renew(ctx, v, r.progress.timeout); err != nil && !r.recorder.noteRefusal(v, err) {
+		return err
+	}
 	ctx, cancel := context.WithTimeout(ctx, r.progress.timeout)
 	defer cancel()
 	if err := r.request.Check(ctx, event); err != nil {

@@ -8,6 +8,7 @@ package driver
 import (
 	"cmp"
 	"context"
+	"os"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -34,6 +35,8 @@ type Options struct {
 	SkipRoom bool
 	// Poll is the time between looks at what cannot be watched: a host's own router, or a list without that right. It defaults to 2 s.
 	Poll time.Duration
+	// Identity is what a rollout's Lease says of who drives it. It defaults to the host name, which in a pod is the pod's.
+	Identity string
 }
 
 // Driver runs any number of rollouts at once. They share its caches, and take turns where room is
@@ -69,6 +72,8 @@ func newDriver(client *kube.Client, options Options) *Driver {
 	options.KnativeNamespace = cmp.Or(options.KnativeNamespace, "knative-serving")
 	options.KServeNamespace = cmp.Or(options.KServeNamespace, "kserve")
 	options.Poll = cmp.Or(options.Poll, 2*time.Second)
+	hostname, _ := os.Hostname() // Then there is none to give.
+	options.Identity = cmp.Or(options.Identity, hostname)
 	return &Driver{options: options, client: client, caches: kube.NewCaches(client, options.Poll, listed.Slim), now: time.Now}
 }
 
@@ -77,9 +82,9 @@ func newDriver(client *kube.Client, options Options) *Driver {
 // Before it writes, it asks the API server by a dry run whether that would take the manifest.
 //
 // The error is a [*BlockedError], a [*CheckError] or a [*WriteError], within an [*AbortedError] if the rollout has gone back;
-// [ErrSuperseded]; one that names the fields at fault; the refusal of a read; or the context's. After any of them, what serves goes on serving.
+// an [*UndoneError]; [ErrDeleted]; [ErrSuperseded]; one that names the fields at fault; the refusal of a read; or the context's. After any of them, what serves goes on serving.
 func (d *Driver) Run(ctx context.Context, r Rollout) error {
-	return d.loop(ctx, r, writer, func(ctx context.Context, running *run) (result, error) { return running.advance(ctx) })
+	return d.loop(ctx, d.newRun(r, writer), advance)
 }
 
 // Abort records that the version must not be rolled out, and takes it back in stages. Any Run of it, now
@@ -110,7 +115,7 @@ type Preview struct {
 
 // Preview makes the dry runs, and writes nothing. Without a plan its error is a [*rollout.NoFitError], and the result still has Next.
 func (d *Driver) Preview(ctx context.Context, r Rollout) (preview Preview, _ error) {
-	err := d.loop(ctx, r, previewer, func(ctx context.Context, running *run) (result, error) {
+	err := d.loop(ctx, d.newRun(r, previewer), func(ctx context.Context, running *run) (result, error) {
 		v, err := running.look(ctx, own)
 		if err != nil {
 			return failed, err
@@ -127,7 +132,7 @@ func (d *Driver) Preview(ctx context.Context, r Rollout) (preview Preview, _ err
 
 // amend changes the record without taking a step.
 func (d *Driver) amend(ctx context.Context, r Rollout, change func(e *entry, version string)) error {
-	return d.loop(ctx, r, amender, func(ctx context.Context, running *run) (result, error) {
+	return d.loop(ctx, d.newRun(r, amender), func(ctx context.Context, running *run) (result, error) {
 		seen, err := running.observe(ctx, own)
 		if err != nil {
 			return failed, err
@@ -139,7 +144,12 @@ func (d *Driver) amend(ctx context.Context, r Rollout, change func(e *entry, ver
 		if err := running.recorder.lease.Denial(); err != nil {
 			return failed, err
 		}
-		writes := seen.record.writes(func(e *entry, _ object.Node) { change(e, running.recorder.version) })
+		writes := seen.record.writes(func(e *entry, lease *object.Doc) {
+			change(e, running.recorder.version)
+			if e.isUnfinished() {
+				running.recorder.sign(lease, 0) // A Run gets time to follow.
+			}
+		})
 		return finished, send(ctx, d.client, writes)
 	})
 }

@@ -128,5 +128,19 @@ func (e *AbortedError) Error() string {
 
 func (e *AbortedError) Unwrap() error { return e.failure }
 
+// UndoneError says that another writer, such as a GitOps loop, has undone the rollout's template. The
+// rollout has released what it held, and has left that writer's version in force. A new [Driver.Run] tries again.
+type UndoneError struct {
+	// Service names the object, and Manager the writer, as its managedFields do.
+	Service, Manager string
+}
+
+func (e *UndoneError) Error() string {
+	return fmt.Sprintf("%s has undone the new template of %s; give that writer the new manifest too, or stop it", e.Manager, e.Service)
+}
+
+// ErrDeleted says that someone has deleted the service during its rollout. It stays deleted.
+var ErrDeleted = errors.New("the service was deleted during its rollout")
+
 // ErrSuperseded says that a later call has begun to roll out another version of the service, and has taken over.
 var ErrSuperseded = errors.New("superseded: another version of the service is being rolled out")

@@ -3,6 +3,7 @@ package driver
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/workload"
@@ -10,13 +11,50 @@ import (
 
 var httpRoute = &dialect{
 	Kind:  workload.HTTPRoute,
-	rules: "rules", backends: "backendRefs", name: []string{"name"}, particular: [][]string{{"filters"}},
-	unweighted: func(int) int { return 1 },
-	status:     httpRouteStatus,
+	rules: "rules", backends: "backendRefs", particular: [][]string{{"filters"}},
+	destination: backendRef, header: filteredHeader, unmoved: httpRouteMirrors,
+	weight: func(entry object.Node, _ int) int { return entry.Field("weight").Int(1) },
+	status: httpRouteStatus,
 }
 
 // HTTPRoute returns the router that sets the weights of a Gateway API HTTPRoute. A percent is in force once every parent has accepted it, and Settle has passed.
 func (d *Driver) HTTPRoute(r Route) Router { return d.newRoute(r, httpRoute) }
+
+func backendRef(ref object.Node) mention {
+	kind := cmp.Or(ref.Field("kind").Text(), serviceKind)
+	// Knative's kind has the name of the core one.
+	if group := ref.Field("group").Text(); group != "" && kind == serviceKind {
+		kind += "." + group
+	}
+	return mention{target{kind, cmp.Or(ref.Field("namespace").Text(), ref.Doc().Namespace()), ref.Field("name").Text()}, ref.Field("name")}
+}
+
+func filteredHeader(entry object.Node, name string) (_ object.Node, isSet bool) {
+	for _, filter := range entry.Field("filters").Items() {
+		if hostname := filter.Field("urlRewrite", "hostname"); hostname.Exists() && strings.EqualFold(name, "Host") {
+			return hostname, true
+		}
+		for _, header := range filter.Field("requestHeaderModifier", "set").Items() {
+			if strings.EqualFold(header.Field("name").Text(), name) {
+				return header.Field("value"), true
+			}
+		}
+	}
+	return object.Node{}, false
+}
+
+func httpRouteMirrors(doc *object.Doc) (all []mention) {
+	for _, rule := range doc.Field("spec", "rules").Items() {
+		for _, filtered := range append(rule.Field("backendRefs").Items(), rule) {
+			for _, filter := range filtered.Field("filters").Items() {
+				if mirror := filter.Field("requestMirror", "backendRef"); mirror.Exists() {
+					all = append(all, backendRef(mirror))
+				}
+			}
+		}
+	}
+	return all
+}
 
 func httpRouteStatus(doc *object.Doc) (accepted bool, unresolved string) {
 	generation, parents := doc.Field("metadata", "generation").Int(0), doc.Field("spec", "parentRefs").Items()

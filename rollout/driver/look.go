@@ -59,9 +59,10 @@ func (r *run) open(ctx context.Context) error {
 	if r.role == writer {
 		r.driver.turns.join(&r.place)
 	}
-	r.recorder = recorder{client: r.driver.client, name: name, version: versionOf(desired)}
+	r.desired = desired
+	r.recorder.name, r.recorder.version = name, cmp.Or(r.recorder.version, versionOf(desired))
 	r.recorder.lease = r.sources.add(ctx, kube.Named(leaseKind.Resource(), name.Namespace, name.Name), own, optional)
-	r.router.follow(ctx, &r.sources)
+	r.router.follow(ctx, &r.sources, name.Namespace, r.request.replaced())
 	return nil
 }
 
@@ -106,6 +107,12 @@ func (r *run) look(ctx context.Context, d depth) (*view, error) {
 	if err := r.yieldToRecord(ctx, v, d); err != nil {
 		return nil, err
 	}
+	// The way back deletes the new services behind a router itself.
+	if !v.backward || r.request.Router == nil {
+		if err := r.history.checkServices(r.desired, seen.lists); err != nil {
+			return nil, err
+		}
+	}
 	if v.backward {
 		seen.call.Policy = seen.call.Policy.Reversed()
 		seen.call.Unasked = v.cause != byRequest
@@ -120,8 +127,8 @@ func (r *run) look(ctx context.Context, d depth) (*view, error) {
 		}
 		return r.look(ctx, d)
 	}
-	if r.history.isOverwritten(v) {
-		return nil, ErrSuperseded
+	if err := r.history.checkTemplates(v); err != nil {
+		return nil, err
 	}
 	r.history.note(v, r.recorder.version)
 	v.Findings = r.findingsOf(v)
@@ -145,9 +152,24 @@ func (r *run) direct(record ledger) *view {
 	return v
 }
 
+// isDrivenAgain reports whether another call has taken up the version that this run takes back for a failure, or for want of a driver.
+func (r *run) isDrivenAgain(record ledger) bool {
+	if r.history.goesBackFor == nil || record.Version != r.recorder.version {
+		return false
+	}
+	if r.recorder.hasAborted {
+		return record.abortOf(r.recorder.version) == nil
+	}
+	isAbandoned := !r.history.abandonedAt.IsZero()
+	return isAbandoned && !r.recorder.hasClaimed && record.renewedAt().After(r.history.abandonedAt)
+}
+
 // yieldToRecord returns the error that ends the run, if the version has gone back or another has taken over.
 func (r *run) yieldToRecord(ctx context.Context, v *view, d depth) error {
 	isOurs := v.record.Version == r.recorder.version
+	if r.isDrivenAgain(v.record) {
+		return ErrSuperseded
+	}
 	wantsBack := r.request.Policy.Aborts() || r.history.goesBackFor != nil
 	// A run that has begun looks once more, in case a write of its own came after the abort.
 	isSettled := !isOurs || v.record.Done && !r.history.begun
@@ -165,17 +187,9 @@ func (r *run) yieldToRecord(ctx context.Context, v *view, d depth) error {
 	return ErrSuperseded
 }
 
-// isOverwritten is for where only the template tells of another version: without the record, or against a host that does not keep it.
-func (h *history) isOverwritten(v *view) bool {
-	return !v.backward && h.sawWritten && slices.ContainsFunc(v.Orders, func(o order) bool { return o.Overwritten() })
-}
-
 func (h *history) note(v *view, version string) {
 	if h.begun && v.record.Version == version && v.record.isUnfinished() {
 		h.resumed = true
-	}
-	if !slices.ContainsFunc(v.Orders, func(o order) bool { return !o.Written }) {
-		h.sawWritten = true
 	}
 }
 

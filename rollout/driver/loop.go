@@ -15,11 +15,11 @@ const (
 )
 
 // loop takes steps until one ends the call. All waiting between steps is here.
-func (d *Driver) loop(ctx context.Context, request Rollout, as role, do attempt) error {
-	if err := d.validate(&request); err != nil {
+func (d *Driver) loop(ctx context.Context, r *run, do attempt) error {
+	if err := d.validate(&r.request); err != nil {
 		return err
 	}
-	r := d.newRun(request, as)
+	r.start()
 	defer r.close()
 	for ctx.Err() == nil {
 		began := time.Now()

@@ -6,9 +6,12 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
@@ -31,8 +34,10 @@ const (
 // entry is what all callers must agree on. Versions are digests of the desired services.
 type entry struct {
 	// Version is the last that anyone has begun to roll out, and Done says that it is out, or back.
-	Version string   `json:"version,omitempty"`
-	Done    bool     `json:"done,omitempty"`
+	Version string `json:"version,omitempty"`
+	Done    bool   `json:"done,omitempty"`
+	// Kept says that it is unfinished on purpose, until a person goes on with it.
+	Kept    bool     `json:"kept,omitempty"`
 	Paused  []string `json:"paused,omitempty"`
 	Aborted []abort  `json:"aborted,omitempty"`
 }
@@ -98,6 +103,8 @@ func summaryOf(failure error) string {
 		return event.Doing()
 	case errors.As(failure, &failed):
 		return fmt.Sprintf("the check failed with %d%% of the traffic on the new version", failed.Event.NewPercent)
+	case errors.Is(failure, ErrDeleted), errors.Is(failure, errAbandoned):
+		return failure.Error()
 	case errors.As(failure, &refused):
 		return refused.Write.String() + " was refused"
 	}
@@ -134,24 +141,37 @@ func leaseOf(desired []*workload.Workload, replaced []string) types.NamespacedNa
 			names = append(names, "berth."+strings.ToLower(w.Kind.Name)+"."+cmp.Or(replaced[i], w.Name()))
 		}
 	}
-	return types.NamespacedName{Namespace: desired[0].Namespace(), Name: slices.Min(names)}
+	name := slices.Min(names)
+	if len(name) > validation.DNS1123SubdomainMaxLength {
+		name = "berth." + record.Digest(name)
+	}
+	return types.NamespacedName{Namespace: desired[0].Namespace(), Name: name}
 }
 
 func readLedger(name types.NamespacedName, listed []runtime.Object) (ledger, error) {
-	l := ledger{name: name}
 	if len(listed) < 2 {
-		return l, nil
+		return ledger{name: name}, nil
 	}
-	l.lease = object.Open(new(check.Report), listed[1], leaseKind, field.NewPath("leases").Key(name.Name))
+	return ledgerOf(name, listed[1])
+}
+
+func ledgerOf(name types.NamespacedName, lease runtime.Object) (ledger, error) {
+	l := ledger{name: name, lease: object.Open(new(check.Report), lease, leaseKind, field.NewPath("leases").Key(name.Name))}
 	l.entry = record.At[entry](l.lease.Annotations().Key(record.Rollout))
 	return l, l.lease.Err()
 }
 
 // writes returns those that make a change, if it is one.
-func (l ledger) writes(change func(*entry, object.Node)) []berth.Write {
+func (l ledger) writes(change func(e *entry, lease *object.Doc)) []berth.Write {
 	edit := func(draft *object.Doc) {
 		l.Aborted, l.Paused = slices.Clone(l.Aborted), slices.Clone(l.Paused)
-		change(&l.entry, draft.Field("metadata", "ownerReferences"))
+		change(&l.entry, draft)
+		if l.isUnfinished() {
+			draft.Labels().Key(record.Unfinished).Set("true")
+		} else {
+			draft.Labels().Key(record.Unfinished).Delete()
+			draft.Annotations().Key(record.Request).Delete()
+		}
 		draft.Annotations().Key(record.Rollout).Set(record.Encode(l.entry))
 	}
 	if l.lease != nil {
@@ -167,4 +187,12 @@ func (l ledger) writes(change func(*entry, object.Node)) []berth.Write {
 
 func (l ledger) hasOwner() bool {
 	return l.lease != nil && l.lease.Field("metadata", "ownerReferences").Exists()
+}
+
+// renewedAt returns when the rollout was last driven, which is zero if the Lease does not say.
+func (l ledger) renewedAt() time.Time {
+	if l.lease == nil {
+		return time.Time{}
+	}
+	return object.Get[metav1.MicroTime](l.lease.Field("spec", "renewTime")).Time
 }

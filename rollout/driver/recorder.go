@@ -3,6 +3,8 @@ package driver
 import (
 	"context"
 	"errors"
+	"math"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -10,14 +12,16 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/kube"
 	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/rollout"
 )
 
 // recorder reads and writes the record for one run.
 type recorder struct {
-	client *kube.Client
-	lease  *source
-	name   types.NamespacedName
+	driver  *Driver
+	request *Rollout
+	lease   *source
+	name    types.NamespacedName
 	// version is the run's own.
 	version string
 
@@ -26,6 +30,8 @@ type recorder struct {
 	predecessor string
 	// triesAgain says that the record has a failure of this version from before this run.
 	triesAgain bool
+	// hasClaimed says that the run has written the record, and hasAborted that it has put its failure there.
+	hasClaimed, hasAborted bool
 	// refusedForward and refusedBackward say that the record could not be written on that way.
 	refusedForward, refusedBackward bool
 }
@@ -95,7 +101,8 @@ func (c *recorder) owes(v *view, past history) bool {
 	}
 	hasNewOwner := past.wrote && !v.record.hasOwner() && ownerOf(v, false) != nil
 	waitsToBegin := v.halted || v.Step.Reason == rollout.ReasonTurnPending
-	return hasNewOwner || waitsToBegin && !v.record.isUnfinished()
+	takesUpKept := v.record.Kept && v.record.Version == c.version && !v.ends() && !v.isRefusal()
+	return hasNewOwner || takesUpKept || waitsToBegin && !v.record.isUnfinished()
 }
 
 // claim records that this version is the one being rolled out or taken back, and whether that is done.
@@ -107,25 +114,67 @@ func (c *recorder) claim(ctx context.Context, v *view) error {
 	if !c.mayWrite(v) || precedesService || changedNothing {
 		return nil
 	}
-	writes := v.record.writes(func(e *entry, owners object.Node) {
-		e.Version, e.Done = c.version, done
+	writes := v.record.writes(func(e *entry, lease *object.Doc) {
+		if e.Version != c.version || e.Done || !lease.Annotations().Key(record.Request).Exists() {
+			lease.Annotations().Key(record.Request).SetText(c.storedRequestOf(v))
+		}
+		if !done && (!c.hasClaimed || c.isDue(v.record)) {
+			c.sign(lease, 0)
+		}
+		e.Version, e.Done, e.Kept = c.version, done, false
 		if v.backward {
 			e.abort(c.version, v.cause)
 		} else if c.triesAgain {
 			e.forgetFailure(c.version)
 		}
-		owners.Set(ownerOf(v, done))
+		lease.Field("metadata", "ownerReferences").Set(ownerOf(v, done))
 	})
-	if err := send(ctx, c.client, writes); err != nil {
+	if err := send(ctx, c.driver.client, writes); err != nil {
 		return err
 	}
 	c.predecessor, c.triesAgain = c.version, false
+	c.hasClaimed, c.hasAborted = true, v.backward
 	return nil
+}
+
+// close records that the version's unfinished rollout is over, or is kept for a person.
+func (c *recorder) close(ctx context.Context, stored ledger, kept bool) error {
+	if stored.Version != c.version || stored.Done || c.refusedForward {
+		return nil
+	}
+	return send(ctx, c.driver.client, stored.writes(func(e *entry, _ *object.Doc) { e.Done, e.Kept = !kept, kept }))
+}
+
+// renewEvery is how often a run that takes no step says that it is still there.
+const renewEvery = 10 * time.Second
+
+func (c *recorder) isDue(stored ledger) bool {
+	return c.driver.now().Sub(stored.renewedAt()) >= renewEvery
+}
+
+// sign says on a Lease who drives the rollout, and when it last did. busyFor is how long the run may be unable to say so again.
+func (c *recorder) sign(lease *object.Doc, busyFor time.Duration) {
+	lease.Field("spec", "holderIdentity").SetText(c.driver.options.Identity)
+	lease.Field("spec", "renewTime").Set(c.driver.now().UTC().Format(metav1.RFC3339Micro))
+	if busyFor > 0 {
+		lease.Field("spec", "leaseDurationSeconds").Set(int(min(math.Ceil(busyFor.Seconds()), math.MaxInt32)))
+	} else {
+		lease.Field("spec", "leaseDurationSeconds").Delete()
+	}
+}
+
+// renew signs the Lease of the run's unfinished rollout, if that is due. It changes nothing else, and so needs no fresh read.
+func (c *recorder) renew(ctx context.Context, v *view, busyFor time.Duration) error {
+	isDriven := v.record.Version == c.version && !v.record.Done && !v.halted
+	if !isDriven || !c.mayWrite(v) || busyFor == 0 && !c.isDue(v.record) {
+		return nil
+	}
+	return send(ctx, c.driver.client, []berth.Write{v.record.lease.UnguardedPatch(func(lease *object.Doc) { c.sign(lease, busyFor) })})
 }
 
 // abort records that the version has gone back, and leaves the claim of another as it is.
 func (c *recorder) abort(ctx context.Context, v *view) error {
-	return send(ctx, c.client, v.record.writes(func(e *entry, _ object.Node) { e.abort(c.version, v.cause) }))
+	return send(ctx, c.driver.client, v.record.writes(func(e *entry, _ *object.Doc) { e.abort(c.version, v.cause) }))
 }
 
 // ownerOf returns the service with which the Lease is to go. Behind a router that is known only at the end.

@@ -54,9 +54,16 @@ func (r *Rollout) replaced() (names []string) {
 	return names
 }
 
-func (d *Driver) validate(r *Rollout) error {
+func (d *Driver) checkClient() error {
 	if d.client == nil {
 		return check.Error(field.Required(field.NewPath("driver"), "make it with New, or with ForClient and a client"))
+	}
+	return nil
+}
+
+func (d *Driver) validate(r *Rollout) error {
+	if err := d.checkClient(); err != nil {
+		return err
 	}
 	var report check.Report
 	replaced := r.replaced()

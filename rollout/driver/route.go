@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -18,28 +19,42 @@ import (
 
 // Route names an HTTPRoute or a VirtualService, and what a rollout replaces in it.
 type Route struct {
-	Namespace, Name string
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
 	// Backends move in every rule that has their Old. Other backends keep their share.
-	Backends []Backend
+	Backends []Backend `json:"backends"`
 	// Settle is how long the proxies may take to follow a change, which no status shows. It defaults to 5 s.
-	Settle time.Duration
+	Settle time.Duration `json:"settle,omitempty"`
 }
 
 // Backend is an old one and its successor: the names of Services in an HTTPRoute, and hosts in a VirtualService.
 // A rule that lacks New gets a copy of Old under that name. At the end the one without traffic is taken out.
-type Backend struct{ Old, New string }
+type Backend struct {
+	Old string `json:"old"`
+	New string `json:"new"`
+	// Namespace is where both are. It defaults to the rollout's, and outside a rollout to the route's.
+	Namespace string `json:"namespace,omitempty"`
+	// Kind is that of both in an HTTPRoute. It defaults to Service.
+	Kind string `json:"kind,omitempty"`
+	// Header is for sides that share a destination, such as a gateway, and differ by a request header that each sets, such as Host.
+	// Old and New are then its values.
+	Header string `json:"header,omitempty"`
+}
 
 // dialect is where a kind of route keeps its weights.
 type dialect struct {
 	object.Kind
 	rules, backends string
-	name            []string
+	// destination returns what one of a rule's backends leads to.
+	destination func(entry object.Node) mention
+	// header returns where a rule, or one of its backends, sets a request header.
+	header func(entry object.Node, name string) (_ object.Node, isSet bool)
+	// unmoved returns what else a route leads to, such as mirrors.
+	unmoved func(*object.Doc) []mention
 	// particular are a backend's fields that may name the old service, and so cannot be copied.
 	particular [][]string
-	// unmoved are other lists of rules, in which an old backend would be left to dangle.
-	unmoved []string
-	// unweighted is the weight of a backend that has none, in a rule with so many.
-	unweighted func(backends int) int
+	// weight returns that of a backend in a rule with so many.
+	weight func(entry object.Node, backends int) int
 	// status reports whether the controllers have taken the spec, and says which backend they cannot find, if any.
 	status func(*object.Doc) (accepted bool, unresolved string)
 }
@@ -48,7 +63,14 @@ type route struct {
 	Route
 	*dialect
 	driver *Driver
+	// home is the backends' namespace by default, and replaced names the services that the rollout will delete.
+	home     string
+	replaced []string
+	*acceptance
+}
 
+// acceptance is shared by a route's runs.
+type acceptance struct {
 	lock sync.Mutex
 	// accepted is the spec's generation that was last seen accepted, and since is when that was first seen.
 	accepted int
@@ -57,7 +79,13 @@ type route struct {
 
 func (d *Driver) newRoute(r Route, kind *dialect) *route {
 	r.Backends, r.Settle = slices.Clone(r.Backends), cmp.Or(r.Settle, 5*time.Second)
-	return &route{Route: r, dialect: kind, driver: d}
+	return &route{Route: r, dialect: kind, driver: d, home: r.Namespace, acceptance: new(acceptance)}
+}
+
+// forRollout returns the route as the rollout of some services in a namespace uses it.
+func (r route) forRollout(namespace string, replaced []string) *route {
+	r.home, r.replaced = namespace, replaced
+	return &r
 }
 
 func (r *route) problems() field.ErrorList {
@@ -72,12 +100,13 @@ func (r *route) problems() field.ErrorList {
 	if r.Settle < 0 {
 		problems = append(problems, field.Invalid(path.Child("Settle"), r.Settle.String(), "must not be negative"))
 	}
-	named := map[string]bool{"": true}
+	named := map[target]bool{}
 	for i, b := range r.Backends {
-		if named[b.Old] || named[b.New] || b.Old == b.New {
+		old, fresh := r.targetOf(b, b.Old), r.targetOf(b, b.New)
+		if b.Old == "" || b.New == "" || named[old] || named[fresh] || old == fresh {
 			problems = append(problems, field.Invalid(path.Child("Backends").Index(i), b.Old+", "+b.New, "needs two names that no other has"))
 		}
-		named[b.Old], named[b.New] = true, true
+		named[old], named[fresh] = true, true
 	}
 	return problems
 }
@@ -94,7 +123,7 @@ func (r *route) splits(doc *object.Doc) (all []split) {
 		for _, rule := range doc.Field("spec", r.rules).Items() {
 			list := rule.Field(r.backends)
 			index := func(name string) int {
-				return slices.IndexFunc(list.Items(), func(entry object.Node) bool { return entry.Field(r.name...).Text() == name })
+				return slices.IndexFunc(list.Items(), func(entry object.Node) bool { return r.mentionIn(entry, b).target == r.targetOf(b, name) })
 			}
 			all = append(all, split{b, list, index(b.Old), index(b.New)})
 		}
@@ -105,7 +134,7 @@ func (r *route) splits(doc *object.Doc) (all []split) {
 func (r *route) weights(list object.Node) (weights []int) {
 	entries := list.Items()
 	for _, entry := range entries {
-		weights = append(weights, entry.Field("weight").Int(r.unweighted(len(entries))))
+		weights = append(weights, r.weight(entry, len(entries)))
 	}
 	return weights
 }
@@ -136,42 +165,34 @@ func (r *route) percentIn(doc *object.Doc) int {
 		percent = share
 	}
 	for i, b := range r.Backends {
-		r.checkStrays(doc, b)
 		if !found[b] {
-			doc.Fail(field.Invalid(field.NewPath("Router", "Backends").Index(i), b.Old, "is in no rule of the "+r.Kind.Name))
+			doc.Fail(field.Invalid(field.NewPath("Router", "Backends").Index(i), b.Old, "is in no rule of the "+r.Kind.Name+", as a "+r.targetOf(b, b.Old).String()))
 		}
 	}
+	r.checkStrays(doc)
 	if percent < 0 {
 		return 100
 	}
 	return percent
 }
 
+// isBelow reports whether a backend has what tells it from the other side within one of its fields.
+func (r *route) isBelow(part, entry object.Node, b Backend) bool {
+	return strings.HasPrefix(r.mentionIn(entry, b).name.Path().String(), part.Path().String())
+}
+
 // particularIn returns a field of the old backend that keeps it from being copied, if it has one.
 func (r *route) particularIn(s split) (node object.Node, has bool) {
+	entry := s.list.Items()[s.old]
 	for _, path := range r.particular {
-		node = s.list.Items()[s.old].Field(path...)
-		if node.Exists() {
+		node = entry.Field(path...)
+		// The copy gets its own value of the header that tells the sides apart.
+		namesOnlyThere := s.Header != "" && strings.Count(fmt.Sprint(node.Raw()), r.targetOf(s.Backend, s.Old).name) <= 1 && r.isBelow(node, entry, s.Backend)
+		if node.Exists() && !namesOnlyThere {
 			return node, true
 		}
 	}
 	return node, false
-}
-
-// checkStrays refuses a mention of a backend whose traffic would not move.
-func (r *route) checkStrays(doc *object.Doc, b Backend) {
-	for _, rules := range append([]string{r.rules}, r.unmoved...) {
-		for _, rule := range doc.Field("spec", rules).Items() {
-			named := map[string]bool{b.Old: rules != r.rules}
-			for _, entry := range rule.Field(r.backends).Items() {
-				name := entry.Field(r.name...).Text()
-				if named[name] {
-					entry.Forbid("its traffic would not move; name " + name + " only in HTTP rules, and once in each")
-				}
-				named[name] = name == b.Old || name == b.New
-			}
-		}
-	}
 }
 
 func (r *route) open(obj runtime.Object) *object.Doc {

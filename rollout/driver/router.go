@@ -2,13 +2,17 @@ package driver
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/kube"
 	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/rollout/internal/platform"
 )
 
 // Router splits traffic between the old services and the new, by one percent. Its errors are tried again until
@@ -41,9 +45,9 @@ type router struct {
 	last   routing
 }
 
-func (r *router) follow(ctx context.Context, all *sources) {
+func (r *router) follow(ctx context.Context, all *sources, namespace string, replaced []string) {
 	if route, is := r.given.(*route); is {
-		r.route = route
+		r.route = route.forRollout(namespace, replaced)
 		r.source = all.add(ctx, kube.Named(route.Resource(), route.Namespace, route.Name), own, required)
 	}
 }
@@ -62,6 +66,8 @@ func (r *router) interval() time.Duration {
 func (r *router) read(ctx context.Context, d depth) (err error) {
 	current := r.last
 	switch {
+	case r.route != nil && apierrors.IsNotFound(r.source.Denial()):
+		err = check.Error(field.Invalid(field.NewPath("Router"), r.route.Kind.Name, "the cluster does not serve it as "+r.route.APIVersion+"; install a release of its CRD that does"))
 	case r.route != nil:
 		var listed []runtime.Object
 		if listed, err = r.source.read(ctx, d); err == nil {
@@ -79,11 +85,13 @@ func (r *router) read(ctx context.Context, d depth) (err error) {
 	return err
 }
 
-func (r *router) shift(ctx context.Context, percent int) error {
+func (r *router) shift(ctx context.Context, v *view) error {
+	percent := v.NewPercent
+	oldIsGone := !slices.ContainsFunc(v.Services, func(s *platform.Service) bool { return s.Replaced != nil })
 	r.last.inForce = false
 	err := r.client.Once(ctx, func(ctx context.Context) error {
 		if r.route != nil {
-			return r.route.move(ctx, r.last.route, percent)
+			return r.route.move(ctx, r.last.route, percent, oldIsGone)
 		}
 		return r.given.SetPercent(ctx, r.last.percent, percent)
 	})

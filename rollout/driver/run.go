@@ -4,11 +4,15 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/berth/berth/internal/kube"
+	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/platform"
 )
 
 const (
@@ -37,6 +41,7 @@ type run struct {
 	role    role
 
 	// These are filled by open.
+	desired  []*workload.Workload
 	config   config
 	sources  sources
 	router   router
@@ -59,24 +64,35 @@ type run struct {
 type history struct {
 	// begun says that the last look found the rollout under way.
 	begun bool
-	// sawWritten says that the live templates have been this run's.
-	sawWritten bool
+	// templates has the components whose template this run has sent, or seen in force.
+	templates map[string]templateState
+	// uids has those of the services that it has seen, by name. That of one which it has only created is empty.
+	uids map[string]types.UID
 	// wrote says that this run has sent a step, and resumed that it goes on with a run of the same version that had.
 	wrote, resumed bool
 	// goesBackFor is the failure for which this run goes back, or nil.
 	goesBackFor error
+	// abandonedAt is when the rollout was last driven, if this run is to put it back for that.
+	abandonedAt time.Time
+	// ending is set once the run has its error, and has only to leave things in order.
+	ending *ending
 	// failedCall is the transient error of the last step, or nil.
 	failedCall error
 }
 
 func (d *Driver) newRun(request Rollout, as role) *run {
-	r := &run{driver: d, request: request, role: as, startedAt: d.now()}
+	r := &run{driver: d, request: request, role: as}
 	r.sources = sources{caches: d.caches, ownChanged: kube.NewSignal(), othersChanged: kube.NewSignal()}
 	r.router = router{given: request.Router, client: d.client, poll: d.options.Poll}
+	r.recorder = recorder{driver: d, request: &r.request}
 	r.gate = gate{hold: request.Hold, checks: request.Check != nil}
-	r.progress = newProgress(cmp.Or(request.StepTimeout, 10*time.Minute), request.OnEvent, r.startedAt)
 	r.place.wake = r.sources.ownChanged
 	return r
+}
+
+func (r *run) start() {
+	r.startedAt = r.driver.now()
+	r.progress = newProgress(cmp.Or(r.request.StepTimeout, 10*time.Minute), r.request.OnEvent, r.startedAt)
 }
 
 func (r *run) close() {
@@ -118,13 +134,15 @@ func (r *run) step(ctx context.Context, do attempt) outcome {
 	r.history.failedCall = nil
 	switch {
 	case err == nil && did == finished:
-		return outcome{ended: true}
+		return outcome{ended: true, err: r.history.ending.with(nil)}
 	case ctx.Err() != nil:
 		return outcome{ended: true, err: ctx.Err()}
 	case isWorthRetrying(err):
 		return r.afterFailedCall(err, now)
 	case errors.Is(err, kube.ErrStale), err == nil && did == outdated:
 		return outcome{after: r.backoff.After(err)}
+	case err != nil && r.history.ending != nil:
+		return outcome{ended: true, err: r.history.ending.with(err)}
 	case err != nil:
 		return r.afterFailure(err, now)
 	case did == tookOver:
@@ -165,29 +183,43 @@ func (r *run) afterFailedCall(err error, now time.Time) outcome {
 	neverAnswered := !r.driver.client.Reached() && now.Sub(r.startedAt) > firstContact
 	if r.progress.isLate(now) || neverAnswered {
 		event.Step.Action = rollout.ActionBlocked
+		if r.history.ending != nil {
+			return outcome{ended: true, err: r.history.ending.with(&BlockedError{event, err})}
+		}
 		return r.afterFailure(&BlockedError{event, err}, now)
 	}
 	r.progress.tell(event, nil)
 	return outcome{after: r.backoff.After(err)}
 }
 
-// afterFailure ends the run, unless it is to go back first.
+// afterFailure ends the run, unless it is to go back first, or to leave things in order.
 func (r *run) afterFailure(err error, now time.Time) outcome {
-	var blocked *BlockedError
-	hasNoWayBack := errors.As(err, &blocked) && blocked.Event.Step.Reason == rollout.ReasonNoWayBack
-	isVersionsFault := blocked != nil || wraps[*CheckError](err) || wraps[*WriteError](err)
+	h := &r.history
+	hasMoved := h.wrote || h.resumed
 	goesForward := !r.request.Policy.Aborts() && !r.progress.last.GoingBack
-	hasMoved := r.history.wrote || r.history.resumed
-	switch first := r.history.goesBackFor; {
+	switch {
 	case errors.Is(err, ErrSuperseded), wraps[*AbortedError](err):
-	case first != nil && hasNoWayBack:
-		err = first
-	case first != nil:
-		err = fmt.Errorf("%w; and it could not go back: %w", first, err)
-	case isVersionsFault && goesForward && hasMoved && !r.request.KeepFailed:
-		r.history.goesBackFor = err
-		r.progress.extend(now)
-		return outcome{}
+		return outcome{ended: true, err: err}
+	case wraps[*UndoneError](err):
+		h.ending = &ending{err: err, letsGo: platform.Undone}
+	case h.goesBackFor != nil:
+		h.ending = endingOfWayBack(h.goesBackFor, err)
+	case !r.isVersionsFault(err) || !goesForward || !hasMoved:
+		return outcome{ended: true, err: err}
+	case r.request.KeepFailed:
+		h.ending = &ending{err: err, kept: true}
+	default:
+		h.goesBackFor = err
 	}
-	return outcome{ended: true, err: err}
+	r.progress.extend(now)
+	return outcome{}
+}
+
+// isVersionsFault reports whether an error is one to go back for.
+func (r *run) isVersionsFault(err error) bool {
+	// Behind a router the old services are still there.
+	if errors.Is(err, ErrDeleted) {
+		return r.request.Router != nil
+	}
+	return !apierrors.IsUnauthorized(err) && (wraps[*BlockedError](err) || wraps[*CheckError](err) || wraps[*WriteError](err))
 }

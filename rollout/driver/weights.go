@@ -19,13 +19,14 @@ func (r *route) SetPercent(ctx context.Context, from, to int) error {
 	if r.percentIn(doc) != from || doc.Err() != nil {
 		return doc.Err()
 	}
-	return r.move(ctx, doc, to)
+	return r.move(ctx, doc, to, false)
 }
 
 // move only adds the new backends, if any is missing, so that none gets traffic before the controller has found it.
-func (r *route) move(ctx context.Context, doc *object.Doc, to int) error {
+// Where the old services are gone, the route cannot be resolved, and no traffic can be lost.
+func (r *route) move(ctx context.Context, doc *object.Doc, to int, oldIsGone bool) error {
 	writes := doc.Patch(r.addNew)
-	if accepted, unresolved := r.status(doc); writes == nil && r.percentIn(doc) == 0 && (!accepted || unresolved != "") {
+	if accepted, unresolved := r.status(doc); writes == nil && r.percentIn(doc) == 0 && (!accepted || unresolved != "" && !oldIsGone) {
 		return fmt.Errorf("the %s is not accepted with all its backends: %s", r.Kind.Name, strconv.Quote(unresolved))
 	} else if writes == nil {
 		writes = doc.Patch(func(draft *object.Doc) { r.weigh(draft, to) })
@@ -42,7 +43,8 @@ func (r *route) addNew(draft *object.Doc) {
 		entries := object.Get[[]map[string]any](s.list)
 		s.list.Set(append(slices.Clip(entries), entries[s.old]))
 		added := s.list.Items()[len(entries)]
-		added.Field(r.name...).Set(s.New)
+		copied := r.mentionIn(added, s.Backend)
+		copied.name.Set(r.spellNew(s.Backend, copied))
 		added.Field("weight").Set(0)
 	}
 }
@@ -57,14 +59,24 @@ func (r *route) weigh(draft *object.Doc, percent int) {
 		if total > 0 && len(weights) == 2 {
 			total = 100
 		} else if total%100 != 0 {
-			for i := range weights {
-				weights[i] *= 100
-			}
-			total *= 100
+			total = makeDivisible(weights, total)
 		}
 		weights[s.old], weights[s.fresh] = total/100*(100-percent), total/100*percent
 		r.setWeights(s.list, weights)
 	}
+}
+
+// maxWeight is the most that an HTTPRoute takes.
+const maxWeight = 1_000_000
+
+// makeDivisible scales a rule's weights up, and returns what the two sides' total then is: a multiple of 100.
+// Where the weights are too large for that to be exact, the total is rounded.
+func makeDivisible(weights []int, total int) int {
+	factor := min(max(maxWeight/max(slices.Max(weights), total), 1), 100)
+	for i := range weights {
+		weights[i] *= factor
+	}
+	return min(max((total*factor+50)/100*100, 100), maxWeight)
 }
 
 func (r *route) setWeights(list object.Node, weights []int) {

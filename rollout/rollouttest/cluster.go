@@ -3,9 +3,10 @@
 // It answers [rollout.Read]s and takes [berth.Write]s, directly or over HTTP. As the API server and the
 // webhooks do, it fills in defaults, drops zero values and unknown fields, respells
 // quantities, and refuses stale writes. With each [Cluster.Tick] it plays Knative,
-// KServe, the Deployment controller, the quota, the scheduler and the kubelets.
+// KServe, the controllers of Deployments, StatefulSets and LeaderWorkerSets, the autoscalers, the quota, the scheduler and the kubelets.
+// [Cluster.Crash], [Cluster.LoseNode], [Cluster.ApplyAs] and [Cluster.Fail] make trouble.
 //
-// Deployments rest at their minimum, and so does Knative without a Load. ServingRuntimes and claims can be
+// Without a Load, autoscalers rest at their minimum. No progress deadline passes. ServingRuntimes and claims can be
 // listed, but reach no pod. Its scheduler and its admission count what Berth counts, and
 // it never preempts. The fields of a pod spec are those of the linked k8s.io/api.
 package rollouttest
@@ -16,8 +17,11 @@ import (
 	"errors"
 	"math/rand"
 	"net/http"
+	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	corev1 "k8s.io/api/core/v1"
@@ -28,6 +32,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
@@ -44,64 +50,111 @@ type Options struct {
 	// Ready says whether a pod's containers are healthy, and is asked at each tick. Nil means that all are.
 	// It must neither change the pod nor call the cluster.
 	Ready func(*corev1.Pod) bool
-	// Load is how many pods the requests to a Knative Service ask for, or to a KServe component under the name
-	// SERVICE-COMPONENT. Its revisions share them by their traffic. Nil means none. It must not call the cluster.
+	// Load is how many pods the requests to a service ask for, or to a KServe component under the name
+	// SERVICE-COMPONENT. Knative's revisions share them by their traffic. Nil means none. It must not call the cluster.
 	Load func(service string) int
+	// Now is the cluster's clock, such as time.Now. Without one, objects have no times, and no grace period runs out.
+	Now func() time.Time
 }
 
-// Cluster holds Knative Services, InferenceServices, what their controllers make, and all
+// Cluster holds every kind that can be rolled out, what their controllers make, and all
 // else that a rollout reads. Without a Node, all pods have room. It is safe for concurrent use.
 type Cluster struct {
 	lock    sync.Mutex
 	options Options
 	random  *rand.Rand
 	store
-	// configurations stands for the objects of that name, and templates for ReplicaSets, by the uid of a Knative Service and of a pod.
+	// configurations stands for the objects of that name, by the uid of a Knative Service.
 	configurations map[string]configuration
-	templates      map[string]*corev1.PodTemplateSpec
+	// templates stands for the StatefulSets' ControllerRevisions, by name.
+	templates map[string]*corev1.PodTemplateSpec
+	leaders   map[types.UID]*leaders
+	// counts has each Deployment's replicas as its controller last saw them.
+	counts map[types.UID]int32
+	// applied has the pods that a test has made, until a controller takes them on.
+	applied map[types.UID]bool
+
+	crashes   func(*corev1.Pod) bool
+	lostNodes map[string]bool
+	failure   atomic.Pointer[func(Call) error]
 }
 
 // New returns an empty cluster.
 func New(options Options) *Cluster {
 	return &Cluster{
 		options: options, random: rand.New(rand.NewSource(options.Seed)), store: store{objects: map[*kind][]metav1.Object{}, plain: map[metav1.Object]map[string]any{}, removed: map[*kind][]removal{}},
-		configurations: map[string]configuration{}, templates: map[string]*corev1.PodTemplateSpec{},
+		configurations: map[string]configuration{}, templates: map[string]*corev1.PodTemplateSpec{}, leaders: map[types.UID]*leaders{},
+		counts: map[types.UID]int32{}, applied: map[types.UID]bool{}, lostNodes: map[string]bool{},
 	}
 }
 
-// Apply creates objects, or replaces them, as kubectl would. They may be typed or unstructured. A new one
+// now is zero without a clock. Like the API server it keeps whole seconds.
+func (c *Cluster) now() metav1.Time {
+	if c.options.Now == nil {
+		return metav1.Time{}
+	}
+	return metav1.NewTime(c.options.Now().UTC().Truncate(time.Second))
+}
+
+// timestamp is nil without a clock.
+func (c *Cluster) timestamp() *metav1.Time {
+	if c.options.Now == nil {
+		return nil
+	}
+	return ptr.To(c.now())
+}
+
+// Apply creates objects, or replaces them whole. They may be typed or unstructured. A new one
 // keeps its status, so that a test can start from what a real cluster had. It stops at the first error.
 func (c *Cluster) Apply(objects ...runtime.Object) error {
 	c.lock.Lock()
 	defer c.lock.Unlock()
 	for _, obj := range objects {
-		k, err := kindWhere(func(k *kind) bool { return !object.IsNil(obj) && k.Has(obj) }, object.KindName(obj))
+		k, next, err := decodeAny(obj)
 		if err != nil {
 			return err
 		}
-		data, err := json.Marshal(obj)
-		if err != nil {
-			return err
-		}
-		next, err := k.decode(data)
-		if err != nil {
-			return err
-		}
-		if old := c.get(k, next.GetNamespace(), next.GetName()); old == nil {
-			err = c.create(k, next)
-		} else {
+		old := c.get(k, next.GetNamespace(), next.GetName())
+		if old != nil {
 			next.SetFinalizers(old.GetFinalizers())
-			err = c.update(k, old, next)
+			err = c.save("test", k, old, next)
+		} else {
+			err = c.create(k, next)
 		}
 		if err != nil {
 			return err
+		}
+		if k == pods && old == nil {
+			c.applied[next.GetUID()] = true
 		}
 	}
 	return nil
 }
 
+func decodeAny(obj runtime.Object) (*kind, metav1.Object, error) {
+	k, err := kindWhere(func(k *kind) bool { return !object.IsNil(obj) && k.Has(obj) }, object.KindName(obj))
+	if err != nil {
+		return nil, nil, err
+	}
+	data, err := json.Marshal(obj)
+	if err != nil {
+		return nil, nil, err
+	}
+	decoded, err := k.decode(data)
+	return k, decoded, err
+}
+
 // List answers reads in a namespace, with one *unstructured.UnstructuredList for each.
 func (c *Cluster) List(namespace string, reads ...rollout.Read) ([]runtime.Object, error) {
+	for _, read := range reads {
+		if err := c.failureOf(Call{Verb: "list", Resource: read.Resource, Namespace: read.In(namespace)}); err != nil {
+			return nil, err
+		}
+	}
+	return c.list(namespace, reads...)
+}
+
+func (c *Cluster) list(namespace string, reads ...rollout.Read) ([]runtime.Object, error) {
 	c.lock.Lock()
 	defer c.lock.Unlock()
 	var lists []runtime.Object
@@ -143,7 +196,13 @@ func fieldsOf(obj metav1.Object) fields.Set {
 }
 
 // Write carries out a write. Its errors are those of the API server, so that [berth.Write.Stale] knows them.
-func (c *Cluster) Write(write berth.Write) error {
+func (c *Cluster) Write(write berth.Write) error { return c.WriteAs("host", write) }
+
+// WriteAs is Write under a name, which managedFields list with what it changes.
+func (c *Cluster) WriteAs(manager string, write berth.Write) error {
+	if err := c.failureOf(Call{Verb: verbs[write.Method], Resource: write.Resource, Namespace: write.Namespace, Name: write.Name}); err != nil {
+		return err
+	}
 	c.lock.Lock()
 	defer c.lock.Unlock()
 	if write.Resource == workload.Configuration.Resource() {
@@ -158,7 +217,16 @@ func (c *Cluster) Write(write berth.Write) error {
 	next, _, err := c.outcomeOf(write, k, old)
 	if err != nil {
 		return err
-	} else if old == nil {
+	}
+	return c.save(manager, k, old, next)
+}
+
+// save stores a writer's object. old is nil at its creation.
+func (c *Cluster) save(manager string, k *kind, old, next metav1.Object) error {
+	if slices.Contains(workloads, k) {
+		c.noteManager(manager, k, old, next)
+	}
+	if old == nil {
 		return c.create(k, next)
 	}
 	return c.update(k, old, next)
@@ -166,6 +234,9 @@ func (c *Cluster) Write(write berth.Write) error {
 
 // DryRun returns what the cluster would store, or the API server's error. Of a container it refuses the fields that the linked k8s.io/api lacks.
 func (c *Cluster) DryRun(dryRun rollout.DryRun) (runtime.Object, error) {
+	if err := c.failureOf(Call{Verb: verbs[dryRun.Method], Resource: dryRun.Resource, Namespace: dryRun.Namespace, Name: dryRun.Name, DryRun: true}); err != nil {
+		return nil, err
+	}
 	c.lock.Lock()
 	defer c.lock.Unlock()
 	write := berth.Write{Method: dryRun.Method, Resource: dryRun.Resource, Namespace: dryRun.Namespace, Name: dryRun.Name, Body: dryRun.Body}
@@ -243,12 +314,15 @@ func (c *Cluster) Tick() {
 	reconcile(c, inferenceServices, c.runKServe)
 	reconcile(c, services, c.runConfiguration)
 	reconcile(c, revisions, c.runRevision)
+	reconcile(c, podScalers, c.runAutoscaler)
 	reconcile(c, deployments, c.runDeployment)
+	reconcile(c, statefulSets, c.runStatefulSet)
+	reconcile(c, leaderWorkerSets, c.runLeaderWorkerSet)
 	reconcile(c, pods, c.runPod)
 	reconcile(c, services, c.runRoute)
 	reconcile(c, quotas, c.runQuota)
 	reconcile(c, httpRoutes, c.acceptRoute)
-	for _, k := range []*kind{inferenceServices, services, revisions, autoscalers, deployments, pods, leases} {
+	for _, k := range []*kind{inferenceServices, services, revisions, autoscalers, deployments, replicaSets, statefulSets, leaderWorkerSets, pods, leases} {
 		reconcile(c, k, func(obj metav1.Object) { c.collect(k, obj) })
 	}
 }

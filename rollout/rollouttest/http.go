@@ -6,9 +6,11 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"net/url"
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -61,18 +63,20 @@ func (c *Cluster) answer(w http.ResponseWriter, r *http.Request) (runtime.Object
 		} else if query.Has("dryRun") {
 			return c.DryRun(rollout.DryRun{Method: write.Method, Resource: resource, Namespace: namespace, Name: write.Name, Body: write.Body})
 		}
-		if err := c.take(write, r.Header.Get("Content-Type")); err != nil {
+		if err := c.take(write, r); err != nil {
 			return nil, err
 		} else if resource == workload.Configuration.Resource() {
 			read.Resource = services.Resource()
 		}
 		name = write.Name
+	} else if err := c.failureOf(Call{Verb: readVerb(name, query), Resource: resource, Namespace: namespace, Name: name}); err != nil {
+		return nil, err
 	}
 	if query.Get("watch") == "true" {
 		since, _ := strconv.Atoi(query.Get("resourceVersion")) // Without one it starts with all that there is.
 		return nil, c.watch(w, r, namespace, read, since)
 	}
-	lists, err := c.List(namespace, read)
+	lists, err := c.list(namespace, read)
 	if err != nil {
 		return nil, err
 	} else if name == "" {
@@ -97,9 +101,20 @@ func readWrite(w http.ResponseWriter, r *http.Request, write berth.Write) (_ ber
 	return write, err
 }
 
-func (c *Cluster) take(write berth.Write, contentType string) error {
-	if contentType != string(types.ApplyPatchType) {
-		return c.Write(write)
+func readVerb(name string, query url.Values) string {
+	switch {
+	case query.Get("watch") == "true":
+		return "watch"
+	case name == "":
+		return "list"
+	}
+	return "get"
+}
+
+func (c *Cluster) take(write berth.Write, r *http.Request) error {
+	if r.Header.Get("Content-Type") != string(types.ApplyPatchType) {
+		program, _, _ := strings.Cut(r.UserAgent(), "/")
+		return c.WriteAs(cmp.Or(r.URL.Query().Get("fieldManager"), program), write)
 	}
 	var sent unstructured.Unstructured
 	_ = json.Unmarshal(write.Body, &sent.Object) // Apply refuses a malformed one.

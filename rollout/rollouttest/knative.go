@@ -105,6 +105,7 @@ func (c *Cluster) runRoute(s *service) {
 	}
 	made := conditionOf("ConfigurationsReady", configured && s.Status.LatestReady == s.Status.LatestCreated, "Unknown", map[bool]string{false: "OutOfDate"}[configured])
 	set(c, s, &s.Status.ObservedGeneration, s.Generation)
+	set(c, s, &s.Status.URL, addressOf(s))
 	set(c, s, &s.Status.Conditions, conditions{made, conditionOf("Ready", inForce && made.Status == "True", "Unknown", ""), conditionOf("RoutesReady", inForce, "Unknown", "")})
 
 	for _, t := range s.Status.Traffic {
@@ -122,6 +123,10 @@ func (c *Cluster) runRoute(s *service) {
 	}
 }
 
+func addressOf(service metav1.Object) string {
+	return "http://" + service.GetName() + "." + service.GetNamespace() + ".example.com"
+}
+
 // runRevision is the revision's controller and its autoscaler.
 func (c *Cluster) runRevision(r *revision) {
 	if r.DeletionTimestamp != nil {
@@ -133,7 +138,7 @@ func (c *Cluster) runRevision(r *revision) {
 		fewest, initial = 0, 0
 	}
 	// A revision that has been ready once has had its first pods, and says nothing of their number after that.
-	born := r.ready() || r.Status.Conditions.get("Ready").Reason == "FailedCreate" && r.Status.Conditions.get("Active").Status != "Unknown"
+	born := r.ready() || r.Status.Initialised && c.get(autoscalers, r.Namespace, r.Name) != nil
 	// An initial scale of one only starts the Deployment.
 	deployment := find[*appsv1.Deployment](c, deployments, r, workload.DeploymentOf(r.Name))
 	if deployment != nil && deployment.Labels[record.Parked] != "" {
@@ -156,6 +161,7 @@ func (c *Cluster) runRevision(r *revision) {
 	if deployment == nil {
 		c.deploy(r, fewest)
 		if !r.ready() {
+			r.Status.Initialised, r.Status.Crashed = false, false
 			set(c, r, &r.Status.Conditions, nil)
 		}
 		return
@@ -163,6 +169,7 @@ func (c *Cluster) runRevision(r *revision) {
 	c.passToAutoscaler(r)
 	// No autoscaler acts on a class of another's.
 	if class := r.Annotations[workload.AutoscalerClass]; class != "" && !strings.HasSuffix(class, ".knative.dev") {
+		set(c, r, &r.Status.Conditions, conditions{r.Status.Conditions.get("Active"), c.readinessOf(r, deployment, born)})
 		return
 	}
 	ready := int(deployment.Status.ReadyReplicas)
@@ -172,15 +179,31 @@ func (c *Cluster) runRevision(r *revision) {
 	}
 	c.scale(deployment, int32(fewest))
 	born = born || ready >= fewest && (ready > 0 || initial == 0 && r.Labels[routingState] != "reserve")
+	r.Status.Initialised = born
 
-	isReady, active := conditionOf("Ready", born, "Unknown", "Deploying"), conditionOf("Active", born, "Unknown", "Queued")
-	if len(deployment.Status.Conditions) > 0 && deployment.Status.Conditions[0].Type == appsv1.DeploymentReplicaFailure {
-		isReady = conditionOf("Ready", false, "False", "FailedCreate")
-	}
+	active := conditionOf("Active", born, "Unknown", "Queued")
 	if born && fewest == 0 {
 		active = conditionOf("Active", false, "False", "NoTraffic")
 	}
-	set(c, r, &r.Status.Conditions, conditions{active, isReady})
+	set(c, r, &r.Status.Conditions, conditions{active, c.readinessOf(r, deployment, born)})
+}
+
+// readinessOf returns a revision's Ready condition. While no pod is available, Knative judges by the first one.
+func (c *Cluster) readinessOf(r *revision, deployment *appsv1.Deployment, born bool) condition {
+	var first *corev1.Pod
+	if own := c.podsWith(r, deployment.Spec.Selector.MatchLabels); len(own) > 0 && *deployment.Spec.Replicas > 0 && deployment.Status.AvailableReplicas == 0 {
+		first = own[0]
+	}
+	r.Status.Crashed = (r.Status.Crashed || first != nil && hasCrashed(first)) && deployment.Status.ReadyReplicas == 0
+	switch {
+	case len(deployment.Status.Conditions) > 0 && deployment.Status.Conditions[0].Type == appsv1.DeploymentReplicaFailure:
+		return conditionOf("Ready", false, "False", "FailedCreate")
+	case r.Status.Crashed:
+		return conditionOf("Ready", false, "False", "ExitCode1")
+	case first != nil && isUnschedulable(first):
+		return conditionOf("Ready", false, "False", corev1.PodReasonUnschedulable)
+	}
+	return conditionOf("Ready", born, "Unknown", "Deploying")
 }
 
 func (c *Cluster) passToAutoscaler(r *revision) {

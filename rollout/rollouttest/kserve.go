@@ -38,7 +38,7 @@ func (c *Cluster) runKServe(s *inferenceService) {
 	}
 	set(c, s, &s.Status.Conditions, conditions{ready})
 	if ready.Status == "True" {
-		set(c, s, &s.Status.URL, "http://"+s.Name+"."+s.Namespace+".example.com")
+		set(c, s, &s.Status.URL, addressOf(s))
 	}
 }
 
@@ -116,11 +116,17 @@ func (c *Cluster) runServerless(s *inferenceService, role string, pod corev1.Pod
 // runRaw is KServe, and the autoscaler that it makes.
 func (c *Cluster) runRaw(s *inferenceService, role string, pod corev1.PodTemplateSpec) (serves bool, _ error) {
 	spec, name := s.Spec[role], s.Name+"-"+role
-	own, fewest := labels.Set{"app": "isvc." + name}, max(ptr.Deref(spec.MinReplicas, 1), 1)
+	own, replicas := labels.Set{"app": "isvc." + name}, ptr.Deref(spec.MinReplicas, 1)
+	if pod.Annotations[workload.AutoscalerAnnotation] != "keda" {
+		replicas = max(replicas, 1)
+	}
+	if c.options.Load != nil {
+		replicas = max(replicas, min(int32(c.options.Load(name)), spec.MaxReplicas))
+	}
 	pod.Labels = labels.Merge(pod.Labels, own)
 	wanted := &appsv1.Deployment{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Namespace: s.Namespace, Labels: pod.Labels},
-		Spec:       appsv1.DeploymentSpec{Replicas: &fewest, Selector: &metav1.LabelSelector{MatchLabels: own}, Template: pod, Strategy: ptr.Deref(spec.Strategy, appsv1.DeploymentStrategy{})},
+		Spec:       appsv1.DeploymentSpec{Replicas: &replicas, Selector: &metav1.LabelSelector{MatchLabels: own}, Template: pod, Strategy: ptr.Deref(spec.Strategy, appsv1.DeploymentStrategy{})},
 	}
 	existing := find[*appsv1.Deployment](c, deployments, s, name)
 	if existing == nil {
@@ -129,5 +135,5 @@ func (c *Cluster) runRaw(s *inferenceService, role string, pod corev1.PodTemplat
 	if equality.Semantic.DeepEqual(existing.Spec.Template, pod) {
 		wanted.Annotations = existing.Annotations
 	}
-	return existing.Status.ReadyReplicas > 0, c.update(deployments, existing, wanted)
+	return existing.Status.ReadyReplicas >= min(replicas, 1), c.update(deployments, existing, wanted)
 }

@@ -2,32 +2,18 @@ package rollouttest
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
-	"maps"
-	"reflect"
 	"slices"
-	"strconv"
-	"strings"
+	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	nodev1 "k8s.io/api/node/v1"
-	schedulingv1 "k8s.io/api/scheduling/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
 
-	"github.com/berth/berth/internal/admit"
 	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/fit/snapshot"
 	"github.com/berth/berth/internal/fit/turnover"
 	"github.com/berth/berth/internal/podcost"
-	"github.com/berth/berth/internal/record"
-	"github.com/berth/berth/internal/sorted"
-	"github.com/berth/berth/rollout"
 )
 
 func (c *Cluster) podsWith(beside metav1.Object, selector map[string]string) []*corev1.Pod {
@@ -45,102 +31,6 @@ func isReady(pod *corev1.Pod) bool {
 
 func countReady(list []*corev1.Pod) int {
 	return len(slices.DeleteFunc(slices.Clone(list), func(pod *corev1.Pod) bool { return !isReady(pod) }))
-}
-
-func (c *Cluster) scale(d *appsv1.Deployment, replicas int32) {
-	if *d.Spec.Replicas != replicas {
-		d.Spec.Replicas = &replicas
-		d.Generation++
-		c.touch(d)
-	}
-}
-
-// runDeployment is the Deployment controller with its ReplicaSets. Like them it does not count terminating pods.
-func (c *Cluster) runDeployment(d *appsv1.Deployment) {
-	if d.Spec.Selector == nil || d.DeletionTimestamp != nil {
-		return
-	}
-	fresh, old, exiting := c.sortPods(d)
-	replicas := int(ptr.Deref(d.Spec.Replicas, 1))
-	surge, unavailable := limitsOf(&d.Spec.Strategy, replicas)
-	for ; len(fresh) > replicas; fresh = fresh[1:] {
-		c.delete(pods, fresh[0])
-	}
-	// Old pods go as far as enough ready ones stay, the unready first.
-	for spare := len(old) + countReady(fresh) - (replicas - unavailable); len(old) > 0 && spare > 0; old, spare, exiting = old[1:], spare-1, exiting+1 {
-		c.delete(pods, old[0])
-	}
-	status := appsv1.DeploymentStatus{ObservedGeneration: d.Generation}
-	for len(fresh) < replicas && len(fresh)+len(old) < replicas+surge && (d.Spec.Strategy.Type != appsv1.RecreateDeploymentStrategyType || exiting == 0) {
-		template := d.Spec.Template.DeepCopy()
-		spec := template.Spec.DeepCopy()
-		if err := cmp.Or(c.admitPod(d.Namespace, spec), c.chargeQuota(d.Namespace, spec)); err != nil {
-			status.Conditions = []appsv1.DeploymentCondition{{Type: appsv1.DeploymentReplicaFailure, Status: corev1.ConditionTrue, Reason: "FailedCreate", Message: err.Error()}}
-			break
-		}
-		pod := &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: *spec, Status: corev1.PodStatus{Phase: corev1.PodPending}}
-		noteDefaults(pod, &template.Spec)
-		pod.Labels = labels.Merge(pod.Labels, labels.Set{appsv1.DefaultDeploymentUniqueLabelKey: record.Digest(template)})
-		pod.Name, pod.Namespace = d.Name+"-"+strconv.Itoa(c.version), d.Namespace
-		_ = c.create(pods, pod) // Pods have no webhook.
-		fresh, c.templates[string(pod.UID)] = append(fresh, pod), template
-	}
-	status.Replicas, status.UpdatedReplicas, status.ReadyReplicas = int32(len(fresh)+len(old)), int32(len(fresh)), int32(countReady(fresh)+countReady(old))
-	set(c, d, &d.Status, status)
-}
-
-// sortPods returns a Deployment's pods of its present template and of others, each with the unready first, and counts the others that exit.
-func (c *Cluster) sortPods(d *appsv1.Deployment) (fresh, old []*corev1.Pod, exiting int) {
-	own := c.podsWith(d, d.Spec.Selector.MatchLabels)
-	c.random.Shuffle(len(own), func(i, j int) { own[i], own[j] = own[j], own[i] })
-	rank := func(pod *corev1.Pod) int { return min(len(pod.Spec.NodeName), 1) + countReady([]*corev1.Pod{pod}) }
-	slices.SortStableFunc(own, func(a, b *corev1.Pod) int { return rank(a) - rank(b) })
-	for _, pod := range own {
-		if c.templates[string(pod.UID)] == nil {
-			c.templates[string(pod.UID)] = d.Spec.Template.DeepCopy() // It has come from outside.
-		}
-		template := c.templates[string(pod.UID)]
-		switch current := reflect.DeepEqual(template, &d.Spec.Template) || equality.Semantic.DeepEqual(template, &d.Spec.Template); {
-		case pod.DeletionTimestamp != nil && !current:
-			exiting++
-		case pod.DeletionTimestamp != nil:
-		case current:
-			fresh = append(fresh, pod)
-		default:
-			old = append(old, pod)
-		}
-	}
-	return fresh, old, exiting
-}
-
-func limitsOf(strategy *appsv1.DeploymentStrategy, replicas int) (surge, unavailable int) {
-	if strategy.Type == appsv1.RecreateDeploymentStrategyType {
-		return 0, replicas
-	}
-	given, quarter := cmp.Or(strategy.RollingUpdate, &appsv1.RollingUpdateDeployment{}), ptr.To(intstr.FromString("25%"))
-	surge, _ = intstr.GetScaledValueFromIntOrPercent(cmp.Or(given.MaxSurge, quarter), replicas, true)
-	unavailable, _ = intstr.GetScaledValueFromIntOrPercent(cmp.Or(given.MaxUnavailable, quarter), replicas, false)
-	return surge, max(unavailable, 1-surge)
-}
-
-// runPod is the scheduler and the kubelet.
-func (c *Cluster) runPod(pod *corev1.Pod) {
-	switch {
-	case pod.DeletionTimestamp != nil:
-		c.remove(pods, pod)
-	case podcost.Finished(pod):
-	case pod.Spec.NodeName == "":
-		set(c, pod, &pod.Spec.NodeName, c.nodeFor(pod))
-		if pod.Spec.NodeName == "" {
-			set(c, pod, &pod.Status.Conditions, []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: corev1.PodReasonUnschedulable, Message: "no node is available"}})
-		}
-	default:
-		ready := corev1.ConditionTrue
-		if c.options.Ready != nil && !c.options.Ready(pod) {
-			ready = corev1.ConditionFalse
-		}
-		set(c, pod, &pod.Status, corev1.PodStatus{Phase: corev1.PodRunning, Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: ready}}})
-	}
 }
 
 // values returns the objects of a kind in a namespace, or with none in all. It is never nil.
@@ -170,72 +60,89 @@ func (c *Cluster) nodeFor(pod *corev1.Pod) string {
 	return candidates[c.random.Intn(len(candidates))]
 }
 
-func (c *Cluster) admitPod(namespace string, spec *corev1.PodSpec) error {
-	rules := admit.Rules{
-		Quotas: values[corev1.ResourceQuota](c, quotas, namespace), LimitRanges: values[corev1.LimitRange](c, limitRanges, namespace),
-		PriorityClasses: values[schedulingv1.PriorityClass](c, priorityClasses, ""), RuntimeClasses: values[nodev1.RuntimeClass](c, runtimeClasses, ""),
+// createPod makes one of a template, unless admission or a quota refuses it.
+func (c *Cluster) createPod(name string, template *corev1.PodTemplateSpec, owner metav1.Object, ownerKind *kind) (*corev1.Pod, error) {
+	template = template.DeepCopy()
+	pod := &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: *template.Spec.DeepCopy(), Status: corev1.PodStatus{Phase: corev1.PodPending}}
+	pod.Name, pod.Namespace, pod.OwnerReferences = name, owner.GetNamespace(), ownedBy(owner, ownerKind)
+	if err := cmp.Or(c.admitPod(pod.Namespace, &pod.Spec), c.chargeQuota(pod.Namespace, &pod.Spec)); err != nil {
+		return nil, err
 	}
-	if refusals := rules.Admit(podcost.SpecOf(spec)); len(refusals) > 0 {
-		return errors.New(refusals[0].Why)
-	}
-	return nil
+	noteDefaults(pod, &template.Spec)
+	return pod, c.create(pods, pod)
 }
 
-// noteDefaults lists in a pod's annotation the values that a LimitRange has given it.
-func noteDefaults(pod *corev1.Pod, written *corev1.PodSpec) {
-	var entries []string
-	for i, container := range admit.Containers(&pod.Spec) {
-		own := admit.Containers(written)[i].Resources
-		for _, name := range sorted.Keys(container.Resources.Requests) {
-			_, requested := own.Requests[name]
-			_, limited := own.Limits[name]
-			if !requested && !limited {
-				entries = append(entries, fmt.Sprintf("%s request for container %s", name, container.Name))
-			}
-			if _, has := container.Resources.Limits[name]; has && !limited {
-				entries = append(entries, fmt.Sprintf("%s limit for container %s", name, container.Name))
-			}
-		}
+func ownedBy(owner metav1.Object, k *kind) []metav1.OwnerReference {
+	return []metav1.OwnerReference{{APIVersion: k.APIVersion, Kind: k.Name, Name: owner.GetName(), UID: owner.GetUID(), Controller: ptr.To(true)}}
+}
+
+func (c *Cluster) podsOf(owner metav1.Object) []*corev1.Pod {
+	return slices.DeleteFunc(all[*corev1.Pod](c, pods), func(pod *corev1.Pod) bool { return !metav1.IsControlledBy(pod, owner) })
+}
+
+func isExiting(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil }
+
+// isAvailable reports whether a pod has been ready for so many seconds. Without a clock it has.
+func (c *Cluster) isAvailable(pod *corev1.Pod, minReadySeconds int32) bool {
+	if !isReady(pod) || minReadySeconds == 0 || c.options.Now == nil {
+		return isReady(pod)
 	}
-	if len(entries) > 0 {
-		pod.Annotations = labels.Merge(pod.Annotations, labels.Set{"kubernetes.io/limit-ranger": "LimitRanger plugin set: " + strings.Join(entries, "; ")})
+	return c.now().Sub(pod.Status.Conditions[0].LastTransitionTime.Time) >= time.Duration(minReadySeconds)*time.Second
+}
+
+// runPod is the scheduler and the kubelet.
+func (c *Cluster) runPod(pod *corev1.Pod) {
+	switch {
+	case c.lostNodes[pod.Spec.NodeName]:
+		// The control plane evicts the pod, and no kubelet says that it has gone.
+		c.report(pod, corev1.ConditionFalse, pod.Status.ContainerStatuses)
+		c.delete(pods, pod)
+	case isExiting(pod):
+		c.remove(pods, pod)
+	case podcost.Finished(pod):
+	case pod.Spec.NodeName == "":
+		c.schedule(pod)
+	case c.crashes != nil && c.crashes(pod):
+		c.report(pod, corev1.ConditionFalse, crashLoopOf(pod))
+	case c.options.Ready != nil && !c.options.Ready(pod):
+		c.report(pod, corev1.ConditionFalse, nil)
+	default:
+		c.report(pod, corev1.ConditionTrue, nil)
 	}
 }
 
-func (c *Cluster) usage(quota *corev1.ResourceQuota) map[corev1.ResourceName]int64 {
-	used := map[corev1.ResourceName]int64{}
-	for _, pod := range all[*corev1.Pod](c, pods) {
-		if pod.Namespace == quota.Namespace && admit.InScope(quota, podcost.SpecOf(&pod.Spec)) && !podcost.Finished(pod) {
-			for name, quantity := range rollout.PodCost(pod.Spec) {
-				used[name] += podcost.ValueOf(name, quantity)
-			}
-		}
+func (c *Cluster) schedule(pod *corev1.Pod) {
+	set(c, pod, &pod.Spec.NodeName, c.nodeFor(pod))
+	var conditions []corev1.PodCondition
+	if pod.Spec.NodeName == "" {
+		conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: corev1.PodReasonUnschedulable, Message: "no node is available"}}
 	}
-	return used
+	set(c, pod, &pod.Status.Conditions, conditions)
 }
 
-// chargeQuota refuses a pod for which a quota has no room.
-func (c *Cluster) chargeQuota(namespace string, spec *corev1.PodSpec) error {
-	for _, quota := range all[*corev1.ResourceQuota](c, quotas) {
-		if quota.Namespace != namespace || !admit.InScope(quota, podcost.SpecOf(spec)) {
-			continue
-		}
-		used, cost := c.usage(quota), rollout.PodCost(*spec)
-		for _, key := range sorted.Keys(quota.Spec.Hard) {
-			name := podcost.PlainName(key)
-			if need := podcost.ValueOf(name, cost[name]); need > 0 && used[name]+need > podcost.ValueOf(name, quota.Spec.Hard[key]) {
-				return fmt.Errorf("exceeded quota: %s, requested: %s", quota.Name, key)
-			}
-		}
+// report gives a pod the status of one that runs.
+func (c *Cluster) report(pod *corev1.Pod, ready corev1.ConditionStatus, containers []corev1.ContainerStatus) {
+	condition := corev1.PodCondition{Type: corev1.PodReady, Status: ready, LastTransitionTime: c.now()}
+	if before := pod.Status.Conditions; len(before) == 1 && before[0].Type == condition.Type && before[0].Status == ready {
+		condition = before[0]
 	}
-	return nil
+	status := corev1.PodStatus{Phase: corev1.PodRunning, Conditions: []corev1.PodCondition{condition}, ContainerStatuses: containers}
+	status.StartTime = cmp.Or(pod.Status.StartTime, c.timestamp())
+	set(c, pod, &pod.Status, status)
 }
 
-func (c *Cluster) runQuota(quota *corev1.ResourceQuota) {
-	used := c.usage(quota)
-	status := corev1.ResourceQuotaStatus{Hard: maps.Clone(quota.Spec.Hard), Used: corev1.ResourceList{}}
-	for key := range quota.Spec.Hard {
-		status.Used[key] = podcost.QuantityOf(key, used[podcost.PlainName(key)])
-	}
-	set(c, quota, &quota.Status, status)
+func crashLoopOf(pod *corev1.Pod) []corev1.ContainerStatus {
+	return []corev1.ContainerStatus{{
+		Name: pod.Spec.Containers[0].Name, RestartCount: 3,
+		State:                corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff"}},
+		LastTerminationState: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 1, Reason: "Error"}},
+	}}
+}
+
+func hasCrashed(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return s.LastTerminationState.Terminated != nil })
+}
+
+func isUnschedulable(pod *corev1.Pod) bool {
+	return pod.Spec.NodeName == "" && len(pod.Status.Conditions) > 0
 }

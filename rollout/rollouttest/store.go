@@ -4,12 +4,15 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"maps"
 	"reflect"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
@@ -18,6 +21,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/utils/ptr"
 	sigsjson "sigs.k8s.io/json"
 
 	"github.com/berth/berth/internal/admit"
@@ -25,6 +29,7 @@ import (
 	"github.com/berth/berth/internal/plain"
 	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/workload"
+	"github.com/berth/berth/rollout/internal/listed"
 )
 
 // kind is a kind with the Go type that holds it here. Passing through that type is what drops and respells.
@@ -39,6 +44,10 @@ var (
 	revisions         = &kind{workload.Revision, reflect.TypeFor[revision]()}
 	autoscalers       = &kind{workload.PodAutoscaler, reflect.TypeFor[metav1.PartialObjectMetadata]()}
 	deployments       = &kind{workload.Deployment.Kind, reflect.TypeFor[appsv1.Deployment]()}
+	replicaSets       = &kind{object.Kind{APIVersion: "apps/v1", Name: "ReplicaSet", GoPackage: "api/apps/v1"}, reflect.TypeFor[appsv1.ReplicaSet]()}
+	statefulSets      = &kind{workload.StatefulSet.Kind, reflect.TypeFor[appsv1.StatefulSet]()}
+	leaderWorkerSets  = &kind{workload.LeaderWorkerSet.Kind, reflect.TypeFor[leaderWorkerSet]()}
+	podScalers        = &kind{listed.Autoscaler, reflect.TypeFor[autoscalingv2.HorizontalPodAutoscaler]()}
 	pods              = &kind{object.CoreKind("Pod"), reflect.TypeFor[corev1.Pod]()}
 	quotas            = &kind{object.CoreKind("ResourceQuota"), reflect.TypeFor[corev1.ResourceQuota]()}
 	nodes             = &kind{object.CoreKind("Node"), reflect.TypeFor[corev1.Node]()}
@@ -48,9 +57,11 @@ var (
 	leases            = inertKind(workload.Lease)
 	httpRoutes        = &kind{workload.HTTPRoute, reflect.TypeFor[httpRoute]()}
 
+	workloads   = []*kind{services, inferenceServices, deployments, statefulSets, leaderWorkerSets}
 	clusterWide = []*kind{nodes, priorityClasses, runtimeClasses, inertKind(object.CoreKind("Namespace")), inertKind(workload.ClusterServingRuntime)}
 	kinds       = append([]*kind{
-		services, inferenceServices, revisions, autoscalers, deployments, pods, quotas, limitRanges, inertKind(workload.ServingRuntime), inertKind(admit.ResourceClaim),
+		services, inferenceServices, revisions, autoscalers, deployments, replicaSets, statefulSets, leaderWorkerSets, podScalers,
+		pods, quotas, limitRanges, inertKind(workload.ServingRuntime), inertKind(admit.ResourceClaim),
 		inertKind(admit.ResourceClaimTemplate), inertKind(object.CoreKind("PersistentVolumeClaim")), {object.CoreKind("Event"), reflect.TypeFor[corev1.Event]()},
 		{object.CoreKind("ConfigMap"), reflect.TypeFor[corev1.ConfigMap]()}, leases, httpRoutes, inertKind(workload.VirtualService),
 		inertKind(object.Kind{APIVersion: "policy/v1", Name: "PodDisruptionBudget", GoPackage: "api/policy/v1"}),
@@ -174,6 +185,7 @@ func (c *Cluster) create(k *kind, obj metav1.Object) error {
 	c.touch(obj)
 	obj.SetUID(cmp.Or(obj.GetUID(), types.UID("uid-"+obj.GetResourceVersion())))
 	obj.SetGeneration(max(obj.GetGeneration(), 1))
+	obj.SetCreationTimestamp(cmp.Or(obj.GetCreationTimestamp(), c.now()))
 	c.objects[k] = append(c.objects[k], obj)
 	return nil
 }
@@ -190,7 +202,10 @@ func (c *Cluster) update(k *kind, old, next metav1.Object) error {
 	next.SetResourceVersion(old.GetResourceVersion())
 	next.SetDeletionTimestamp(old.GetDeletionTimestamp())
 	next.SetGeneration(old.GetGeneration())
-	if spec := stored.FieldByName("Spec"); spec.IsValid() && !equality.Semantic.DeepEqual(spec.Interface(), incoming.FieldByName("Spec").Interface()) {
+	next.SetCreationTimestamp(old.GetCreationTimestamp())
+	spec := stored.FieldByName("Spec")
+	changesSpec := spec.IsValid() && !equality.Semantic.DeepEqual(spec.Interface(), incoming.FieldByName("Spec").Interface())
+	if changesSpec || k == deployments && !maps.Equal(old.GetAnnotations(), next.GetAnnotations()) {
 		next.SetGeneration(old.GetGeneration() + 1)
 	}
 	if status := stored.FieldByName("Status"); status.IsValid() && k != nodes {
@@ -212,9 +227,17 @@ func (c *Cluster) delete(k *kind, obj metav1.Object) {
 	if pod, isPod := obj.(*corev1.Pod); len(obj.GetFinalizers()) == 0 && (!isPod || pod.Spec.NodeName == "") {
 		c.remove(k, obj)
 	} else if obj.GetDeletionTimestamp() == nil {
-		obj.SetDeletionTimestamp(&metav1.Time{Time: metav1.Unix(1, 0).UTC()})
+		obj.SetDeletionTimestamp(c.endOfGrace())
+		obj.SetDeletionGracePeriodSeconds(ptr.To[int64](corev1.DefaultTerminationGracePeriodSeconds))
 		c.touch(obj)
 	}
+}
+
+func (c *Cluster) endOfGrace() *metav1.Time {
+	if c.options.Now == nil {
+		return ptr.To(metav1.Date(9999, time.January, 1, 0, 0, 0, 0, time.UTC))
+	}
+	return &metav1.Time{Time: c.now().Add(corev1.DefaultTerminationGracePeriodSeconds * time.Second)}
 }
 
 func (c *Cluster) remove(k *kind, obj metav1.Object) {
@@ -222,19 +245,18 @@ func (c *Cluster) remove(k *kind, obj metav1.Object) {
 	c.touch(obj)
 	c.removed[k] = append(c.removed[k], removal{obj, c.content(k, obj)})
 	delete(c.plain, obj)
-	delete(c.templates, string(obj.GetUID()))
 }
 
 // ownerOf returns what made an object, which is nil if that is gone, and whether anything did.
 func (c *Cluster) ownerOf(k *kind, obj metav1.Object) (owner metav1.Object, owned bool) {
 	labels := obj.GetLabels()
 	switch revision, inference := labels[workload.RevisionLabel], labels[workload.InferenceServiceLabel]; {
-	case k == pods && revision != "":
+	case c.applied[obj.GetUID()] && revision != "":
 		return c.get(deployments, obj.GetNamespace(), workload.DeploymentOf(revision)), true
-	case k == leases || k == deployments && labels[record.Parked] != "" && c.get(revisions, obj.GetNamespace(), revision) == nil:
+	case c.applied[obj.GetUID()]:
+		return nil, false
+	case k == pods || k == replicaSets || k == leases || k == deployments && labels[record.Parked] != "" && c.get(revisions, obj.GetNamespace(), revision) == nil:
 		return c.namedOwnerOf(obj)
-	case k == pods && inference != "":
-		return c.get(deployments, obj.GetNamespace(), inference+"-"+labels[workload.ComponentLabel]), true
 	case k == revisions:
 		return c.get(services, obj.GetNamespace(), labels[workload.ServiceLabel]), true
 	case k == autoscalers || k == deployments && revision != "":
@@ -245,11 +267,11 @@ func (c *Cluster) ownerOf(k *kind, obj metav1.Object) (owner metav1.Object, owne
 	return nil, false
 }
 
-// namedOwnerOf is ownerOf for an object that names a service as its owner, or none.
+// namedOwnerOf is ownerOf for an object that names its owner, or has none.
 func (c *Cluster) namedOwnerOf(obj metav1.Object) (owner metav1.Object, owned bool) {
 	for _, reference := range obj.GetOwnerReferences() {
-		for _, candidate := range slices.Concat(c.objects[services], c.objects[inferenceServices], c.objects[deployments]) {
-			if candidate.GetUID() == reference.UID {
+		for _, k := range append([]*kind{replicaSets, pods}, workloads...) {
+			if candidate := c.get(k, obj.GetNamespace(), reference.Name); candidate != nil && candidate.GetUID() == reference.UID {
 				return candidate, true
 			}
 		}

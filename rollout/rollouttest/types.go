@@ -24,6 +24,7 @@ type service struct {
 		LatestCreated      string     `json:"latestCreatedRevisionName,omitempty"`
 		LatestReady        string     `json:"latestReadyRevisionName,omitempty"`
 		Traffic            []target   `json:"traffic,omitempty"`
+		URL                string     `json:"url,omitempty"`
 	} `json:"status"`
 }
 
@@ -53,6 +54,9 @@ type revision struct {
 	Spec              revisionSpec `json:"spec"`
 	Status            struct {
 		Conditions conditions `json:"conditions,omitempty"`
+		// Initialised says that it has had its first pods, and Crashed that none has been ready since one was seen to crash.
+		Initialised bool `json:"-"`
+		Crashed     bool `json:"-"`
 	} `json:"status"`
 }
 

@@ -7,11 +7,13 @@ import (
 	"slices"
 	"strconv"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
 
 	"github.com/berth/berth/internal/record"
@@ -32,8 +34,37 @@ func (c *Cluster) admit(obj, old metav1.Object) error {
 		return validateBounds(obj.Annotations)
 	case *inferenceService:
 		return defaultInferenceService(obj)
+	case *appsv1.Deployment:
+		return defaultDeployment(&obj.Spec)
+	case *appsv1.StatefulSet:
+		defaultStatefulSet(&obj.Spec)
+	case *leaderWorkerSet:
+		defaultLeaderWorkerSet(obj)
 	}
 	return nil
+}
+
+func defaultDeployment(spec *appsv1.DeploymentSpec) error {
+	strategy := &spec.Strategy
+	spec.Replicas, strategy.Type = cmp.Or(spec.Replicas, ptr.To[int32](1)), cmp.Or(strategy.Type, appsv1.RollingUpdateDeploymentStrategyType)
+	if strategy.Type == appsv1.RollingUpdateDeploymentStrategyType {
+		quarter, given := intstr.FromString("25%"), ptr.Deref(strategy.RollingUpdate, appsv1.RollingUpdateDeployment{})
+		strategy.RollingUpdate = &appsv1.RollingUpdateDeployment{MaxSurge: cmp.Or(given.MaxSurge, &quarter), MaxUnavailable: cmp.Or(given.MaxUnavailable, &quarter)}
+	} else if strategy.RollingUpdate != nil {
+		return denied("spec.strategy.rollingUpdate may not be specified when the strategy's type is Recreate")
+	}
+	return nil
+}
+
+func defaultStatefulSet(spec *appsv1.StatefulSetSpec) {
+	spec.Replicas, spec.PodManagementPolicy = cmp.Or(spec.Replicas, ptr.To[int32](1)), cmp.Or(spec.PodManagementPolicy, appsv1.OrderedReadyPodManagement)
+	strategy := &spec.UpdateStrategy
+	if strategy.Type == "" {
+		strategy.Type, strategy.RollingUpdate = appsv1.RollingUpdateStatefulSetStrategyType, cmp.Or(strategy.RollingUpdate, new(appsv1.RollingUpdateStatefulSetStrategy))
+	}
+	if strategy.RollingUpdate != nil {
+		strategy.RollingUpdate.Partition = cmp.Or(strategy.RollingUpdate.Partition, new(int32))
+	}
 }
 
 func denied(format string, args ...any) error {

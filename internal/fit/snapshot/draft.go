@@ -8,7 +8,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 
-	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/podcost"
 )
 
@@ -137,10 +136,11 @@ func (s Snapshot) withPodsOf(held *reading) (Snapshot, field.ErrorList) {
 	for who, i := range sources {
 		l.residents[who].requests = requests[i]
 		for _, request := range requests[i] {
-			d.noting(request.Value)
-			if d.huge {
-				problems, d.huge = append(problems, checkAmount(field.NewPath("pods").Index(int(i)), pods[i], request.Value)...), false
+			if request.Value < 0 {
+				problems = append(problems, field.Invalid(field.NewPath("pods").Index(int(i)).Child("spec"), pods[i].Name, "requests a negative amount"))
 			}
+			d.noting(request.Value)
+			d.huge = false // Anyone may have stored the pod, so a wild amount counts as the largest.
 		}
 		if nodes[who] > 0 {
 			d.chargeNode(nodes[who]-1, requests[i], 1)
@@ -178,13 +178,6 @@ func (d *draft) enrol(l *layer, pods []podcost.Pod) []int32 {
 		l.labels.add(who, pods[i].Labels)
 	}
 	return sources
-}
-
-func checkAmount(path *field.Path, pod podcost.Pod, amount int64) field.ErrorList {
-	if amount < 0 {
-		return field.ErrorList{field.Invalid(path.Child("spec"), pod.Name, "requests a negative amount")}
-	}
-	return append(check.Quantities(path, pod.Pod), check.Quantities(path.Child("spec", "resources"), pod.PodLevel)...)
 }
 
 // WithoutPods returns the snapshot without the pods of these names.

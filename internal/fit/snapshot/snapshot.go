@@ -85,6 +85,12 @@ func (s *Snapshot) Scaler() string {
 // Len returns the number of nodes.
 func (s *Snapshot) Len() int { return len(s.names) }
 
+// IsDown reports whether a node is known, and is not ready.
+func (s *Snapshot) IsDown(node string) bool {
+	number, known := s.numbers[node]
+	return known && slices.Contains(s.unready, number)
+}
+
 // HasTaint reports whether a node keeps pods off by a taint with the key.
 func (s *Snapshot) HasTaint(key string) bool {
 	return slices.ContainsFunc(s.taintsOf, func(set int32) bool {

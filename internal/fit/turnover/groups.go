@@ -21,6 +21,7 @@ type GroupQuestion struct {
 	Own   []fit.Pods
 	// Old has the group that leaves last first.
 	Old, New [][]podcost.Pod
+	Stuck    []podcost.Pod
 	Rivals   []Rival
 }
 
@@ -58,7 +59,7 @@ func OfGroups(s *snapshot.Snapshot, q GroupQuestion) Frontier {
 
 // groupsOf counts groups of so many pods with these requests, on the nodes that all the parts may use, or any of them.
 func groupsOf(s *snapshot.Snapshot, q *GroupQuestion, parts []Part, requests corev1.ResourceList, size int, onCommonNodes bool) Frontier {
-	t := &turnover{Question: Question{Own: q.Own, Rivals: q.Rivals}, given: s, rules: q.Rules}
+	t := &turnover{Question: Question{Own: q.Own, Stuck: q.Stuck, Rivals: q.Rivals}, given: s, rules: q.Rules}
 	placed := slices.DeleteFunc(slices.Clone(q.New), func(group []podcost.Pod) bool { return len(t.bound(group)) < len(group) })
 	t.New = slices.Concat(placed...)
 	var takes []int32

@@ -26,6 +26,8 @@ type Question struct {
 	// Own is the workload's pods. They are taken out of the snapshot, and Old and New stand in for them. Unbound ones do not count.
 	Own      []fit.Pods
 	Old, New []podcost.Pod
+	// Stuck are those of its pods that keep their room for good.
+	Stuck []podcost.Pod
 	// Want is the new pods at the end, and Keep the fewest of both kinds on the way.
 	Keep, Want int
 	// Rivals are yet to be scheduled, and may land wherever that hurts most.
@@ -168,7 +170,7 @@ func (t *turnover) measureNodes(afterExits bool) {
 	if afterExits {
 		t.view.GiveBackExiting()
 	}
-	for _, pod := range t.New {
+	for _, pod := range slices.Concat(t.New, t.bound(t.Stuck)) {
 		t.take(pod)
 	}
 	t.requests, t.takes = requestsOf(&t.member), make([]int32, t.view.Len())

@@ -2,6 +2,7 @@ package trial
 
 import (
 	"cmp"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -14,6 +15,9 @@ import (
 // Model returns a service in the namespace ml whose pods take one GPU each.
 func Model(platform Platform, name string, version, replicas int) *unstructured.Unstructured {
 	const pod = "containers: [{image: 'model:%[2]d', resources: {limits: {nvidia.com/gpu: 1}}}]"
+	if !slices.Contains(Platforms, platform) {
+		return counted(platform, name, version, replicas)
+	}
 	if platform == Knative {
 		return testkit.Object(`{apiVersion: serving.knative.dev/v1, kind: Service, metadata: {name: %s, namespace: ml},
   spec: {template: {metadata: {annotations: {autoscaling.knative.dev/min-scale: '%[3]d'}}, spec: {`+pod+`}}}}`, name, version, replicas)

@@ -1,6 +1,9 @@
 package apply
 
 import (
+	"bytes"
+
+	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/workload"
@@ -80,4 +83,16 @@ func (m *Merge) Generation() int {
 		return 0
 	}
 	return m.Live.Field("metadata", "generation").Int(0)
+}
+
+// Unsteer returns the write that gives the live service the steering that it had before the rollout, or none if it has that.
+func (m *Merge) Unsteer() []berth.Write {
+	return m.Live.Patch(func(draft *object.Doc) {
+		for _, place := range m.SteeringIn(draft) {
+			place.Take(m.unsteered)
+		}
+		if applied := AppliedIn(m.Live); applied != nil && !bytes.Equal(applied.JSON(), m.LastApplied.JSON()) {
+			NoteApplied(draft, m.LastApplied)
+		}
+	})
 }

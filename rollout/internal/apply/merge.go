@@ -158,7 +158,7 @@ func (m *Merge) unsteer(steeredByRelease func() bool) {
 
 // applyTo returns what kubectl apply of the manifest makes of an object, or nil after a problem.
 func (m *Merge) applyTo(doc, lastApplied *object.Doc) *object.Doc {
-	// KServe stores a framework such as sklearn as a model, which so is the manifest's and nobody else'm.
+	// KServe stores a framework such as sklearn as a model, which so is the manifest's and nobody else's.
 	if predictor := m.Templates[0]; predictor.In(m.Manifest).HasFramework() || predictor.In(lastApplied).HasFramework() {
 		doc = doc.Fork()
 		predictor.In(doc).Spec.Field("model").Delete()

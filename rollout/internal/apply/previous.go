@@ -55,7 +55,7 @@ func (m *Merge) readPrevious() {
 		})
 		if sameService && slices.Contains(previous.Applied, m.appliedDigest(m.Live)) {
 			m.Previous = previous
-			m.Earlier = object.FromJSON(new(check.Report), m.Live.Kind, unpack(previous.Packed))
+			m.Earlier = object.FromJSON(new(check.Report), m.Live.Kind, Unpack(previous.Packed))
 			return
 		}
 	}
@@ -95,7 +95,7 @@ func (m *Merge) KeepPrevious(draft *object.Doc, now Present) []berth.Write {
 	case m.Earlier == nil, now.Whole && (!m.HasRecord() || now.Edited):
 		previous = Previous{Packed: m.packLive(), Revisions: now.Revisions, Broken: now.Broken}
 	case previous.Packed == nil:
-		previous.Packed = pack(m.Earlier.JSON())
+		previous.Packed = Pack(m.Earlier.JSON())
 	}
 	previous.Goal, previous.Applied = m.Digests, slices.Clone(previous.Applied)
 	for _, digest := range []string{m.appliedDigest(m.Live), m.appliedDigest(draft)} {
@@ -121,10 +121,11 @@ func (m *Merge) packLive() []byte {
 	if AppliedIn(m.Live) != nil {
 		NoteApplied(service, m.LastApplied)
 	}
-	return pack(service.JSON())
+	return Pack(service.JSON())
 }
 
-func pack(data []byte) []byte {
+// Pack compresses JSON, for an annotation.
+func Pack(data []byte) []byte {
 	var packed bytes.Buffer
 	writer := gzip.NewWriter(&packed)
 	_, _ = writer.Write(data) // A buffer takes all.
@@ -132,8 +133,8 @@ func pack(data []byte) []byte {
 	return packed.Bytes()
 }
 
-// unpack returns nil for what pack has not written.
-func unpack(packed []byte) []byte {
+// Unpack returns nil for what Pack has not written.
+func Unpack(packed []byte) []byte {
 	reader, err := gzip.NewReader(bytes.NewReader(packed))
 	if err != nil {
 		return nil

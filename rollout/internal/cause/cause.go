@@ -58,7 +58,7 @@ func InPod(pod *corev1.Pod, claimFailure string) *rollout.Cause {
 	for i, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		isInit := i < len(pod.Status.InitContainerStatuses)
 		if found := cmp.Or(inContainer(&status, isInit), failedStartupProbe(&pod.Spec, &status)); found != nil {
-			found.Pod, found.Container = pod.Name, status.Name
+			found.Pod, found.Node, found.Container = pod.Name, pod.Spec.NodeName, status.Name
 			return found
 		}
 	}
@@ -111,4 +111,15 @@ func InCondition(doc *object.Doc, kind string, status corev1.ConditionStatus) *r
 		}
 	}
 	return nil
+}
+
+// Stuck returns the cause that names the first of some pods which will not go, or nil.
+func Stuck(pods []*corev1.Pod) *rollout.Cause {
+	if len(pods) == 0 {
+		return nil
+	}
+	return &rollout.Cause{
+		Kind: rollout.CauseStuckTerminating, Pod: pods[0].Name, Node: pods[0].Spec.NodeName, Reason: "Terminating",
+		Message: "its node does not let it go; bring the node back or delete it, or delete the pod by force once it is sure to have stopped",
+	}
 }

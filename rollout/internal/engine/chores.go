@@ -13,6 +13,7 @@ const (
 	TaskDropFinalizers Task = "drop-finalizers"
 	TaskDeleteStrays   Task = "delete-strays"
 	TaskRewind         Task = "rewind"
+	TaskDelist         Task = "delist"
 	TaskWake           Task = "wake"
 	TaskDropComponents Task = "drop-components"
 	TaskDeleteDropped  Task = "delete-dropped"
@@ -60,9 +61,9 @@ type Ending struct {
 
 // Remove returns the chore that takes an obstacle away.
 func (o Obstacle) Remove() Chore {
-	step := rollout.Step{Action: rollout.ActionRelease, Revision: o.Name}
+	step := Release(o.Name)
 	switch o.Task {
-	case TaskRewind:
+	case TaskRewind, TaskDelist:
 		step.Action, step.Reason, step.Nudge = rollout.ActionWait, rollout.ReasonRoutePending, true
 	case TaskWake:
 		step.Action, step.Reason, step.Nudge = rollout.ActionWait, rollout.ReasonStepPending, true
@@ -94,13 +95,18 @@ func (e Ending) Next() Chore {
 	case e.Surplus.Name != "" && !e.Aborts:
 		return e.Surplus.Remove()
 	case e.Unsettled:
-		return Chore{Step: rollout.Step{Action: rollout.ActionRelease, Revision: e.Name}, Task: TaskSettle}
+		return Chore{Step: Release(e.Name), Task: TaskSettle}
 	case e.Unready && !e.Aborts:
 		waiting := waitFor(rollout.ReasonServicePending, e.Name)
 		waiting.Cause = e.Cause
 		return Chore{Step: unlessFailed(waiting, e.Name)}
 	}
 	return Chore{}
+}
+
+// Release returns the step that undoes what a rollout has left on an object.
+func Release(name string) rollout.Step {
+	return rollout.Step{Action: rollout.ActionRelease, Revision: name}
 }
 
 func waitFor(reason rollout.Reason, name string) rollout.Step {

@@ -51,14 +51,7 @@ func NextForDeployment(goal Goal, state State) (rollout.Step, error) {
 		}
 	}
 	if goal.Revision != "" || state.Deleted {
-		step, err := Next(goal, state)
-		if step.Reason == rollout.ReasonRoutePending {
-			step.Reason = rollout.ReasonPodsStarting
-		}
-		if step.Cause != nil && step.Cause.Kind == rollout.CauseUnschedulable && step.NoFit == nil {
-			step = m.refuseStalled(step)
-		}
-		return step, err
+		return m.followDeployment()
 	}
 	m.assignRoles()
 	step := m.beginDeployment()
@@ -66,6 +59,34 @@ func NextForDeployment(goal Goal, state State) (rollout.Step, error) {
 		return rollout.Step{}, check.Error(field.Forbidden(goal.Fields.Autoscaler, "the Deployment must shrink first, and only its external autoscaler can do it; scale it down there"))
 	}
 	return m.byDeadline(m.explained(step)), nil
+}
+
+// followDeployment takes the steps once the template is written. The controller replaces the pods.
+func (m *move) followDeployment() (rollout.Step, error) {
+	m.state.RouteReady = m.state.RouteReady && m.hasPodsThatFit()
+	step, err := Next(m.goal, m.state)
+	if step.Reason == rollout.ReasonRoutePending {
+		step.Reason = m.awaitedInPlace()
+		step = m.withAwaitedPod(step)
+	}
+	if step.Cause == nil || step.NoFit != nil {
+		return step, err
+	}
+	if nudge := m.widenStrategy(step); nudge.Action != "" {
+		return nudge, err
+	}
+	if step.Cause.Kind == rollout.CauseUnschedulable {
+		step = m.refuseStalled(step)
+	}
+	return step, err
+}
+
+// awaitedInPlace returns what a Deployment that has yet to finish waits for.
+func (m *move) awaitedInPlace() rollout.Reason {
+	if r := &m.state.Revisions[0]; r.Starting == 0 && r.Ready >= r.MinReplicas && r.Terminating > 0 {
+		return rollout.ReasonPodsExiting
+	}
+	return rollout.ReasonPodsStarting
 }
 
 // checkInPlace checks what a Deployment and a partition have in common.
@@ -93,7 +114,11 @@ func (m *move) abortDeployment() rollout.Step {
 	case written:
 		return rollout.Step{Action: rollout.ActionCreate, Pods: r.MinReplicas}
 	case !m.state.RouteReady || r.Ready < r.MinReplicas:
-		return unlessFailed(rollout.Step{Action: rollout.ActionWait, Reason: rollout.ReasonPodsStarting, Revision: r.Name, Pods: r.MinReplicas, Cause: r.Cause}, r.Name)
+		waiting := rollout.Step{Action: rollout.ActionWait, Reason: m.awaitedInPlace(), Revision: r.Name, Pods: r.MinReplicas, Cause: r.Cause}
+		if nudge := m.widenStrategy(waiting); nudge.Action != "" {
+			return nudge
+		}
+		return unlessFailed(waiting, r.Name)
 	case r.Staged:
 		return rollout.Step{Action: rollout.ActionRelease, Revision: r.Name}
 	default:
@@ -153,6 +178,9 @@ func (m *move) beginDeployment() rollout.Step {
 		return refusal
 	}
 	recreate := &appsv1.DeploymentStrategy{Type: appsv1.RecreateDeploymentStrategyType}
+	if m.state.Stuck != nil {
+		recreate = rolling(0, max(step.Pods, m.state.Demand)) // Recreate would wait for that pod.
+	}
 	switch minReady, stays := m.ownStrategy(&t); {
 	case m.state.HasCount && m.goal.MinReplicas == 0:
 		return rollout.Step{Action: rollout.ActionCreate}
@@ -164,6 +192,8 @@ func (m *move) beginDeployment() rollout.Step {
 		step.DeploymentStrategy, step.Outage = m.goal.DeploymentStrategy.DeepCopy(), minReady == 0 && t.From > 0
 	case t.From == 0 && t.EndsFit(), m.outage(&t):
 		step.DeploymentStrategy, step.Outage = recreate, t.From > 0
+	case t.WorksAt(t.MinReady) && m.state.Demand > step.Pods:
+		step.DeploymentStrategy = m.keepingOfDemand(t.MinReady)
 	case t.WorksAt(t.MinReady):
 		step.DeploymentStrategy = rollingUpdate(&t, step.Pods)
 	default:
@@ -174,7 +204,7 @@ func (m *move) beginDeployment() rollout.Step {
 	case old.asked() > step.Pods:
 		step.Action, step.Revision = rollout.ActionScale, old.Name
 	// An unready pod beyond the count is left by a failed rollout, and goes only with a new template.
-	case old.Terminating > 0 || old.Ready > step.Pods:
+	case old.Terminating > 0 || old.Ready > max(step.Pods, m.state.Demand):
 		step.Action, step.Reason, step.Revision = rollout.ActionWait, rollout.ReasonPodsExiting, old.Name
 	}
 	return step
@@ -186,7 +216,7 @@ func (m *move) ownStrategy(t *planner.Transition) (minReady int, stays bool) {
 	if own == nil {
 		return 0, false
 	}
-	replicas, available := t.Replicas(), t.Room
+	replicas, available := max(t.Replicas(), m.state.Demand), t.Room
 	if m.state.RoomUnknown {
 		available.Nodes = nil
 	}

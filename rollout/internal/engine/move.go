@@ -114,9 +114,13 @@ func (m *move) transition(buffer planner.Limits) planner.Transition {
 	}
 	t.To = max(fewest, min(wanted, t.Room.MostNew(0, false)))
 	t.MinReady = max(1, m.minReadyFor(from, t.To))
-	// Pods that only the load asked for are kept as far as there is room.
+	// Pods that only the load asked for, and those that were not ready, are kept only as far as there is room.
+	needed := m.readyAtStart(old)
 	if t.To > fewest && !minReadyOf(policy).Given {
-		t.MinReady = min(t.MinReady, max(t.BestMinReady(), min(from, fewest)))
+		needed = min(needed, from, fewest)
+	}
+	if needed < t.MinReady {
+		t.MinReady = min(t.MinReady, max(t.BestMinReady(), needed, 1))
 	}
 	if !m.forward {
 		m.turnBack(&t, fewest)
@@ -249,5 +253,5 @@ func (m *move) outage(t *planner.Transition) bool {
 	policy := &m.goal.Policy
 	// After an outage there is no old pod to share the traffic with, so there can be no pause.
 	allowed := policy.AllowsDowntime() && (m.forward && !pauseOf(policy).Given || m.dest.Earlier)
-	return allowed && m.dest.Percent == 0 && t.From > 0 && t.EndsFit() && !t.WorksAt(1)
+	return m.dest.Percent == 0 && t.From > 0 && t.EndsFit() && (allowed && !t.WorksAt(1) || m.stopsDead(t))
 }

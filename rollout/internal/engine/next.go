@@ -28,6 +28,9 @@ func Next(goal Goal, state State) (rollout.Step, error) {
 		return m.byDeadline(rollout.Step{Action: rollout.ActionWait, Reason: rollout.ReasonServiceExiting}), nil
 	}
 	step := m.assignRoles()
+	if away := m.evacuate(); away.Action != "" && step.Reason != rollout.ReasonTrafficSplit {
+		return m.byDeadline(away), nil
+	}
 	if step.Action == "" {
 		step = m.refuseThirdRevision(buffer[:0])
 	}
@@ -45,7 +48,7 @@ func Next(goal Goal, state State) (rollout.Step, error) {
 }
 
 func (m *move) byDeadline(step rollout.Step) rollout.Step {
-	return ByDeadline(step, m.goal.Policy, m.state.Now)
+	return ByDeadline(m.withAwaitedPod(step), m.goal.Policy, m.state.Now)
 }
 
 // ByDeadline blocks a step that is past the policy's deadline.
@@ -117,6 +120,9 @@ func (m *move) nextInMove(t *planner.Transition) rollout.Step {
 		return refused(t)
 	}
 	if step := m.giveWay(t); step.Action != "" {
+		return step
+	}
+	if step := m.regrow(t); step.Action != "" {
 		return step
 	}
 	if step := m.holdStill(t); step.Action != "" {

@@ -26,8 +26,8 @@ type Partition struct {
 	Replicas, At, Surge, Unavailable int
 	// CanSurge says that the controller can add groups for an update. Lags says that it has yet to see the spec.
 	CanSurge, Lags bool
-	// InOrder says that it replaces no ready group while another is unready.
-	InOrder bool
+	// InOrder says that it replaces no ready group while another is unready, and Parallel that it minds none below the one that it replaces.
+	InOrder, Parallel bool
 }
 
 // Group is the pods of one ordinal. The zero value has none.
@@ -138,10 +138,19 @@ func (m *move) beginPartition() rollout.Step {
 	switch {
 	case m.source.Terminating > 0:
 		step.Action, step.Reason, step.Revision = rollout.ActionWait, rollout.ReasonPodsExiting, m.source.Name
-	case buried >= surge+unavailable || buried > 0 && m.state.Partition.InOrder:
+		step.Cause = m.state.Stuck
+	case buried >= surge+unavailable && !m.passesUnready() || buried > 0 && m.state.Partition.InOrder:
 		step.Action, step.Reason, step.Revision, step.Pods, step.Cause = rollout.ActionWait, rollout.ReasonPodsStarting, m.source.Name, buried, m.source.Cause
 	}
 	return step
+}
+
+// passesUnready reports whether ready pods are replaced although some below them are not ready, as a plain update of a parallel StatefulSet does.
+// Those hold no minReady, and only their turn can mend them. The last ready pod stays.
+func (m *move) passesUnready() bool {
+	p := m.state.Partition
+	ready := p.count(0, p.Replicas, func(g Group) bool { return g.Ready })
+	return p.Parallel && !minReadyOf(&m.goal.Policy).Given && ready > 1
 }
 
 // buried counts the unready groups below a ready one. Groups go from the top, so these count against minReady until their turn.
@@ -236,7 +245,7 @@ func (m *move) followPartition() rollout.Step {
 	case at == 0 && p.count(0, p.Replicas, unfinished) > 0:
 		return unlessFailed(starting, r.Name)
 	case at == 0 && p.count(p.Replicas, all, func(g Group) bool { return g.Present }) > 0:
-		return rollout.Step{Action: rollout.ActionWait, Reason: rollout.ReasonPodsExiting, Revision: r.Name}
+		return rollout.Step{Action: rollout.ActionWait, Reason: rollout.ReasonPodsExiting, Revision: r.Name, Cause: m.state.Stuck}
 	case at == 0 && r.Staged:
 		return rollout.Step{Action: rollout.ActionRelease, Revision: r.Name}
 	case at == 0:
@@ -281,7 +290,7 @@ func (m *move) lowestAllowed(at int) int {
 	}
 	spare := min(p.count(0, p.Replicas+surge, func(g Group) bool { return g.Ready })-minReadyOf(policy).Or(p.Replicas-p.Unavailable), surge+p.Unavailable)
 	// An abort does not wait for a broken group that it has yet to reach.
-	if policy.Aborts() {
+	if policy.Aborts() || m.passesUnready() {
 		spare = max(spare, 1)
 	}
 	return min(at, max(at-min(spare, max(policy.MaxStep()*p.Replicas/100, 1)), floor))

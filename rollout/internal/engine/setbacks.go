@@ -7,30 +7,18 @@ import (
 	"github.com/berth/berth/rollout/internal/planner"
 )
 
-// retreat sends traffic back from a new revision that has lost all its pods, as far as the
-// old pods can take it, and regrows those. The new one keeps a pod, so that the rollout can go on.
+// retreat sends traffic back from a new revision that has more than its pods' share, as far as the old pods can take it.
 func (m *move) retreat(t *planner.Transition) rollout.Step {
 	source, dest := &m.source, &m.dest
-	lost := dest.Ready == 0 && dest.Percent > 0
-	if !m.forward || m.state.FollowsLatest || dest.asked() == 0 || source.serving() == 0 || !source.Routed || !lost && dest.Percent <= planner.Share(dest.asked(), t.MinReady) {
+	isOverloaded := dest.asked() > 0 && dest.Percent > planner.Share(dest.asked(), t.MinReady)
+	if !m.forward || !isOverloaded || m.state.FollowsLatest || m.state.ShiftPending || !source.Routed {
 		return rollout.Step{}
 	}
-	back := min(planner.Share(source.serving(), t.MinReady), 100-planner.Share(dest.serving(), t.MinReady))
-	if !lost {
-		back = min(back, source.Percent+t.MaxStep)
+	back := min(planner.Share(source.serving(), t.MinReady), 100-planner.Share(dest.serving(), t.MinReady), source.Percent+t.MaxStep)
+	if back <= source.Percent+source.PendingPercent || source.serving() == 0 {
+		return rollout.Step{}
 	}
-	sums, nodes := planner.Room{Linear: t.Room.Linear}, m.nodes(dest, source, 1, t.MinReady)
-	regrown := min(t.MinReady, sums.MostOld(dest.occupies(), true)-source.Terminating, nodes.MostNew(dest.occupies())-source.Terminating)
-	switch fewer := max(1, min(sums.MostNew(t.MinReady, true), nodes.MostOld(t.MinReady))); {
-	case back > source.Percent+source.PendingPercent && !m.state.ShiftPending:
-		return rollout.Step{Action: rollout.ActionShift, Revision: source.Name, FromRevision: dest.Name, Percent: back}
-	case !lost || source.asked() >= t.MinReady:
-	case regrown > source.asked():
-		return scale(source, regrown)
-	case fewer < dest.asked():
-		return scale(dest, fewer)
-	}
-	return rollout.Step{}
+	return rollout.Step{Action: rollout.ActionShift, Revision: source.Name, FromRevision: dest.Name, Percent: back}
 }
 
 // giveWay gives the room back to an old revision that requests have woken from zero, where there is none for both.
@@ -38,7 +26,7 @@ func (m *move) retreat(t *planner.Transition) rollout.Step {
 func (m *move) giveWay(t *planner.Transition) rollout.Step {
 	source, dest := &m.source, &m.dest
 	woken := source.Percent == 100 && source.MinReplicas == 0 && source.PeakReplicas == 0 && source.asked() > 0
-	if !woken || !m.forward || !m.destExists() || m.state.FollowsLatest || m.outage(t) {
+	if !woken || !m.forward || !m.destExists() || m.state.FollowsLatest || m.outage(t) || m.isDown(source) {
 		return rollout.Step{}
 	}
 	// The way out does not count an old pod that has no node yet.
@@ -48,7 +36,10 @@ func (m *move) giveWay(t *planner.Transition) rollout.Step {
 	case works && !displaced:
 		return rollout.Step{}
 	case source.Ready == 0 && !gone(dest):
-		return m.remove(dest, false)
+		// The requests time out unless the old pod starts now.
+		step := m.remove(dest, false)
+		step.AtOnce = true
+		return step
 	case works:
 		return wait(rollout.ReasonPodsStarting, source)
 	}
@@ -108,7 +99,7 @@ func (m *move) awaitCluster(step rollout.Step) rollout.Step {
 	case !waits && !step.Ends() && r.Unmade, shifts && r.Staged && r.PendingPercent != 0 && step.Percent == r.Percent+r.PendingPercent:
 		return rollout.Step{Action: rollout.ActionWait, Reason: rollout.ReasonStepPending, Revision: r.Name}
 	case waits:
-		step.Nudge = m.needsNudge(step.Reason, &r)
+		step.Nudge = m.needsNudge(step.Reason, &r) || step.AtOnce && r.Drains
 	}
 	return step
 }

@@ -10,18 +10,13 @@ func (m *move) stage(t *planner.Transition) rollout.Step {
 	source, dest := &m.source, &m.dest
 	now, spare := planner.Stage{Old: source.asked(), New: dest.asked(), NewPercent: dest.Percent}, m.keepsSpare(t)
 	keep := max(0, t.MinReady-dest.serving(), planner.PodsFor(source.Percent, t.MinReady))
-	// With no pod of the source ready, its traffic is lost until it has moved.
-	failing := source.Ready == 0 && source.Percent > 0 && dest.Ready > 0
-	if failing && !m.state.RouteReady {
-		keep = 1 // Such a revision freezes the route, so all its traffic must go at once.
-	}
 	switch {
 	case source.Percent == 0 && (keep == 0 || source.Ready == 0 || source.Leaving || !m.forward && dest.MinReplicas+dest.Ready == 0):
 		return m.remove(source, false)
 	case source.Percent == 100 && now.Old < min(keep, t.From) && t.Room.Fits(min(keep, t.From), dest.occupies(), false) &&
 		m.nodes(dest, source, t.MinReady, keep).MostNew(dest.occupies()) >= min(keep, t.From):
 		return scale(source, min(keep, t.From))
-	case now.NewPercent < 100 && !failing && !t.Room.Fits(0, t.To, false):
+	case now.NewPercent < 100 && !t.Room.Fits(0, t.To, false):
 		return refused(t)
 	case dest.Ready < now.New:
 		return m.awaitPods(t, keep)
@@ -29,15 +24,7 @@ func (m *move) stage(t *planner.Transition) rollout.Step {
 		return m.pause()
 	}
 
-	onward := *t
-	if failing && (!m.forward || !t.PauseAt.Given) {
-		onward.MaxStep = 100
-	}
-	next := onward.Advance(now, spare)
-	if failing && next.New == now.New && now.Old > keep && now.New < t.MinReady {
-		next = planner.Stage{Old: keep, New: now.New, NewPercent: now.NewPercent}
-	}
-	switch {
+	switch next := t.Advance(now, spare); {
 	case next.New > now.New:
 		return m.grow(t, next.New)
 	case next.Old < now.Old:
@@ -110,7 +97,7 @@ func (m *move) grow(t *planner.Transition, pods int) rollout.Step {
 	if m.destExists() {
 		return scale(&m.dest, pods)
 	}
-	if t.From == 0 || m.outage(t) || !m.needsHold(t) {
+	if t.From == 0 || m.outage(t) || !m.needsHold(t) || m.isDown(&m.source) {
 		step := rollout.Step{Action: rollout.ActionCreate, Pods: pods}
 		// A request may wake the old revision and find no room. Then the route must not leave it by itself.
 		// The nodes know no old pod yet, so a new one stands in for it.

@@ -44,7 +44,7 @@ type State struct {
 	Revisions []Revision
 	// RouteReady says that the percents are in force, and no change to them is under way.
 	RouteReady bool
-	// FollowsLatest says that all traffic goes to the newest revision as soon as that is ready.
+	// FollowsLatest says that traffic goes to the newest revision by itself, as soon as that is ready.
 	FollowsLatest bool
 	// KServe says that traffic moves by writes through KServe, each of which needs
 	// quota room for one more new pod.
@@ -80,6 +80,8 @@ type State struct {
 	Recreates, ScalesWithTemplate, ScaledByOthers bool
 	// HasCount says that the workload has one count, as in spec.replicas, which may be 0 and changes without replacing a pod.
 	HasCount bool
+	// Demand is the count that an autoscaler asks of such a workload, or 0. Of those pods it keeps as many as there is room for.
+	Demand int
 	// KeptReady is the pods that the Deployment's strategy in force keeps ready, once it has the new template.
 	KeptReady int
 	// Outgoing says that pods of another template still run under a strategy that cannot be changed.
@@ -88,6 +90,8 @@ type State struct {
 	CanGoBack, WentBack bool
 	// Partition is for [NextByPartition].
 	Partition *Partition
+	// Stuck names one of the service's pods that terminates without end, if there is any. No count has it.
+	Stuck *rollout.Cause
 }
 
 // Revision is one revision as observed.
@@ -107,6 +111,8 @@ type Revision struct {
 	// They decide minReady, so store them with each [rollout.ActionScale]. 0 means not scaled yet.
 	PeakReplicas int
 	Autoscaled   bool
+	// Unready is how many of its pods were not ready when it was first scaled. Store it with PeakReplicas.
+	Unready int
 	// Staged says that something of the rollout is left on it, for [rollout.ActionRelease] to undo.
 	Staged bool
 	// Leaving says that [rollout.ActionRemove] has been carried out. Such a revision gets no
@@ -116,6 +122,9 @@ type Revision struct {
 	Cost corev1.ResourceList
 	// Cause is why it lacks ready pods, if the cluster says.
 	Cause *rollout.Cause
+	// StartingPod and ExitingPod are one of each, if it has any. Drains says that an exiting pod may take its time.
+	StartingPod, ExitingPod Pod
+	Drains                  bool
 
 	// PendingPercent is the traffic that it has been given, less that which is in force.
 	PendingPercent int
@@ -130,6 +139,9 @@ type Revision struct {
 	// HasGoalsTemplate says that it is of the goal's template too, and that its traffic moves to the goal's revision once that is ready.
 	HasGoalsTemplate bool
 }
+
+// Pod names one, and its node if it has one.
+type Pod struct{ Name, Node string }
 
 func (r *Revision) live() int { return r.Ready + r.Starting }
 

@@ -199,3 +199,19 @@ func nameUnit(c *platform.Component, err error) {
 		}
 	}
 }
+
+// LetGo returns the next turn that releases what a rollout holds, where it cannot be taken to either end.
+func LetGo(call platform.Call, lists []runtime.Object, why platform.Occasion) (rollout.Turn, error) {
+	call.Policy = call.Policy.Reversed()
+	services, err := platform.Look(call, lists)
+	if err != nil {
+		return rollout.Turn{}, err
+	}
+	for _, s := range services {
+		if name, writes := s.LetGo(why); len(writes) > 0 {
+			_, err := call.Report(services)
+			return rollout.Turn{Step: engine.Release(name), Writes: writes}, err
+		}
+	}
+	return rollout.Turn{}, nil
+}

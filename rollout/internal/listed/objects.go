@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
@@ -37,6 +38,8 @@ type Objects struct {
 	// listed has the kinds of which a list or an object has come.
 	listed map[object.Kind]bool
 	pods   []*corev1.Pod
+	// stuck are the pods that have been set aside.
+	stuck []*corev1.Pod
 	// podLevel has the pod-level resources of those pods that have any, by name.
 	podLevel map[string]*corev1.ResourceRequirements
 	// nodes and foreignPods are kept only if withNodes.
@@ -179,8 +182,29 @@ func (o *Objects) Has(kind object.Kind) bool { return o.listed[kind] }
 // Named returns an object, or nil.
 func (o *Objects) Named(kind object.Kind, name string) *object.Doc { return o.docs[kind][name] }
 
-// Pods returns all those of the namespace, finished or not.
+// Pods returns all those of the namespace, finished or not, but for the stuck ones.
 func (o *Objects) Pods() []*corev1.Pod { return o.pods }
+
+// SetStuckAside takes the pods that terminate without end out of the others, so that nothing waits for them. Their node is
+// down, or their grace period has run out. The nodes may be nil, and the time zero.
+func (o *Objects) SetStuckAside(nodes *snapshot.Snapshot, now time.Time) {
+	const slack = 30 * time.Second
+	o.pods = slices.DeleteFunc(o.pods, func(pod *corev1.Pod) bool {
+		if !IsExiting(pod) || podcost.Finished(pod) {
+			return false
+		}
+		isStuck := now.After(pod.DeletionTimestamp.Add(slack)) || nodes != nil && nodes.IsDown(pod.Spec.NodeName)
+		if isStuck {
+			o.stuck = append(o.stuck, pod)
+		}
+		return isStuck
+	})
+}
+
+// Stuck returns those of the pods that have been set aside for which the function holds.
+func (o *Objects) Stuck(matches func(*corev1.Pod) bool) []*corev1.Pod {
+	return slices.DeleteFunc(slices.Clone(o.stuck), func(pod *corev1.Pod) bool { return !matches(pod) })
+}
 
 // Labelled returns the objects of a kind that have all the labels, in the order of their names.
 func (o *Objects) Labelled(kind object.Kind, selector labels.ValidatedSetSelector) (docs []*object.Doc) {

@@ -34,6 +34,10 @@ func (c *Component) causeOf(r *engine.Revision, behind runner) *rollout.Cause {
 		found = cmp.Or(found, cause.InCondition(behind.deployment, "ReplicaFailure", corev1.ConditionTrue))
 	}
 	found = cmp.Or(found, behind.fallback)
+	// Under the strategy Recreate a Deployment waits for every old pod.
+	if behind.withoutKnative && r.Ready+r.Starting == 0 && r.MinReplicas > 0 {
+		found = cmp.Or(found, c.State.Stuck)
+	}
 	switch {
 	case r.Name != c.Goal.Revision || c.Policy.Aborts():
 		return found

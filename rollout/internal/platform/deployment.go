@@ -12,6 +12,7 @@ import (
 	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/cause"
 	"github.com/berth/berth/rollout/internal/engine"
 	"github.com/berth/berth/rollout/internal/listed"
 )
@@ -175,6 +176,9 @@ func (p *deployment) countGroups(r *engine.Revision, pods []*corev1.Pod) {
 		default:
 			r.Starting++
 		}
+		for _, pod := range group {
+			noteAwaited(r, pod)
+		}
 		if len(group) > len(largest) {
 			largest = group
 		}
@@ -188,8 +192,16 @@ func (p *deployment) hasLiveStamp(deployment *object.Doc) bool {
 	return workload.TemplateOf(deployment).Stamp() == p.Stored.Stamp()
 }
 
+// mayGetReady reports whether a pod is not ready, and has not been turned away by the scheduler.
+func mayGetReady(pod *corev1.Pod) bool {
+	found := cause.InPod(pod, "")
+	return !listed.IsReady(pod) && (found == nil || found.Kind != rollout.CauseUnschedulable)
+}
+
+// hasOnlyReadyNewPods leaves out those that an autoscaler asks for and that find no room.
 func (p *deployment) hasOnlyReadyNewPods(r *engine.Revision) bool {
-	if p.current == nil || r.Terminating+r.Starting > 0 {
+	isAutoscaled := r.MaxReplicas > r.MinReplicas
+	if p.current == nil || r.Terminating > 0 || r.Starting > 0 && (!isAutoscaled || slices.ContainsFunc(p.pods(), mayGetReady)) {
 		return false
 	}
 	deployments := []*object.Doc{p.current}
@@ -200,7 +212,8 @@ func (p *deployment) hasOnlyReadyNewPods(r *engine.Revision) bool {
 	for _, deployment := range deployments {
 		status := deployment.Field("status")
 		updated := status.Field("updatedReplicas").Int(0)
-		isComplete := updated == status.Field("replicas").Int(0) && updated >= deployment.Field("spec", "replicas").Int(1)
+		isRefused := isAutoscaled && listed.IsTrue(deployment, "ReplicaFailure")
+		isComplete := updated == status.Field("replicas").Int(0) && (updated >= deployment.Field("spec", "replicas").Int(1) || isRefused)
 		if !listed.CaughtUp(deployment) || !p.hasLiveStamp(deployment) || !isComplete {
 			return false
 		}
@@ -256,6 +269,8 @@ func (p *deployment) writes(order Order, along []Order) []berth.Write {
 		return p.start(append(along, order))
 	case rollout.ActionScale:
 		return p.deployer.scale(order.Step, p.current)
+	case rollout.ActionWait:
+		return p.edit(func(draft *object.Doc) { p.In(draft).Strategy().Set(order.DeploymentStrategy) })
 	case rollout.ActionRelease:
 		return p.edit(p.deployer.release)
 	case rollout.ActionRemove:

@@ -59,7 +59,9 @@ func (k knative) check() {
 	}
 }
 
-func (k knative) bounds() (object.Node, int, bool) { return k.Annotation(workload.MinScale), 0, false }
+func (k knative) boundsField() object.Node { return k.Annotation(workload.MinScale) }
+
+func (knative) bounds(fewest, most int) (int, int) { return fewest, most }
 
 func (k knative) passedOnTo(service string) *object.Doc {
 	return k.seen.Named(workload.KnativeService.Kind, service)

@@ -36,6 +36,8 @@ type Original struct {
 	Replicas   int  `json:"replicas"`
 	Autoscaled bool `json:"autoscaled,omitempty"`
 	Drained    bool `json:"drained,omitempty"`
+	// Unready is how many of the Replicas were not ready.
+	Unready int `json:"unready,omitempty"`
 	// Capped says that it has a ceiling only because another component is rolling.
 	Capped bool `json:"aside,omitempty"`
 	// Class is its own class of autoscaler, while it is stopped.
@@ -73,6 +75,7 @@ func (p *revisions) findOriginal(r *Revision) {
 		r.Original = Original{Annotations: r.Scaling, Autoscaled: r.Percent > 0 && live > r.MinReplicas}
 		if r.Percent > 0 {
 			r.Original.Replicas = max(live, r.MinReplicas)
+			r.Original.Unready = r.Original.Replicas - r.Ready
 		}
 	} else if hasGrown {
 		r.Original.Replicas, r.Original.Autoscaled = held, true

@@ -22,16 +22,12 @@ func (c *Component) predictPods() {
 			c.Goal.Cost = part.pod.Cost
 		}
 	}
-	c.Goal.MinReplicas, c.Goal.MaxReplicas = c.pod.MinReplicas, c.pod.MaxReplicas
-	bounds, count, isFixed := c.maker.bounds()
+	c.Goal.MinReplicas, c.Goal.MaxReplicas = c.maker.bounds(c.pod.MinReplicas, c.pod.MaxReplicas)
 	c.Goal.Fields = engine.Fields{
-		Bounds:     bounds.Path(),
+		Bounds:     c.maker.boundsField().Path(),
 		Strategy:   c.Strategy().Path(),
 		Name:       c.Meta.Field("name").Path(),
 		Autoscaler: c.Desired.Annotations().Key(workload.AutoscalerAnnotation).Path(),
-	}
-	if isFixed {
-		c.Goal.MinReplicas, c.Goal.MaxReplicas = count, count
 	}
 	if hasNoAutoscaler := c.Kind.Update != nil; hasNoAutoscaler {
 		c.State.Headroom = 0

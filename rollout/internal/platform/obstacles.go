@@ -32,6 +32,9 @@ func (p *revisions) obstacle() (obstacle, bool) {
 	if r := p.rewound(); r != nil {
 		return at(engine.TaskRewind, r, p.rewind(r))
 	}
+	if r := p.idleFailure(); r != nil && p.Begun() {
+		return at(engine.TaskDelist, r, p.front.setTraffic(p.route.asked))
+	}
 	for _, r := range p.list {
 		if writes := wake(r); len(writes) > 0 {
 			return at(engine.TaskWake, r, writes)
@@ -56,14 +59,34 @@ func (p *revisions) strays() []*object.Doc {
 	})
 }
 
-// rewound returns the revision that Knative must be told is its latest ready one, or nil. By itself it never goes back to an older one.
-func (p *revisions) rewound() *Revision {
+// rewound returns the revision that Knative must be told is its latest ready one, or nil. By itself it never goes back to
+// an older one, and a route that reaches a failed one does not move. KServe's route always does, even at 0%.
+func (p *revisions) rewound() (best *Revision) {
 	latest := p.named(p.route.LatestReady)
-	at := slices.IndexFunc(p.list, func(r *Revision) bool { return r.Percent == 100 && r != latest && r.IsReady })
-	if latest == nil || !latest.Parked || latest.IsReady || latest.IsDestination || at < 0 {
+	if !latest.freezesRoute() {
 		return nil
 	}
-	return p.list[at]
+	isRejected := latest.Parked && !latest.IsDestination
+	for _, r := range p.list {
+		serves := r.Ready > 0 && !r.Leaving || isRejected && r.Percent == 100
+		if r.IsReady && serves && !r.Replaced && (best == nil || r.Percent >= best.Percent) {
+			best = r
+		}
+	}
+	return best
+}
+
+// idleFailure returns a revision that the route names at 0%, and that has failed since, or nil.
+func (p *revisions) idleFailure() *Revision {
+	if p.route.service == nil || !p.front.namesRevisions() || p.BehindRouter || listed.IsGone(p.Live) {
+		return nil
+	}
+	for _, target := range askedOf(p.route.service) {
+		if r := p.named(target.RevisionName); r.freezesRoute() && p.route.asked[r.Name] == 0 && target.Tag == "" {
+			return r
+		}
+	}
+	return nil
 }
 
 // rewind tells Knative that an older revision is the latest ready one. It searches from there, so a stale write of this does no harm.

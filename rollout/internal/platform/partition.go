@@ -26,7 +26,8 @@ func isUnfinished(g engine.Group) bool { return !g.Current || !g.Ready }
 func (p *partition) observe() Standing {
 	r, update := p.observeCount(), p.Kind.Update
 	state := &engine.Partition{CanSurge: update.Surges != nil && (p.Live == nil || update.Surges(p.Live))}
-	state.InOrder = update.Surges == nil && p.Desired.Field("spec", "podManagementPolicy").Text() != "Parallel"
+	state.Parallel = p.Desired.Field("spec", "podManagementPolicy").Text() == "Parallel"
+	state.InOrder = update.Surges == nil && !state.Parallel
 	p.State.Partition = state
 	if r == nil {
 		return Standing{}
@@ -41,7 +42,10 @@ func (p *partition) observe() Standing {
 	state.Surge, state.Unavailable, _ = workload.Fenceposts(p.Stored.OwnStrategy(), state.Replicas) // The cluster has checked it.
 	tellsGeneration := update.NewestRevision != "" || p.Live.Field("status", "observedGeneration").Exists()
 	state.Lags = tellsGeneration && !listed.CaughtUp(p.Live)
-	for _, pods := range p.groupsOf(p.pods()) {
+	stuck := p.stuckInTheWay()
+	p.State.Stuck = cause.Stuck(stuck)
+	r.Terminating += len(p.groupsOf(stuck))
+	for _, pods := range p.groupsOf(append(p.pods(), stuck...)) {
 		if ordinal := update.Ordinal(p.Live, pods[0]); ordinal >= 0 && ordinal < 2*check.MaxReplicas {
 			state.Groups = append(state.Groups, make([]engine.Group, max(0, ordinal+1-len(state.Groups)))...)
 			state.Groups[ordinal] = p.groupOf(pods, ordinal >= state.At)
@@ -50,13 +54,21 @@ func (p *partition) observe() Standing {
 	hasAllGroups := !state.Lags && len(state.Groups) >= state.Replicas
 	p.State.KeptReady = state.Replicas - state.Unavailable
 	p.State.RouteReady = hasAllGroups && !slices.ContainsFunc(state.Groups[min(state.At, state.Replicas):], isUnfinished)
-	r.Cause = p.causeOf(r, runner{fallback: p.unreadyCause()})
+	r.Cause = p.causeOf(r, runner{fallback: cmp.Or(p.State.Stuck, p.unreadyCause())})
 
 	serves := slices.ContainsFunc(state.Groups, func(g engine.Group) bool { return !isUnfinished(g) })
 	return Standing{
 		whole:  hasAllGroups && len(state.Groups) == state.Replicas && !slices.ContainsFunc(state.Groups, isUnfinished),
 		broken: state.Replicas > 0 && !serves,
 	}
+}
+
+// stuckInTheWay returns the stuck pods that the controller waits for: it needs their names, or goes in order.
+func (p *partition) stuckInTheWay() []*corev1.Pod {
+	state := p.State.Partition
+	return p.seen.Stuck(func(pod *corev1.Pod) bool {
+		return p.runs(pod) && (state.InOrder || p.Kind.Update.Ordinal(p.Live, pod) < max(state.Replicas, p.Goal.MinReplicas))
+	})
 }
 
 func (p *partition) groupOf(pods []*corev1.Pod, abovePartition bool) engine.Group {
@@ -98,7 +110,7 @@ func hasBeenReady(pod *corev1.Pod) bool {
 func (p *partition) unreadyCause() *rollout.Cause {
 	for _, pod := range slices.Concat(p.podsOf[p.nameIn(p.Desired.Name())], p.outgoing) {
 		if !listed.IsReady(pod) && !listed.IsExiting(pod) {
-			found := cmp.Or(cause.InPod(pod, ""), &rollout.Cause{Kind: rollout.CauseNotReady, Pod: pod.Name, Reason: "NotReady"})
+			found := cmp.Or(cause.InPod(pod, ""), &rollout.Cause{Kind: rollout.CauseNotReady, Pod: pod.Name, Node: pod.Spec.NodeName, Reason: "NotReady"})
 			found.Final = false // It may be an old pod, which the rollout will replace.
 			return found
 		}

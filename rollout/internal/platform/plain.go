@@ -59,7 +59,7 @@ func (w plain) autoscalerOf(service string) string {
 
 // replicasIn returns the count that a form of the service asks for. If an autoscaler has the count, the live one stays.
 func (w plain) replicasIn(service *object.Doc) int {
-	if w.Live != nil && w.autoscalerOf(w.Desired.Name()) != "" {
+	if w.isAutoscaled() {
 		service = w.Live
 	}
 	return service.Field("spec", "replicas").Int(1)
@@ -67,8 +67,20 @@ func (w plain) replicasIn(service *object.Doc) int {
 
 func (w plain) replicas() int { return w.replicasIn(w.Desired.Doc) }
 
-func (w plain) bounds() (object.Node, int, bool) {
-	return w.Desired.Field("spec", "replicas"), w.replicas(), true
+func (w plain) boundsField() object.Node { return w.Desired.Field("spec", "replicas") }
+
+func (w plain) bounds(_, _ int) (fewest, most int) { return w.neededOf(w.replicas()), w.replicas() }
+
+// isAutoscaled reports whether the live count is an autoscaler's.
+func (w plain) isAutoscaled() bool { return w.Live != nil && w.autoscalerOf(w.Desired.Name()) != "" }
+
+// neededOf returns how many of so many replicas must run. A Deployment needs only its autoscaler's minimum: the rest may never find room.
+func (w plain) neededOf(replicas int) int {
+	if !w.isAutoscaled() || w.HasPartition() {
+		return replicas
+	}
+	autoscaler := w.seen.Named(listed.Autoscaler, w.autoscalerOf(w.Desired.Name()))
+	return min(replicas, max(autoscaler.Field("spec", "minReplicas").Int(1), 1))
 }
 
 func (plain) passedOnTo(string) *object.Doc { return nil }
@@ -93,7 +105,9 @@ func (w plain) steer(draft *object.Doc, step rollout.Step) {
 	if !w.Policy.Aborts() {
 		pods = min(pods, w.replicas())
 	}
-	t.SetBounds(pods, pods)
+	if !w.isAutoscaled() {
+		t.SetBounds(pods, pods)
+	}
 	if w.HasPartition() {
 		steerPartition(t, step)
 	} else if step.DeploymentStrategy != nil {
@@ -108,7 +122,10 @@ func (w plain) deploymentsOf(service string) []*object.Doc {
 	return nil
 }
 
-func (plain) boundsIn(stored workload.Template) (fewest, most int) { return stored.Bounds() }
+func (w plain) boundsIn(stored workload.Template) (fewest, most int) {
+	replicas, _ := stored.Bounds()
+	return w.neededOf(replicas), replicas
+}
 
 func (w plain) hasFinalBounds() bool {
 	if w.Stored == nil {
@@ -121,6 +138,9 @@ func (w plain) hasFinalBounds() bool {
 func (w plain) describeScaling() {
 	w.Goal.DeploymentStrategy = w.OwnStrategy()
 	w.State.HasCount, w.State.ScalesWithTemplate = true, w.Stored != nil
+	if w.isAutoscaled() && !w.HasPartition() {
+		w.State.Demand = w.replicas()
+	}
 }
 
 // Such an update may be stuck, or unsafe.

@@ -32,6 +32,8 @@ type platform interface {
 	next() (rollout.Step, error)
 	// writes carries out a step. With a creation, along has the other components that the same write starts.
 	writes(order Order, along []Order) []berth.Write
+	// letGo returns the next writes that release the component's pods without finishing, and what they are for.
+	letGo(why Occasion) (name string, _ []berth.Write)
 	// obstacle returns what keeps the component from its steps, if anything does.
 	obstacle() (_ obstacle, found bool)
 }
@@ -40,8 +42,10 @@ type platform interface {
 type maker interface {
 	// check refuses what cannot be rolled out in stages.
 	check()
-	// bounds returns where the desired spec has them, and the count if no autoscaler has a say in it.
-	bounds() (place object.Node, count int, isFixed bool)
+	// boundsField returns where the desired spec has the fewest pods.
+	boundsField() object.Node
+	// bounds returns the fewest and the most pods, given those that the template itself tells its autoscaler.
+	bounds(ownFewest, ownMost int) (fewest, most int)
 	// passedOnTo returns the Knative Service or the Deployment that runs the component in the named service, or nil.
 	passedOnTo(service string) *object.Doc
 	// dryRun returns such an object for the desired template, if the cluster may refuse that where it takes the service. Or else nil.

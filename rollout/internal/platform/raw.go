@@ -29,8 +29,19 @@ func isScaledByBounds(t workload.Template) bool {
 	return class != "none" && class != "external"
 }
 
-func (k raw) bounds() (object.Node, int, bool) {
-	return k.Spec.Field("minReplicas"), 1, k.IsMultiNode()
+func (k raw) boundsField() object.Node { return k.Spec.Field("minReplicas") }
+
+func (k raw) bounds(fewest, most int) (int, int) {
+	if k.IsMultiNode() {
+		return 1, 1
+	}
+	return fewest, most
+}
+
+// scalesToZero reports whether a template's autoscaler may take its last pod. KServe's own keeps one.
+func scalesToZero(t workload.Template) bool {
+	fewest, _ := t.Bounds()
+	return fewest == 0 && t.Annotations()[workload.AutoscalerAnnotation] == "keda"
 }
 
 func (k raw) passedOnTo(service string) *object.Doc {
@@ -84,13 +95,15 @@ func (k raw) deploymentsOf(service string) []*object.Doc {
 	return k.seen.Labelled(workload.Deployment.Kind, k.Selector(service))
 }
 
-// KServe keeps a pod.
 func (k raw) boundsIn(stored workload.Template) (fewest, most int) {
 	if k.IsMultiNode() {
 		return 1, 1
 	}
 	fewest, most = stored.Bounds()
-	return max(fewest, 1), max(fewest, most, 1)
+	if !scalesToZero(stored) {
+		fewest = max(fewest, 1)
+	}
+	return fewest, max(fewest, most, 1)
 }
 
 func (k raw) hasFinalBounds() bool {

@@ -83,7 +83,7 @@ func readsOf(w *workload.Workload, options Options, behindRouter bool) (reads []
 }
 
 func namesOf(w *workload.Workload, replaces string) []string {
-	return slices.DeleteFunc([]string{w.Name(), replaces}, func(name string) bool { return name == "" })
+	return slices.DeleteFunc(slices.Compact([]string{w.Name(), replaces}), func(name string) bool { return name == "" })
 }
 
 // OwnSelector selects what the controllers make for a service, and for the one that it replaces.

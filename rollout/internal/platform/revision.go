@@ -65,6 +65,9 @@ const (
 // IsStopped reports whether a rollout has taken the revision from its autoscaler.
 func (r *Revision) IsStopped() bool { return r.Original.Class != "" }
 
+// freezesRoute reports whether a revision, which may be nil, has no ready pod and keeps Knative from changing any route that reaches it.
+func (r *Revision) freezesRoute() bool { return r != nil && r.Doc != nil && !r.IsReady && r.Ready == 0 }
+
 // readRevisions adds those of the named service.
 func (p *revisions) readRevisions(service string, route Route) {
 	start, selector := len(p.list), p.Selector(service)
@@ -149,7 +152,7 @@ func (p *revisions) readBounds(r *Revision) {
 
 func (r *Revision) readOriginal(annotation object.Node) {
 	r.Original, r.recorded = record.At[Original](annotation), annotation.Exists()
-	r.PeakReplicas, r.Autoscaled = r.Original.Replicas, r.Original.Autoscaled
+	r.PeakReplicas, r.Autoscaled, r.Unready = r.Original.Replicas, r.Original.Autoscaled, r.Original.Unready
 }
 
 // bound returns a bound in force under these annotations, on this cluster.

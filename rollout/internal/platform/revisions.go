@@ -100,8 +100,7 @@ func (p *revisions) canMendBounds() bool {
 	})
 	selectsRevision := record.At[workload.Prediction](p.Annotation(record.Revision)).Generation > 0
 	if !unfinished && (p.isNamed() || selectsRevision) {
-		bounds, _, _ := p.maker.bounds()
-		bounds.Note(rollout.CodeTemplateAltered, "the live template has other bounds, which a revision that is made outside a rollout would get",
+		p.maker.boundsField().Note(rollout.CodeTemplateAltered, "the live template has other bounds, which a revision that is made outside a rollout would get",
 			"give the revision another name, or apply placement again with the live service")
 	}
 	return !unfinished && !p.isNamed() && !selectsRevision && !p.BehindRouter && !p.Policy.Aborts()
@@ -174,7 +173,9 @@ func (p *revisions) observe() Standing {
 	hasRemains := p.Live != nil || p.route.service != nil || len(p.list) > 0
 	p.State.Deleted = listed.IsGone(p.Live) && hasRemains
 	p.State.RouteReady = p.route.ready
-	p.State.FollowsLatest = p.route.toLatest == 100 && p.route.LatestReady != p.route.LatestCreated
+	// A canary's percent is left over once Knative has gone back to the old revision.
+	hasIdleCanary := p.route.toLatest > 0 && p.route.inForce[p.route.LatestReady] == 100
+	p.State.FollowsLatest = (p.route.toLatest == 100 || hasIdleCanary) && p.route.LatestReady != p.route.LatestCreated
 	p.front.observeRoute()
 	standing := p.observeRevisions()
 	standing.Steered = p.Stored != nil && p.route.inForce[p.route.LatestReady] != 100

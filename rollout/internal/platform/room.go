@@ -14,7 +14,7 @@ import (
 // roomFacts takes all services of the rollout.
 func (c *Component) roomFacts(all []*Service) room.Facts {
 	facts := room.Facts{
-		Seen: c.seen, Now: c.Now,
+		Seen:     c.seen,
 		Snapshot: c.snapshot, NodesCanBeAdded: c.Cluster.NodesCanBeAdded,
 		Capacity: c.Capacity, SkipsNodes: c.SkipRoom,
 		Group: c.Group, GroupsOf: c.groupsOf,

@@ -12,6 +12,7 @@ import (
 	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/engine"
 	"github.com/berth/berth/rollout/internal/listed"
 )
 
@@ -66,10 +67,19 @@ func (p *routed) readDeployment(r *Revision, stored workload.Template) {
 	if deployments := p.deployer.deploymentsOf(r.Owner.Name()); len(deployments) > 0 {
 		r.Deployment = deployments[0]
 		r.readOriginal(r.Deployment.Annotations().Key(record.Unpinned))
+		countOnlyAvailable(r)
 	}
 	r.Unmade = r.Deployment == nil && !r.Leaving
 	if r.Replaced && !isScaledByBounds(stored) {
 		p.Desired.Fail(field.Invalid(field.NewPath("options", "Replaces"), p.Replaces, "its pods do not follow minReplicas under its autoscaler class; give it the class hpa first"))
+	}
+}
+
+// countOnlyAvailable takes a pod for starting until it has been ready for its Deployment's minReadySeconds.
+func countOnlyAvailable(r *Revision) {
+	if r.Deployment.Field("spec", "minReadySeconds").Int(0) > 0 {
+		early := max(r.Ready-r.Deployment.Field("status", "availableReplicas").Int(0), 0)
+		r.Ready, r.Starting = r.Ready-early, r.Starting+early
 	}
 }
 
@@ -108,6 +118,14 @@ func (p *routed) observeRouter() {
 	}
 	if old != nil {
 		old.Percent = 100 - p.NewPercent
+	}
+	if p.replacesItself && p.Stored != nil && !p.Written {
+		p.Desired.Fail(field.Invalid(field.NewPath("options", "Replaces"), p.Desired.Name(), "must be another service; leave it empty to update this one"))
+	}
+	// Someone has deleted the new service, and its traffic has yet to go back.
+	if p.Goal.Revision == "" && p.Policy.Aborts() && p.NewPercent > 0 && old != nil {
+		p.Goal.Revision = "the deleted service"
+		p.add(&Revision{Revision: engine.Revision{Name: p.Goal.Revision, Leaving: true}})
 	}
 	target := p.named(p.Goal.Revision)
 	if target != nil && (old != nil || p.NewPercent == 100) {
@@ -162,13 +180,6 @@ func (p *routed) writes(order Order, along []Order) []berth.Write {
 		return p.deploymentWrites(r, order.Step)
 	}
 	return p.revisions.writes(order, along)
-}
-
-// holdBehindRouter keeps a service without Knative at its first step from its birth.
-func holdBehindRouter(draft *object.Doc, order Order) {
-	if order.BehindRouter && order.IsRaw() {
-		holdBounds(order.In(draft), order.Step)
-	}
 }
 
 // deploymentWrites is for either side. What it was like before is recorded first, and forgotten last.

@@ -9,6 +9,7 @@ import (
 	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/listed"
 )
 
 func (p *revisions) writes(order Order, along []Order) []berth.Write {
@@ -22,9 +23,11 @@ func (p *revisions) writes(order Order, along []Order) []berth.Write {
 		percents := map[string]int{step.Revision: step.Percent, step.FromRevision: 100 - step.Percent}
 		return append(noteShift(r, step.Percent), p.front.setTraffic(percents)...)
 	case step.Action == rollout.ActionRemove:
-		return p.remove(r, step.Outage)
+		return p.remove(r, step.Outage || step.AtOnce)
 	case step.Action == rollout.ActionRelease:
 		return p.release(r)
+	case step.Nudge && step.AtOnce:
+		return p.hurry(r)
 	case step.Nudge && step.Reason == rollout.ReasonPodsStarting:
 		// The autoscaler raises no revision to its minimum until it has metrics, which takes a request or a pod.
 		return setReplicas(r, r.MinReplicas)
@@ -99,6 +102,18 @@ func cut(r *Revision) []berth.Write {
 	return setReplicas(r, r.MaxReplicas)
 }
 
+// hurry cuts short the time that a revision's exiting pods have to drain. Knative's queue-proxy waits half a minute even with no request.
+func (p *revisions) hurry(r *Revision) (writes []berth.Write) {
+	for _, pod := range p.podsOf[r.Name] {
+		if isDraining(pod) {
+			write := object.Open(p.Desired.Report, pod, listed.Pod, nil).DeletionWithin(hurriedGrace)
+			write.Optional = true
+			writes = append(writes, write)
+		}
+	}
+	return writes
+}
+
 // noteShift writes to the revision that gains by a shift, so that a cut decided from an older read conflicts.
 func noteShift(r *Revision, percent int) []berth.Write {
 	if percent <= r.Percent {
@@ -133,7 +148,7 @@ func (p *revisions) scale(r *Revision, step rollout.Step, forSibling bool) []ber
 }
 
 // remove takes a revision's pods away in up to three turns: out of the route, drained or stopped, and then by its Deployment.
-func (p *revisions) remove(r *Revision, outage bool) (writes []berth.Write) {
+func (p *revisions) remove(r *Revision, stops bool) (writes []berth.Write) {
 	if r.EndsService {
 		return Delete(r.Owner)
 	}
@@ -149,7 +164,7 @@ func (p *revisions) remove(r *Revision, outage bool) (writes []berth.Write) {
 	}
 	original := r.Original
 	original.Drained = true
-	if outage || r.KeepsLastPod {
+	if stops || r.KeepsLastPod {
 		original.Class = r.Class
 	}
 	writes = append(writes, rescale(r, draining, nil, original)...)

@@ -28,7 +28,9 @@ func (k serverless) check() {
 	}
 }
 
-func (k serverless) bounds() (object.Node, int, bool) { return k.Spec.Field("minReplicas"), 0, false }
+func (k serverless) boundsField() object.Node { return k.Spec.Field("minReplicas") }
+
+func (serverless) bounds(fewest, most int) (int, int) { return fewest, most }
 
 func (k serverless) passedOnTo(service string) *object.Doc {
 	if all := k.seen.Labelled(workload.KnativeService.Kind, k.Selector(service)); len(all) > 0 {
@@ -160,6 +162,9 @@ func (k serverless) lags() bool {
 // canaryFor returns the canary's percent that yields these, or nil if it takes none.
 func (k serverless) canaryFor(percents map[string]int) any {
 	switch route := &k.revisions.route; {
+	// With any canary, KServe would name that revision.
+	case k.revisions.named(k.rolledOut()).freezesRoute():
+		return nil
 	case percents[route.LatestCreated] == 100 && k.Stored.Spec.Field(workload.CanaryField).Int(0) != 100:
 		return nil
 	// The canary is the latest ready revision, unless that is still the old one.

@@ -45,6 +45,8 @@ type Service struct {
 	// snapshot is nil if the nodes are not known.
 	snapshot *snapshot.Snapshot
 	mode     berth.Mode
+	// replacesItself says that Replaces was the service's own name.
+	replacesItself bool
 	// claimFailures has why a pod's claim is missing, by the pod's name.
 	claimFailures map[string]string
 }
@@ -107,6 +109,10 @@ func newService(call *Call, member int, w *workload.Workload, lists []runtime.Ob
 	s.seen = listed.Sort(w.Doc, lists, readsNodes)
 	s.claimFailures = cause.ClaimFailures(s.seen)
 	s.Merge = &apply.Merge{Desired: w, Live: s.seen.Named(w.Kind.Kind, w.Name())}
+	// A service that has been undeployed may come back under its name.
+	if s.Replaces == w.Name() {
+		s.Replaces, s.replacesItself = "", true
+	}
 	s.Replaced = s.seen.Named(w.Kind.Kind, s.Replaces)
 	return s, nil
 }
@@ -121,8 +127,6 @@ func (s *Service) checkOptions() {
 	w.Fail(check.Range("options.NewPercent", s.NewPercent, 0, 100)...)
 	if !s.BehindRouter && s.NewPercent > 0 {
 		w.Fail(field.Required(replaces, "NewPercent is the traffic between two services"))
-	} else if s.Replaces == w.Name() {
-		w.Fail(field.Invalid(replaces, s.Replaces, "must be another service; leave it empty to update this one"))
 	}
 }
 
@@ -145,6 +149,7 @@ func (s *Service) readNodes(first *Service) {
 	if s.snapshot == nil && !s.SkipRoom {
 		s.snapshot = s.seen.Snapshot()
 	}
+	s.seen.SetStuckAside(s.snapshot, s.Now)
 }
 
 func (s *Service) findComponents() {
@@ -195,6 +200,7 @@ func (s *Service) observe(all []*Service) {
 	}
 	for _, c := range s.Components {
 		c.leaveRoomForOthers()
+		c.State.Stuck = cause.Stuck(c.seen.Stuck(c.runs))
 		c.Standing = c.platform.observe()
 		c.Room.ChargeClaims()
 	}

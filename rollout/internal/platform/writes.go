@@ -79,10 +79,18 @@ func (s *Service) create(orders []Order) []berth.Write {
 		}
 	}
 	for _, order := range orders {
-		holdBehindRouter(draft, order)
+		holdAtBirth(draft, order)
 	}
 	s.listSteering(draft, toPark(orders))
 	return append([]berth.Write{draft.Creation()}, placeholders(orders)...)
+}
+
+// holdAtBirth keeps a new service without Knative at its first step. One that may scale to zero gets a pod, to show that it runs.
+func holdAtBirth(draft *object.Doc, order Order) {
+	if order.IsRaw() && (order.BehindRouter || scalesToZero(order.Template)) {
+		order.Pods = max(order.Pods, 1)
+		holdBounds(order.In(draft), order.Step)
+	}
 }
 
 // start writes the desired templates of the orders' components into the live service.

@@ -46,7 +46,7 @@ func (c *Component) compareStored(known evidence) {
 	case answered && answer.Stamp() == live.Stamp():
 		c.likeness, _ = c.forComparing(answer).Compare(live)
 		c.Written = c.likeness == workload.Same
-	case c.hasOurStamp() && c.wasLastApplied():
+	case c.hasOurStamp() && c.wasLastApplied() && !c.wasEdited(live):
 		c.Assumed = c.clusterMadeTheDifference(live, known)
 		c.Written = c.Assumed
 	case !c.hasOurStamp():
@@ -54,6 +54,15 @@ func (c *Component) compareStored(known evidence) {
 		placed := record.At[workload.Prediction](live.Annotation(record.Revision)).Exact == c.digest
 		c.Written = placed && c.likeness == workload.Extended
 	}
+}
+
+// wasEdited reports whether a difference in the live template cannot be a webhook's: another writer owns it, or the dry run does not have it.
+func (c *Component) wasEdited(live workload.Template) bool {
+	answer, answered := c.Within(c.Answer)
+	if answered && c.Difference(c.forComparing(answer)) == "" && c.Difference(live) != "" {
+		return true
+	}
+	return c.ownerOfDifference() != ""
 }
 
 // clusterMadeTheDifference tells what the cluster has done to a template that we stamped from what someone has edited since.
@@ -120,7 +129,11 @@ func (c *Component) freshStamp() string {
 // Overwritten reports whether the live template is another rollout's.
 func (c *Component) Overwritten() bool {
 	// An update by kubectl leaves the last rollout's stamp in place.
-	return c.Stored != nil && c.likeness != workload.Same && !slices.Contains([]string{"", c.digest}, record.DigestIn(c.Stored.Stamp()))
+	notAnothers := []string{"", c.digest}
+	if earlier, known := c.Within(c.Earlier); known && c.HasRecord() {
+		notAnothers = append(notAnothers, record.DigestIn(earlier.Stamp()))
+	}
+	return c.Stored != nil && c.likeness != workload.Same && !slices.Contains(notAnothers, record.DigestIn(c.Stored.Stamp()))
 }
 
 // wasEditedSince reports whether a live template is neither the rollout's nor the earlier one, as after kubectl set image.

@@ -19,6 +19,7 @@ import (
 // askNodesForGroups is askNodes for pods that work only together. What it does not count can only take room away, so a lack is certain all the same.
 func (r *Room) askNodesForGroups(q engine.NodeQuestion, rivals []turnover.Rival) planner.NodeRoom {
 	question := turnover.GroupQuestion{Own: r.Own, Old: r.fullGroups(r.oldPods(q)), New: r.fullGroups(listed.Staying(r.PodsOf[q.To])), Rivals: rivals}
+	question.Stuck = r.Seen.AllFull(r.Seen.Stuck(r.Runs))
 	var guess, unmodelled string
 	for _, part := range r.Parts {
 		if part.Size == 0 {

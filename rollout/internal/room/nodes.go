@@ -43,7 +43,7 @@ func (r *Room) askNodes(q engine.NodeQuestion, rivals []turnover.Rival) planner.
 	}
 	frontier := turnover.OfPods(r.Snapshot, turnover.Question{
 		Pod: pod, Own: r.Own, Old: r.Seen.AllFull(r.oldPods(q)), New: r.Seen.AllFull(listed.Staying(r.PodsOf[q.To])),
-		Keep: q.MinReady, Want: q.Replicas, Rivals: rivals,
+		Stuck: r.Seen.AllFull(r.Seen.Stuck(r.Runs)), Keep: q.MinReady, Want: q.Replicas, Rivals: rivals,
 	})
 	answer := planner.NodeRoom{Pods: frontier.Pods, Placed: frontier.Placed, Displaced: frontier.Displaced, Limit: frontier.Limit}
 	answer.MayBeMore = cmp.Or(r.mayBeMore(pod.FullSpec(), &frontier, len(r.PodsOf[q.To]) > 0), guess)

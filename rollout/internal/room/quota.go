@@ -24,7 +24,13 @@ func (r *Room) readQuotas() {
 	if len(quotas) == 0 {
 		return
 	}
-	others, overdue := r.sortForQuotas()
+	// A stuck pod stops counting once its grace period has long run out. Until then the quota's Free shows it.
+	var others []podcost.Pod
+	for _, pod := range r.Seen.Pods() {
+		if !r.Runs(pod) || podcost.Finished(pod) {
+			others = append(others, r.Seen.Full(pod))
+		}
+	}
 	var common []corev1.ResourceQuota
 	for _, quota := range quotas {
 		scoped := engine.ScopedQuota{Goal: admit.InScope(&quota, newPod)}
@@ -46,31 +52,7 @@ func (r *Room) readQuotas() {
 		}
 	}
 	r.state.Quota = engine.QuotaFor(common, newPod, others)
-	// The state counts such a pod as terminating, and the quota no longer does.
-	for _, pod := range overdue {
-		reserve(&r.state.Quota.Allowed, r.Seen.CostOf(pod), -1)
-	}
 	r.readObjectQuotas()
-}
-
-// sortForQuotas returns the pods that take a quota from the component, and its own that have outlasted their grace period.
-func (r *Room) sortForQuotas() (others []podcost.Pod, overdue []*corev1.Pod) {
-	others = make([]podcost.Pod, 0, len(r.Seen.Pods()))
-	for _, pod := range r.Seen.Pods() {
-		isOwn := r.Runs(pod) && !podcost.Finished(pod)
-		switch {
-		case admit.Overdue(pod, r.Now):
-			ended := *pod
-			ended.Status.Phase = corev1.PodFailed
-			others = append(others, r.Seen.Full(&ended))
-			if isOwn {
-				overdue = append(overdue, pod)
-			}
-		case !isOwn:
-			others = append(others, r.Seen.Full(pod))
-		}
-	}
-	return others, overdue
 }
 
 // readObjectQuotas adds the limits on claims and on other objects, which only a quota without scopes has.

@@ -3,7 +3,6 @@ package room
 
 import (
 	"maps"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -21,7 +20,6 @@ import (
 // Facts is what the room of one component follows from.
 type Facts struct {
 	Seen *listed.Objects
-	Now  time.Time
 	// Snapshot is nil if the nodes are not known.
 	Snapshot        *snapshot.Snapshot
 	NodesCanBeAdded bool
@@ -140,9 +138,9 @@ func (r *Room) addRival(rival turnover.Rival) {
 // reserve takes the room of so many pods from a list of limits.
 func reserve(room *corev1.ResourceList, cost corev1.ResourceList, pods int) {
 	*room = maps.Clone(*room)
-	for name, quantity := range *room {
-		if taken := podcost.Times(pods, podcost.ValueOf(name, cost[podcost.PlainName(name)])); taken != 0 && quantity.Sign() >= 0 {
-			(*room)[name] = podcost.QuantityOf(name, max(0, podcost.ValueOf(name, quantity)-taken))
+	for name, amount := range *room {
+		if taken := podcost.Times(pods, podcost.ValueOf(name, cost[podcost.PlainName(name)])); taken != 0 && amount.Sign() >= 0 {
+			(*room)[name] = podcost.QuantityOf(name, max(0, podcost.ValueOf(name, amount)-taken))
 		}
 	}
 }

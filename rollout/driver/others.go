@@ -1,0 +1,79 @@
+package driver
+
+import (
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/berth/berth/internal/slab"
+	"github.com/berth/berth/internal/workload"
+	"github.com/berth/berth/rollout"
+)
+
+// This file notices what others do to the services of a run.
+
+// templateState is what a run knows of one component's desired template.
+type templateState int
+
+const (
+	sent templateState = iota + 1
+	seenInForce
+)
+
+// noteSent takes a step whose writes have been made.
+func (h *history) noteSent(v *view) {
+	if v.Step.Action != rollout.ActionCreate || v.backward {
+		return
+	}
+	slab.Put(&h.templates, nameOf(v.Chosen), max(sent, h.templates[nameOf(v.Chosen)]))
+	if v.Chosen.Live == nil {
+		slab.Put(&h.uids, v.Chosen.Desired.Kind.Name+"/"+v.Chosen.Desired.Name(), "")
+	}
+}
+
+// checkTemplates returns the error that ends a run whose template is no longer in force.
+func (h *history) checkTemplates(v *view) error {
+	for _, o := range v.Orders {
+		state := h.templates[nameOf(o)]
+		if o.Written {
+			slab.Put(&h.templates, nameOf(o), seenInForce)
+		}
+		if state == 0 || v.backward && o.State.WentBack {
+			continue
+		}
+		// Without the record, or against a host that does not keep it, only the template tells of another rollout.
+		if o.Overwritten() && !v.backward {
+			return ErrSuperseded
+		}
+		if manager := o.UndoneBy(state == seenInForce); manager != "" && !o.Overwritten() {
+			return &UndoneError{Service: o.Desired.Name(), Manager: manager}
+		}
+	}
+	return nil
+}
+
+// checkServices returns [ErrDeleted] if one that the run has seen, or created, is gone. It would make that anew otherwise.
+func (h *history) checkServices(desired []*workload.Workload, lists []runtime.Object) error {
+	for _, w := range desired {
+		name, live := w.Kind.Name+"/"+w.Name(), uidOf(w, lists)
+		before, known := h.uids[name]
+		if known && (live == "" || before != "" && before != live) {
+			return ErrDeleted
+		}
+		if live != "" {
+			slab.Put(&h.uids, name, live)
+		}
+	}
+	return nil
+}
+
+// uidOf returns that of a service among the listed objects, or "" if it is absent or being deleted.
+func uidOf(w *workload.Workload, lists []runtime.Object) types.UID {
+	for _, obj := range lists {
+		live, isWhole := obj.(*unstructured.Unstructured)
+		if isWhole && live.GetName() == w.Name() && w.Kind.Has(live) && live.GetDeletionTimestamp() == nil {
+			return live.GetUID()
+		}
+	}
+	return ""
+}
