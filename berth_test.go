@@ -63,7 +63,7 @@ func TestNoFindingsAreAnEmptyList(t *testing.T) {
 func TestOnlyAStaleReadIsWorthAnotherLook(t *testing.T) {
 	resource := schema.GroupResource{Resource: "services"}
 	conflict, missing, exists := apierrors.NewConflict(resource, "m", nil), apierrors.NewNotFound(resource, "m"), apierrors.NewAlreadyExists(resource, "m")
-	for method, want := range map[string][]error{http.MethodPatch: {conflict, missing}, http.MethodDelete: {conflict, missing}, http.MethodPost: {exists}} {
+	for method, want := range map[string][]error{http.MethodPatch: {conflict, missing}, http.MethodDelete: {conflict, missing}, http.MethodPost: {conflict, exists}} {
 		all := []error{nil, conflict, missing, exists, apierrors.NewForbidden(resource, "m", nil)}
 		assert.Equal(t, want, slices.DeleteFunc(all, func(err error) bool { return !berth.Write{Method: method}.Stale(err) }), method)
 	}

@@ -95,16 +95,27 @@ func TestAListMayBeAPlainObject(t *testing.T) {
 	assert.Len(t, Must(Must(snapshot(nil).With(list)).Rooms(Must(racks.Build()), member("w", 1, 1, ""))), 1)
 }
 
+func TestAStrangersWildAmountFillsItsNodeAndFailsNothing(t *testing.T) {
+	typed := pod("n1", "{}")
+	typed.Spec.Containers[0].Resources.Limits[gpu] = resource.MustParse("1e999999999")
+	listed := Object("{apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {nodeName: n1, containers: [{resources: {requests: {cpu: '1e-300'}, limits: {nvidia.com/gpu: '1e102'}}}]}}")
+	for _, stranger := range []runtime.Object{&typed, listed} {
+		with, err := snapshot(nodes("n1 z/a 8", "n2 z/b 8")).With(stranger)
+		require.NoError(t, err)
+		domain := Must(with.Fit(Must(racks.Build()), member("w", 1, 1, ""))).Domain(0, 0)
+		assert.Equal(t, "b", domain.Labels()["rack"])
+	}
+}
+
 func TestWithRefusesWhatIsIncompleteOrWild(t *testing.T) {
 	wild, wildNode, wildPod := resource.MustParse("1e999999999"), node("n2 z/a 1"), pod("n1", "{}")
 	wildNode.Status.Allocatable["cpu"], wildPod.Spec.Containers[0].Resources.Limits["cpu"] = wild, wild
 	for field, obj := range map[string]runtime.Object{
-		"objects[0]":                                       &metav1.Status{Code: 403},
-		"objects[0].metadata.continue":                     &corev1.PodList{ListMeta: metav1.ListMeta{Continue: "next"}},
-		"objects[0].status.allocatable[cpu]":               Object("{apiVersion: v1, kind: Node, metadata: {name: n2}, status: {allocatable: {cpu: '1e-999999999'}}}"),
-		"objects[0].spec.limits[0].max[cpu]":               &corev1.LimitRange{Spec: corev1.LimitRangeSpec{Limits: []corev1.LimitRangeItem{{Max: corev1.ResourceList{"cpu": wild}}}}},
-		"nodes[0].status.allocatable[cpu]":                 &wildNode,
-		"pods[0].spec.containers[0].resources.limits[cpu]": &wildPod,
+		"objects[0]":                         &metav1.Status{Code: 403},
+		"objects[0].metadata.continue":       &corev1.PodList{ListMeta: metav1.ListMeta{Continue: "next"}},
+		"objects[0].status.allocatable[cpu]": Object("{apiVersion: v1, kind: Node, metadata: {name: n2}, status: {allocatable: {cpu: '1e-999999999'}}}"),
+		"objects[0].spec.limits[0].max[cpu]": &corev1.LimitRange{Spec: corev1.LimitRangeSpec{Limits: []corev1.LimitRangeItem{{Max: corev1.ResourceList{"cpu": wild}}}}},
+		"nodes[0].status.allocatable[cpu]":   &wildNode,
 	} {
 		_, err := snapshot(nodes("n1 z/a 1")).With(obj)
 		Invalid(t, err, field)

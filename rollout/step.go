@@ -90,6 +90,8 @@ type Step struct {
 	Nudge bool `json:"nudge,omitempty"`
 	// Outage marks the removal of a revision that still has the traffic, or an update in place that stops all pods first.
 	Outage bool `json:"outage,omitempty"`
+	// Evacuates marks a shift off a revision that has no ready pod. No hold, check or pause should delay it.
+	Evacuates bool `json:"evacuates,omitempty"`
 	// AtOnce marks the removal of a revision that has had no request, whose pods so get no time to drain.
 	AtOnce bool `json:"atOnce,omitempty"`
 	// DeploymentStrategy is what is written with a Deployment's new template, for Pods replicas. Each step up to that write has both.

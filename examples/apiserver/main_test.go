@@ -106,7 +106,7 @@ func TestAnswersUnderConcurrentLoad(t *testing.T) {
 		{plan, `{} {}`, 400, firstField, "null"},
 		{place, strings.ReplaceAll(jobSet, "SIZE", "2"), 200, []any{"jobs", 0, "domain"}, "{rack: a}"},
 		{place, strings.ReplaceAll(jobSet, "SIZE", "3"), 409, []any{"gang", "best"}, "{domain: {rack: a}, pods: 2}"},
-		{place, `{"colocate": ["rack"], "pods": [{}, {"spec": {"overhead": {"cpu": "1e-888888888"}}}]}`, 422, firstField, "pods[1].spec.overhead[cpu]"},
+		{place, `{"colocate": ["rack"], "pods": [{}, {"spec": {"overhead": {"cpu": "much"}}}]}`, 422, firstField, "pods[1].spec.overhead[cpu]"},
 		{place, "{}", 422, firstField, "topologyKeys"},
 	} {
 		for range 8 {

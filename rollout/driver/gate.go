@@ -157,8 +157,7 @@ func advances(v *view) bool {
 	case rollout.ActionWait, rollout.ActionBlocked:
 		return false
 	case rollout.ActionShift:
-		leavesDeadPods := v.Chosen.Stage().Old == 0 && v.Chosen.State.Partition == nil && v.Step.Percent == 100
-		return isNew && !leavesDeadPods
+		return isNew && !v.Step.Evacuates
 	case rollout.ActionScale:
 		return !v.Chosen.ForSibling && slices.ContainsFunc(v.Chosen.State.Revisions, func(r engine.Revision) bool {
 			return r.Name == v.Step.Revision && (isNew && v.Step.Pods > r.MinReplicas || !isNew && v.Step.Pods < r.MinReplicas)

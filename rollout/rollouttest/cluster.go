@@ -4,7 +4,7 @@
 // webhooks do, it fills in defaults, drops zero values and unknown fields, respells
 // quantities, and refuses stale writes. With each [Cluster.Tick] it plays Knative,
 // KServe, the controllers of Deployments, StatefulSets and LeaderWorkerSets, the autoscalers, the quota, the scheduler and the kubelets.
-// [Cluster.Crash], [Cluster.LoseNode], [Cluster.ApplyAs] and [Cluster.Fail] make trouble.
+// [Cluster.Crash], [Cluster.LoseNode], [Cluster.ApplyAs] and [Cluster.FailCalls] make trouble.
 //
 // Without a Load, autoscalers rest at their minimum. No progress deadline passes. ServingRuntimes and claims can be
 // listed, but reach no pod. Its scheduler and its admission count what Berth counts, and
@@ -77,6 +77,8 @@ type Cluster struct {
 	crashes   func(*corev1.Pod) bool
 	lostNodes map[string]bool
 	failure   atomic.Pointer[func(Call) error]
+	// failureChanges is closed, and replaced, at each call of FailCalls.
+	failureChanges chan struct{}
 }
 
 // New returns an empty cluster.
@@ -84,7 +86,7 @@ func New(options Options) *Cluster {
 	return &Cluster{
 		options: options, random: rand.New(rand.NewSource(options.Seed)), store: store{objects: map[*kind][]metav1.Object{}, plain: map[metav1.Object]map[string]any{}, removed: map[*kind][]removal{}},
 		configurations: map[string]configuration{}, templates: map[string]*corev1.PodTemplateSpec{}, leaders: map[types.UID]*leaders{},
-		counts: map[types.UID]int32{}, applied: map[types.UID]bool{}, lostNodes: map[string]bool{},
+		counts: map[types.UID]int32{}, applied: map[types.UID]bool{}, lostNodes: map[string]bool{}, failureChanges: make(chan struct{}),
 	}
 }
 

@@ -41,6 +41,9 @@ func (c *Cluster) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		errors.As(err, &failure)
 		status := failure.Status()
 		status.APIVersion, status.Kind = "v1", "Status"
+		if seconds, asks := apierrors.SuggestsClientDelay(failure); asks {
+			w.Header().Set("Retry-After", strconv.Itoa(seconds))
+		}
 		w.WriteHeader(int(status.Code))
 		answer = &status
 	}
@@ -131,6 +134,7 @@ type event struct {
 // watch sends each object's latest state as a modification. It does not tell when one stops matching the selectors.
 func (c *Cluster) watch(w http.ResponseWriter, r *http.Request, namespace string, read rollout.Read, since int) error {
 	k, selects, err := selectorOf(namespace, read)
+	interrupted := c.nextFail()
 	for err == nil && http.NewResponseController(w).Flush() == nil {
 		events, changed := c.eventsSince(since, k, selects)
 		for _, e := range events {
@@ -139,6 +143,8 @@ func (c *Cluster) watch(w http.ResponseWriter, r *http.Request, namespace string
 		if len(events) == 0 {
 			select {
 			case <-changed:
+			case <-interrupted:
+				return nil
 			case <-r.Context().Done():
 				return nil
 			}

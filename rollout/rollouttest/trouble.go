@@ -53,9 +53,23 @@ type Call struct {
 
 var verbs = map[string]string{http.MethodPost: "create", http.MethodPatch: "patch", http.MethodDelete: "delete"}
 
-// Fail has each call for which the function returns an error fail with that, and change nothing. Over HTTP, an error
+// FailCalls has each call for which the function returns an error fail with that, and change nothing. Over HTTP, an error
 // from package apierrors keeps its status. Nil lets all calls through again. The function may call [Cluster.Apply] and the like.
-func (c *Cluster) Fail(failure func(Call) error) { c.failure.Store(&failure) }
+// Open watches are ended, so that their clients ask again.
+func (c *Cluster) FailCalls(failure func(Call) error) {
+	c.lock.Lock()
+	defer c.lock.Unlock()
+	c.failure.Store(&failure)
+	close(c.failureChanges)
+	c.failureChanges = make(chan struct{})
+}
+
+// nextFail returns a channel that is closed when FailCalls is next called.
+func (c *Cluster) nextFail() <-chan struct{} {
+	c.lock.Lock()
+	defer c.lock.Unlock()
+	return c.failureChanges
+}
 
 func (c *Cluster) failureOf(call Call) error {
 	if failure := c.failure.Load(); failure != nil && *failure != nil {

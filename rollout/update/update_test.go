@@ -201,9 +201,12 @@ func TestAllGoBackWhileOneNewServiceHasNoPod(t *testing.T) {
 	v := newVersion(t, 1, 10, turing()...)
 	v.run(func() bool { return v.inForce >= 60 })
 	v.broken = "enricher-2"
-	v.run(func() bool { return v.inForce == 0 })
-	pods := trial.CountPods(v)
-	assert.Equal(t, [3]int{2, 3, 2}, [3]int{pods.Ready["router-1"], pods.Ready["enricher-1"], pods.Ready["ensembler-1"]})
+	v.percents = nil
+	v.run(func() bool {
+		ready := trial.CountPods(v).Ready
+		return [3]int{ready["router-1"], ready["enricher-1"], ready["ensembler-1"]} == [3]int{2, 3, 2}
+	})
+	assert.Equal(t, []int{0}, v.percents, "all traffic goes back at once, before the old pods grow")
 	v.broken = ""
 	v.settle().finish()
 }

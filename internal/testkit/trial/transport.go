@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"net/http/httptrace"
 	"sync"
 )
 
@@ -28,7 +29,11 @@ func (t Transport) RoundTrip(request *http.Request) (*http.Response, error) {
 		a.Flush()
 		_ = writer.Close() // It cannot fail.
 	}()
-	return &http.Response{StatusCode: <-a.status, Header: a.header, Body: body{reader, cancel}, Request: request}, nil
+	status := <-a.status
+	if trace := httptrace.ContextClientTrace(ctx); trace != nil && trace.GotFirstResponseByte != nil {
+		trace.GotFirstResponseByte()
+	}
+	return &http.Response{StatusCode: status, Header: a.header, Body: body{reader, cancel}, Request: request}, nil
 }
 
 type answer struct {

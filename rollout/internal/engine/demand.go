@@ -34,7 +34,7 @@ func (m *move) hasPodsThatFit() bool {
 // widenStrategy lets the controller go on if the autoscaler has taken the room of its surge.
 func (m *move) widenStrategy(waiting rollout.Step) rollout.Step {
 	lacksRoom := waiting.Cause != nil && (waiting.Cause.Kind == rollout.CauseUnschedulable || waiting.Cause.Kind == rollout.CauseCreateRefused)
-	if !lacksRoom || waiting.Action != rollout.ActionWait || m.state.Demand <= m.goal.MinReplicas {
+	if !lacksRoom || waiting.Action != rollout.ActionWait || !m.state.Replacing || m.state.Demand <= m.goal.MinReplicas {
 		return rollout.Step{}
 	}
 	t := m.demandInRoom()

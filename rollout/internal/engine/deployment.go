@@ -164,6 +164,12 @@ func (m *move) changeCount() rollout.Step {
 func (m *move) refuseStalled(waiting rollout.Step) rollout.Step {
 	m.assignRoles()
 	t := planner.Transition{From: m.dest.asked(), To: m.dest.asked(), MinReady: m.state.KeptReady, MaxStep: 100}
+	if m.state.Demand > m.goal.MinReplicas {
+		t.To = max(m.demandInRoom().To, m.goal.MinReplicas)
+		if !m.state.Replacing {
+			t.MinReady = 0
+		}
+	}
 	t.Room.Nodes = m.nodes(&m.source, &m.dest, t.MinReady, t.To)
 	if _, short := t.Room.Nodes.Shortfall(t.MinReady, t.To); !short || t.Room.Nodes.Doubt() != "" {
 		return waiting

@@ -184,7 +184,7 @@ func (m *move) holdStill(t *planner.Transition) rollout.Step {
 		old = 0
 	}
 	fitting := min(dest.asked(), max(1, dest.serving(), planner.PodsFor(dest.Percent, t.MinReady), t.Room.MostNew(old, m.keepsSpare(t))))
-	if fitting < dest.asked() || !m.holds(dest) && old > 0 {
+	if fitting < dest.asked() || !m.holds(dest) && old > 0 || dest.Stopped {
 		return scale(dest, fitting)
 	}
 	return rollout.Step{}

@@ -93,7 +93,7 @@ func TestNext(t *testing.T) {
 		"rescue on one": {engine.Goal{Revision: "new", MinReplicas: 2}, stateOf(1, engine.Revision{Name: "old", Percent: 100, Routed: true}, stuck),
 			"hold new at 1 pod(s); send 100% of the traffic to new; drain old; blocked: no safe rollout from 1 to 2 replicas: pods: needs 2, has 1"},
 		"rescue on one, the old pod Pending": {engine.Goal{Revision: "new", MinReplicas: 2}, stateOf(1, engine.Revision{Name: "old", Starting: 1, MinReplicas: 1, MaxReplicas: 1, Percent: 100, Routed: true}, stuck),
-			"hold new at 1 pod(s); send 100% of the traffic to new; drain old; blocked: no safe rollout from 1 to 2 replicas: pods: needs 2, has 1"},
+			"send 100% of the traffic to new; hold new at 1 pod(s); drain old; blocked: no safe rollout from 1 to 2 replicas: pods: needs 2, has 1"},
 		"rescue on one, after Knative has moved the traffic": {engine.Goal{Revision: "new", MinReplicas: 2}, stateOf(1, engine.Revision{Name: "new", Ready: 1, Starting: 1, MinReplicas: 2, Percent: 100, Routed: true}),
 			"hold new at 1 pod(s); blocked: no safe rollout from 1 to 2 replicas: pods: needs 2, has 1"},
 		"load is carried over": {engine.Goal{MinReplicas: 1, Policy: policy(base.PauseAt(0))}, stateOf(6, engine.Revision{Name: "old", Ready: 3, MinReplicas: 3, MaxReplicas: 3, PeakReplicas: 3, Autoscaled: true, Percent: 100}),

@@ -64,6 +64,9 @@ func NextByPartition(goal Goal, state State) (rollout.Step, error) {
 		step = rollout.Step{Action: rollout.ActionBlocked, Reason: rollout.ReasonNoWayBack}
 	case abort && written && lowestWithData >= 0:
 		step = m.turnBackBelow(lowestWithData)
+	case abort && written && p.servesOnlyBySurge():
+		r := &state.Revisions[0]
+		step = rollout.Step{Action: rollout.ActionWait, Reason: rollout.ReasonPodsStarting, Revision: r.Name, Pods: 1, Cause: r.Cause}
 	case abort && written:
 		step = p.turnBack()
 	case abort && !state.WentBack:
@@ -149,7 +152,7 @@ func (m *move) beginPartition() rollout.Step {
 // Those hold no minReady, and only their turn can mend them. The last ready pod stays.
 func (m *move) passesUnready() bool {
 	p := m.state.Partition
-	ready := p.count(0, p.Replicas, func(g Group) bool { return g.Ready })
+	ready := p.count(0, p.Replicas, isReady)
 	return p.Parallel && !minReadyOf(&m.goal.Policy).Given && ready > 1
 }
 
@@ -179,6 +182,11 @@ func (m *move) refusePartition(t *planner.Transition) rollout.Step {
 		refusal.Shortfalls = []rollout.Shortfall{{Resource: corev1.ResourcePods, Source: rollout.SourceController, Need: pods(replicas + 1), Have: pods(replicas)}}
 	}
 	return step
+}
+
+// servesOnlyBySurge reports whether all ready groups are above the count, where no partition protects them.
+func (p *Partition) servesOnlyBySurge() bool {
+	return p.count(0, p.Replicas, isReady) == 0 && p.count(p.Replicas, len(p.Groups), isReady) > 0
 }
 
 // turnBack writes the earlier template, with a strategy that broken groups cannot hold up.
@@ -211,6 +219,8 @@ func (p *Partition) group(ordinal int) Group {
 	}
 	return Group{}
 }
+
+func isReady(g Group) bool { return g.Ready }
 
 func unfinished(g Group) bool { return !g.Current || !g.Ready }
 
@@ -288,9 +298,11 @@ func (m *move) lowestAllowed(at int) int {
 	if lowest < at || p.count(at, p.Replicas+surge, func(g Group) bool { return !g.Current })+p.count(0, at, func(g Group) bool { return !g.Present }) > 0 {
 		return lowest
 	}
-	spare := min(p.count(0, p.Replicas+surge, func(g Group) bool { return g.Ready })-minReadyOf(policy).Or(p.Replicas-p.Unavailable), surge+p.Unavailable)
-	// An abort does not wait for a broken group that it has yet to reach.
-	if policy.Aborts() || m.passesUnready() {
+	ready := p.count(0, p.Replicas+surge, isReady)
+	spare := min(ready-minReadyOf(policy).Or(p.Replicas-p.Unavailable), surge+p.Unavailable)
+	// An abort does not wait for a broken group that it has yet to reach, unless that would take the last ready one.
+	keepsLast := ready == 1 && p.Replicas > 1 && !policy.AllowsDowntime()
+	if policy.Aborts() && !keepsLast || m.passesUnready() {
 		spare = max(spare, 1)
 	}
 	return min(at, max(at-min(spare, max(policy.MaxStep()*p.Replicas/100, 1)), floor))

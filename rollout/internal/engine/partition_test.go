@@ -128,10 +128,18 @@ func TestAPartitionNeedsItsState(t *testing.T) {
 	Invalid(t, err, "state.Partition", "state.Revisions")
 }
 
-func TestAnAbortDoesNotWaitForACrashedPodBelow(t *testing.T) {
-	partition := &engine.Partition{Replicas: 2, At: 2, Unavailable: 1, Groups: []engine.Group{{Present: true}, {Present: true, Ready: true}}}
-	revision := engine.Revision{Name: "m", Percent: 100, Ready: 1, Starting: 1, MinReplicas: 2, MaxReplicas: 2, Staged: true}
-	goal := engine.Goal{MinReplicas: 2, MaxReplicas: 2, Policy: Must(rollout.NewPolicy().Abort().Build())}
-	step := Must(engine.NextByPartition(goal, engine.State{Revisions: []engine.Revision{revision}, Partition: partition, WentBack: true}))
-	assert.Equal(t, "set the partition of m to 1", step.String())
+func TestAnAbortPassesACrashedPodBelowButKeepsTheLastReadyOne(t *testing.T) {
+	next := func(ready int, policy rollout.PolicyBuilder) string {
+		replicas, groups := ready+1, []engine.Group{{Present: true}}
+		for range ready {
+			groups = append(groups, engine.Group{Present: true, Ready: true})
+		}
+		partition := &engine.Partition{Replicas: replicas, At: replicas, Unavailable: 1, Groups: groups}
+		revision := engine.Revision{Name: "m", Percent: 100, Ready: ready, Starting: 1, MinReplicas: replicas, MaxReplicas: replicas, Staged: true}
+		goal := engine.Goal{MinReplicas: replicas, MaxReplicas: replicas, Policy: Must(policy.Abort().Build())}
+		return Must(engine.NextByPartition(goal, engine.State{Revisions: []engine.Revision{revision}, Partition: partition, WentBack: true})).String()
+	}
+	assert.Equal(t, "set the partition of m to 2", next(2, rollout.NewPolicy()))
+	assert.Equal(t, "wait for 1 pod(s) of m to be ready", next(1, rollout.NewPolicy()))
+	assert.Equal(t, "set the partition of m to 1", next(1, rollout.NewPolicy().AllowDowntime()))
 }

@@ -26,11 +26,12 @@ func (m *move) evacuate() rollout.Step {
 	}
 	isAsked := alive.Percent+alive.PendingPercent == 100 || m.state.ShiftPending
 	isReachable := !alive.Unreachable && (!m.state.HostRouted || m.state.RouteReady || alive.Name != m.goal.Revision)
-	if !isAsked && isReachable {
-		return rollout.Step{Action: rollout.ActionShift, Revision: alive.Name, FromRevision: dead.Name, Percent: 100}
+	lacksQuota := m.state.KServe && !m.state.HostRouted && !m.quotaFits(0, true)
+	if !isAsked && isReachable && !lacksQuota {
+		return rollout.Step{Action: rollout.ActionShift, Revision: alive.Name, FromRevision: dead.Name, Percent: 100, Evacuates: true}
 	}
 	// The traffic may be waiting for the dead pods' room: a new revision is ready only with all its pods, and KServe needs quota for one more.
-	lacksRoom := alive.Ready < alive.asked() || m.state.KServe && !m.quotaFits(0, true)
+	lacksRoom := alive.Ready < alive.asked() || lacksQuota
 	switch {
 	case !lacksRoom || dead.Leaving || dead.Unmade:
 	case alive.Name == m.goal.Revision && !m.state.HostRouted:
@@ -77,10 +78,13 @@ func (m *move) readyAtStart(old *Revision) int {
 	return old.PeakReplicas - old.Unready
 }
 
-// regrow gives the old revision its pods again while the new one has no ready pod. The new one keeps a pod, so that the rollout can go on.
+// regrow gives the old revision its pods again once all traffic has come back to it. The new one keeps a pod, so that the rollout can go on.
 func (m *move) regrow(t *planner.Transition) rollout.Step {
 	source, dest := &m.source, &m.dest
-	if !m.forward || dest.Ready > 0 || dest.asked() == 0 || source.serving() == 0 || source.Percent < 100 || source.asked() >= t.MinReady {
+	isOverloaded := source.Percent == 100 && source.serving() > 0 && source.asked() < t.MinReady
+	// Behind a router, another service may keep ready new pods from their traffic.
+	canShift := dest.Ready > 0 && !m.state.HostRouted
+	if !m.forward || !isOverloaded || canShift || dest.asked() == 0 {
 		return rollout.Step{}
 	}
 	sums, nodes := planner.Room{Linear: t.Room.Linear}, m.nodes(dest, source, 1, t.MinReady)

@@ -31,7 +31,7 @@ func (m *move) giveWay(t *planner.Transition) rollout.Step {
 	}
 	// The way out does not count an old pod that has no node yet.
 	back := m.nodes(dest, source, 1, 1)
-	displaced := back != nil && back.Placed == 0 && back.Known(0) > 0 && (gone(dest) || back.Known(dest.occupies()) == 0)
+	displaced := back != nil && back.Placed == 0 && back.Known(0) > 0 && (dest.occupies() == 0 || back.Known(dest.occupies()) == 0)
 	switch works := t.WorksAt(t.MinReady); {
 	case works && !displaced:
 		return rollout.Step{}
@@ -99,7 +99,7 @@ func (m *move) awaitCluster(step rollout.Step) rollout.Step {
 	case !waits && !step.Ends() && r.Unmade, shifts && r.Staged && r.PendingPercent != 0 && step.Percent == r.Percent+r.PendingPercent:
 		return rollout.Step{Action: rollout.ActionWait, Reason: rollout.ReasonStepPending, Revision: r.Name}
 	case waits:
-		step.Nudge = m.needsNudge(step.Reason, &r) || step.AtOnce && r.Drains
+		step.Nudge = m.needsNudge(step.Reason, &r)
 	}
 	return step
 }

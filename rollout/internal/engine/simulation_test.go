@@ -39,6 +39,8 @@ type view struct {
 }
 
 type simulation struct {
+	// evacuated says that a revision has lost all its ready pods, so that another has had to take more than its share.
+	evacuated bool
 	*rand.Rand
 	revisions          []*simulated
 	target             string
@@ -113,7 +115,8 @@ func (s *simulation) apply(step rollout.Step, v view) error {
 		r.version++
 	case rollout.ActionRemove:
 		r := s.named(step.Revision)
-		if step.Outage && !s.outageOK {
+		wasServing := slices.ContainsFunc(v.state.Revisions, func(seen engine.Revision) bool { return seen.Name == r.Name && seen.Ready > 0 })
+		if step.Outage && !s.outageOK && wasServing {
 			return fmt.Errorf("%v, which was not allowed", step)
 		}
 		r.PeakReplicas = max(r.PeakReplicas, r.MinReplicas)
@@ -185,7 +188,7 @@ func (s *simulation) checkServing() error {
 	ready := 0
 	for _, r := range s.revisions {
 		ready += r.Ready + r.lost
-		if (r.Percent-1)*s.minReady >= 100*(r.Ready+r.lost) && !s.inOutage && s.minReady > 0 && r.Percent > 0 {
+		if (r.Percent-1)*s.minReady >= 100*(r.Ready+r.lost) && !s.evacuated && !s.inOutage && s.minReady > 0 && r.Percent > 0 {
 			return fmt.Errorf("rule 3: %s has %d%% on %d pods", r.Name, r.Percent, r.Ready)
 		}
 	}
@@ -278,6 +281,7 @@ func (s *simulation) run(fault int) (end rollout.Step, wrote bool, err error) {
 		case step.Ends() && v.state.Now.Unix() == int64(tick):
 			return step, wrote, nil
 		case step.Action != rollout.ActionWait && !step.Ends():
+			s.evacuated = s.evacuated || step.Evacuates
 			if wrote, err = true, s.apply(step, v); err != nil {
 				return step, wrote, err
 			}
@@ -309,6 +313,8 @@ func TestSimulatedRolloutsKeepTheRulesAndEnd(t *testing.T) {
 		outcomes[fmt.Sprint(end.Action, " ", end.Reason)]++
 		switch blocked := end.Action == rollout.ActionBlocked; {
 		case err != nil:
+		case s.evacuated && fault != podsAreLost:
+			err = errors.New("it took a revision for dead")
 		case blocked && !wrote && end.Reason == rollout.ReasonNoRoom:
 		case blocked && end.Reason == rollout.ReasonNoWayBack && fault == aborted:
 		case blocked && end.Reason == rollout.ReasonNoRoom && (fault == capacityShrinks || fault == overtaken):

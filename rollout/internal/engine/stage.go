@@ -10,8 +10,10 @@ func (m *move) stage(t *planner.Transition) rollout.Step {
 	source, dest := &m.source, &m.dest
 	now, spare := planner.Stage{Old: source.asked(), New: dest.asked(), NewPercent: dest.Percent}, m.keepsSpare(t)
 	keep := max(0, t.MinReady-dest.serving(), planner.PodsFor(source.Percent, t.MinReady))
+	// On the way back, pods without traffic do not stay at the price of the old ones' room, or for one that sleeps.
+	isInTheWay := !m.forward && (!t.WorksAt(t.MinReady) && dest.Ready > 0 || dest.MinReplicas+dest.Ready == 0)
 	switch {
-	case source.Percent == 0 && (keep == 0 || source.Ready == 0 || source.Leaving || !m.forward && dest.MinReplicas+dest.Ready == 0):
+	case source.Percent == 0 && (keep == 0 || source.Ready == 0 || source.Leaving || isInTheWay):
 		return m.remove(source, false)
 	case source.Percent == 100 && now.Old < min(keep, t.From) && t.Room.Fits(min(keep, t.From), dest.occupies(), false) &&
 		m.nodes(dest, source, t.MinReady, keep).MostNew(dest.occupies()) >= min(keep, t.From):

@@ -84,8 +84,8 @@ type State struct {
 	Demand int
 	// KeptReady is the pods that the Deployment's strategy in force keeps ready, once it has the new template.
 	KeptReady int
-	// Outgoing says that pods of another template still run under a strategy that cannot be changed.
-	Outgoing bool
+	// Replacing says that pods of another template still run, and Outgoing that they do under a strategy that cannot be changed.
+	Replacing, Outgoing bool
 	// CanGoBack says that the earlier template of a workload that is updated in place is known, and WentBack that it is in force again.
 	CanGoBack, WentBack bool
 	// Partition is for [NextByPartition].
@@ -122,9 +122,8 @@ type Revision struct {
 	Cost corev1.ResourceList
 	// Cause is why it lacks ready pods, if the cluster says.
 	Cause *rollout.Cause
-	// StartingPod and ExitingPod are one of each, if it has any. Drains says that an exiting pod may take its time.
+	// StartingPod and ExitingPod are one of each, if it has any.
 	StartingPod, ExitingPod Pod
-	Drains                  bool
 
 	// PendingPercent is the traffic that it has been given, less that which is in force.
 	PendingPercent int
@@ -132,6 +131,8 @@ type Revision struct {
 	Unmade bool
 	// Earlier says that it served before the rollout, and that an abort can go back to it even if it has no pod.
 	Earlier bool
+	// Stopped says that it has been taken from its autoscaler, until it is scaled again.
+	Stopped bool
 	// Asleep says that it has no pod, and that its minimum alone will not start one.
 	Asleep bool
 	// Unreachable says that more traffic, if sent to it now, would reach another revision.

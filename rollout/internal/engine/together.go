@@ -32,7 +32,7 @@ func ChooseTogether(all []Component, newPercent int) Choice {
 		func(c Component) bool {
 			return c.Step.Action == rollout.ActionBlocked && (c.Step.NoFit == nil || !c.Step.NoFit.Midway)
 		},
-		func(c Component) bool { return evacuates(c, all, newPercent) },
+		func(c Component) bool { return evacuates(c, all) },
 		func(c Component) bool { return c.Step.Action == rollout.ActionScale || c.Step.Nudge },
 		func(c Component) bool { return c.Step.Action == rollout.ActionCreate && canCreate(c, all) },
 		func(c Component) bool { return c.Step.Action == rollout.ActionRemove && canRemove(c, all) },
@@ -49,23 +49,12 @@ func ChooseTogether(all []Component, newPercent int) Choice {
 	return own(all, shortestShift(all, newPercent))
 }
 
-// evacuates reports whether a component's shift takes all traffic off pods that serve nothing, and every component has a ready pod to take it.
-func evacuates(c Component, all []Component, newPercent int) bool {
-	if c.Step.Action != rollout.ActionShift || c.Step.Percent < 100 {
-		return false
-	}
-	toNew := NewPercentOf(c.Step, c.Goal) > newPercent
-	ready := func(of Component) (gaining, losing int) {
-		old, fresh := of.sides()
-		if toNew {
-			return fresh.Ready, old.Ready
-		}
-		return old.Ready, fresh.Ready
-	}
-	_, losing := ready(c)
-	return losing == 0 && !slices.ContainsFunc(all, func(other Component) bool {
-		gaining, _ := ready(other)
-		return gaining == 0 && (toNew || !other.IsNew)
+// evacuates reports whether a component's step takes all traffic off pods that serve nothing, and every component has a ready pod to take it.
+func evacuates(c Component, all []Component) bool {
+	toNew := c.Step.Revision == c.Goal.Revision
+	return c.Step.Evacuates && !slices.ContainsFunc(all, func(other Component) bool {
+		old, fresh := other.sides()
+		return toNew && fresh.Ready == 0 || !toNew && old.Ready == 0 && !other.IsNew
 	})
 }
 

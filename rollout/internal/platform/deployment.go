@@ -153,6 +153,7 @@ func (p *deployment) observeCount() *engine.Revision {
 func (p *deployment) observeUpdate(r *engine.Revision) {
 	r.Cost, r.Staged = nil, !p.deployer.hasFinalBounds()
 	p.State.RouteReady = p.hasOnlyReadyNewPods(r)
+	p.State.Replacing = len(listed.Staying(p.outgoing)) > 0
 	p.State.Outgoing = p.Group != nil && p.keepsOldPods(p.deployments())
 	if p.current != nil {
 		strategy := object.Get[appsv1.DeploymentStrategy](p.current.Field("spec", "strategy"))

@@ -94,7 +94,7 @@ func (p *revisions) findLeftovers(r, kept *Revision) {
 	r.Rejected = aborts && !p.BehindRouter && r != kept && (isTarget || kept != nil && r.generation > kept.generation)
 	r.EndsService = p.BehindRouter && (isTarget || r.Replaced && r.Routed && p.NewPercent == 100)
 	r.StillListed = p.isStillListed(r)
-	r.KeepsPods = (r.Ready == 0 || r.IsStopped()) && r.isStarting()
+	r.KeepsPods = (r.Ready == 0 || r.Stopped) && r.isStarting()
 	r.Final = r.Original.Annotations
 	if r.IsDestination {
 		r.Final = newpod.PassedOn(p.Template, p.Cluster.Knative, p.front.trueScaling())
@@ -109,7 +109,7 @@ func (p *revisions) findLeftovers(r, kept *Revision) {
 			r.MinReplicas, r.MaxReplicas, r.Staged = 0, 0, true
 		}
 	case r.Earlier:
-		if r.Percent == 0 || r.IsStopped() {
+		if r.Percent == 0 || r.Stopped {
 			r.PeakReplicas = max(r.PeakReplicas, p.bound(r.Original.Annotations, workload.MinScale), 1)
 		}
 	default:
@@ -124,15 +124,15 @@ func (p *revisions) findLeaving(r *Revision) {
 		r.Leaving, r.Staged = true, false
 		return
 	}
-	if r.KeepsPods && (r.Percent == 0 || r.IsStopped()) && !r.Leaving {
+	if r.KeepsPods && (r.Percent == 0 || r.Stopped) && !r.Leaving {
 		r.Starting = max(r.Starting, 1) // Its pod may not show yet.
 	}
-	drained := r.Original.Drained && maps.Equal(r.Scaling, draining) && !r.KeepsPods && (!r.KeepsLastPod || r.IsStopped())
+	drained := r.Original.Drained && maps.Equal(r.Scaling, draining) && !r.KeepsPods && (!r.KeepsLastPod || r.Stopped)
 	toPark := r.Rejected && r.Percent == 0 && r.Deployment != nil
 	hasPods := r.Ready+r.Starting+r.Terminating > 0
 	r.Leaving = r.Leaving || drained && !r.StillListed && !r.EndsService && (!toPark || hasPods)
 	r.Routed = r.Routed || toPark
-	if r.Leaving && r.IsStopped() {
+	if r.Leaving && r.Stopped {
 		r.PeakReplicas = 0
 		// Its autoscaler would give it a pod again.
 		r.Staged = r.Staged && !r.KeepsLastPod
@@ -145,7 +145,7 @@ func (r *Revision) InForce() bool {
 		return true
 	}
 	class := r.Autoscaler.Annotations().Key(workload.AutoscalerClass)
-	sameClass := !r.IsStopped() || class.In(r.PodAutoscaler).Text() == class.Text()
+	sameClass := !r.Stopped || class.In(r.PodAutoscaler).Text() == class.Text()
 	return sameClass && maps.Equal(r.Scaling, scalingIn(r.PodAutoscaler.Annotations().Strings()))
 }
 

@@ -41,7 +41,7 @@ func (s *Service) LetGo(why Occasion) (name string, _ []berth.Write) {
 func (p *revisions) letGo(why Occasion) (name string, _ []berth.Write) {
 	for _, r := range p.list {
 		// Its autoscaler would give it a pod again.
-		staysStopped := r.IsStopped() && r.KeepsLastPod && r.Percent == 0
+		staysStopped := r.Stopped && r.KeepsLastPod && r.Percent == 0
 		if r.recorded && r.Autoscaler != nil && !listed.IsGone(r.Doc) && !r.Parked && !staysStopped {
 			return r.Name, p.release(r)
 		}

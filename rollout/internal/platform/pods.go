@@ -6,7 +6,6 @@ import (
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/berth/berth/rollout/internal/engine"
 	"github.com/berth/berth/rollout/internal/listed"
@@ -67,22 +66,15 @@ func (s *Service) countPod(r *engine.Revision, pod *corev1.Pod) {
 	}
 }
 
-// hurriedGrace is the grace period, in seconds, of a pod that has no request to finish. With none, its GPU would look free while it is in use.
-const hurriedGrace = 1
-
 // noteAwaited names a pod as one that a wait for the revision may be for, if it is the first of its sort.
 func noteAwaited(r *engine.Revision, pod *corev1.Pod) {
 	named := engine.Pod{Name: pod.Name, Node: pod.Spec.NodeName}
 	switch {
 	case listed.IsExiting(pod):
-		r.ExitingPod, r.Drains = cmp.Or(r.ExitingPod, named), r.Drains || isDraining(pod)
+		r.ExitingPod = cmp.Or(r.ExitingPod, named)
 	case !listed.IsReady(pod):
 		r.StartingPod = cmp.Or(r.StartingPod, named)
 	}
-}
-
-func isDraining(pod *corev1.Pod) bool {
-	return ptr.Deref(pod.DeletionGracePeriodSeconds, 0) > hurriedGrace
 }
 
 // groupsOf sorts pods into their groups, lowest ordinal first. A pod that works alone is a group of one.

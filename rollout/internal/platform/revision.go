@@ -62,9 +62,6 @@ const (
 	RoutingReserve = "reserve"
 )
 
-// IsStopped reports whether a rollout has taken the revision from its autoscaler.
-func (r *Revision) IsStopped() bool { return r.Original.Class != "" }
-
 // freezesRoute reports whether a revision, which may be nil, has no ready pod and keeps Knative from changing any route that reaches it.
 func (r *Revision) freezesRoute() bool { return r != nil && r.Doc != nil && !r.IsReady && r.Ready == 0 }
 
@@ -126,6 +123,7 @@ func (p *revisions) readRevision(r *Revision, route Route) {
 	}
 	r.Unmade = r.Autoscaler == nil || r.Leaving
 	p.readBounds(r)
+	r.Stopped = r.Original.Class != ""
 	r.Class = cmp.Or(r.Original.Class, annotations[workload.AutoscalerClass], p.Cluster.Knative.Autoscaler["pod-autoscaler-class"], string(predict.ClassKPA))
 	r.KeepsLastPod = r.Class != string(predict.ClassKPA) || p.cluster.NoScaleToZero
 	if r.Routing == RoutingReserve && !r.Routed {

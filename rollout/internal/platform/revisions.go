@@ -177,9 +177,22 @@ func (p *revisions) observe() Standing {
 	hasIdleCanary := p.route.toLatest > 0 && p.route.inForce[p.route.LatestReady] == 100
 	p.State.FollowsLatest = (p.route.toLatest == 100 || hasIdleCanary) && p.route.LatestReady != p.route.LatestCreated
 	p.front.observeRoute()
+	p.State.RouteReady = p.State.RouteReady || p.isOnlyShortOfQuota()
 	standing := p.observeRevisions()
 	standing.Steered = p.Stored != nil && p.route.inForce[p.route.LatestReady] != 100
 	return standing
+}
+
+// isOnlyShortOfQuota reports whether the route has nothing more to move, and is unready only because load asks for more pods than a quota allows.
+func (p *revisions) isOnlyShortOfQuota() bool {
+	at := slices.IndexFunc(p.list, func(r *Revision) bool { return r.Percent == 100 })
+	if at < 0 || !p.route.agreed || p.State.ShiftPending {
+		return false
+	}
+	serving := p.list[at]
+	hasOtherPods := slices.ContainsFunc(p.list, func(r *Revision) bool { return r != serving && r.Ready+r.Starting > 0 })
+	isRefused := serving.Deployment != nil && listed.IsTrue(serving.Deployment, "ReplicaFailure")
+	return isRefused && serving.Name == p.Goal.Revision && serving.Ready >= max(serving.MinReplicas, 1) && !hasOtherPods
 }
 
 // observeRevisions puts them into the State, once their traffic is known.
@@ -195,7 +208,7 @@ func (p *revisions) observeRevisions() Standing {
 		}
 		p.State.Revisions = append(p.State.Revisions, r.Revision)
 
-		standing.Staged = standing.Staged || r.Staged && !r.Original.Capped || r.IsStopped() && r.Percent > 0
+		standing.Staged = standing.Staged || r.Staged && !r.Original.Capped || r.Stopped && r.Percent > 0
 		standing.Capped = standing.Capped || r.Original.Capped && r.Percent == 100
 		if r.IsDestination {
 			standing.Destination, standing.parked = r.Name, r.Parked
@@ -220,7 +233,7 @@ func (p *revisions) countDormant() {
 		}
 	}
 	target := p.named(p.Goal.Revision)
-	if wakes := target == nil || !target.IsReady; newest != nil && wakes && !p.Policy.Aborts() {
+	if wakes := target == nil || !target.IsReady && target.Name != p.route.LatestReady; newest != nil && wakes && !p.Policy.Aborts() {
 		newest.MinReplicas = max(newest.MinReplicas, newest.dormantMin)
 	}
 }

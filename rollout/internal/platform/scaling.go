@@ -4,6 +4,8 @@ import (
 	"maps"
 	"strconv"
 
+	"k8s.io/utils/ptr"
+
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/record"
@@ -23,11 +25,9 @@ func (p *revisions) writes(order Order, along []Order) []berth.Write {
 		percents := map[string]int{step.Revision: step.Percent, step.FromRevision: 100 - step.Percent}
 		return append(noteShift(r, step.Percent), p.front.setTraffic(percents)...)
 	case step.Action == rollout.ActionRemove:
-		return p.remove(r, step.Outage || step.AtOnce)
+		return p.remove(r, step)
 	case step.Action == rollout.ActionRelease:
 		return p.release(r)
-	case step.Nudge && step.AtOnce:
-		return p.hurry(r)
 	case step.Nudge && step.Reason == rollout.ReasonPodsStarting:
 		// The autoscaler raises no revision to its minimum until it has metrics, which takes a request or a pod.
 		return setReplicas(r, r.MinReplicas)
@@ -76,7 +76,7 @@ func rescale(r *Revision, scaling map[string]string, hold *rollout.Step, origina
 		}
 		if original.Class != "" {
 			annotations.Key(workload.AutoscalerClass).Set(stoppedClass)
-		} else if r.IsStopped() {
+		} else if r.Stopped {
 			annotations.Key(workload.AutoscalerClass).Set(r.Class)
 		}
 		annotations.Key(record.Unpinned).Set(record.Encode(original))
@@ -104,9 +104,10 @@ func cut(r *Revision) []berth.Write {
 
 // hurry cuts short the time that a revision's exiting pods have to drain. Knative's queue-proxy waits half a minute even with no request.
 func (p *revisions) hurry(r *Revision) (writes []berth.Write) {
+	const grace = 1 // With none, a GPU would look free while it is in use.
 	for _, pod := range p.podsOf[r.Name] {
-		if isDraining(pod) {
-			write := object.Open(p.Desired.Report, pod, listed.Pod, nil).DeletionWithin(hurriedGrace)
+		if ptr.Deref(pod.DeletionGracePeriodSeconds, 0) > grace {
+			write := object.Open(p.Desired.Report, pod, listed.Pod, nil).DeletionWithin(grace)
 			write.Optional = true
 			writes = append(writes, write)
 		}
@@ -148,7 +149,7 @@ func (p *revisions) scale(r *Revision, step rollout.Step, forSibling bool) []ber
 }
 
 // remove takes a revision's pods away in up to three turns: out of the route, drained or stopped, and then by its Deployment.
-func (p *revisions) remove(r *Revision, stops bool) (writes []berth.Write) {
+func (p *revisions) remove(r *Revision, step rollout.Step) (writes []berth.Write) {
 	if r.EndsService {
 		return Delete(r.Owner)
 	}
@@ -164,7 +165,7 @@ func (p *revisions) remove(r *Revision, stops bool) (writes []berth.Write) {
 	}
 	original := r.Original
 	original.Drained = true
-	if stops || r.KeepsLastPod {
+	if step.Outage || step.AtOnce || r.KeepsLastPod {
 		original.Class = r.Class
 	}
 	writes = append(writes, rescale(r, draining, nil, original)...)
@@ -175,6 +176,8 @@ func (p *revisions) remove(r *Revision, stops bool) (writes []berth.Write) {
 		return park(r)
 	case r.KeepsPods:
 		return setReplicas(r, 0)
+	case step.AtOnce:
+		return p.hurry(r)
 	}
 	return nil
 }
@@ -186,7 +189,7 @@ func (p *revisions) release(r *Revision) []berth.Write {
 	}
 	return r.Autoscaler.PatchAnnotations(func(annotations object.Node) {
 		setScaling(annotations, r.Final)
-		if r.IsStopped() {
+		if r.Stopped {
 			annotations.Key(workload.AutoscalerClass).Set(r.Class)
 		}
 		annotations.Key(record.Unpinned).Delete()

@@ -48,7 +48,7 @@ func TestAWaitCarriesTheClustersReason(t *testing.T) {
 				assert.Nil(t, step.Cause, status)
 			} else if assert.NotNil(t, step.Cause, status) {
 				assert.Equal(t, [2]any{want.kind, pod.GetName()}, [2]any{step.Cause.Kind, step.Cause.Pod})
-				assert.Contains(t, step.String(), "(pod "+pod.GetName()+", container "+want.text+")")
+				assert.Contains(t, step.String(), "(pod "+pod.GetName()+" on node node, container "+want.text+")")
 			}
 		}
 	})

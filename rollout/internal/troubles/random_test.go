@@ -123,6 +123,8 @@ type trialRun struct {
 	// ready has the groups, or pods, that were ready at the last tick, and floor how many no step may go below.
 	ready map[string]types.UID
 	floor int
+	// serving is how many of them requests reached.
+	serving int
 	// servedAt is when the new version last served in full.
 	servedAt time.Time
 }
@@ -134,7 +136,7 @@ func (r *trialRun) play() {
 	r.deploy(r.model(1, r.from))
 	if r.trouble == loadRises && r.draw.kind == trial.Deployment {
 		r.to = r.from
-		r.apply(Object("{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: m, namespace: ml}, spec: {scaleTargetRef: {kind: Deployment, name: m}, minReplicas: %d, maxReplicas: 9}}", r.from))
+		r.apply(autoscaler(r.from))
 	}
 	ctx, kill := context.WithCancel(r.Context())
 	defer kill()
@@ -229,7 +231,7 @@ func (r *trialRun) goOn() {
 // failCalls fails one of the driver's in five, in any way that passes.
 func (r *trialRun) failCalls(random *rand.Rand) {
 	var lock sync.Mutex
-	r.Fail(func(call rollouttest.Call) error {
+	r.FailCalls(func(call rollouttest.Call) error {
 		lock.Lock()
 		defer lock.Unlock()
 		if random.Intn(5) > 0 {
@@ -274,6 +276,12 @@ func (r *trialRun) checkDip() {
 		tookReady = tookReady || !stays[uid]
 	}
 	floor := r.floor
+	if r.trouble == nodeIsLost && r.begun && r.draw.kind.OnKnative() {
+		// A pod without traffic may have to make way for one that would serve.
+		serving, _ := trial.Serving(r, "ml")
+		tookReady = tookReady && serving[1]+serving[2] < r.serving
+		r.serving = serving[1] + serving[2]
+	}
 	switch {
 	case !r.begun:
 	case r.trouble == deleted, r.draw.events > 0 && r.ticks < inFlight && slices.Contains([]trouble{newCrashes, newFlaps, oldCrashes, podCrashes, nodeIsLost}, r.trouble):
@@ -299,15 +307,16 @@ func (r *trialRun) judge(err error) {
 	r.over = true
 	begun, servedAt := r.begun, r.servedAt
 	r.lock.Unlock()
-	r.Fail(nil)
+	r.FailCalls(nil)
 	if err == nil {
 		assert.Less(r, time.Since(servedAt), 4*tick, "it is done, and the manifest's pods do not serve")
 	}
 	r.settle()
-	r.assertNothingHeld()
+	r.assertNothingHeldBut(err)
 
 	var undone *driver.UndoneError
-	isRefusal := errors.As(err, new(*rollout.NoFitError)) && len(r.world.events) == 1
+	isStep := func(event driver.Event) bool { return event.Step.Action != rollout.ActionWait && !event.Step.Ends() }
+	isRefusal := errors.As(err, new(*rollout.NoFitError)) && !slices.ContainsFunc(r.world.events, isStep)
 	switch {
 	case isRefusal:
 	case !begun, slices.Contains([]trouble{callsFail, restarted, loadRises, oldCrashes}, r.trouble):
@@ -321,6 +330,20 @@ func (r *trialRun) judge(err error) {
 	case r.trouble.isAnotherWriter() && assert.ErrorAs(r, err, &undone):
 		assert.Equal(r, map[bool]string{false: "kubectl", true: "gitops"}[r.trouble == patchedOften], undone.Manager)
 	}
+}
+
+// assertNothingHeldBut lets the steering stay where a lost node has left no safe way forward or back, and taking it out would make too few pods serve.
+func (r *trialRun) assertNothingHeldBut(err error) {
+	serving, _ := trial.Serving(r, "ml")
+	ready, _ := r.readyGroups()
+	needsBoth := r.draw.kind.OnKnative() && len(serving) == 2 && max(serving[1], serving[2]) < r.kept()
+	needsSurge := r.draw.kind == trial.Groups && len(ready) == 1 && serving[2] > 0
+	if r.trouble != nodeIsLost || !needsBoth && !needsSurge {
+		r.assertNothingHeld()
+		return
+	}
+	assert.ErrorContains(r, err, "could not go back")
+	assert.NotContains(r, fmt.Sprint(trial.Held(r, r.model(1, 1))), "bounds")
 }
 
 // assertServesOneVersion is for a rollout that has gone back. A killed one may have been all but done.
