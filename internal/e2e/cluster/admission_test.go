@@ -18,7 +18,6 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/berth/berth/internal/admit"
-	"github.com/berth/berth/internal/kube"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/testkit/trial"
 	"github.com/berth/berth/rollout"

@@ -90,7 +90,7 @@ func TestTwentyRolloutsTakeTurns(t *testing.T) {
 	}
 }
 
-func TestAWaitingRolloutMakesNoCall(t *testing.T) {
+func TestAWaitingRolloutOnlyWatchesAndSignsItsLease(t *testing.T) {
 	s, p := newSandbox(t).addGPUs(3), &proxy{}
 	s.deploy(service{onKServe, "", 1, 2, ""})
 	d := newDriver(s.through(p))

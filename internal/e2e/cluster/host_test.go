@@ -89,7 +89,7 @@ func (s *sandbox) programAs(config *rest.Config, args ...string) *exec.Cmd {
 	require.NoError(s, clientcmd.WriteToFile(api.Config{
 		Clusters:  map[string]*api.Cluster{"c": {Server: config.Host, CertificateAuthorityData: config.CAData}},
 		AuthInfos: map[string]*api.AuthInfo{"u": {Token: config.BearerToken, Impersonate: config.Impersonate.UserName}},
-		Contexts:  map[string]*api.Context{"c": {Cluster: "c", AuthInfo: "u"}}, CurrentContext: "c",
+		Contexts:  map[string]*api.Context{"c": {Cluster: "c", AuthInfo: "u", Namespace: s.namespace}}, CurrentContext: "c",
 	}, file))
 	cmd := exec.CommandContext(s.Context(), example("rollout"), append([]string{"-interval", "1s", "-timeout", "3m"}, args...)...)
 	cmd.Env = append(os.Environ(), "KUBECONFIG="+file)
@@ -103,7 +103,7 @@ type proxy struct {
 	// beforeWrite and afterWrite are called around each write but the Lease's.
 	beforeWrite, afterWrite func(write string)
 
-	// calls leaves watches out.
+	// calls leaves out watches, and patches of Leases.
 	calls, failures atomic.Int32
 	lock            sync.Mutex
 	// made counts how often the server took each write.
@@ -138,7 +138,7 @@ func (s *sandbox) through(p *proxy) *rest.Config {
 }
 
 func (p *proxy) serve(w http.ResponseWriter, r *http.Request, forward http.Handler) {
-	if r.URL.Query().Get("watch") == "" {
+	if isRenewal := r.Method == http.MethodPatch && strings.Contains(r.URL.Path, "/leases/"); r.URL.Query().Get("watch") == "" && !isRenewal {
 		p.calls.Add(1)
 	}
 	fault := -1

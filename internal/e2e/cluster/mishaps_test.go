@@ -59,11 +59,15 @@ func TestAFixReachesACrashedPodBelowReadyOnes(t *testing.T) {
 			s.awaitReady(3*kind.pods, nil)
 			s.crash("m-0")
 			next, allowed, minReady := kind.make(s, 2, 3), policy, 2
-			if kind.name != ordered.name {
+			if kind.name == grouped.name {
 				err := newDriver(s.host()).Run(t.Context(), driver.Rollout{Desired: next, StepTimeout: 15 * time.Second})
-				require.ErrorContains(t, err, "pod m-0: NotReady")
+				require.ErrorContains(t, err, "pod m-0 on node "+s.pool+"-n: NotReady")
 				assert.EqualValues(t, 1, stored(s, next).GetGeneration())
-				allowed, minReady = policy.MinReady(1), 1
+				allowed = policy.MinReady(1)
+			}
+			// Only in order does the crashed pod go first.
+			if kind.name != ordered.name {
+				minReady = 1
 			}
 			judge := s.watchSafety(safety{capacity: 3 * kind.pods, minReady: minReady * kind.pods, boundOnly: true})
 			require.NoError(t, s.roll(next, allowed))

@@ -24,6 +24,15 @@ const gpuContainer = "containers: [{name: kserve-container, image: 'example.com/
 
 func aBusyServiceKeepsUp(t *testing.T) {
 	t.Parallel()
+	t.Run("on one node", func(t *testing.T) { keepsUp(t, 1, "") })
+	t.Run("under a hard spread", func(t *testing.T) {
+		keepsUp(t, 2, "topologySpreadConstraints: [{topologyKey: kubernetes.io/hostname, maxSkew: 1, whenUnsatisfiable: DoNotSchedule, labelSelector: {matchLabels: {serving.knative.dev/service: m}}, matchLabelKeys: [app]}], ")
+	})
+}
+
+// keepsUp divides 8 GPUs among the nodes. The pod's spec has further fields, each with a comma after it.
+func keepsUp(t *testing.T, nodes int, spec string) {
+	t.Parallel()
 	var lock sync.Mutex
 	failed := map[string]int{}
 	t.Cleanup(func() {
@@ -33,9 +42,12 @@ func aBusyServiceKeepsUp(t *testing.T) {
 	})
 	for _, when := range []string{"no rollout", "load before the rollout", "load from its first write"} {
 		t.Run(when, func(t *testing.T) {
-			s := newSandbox(t).addGPUs(8)
+			s := newSandbox(t)
+			for i := range nodes {
+				s.addNode(fmt.Sprint("n", i), 1000, int64(8/nodes), "a", "z")
+			}
 			version := func(number int) *unstructured.Unstructured {
-				return s.manifest(ksvcHead+"metadata: {name: m}\nspec: {template: {metadata: {annotations: {autoscaling.knative.dev/min-scale: '1'}}, spec: {containerConcurrency: 1, timeoutSeconds: 30, "+gpuContainer+"}}}", number)
+				return s.manifest(ksvcHead+"metadata: {name: m}\nspec: {template: {metadata: {annotations: {autoscaling.knative.dev/min-scale: '1'}}, spec: {containerConcurrency: 1, timeoutSeconds: 30, "+spec+gpuContainer+"}}}", number)
 			}
 			s.create(version(1))
 			s.awaitAnswers("m", "/")
@@ -62,8 +74,12 @@ func aBusyServiceKeepsUp(t *testing.T) {
 
 func aRequestWakesTheOldRevision(t *testing.T) {
 	t.Parallel()
-	for _, podsFirst := range []int{0, 1} {
-		t.Run(fmt.Sprint("new pods before it: ", podsFirst), func(t *testing.T) {
+	for _, tc := range []struct {
+		podsFirst  int
+		startAfter string
+	}{{0, "25s"}, {1, "25s"}, {0, "2s"}, {1, "2s"}} {
+		podsFirst := tc.podsFirst
+		t.Run(fmt.Sprint("new pods before it: ", podsFirst, ", which start in ", tc.startAfter), func(t *testing.T) {
 			s := newSandbox(t).addGPUs(1)
 			version := func(number int, startAfter string) *unstructured.Unstructured {
 				return s.manifest(ksvcHead+"metadata: {name: m}\nspec: {template: {metadata: {annotations: {%s: %s}}, spec: {timeoutSeconds: 30, "+gpuContainer+"}}}", plane.StartAfter, startAfter, number)
@@ -81,7 +97,7 @@ func aRequestWakesTheOldRevision(t *testing.T) {
 				}
 				return answers
 			})
-			straight(s, &proxy{afterWrite: func(string) { requests() }}, driver.Rollout{Desired: version(2, "25s")})
+			straight(s, &proxy{afterWrite: func(string) { requests() }}, driver.Rollout{Desired: version(2, tc.startAfter)})
 			for _, answer := range requests() {
 				assert.NoError(t, answer())
 			}

@@ -15,7 +15,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	knative "knative.dev/serving/pkg/apis/serving/v1"
 
+	"github.com/berth/berth/internal/testkit/trial"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/driver"
 )
@@ -44,6 +46,7 @@ func TestRealRequests(t *testing.T) {
 	t.Run("a transformer autoscales", aTransformerAutoscales)
 	t.Run("three services", threeServicesBehindOneRoute)
 	t.Run("an allowed outage", anOutageLosesRequests)
+	t.Run("the new processes exit", theNewProcessesExit)
 	for _, flaky := range []bool{false, true} {
 		for _, p := range serverless {
 			for _, course := range []course{
@@ -161,6 +164,37 @@ func anOutageLosesRequests(t *testing.T) {
 	straight(s, &proxy{beforeWrite: load.nextStage}, driver.Rollout{Desired: s.service(next), Policy: must(policy.AllowDowntime().Build())})
 	assert.Greater(t, load.finish(), perStage)
 	s.assertServes(next, next.revision(2))
+}
+
+func theNewProcessesExit(t *testing.T) {
+	t.Parallel()
+	for _, p := range serverless {
+		t.Run(string(p), func(t *testing.T) {
+			s, old := newSandbox(t).addGPUs(4), service{p, "", 1, 3, activatorOut}
+			s.deploy(old)
+			s.awaitAnswers(old.host(), "/")
+			before, exited := s.load(old.host(), steady, "/"), make(chan time.Time, 1)
+			r := driver.Rollout{Desired: s.service(service{p, "", 2, 3, activatorOut}), Hold: 5 * time.Second}
+			r.OnEvent = func(event driver.Event) {
+				if event.Step.Reason == rollout.ReasonHolding && event.NewPercent == 67 && cap(exited) > len(exited) {
+					realStage{s}.crash(func(pod *corev1.Pod) bool { return trial.VersionOf(pod) == 2 })
+					exited <- time.Now()
+				}
+			}
+			run := background(func() error { return newDriver(s.host()).Run(t.Context(), s.logged(r)) })
+			require.Eventually(t, func() bool { return len(exited) > 0 }, patience, 20*time.Millisecond)
+			require.Eventually(t, func() bool {
+				return s.trafficOn(old.revision(1)) == 100 && stored(s, &knative.Route{ObjectMeta: s.serviceOf(old.revision(1))}).IsReady()
+			}, patience, 20*time.Millisecond)
+			movedAt := time.Now()
+			before.stop()
+			after := s.load(old.host(), steady, "/")
+			assert.ErrorAs(t, run(), new(*driver.AbortedError))
+			after.assertNoneFailed(old.revision(1))
+			t.Logf("REQUESTS %s: the route moved %.1f s after the crash; %d of %d failed until then", t.Name(), movedAt.Sub(<-exited).Seconds(), len(before.end()), before.total())
+			s.assertServes(old, old.revision(1))
+		})
+	}
 }
 
 // apiServerRestarts is not parallel, since the restart would break the others' watches.

@@ -82,12 +82,24 @@ func environment(pod *corev1.Pod, container *corev1.Container, address string) [
 	return env
 }
 
-// stop lets queue-proxy drain, as Knative's hook on the model's container does, within the grace period.
-func (c *containers) stop(grace time.Duration) {
+// stop lets queue-proxy drain, as Knative's hook on the model's container does, until it is killed. Nil has nothing to stop.
+func (c *containers) stop() {
+	if c == nil {
+		return
+	}
 	if c.queue != nil {
-		kill := time.AfterFunc(grace, func() { _ = c.queue.Process.Kill() })
 		_, _ = c.queue.Process.Signal(syscall.SIGTERM), c.queue.Wait()
-		kill.Stop()
 	}
 	_, _ = c.model.Process.Kill(), c.model.Wait()
+}
+
+// kill ends the processes at once.
+func (c *containers) kill() {
+	if c == nil {
+		return
+	}
+	if c.queue != nil {
+		_ = c.queue.Process.Kill()
+	}
+	_ = c.model.Process.Kill()
 }

@@ -27,7 +27,7 @@ const (
 	StartAfter = "e2e/start-after"
 	ExitAfter  = "e2e/exit-after"
 	NeverReady = "e2e/never-ready"
-	// Crashes has the message with which the first container keeps exiting.
+	// Crashes has the message with which the first container keeps exiting. A pod that runs may be given it later.
 	Crashes = "e2e/crashes"
 	// CrashesOnly names the one pod that does.
 	CrashesOnly = "e2e/crashes-only"
@@ -77,10 +77,11 @@ func (k *kubelet) sync(pod *corev1.Pod) {
 	switch pods := k.kube.CoreV1().Pods(pod.Namespace); {
 	case pod.Spec.NodeName == "":
 	case pod.DeletionTimestamp != nil:
+		// A later deletion may shorten the grace period.
+		time.AfterFunc(time.Duration(*pod.DeletionGracePeriodSeconds)*time.Second, func() { k.containersOf(pod).kill() })
 		k.once(pod, ExitAfter, func() error {
-			if started, is := k.running.LoadAndDelete(pod.UID); is {
-				(<-started.(chan *containers)).stop(time.Duration(*pod.DeletionGracePeriodSeconds) * time.Second)
-			}
+			k.containersOf(pod).stop()
+			k.running.Delete(pod.UID)
 			return pods.Delete(k.ctx, pod.Name, metav1.DeleteOptions{GracePeriodSeconds: new(int64), Preconditions: metav1.NewUIDPreconditions(string(pod.UID))})
 		})
 	case pod.Status.Phase == corev1.PodPending:
@@ -99,7 +100,26 @@ func (k *kubelet) sync(pod *corev1.Pod) {
 			_, err := pods.Patch(k.ctx, pod.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
 			return err
 		})
+	case pod.Annotations[Crashes] != "" && pod.Annotations[CrashesOnly] == "" && len(pod.Status.ContainerStatuses) == 0:
+		k.once(pod, Crashes, func() error {
+			k.containersOf(pod).kill()
+			patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"status":{"conditions":[{"type":"Ready","status":"False","lastTransitionTime":%q}],"containerStatuses":%s}}`,
+				pod.UID, time.Now().UTC().Format(time.RFC3339), fmt.Sprintf(crashLoop, pod.Spec.Containers[0].Name, pod.Annotations[Crashes]))
+			_, err := pods.Patch(k.ctx, pod.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
+			return err
+		})
 	}
+}
+
+// containersOf waits until a pod's have started. It returns nil if it has none.
+func (k *kubelet) containersOf(pod *corev1.Pod) *containers {
+	started, is := k.running.Load(pod.UID)
+	if !is {
+		return nil
+	}
+	running := <-started.(chan *containers)
+	started.(chan *containers) <- running
+	return running
 }
 
 // start returns a pod's address. Where requests flow, its containers run by then, unless it is already on its way out.

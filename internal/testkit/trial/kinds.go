@@ -55,6 +55,7 @@ func counted(platform Platform, name string, version, replicas int) *unstructure
 
 // VersionOf returns that of a pod of a Model.
 func VersionOf(pod *corev1.Pod) int {
-	version, _ := strconv.Atoi(strings.TrimPrefix(pod.Spec.Containers[0].Image, "model:")) // A stranger's is 0.
+	_, tag, _ := strings.Cut(pod.Spec.Containers[0].Image, "model:")
+	version, _ := strconv.Atoi(tag) // A stranger's is 0.
 	return version
 }

@@ -28,7 +28,7 @@ func Next(goal Goal, state State) (rollout.Step, error) {
 		return m.byDeadline(rollout.Step{Action: rollout.ActionWait, Reason: rollout.ReasonServiceExiting}), nil
 	}
 	step := m.assignRoles()
-	if away := m.evacuate(); away.Action != "" && step.Reason != rollout.ReasonTrafficSplit {
+	if away := m.evacuate(buffer[:0]); away.Action != "" && step.Reason != rollout.ReasonTrafficSplit {
 		return m.byDeadline(away), nil
 	}
 	if step.Action == "" {

@@ -19,14 +19,16 @@ func (m *move) isDown(r *Revision) bool {
 
 // evacuate moves all traffic off a revision that is down, if any other has a ready pod. Too few pods serve some requests, and none serve none.
 // It comes before all other rules, so none of those takes away the last ready pods.
-func (m *move) evacuate() rollout.Step {
+func (m *move) evacuate(buffer planner.Limits) rollout.Step {
 	dead, alive := m.deadAndAlive()
 	if dead == nil || alive == nil {
 		return rollout.Step{}
 	}
 	isAsked := alive.Percent+alive.PendingPercent == 100 || m.state.ShiftPending
 	isReachable := !alive.Unreachable && (!m.state.HostRouted || m.state.RouteReady || alive.Name != m.goal.Revision)
-	lacksQuota := m.state.KServe && !m.state.HostRouted && !m.quotaFits(0, true)
+	sums := planner.Room{Linear: m.limits(buffer)}
+	hasSpare := m.quotaFits(0, true) && sums.Fits(m.source.occupies(), m.dest.occupies(), true)
+	lacksQuota := m.state.KServe && !m.state.HostRouted && !hasSpare && len(m.state.Quota.Allowed)+len(m.state.Scoped) > 0
 	if !isAsked && isReachable && !lacksQuota {
 		return rollout.Step{Action: rollout.ActionShift, Revision: alive.Name, FromRevision: dead.Name, Percent: 100, Evacuates: true}
 	}

@@ -313,7 +313,7 @@ func TestSimulatedRolloutsKeepTheRulesAndEnd(t *testing.T) {
 		outcomes[fmt.Sprint(end.Action, " ", end.Reason)]++
 		switch blocked := end.Action == rollout.ActionBlocked; {
 		case err != nil:
-		case s.evacuated && fault != podsAreLost:
+		case s.evacuated && !s.inOutage && fault != podsAreLost && fault != paused: // A pause may end before the pod that it has woken is ready.
 			err = errors.New("it took a revision for dead")
 		case blocked && !wrote && end.Reason == rollout.ReasonNoRoom:
 		case blocked && end.Reason == rollout.ReasonNoWayBack && fault == aborted:
