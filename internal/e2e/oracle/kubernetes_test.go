@@ -95,7 +95,7 @@ func TestWhatAResizingPodHolds(t *testing.T) {
 			c.RestartPolicy = Pick(d, nil, &always)
 			pod.Spec.InitContainers, pod.Status.InitContainerStatuses = append(pod.Spec.InitContainers, c), append(pod.Status.InitContainerStatuses, status)
 		}
-		want, have := resource.PodRequests(pod, resource.PodResourcesOptions{UseStatusResources: true}), podcost.AppendHeld(nil, pod)
+		want, have := resource.PodRequests(pod, resource.PodResourcesOptions{UseStatusResources: true}), podcost.AppendHeld(nil, podcost.PodOf(pod))
 		require.Equal(t, [2]int64{want.Cpu().MilliValue(), want.Memory().Value()}, [2]int64{podcost.Find(have, "cpu"), podcost.Find(have, "memory")}, "%v", At(pod))
 	}
 }

@@ -15,8 +15,7 @@ func (m *move) stage(t *planner.Transition) rollout.Step {
 	switch {
 	case source.Percent == 0 && (keep == 0 || source.Ready == 0 || source.Leaving || isInTheWay):
 		return m.remove(source, false)
-	case source.Percent == 100 && now.Old < min(keep, t.From) && t.Room.Fits(min(keep, t.From), dest.occupies(), false) &&
-		m.nodes(dest, source, t.MinReady, keep).MostNew(dest.occupies()) >= min(keep, t.From):
+	case source.Percent == 100 && now.Old < min(keep, t.From) && m.fitsAgain(t, min(keep, t.From)):
 		return scale(source, min(keep, t.From))
 	case now.NewPercent < 100 && !t.Room.Fits(0, t.To, false):
 		return refused(t)
@@ -35,6 +34,13 @@ func (m *move) stage(t *planner.Transition) rollout.Step {
 		return m.moveTraffic(t, next.NewPercent, keep)
 	}
 	return refused(t)
+}
+
+// fitsAgain reports whether the source can have so many pods, beside the destination's and its own exiting ones.
+func (m *move) fitsAgain(t *planner.Transition, pods int) bool {
+	source, dest := &m.source, &m.dest
+	all := pods + source.Terminating
+	return t.Room.Fits(all, dest.occupies(), false) && m.nodes(dest, source, t.MinReady, pods).MostNew(dest.occupies()) >= all
 }
 
 // awaitPods waits for the destination's pods, unless others have taken their nodes. Old pods then make way, as far as they can be spared.
@@ -84,6 +90,9 @@ func (m *move) shiftThroughKServe(t *planner.Transition, percent, keep int) roll
 		return m.shrink(keep)
 	case fewer < dest.asked() && t.Room.Fits(old, fewer, true):
 		return scale(dest, fewer)
+	// Once those are ready, a new pod can be spared.
+	case source.Ready < old && dest.asked() > 1:
+		return wait(rollout.ReasonPodsStarting, source)
 	}
 	if step := m.awaitRoom(t, dest.asked(), true); step.Action != "" {
 		return step
