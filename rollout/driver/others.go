@@ -18,17 +18,28 @@ type templateState int
 const (
 	sent templateState = iota + 1
 	seenInForce
+	// takenBack is by the run itself, so that nobody else can undo it.
+	takenBack
 )
 
 // noteSent takes a step whose writes have been made.
 func (h *history) noteSent(v *view) {
+	if v.backward && v.moves() {
+		for _, o := range v.Orders {
+			h.noteTemplate(o, takenBack)
+		}
+	}
 	if v.Step.Action != rollout.ActionCreate || v.backward {
 		return
 	}
-	slab.Put(&h.templates, nameOf(v.Chosen), max(sent, h.templates[nameOf(v.Chosen)]))
+	h.noteTemplate(v.Chosen, sent)
 	if v.Chosen.Live == nil {
 		slab.Put(&h.uids, v.Chosen.Desired.Kind.Name+"/"+v.Chosen.Desired.Name(), "")
 	}
+}
+
+func (h *history) noteTemplate(o order, state templateState) {
+	slab.Put(&h.templates, nameOf(o), max(state, h.templates[nameOf(o)]))
 }
 
 // checkTemplates returns the error that ends a run whose template is no longer in force.
@@ -36,9 +47,9 @@ func (h *history) checkTemplates(v *view) error {
 	for _, o := range v.Orders {
 		state := h.templates[nameOf(o)]
 		if o.Written {
-			slab.Put(&h.templates, nameOf(o), seenInForce)
+			h.noteTemplate(o, seenInForce)
 		}
-		if state == 0 || v.backward && o.State.WentBack {
+		if state == 0 || v.backward && (state == takenBack || o.State.WentBack) {
 			continue
 		}
 		// Without the record, or against a host that does not keep it, only the template tells of another rollout.

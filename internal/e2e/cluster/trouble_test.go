@@ -72,7 +72,7 @@ func (s *scene) awaitReady(replicas int) {
 	s.Helper()
 	s.await("ready pods", func() bool {
 		serving, _ := trial.Serving(s, s.namespace)
-		return serving[1] == s.kind.PodsOf(replicas)
+		return serving[1]/s.kind.PodsOf(1) == replicas
 	})
 }
 
@@ -263,13 +263,13 @@ func autoscalerWants(replicas, fewest int, midway bool) func(*scene) {
 }
 
 var troubles = map[string]trouble{
-	"new pods crash at 67":  {trial.Kinds, 1, newPodsCrashAt(67), []string{"back, for crash-loop", oldServes}},
-	"new pods crash at 100": {kinds(trial.Knative, trial.KServe), 1, newPodsCrashAt(100), []string{"back, for crash-loop", oldServes}},
-	"old pods crash":        {trial.Kinds, 1, oldPodsCrash, []string{"done", newServes}},
-	"old pods crash, full":  {kinds(trial.Knative, trial.KServe, trial.Deployment), 0, oldPodsCrash, []string{"done", newServes}},
-	"old pods crash, roomy": {kinds(trial.Knative, trial.KServe), 3, oldPodsCrash, []string{"done", newServes}},
-	"one pod crashes, full": {kinds(trial.Knative, trial.KServe, trial.Raw, trial.Deployment), 0, onePodCrashes, []string{"done", newServes}},
-	"applied once":          {kinds(trial.Knative), 1, anotherWriter(false, byKubectl), []string{"undone by " + kubectlManager, "held []", "done", newServes}},
+	"new pods crash at 67":      {trial.Kinds, 1, newPodsCrashAt(67), []string{"back, for crash-loop", oldServes}},
+	"new pods crash at 100":     {kinds(trial.Knative, trial.KServe), 1, newPodsCrashAt(100), []string{"back, for crash-loop", oldServes}},
+	"old pods crash":            {trial.Kinds, 1, oldPodsCrash, []string{"done", newServes}},
+	"old pods crash when full":  {kinds(trial.Knative, trial.KServe, trial.Deployment), 0, oldPodsCrash, []string{"done", newServes}},
+	"old pods crash with room":  {kinds(trial.Knative, trial.KServe), 3, oldPodsCrash, []string{"done", newServes}},
+	"one pod crashes when full": {kinds(trial.Knative, trial.KServe, trial.Raw, trial.Deployment), 0, onePodCrashes, []string{"done", newServes}},
+	"applied once":              {kinds(trial.Knative), 1, anotherWriter(false, byKubectl), []string{"undone by " + kubectlManager, "held []", "done", newServes}},
 	"applied in a loop": {
 		kinds(trial.Knative, trial.KServe, trial.Raw, trial.Deployment, trial.StatefulSet), 1, anotherWriter(true, byKubectl),
 		[]string{"undone by " + kubectlManager, "held []", "done", newServes},
@@ -288,7 +288,7 @@ func TestTroubleEndsAlikeInMemoryAndOnTheCluster(t *testing.T) {
 	t.Parallel()
 	for name, trouble := range troubles {
 		for _, kind := range trouble.kinds {
-			t.Run(name+", "+string(kind), func(t *testing.T) {
+			t.Run(string(kind)+" "+name, func(t *testing.T) {
 				s := newSandbox(t)
 				for _, on := range []stage{newMemoryStage(t), realStage{s}} {
 					scene := &scene{T: t, stage: on, kind: kind, namespace: s.namespace}
@@ -308,9 +308,14 @@ func TestTroubleEndsAlikeInMemoryAndOnTheCluster(t *testing.T) {
 
 func TestTheProgramPutsBackAKilledRollout(t *testing.T) {
 	s, first := running(t, asKnative, 2, 3)
-	r := driver.Rollout{Desired: s.shaped(asKnative, 2, 2).Unstructured}
-	ctx := s.stopAt(50, &r)
-	require.ErrorIs(t, newDriver(s.host()).Run(ctx, s.logged(r)), context.Canceled)
+	ctx, kill := context.WithCancel(s.Context())
+	defer kill()
+	r := driver.Rollout{Desired: s.shaped(asKnative, 2, 2).Unstructured, Hold: settle, OnEvent: func(event driver.Event) {
+		if event.NewPercent >= 50 {
+			kill()
+		}
+	}}
+	require.ErrorIs(t, newDriver(s.host()).Run(ctx, r), context.Canceled)
 	sweep := func() string {
 		output, err := s.program("-put-back", "30s").CombinedOutput()
 		require.NoError(t, err, "%s", output)

@@ -74,10 +74,14 @@ func (m *move) stopsDead(t *planner.Transition) bool {
 
 // readyAtStart returns the most of a revision's pods that minReady can stand for.
 func (m *move) readyAtStart(old *Revision) int {
-	if old.PeakReplicas == 0 || !m.destExists() {
+	recorded := old.PeakReplicas - old.Unready
+	switch {
+	case old.PeakReplicas == 0:
 		return old.Ready
+	case !m.destExists():
+		return min(recorded, old.Ready)
 	}
-	return old.PeakReplicas - old.Unready
+	return recorded
 }
 
 // regrow gives the old revision its pods again once all traffic has come back to it. The new one keeps a pod, so that the rollout can go on.

@@ -107,6 +107,10 @@ func (s *simulation) apply(step rollout.Step, v view) error {
 		r := s.named(step.Revision)
 		if r.PeakReplicas == 0 && r.Percent > 0 {
 			r.PeakReplicas, r.Autoscaled = max(r.MinReplicas, r.Ready+r.Starting), r.Ready+r.Starting > r.MinReplicas
+			r.Unready = r.PeakReplicas - r.Ready
+			if r.Name == "a" {
+				s.minReady = min(s.minReady, r.Ready)
+			}
 		}
 		if step.Pods > r.MinReplicas {
 			r.grantedGPUs = v.gpus
