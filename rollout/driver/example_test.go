@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http/httptest"
 	"os"
 	"time"
@@ -183,6 +184,22 @@ func ExampleDriver_Pause() {
 	// Output:
 	// paused with 0% of the traffic on the new revision
 	// <nil>
+}
+
+// A host makes this call when it starts, so that no rollout stays as a crash has left it.
+func ExampleDriver_PutBack() {
+	config, stop := inMemory(3, model("churn", 1, 2))
+	defer stop()
+	d, _ := driver.New(config, driver.Options{})
+	ctx := context.Background()
+
+	found, err := d.PutBack(ctx, driver.Sweep{Namespace: "ml"})
+	for _, abandoned := range found {
+		slog.Warn("a rollout had no driver", "services", abandoned.Services, "since", abandoned.LastDriven, "error", abandoned.Err)
+	}
+
+	fmt.Println(len(found), err)
+	// Output: 0 <nil>
 }
 
 func ExampleForClient() {
