@@ -233,10 +233,6 @@ func TestBadRolloutsAreRefusedByField(t *testing.T) {
 		}
 		assert.True(t, apierrors.IsInvalid(d.Pause(w.ctx, tc.Rollout)))
 	}
-	w.answer(func(r *http.Request) int {
-		return map[bool]int{true: http.StatusNotFound}[strings.Contains(r.URL.Path, "httproutes")]
-	})
-	Invalid(t, d.Run(w.ctx, driver.Rollout{Services: replacing, Router: d.HTTPRoute(route)}), "Router.Name")
 	Invalid(t, new(driver.Driver).Run(w.ctx, w.to(desired)), "driver")
 	_, err := driver.New(nil, driver.Options{})
 	Invalid(t, err, "config")

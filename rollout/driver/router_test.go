@@ -127,7 +127,7 @@ func TestWeightsInAnHTTPRoute(t *testing.T) {
 func TestRoutesThatCannotBeMoved(t *testing.T) {
 	t.Parallel()
 	for rules, field := range map[string]string{
-		"{backendRefs: [{name: a, port: 80}, {name: a, port: 81}]}":         "httproutes[front].spec.rules[0].backendRefs[1]",
+		"{backendRefs: [{name: a, port: 80}, {name: a, port: 81}]}":         "httproutes[front].spec.rules[0].backendRefs[1].name",
 		"{backendRefs: [{name: other}]}":                                    "Router.Backends[0]",
 		"{backendRefs: [{name: a, filters: [{type: URLRewrite}]}]}":         "httproutes[front].spec.rules[0].backendRefs[0].filters",
 		"{backendRefs: [{name: a}]}, {backendRefs: [{name: a}, {name: b}]}": "httproutes[front].spec.rules[1].backendRefs",

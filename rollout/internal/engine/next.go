@@ -171,14 +171,15 @@ func (m *move) holdStill(t *planner.Transition) rollout.Step {
 		}
 		return m.shift(dest.Percent)
 	}
+	// Neither is held at more pods than fit: one that the quota refuses makes its whole revision unready, and freezes the route.
 	sourceServes := source.Percent > 0 && source.asked() > 0 && !source.waking()
 	if sourceServes && !m.holds(source) && !m.outage(t) {
-		return scale(source, source.asked())
+		sums := planner.Room{Linear: t.Room.Linear}
+		return scale(source, min(source.asked(), max(1, source.live(), sums.MostOld(dest.live(), false))))
 	}
 	if dest.asked() == 0 {
 		return rollout.Step{}
 	}
-	// One pod that the quota refuses makes its whole revision unready, and freezes the route.
 	old := source.asked()
 	if m.outage(t) {
 		old = 0
