@@ -65,8 +65,8 @@ func NextByPartition(goal Goal, state State) (rollout.Step, error) {
 	case abort && written && lowestWithData >= 0:
 		step = m.turnBackBelow(lowestWithData)
 	case abort && written && p.servesOnlyBySurge():
-		r := &state.Revisions[0]
-		step = rollout.Step{Action: rollout.ActionWait, Reason: rollout.ReasonPodsStarting, Revision: r.Name, Pods: 1, Cause: r.Cause}
+		// The earlier template would replace those at once, so a group below them goes back first.
+		step = m.turnBackBelow(p.Replicas)
 	case abort && written:
 		step = p.turnBack()
 	case abort && !state.WentBack:
