@@ -13,9 +13,9 @@ import (
 type Occasion int
 
 const (
-	// Undone: another writer's template is in force, and gets the service as if no rollout had begun.
+	// Undone means that another writer's template is in force, and gets the service as if no rollout had begun.
 	Undone Occasion = iota + 1
-	// Stranded: the way back is blocked. What keeps traffic or pods from the failed version stays.
+	// Stranded means that the way back is blocked. What keeps traffic or pods from the failed version stays.
 	Stranded
 )
 

@@ -72,7 +72,7 @@ func TestASweepLeavesAThirdVersionInForce(t *testing.T) {
 }
 
 func TestASweepLeavesWhatIsUnfinishedOnPurpose(t *testing.T) {
-	stuckAt := func(w *world, r *driver.Rollout, do func(context.Context) error) {
+	stuckAt := func(_ *world, r *driver.Rollout, do func(context.Context) error) {
 		r.Check = func(ctx context.Context, _ driver.Event) error { return do(ctx) }
 	}
 	for name, leave := range map[string]func(*world, driver.Rollout){
