@@ -112,7 +112,7 @@ func (m *move) abortDeployment() rollout.Step {
 	case written && !m.state.CanGoBack:
 		return rollout.Step{Action: rollout.ActionBlocked, Reason: rollout.ReasonNoWayBack}
 	case written:
-		return rollout.Step{Action: rollout.ActionCreate, Pods: r.MinReplicas}
+		return m.turnDeploymentBack(r)
 	case !m.state.RouteReady || r.Ready < r.MinReplicas:
 		waiting := rollout.Step{Action: rollout.ActionWait, Reason: m.awaitedInPlace(), Revision: r.Name, Pods: r.MinReplicas, Cause: r.Cause}
 		if nudge := m.widenStrategy(waiting); nudge.Action != "" {
@@ -124,6 +124,27 @@ func (m *move) abortDeployment() rollout.Step {
 	default:
 		return rollout.Step{Action: rollout.ActionDone, Revision: r.Name}
 	}
+}
+
+// turnDeploymentBack writes the earlier template, once the count is one for which the strategy was chosen.
+func (m *move) turnDeploymentBack(r *Revision) rollout.Step {
+	hasGrown := m.state.EarlierReplicas > 0 && r.MinReplicas > m.state.EarlierReplicas
+	if hasGrown && m.state.Demand == 0 && !m.state.ScaledByOthers {
+		return scale(r, m.state.EarlierReplicas)
+	}
+	// Where lost room has cut the count, that strategy keeps too few.
+	minReady := minReadyOf(&m.goal.Policy).Value
+	if !m.state.Replacing && r.Ready >= minReady && m.state.KeptReady < minReady {
+		m.source = *r
+		t := planner.Transition{From: r.MinReplicas, To: r.MinReplicas, MinReady: minReady, MaxStep: 100}
+		t.Room = planner.Room{Linear: m.limits(nil), Nodes: m.nodes(&m.source, &m.dest, minReady, t.To)}
+		if !t.WorksAt(minReady) {
+			step := refused(&t)
+			step.Reason = rollout.ReasonNoWayBack
+			return step
+		}
+	}
+	return rollout.Step{Action: rollout.ActionCreate, Pods: r.MinReplicas}
 }
 
 // stopOldPods begins the outage of a workload that takes no strategy of ours, once its new pods wait for the old ones' room.

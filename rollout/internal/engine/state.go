@@ -88,6 +88,8 @@ type State struct {
 	Replacing, Outgoing bool
 	// CanGoBack says that the earlier template of a workload that is updated in place is known, and WentBack that it is in force again.
 	CanGoBack, WentBack bool
+	// EarlierReplicas is the fewest that the earlier spec asks for, or 0.
+	EarlierReplicas int
 	// Partition is for [NextByPartition].
 	Partition *Partition
 	// Stuck names one of the service's pods that terminates without end, if there is any. No count has it.

@@ -74,6 +74,7 @@ func (p *deployment) findTarget() {
 	if earlier, known := p.Within(p.Earlier); known && p.Stored != nil && p.HasRecord() {
 		worthwhile := !p.Unasked || !p.Previous.Broken
 		p.State.CanGoBack = p.Written && !p.isEarlier && worthwhile
+		p.State.EarlierReplicas, _ = p.deployer.boundsIn(earlier)
 		p.State.WentBack = !p.Written && p.Stored.Stamp() == earlier.Stamp()
 	}
 	for _, pod := range p.ownPods() {

@@ -127,6 +127,8 @@ type trialRun struct {
 	serving int
 	// servedAt is when the new version last served in full.
 	servedAt time.Time
+	// settled says that the way back had been given up, with the last write, when the trouble began. goingBack is of the last event.
+	settled, goingBack bool
 }
 
 func (r *trialRun) play() {
@@ -148,9 +150,11 @@ func (r *trialRun) play() {
 	r.ready, _ = r.readyGroups()
 	r.floor = min(r.kept(), len(r.ready))
 	r.eachTick(r.watch)
-	r.onEvent = func(driver.Event) {
+	r.onEvent = func(event driver.Event) {
 		r.lock.Lock()
 		defer r.lock.Unlock()
+		r.goingBack = event.GoingBack
+		r.settled = r.settled || !r.begun && r.draw.kind.OnKnative() && event.Step.String() == "release m"
 		r.due = len(r.world.events) >= r.draw.events
 	}
 	request := r.request(r.model(2, r.to))
@@ -294,6 +298,9 @@ func (r *trialRun) checkDip() {
 	// Its turn alone can mend a pod of a parallel StatefulSet, and until then it holds no minReady.
 	case r.trouble == podCrashes && r.draw.kind == trial.Parallel && r.minReady == 0:
 		floor = min(floor, 1)
+	// The earlier spec has no surge group to stand in for an old one that the trouble has taken.
+	case r.goingBack && r.draw.kind == trial.Groups && (r.trouble == podCrashes || r.trouble == nodeIsLost):
+		floor = min(floor, max(r.from-1, 1))
 	}
 	if tookReady && len(ready) < floor {
 		assert.Failf(r, "a dip", "%d are ready, of at least %d", len(ready), floor)
@@ -322,6 +329,8 @@ func (r *trialRun) judge(err error) {
 	case !begun, slices.Contains([]trouble{callsFail, restarted, loadRises, oldCrashes}, r.trouble):
 		assert.NoError(r, err)
 	case err == nil:
+	case r.trouble == newCrashes && r.settled:
+		assert.ErrorContains(r, err, "CrashLoopBackOff")
 	case r.trouble == newCrashes, r.trouble == killed:
 		r.assertServesOneVersion()
 	case r.trouble == deleted:
@@ -338,7 +347,9 @@ func (r *trialRun) assertNothingHeldBut(err error) {
 	ready, _ := r.readyGroups()
 	needsBoth := r.draw.kind.OnKnative() && len(serving) == 2 && max(serving[1], serving[2]) < r.kept()
 	needsSurge := r.draw.kind == trial.Groups && len(ready) == 1 && serving[2] > 0
-	if r.trouble != nodeIsLost || !needsBoth && !needsSurge {
+	// KServe moves no traffic while the lost pod fills the quota.
+	lacksQuota := r.draw.kind == trial.KServe && r.byQuota && len(serving) == 2
+	if r.trouble != nodeIsLost || err == nil || !needsBoth && !needsSurge && !lacksQuota {
 		r.assertNothingHeld()
 		return
 	}
