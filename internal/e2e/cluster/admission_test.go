@@ -312,7 +312,7 @@ func TestAPodPastItsGracePeriodHoldsItsNodeButNoQuota(t *testing.T) {
 	quota := s.addQuota("gpus", "hard: {requests.nvidia.com/gpu: 3}")
 	assert.Equal(t, map[corev1.ResourceName]int64{"requests.nvidia.com/gpu": 1000}, costText(quota.Status.Used))
 	call := trial.Call{Desired: s.service(service{onKnative, "", 2, 1, ""}), Options: readRoom}
-	call.Options.Now = time.Now()
+	call.Options.Now = time.Now().Add(time.Minute) // A kubelet gets some slack.
 	rooms := must(call.Next(call.Observe(realCluster{s}))).Room
 	require.Len(t, rooms, 2)
 	assert.Equal(t, [2]int{2, 3}, [2]int{rooms[0].Alone, rooms[1].Alone}, "%v", rooms)

@@ -122,6 +122,10 @@ func (p *revisions) findLeftovers(r, kept *Revision) {
 func (p *revisions) findLeaving(r *Revision) {
 	if r.Parked && !r.EndsService {
 		r.Leaving, r.Staged = true, false
+		// The autoscaler gives a revision that has only just been active one more pod, and keeps that for as long as it crashes.
+		if r.isStarting() {
+			r.Leaving, r.Starting = false, max(r.Starting, 1)
+		}
 		return
 	}
 	if r.KeepsPods && (r.Percent == 0 || r.Stopped) && !r.Leaving {
