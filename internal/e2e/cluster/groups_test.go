@@ -217,7 +217,7 @@ func TestALeaderWorkerSetWithBrokenWorkersGoesBack(t *testing.T) {
 			judge := s.watchSafety(safety{capacity: 9, minReady: kept, boundOnly: true})
 			err := newDriver(s.host()).Run(t.Context(), s.logged(driver.Rollout{Desired: s.set(set{version: 2, replicas: 2, strategy: strategy, workers: broken}), StepTimeout: 45 * time.Second}))
 			require.ErrorAs(t, err, new(*driver.AbortedError))
-			assert.Regexp(t, `pod m-\d-1: NotReady`, err.Error())
+			assert.Regexp(t, `pod m-\d-1 on node \S+: NotReady`, err.Error())
 			assert.Equal(t, map[string]int{"1": 6}, s.versions())
 			assert.Subset(t, uidsOf(s.pods(nil)), uidsOf(before[:kept]))
 			s.assertSettled(old)

@@ -245,7 +245,7 @@ func TestABrokenStatefulSetStopsAtOnePodAndGoesBack(t *testing.T) {
 			before, judge := s.awaitReady(3, nil), s.watchSafety(safety{capacity: 3, minReady: 2})
 			output, err := s.program("-timeout", "20s", "-keep-failed", s.file(next)).CombinedOutput()
 			require.Error(t, err)
-			assert.Contains(t, string(output), "the deadline passed while waiting for 1 pod(s) of m to be ready (pod m-2: NotReady)")
+			assert.Regexp(t, `the deadline passed while waiting for 1 pod\(s\) of m to be ready \(pod m-2 on node \S+: NotReady\)`, string(output))
 			assert.Equal(t, map[string]int{"1": 2, "2?": 1}, s.versions())
 
 			output, err = s.program("-abort", s.file(next)).CombinedOutput()
