@@ -52,6 +52,13 @@ func TestEveryKeyTakesEffect(t *testing.T) {
 	assert.Equal(t, corev1.PodQOSGuaranteed, Must(sidecar.Predict(obj, "", berth.Options{Cluster: c.Cluster})).QoS())
 }
 
+func TestTheKeysForSlowServers(t *testing.T) {
+	c := Must(load("{sidecar: {drain: 2m}, rollout: {patience: 5m}, cluster: {nodesCanBeAdded: true}}"))
+	assert.Equal(t, Must(Must(sidecar.NewTuning().Drain(2*time.Minute).Build()).On(c.Cluster)), c.Tuning)
+	Is(t, "{patience: 5m0s}", c.Policy)
+	assert.True(t, c.Cluster.NodesCanBeAdded)
+}
+
 func TestAFileAsPeopleSaveItGivesTheSame(t *testing.T) {
 	clean := everything()
 	want := effects(Must(load(clean)))
@@ -94,6 +101,7 @@ func TestAWordInAnotherStyleGivesTheSame(t *testing.T) {
 		"sidecar: {autoscaling: {class: kpa, metric: %s}}":             {"rps"},
 		"sidecar: {autoscaling: {metric: %s, memoryTargetPercent: 8}}": {"memory"},
 		"sidecar: {autoscaling: {memoryTargetRounding: %s}}":           {"up", "nearest"},
+		"{sidecar: {drain: %s}, rollout: {patience: %[1]s}}":           {"2m", "90s"},
 		"rollout: {strategy: %s}":                                      {"availability", "resourceUtil"},
 		"gateway: {onePodPerNode: %s}":                                 {"prefer"},
 		"gateway: {onePodPerNode: %s, nodes: 3}":                       {"require"},
@@ -122,20 +130,22 @@ func TestUnderHPAAMetricInAnotherStyleIsACustomOne(t *testing.T) {
 
 func TestAnErrorHasTheKeyAsWrittenAndItsLine(t *testing.T) {
 	for text, field := range map[string]string{
-		"Budget:\n  Min_Available: 120%":                                                                  "Budget.Min_Available",
-		"budget: {minAvailable: 1,\n  max-unavailable: 1}":                                                "budget.max-unavailable",
-		"budget: {minAvailable: 1,\n  select_also: ['a b']}":                                              "budget.select_also[0]",
-		"ROLLOUT:\n  max_step: 0":                                                                         "ROLLOUT.max_step",
-		"rollout:\n  abort: true":                                                                         "rollout.abort",
-		"rollout:\n  Strategy: fast":                                                                      "rollout.Strategy",
-		"gateway: {min_replicas: 3,\n  max_replicas: 2}":                                                  "gateway.max_replicas",
-		"gateway:\n  one_pod_per_node: always":                                                            "gateway.one_pod_per_node",
-		"auth_cache:\n  Lifetime: 300":                                                                    "auth_cache.Lifetime",
-		"cluster:\n  default_mode: raw":                                                                   "cluster.default_mode",
-		"cluster:\n  Kubernetes: latest":                                                                  "cluster.Kubernetes",
-		"cluster: {knative: {autoscaler: {\n  max-scale: many}}}":                                         "cluster.knative.autoscaler[max-scale]",
-		"cluster: {istio: {\n  resources: {limits: {cpu: -1}}}}":                                          "cluster.istio.resources.limits[cpu]",
-		"sidecar: {auto_scaling: {\n  min_scale: -1}}":                                                    "sidecar.auto_scaling.min_scale",
+		"Budget:\n  Min_Available: 120%":                          "Budget.Min_Available",
+		"budget: {minAvailable: 1,\n  max-unavailable: 1}":        "budget.max-unavailable",
+		"budget: {minAvailable: 1,\n  select_also: ['a b']}":      "budget.select_also[0]",
+		"ROLLOUT:\n  max_step: 0":                                 "ROLLOUT.max_step",
+		"rollout:\n  Patience: 120":                               "rollout.Patience",
+		"sidecar:\n  Drain: 120":                                  "sidecar.Drain",
+		"rollout:\n  abort: true":                                 "rollout.abort",
+		"rollout:\n  Strategy: fast":                              "rollout.Strategy",
+		"gateway: {min_replicas: 3,\n  max_replicas: 2}":          "gateway.max_replicas",
+		"gateway:\n  one_pod_per_node: always":                    "gateway.one_pod_per_node",
+		"auth_cache:\n  Lifetime: 300":                            "auth_cache.Lifetime",
+		"cluster:\n  default_mode: raw":                           "cluster.default_mode",
+		"cluster:\n  Kubernetes: latest":                          "cluster.Kubernetes",
+		"cluster: {knative: {autoscaler: {\n  max-scale: many}}}": "cluster.knative.autoscaler[max-scale]",
+		"cluster: {istio: {\n  resources: {limits: {cpu: -1}}}}":  "cluster.istio.resources.limits[cpu]",
+		"sidecar: {auto_scaling: {\n  min_scale: -1}}":            "sidecar.auto_scaling.min_scale",
 		"sidecar: {guaranteed: true, istio: {resources: {requests: {cpu: 1},\n  Limits: {cpu: 2}}}}":      "sidecar.istio.resources.Limits[cpu]",
 		"topology_spread_constraints:\n- {max_skew: 0, topologyKey: z, whenUnsatisfiable: DoNotSchedule}": "topology_spread_constraints[0].max_skew",
 		"selectBy: app\nsidecar.activator: always":                                                        "sidecar.activator",

@@ -2,6 +2,7 @@ package config
 
 import (
 	"encoding/json"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -19,12 +20,14 @@ func policyOf(section any) (policy rollout.Policy, _ error) {
 		Strategy      rollout.Strategy `json:"strategy"`
 		AllowDowntime bool             `json:"allowDowntime"`
 		PauseAt       *int             `json:"pauseAt"`
+		Patience      scalar           `json:"patience"`
 	}
 	path := field.NewPath("rollout")
 	if problems := decode.Settings(section, &f, path); len(problems) > 0 {
 		return policy, check.Error(problems...)
 	}
 	f.Strategy = spelling.Word(f.Strategy, rollout.StrategyAvailability, rollout.StrategyResourceUtil)
+	f.Patience = scalar(strings.ToLower(string(f.Patience)))
 	text, _ := json.Marshal(f) // It is plain data.
 	err := policy.UnmarshalJSON(text)
 	return policy, check.Error(check.Under(path, err)...)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"strconv"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -32,6 +33,7 @@ type sidecarSection struct {
 		Percentage *scalar       `json:"percentage"`
 	} `json:"queue"`
 	Activator   *scalar `json:"activator"`
+	Drain       *scalar `json:"drain"`
 	Autoscaling struct {
 		Class                *scalar  `json:"class"`
 		Metric               *scalar  `json:"metric"`
@@ -67,6 +69,7 @@ func tuningOf(section any, cluster berth.Cluster) (sidecar.Tuning, error) {
 	r.readResources(&f)
 	r.readConcurrency(f.Istio.Concurrency)
 	r.readActivator(f.Activator)
+	r.readDrain(f.Drain)
 	r.readMetric(&f)
 	r.readNumbers(&f)
 	r.builder = r.builder.OldSpellingsOf(f.OldSpellings.some...)
@@ -141,6 +144,17 @@ func (r *tuningReader) readActivator(written *scalar) {
 		return
 	}
 	r.builder = r.builder.Activator(spelling.Word(sidecar.Activator(*written), sidecar.ActivatorOnlyAtZero, sidecar.ActivatorAlways))
+}
+
+func (r *tuningReader) readDrain(written *scalar) {
+	if written == nil {
+		return
+	}
+	drain, err := time.ParseDuration(strings.ToLower(string(*written)))
+	if err != nil {
+		r.Fail(field.Invalid(field.NewPath("sidecar", "drain"), string(*written), "must be a duration with its unit, such as 90s or 5m"))
+	}
+	r.builder = r.builder.Drain(drain)
 }
 
 func (r *tuningReader) readMetric(f *sidecarSection) {

@@ -1,6 +1,7 @@
 package gang
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
@@ -15,23 +16,30 @@ import (
 	"github.com/berth/berth/internal/admit"
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/decode"
+	"github.com/berth/berth/internal/fit/snapshot"
+	"github.com/berth/berth/internal/fit/volume"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/podcost"
+	"github.com/berth/berth/internal/slab"
 )
 
-var nodeKind, podKind, limitRangeKind = object.CoreKind("Node"), object.CoreKind("Pod"), object.CoreKind("LimitRange")
+var (
+	nodeKind, podKind             = object.CoreKind("Node"), object.CoreKind("Pod")
+	limitRangeKind, namespaceKind = object.CoreKind("LimitRange"), object.CoreKind("Namespace")
+)
 
 // With returns the snapshot with objects added, each in place of any of its kind and name. The old snapshot stays as it was,
 // and the two share nearly all their memory, so an informer's handler may call this for every event.
 //
-// It takes Nodes, Pods, LimitRanges, RuntimeClasses and PriorityClasses, typed or unstructured, and whole lists of them. It passes over
-// other kinds. Once it has been given one object of the last three kinds, or an empty list, it takes it that it has all of that kind.
+// It takes Nodes, Pods and Namespaces; LimitRanges, RuntimeClasses and PriorityClasses; and PersistentVolumeClaims, PersistentVolumes,
+// StorageClasses and CSIDrivers. They come typed or unstructured, or as whole lists, and it passes over other kinds.
+// Once it has been given one object of any but the first three kinds, or an empty list, it takes it that it has all of that kind.
 func (s Snapshot) With(objects ...runtime.Object) (Snapshot, error) {
 	b, err := s.sortOut(objects, false)
 	if err != nil {
 		return Snapshot{}, err
 	}
-	room := s.room().WithRules(b.rules)
+	room := b.applyTo(*s.room())
 	var ofNodes, ofPods field.ErrorList
 	if len(b.nodes) > MaxNodes {
 		return Snapshot{}, check.Error(field.TooMany(field.NewPath("nodes"), len(b.nodes), MaxNodes))
@@ -44,7 +52,7 @@ func (s Snapshot) With(objects ...runtime.Object) (Snapshot, error) {
 	if len(b.pods) > 0 {
 		room, ofPods = room.WithPods(b.pods)
 	}
-	return check.Built(Snapshot(room), append(ofNodes, ofPods...))
+	return check.Built(Snapshot(room), slices.Concat(b.Problems, ofNodes, ofPods))
 }
 
 // Without returns the snapshot without the objects of these kinds and names, as [Snapshot.With] takes them.
@@ -60,7 +68,7 @@ func (s Snapshot) Without(objects ...runtime.Object) (Snapshot, error) {
 	for i, pod := range b.pods {
 		pods[i] = types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}
 	}
-	room := s.room().WithoutPods(pods).WithRules(b.rules)
+	room := b.applyTo(s.room().WithoutPods(pods))
 	if len(nodes) > 0 {
 		room = room.WithoutNodes(nodes)
 	}
@@ -80,6 +88,28 @@ type batch struct {
 	nodes    []*corev1.Node
 	pods     []podcost.Pod
 	rules    admit.Rules
+	// storage has an entry for each kind of which an object or a list has come.
+	storage    map[object.Kind][]*object.Doc
+	namespaces []*object.Doc
+}
+
+// applyTo changes all but the nodes and the pods.
+func (b *batch) applyTo(room snapshot.Snapshot) snapshot.Snapshot {
+	room = room.WithRules(b.rules)
+	for kind, docs := range b.storage {
+		room.Storage = room.Storage.With(volume.Change{Kind: kind, Docs: docs, Removes: b.removing})
+	}
+	if len(b.namespaces) > 0 {
+		room.Namespaces = maps.Clone(room.Namespaces)
+	}
+	for _, doc := range b.namespaces {
+		if b.removing {
+			delete(room.Namespaces, doc.Name())
+		} else {
+			slab.Put(&room.Namespaces, doc.Name(), doc.Labels().Strings())
+		}
+	}
+	return room
 }
 
 func (s *Snapshot) sortOut(objects []runtime.Object, removing bool) (*batch, error) {
@@ -121,10 +151,18 @@ func (b *batch) add(obj runtime.Object, path func() *field.Path) {
 		change(&b.rules.RuntimeClasses, open(admit.RuntimeClass), b.removing)
 	case admit.PriorityClass.Has(obj):
 		change(&b.rules.PriorityClasses, open(admit.PriorityClass), b.removing)
+	case namespaceKind.Has(obj):
+		b.namespaces = append(b.namespaces, open(namespaceKind))
 	case object.Kind{APIVersion: "v1", Name: "Status", GoPackage: "meta/v1"}.Has(obj):
 		b.Forbid(path(), "the objects are incomplete: this is the API server's answer to a call that failed")
 	case meta.IsListType(obj):
 		b.addList(obj, path())
+	default:
+		for _, kind := range volume.Kinds {
+			if kind.Has(obj) {
+				slab.Put(&b.storage, kind, append(b.storage[kind], open(kind)))
+			}
+		}
 	}
 }
 
@@ -136,6 +174,11 @@ func (b *batch) addList(list runtime.Object, path *field.Path) {
 	know(&b.rules.LimitRanges, limitRangeKind, list)
 	know(&b.rules.RuntimeClasses, admit.RuntimeClass, list)
 	know(&b.rules.PriorityClasses, admit.PriorityClass, list)
+	for _, kind := range volume.Kinds {
+		if kind.List().Has(list) {
+			slab.Put(&b.storage, kind, b.storage[kind])
+		}
+	}
 	index := -1
 	if err := meta.EachListItem(list, func(item runtime.Object) error {
 		index++

@@ -94,7 +94,11 @@ func (s Snapshot) FitInto(buffer *Buffer, colocation Colocation, members ...Memb
 			fmt.Sprintf("the limit is %d nodes times different pods, and 64 kinds of resource; make the templates' requests alike", pack.MaxCells)))
 	}
 	if !found {
-		refusal := noFit(a.solver.Refusal(a.members), a.pods)
+		counted := a.solver.Refusal(a.members)
+		refusal := noFit(counted, a.pods)
+		if counted.GuessedNamespace {
+			refusal.doubt("anti-affinity selects namespaces whose labels were not given")
+		}
 		if refusal.Certain {
 			refusal.doubt(pack.Doubts(s.room(), &a.colocation.rules, a.members)...)
 		}

@@ -80,7 +80,7 @@ func (v *view) pin(snapshot Snapshot, colocation Colocation) (Pinning, error) {
 		for member, p := range s.parts {
 			findings, err := s.fit.Pin(&p.draft, member)
 			p.Record(p.once(findings), err)
-			p.noteAdditions(&s.fit.found.admission)
+			p.noteAdditions()
 			if p.Follows {
 				continue
 			}

@@ -37,7 +37,7 @@ func (f Fit) Pin(template *corev1.PodTemplateSpec, member int) (berth.Findings, 
 		return nil, err
 	}
 	var report check.Report
-	noteUnmodelled(&report, draft, &f.found.admission)
+	noteUnmodelled(&report, f.found.doubtsOf(draft, member))
 	layout := f.found.solver.Layout(member)
 	if why := f.found.unpinned; why != "" {
 		layout = pack.Layout{}

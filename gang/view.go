@@ -163,6 +163,7 @@ func (v *view) asMade(parts []*part) []Member {
 func (p *part) asMade() corev1.PodTemplateSpec {
 	pod := p.draft
 	if p.Job != nil {
+		p.addClaims(&pod.Spec)
 		return pod
 	}
 	pod.Spec = *p.Made()

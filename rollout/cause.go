@@ -17,6 +17,10 @@ const (
 	CauseCreateRefused CauseKind = "create-refused"
 	// CauseClaimMissing: a resource claim of the pod cannot be made.
 	CauseClaimMissing CauseKind = "claim-missing"
+	// CauseVolumeAttach: a volume cannot be attached to the pod's node, as when another node has it.
+	CauseVolumeAttach CauseKind = "volume-attach"
+	// CauseRejected: the kubelet turns away the pods that are bound to its node, as for a device that is broken.
+	CauseRejected CauseKind = "rejected"
 	// CauseImagePull: an image cannot be fetched.
 	CauseImagePull CauseKind = "image-pull"
 	// CauseContainerConfig: a container cannot be set up, as for want of a Secret.

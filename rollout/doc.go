@@ -17,7 +17,10 @@
 // gives each step with its writes, as a [Turn]. rollouttest is a cluster to try them on.
 package rollout
 
-import "github.com/berth/berth"
+import (
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/startup"
+)
 
 // The codes of a rollout's findings.
 const (
@@ -39,8 +42,12 @@ const (
 	CodeServerSideApply berth.Code = "server-side-apply"
 	// CodeNotRead: something that limits the room was not read, so the rollout may not fit.
 	CodeNotRead berth.Code = "not-read"
-	// CodeRoomUncertain: what the nodes hold is not certain, so the rollout tries one pod at a time.
+	// CodeRoomUncertain: what the nodes hold is not certain, so the rollout tries, and goes by the cluster's answer. Each cause has a finding.
 	CodeRoomUncertain berth.Code = "room-uncertain"
+	// CodeNoReadinessProbe: a pod with a device counts as ready as soon as it runs, so an old one goes before the model has loaded.
+	CodeNoReadinessProbe berth.Code = startup.CodeNoReadinessProbe
+	// CodeStartOutlastsDeadline: the startup probe allows more time than the progress deadline.
+	CodeStartOutlastsDeadline berth.Code = startup.CodeOutlastsDeadline
 	// CodeMayBeRefused: the API server refuses the new pod, unless something that was not read mends it.
 	CodeMayBeRefused berth.Code = "may-be-refused"
 	// CodeNotRecorded: Leases may not be kept, so there may be no way back, and no other process learns of a pause or an abort.

@@ -133,13 +133,39 @@ func (p problem) fewestShifts(allowed grid) int {
 	}
 }
 
+// fewestLoads lets all old pods go that any traffic allows before each start, and then starts all that fit.
+func (p problem) fewestLoads(traffic grid) (loads int) {
+	for fresh := 0; fresh < p.to; loads++ {
+		old := 0
+		for !p.podsAllowed(old, fresh) || traffic[old][fresh] == (percents{}) {
+			old++
+		}
+		for fresh < p.to && p.podsAllowed(old, fresh+1) {
+			fresh++
+		}
+	}
+	return loads
+}
+
+func loadsOf(plan rollout.Plan) (loads int) {
+	for step := 1; step <= plan.Len(); step++ {
+		if plan.Stage(step).New > plan.Stage(step-1).New {
+			loads++
+		}
+	}
+	return loads
+}
+
 func (p problem) verify(t *testing.T, traffic grid) {
 	plan, err := p.builder().Build()
 	want := p.fewestShifts(traffic)
 	var noFit *rollout.NoFitError
 	if !errors.As(err, &noFit) {
-		if shifts, unsafe := p.shiftsOf(plan.Stages()); err != nil || unsafe != nil || shifts != want || p.builder().Check(plan.Stages()) != nil {
+		if shifts, unsafe := p.shiftsOf(plan.Stages()); err != nil || unsafe != nil || p.maxStep == 100 && shifts != want || p.builder().Check(plan.Stages()) != nil {
 			t.Fatalf("%+v: %v, %v; %d shifts where %d will do, in %v", p, err, unsafe, shifts, want, plan.Stages())
+		}
+		if loads := p.fewestLoads(traffic); loadsOf(plan) != loads {
+			t.Fatalf("%+v: %d loads in a row where %d will do, in %v", p, loadsOf(plan), loads, plan.Stages())
 		}
 		return
 	}

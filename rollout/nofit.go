@@ -2,6 +2,7 @@ package rollout
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -20,6 +21,8 @@ const (
 	SourceQuota    Source = "quota"
 	SourceStrategy Source = "strategy"
 	SourceNodes    Source = "nodes"
+	// SourceScheduler is the cluster's own answer to a try: a new pod has found no place for longer than the policy's Patience.
+	SourceScheduler Source = "scheduler"
 	// SourceController is a kind of workload that adds no pod for an update.
 	SourceController Source = "controller"
 )
@@ -31,7 +34,7 @@ type Shortfall struct {
 	Source   Source              `json:"source"`
 	Need     resource.Quantity   `json:"need"`
 	Have     resource.Quantity   `json:"have"`
-	// For [SourceNodes], Need and Have are new pods, beside OldPods old ones if the worst stay. Limit says what keeps more off the nodes.
+	// For [SourceNodes] and [SourceScheduler], Need and Have are new pods, beside OldPods old ones if the worst stay. Limit says what keeps more off the nodes.
 	OldPods int    `json:"oldPods,omitempty"`
 	Limit   string `json:"limit,omitempty"`
 	// InGroups says that those three count whole groups.
@@ -44,6 +47,8 @@ func (s Shortfall) String() string {
 	switch s.Source {
 	case SourceNodes:
 		text = fmt.Sprintf("the nodes hold %s new %s beside %d old, and must hold %s (%s)", &s.Have, workload.Unit(s.InGroups), s.OldPods, &s.Need, s.Limit)
+	case SourceScheduler:
+		text = fmt.Sprintf("the cluster has room for %s new %s beside %d old, and must have it for %s (%s)", &s.Have, workload.Unit(s.InGroups), s.OldPods, &s.Need, s.Limit)
 	case SourceQuota:
 		text += " in the quota"
 	case SourceController:
@@ -80,11 +85,15 @@ func (e *NoFitError) Error() string {
 	for _, shortfall := range e.Shortfalls {
 		parts = append(parts, shortfall.String())
 	}
+	works := "would work"
+	if slices.ContainsFunc(e.Shortfalls, func(s Shortfall) bool { return s.Source == SourceScheduler }) {
+		works = "may work" // It is only a guess that an old pod makes way for a new one.
+	}
 	if e.WorkingMinReady > 0 {
-		parts = append(parts, fmt.Sprintf("a minReady of %d would work", e.WorkingMinReady))
+		parts = append(parts, fmt.Sprintf("a minReady of %d %s", e.WorkingMinReady, works))
 	}
 	if e.DowntimeWorks {
-		parts = append(parts, "allowing downtime would work")
+		parts = append(parts, "allowing downtime "+works)
 	}
 	return fmt.Sprintf("no safe rollout from %d to %d replicas: %s", e.From, e.To, strings.Join(parts, "; "))
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"text/tabwriter"
+	"time"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/rollout/internal/planner"
@@ -32,6 +33,31 @@ type ComponentPlan struct {
 	Service   string          `json:"service"`
 	Component berth.Component `json:"component,omitempty"`
 	Plan      Plan            `json:"plan"`
+	Estimate  Estimate        `json:"estimate"`
+}
+
+// Estimate is how long a plan takes, if the new pods start as fast as the running ones did. The time for old pods to exit, and any hold, come on top.
+type Estimate struct {
+	_ [0]func()
+	// Loads is how many times in a row the plan waits for pods to start.
+	Loads int `json:"loads"`
+	// PodStart is the median time that the running pods took on their nodes to get ready. If no pod shows that, all three are zero.
+	PodStart time.Duration `json:"podStart,omitempty"`
+	Duration time.Duration `json:"duration,omitempty"`
+	// Outage is the part of the Duration in which nothing serves.
+	Outage time.Duration `json:"outage,omitempty"`
+}
+
+// String returns, for example, "about 30m0s: 2 load(s) in a row, of 15m0s each".
+func (e Estimate) String() string {
+	text := fmt.Sprintf("%d load(s) in a row", e.Loads)
+	if e.PodStart > 0 {
+		text = fmt.Sprintf("about %s: %s, of %s each", e.Duration, text, e.PodStart)
+	}
+	if e.Outage > 0 {
+		text += fmt.Sprintf(", with an outage of %s", e.Outage)
+	}
+	return text
 }
 
 // Len returns the number of steps.

@@ -62,9 +62,22 @@ func (b PolicyBuilder) Deadline(deadline time.Time) PolicyBuilder {
 	return b
 }
 
+// Patience sets how long a new pod may find no place, with no node on its way, before that counts as the cluster's answer.
+// The rollout then takes the dip or the outage that the policy allows, or else is blocked. Zero means [DefaultPatience].
+func (b PolicyBuilder) Patience(patience time.Duration) PolicyBuilder {
+	b.p.patience = patience
+	return b
+}
+
+// DefaultPatience gives an autoscaler of nodes, or a queue, ample time to answer.
+const DefaultPatience = 2 * time.Minute
+
 // Build checks the numbers.
 func (b PolicyBuilder) Build() (Policy, error) {
 	problems := append(b.p.check(), check.Range("pauseAt", b.p.pauseAt.Value, 0, 99)...)
+	if b.p.patience < 0 {
+		problems = append(problems, field.Invalid(field.NewPath("patience"), b.p.patience.String(), "must not be negative"))
+	}
 	if b.p.abort && b.p.pauseAt.Given {
 		problems = append(problems, field.Forbidden(field.NewPath("pauseAt"), "an abort does not pause"))
 	}
@@ -78,6 +91,12 @@ type Policy struct {
 	pauseAt  planner.Optional
 	abort    bool
 	deadline time.Time
+	patience time.Duration
+}
+
+// Patience returns how long a new pod may find no place, and whether that was given.
+func (p Policy) Patience() (patience time.Duration, given bool) {
+	return cmp.Or(p.patience, DefaultPatience), p.patience > 0
 }
 
 // MinReady returns the ready pods to keep, and whether that was given.

@@ -2,6 +2,7 @@ package rollout
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/workload"
@@ -20,8 +21,37 @@ type Room struct {
 	InGroups bool `json:"inGroups,omitempty"`
 	// Limit is the resource, or what keeps further pods off the nodes.
 	Limit string `json:"limit"`
-	// Doubt says why the room may be another, if the rollout rests on that and so tries one pod at a time.
-	Doubt string `json:"doubt,omitempty"`
+	// Doubts say why the room may be another, as far as the rollout rests on that. Without any it is certain.
+	Doubts []Doubt `json:"doubts,omitempty"`
+}
+
+// Doubt is one reason for which the nodes may hold another number of pods than was counted.
+type Doubt struct {
+	_ [0]func()
+	// Smaller and Larger say where the true room may lie. Both can hold.
+	Smaller bool   `json:"smaller,omitempty"`
+	Larger  bool   `json:"larger,omitempty"`
+	Cause   string `json:"cause"`
+	Cure    string `json:"cure"`
+}
+
+// String returns, for example, "the room may be larger, since Karpenter may add nodes".
+func (d Doubt) String() string {
+	direction := "smaller or larger"
+	if !d.Larger {
+		direction = "smaller"
+	} else if !d.Smaller {
+		direction = "larger"
+	}
+	return "the room may be " + direction + ", since " + d.Cause
+}
+
+// Stall is a time in which a pod finds no place, and nothing else changes. A host passes each [Turn]'s on to its next call.
+type Stall struct {
+	_ [0]func()
+	// Pods is a digest of how they stand. It has no other meaning.
+	Pods  string    `json:"pods"`
+	Since time.Time `json:"since"`
 }
 
 // String returns, for example, "quota: 1 new pod(s) now, 3 once the old have gone; limited by nvidia.com/gpu".

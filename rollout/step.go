@@ -95,7 +95,7 @@ type Step struct {
 	// AtOnce marks the removal of a revision that has had no request, whose pods so get no time to drain.
 	AtOnce bool `json:"atOnce,omitempty"`
 	// DeploymentStrategy is what is written with a Deployment's new template, for Pods replicas. Each step up to that write has both.
-	// A nudge has one if an autoscaler has taken the room that the strategy counted on.
+	// A nudge has one if the room that the strategy counted on is not there.
 	DeploymentStrategy *appsv1.DeploymentStrategy `json:"deploymentStrategy,omitempty"`
 	// Partition is the one to write, for a StatefulSet or a LeaderWorkerSet. StuckPod is what an [ActionRemove] deletes there.
 	Partition *int   `json:"partition,omitempty"`
@@ -153,6 +153,9 @@ func (s Step) String() string {
 	case ActionRelease:
 		return "release " + s.Revision
 	case ActionWait:
+		if s.Nudge && s.DeploymentStrategy != nil {
+			return s.makingWay() + s.because()
+		}
 		return "wait for " + s.awaited() + s.because()
 	case ActionPaused:
 		return fmt.Sprintf("paused with %d%% of the traffic on %s", s.Percent, cmp.Or(s.Revision, "the new revision"))
@@ -160,6 +163,13 @@ func (s Step) String() string {
 		return "blocked: " + s.obstacle() + s.because()
 	}
 	return string(s.Action)
+}
+
+func (s Step) makingWay() string {
+	if s.Outage {
+		return "stop the old pods of " + s.Revision + ": the outage begins"
+	}
+	return "let old pods of " + s.Revision + " make way for new ones"
 }
 
 func (s Step) because() string {
@@ -253,4 +263,6 @@ type Turn struct {
 	Findings berth.Findings `json:"findings"`
 	// Room is what each limit allows, for each component. It is empty if the option SkipRoom is set, and there is no Snapshot.
 	Room []Room `json:"room,omitempty"`
+	// Stall is to be passed on to the next call. It is nil while every pod has a place.
+	Stall *Stall `json:"stall,omitempty"`
 }

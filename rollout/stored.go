@@ -2,6 +2,7 @@ package rollout
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"log/slog"
@@ -86,6 +87,7 @@ type storedPolicy struct {
 	PauseAt       *int       `json:"pauseAt,omitempty"`
 	Abort         bool       `json:"abort,omitempty"`
 	Deadline      *time.Time `json:"deadline,omitempty"`
+	Patience      string     `json:"patience,omitempty"`
 }
 
 func pointerTo(o planner.Optional) *int {
@@ -104,7 +106,10 @@ func optionalOf(value *int) planner.Optional {
 
 // MarshalJSON writes what was given, under the names of the builder's methods.
 func (p Policy) MarshalJSON() ([]byte, error) {
-	stored := storedPolicy{pointerTo(p.minReady), pointerTo(p.maxStep), p.strategy, p.allowDowntime, pointerTo(p.pauseAt), p.abort, nil}
+	stored := storedPolicy{pointerTo(p.minReady), pointerTo(p.maxStep), p.strategy, p.allowDowntime, pointerTo(p.pauseAt), p.abort, nil, ""}
+	if p.patience > 0 {
+		stored.Patience = p.patience.String()
+	}
 	if !p.deadline.IsZero() {
 		stored.Deadline = &p.deadline
 	}
@@ -121,7 +126,11 @@ func (p *Policy) UnmarshalJSON(data []byte) error {
 	if stored.Deadline != nil {
 		b = b.Deadline(*stored.Deadline)
 	}
-	read, err := b.Build()
+	patience, err := time.ParseDuration(cmp.Or(stored.Patience, "0s"))
+	if err != nil {
+		return check.Error(field.Invalid(field.NewPath("patience"), stored.Patience, "must be a duration with its unit, such as 90s or 5m"))
+	}
+	read, err := b.Patience(patience).Build()
 	if err == nil {
 		*p = read
 	}
@@ -134,6 +143,7 @@ func (p Policy) LogValue() slog.Value {
 	attrs = appendIf(attrs, p.minReady.Given, slog.Int("minReady", p.minReady.Value))
 	attrs = appendIf(attrs, p.allowDowntime, slog.Bool("allowDowntime", true))
 	attrs = appendIf(attrs, p.pauseAt.Given, slog.Int("pauseAt", p.pauseAt.Value))
+	attrs = appendIf(attrs, p.patience > 0, slog.Duration("patience", p.patience))
 	attrs = appendIf(attrs, p.abort, slog.Bool("abort", true))
 	return slog.GroupValue(appendIf(attrs, !p.deadline.IsZero(), slog.Time("deadline", p.deadline))...)
 }

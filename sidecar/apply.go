@@ -14,6 +14,7 @@ import (
 	"github.com/berth/berth/internal/predict"
 	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/sorted"
+	"github.com/berth/berth/internal/startup"
 	"github.com/berth/berth/internal/workload"
 )
 
@@ -94,6 +95,10 @@ func (t *Tuning) applyTo(template workload.Template) (dropped []string) {
 	if after.HardConcurrency != nil {
 		template.Spec.Field("containerConcurrency").Set(*after.HardConcurrency)
 	}
+	if t.drain > 0 {
+		saveDrain(template, before, &after)
+	}
+	startup.Review(template, &after.Template.Spec, t.settings().ProgressDeadline)
 	if after.OnKServe() {
 		writeFields(template.Spec, &before.KServe, &after.KServe)
 		checkClass(template, &after)
@@ -113,7 +118,7 @@ func (t *Tuning) repeat(template workload.Template, annotations map[string]strin
 }
 
 func (t *Tuning) isEmpty() bool {
-	return t.values.Count() == 0 && !t.workers.Set && !t.hardConcurrency.Set && !t.memoryPercent.Set
+	return t.values.Count() == 0 && !t.workers.Set && !t.hardConcurrency.Set && !t.memoryPercent.Set && t.drain == 0
 }
 
 // disinherit takes an annotation off the service, and hands it to the components that still use it.

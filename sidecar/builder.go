@@ -218,6 +218,9 @@ func (t *Tuning) checkExtras() field.ErrorList {
 		problems = append(problems, field.Invalid(predict.SettingPath("istio.concurrency"), t.workers.Text,
 			"must be from 1 to 1024; from Istio 1.18, 0 starts a worker for every core of the node, so give a number or follow the limit"))
 	}
+	if t.drain < 0 || t.drain > longestDrain {
+		problems = append(problems, field.Invalid(predict.SettingPath("drain"), t.drain.String(), "must be from 0 to 24h"))
+	}
 	if t.hardConcurrency.Set {
 		problems = append(problems, check.Range("sidecar.autoscaling.hardConcurrency", t.hardConcurrency.Number, 0, math.MaxInt32)...)
 	}

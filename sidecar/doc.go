@@ -9,7 +9,10 @@
 // A [Gateway] tunes Istio's ingress.
 package sidecar
 
-import "github.com/berth/berth"
+import (
+	"github.com/berth/berth"
+	"github.com/berth/berth/internal/startup"
+)
 
 // The codes of this package's findings.
 const (
@@ -43,6 +46,14 @@ const (
 	CodeWorkerPerCore berth.Code = "worker-per-core"
 	// CodeNotGuaranteed: the sidecars are Guaranteed, but the pod is not.
 	CodeNotGuaranteed berth.Code = "not-guaranteed"
+	// CodeProxyStopsEarly: Istio's proxy exits long before the pod's grace period ends, and takes the open requests along.
+	CodeProxyStopsEarly berth.Code = "proxy-stops-early"
+	// CodeServerDoesNotDrain: the server aborts its requests at SIGTERM, so the drain keeps each stopping pod for its whole time.
+	CodeServerDoesNotDrain berth.Code = "server-does-not-drain"
+	// CodeNoReadinessProbe: a pod with a device counts as ready as soon as it runs, so an old one goes before the model has loaded.
+	CodeNoReadinessProbe berth.Code = startup.CodeNoReadinessProbe
+	// CodeStartOutlastsDeadline: the startup probe allows more time than the progress deadline.
+	CodeStartOutlastsDeadline berth.Code = startup.CodeOutlastsDeadline
 	// CodeGatewayPending: the gateway may have more replicas than there are nodes for.
 	CodeGatewayPending berth.Code = "gateway-pending"
 )

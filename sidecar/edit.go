@@ -100,6 +100,9 @@ func (e *edit) run() {
 	var written predict.Values
 	written.Read(annotations, predict.KeyCount)
 	e.write(annotations, &e.want, &written, proxyConfig)
+	if e.drain > 0 {
+		e.writeDrain()
+	}
 }
 
 func (e *edit) tuneKnative() {

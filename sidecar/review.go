@@ -32,6 +32,7 @@ func (r *report) review(t *Tuning, w *predict.Workload, p *predict.Prediction) {
 	r.keys(w)
 	r.units(p)
 	r.istio(t, w, p)
+	r.proxyDrain(w, p)
 	r.runtime(w, p.Settings)
 	if p.Knative {
 		r.percentage(w, p)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -16,6 +17,8 @@ import (
 type Tuning struct {
 	values                                  predict.Values
 	workers, hardConcurrency, memoryPercent predict.Value
+	// drain is the longest request, or 0.
+	drain time.Duration
 	// proxyConfig is the annotation for workers, where there is none to merge into.
 	proxyConfig                                     string
 	workersFollowLimit, guaranteed, roundsToNearest bool
@@ -83,6 +86,8 @@ func (t Tuning) Annotate(annotations map[string]string) error {
 		return check.Error(field.Required(field.NewPath("annotations"), "must not be a nil map"))
 	case t.hardConcurrency.Set:
 		return check.Error(field.Forbidden(predict.SettingPath("autoscaling.hardConcurrency"), "is a field, not an annotation; use Apply"))
+	case t.drain > 0:
+		return check.Error(field.Forbidden(predict.SettingPath("drain"), "needs the pod's fields too; use Apply"))
 	case t.memoryPercent.Set:
 		return check.Error(field.Forbidden(predict.SettingPath("autoscaling.memoryTargetPercent"), "needs the model's request; use Apply"))
 	}
@@ -193,7 +198,7 @@ func (t *Tuning) write(annotations map[string]string, want, have *predict.Values
 // governs reports whether the Tuning has a say in one of Istio's annotations.
 func (t *Tuning) governs(annotation string) bool {
 	if annotation == predict.ProxyConfigKey {
-		return t.workers.Set
+		return t.workers.Set || t.drain > 0
 	}
 	k, known := predict.KeyOfName[annotation]
 	return known && k <= predict.IstioMemoryLimit && t.values.AnySet(predict.IstioCPURequest, predict.IstioMemoryLimit)

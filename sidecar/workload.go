@@ -33,6 +33,8 @@ type Workload struct {
 	Template corev1.PodTemplateSpec
 	// HardConcurrency is containerConcurrency, or nil if that is not set.
 	HardConcurrency *int
+	// TimeoutSeconds is Knative's field, or KServe's timeout. It is nil if that is not set.
+	TimeoutSeconds *int
 	// KServe is read only on the two KServe platforms.
 	KServe KServeFields
 }
@@ -66,7 +68,7 @@ func (w *Workload) check() error {
 func (w *Workload) forPredicting() predict.Workload {
 	own := &w.KServe
 	return predict.Workload{
-		Platform: predict.Platform(w.Platform), Template: w.Template, HardConcurrency: w.HardConcurrency,
+		Platform: predict.Platform(w.Platform), Template: w.Template, HardConcurrency: w.HardConcurrency, TimeoutSeconds: w.TimeoutSeconds,
 		PodLevel: podcost.SpecOf(&w.Template.Spec).PodLevel,
 		KServe: predict.KServeFields{
 			MinReplicas: own.MinReplicas, MaxReplicas: own.MaxReplicas, ScaleTarget: own.ScaleTarget, ScaleMetric: predict.Metric(own.ScaleMetric),
@@ -89,6 +91,7 @@ func (t Tuning) Apply(workload *Workload) (berth.Findings, error) {
 		return nil, err
 	}
 	workload.Template.Annotations, workload.HardConcurrency = tuned.Template.Annotations, tuned.HardConcurrency
+	workload.Template.Spec, workload.TimeoutSeconds = tuned.Template.Spec, tuned.TimeoutSeconds
 	fields := &workload.KServe
 	fields.MinReplicas, fields.MaxReplicas = tuned.KServe.MinReplicas, tuned.KServe.MaxReplicas
 	fields.ScaleMetric, fields.ScaleTarget = Metric(tuned.KServe.ScaleMetric), tuned.KServe.ScaleTarget

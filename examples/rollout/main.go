@@ -37,6 +37,7 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 	strategy := flags.String("strategy", string(rollout.StrategyAvailability), "availability or resourceUtil")
 	pauseAt := flags.Int("pause-at", 0, "stop with this `percent` of the traffic on the new revision")
 	allowDowntime := flags.Bool("allow-downtime", false, "accept an outage if nothing else works")
+	patience := flags.Duration("patience", 0, "how long a new pod may find no place before the rollout dips or goes back (default: 2m, or half of -timeout if that is less)")
 	abort := flags.Bool("abort", false, "go back to the old revision, and refuse this manifest until -resume")
 	resume := flags.Bool("resume", false, "roll the manifest out even if it has been aborted or paused")
 	flags.BoolVar(&r.KeepFailed, "keep-failed", false, "leave a rollout that fails as it is, and do not go back")
@@ -109,6 +110,9 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 	}
 	if cli.Given(flags, "pause-at") {
 		policy = policy.PauseAt(*pauseAt)
+	}
+	if cli.Given(flags, "patience") {
+		policy = policy.Patience(*patience)
 	}
 	if *allowDowntime {
 		policy = policy.AllowDowntime()

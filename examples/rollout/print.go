@@ -18,7 +18,7 @@ func printPreview(out io.Writer, name string, preview driver.Preview) {
 	}
 	for _, each := range preview.Plans {
 		if each.Plan.Len() > 0 {
-			cli.Say(out, "%s\n%s", strings.TrimSpace(name+" "+string(each.Component)), each.Plan)
+			cli.Say(out, "%s\n%s%s\n", strings.TrimSpace(name+" "+string(each.Component)), each.Plan, each.Estimate)
 		}
 	}
 	cli.Say(out, "next: %s", preview.Next.Step)

@@ -123,13 +123,3 @@ func (p *Pods) NamespaceOrDefault() string { return cmp.Or(p.Namespace, corev1.N
 
 // Label is a key with its value.
 type Label struct{ Key, Value string }
-
-// NamespaceMayMeet knows only a namespace's name, and takes any other label to match.
-func NamespaceMayMeet(namespace string, expressions []metav1.LabelSelectorRequirement) bool {
-	for i := range expressions {
-		if e := &expressions[i]; e.Key == corev1.LabelMetadataName && !check.Satisfies(e, namespace, true) {
-			return false
-		}
-	}
-	return true
-}

@@ -43,11 +43,14 @@ func statusOf(status *corev1.PodStatus, container string) *corev1.ContainerStatu
 	return nil
 }
 
+// ResizePending is the condition of a pod whose new size the kubelet has not granted.
+const ResizePending corev1.PodConditionType = "PodResizePending"
+
 // resizeIsRefused reads the condition that Kubernetes has from 1.33, and the field that it had before.
 func resizeIsRefused(status *corev1.PodStatus) bool {
 	const infeasible = "Infeasible"
 	for i := range status.Conditions {
-		if condition := &status.Conditions[i]; condition.Type == "PodResizePending" {
+		if condition := &status.Conditions[i]; condition.Type == ResizePending {
 			return condition.Reason == infeasible
 		}
 	}

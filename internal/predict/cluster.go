@@ -26,9 +26,14 @@ type Cluster struct {
 
 	// NoIstio and AllIstio say that the cluster is stated to inject no pod but those that ask, and every pod.
 	NoIstio, AllIstio, nativeSidecars bool
-	AllowZeroInitialScale             bool
-	NoScaleToZero                     bool
-	modelGiven                        bool
+	// ProxyOutlivesPod says that the cluster is stated to stop the proxy only after the pod's own containers. HasSleepAction says that a hook can sleep without a program.
+	ProxyOutlivesPod, HasSleepAction bool
+	// ProgressDeadline is Knative's, as it is written, or "". Timeout and MaxTimeout are its default and its limit for a request, in seconds.
+	ProgressDeadline      string
+	Timeout, MaxTimeout   float64
+	AllowZeroInitialScale bool
+	NoScaleToZero         bool
+	modelGiven            bool
 
 	concurrencyTarget, concurrencyUtilization, rpsTarget float64
 	maxScaleLimit, hardConcurrency, HardConcurrencyLimit float64
@@ -48,6 +53,7 @@ func stockSettings() *Cluster {
 	}
 	s := &Cluster{
 		concurrencyTarget: 100, concurrencyUtilization: 0.7, rpsTarget: 200, HardConcurrencyLimit: 1000, nativeSidecars: true,
+		HasSleepAction: true, Timeout: 300, MaxTimeout: 600,
 		Model:              requirements("1", "1", "2Gi", "2Gi"),
 		storageInitializer: requirements("100m", "1", "100Mi", "1Gi"),
 		agent:              requirements("100m", "1", "100Mi", "1Gi"),
@@ -97,6 +103,9 @@ func (s *Cluster) readKnative(knative *berth.Knative) field.ErrorList {
 		s.Values[queueMemoryRequest] = queueMemoryRequest.Parse("400Mi", FromCluster)
 		s.Values[QueueMemoryLimit] = QueueMemoryLimit.Parse("800Mi", FromCluster)
 	}
+	r.number(&s.Timeout, "revision-timeout-seconds", 0, math.MaxInt32)
+	r.number(&s.MaxTimeout, "max-revision-timeout-seconds", 0, math.MaxInt32)
+	s.ProgressDeadline = knative.Deployment["progress-deadline"]
 	r.name, r.data = "deployment", knative.Deployment
 	for i, names := range queueConfigKeys {
 		r.value(&s.Values, QueueCPURequest+Key(i), names[1])
@@ -109,6 +118,8 @@ func (s *Cluster) readIstio(istio *berth.Istio, kubernetes berth.Version) field.
 	s.istio = istio.Version
 	s.NoIstio, s.AllIstio = !ptr.Deref(istio.Inject, true), ptr.Deref(istio.Inject, false)
 	s.nativeSidecars = ptr.Deref(istio.NativeSidecars, !s.istio.Before(1, 27) && !kubernetes.Before(1, 33))
+	s.ProxyOutlivesPod = s.nativeSidecars && (istio.NativeSidecars != nil || istio.Version != berth.Version{})
+	s.HasSleepAction = !kubernetes.Before(1, 30)
 	problems := check.Release("cluster.istio.version", s.istio)
 	if istio.Resources == nil {
 		return problems

@@ -120,6 +120,9 @@ func (b *Buffer) copyPod(w *Workload, model *corev1.ResourceRequirements) {
 	}
 }
 
+// modelcarResources are those in KServe's stock ConfigMap.
+var modelcarResources = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("10m"), corev1.ResourceMemory: resource.MustParse("15Mi")}
+
 func (b *Buffer) inject(w *Workload, p *Prediction) {
 	pod := &b.pod
 	if queue, ok := p.QueueProxy(); ok {
@@ -128,6 +131,11 @@ func (b *Buffer) inject(w *Workload, p *Prediction) {
 	}
 	if p.Kserve && w.KServe.Agent {
 		pod.Containers = append(pod.Containers, corev1.Container{Name: "agent", Resources: p.Settings.agent})
+	}
+	if p.Kserve && w.KServe.Modelcar {
+		resources := corev1.ResourceRequirements{Requests: modelcarResources, Limits: modelcarResources}
+		pod.Containers = append(pod.Containers, corev1.Container{Name: "modelcar", Resources: resources})
+		pod.InitContainers = append(pod.InitContainers, corev1.Container{Name: "modelcar-init", Resources: resources})
 	}
 	if p.Kserve && w.KServe.StorageInitializer {
 		pod.InitContainers = append(pod.InitContainers, corev1.Container{Name: "storage-initializer", Resources: p.Settings.storageInitializer})

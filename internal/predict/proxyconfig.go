@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strconv"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"sigs.k8s.io/yaml"
@@ -80,8 +81,40 @@ func WithWorkers(text string, workers int, bare string) (string, *field.Error) {
 	case text == "" || strings.HasPrefix(text, workersPrefix) && !strings.Contains(strings.TrimSpace(text), "\n"):
 		return bare, nil
 	}
-	config, _ := ParseProxyConfig(text) // ReadWorkers has parsed it.
-	config["concurrency"] = workers
+	return withEntry(text, "concurrency", workers)
+}
+
+const (
+	drainKey = "terminationDrainDuration"
+	// DefaultDrain is how long Envoy outlives its SIGTERM unless it is told otherwise.
+	DefaultDrain = 5 * time.Second
+)
+
+// ReadDrain returns the terminationDrainDuration in a ProxyConfig, and whether it has one that Istio can read.
+func ReadDrain(text string) (_ time.Duration, given bool) {
+	if !strings.Contains(text, drainKey) {
+		return DefaultDrain, false
+	}
+	config, _ := ParseProxyConfig(text) // ReadWorkers reports a bad one.
+	written, _ := config[drainKey].(string)
+	drain, err := time.ParseDuration(written)
+	if err != nil {
+		return DefaultDrain, false
+	}
+	return drain, true
+}
+
+// WithDrain returns the ProxyConfig with that terminationDrainDuration and its other keys.
+func WithDrain(text string, seconds int64) (string, *field.Error) {
+	return withEntry(text, drainKey, strconv.FormatInt(seconds, 10)+"s")
+}
+
+func withEntry[T int | string](text, key string, value T) (string, *field.Error) {
+	config, err := ParseProxyConfig(text)
+	if err != nil {
+		return text, field.Invalid(AnnotationPath(ProxyConfigKey), text, err.Error())
+	}
+	config[key] = value
 	marshal := yaml.Marshal
 	if json.Valid([]byte(text)) {
 		marshal = json.Marshal

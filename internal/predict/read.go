@@ -15,6 +15,7 @@ import (
 func Read(t workload.Template) *Workload {
 	read := &Workload{Platform: PlatformKnative, Template: t.Pod(), PodLevel: t.PodLevel()}
 	read.HardConcurrency = object.Get[*int](t.Spec.Field("containerConcurrency"))
+	read.TimeoutSeconds = object.Get[*int](t.Timeout())
 	if t.Mode == "" && t.Kind != workload.KnativeService {
 		read.Platform, read.HardConcurrency = PlatformPlainPods, nil
 	}
@@ -26,41 +27,34 @@ func Read(t workload.Template) *Workload {
 		read.Platform = PlatformKServeRaw
 	}
 	read.KServe = KServeFields{
-		MinReplicas:        object.Get[*int](t.Spec.Field("minReplicas")),
-		MaxReplicas:        t.Spec.Field("maxReplicas").Int(0),
-		ScaleTarget:        t.Spec.Field("scaleTarget").Int(0),
-		ScaleMetric:        Metric(t.Spec.Field("scaleMetric").Text()),
-		AutoScaling:        t.Spec.Field("autoScaling").Exists(),
-		StorageInitializer: downloads(t, read),
-		Agent:              t.Spec.Field("logger").Exists() || t.Spec.Field("batcher").Exists(),
-		MultiNode:          t.Leads,
-		FromRuntime:        t.NeedsRuntime(),
-		RuntimeResources:   t.RuntimeResources,
+		MinReplicas:      object.Get[*int](t.Spec.Field("minReplicas")),
+		MaxReplicas:      t.Spec.Field("maxReplicas").Int(0),
+		ScaleTarget:      t.Spec.Field("scaleTarget").Int(0),
+		ScaleMetric:      Metric(t.Spec.Field("scaleMetric").Text()),
+		AutoScaling:      t.Spec.Field("autoScaling").Exists(),
+		Agent:            t.Spec.Field("logger").Exists() || t.Spec.Field("batcher").Exists(),
+		MultiNode:        t.Leads,
+		FromRuntime:      t.NeedsRuntime(),
+		RuntimeResources: t.RuntimeResources,
 	}
+	readStorage(t, read)
 	return read
 }
 
-// downloads reports whether KServe will inject its storage initializer.
-func downloads(t workload.Template, read *Workload) bool {
-	uris := t.StorageURIs()
-	if model := t.Spec.Field(t.Model()); t.Model() != "" {
-		uris = append(uris, model.Field("storageUri").Text())
-		if model.Field("storage").Exists() {
-			uris = append(uris, "storage")
-		}
-	}
-	spec := &read.Template.Spec
-	for _, container := range spec.Containers {
-		for _, env := range container.Env {
-			if env.Name == "STORAGE_URI" {
-				uris = append(uris, env.Value)
-			}
+// readStorage notes which containers KServe injects to bring the model.
+func readStorage(t workload.Template, read *Workload) {
+	downloads := t.Model() != "" && t.Spec.Field(t.Model(), "storage").Exists()
+	for _, uri := range t.ModelURIs() {
+		switch scheme, _, _ := strings.Cut(uri, "://"); scheme {
+		case "", "pvc", "oci+native": // These are mounted.
+		case "oci", "oci+modelcar":
+			read.KServe.Modelcar = true
+		default:
+			downloads = true
 		}
 	}
 	isOwn := func(c corev1.Container) bool { return c.Name == "storage-initializer" }
-	return !slices.ContainsFunc(spec.InitContainers, isOwn) && slices.ContainsFunc(uris, func(uri string) bool {
-		return uri != "" && !workload.IsClaimURI(uri) && !strings.HasPrefix(uri, "oci://")
-	})
+	read.KServe.StorageInitializer = downloads && !slices.ContainsFunc(read.Template.Spec.InitContainers, isOwn)
 }
 
 // Inject adds to a template's pod, as its controller makes it, the containers that webhooks add. It counts Istio's only

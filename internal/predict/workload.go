@@ -32,6 +32,8 @@ type Workload struct {
 	PodLevel *corev1.ResourceRequirements
 	// HardConcurrency is containerConcurrency, or nil if that is not set.
 	HardConcurrency *int
+	// TimeoutSeconds is Knative's field, or KServe's timeout. It is nil if that is not set.
+	TimeoutSeconds *int
 	// KServe is read only on the two KServe platforms.
 	KServe KServeFields
 }
@@ -45,8 +47,8 @@ type KServeFields struct {
 	ScaleMetric              Metric
 	// AutoScaling says that the field autoScaling is set, which wins over ScaleMetric and ScaleTarget.
 	AutoScaling bool
-	// StorageInitializer and Agent say that KServe will inject those containers.
-	StorageInitializer, Agent bool
+	// StorageInitializer, Agent and Modelcar say that KServe will inject those containers.
+	StorageInitializer, Agent, Modelcar bool
 	// MultiNode says that the predictor has a workerSpec.
 	MultiNode bool
 	// FromRuntime says that a ServingRuntime supplies the model's container, and RuntimeResources, unless nil, with which resources.

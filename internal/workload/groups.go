@@ -5,6 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/berth/berth/internal/doubt"
 	"github.com/berth/berth/internal/object"
 )
 
@@ -27,8 +28,21 @@ type Group struct {
 	// metadata, and in OwnMetadata if the group has that.
 	ExclusiveAnnotation string
 	OwnMetadata         *object.Node
+	// SubgroupKey is that of the domain which the controller gives each part of a group to itself, or "".
+	SubgroupKey string
 	// MakesPodGroups says that only the controller can give each group a PodGroup.
 	MakesPodGroups bool
+}
+
+// Doubts returns what the controller does to the room of a group, which may be nil, and is not counted.
+func (g *Group) Doubts() doubt.List {
+	if g == nil || g.SubgroupKey == "" {
+		return nil
+	}
+	return doubt.List{{
+		Direction: doubt.Smaller, Field: "spec", Cause: "each subgroup needs a " + g.SubgroupKey + " to itself, which is not counted",
+		Cure: "make sure that there is a free one for each",
+	}}
 }
 
 // Makes reports whether a pod of the template's groups, with these labels, is made of this template.

@@ -18,7 +18,7 @@ var JobSet = &Kind{
 	Kind:       object.Kind{APIVersion: "jobset.x-k8s.io/v1alpha2", Name: "JobSet", GoPackage: "api/jobset/v1alpha2"},
 	hasGroups:  true,
 	OwnerLabel: JobSetNameLabel, RoleLabel: ReplicatedJobLabel,
-	templates: jobSetTemplates, place: jobSetPlace, shape: revisionShape, Frozen: "replicatedJobs", mountsClaim: mountsJobSetClaim,
+	templates: jobSetTemplates, place: jobSetPlace, shape: revisionShape, Frozen: "replicatedJobs", addedClaims: jobSetClaims,
 }
 
 // The labels on every JobSet pod, and JobSet's own annotations for exclusive placement.
@@ -109,8 +109,8 @@ func jobSetPlace(t Template, word string) (object.Node, bool) {
 	return t.Entry.Field(word), word == "name" || word == "replicas" || word == "dependsOn"
 }
 
-// mountsJobSetClaim reports whether a container mounts one of the JobSet's claims, for which the controller then adds a volume.
-func mountsJobSetClaim(t Template) bool {
+// jobSetClaims returns one without a name if a container mounts any of the JobSet's claims, for which the controller then adds a volume.
+func jobSetClaims(t Template) []string {
 	claims := sets.New[string]()
 	for _, policy := range t.Doc().Field("spec", "volumeClaimPolicies").Items() {
 		for _, claim := range policy.Field("templates").Items() {
@@ -118,10 +118,14 @@ func mountsJobSetClaim(t Template) bool {
 		}
 	}
 	if claims.Len() == 0 {
-		return false
+		return nil
 	}
 	pod := t.Pod()
-	return slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(c corev1.Container) bool {
+	mountsAny := slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(c corev1.Container) bool {
 		return slices.ContainsFunc(c.VolumeMounts, func(mount corev1.VolumeMount) bool { return claims.Has(mount.Name) })
 	})
+	if mountsAny {
+		return []string{""}
+	}
+	return nil
 }

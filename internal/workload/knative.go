@@ -19,6 +19,7 @@ var KnativeService = &Kind{
 	serves:     true,
 	OwnerLabel: ServiceLabel,
 	Makes:      []object.Kind{Revision, PodAutoscaler, Deployment.Kind},
+	OwnFields:  []string{"containerConcurrency", "timeoutSeconds", "responseStartTimeoutSeconds", "idleTimeoutSeconds"},
 	templates:  knativeTemplates, place: servingPlace, shape: knativeShape, stockDefaults: knativeStockDefaults, otherDefaults: knativeOtherDefaults,
 }
 

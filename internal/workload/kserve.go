@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
 )
@@ -14,7 +16,7 @@ import (
 var InferenceService = &Kind{
 	Kind:   object.Kind{APIVersion: "serving.kserve.io/v1beta1", Name: "InferenceService", GoPackage: "pkg/apis/serving/v1beta1"},
 	serves: true, hasGroups: true,
-	OwnerLabel: InferenceServiceLabel, RoleLabel: ComponentLabel, SharesMetadata: true, hasModels: true, mountsClaim: mountsModelClaim,
+	OwnerLabel: InferenceServiceLabel, RoleLabel: ComponentLabel, SharesMetadata: true, hasModels: true, addedClaims: modelClaims, OwnFields: componentFields,
 	Components: []berth.Component{berth.Predictor, berth.Transformer, berth.Explainer},
 	Makes:      append([]object.Kind{KnativeService.Kind}, KnativeService.Makes...),
 	templates:  kserveTemplates, place: servingPlace, shape: componentShape, stockDefaults: kserveStockDefaults, otherDefaults: kserveOtherDefaults,
@@ -45,6 +47,10 @@ var switches = []string{"batcher", "logger"}
 
 // podFields are those that KServe passes on to a Knative Service or a Deployment as they are.
 var podFields = []string{"containers", "initContainers", "volumes", "nodeSelector", "affinity", "tolerations", "serviceAccountName", "containerConcurrency"}
+
+// componentFields are KServe's own, beside those of the pod.
+var componentFields = append(strings.Fields(`name storageUris workerSpec pipelineParallelSize tensorParallelSize minReplicas maxReplicas scaleTarget scaleMetric
+	scaleMetricType autoScaling containerConcurrency timeout canaryTrafficPercent logger batcher labels annotations deploymentStrategy`), frameworks...)
 
 // frameworks are the fields in which a component holds its model server.
 var frameworks = []string{
@@ -210,7 +216,7 @@ func addedForRuntime(item any) bool {
 	}, name)
 }
 
-// StorageURIs returns the sources in a component's storageUris.
+// StorageURIs returns the sources in a component's storageUris. It reads Meta, since workers mount the model of their head.
 func (t Template) StorageURIs() (uris []string) {
 	for _, source := range t.Meta.Field("storageUris").Items() {
 		uris = append(uris, source.Field("uri").Text())
@@ -218,14 +224,22 @@ func (t Template) StorageURIs() (uris []string) {
 	return uris
 }
 
-// IsClaimURI reports whether KServe mounts a model's source as a volume claim, and does not download it.
-func IsClaimURI(uri string) bool { return strings.HasPrefix(uri, "pvc://") }
-
-// mountsModelClaim reads Meta, since workers mount the model of their head.
-func mountsModelClaim(t Template) bool {
+// ModelURIs returns those, and the sources that a component names in any other way.
+func (t Template) ModelURIs() []string {
 	uris := t.StorageURIs()
 	for _, framework := range frameworks {
-		uris = append(uris, t.Meta.Field(framework, "storageUri").Text())
+		if model := t.Meta.Field(framework); model.Exists() {
+			uris = append(uris, model.Field("storageUri").Text())
+		}
 	}
-	return slices.ContainsFunc(uris, IsClaimURI)
+	for _, container := range t.Meta.Field("containers").Items() {
+		for _, variable := range object.Get[[]corev1.EnvVar](container.Field("env")) {
+			if variable.Name == "STORAGE_URI" {
+				uris = append(uris, variable.Value)
+			}
+		}
+	}
+	return uris
 }
+
+func modelClaims(t Template) []string { return claimsIn(t.ModelURIs()...) }

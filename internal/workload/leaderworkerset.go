@@ -19,10 +19,10 @@ var LeaderWorkerSet = &Kind{
 	serves: true, hasGroups: true,
 	OwnerLabel: SetNameLabel,
 	templates:  leaderWorkerTemplates, place: plainPlace, stockDefaults: leaderWorkerDefaults, shape: leaderWorkerShape,
-	mountsClaim: func(t Template) bool { return len(t.Doc().Field("spec").Field(groupClaims...).Items()) > 0 },
 	Update: &Update{
 		Strategy: "rolloutStrategy", Rolling: "rollingUpdateConfiguration", RevisionLabel: SetPrefix + "template-revision-hash",
 		Revised: []string{"leaderWorkerTemplate", "networkConfig"}, RevisedAnnotations: []string{SetExclusiveAnnotation, SubgroupExclusiveAnnotation},
+		Refused: refuseHashedGroups, PodNames: groupPodNames,
 		Fixed:  []FixedField{{groupClaims, "the controller would copy it into a StatefulSet, where it cannot change, and then do nothing more"}},
 		Claims: groupClaims, SizeAnnotation: SetPrefix + "size", EmptyIfUnset: []string{"startupPolicy"},
 		Ordinal: func(_ *object.Doc, pod *corev1.Pod) int {
@@ -49,6 +49,21 @@ const (
 
 var groupClaims = []string{"leaderWorkerTemplate", "volumeClaimTemplates"}
 
+func refuseHashedGroups(set *object.Doc) {
+	if identity := set.Field("spec", "groupIdentity"); identity.Text() == "Hash" {
+		identity.Forbid("groups of this identity take no partition, so they cannot be rolled out in stages; update it with a plain apply")
+	}
+}
+
+func groupPodNames(set *object.Doc, ordinal int) []string {
+	leader := set.Name() + "-" + strconv.Itoa(ordinal)
+	names := []string{leader}
+	for worker := 1; worker < set.Field("spec", "leaderWorkerTemplate", "size").Int(1); worker++ {
+		names = append(names, leader+"-"+strconv.Itoa(worker))
+	}
+	return names
+}
+
 func leaderWorkerTemplates(w *Workload, _ berth.Options) []Template {
 	w.Field("metadata", "name").Require("the pods' labels follow from it")
 	spec := w.Field("spec", "leaderWorkerTemplate")
@@ -66,6 +81,9 @@ func leaderWorkerTemplates(w *Workload, _ berth.Options) []Template {
 	surge, _ := intstr.GetScaledValueFromIntOrPercent(ptr.To(object.Get[intstr.IntOrString](strategy.Field("maxSurge"))), replicas, true) // Its webhook checks it.
 	// Until the groups below a partition are ready, LeaderWorkerSet takes them for an update.
 	group.Surge, group.SurgesAtStart = min(max(surge, 0), replicas), strategy.Field("partition").Int(0) > 0
+	if spec.Field("subGroupPolicy").Exists() {
+		group.SubgroupKey = w.Annotations().Key(SubgroupExclusiveAnnotation).Text()
+	}
 	return templates
 }
 

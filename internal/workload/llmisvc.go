@@ -21,7 +21,7 @@ var LLMInferenceService = &Kind{
 	Kind:   object.Kind{APIVersion: "serving.kserve.io/v1alpha2", Name: "LLMInferenceService", GoPackage: "pkg/apis/serving/v1alpha2"},
 	serves: true, hasGroups: true,
 	templates: llmTemplates, place: plainPlace, shape: revisionShape, hasPresets: true,
-	mountsClaim: func(t Template) bool { return IsClaimURI(t.Doc().Field("spec", "model", "uri").Text()) },
+	addedClaims: func(t Template) []string { return claimsIn(t.Doc().Field("spec", "model", "uri").Text()) },
 }
 
 var llmConfig = object.Kind{APIVersion: "serving.kserve.io/v1alpha2", Name: "LLMInferenceServiceConfig", GoPackage: "pkg/apis/serving/v1alpha2"}

@@ -2,6 +2,7 @@ package workload
 
 import (
 	"cmp"
+	"encoding/json"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -66,8 +67,11 @@ func SizeWorkers(head, worker *Template, runtime *object.Doc) {
 	default:
 		nodes, ofHead, ofWorker = total, 1, 1
 	}
-	setGPUs(head.made, ofHead)
-	setGPUs(worker.made, ofWorker)
+	var ownNames []corev1.ResourceName
+	_ = json.Unmarshal([]byte(head.Annotations()["serving.kserve.io/gpu-resource-types"]), &ownNames) // KServe's webhook refuses a bad list.
+	names := slices.Concat(gpuNames, ownNames)
+	setGPUs(head.made, names, ofHead)
+	setGPUs(worker.made, names, ofWorker)
 	worker.Size, head.Group.Size = nodes-1, head.Size+nodes-1
 }
 
@@ -81,9 +85,10 @@ func requestedGPUs(spec *corev1.PodSpec) int {
 	return 0
 }
 
-func setGPUs(spec *corev1.PodSpec, count int) {
+// setGPUs gives the count to the first of the names that the model asks for, or else to the first of all.
+func setGPUs(spec *corev1.PodSpec, names []corev1.ResourceName, count int) {
 	resources := &spec.Containers[0].Resources
-	name := gpuNames[max(slices.IndexFunc(gpuNames, func(name corev1.ResourceName) bool {
+	name := names[max(slices.IndexFunc(names, func(name corev1.ResourceName) bool {
 		return !resources.Limits.Name(name, resource.DecimalSI).IsZero() || !resources.Requests.Name(name, resource.DecimalSI).IsZero()
 	}), 0)]
 	slab.Put(&resources.Requests, name, *resource.NewQuantity(int64(count), resource.DecimalSI))

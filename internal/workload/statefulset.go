@@ -24,6 +24,9 @@ var StatefulSet = &Kind{
 		Fixed:  []FixedField{{[]string{"ordinals", "start"}, "the controller would delete the pods outside the new range, whatever the partition"}},
 		Claims: []string{"volumeClaimTemplates"},
 		Owns:   func(name string, pod *corev1.Pod) bool { return controlledBy(pod, "StatefulSet", name) },
+		PodNames: func(set *object.Doc, ordinal int) []string {
+			return []string{set.Name() + "-" + strconv.Itoa(set.Field("spec", "ordinals", "start").Int(0)+ordinal)}
+		},
 		Ordinal: func(set *object.Doc, pod *corev1.Pod) int {
 			ordinal, _ := strconv.Atoi(pod.Name[strings.LastIndexByte(pod.Name, '-')+1:]) // The controller names them.
 			return ordinal - set.Field("spec", "ordinals", "start").Int(0)

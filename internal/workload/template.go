@@ -104,6 +104,14 @@ func (t Template) Component() berth.Component {
 // Annotation returns one of the template's own annotations.
 func (t Template) Annotation(key string) object.Node { return t.Meta.Field("annotations").Key(key) }
 
+// Timeout returns where the longest time for a request is, under Knative or KServe.
+func (t Template) Timeout() object.Node {
+	if t.Kind == InferenceService {
+		return t.Spec.Field("timeout")
+	}
+	return t.Spec.Field("timeoutSeconds")
+}
+
 // RecordKey returns the key under which the template keeps one of Berth's records, such as worker-spread.
 func (t Template) RecordKey(key string) string {
 	if t.SharesMeta {
@@ -196,10 +204,7 @@ func (t Template) Made() *corev1.PodSpec {
 	return pod.Spec.DeepCopy()
 }
 
-// MountsClaim reports whether a controller gives the pods a volume claim that the template does not show.
-func (t Template) MountsClaim() bool { return t.Kind.mountsClaim != nil && t.Kind.mountsClaim(t) }
-
-// ClaimsDevices is MountsClaim for a resource claim.
+// ClaimsDevices reports whether a controller gives the pods a resource claim that the template does not show.
 func (t Template) ClaimsDevices() bool {
 	return t.Kind == LLMInferenceService && t.Doc().Annotations().Key(llmDeviceClass).Text() != ""
 }

@@ -18,8 +18,11 @@ type Update struct {
 	RevisedAnnotations []string
 	// Fixed are the fields below the spec whose change the API server accepts, and no rollout can follow.
 	Fixed []FixedField
-	// Claims is where the templates of each pod's own volume claims are, below the spec.
-	Claims []string
+	// Refused refuses the fields under which the kind cannot be rolled out at all. It may be nil.
+	Refused func(doc *object.Doc)
+	// Claims is where the templates of each pod's own volume claims are, below the spec. With them, PodNames returns those of an ordinal's group.
+	Claims   []string
+	PodNames func(doc *object.Doc, ordinal int) []string
 	// RevisionLabel is the same on the pods of one revision. NewestRevision is the field of the status with its newest value, if there is one.
 	RevisionLabel, NewestRevision string
 	// SizeAnnotation tells on a pod how many make its group whole. It is empty for pods that work alone.

@@ -35,8 +35,10 @@ type Kind struct {
 	serves, hasGroups bool
 	// hasPresets says that a pod spec may be left out, and hasModels that a model may stand in for its first container.
 	hasPresets, hasModels bool
-	// mountsClaim reports whether the controller gives a template's pods a volume claim. It may be nil.
-	mountsClaim func(t Template) bool
+	// addedClaims returns the names of the volume claims that the controller gives a template's pods. One that it has yet to make is "". It may be nil.
+	addedClaims func(t Template) []string
+	// OwnFields are those that stand beside the pod's, in a template's spec.
+	OwnFields []string
 	// shape returns a template's Shape.
 	shape func(t Template) Shape
 	// templates finds the pod templates.

@@ -219,5 +219,5 @@ func ExampleNamespaceRights() {
 	fmt.Println(clusterRole.Rules[0].Verbs, clusterRole.Rules[0].Resources)
 	// Output:
 	// [list watch] [pods resourcequotas limitranges persistentvolumeclaims events]
-	// [list watch] [nodes namespaces pods]
+	// [list watch] [nodes namespaces persistentvolumes pods]
 }

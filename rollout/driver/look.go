@@ -11,6 +11,7 @@ import (
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/fit/snapshot"
 	"github.com/berth/berth/internal/kube"
+	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/platform"
 )
 
@@ -22,7 +23,11 @@ type observation struct {
 }
 
 func (r *run) call() platform.Call {
-	call := platform.Call{Policy: r.request.Policy, Retries: !r.history.wrote}
+	call := platform.Call{Policy: r.request.Policy, Retries: !r.history.wrote, Stall: r.history.stall}
+	// The cluster's answer must come in time to act on it.
+	if _, given := call.Policy.Patience(); !given && r.request.StepTimeout > 0 {
+		call.Policy, _ = call.Policy.Builder().Patience(min(rollout.DefaultPatience, r.request.StepTimeout/2)).Build() // It has been built before.
+	}
 	call.BehindRouter = r.request.Router != nil
 	call.RouterPending = r.router.isPending()
 	if r.answers != nil {
@@ -131,6 +136,7 @@ func (r *run) look(ctx context.Context, d depth) (*view, error) {
 		return nil, err
 	}
 	r.history.note(v, r.recorder.version)
+	r.history.stall = v.Stall
 	v.Findings = r.findingsOf(v)
 	r.pace(v, r.driver.now())
 	return v, nil

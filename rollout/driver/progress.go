@@ -28,7 +28,7 @@ type milestone struct {
 	component, revision string
 	action              rollout.Action
 	pods, percent       int
-	backward            bool
+	backward, makesWay  bool
 }
 
 func newProgress(timeout time.Duration, onEvent func(Event), now time.Time) progress {
@@ -57,7 +57,7 @@ func (p *progress) hasTold() bool { return p.last.Step.Action != "" }
 // enforce blocks a step that is past the deadline. Until then, those who took the room midway may give it back.
 func (p *progress) enforce(v *view, now time.Time) {
 	step := v.Step
-	current := milestone{nameOf(v.Chosen), step.Revision, step.Action, step.Pods, v.Chosen.Stage().NewPercent, v.backward}
+	current := milestone{nameOf(v.Chosen), step.Revision, step.Action, step.Pods, v.Chosen.Stage().NewPercent, v.backward, step.Nudge && step.DeploymentStrategy != nil}
 	if !p.reached[current] {
 		p.reached[current] = true
 		p.extend(now)

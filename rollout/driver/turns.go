@@ -9,6 +9,7 @@ import (
 
 	"github.com/berth/berth/internal/kube"
 	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/engine"
 	"github.com/berth/berth/rollout/internal/room"
 )
 
@@ -97,11 +98,13 @@ func (p *place) mayGainFrom(other *place, v *view, begun bool) bool {
 	sharesQuota := other.rollout.Namespace == p.rollout.Namespace
 	short := v.Step.NoFit
 	if short == nil {
-		wouldDoBetter := v.outage || v.unchecked && !begun
+		dips := slices.ContainsFunc(v.Orders, func(o order) bool { return engine.DipsForWantOfRoom(o.Goal, o.State) })
+		wouldDoBetter := v.outage || (v.unchecked || dips) && !begun
 		return wouldDoBetter && (sharesQuota || v.Chosen.State.Nodes != nil)
 	}
 	isPrivate := func(s rollout.Shortfall) bool {
-		return s.Source != rollout.SourceNodes && (s.Source != rollout.SourceQuota || !sharesQuota)
+		isOfCluster := s.Source == rollout.SourceNodes || s.Source == rollout.SourceScheduler
+		return !isOfCluster && (s.Source != rollout.SourceQuota || !sharesQuota)
 	}
 	roomWouldHelp := short.MinReady <= max(min(short.From, short.To), 1)
 	return roomWouldHelp && !slices.ContainsFunc(short.Shortfalls, isPrivate)

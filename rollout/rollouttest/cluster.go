@@ -6,9 +6,9 @@
 // KServe, the controllers of Deployments, StatefulSets and LeaderWorkerSets, the autoscalers, the quota, the scheduler and the kubelets.
 // [Cluster.Crash], [Cluster.LoseNode], [Cluster.ApplyAs] and [Cluster.FailCalls] make trouble.
 //
-// Without a Load, autoscalers rest at their minimum. No progress deadline passes. ServingRuntimes and claims can be
-// listed, but reach no pod. Its scheduler and its admission count what Berth counts, and
-// it never preempts. The fields of a pod spec are those of the linked k8s.io/api.
+// Without a Load, autoscalers rest at their minimum. No progress deadline passes. ServingRuntimes and resource claims can be
+// listed, but reach no pod. No volume is made or attached: apply claims that are bound, with their volumes. Its scheduler and its admission
+// count what Berth counts, and it never preempts. The fields of a pod spec are those of the linked k8s.io/api.
 package rollouttest
 
 import (

@@ -8,12 +8,17 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/utils/ptr"
 
+	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/fit/snapshot"
 	"github.com/berth/berth/internal/fit/turnover"
+	"github.com/berth/berth/internal/fit/volume"
+	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/podcost"
+	"github.com/berth/berth/internal/slab"
 )
 
 func (c *Cluster) podsWith(beside metav1.Object, selector map[string]string) []*corev1.Pod {
@@ -52,6 +57,16 @@ func (c *Cluster) nodeFor(pod *corev1.Pod) string {
 	room, _ := snapshot.New(values[corev1.Node](c, nodes, ""), values[corev1.Pod](c, pods, ""), nil, nil) // Names are unique here.
 	if len(fit.CheckPod(podcost.SpecOf(&pod.Spec))) > 0 {
 		return ""
+	}
+	for _, k := range storageKinds {
+		change := volume.Change{Kind: k.Kind}
+		for _, obj := range c.objects[k] {
+			change.Docs = append(change.Docs, object.Open(new(check.Report), obj.(runtime.Object), k.Kind, nil))
+		}
+		room.Storage = room.Storage.With(change)
+	}
+	for _, namespace := range c.objects[namespaces] {
+		slab.Put(&room.Namespaces, namespace.GetName(), namespace.GetLabels())
 	}
 	candidates := turnover.NodesFor(&room, podcost.PodOf(pod))
 	if len(candidates) == 0 {
@@ -112,6 +127,10 @@ func (c *Cluster) runPod(pod *corev1.Pod) {
 }
 
 func (c *Cluster) schedule(pod *corev1.Pod) {
+	if len(pod.Spec.SchedulingGates) > 0 {
+		set(c, pod, &pod.Status.Conditions, []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: corev1.PodReasonSchedulingGated}})
+		return
+	}
 	set(c, pod, &pod.Spec.NodeName, c.nodeFor(pod))
 	var conditions []corev1.PodCondition
 	if pod.Spec.NodeName == "" {

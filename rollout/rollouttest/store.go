@@ -16,6 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -25,6 +26,7 @@ import (
 	sigsjson "sigs.k8s.io/json"
 
 	"github.com/berth/berth/internal/admit"
+	"github.com/berth/berth/internal/fit/volume"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/plain"
 	"github.com/berth/berth/internal/record"
@@ -54,15 +56,22 @@ var (
 	limitRanges       = &kind{object.CoreKind("LimitRange"), reflect.TypeFor[corev1.LimitRange]()}
 	priorityClasses   = &kind{admit.PriorityClass, reflect.TypeFor[schedulingv1.PriorityClass]()}
 	runtimeClasses    = &kind{admit.RuntimeClass, reflect.TypeFor[nodev1.RuntimeClass]()}
-	leases            = inertKind(workload.Lease)
-	httpRoutes        = &kind{workload.HTTPRoute, reflect.TypeFor[httpRoute]()}
+	namespaces        = inertKind(listed.Namespace)
+	storageKinds      = []*kind{
+		{volume.Claim, reflect.TypeFor[corev1.PersistentVolumeClaim]()},
+		{volume.PersistentVolume, reflect.TypeFor[corev1.PersistentVolume]()},
+		{volume.Class, reflect.TypeFor[storagev1.StorageClass]()},
+		{volume.Driver, reflect.TypeFor[storagev1.CSIDriver]()},
+	}
+	leases     = inertKind(workload.Lease)
+	httpRoutes = &kind{workload.HTTPRoute, reflect.TypeFor[httpRoute]()}
 
 	workloads   = []*kind{services, inferenceServices, deployments, statefulSets, leaderWorkerSets}
-	clusterWide = []*kind{nodes, priorityClasses, runtimeClasses, inertKind(object.CoreKind("Namespace")), inertKind(workload.ClusterServingRuntime)}
+	clusterWide = append([]*kind{nodes, priorityClasses, runtimeClasses, namespaces, inertKind(workload.ClusterServingRuntime), inertKind(listed.DeviceClass)}, storageKinds[1:]...)
 	kinds       = append([]*kind{
 		services, inferenceServices, revisions, autoscalers, deployments, replicaSets, statefulSets, leaderWorkerSets, podScalers,
 		pods, quotas, limitRanges, inertKind(workload.ServingRuntime), inertKind(admit.ResourceClaim),
-		inertKind(admit.ResourceClaimTemplate), inertKind(object.CoreKind("PersistentVolumeClaim")), {object.CoreKind("Event"), reflect.TypeFor[corev1.Event]()},
+		inertKind(admit.ResourceClaimTemplate), storageKinds[0], {object.CoreKind("Event"), reflect.TypeFor[corev1.Event]()},
 		{object.CoreKind("ConfigMap"), reflect.TypeFor[corev1.ConfigMap]()}, leases, httpRoutes, inertKind(workload.VirtualService),
 		inertKind(object.Kind{APIVersion: "policy/v1", Name: "PodDisruptionBudget", GoPackage: "api/policy/v1"}),
 	}, clusterWide...)

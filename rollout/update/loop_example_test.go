@@ -48,6 +48,7 @@ func roll(ctx context.Context, client rest.Interface, desired *unstructured.Unst
 	if err != nil {
 		return err
 	}
+	var turn rollout.Turn
 	for ; ; time.Sleep(interval) {
 		observed := make([]runtime.Object, len(reads))
 		for i, read := range reads {
@@ -56,7 +57,7 @@ func roll(ctx context.Context, client rest.Interface, desired *unstructured.Unst
 				return err
 			}
 		}
-		turn, err := update.Next(services, observed, policy, update.Options{Now: time.Now()})
+		turn, err = update.Next(services, observed, policy, update.Options{Now: time.Now(), Stall: turn.Stall})
 		if err != nil {
 			return err
 		}

@@ -39,8 +39,10 @@ type Service struct {
 
 // Options is what cannot be read from the objects.
 type Options struct {
-	// Now is compared with the policy's deadline.
+	// Now is compared with the policy's deadline and its patience.
 	Now time.Time
+	// Stall is that of the last turn. Without it the patience runs from a pod's creation, and so may end just as an old pod makes way.
+	Stall *rollout.Stall
 	// Capacity is a limit for all the services together, old and new.
 	Capacity corev1.ResourceList
 	// Cluster should have Knative's release and ConfigMaps, which decide how pods are held and what they ask for.
@@ -81,7 +83,7 @@ func Preview(services []Service, observed []runtime.Object, policy rollout.Polic
 }
 
 func (o Options) call(services []Service, policy rollout.Policy) platform.Call {
-	call := platform.Call{Policy: policy, RouterPending: o.RouterPending, Answers: o.Answers, BehindRouter: len(services) != 1 || services[0].Replaces != ""}
+	call := platform.Call{Policy: policy, RouterPending: o.RouterPending, Answers: o.Answers, Stall: o.Stall, BehindRouter: len(services) != 1 || services[0].Replaces != ""}
 	for _, s := range services {
 		call.Members = append(call.Members, platform.Member{Desired: s.Desired, Options: platform.Options{
 			Now: o.Now, Capacity: o.Capacity, Cluster: o.Cluster, Replaces: s.Replaces, NewPercent: o.NewPercent,

@@ -28,11 +28,7 @@ const engine = `{containers: [{name: main, image: "example.com/engine:1", resour
 
 // addModels adds the bound claim that these services load their model from.
 func (s *sandbox) addModels() *sandbox {
-	volume := s.manifest(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: %s}, spec: {accessModes: [ReadOnlyMany], capacity: {storage: 1Gi}, hostPath: {path: /models}}}`, s.namespace)
-	volume.SetNamespace("")
-	require.NoError(s, kube.Create(s.Context(), volume))
-	s.create(s.manifest(`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: models, annotations: {pv.kubernetes.io/bind-completed: "yes"}},
-  spec: {volumeName: %s, accessModes: [ReadOnlyMany], resources: {requests: {storage: 1Gi}}}}`, s.namespace))
+	s.addClaim("models", disk{mode: corev1.ReadOnlyMany, onNFS: true})
 	return s
 }
 
@@ -134,6 +130,17 @@ func (s *sandbox) multiNode(tensor, pipeline int, head, worker string) *unstruct
 func (s *sandbox) multiNodeRuntime() []runtime.Object {
 	runtimeObject := s.manifest("{apiVersion: serving.kserve.io/v1alpha1, kind: ClusterServingRuntime, metadata: {name: kserve-huggingfaceserver-multinode}}")
 	return []runtime.Object{stored(s, runtimeObject)}
+}
+
+func TestAStuckPlainUpdateOfAMultiNodePredictorIsTakenOver(t *testing.T) {
+	s := newSandbox(t).addGPUs(2).addModels()
+	s.apply(shaped{asRaw, s.multiNode(1, 2, "", "")})
+	before, next := s.awaitReady(2, nil), s.multiNode(1, 2, "requests: {cpu: 1}", "")
+	s.apply(shaped{asRaw, next})
+	s.eventually(func(c assert.TestingT) { assert.Len(c, s.pods(nil), 4) })
+	require.ErrorAs(t, s.roll(next, policy), new(*rollout.NoFitError))
+	require.NoError(t, s.roll(next, policy.AllowDowntime()))
+	assert.NotSubset(t, uidsOf(s.awaitReady(2, nil)), uidsOf(before[:1]))
 }
 
 func TestAHeadAndItsWorkersAreCountedAsKServeDoes(t *testing.T) {

@@ -17,9 +17,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	knative "knative.dev/serving/pkg/apis/serving/v1"
 
+	"github.com/berth/berth"
 	"github.com/berth/berth/internal/testkit/trial"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/driver"
+	"github.com/berth/berth/sidecar"
 )
 
 const (
@@ -47,6 +49,7 @@ func TestRealRequests(t *testing.T) {
 	t.Run("three services", threeServicesBehindOneRoute)
 	t.Run("an allowed outage", anOutageLosesRequests)
 	t.Run("the new processes exit", theNewProcessesExit)
+	t.Run("a drain", aDrainLetsLongRequestsEnd)
 	for _, flaky := range []bool{false, true} {
 		for _, p := range serverless {
 			for _, course := range []course{
@@ -193,6 +196,28 @@ func theNewProcessesExit(t *testing.T) {
 			after.assertNoneFailed(old.revision(1))
 			t.Logf("REQUESTS %s: the route moved %.1f s after the crash; %d of %d failed until then", t.Name(), movedAt.Sub(<-exited).Seconds(), len(before.end()), before.total())
 			s.assertServes(old, old.revision(1))
+		})
+	}
+}
+
+func aDrainLetsLongRequestsEnd(t *testing.T) {
+	t.Parallel()
+	for name, tuning := range map[string]sidecar.TuningBuilder{"ours": sidecar.NewTuning().Drain(20 * time.Second), "control": sidecar.NewTuning()} {
+		t.Run(name, func(t *testing.T) {
+			s := newSandbox(t).addGPUs(3)
+			version := func(number int) shaped {
+				m := s.shaped(asDeployment, number, 2)
+				must(sidecar.Apply(m.Unstructured, must(tuning.Build()), berth.Options{}))
+				return m
+			}
+			s.apply(version(1))
+			s.create(parse[corev1.Service](s, "{metadata: {name: m}, spec: {selector: {app: m}, ports: [{name: http, port: 80, targetPort: 8080}]}}"))
+			s.awaitOnly(version(1), 1, 2)
+			s.awaitAnswers("m", "/")
+			load := s.load("m", steady, "/?work=20s")
+			straight(s, &proxy{beforeWrite: load.nextStage}, driver.Rollout{Desired: version(2).Unstructured})
+			s.awaitOnly(version(2), 2, 2)
+			assert.Equal(t, name == "control", load.finish() > 0)
 		})
 	}
 }

@@ -27,9 +27,7 @@ const claims = "[{metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], r
 // addVolumes binds a StatefulSet's claims beforehand, since no volume controller runs here.
 func (s *sandbox) addVolumes(count int) {
 	for i := range count {
-		s.addShared(parse[corev1.PersistentVolume](s, "{metadata: {name: %s-%d}, spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], nfs: {server: nfs.invalid, path: /}}}", s.namespace, i))
-		s.create(parse[corev1.PersistentVolumeClaim](s, `{metadata: {name: data-m-%d, labels: {app: m}, annotations: {pv.kubernetes.io/bind-completed: "yes"}},
-  spec: {volumeName: %s-%[1]d, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}`, i, s.namespace))
+		s.addClaim(fmt.Sprint("data-m-", i), disk{mode: corev1.ReadWriteOnce, onNFS: true})
 	}
 }
 

@@ -39,6 +39,8 @@ func onTheBatchPlane(t *testing.T) {
 	t.Run("KueuesRefusalComesBeforeAnyWrite", kueuesRefusalComesBeforeAnyWrite)
 	t.Run("PodGroupsStartWhole", podGroupsStartWhole)
 	t.Run("VolcanoRunsStages", volcanoRunsStages)
+	t.Run("AFullQueueIsNamed", aFullQueueIsNamed)
+	t.Run("AVolcanoGangKeepsItsSurge", aVolcanoGangKeepsItsSurge)
 	t.Run("NoCertainAnswerIsWrong", noCertainAnswerIsWrong)
 }
 

@@ -17,7 +17,7 @@ metrics: {bindAddress: "0"}
 health: {healthProbeBindAddress: "127.0.0.1:8044"}
 clientConnection: {qps: 500, burst: 1000}
 featureGates: {VisibilityOnDemand: false}
-integrations: {frameworks: [batch/job, jobset.x-k8s.io/jobset, leaderworkerset.x-k8s.io/leaderworkerset, pod, statefulset]}
+integrations: {frameworks: [batch/job, jobset.x-k8s.io/jobset, leaderworkerset.x-k8s.io/leaderworkerset, pod, deployment, statefulset]}
 `
 
 // Kueue reads its metrics' certificate from a fixed path, so it gets an /etc of its own.

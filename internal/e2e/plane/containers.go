@@ -82,11 +82,13 @@ func environment(pod *corev1.Pod, container *corev1.Container, address string) [
 	return env
 }
 
-// stop lets queue-proxy drain, as Knative's hook on the model's container does, until it is killed. Nil has nothing to stop.
-func (c *containers) stop() {
+// stop lets queue-proxy drain, as Knative's hook on the model's container does, until it is killed.
+// The model has no drain of its own. Nil has nothing to stop.
+func (c *containers) stop(preStopSleep time.Duration) {
 	if c == nil {
 		return
 	}
+	time.Sleep(preStopSleep)
 	if c.queue != nil {
 		_, _ = c.queue.Process.Signal(syscall.SIGTERM), c.queue.Wait()
 	}

@@ -72,6 +72,7 @@ func (p *Plane) startControllers() error {
 	common := []string{"--kubeconfig=" + p.Kubeconfig(), "--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=1000"}
 	return errors.Join(
 		p.spawn("kube-controller-manager", "kube-controller-manager", nil, append(common, "--horizontal-pod-autoscaler-sync-period=2s",
-			"--controllers=deployment,replicaset,statefulset,job,garbagecollector,resourcequota,endpoint,endpointslice,endpointslicemirroring,namespace,serviceaccount,horizontalpodautoscaling,disruption,resource-claim-controller,ephemeral-volume")...),
+			"--controllers=deployment,replicaset,statefulset,job,garbagecollector,resourcequota,endpoint,endpointslice,endpointslicemirroring,namespace,serviceaccount,horizontalpodautoscaling,disruption,resource-claim-controller,ephemeral-volume,"+
+				"persistentvolume-binder,attachdetach,pvc-protection,pv-protection")...),
 		p.spawn("kube-scheduler", "kube-scheduler", nil, common...))
 }

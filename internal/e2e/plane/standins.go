@@ -31,6 +31,8 @@ const (
 	Crashes = "e2e/crashes"
 	// CrashesOnly names the one pod that does.
 	CrashesOnly = "e2e/crashes-only"
+	// Rejected has the message with which the kubelet turns the pod away.
+	Rejected = "e2e/rejected"
 )
 
 // GPU is the resource that nodes have.
@@ -42,8 +44,9 @@ func (p *Plane) startStandIns() error {
 	k := &kubelet{Plane: p}
 	pods := informers.NewSharedInformerFactory(p.kube, 0)
 	_, podErr := pods.Core().V1().Pods().Informer().AddEventHandler(onChange(k.sync))
+	diskErr := p.startDiskDriver(pods)
 	pods.Start(p.ctx.Done())
-	return errors.Join(podErr, p.serve(metricsAddress, http.HandlerFunc(serveMetrics)))
+	return errors.Join(podErr, diskErr, p.serve(metricsAddress, http.HandlerFunc(serveMetrics)))
 }
 
 func onChange[T any](handle func(T)) cache.ResourceEventHandler {
@@ -80,13 +83,19 @@ func (k *kubelet) sync(pod *corev1.Pod) {
 		// A later deletion may shorten the grace period.
 		time.AfterFunc(time.Duration(*pod.DeletionGracePeriodSeconds)*time.Second, func() { k.containersOf(pod).kill() })
 		k.once(pod, ExitAfter, func() error {
-			k.containersOf(pod).stop()
+			k.containersOf(pod).stop(preStopSleep(pod))
 			k.running.Delete(pod.UID)
 			return pods.Delete(k.ctx, pod.Name, metav1.DeleteOptions{GracePeriodSeconds: new(int64), Preconditions: metav1.NewUIDPreconditions(string(pod.UID))})
 		})
+	case pod.Annotations[Rejected] != "":
+		k.once(pod, Rejected, func() error { return k.reject(pod) })
 	case pod.Status.Phase == corev1.PodPending:
+		boundAt := time.Now().UTC().Format(time.RFC3339)
 		address := sync.OnceValue(func() string { return k.start(pod) })
 		k.once(pod, StartAfter, func() error {
+			if err := k.checkAttached(pod); err != nil {
+				return err
+			}
 			ready, containers := corev1.ConditionTrue, "null"
 			if pod.Annotations[NeverReady] != "" {
 				ready = corev1.ConditionFalse
@@ -95,8 +104,8 @@ func (k *kubelet) sync(pod *corev1.Pod) {
 				ready, containers = corev1.ConditionFalse, fmt.Sprintf(crashLoop, pod.Spec.Containers[0].Name, message)
 			}
 			now := time.Now().UTC().Format(time.RFC3339)
-			patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"status":{"phase":"Running","startTime":%q,"podIP":%q,"conditions":[{"type":"Ready","status":%q,"lastTransitionTime":%[2]q}],"containerStatuses":%[5]s}}`,
-				pod.UID, now, address(), ready, containers)
+			patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"status":{"phase":"Running","startTime":%q,"podIP":%q,"conditions":[{"type":"Ready","status":%q,"lastTransitionTime":%q}],"containerStatuses":%s}}`,
+				pod.UID, boundAt, address(), ready, now, containers)
 			_, err := pods.Patch(k.ctx, pod.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
 			return err
 		})
@@ -109,6 +118,31 @@ func (k *kubelet) sync(pod *corev1.Pod) {
 			return err
 		})
 	}
+}
+
+// reject fails a pod as a kubelet does whose device plugin cannot give it a device.
+func (k *kubelet) reject(pod *corev1.Pod) error {
+	const reason = "UnexpectedAdmissionError"
+	_, err := k.kube.CoreV1().Events(pod.Namespace).Create(k.ctx, &corev1.Event{
+		ObjectMeta:     metav1.ObjectMeta{GenerateName: pod.Name + "."},
+		InvolvedObject: corev1.ObjectReference{Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID},
+		Type:           corev1.EventTypeWarning, Reason: reason, Message: pod.Annotations[Rejected],
+		Source: corev1.EventSource{Host: pod.Spec.NodeName}, LastTimestamp: metav1.Now(),
+	}, metav1.CreateOptions{})
+	if err != nil {
+		return err
+	}
+	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"status":{"phase":"Failed","reason":%q,"message":%q}}`, pod.UID, reason, pod.Annotations[Rejected])
+	_, err = k.kube.CoreV1().Pods(pod.Namespace).Patch(k.ctx, pod.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
+	return err
+}
+
+func preStopSleep(pod *corev1.Pod) time.Duration {
+	hooks := pod.Spec.Containers[0].Lifecycle
+	if hooks == nil || hooks.PreStop == nil || hooks.PreStop.Sleep == nil {
+		return 0
+	}
+	return time.Duration(min(hooks.PreStop.Sleep.Seconds, *pod.DeletionGracePeriodSeconds)) * time.Second
 }
 
 // containersOf waits until a pod's have started. It returns nil if it has none.
@@ -164,6 +198,7 @@ func Node(name string, cpus, gpus int64, labels map[string]string) *corev1.Node 
 		Status:     corev1.NodeStatus{Capacity: room, Allocatable: room, Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}},
 	}
 	maps.Copy(node.Labels, labels)
+	node.Annotations = map[string]string{"volumes.kubernetes.io/controller-managed-attach-detach": "true"}
 	return node
 }
 

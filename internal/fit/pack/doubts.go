@@ -1,12 +1,15 @@
 package pack
 
 import (
+	"maps"
 	"math"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/utils/ptr"
 
+	"github.com/berth/berth/internal/admit"
 	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/fit/snapshot"
 )
@@ -33,6 +36,21 @@ var leniencies = [...]leniency{
 			fit.TolerateDevices(spec)
 		}
 		return slices.ContainsFunc(spec.Tolerations[before:], func(t corev1.Toleration) bool { return s.HasTaint(t.Key) })
+	}},
+	{"pods run with a device that their nodes do not list, so something else may hand it out", func(s *snapshot.Snapshot, spec *corev1.PodSpec) (changed bool) {
+		spec.Containers = slices.Clone(spec.Containers)
+		for i := range spec.Containers {
+			resources := spec.Containers[i].Resources.DeepCopy()
+			for _, list := range []corev1.ResourceList{resources.Requests, resources.Limits} {
+				maps.DeleteFunc(list, func(name corev1.ResourceName, _ resource.Quantity) bool {
+					isUnlisted := admit.IsExtended(name) && s.RunsUnlisted(name)
+					changed = changed || isUnlisted
+					return isUnlisted
+				})
+			}
+			spec.Containers[i].Resources = *resources
+		}
+		return changed
 	}},
 	{"their RuntimeClass, which was not given, may add tolerations", func(s *snapshot.Snapshot, spec *corev1.PodSpec) bool {
 		if !s.Admission().LacksRuntime(spec) {

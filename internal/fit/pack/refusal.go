@@ -12,6 +12,8 @@ type Refusal struct {
 	RuledOut map[string]int
 	// Certain is false if the search gave up before it had tried everything.
 	Certain bool
+	// GuessedNamespace says that anti-affinity was taken to cover a namespace whose labels are not known.
+	GuessedNamespace bool
 }
 
 // Refusal explains the last attempt, which was on the outermost level.
@@ -25,8 +27,10 @@ func (f *Solver) Refusal(members []fit.Member) *Refusal {
 	}
 	worst.Certain = !f.doubtful || worst.TimesThatFit < worst.Times
 
+	worst.GuessedNamespace = f.view.GuessedNamespace
+
 	why := f.view.NewTally(f.level)
-	f.count(make([]int32, f.view.Len()), &members[worst.Member], f.shapes[f.members[worst.Member].shape].requests, why)
+	f.count(make([]int32, f.view.Len()), members, worst.Member, f.shapes[f.members[worst.Member].shape].requests, why)
 	worst.RuledOut = why.RuledOut()
 	return worst
 }

@@ -13,7 +13,7 @@ import (
 // requestsOf returns a member's requests, in the order of their names.
 func (f *Solver) requestsOf(m *fit.Member) []podcost.Amount {
 	start := len(f.amounts)
-	f.amounts = podcost.Append(f.amounts, m.Spec(), podcost.Requests)
+	f.amounts = fit.AppendRequests(f.amounts, m.Spec())
 	return f.largestSince(start)
 }
 

@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/berth/berth/internal/doubt"
 	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/fit/snapshot"
 	"github.com/berth/berth/internal/podcost"
@@ -37,6 +38,8 @@ type Solver struct {
 	largest [][]podcost.Amount
 	labels  []fit.Label
 	counts  []int32
+	// insight is that of the last count.
+	insight
 
 	attempt
 	// assignments is the answer. parts and nodes are the slabs that they point into.
@@ -51,6 +54,14 @@ type measuredMember struct {
 	shape    int
 	labels   []fit.Label
 	priority int32
+	insight
+}
+
+// insight is what a count has found beside its numbers.
+type insight struct {
+	// doubts are about volumes. nearOthers says that the required affinity has been counted.
+	doubts     doubt.List
+	nearOthers bool
 }
 
 // shape is the pods that request the same, and fit the same nodes.
@@ -173,7 +184,7 @@ func (f *Solver) measure(members []fit.Member, exclusive bool) {
 		}
 		f.counts = slices.Grow(f.counts, nodes)[:len(f.counts)+nodes]
 		counts := f.countsOf(len(f.shapes))
-		f.count(counts, m, requests, nil)
+		f.count(counts, members, i, requests, nil)
 		same := 0
 		for same < len(f.shapes) && (!slices.Equal(f.shapes[same].requests, requests) || !slices.Equal(f.countsOf(same), counts)) {
 			same++
@@ -191,17 +202,20 @@ func (f *Solver) measure(members []fit.Member, exclusive bool) {
 		for key, value := range m.Template.Labels {
 			f.labels = append(f.labels, fit.Label{Key: key, Value: value})
 		}
-		f.members = append(f.members, measuredMember{m.Pods, same, slab.Since(f.labels, start), fit.PriorityOf(&m.Template.Spec, 0)})
+		f.members = append(f.members, measuredMember{m.Pods, same, slab.Since(f.labels, start), fit.PriorityOf(&m.Template.Spec, 0), f.insight})
 		f.rivals = f.rivals || f.exclusive && !f.rules.Whole && m.Pods.MayMeet(m.Template.Labels, f.rules.AgainstPods, true)
 	}
 	f.tooFew = len(f.shapes) > 1 && (f.overAsked() || f.somePairMisses())
 }
 
 // count is Count under the rules of the attempt, which may have given exclusiveness up.
-func (f *Solver) count(counts []int32, m *fit.Member, requests []podcost.Amount, why *snapshot.Tally) {
-	rules := f.rules
+func (f *Solver) count(counts []int32, members []fit.Member, member int, requests []podcost.Amount, why *snapshot.Tally) {
+	rules, m := f.rules, &members[member]
+	f.insight = insight{}
 	rules.Exclusive = f.exclusive
 	f.view.Count(counts, &rules, m, requests, why)
+	f.requireNearOthers(counts, members, m, why)
+	f.requireSharedVolumes(counts, members, m, why)
 }
 
 func (f *Solver) countsOf(shape int) []int32 {

@@ -14,7 +14,7 @@ import (
 func areTied(rules *fit.Rules, members []fit.Member) bool {
 	for i := range members {
 		m := &members[i]
-		group, terms := m.Template.Annotations[kueue.GroupName], attractingTerms(&m.Template.Spec)
+		group, terms := m.Template.Annotations[kueue.GroupName], fit.AttractingTerms(&m.Template.Spec)
 		together := rules.Whole || m.Pods.Controller != nil && m.Pods.Controller.Joint
 		for j := 0; j < len(members) && (group != "" || len(terms) > 0 || m.Pods.Controller == nil); j++ {
 			other := &members[j]
@@ -34,18 +34,17 @@ func areTied(rules *fit.Rules, members []fit.Member) bool {
 	return false
 }
 
-func attractingTerms(spec *corev1.PodSpec) []corev1.PodAffinityTerm {
-	if spec.Affinity == nil || spec.Affinity.PodAffinity == nil {
-		return nil
-	}
-	return spec.Affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution
-}
-
 func attracts(term *corev1.PodAffinityTerm, m, other *fit.Member) bool {
-	c, own := m.Pods.Controller, other.Template.Labels
+	c := m.Pods.Controller
 	if term.LabelSelector == nil || c != nil && !c.Joint && (slices.ContainsFunc(term.MatchLabelKeys, c.NamesGroup) || check.Mentions(term.LabelSelector, c.GroupKey)) {
 		return false
 	}
+	return mayMatch(term, other)
+}
+
+// mayMatch goes by the labels alone. The term must have a selector.
+func mayMatch(term *corev1.PodAffinityTerm, other *fit.Member) bool {
+	own := other.Template.Labels
 	for key, wanted := range term.LabelSelector.MatchLabels {
 		if value, present, known := other.Pods.Label(own, key); known && (!present || value != wanted) {
 			return false

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/slab"
 )
@@ -45,13 +46,10 @@ type resident struct {
 
 // exclusion is a resident's required anti-affinity, which keeps other pods out of its domain.
 type exclusion struct {
-	resident   int32
-	key        string
-	pods       []metav1.LabelSelectorRequirement
-	namespaces []string
-	// inSelected is whether it also covers the namespaces that meet selected.
-	inSelected bool
-	selected   []metav1.LabelSelectorRequirement
+	resident int32
+	key      string
+	pods     []metav1.LabelSelectorRequirement
+	scope    fit.Scope
 }
 
 func (c *census) newLayer(room int) *layer {
@@ -83,14 +81,20 @@ func (l *layer) addExclusions(who int32, affinity *corev1.Affinity) {
 		if term.LabelSelector == nil {
 			continue
 		}
-		h := exclusion{
-			resident: who, key: term.TopologyKey, pods: check.Expressions(term.LabelSelector.DeepCopy()),
-			namespaces: slices.Clone(term.Namespaces), inSelected: term.NamespaceSelector != nil, selected: check.Expressions(term.NamespaceSelector.DeepCopy()),
+		l.exclusions = append(l.exclusions, exclusion{
+			resident: who, key: term.TopologyKey, pods: check.Expressions(term.LabelSelector.DeepCopy()), scope: fit.ScopeOf(l.residents[who].Namespace, &term),
+		})
+	}
+}
+
+// claimKey is the label under which the index has a claim's users. No real label has a space.
+func claimKey(claim string) string { return "claim " + claim }
+
+func (l *layer) addClaims(who int, volumes []corev1.Volume) {
+	for i := range volumes {
+		if source := volumes[i].PersistentVolumeClaim; source != nil {
+			l.labels.add(who, map[string]string{claimKey(source.ClaimName): ""})
 		}
-		if len(h.namespaces) == 0 && !h.inSelected {
-			h.namespaces = []string{l.residents[who].Namespace}
-		}
-		l.exclusions = append(l.exclusions, h)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth/berth/internal/fit"
+	"github.com/berth/berth/internal/fit/volume"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/slab"
 )
@@ -40,6 +41,7 @@ func (v *View) Count(counts []int32, rules *fit.Rules, m *fit.Member, requests [
 	why.note(counts, "in a domain that failed before", "")
 	v.RequireTolerations(counts, spec.Tolerations, why)
 	v.RequireSelectors(counts, spec, why)
+	v.requireVolumes(counts, m, why)
 	v.requireUnheld(counts, rules, m)
 	why.note(counts, ReasonHeld, "")
 
@@ -50,7 +52,32 @@ func (v *View) Count(counts []int32, rules *fit.Rules, m *fit.Member, requests [
 		} else {
 			clear(counts)
 		}
+		if fit.IsHostPort(requests[i].Name) {
+			why.note(counts, "no free ", string(requests[i].Name))
+		}
 		why.note(counts, "too little ", string(requests[i].Name))
+	}
+}
+
+// requireVolumes leaves out that a volume may attach to only one node, as the scheduler does.
+func (v *View) requireVolumes(counts []int32, m *fit.Member, why *Tally) {
+	namespace, volumes := m.Pods.NamespaceOrDefault(), m.Template.Spec.Volumes
+	for i := range volumes {
+		mount, reason := v.Storage.MountOf(namespace, &volumes[i]), "is of no use there"
+		for j := range mount.Nodes {
+			v.requireAffinity(counts, &mount.Nodes[j])
+		}
+		switch {
+		case mount.Never != "":
+			reason = mount.Never
+			clear(counts)
+		case mount.Sharing == volume.OnePod && len(v.NodesUsing(namespace, mount.Claim)) > 0:
+			reason = "is ReadWriteOncePod, and another workload has it"
+			clear(counts)
+		}
+		if why != nil && mount.Limits() {
+			why.note(counts, mount.Name()+" ", reason)
+		}
 	}
 }
 
@@ -123,14 +150,22 @@ func firstUntolerated(taints []corev1.Taint, tolerations []corev1.Toleration) *c
 	for i := range taints {
 		taint := &taints[i]
 		if !slices.ContainsFunc(tolerations, func(t corev1.Toleration) bool {
-			equal := t.Operator == "" || t.Operator == corev1.TolerationOpEqual
-			return (t.Effect == "" || t.Effect == taint.Effect) && (t.Key == "" || t.Key == taint.Key) &&
-				(t.Operator == corev1.TolerationOpExists || equal && t.Value == taint.Value)
+			return (t.Effect == "" || t.Effect == taint.Effect) && (t.Key == "" || t.Key == taint.Key) && toleratesValue(&t, taint.Value)
 		}) {
 			return taint
 		}
 	}
 	return nil
+}
+
+func toleratesValue(t *corev1.Toleration, value string) bool {
+	switch t.Operator {
+	case "", corev1.TolerationOpEqual:
+		return t.Value == value
+	case "Gt", "Lt":
+		return isBeyond(value, corev1.NodeSelectorOperator(t.Operator), t.Value)
+	}
+	return t.Operator == corev1.TolerationOpExists
 }
 
 func (v *View) requireAffinity(counts []int32, selector *corev1.NodeSelector) {
@@ -164,7 +199,7 @@ func (v *View) requireUnheld(counts []int32, rules *fit.Rules, m *fit.Member) {
 	v.heldKeys = v.heldKeys[:0]
 	for _, l := range v.layers {
 		for i := range l.exclusions {
-			if h := &l.exclusions[i]; !v.absent.Has(l.first+int(h.resident)) && h.repels(m) {
+			if h := &l.exclusions[i]; !v.absent.Has(l.first+int(h.resident)) && v.isRepelled(m, h) {
 				v.hold(h.key, l.residents[h.resident].nodeName)
 			}
 		}
@@ -200,16 +235,20 @@ func (v *View) holdOccupied(c *fit.Rules, pods *fit.Pods) {
 	byController := c.ByController && pods.Controller != nil && pods.Controller.ExcludesInNamespace
 	ownNamespaceOnly := (byController || c.Against != nil && c.AgainstNamespaces == nil) && pods.Namespace != ""
 	v.each(v.absent, v.selector, func(p placed) {
-		if fit.NamespaceMayMeet(p.Namespace, c.AgainstIn) && (!ownNamespaceOnly || pods.Namespace == p.Namespace) {
+		meets, guessed := v.Namespaces.Meets(p.Namespace, c.AgainstIn)
+		if meets && (!ownNamespaceOnly || pods.Namespace == p.Namespace) {
+			v.GuessedNamespace = v.GuessedNamespace || guessed
 			v.hold(c.ExclusiveKey, p.nodeName)
 		}
 	})
 }
 
-func (h *exclusion) repels(m *fit.Member) bool {
-	namespace := m.Pods.Namespace
-	if namespace != "" && !slices.Contains(h.namespaces, namespace) && (!h.inSelected || !fit.NamespaceMayMeet(namespace, h.selected)) {
-		return false
+func (v *View) isRepelled(m *fit.Member, by *exclusion) bool {
+	covered, guessed := true, false
+	if m.Pods.Namespace != "" {
+		covered, guessed = v.Namespaces.Covers(&by.scope, m.Pods.Namespace)
 	}
-	return m.Pods.MayMeet(m.Template.Labels, h.pods, true)
+	repelled := covered && m.Pods.MayMeet(m.Template.Labels, by.pods, true)
+	v.GuessedNamespace = v.GuessedNamespace || repelled && guessed
+	return repelled
 }

@@ -176,6 +176,7 @@ func (d *draft) enrol(l *layer, pods []podcost.Pod) []int32 {
 	}
 	for who, i := range sources {
 		l.labels.add(who, pods[i].Labels)
+		l.addClaims(who, pods[i].Spec.Volumes)
 	}
 	return sources
 }

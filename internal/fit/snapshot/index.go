@@ -134,7 +134,18 @@ func meets(value string, operator corev1.NodeSelectorOperator, values []string) 
 	if operator != corev1.NodeSelectorOpGt && operator != corev1.NodeSelectorOpLt {
 		return check.Satisfies(&metav1.LabelSelectorRequirement{Operator: metav1.LabelSelectorOperator(operator), Values: values}, value, true)
 	}
-	have, err := strconv.ParseInt(value, 10, 64)
-	bound, _ := strconv.ParseInt(values[0], 10, 64) // The caller has checked it.
-	return err == nil && have != bound && have > bound == (operator == corev1.NodeSelectorOpGt)
+	return len(values) == 1 && isBeyond(value, operator, values[0])
+}
+
+// isBeyond compares two whole numbers by Gt or Lt.
+func isBeyond(value string, operator corev1.NodeSelectorOperator, bound string) bool {
+	have, valueErr := strconv.ParseInt(value, 10, 64)
+	limit, boundErr := strconv.ParseInt(bound, 10, 64)
+	if valueErr != nil || boundErr != nil {
+		return false
+	}
+	if operator == corev1.NodeSelectorOpGt {
+		return have > limit
+	}
+	return have < limit
 }

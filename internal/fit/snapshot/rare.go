@@ -26,12 +26,9 @@ func (d *draft) addAmount(s seat, amount podcost.Amount) {
 
 // withColumnsFor returns the snapshot with a column for each resource that the pods ask for. It reports false if those are too many.
 func (s Snapshot) withColumnsFor(members []fit.Member) (_ Snapshot, ok bool) {
-	if len(s.rare) == 0 {
-		return s, true
-	}
 	var names []corev1.ResourceName
 	for i := range members {
-		for _, request := range podcost.Append(nil, members[i].Spec(), podcost.Requests) {
+		for _, request := range s.mayLackColumns(&members[i]) {
 			if !slices.Contains(s.resources, request.Name) && !slices.Contains(names, request.Name) {
 				names = append(names, request.Name)
 			}
@@ -41,6 +38,14 @@ func (s Snapshot) withColumnsFor(members []fit.Member) (_ Snapshot, ok bool) {
 		}
 	}
 	return s.withColumns(names), true
+}
+
+// mayLackColumns returns a member's host ports, which no node lists, and its other requests too if any resource is rare.
+func (s *Snapshot) mayLackColumns(m *fit.Member) []podcost.Amount {
+	if len(s.rare) == 0 {
+		return fit.AppendHostPorts(nil, &m.Template.Spec)
+	}
+	return fit.AppendRequests(nil, m.Spec())
 }
 
 // withColumns takes resources that have none yet.

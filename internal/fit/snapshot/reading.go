@@ -4,8 +4,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	corev1 "k8s.io/api/core/v1"
-
+	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/slab"
 )
@@ -47,7 +46,7 @@ func (r *reading) read() {
 		end = min(start+batch, len(r.pods))
 		var kept []podcost.Amount
 		for i := start; i < end; i++ {
-			requests := append(podcost.AppendHeld(room[:0], r.pods[i]), podcost.Amount{Name: corev1.ResourcePods, Value: 1})
+			requests := fit.AppendHeld(room[:0], r.pods[i])
 			if cap(kept)-len(kept) < len(requests) {
 				kept = make([]podcost.Amount, 0, len(requests)*(end-i))
 			}

@@ -12,6 +12,7 @@ import (
 	"github.com/berth/berth/internal/admit"
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/fit"
+	"github.com/berth/berth/internal/fit/volume"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/slab"
 )
@@ -24,6 +25,9 @@ type Snapshot struct {
 	admission fit.Admission
 	avoided   []map[string]string
 	implied   func(*corev1.Pod) *corev1.Affinity
+	// Storage and Namespaces are what it has been told of those. They are replaced, and never changed.
+	Storage    volume.Storage
+	Namespaces fit.Namespaces
 }
 
 // usage is the pods, and the room that they leave.
@@ -169,6 +173,44 @@ func (s Snapshot) ToleratingDevices(on bool) Snapshot {
 // HasUnsettledPods reports whether a pod may be terminating, or nominated.
 func (s *Snapshot) HasUnsettledPods() bool {
 	return slices.ContainsFunc(s.layers, func(l *layer) bool { return len(l.unsettled) > 0 })
+}
+
+// RunsUnlisted reports whether a pod is bound with a device to a ready node that does not list it. Something else than the node then hands it out.
+func (s *Snapshot) RunsUnlisted(device corev1.ResourceName) (found bool) {
+	column := s.Column(device)
+	if column >= 0 && !s.isOverdrawn(column) {
+		return false
+	}
+	s.each(s.gone, nil, func(p placed) {
+		if found || p.nominated || p.charged || podcost.Find(p.requests, device) == 0 {
+			return
+		}
+		node, known := s.numbers[p.nodeName]
+		found = known && !slices.Contains(s.unready, node) && !s.lists(node, column, device)
+	})
+	return found
+}
+
+// isOverdrawn reports whether some node may have less than nothing left in a column.
+func (s *Snapshot) isOverdrawn(column int) bool {
+	return len(s.patches) > 0 || slices.ContainsFunc(s.base[column], func(free int64) bool { return free < 0 })
+}
+
+func (s *Snapshot) lists(node int32, column int, name corev1.ResourceName) bool {
+	if column >= 0 {
+		return s.capacity[column][node] > 0
+	}
+	return podcost.Find(s.rare[s.names[node]], name) > 0
+}
+
+// RequireListed zeroes the counts of the nodes that have none of a resource, even when they are empty.
+func (s *Snapshot) RequireListed(counts []int32, name corev1.ResourceName) {
+	column := s.Column(name)
+	for node := range counts {
+		if !s.lists(int32(node), column, name) {
+			counts[node] = 0
+		}
+	}
 }
 
 // HasTaints reports whether any node may keep pods off.

@@ -23,6 +23,9 @@ func (t *Tally) note(counts []int32, reason, detail string) {
 	}
 }
 
+// Note gives a reason to the nodes that have none, and take no pod.
+func (t *Tally) Note(counts []int32, reason string) { t.note(counts, reason, "") }
+
 func (t *Tally) noteTaint(node int, taint *corev1.Taint) {
 	reason := "cordoned"
 	if taint.Key != corev1.TaintNodeUnschedulable {

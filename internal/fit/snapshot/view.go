@@ -16,6 +16,8 @@ type View struct {
 	Snapshot
 	// Free has a column for each of the Resources, with an entry for every node. It must be changed only by Take.
 	Free [][]int64
+	// GuessedNamespace says that a count has taken anti-affinity to cover a namespace whose labels are not known.
+	GuessedNamespace bool
 
 	// origin is the usage of the snapshot as it was given.
 	origin *usage
@@ -43,10 +45,24 @@ func (v *View) Open(s *Snapshot, members []fit.Member) (ok bool) {
 	v.Snapshot, ok = s.withColumnsFor(members)
 	v.origin, v.Free, v.copied = s.usage, v.base, false
 	v.absent, v.own, v.ownNodes = append(v.absent[:0], v.gone...), v.own[:0], v.ownNodes[:0]
+	v.GuessedNamespace = false
 	if len(v.patches) > 0 {
 		v.ownFree()
 	}
+	for column, name := range v.resources {
+		if fit.IsHostPort(name) {
+			v.openPort(column)
+		}
+	}
 	return ok
+}
+
+// openPort gives every node a port's shares. The snapshot's column has only what the pods take.
+func (v *View) openPort(column int) {
+	v.ownFree()
+	for node := range v.Free[column] {
+		v.Free[column][node] += fit.PortShares
+	}
 }
 
 // GiveBack frees the room of the members' running pods, and that which is kept for nominated pods of a lower priority.
@@ -140,6 +156,16 @@ func (v *View) EachPod(selector []metav1.LabelSelectorRequirement, visit func(Po
 			visit(Pod{p.Namespace, node, p.exiting})
 		}
 	})
+}
+
+// NodesUsing returns those of the pods that mount a claim, and have not been given back.
+func (v *View) NodesUsing(namespace, claim string) (nodes []int32) {
+	v.EachPod([]metav1.LabelSelectorRequirement{{Key: claimKey(claim), Operator: metav1.LabelSelectorOpExists}}, func(p Pod) {
+		if p.Namespace == namespace {
+			nodes = append(nodes, p.Node)
+		}
+	})
+	return nodes
 }
 
 // EachVictim visits the node of each running pod that a priority could preempt.

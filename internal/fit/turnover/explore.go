@@ -56,7 +56,10 @@ func (t *turnover) explore(more []int) bool {
 
 // NodesFor returns the nodes to which the scheduler may bind a pod now.
 func NodesFor(s *snapshot.Snapshot, pod podcost.Pod) (names []string) {
-	g := open(s, Question{Pod: pod}, false).newGame()
+	t := measure(s, Question{Pod: pod}, false)
+	t.readAffinity()
+	t.readLimits()
+	g := t.newGame()
 	for _, i := range g.open() {
 		names = append(names, s.NodeName(g.nodes[i].node))
 	}

@@ -7,8 +7,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/berth/berth/internal/doubt"
 	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/fit/snapshot"
+	"github.com/berth/berth/internal/fit/volume"
 	"github.com/berth/berth/internal/podcost"
 )
 
@@ -25,6 +27,13 @@ type GroupQuestion struct {
 	Rivals   []Rival
 }
 
+func (q *GroupQuestion) members() (all []fit.Member) {
+	for _, part := range q.Parts {
+		all = append(all, fit.Member{Template: &corev1.PodTemplateSpec{Spec: part.Pod.Spec}, PodLevel: part.Pod.PodLevel})
+	}
+	return all
+}
+
 // Part is so many pods of each group.
 type Part struct {
 	Pod  podcost.Pod
@@ -32,12 +41,12 @@ type Part struct {
 }
 
 // OfGroups counts each pod as the largest of its group, which is sure in whatever order they land. Where counting
-// them as the smallest gives more, the answer is Inexact. Unmodelled also tells of a domain that holds only part of a group.
+// them as the smallest gives more, the answer is Inexact.
 func OfGroups(s *snapshot.Snapshot, q GroupQuestion) Frontier {
 	var most, least corev1.ResourceList
 	size := 0
 	for i, part := range q.Parts {
-		requests := podcost.List(part.Pod.FullSpec(), podcost.Requests)
+		requests := requestList(part.Pod)
 		most, size = podcost.Larger(most, requests), size+part.Size
 		if i == 0 {
 			least = requests
@@ -50,11 +59,39 @@ func OfGroups(s *snapshot.Snapshot, q GroupQuestion) Frontier {
 	}
 	answer := groupsOf(s, &q, q.Parts, most, size, true)
 	last := q.Parts[len(q.Parts)-1:]
-	smallest, ofLast := groupsOf(s, &q, q.Parts, least, size, false), groupsOf(s, &q, last, podcost.List(last[0].Pod.FullSpec(), podcost.Requests), last[0].Size, true)
+	smallest, ofLast := groupsOf(s, &q, q.Parts, least, size, false), groupsOf(s, &q, last, requestList(last[0].Pod), last[0].Size, true)
 	for k, sure := range answer.Pods {
 		answer.Inexact = answer.Inexact || min(smallest.Pods[k], ofLast.Pods[k]) > sure
 	}
+	for _, part := range q.Parts {
+		answer.Doubts.Add(doubtsInGroups(s, part.Pod)...)
+	}
 	return answer
+}
+
+func requestList(pod podcost.Pod) corev1.ResourceList {
+	list := corev1.ResourceList{}
+	for _, amount := range fit.AppendRequests(nil, pod.FullSpec()) {
+		list[amount.Name] = podcost.QuantityOf(amount.Name, amount.Value)
+	}
+	return list
+}
+
+// doubtsInGroups returns what is counted for single pods, and not for groups. The caller knows which terms are the group's own.
+func doubtsInGroups(s *snapshot.Snapshot, pod podcost.Pod) (doubts doubt.List) {
+	if len(fit.HardSpread(&pod.Spec)) > 0 {
+		doubts.Add(doubt.Doubt{
+			Direction: doubt.Smaller, Field: "spec.topologySpreadConstraints", Cause: "hard spread constraints are not counted for groups", Cure: "make them ScheduleAnyway",
+		})
+	}
+	const several = 2
+	for _, mount := range s.Storage.MountsOf(pod.Namespace, &pod.Spec) {
+		doubts.Add(mount.Doubts(several)...)
+		if mount.Sharing != volume.Shared {
+			doubts.Add(mount.MayBeSplit())
+		}
+	}
+	return doubts
 }
 
 // groupsOf counts groups of so many pods with these requests, on the nodes that all the parts may use, or any of them.
@@ -65,9 +102,11 @@ func groupsOf(s *snapshot.Snapshot, q *GroupQuestion, parts []Part, requests cor
 	var takes []int32
 	for _, part := range parts {
 		t.Pod = part.Pod
-		spec := corev1.PodSpec{NodeSelector: t.Pod.Spec.NodeSelector, Affinity: t.Pod.Spec.Affinity, Tolerations: t.Pod.Spec.Tolerations, Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: requests}}}}
+		own := &t.Pod.Spec
+		spec := corev1.PodSpec{NodeSelector: own.NodeSelector, Affinity: own.Affinity, Tolerations: own.Tolerations, Volumes: own.Volumes}
+		spec.Containers = []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: requests}}}
 		t.member = fit.Member{Pods: fit.Pods{Namespace: t.Pod.Namespace}, Template: &corev1.PodTemplateSpec{ObjectMeta: t.Pod.ObjectMeta, Spec: spec}}
-		t.measureNodes(false)
+		t.measureNodes(false, q.members()...)
 		for node, count := range takes {
 			if onCommonNodes == (count < t.takes[node]) {
 				t.takes[node] = count
@@ -79,7 +118,10 @@ func groupsOf(s *snapshot.Snapshot, q *GroupQuestion, parts []Part, requests cor
 	for _, group := range placed {
 		d.occupy(group, false)
 	}
-	answer := Frontier{Placed: len(placed), Preempts: t.preempts()}
+	answer := Frontier{Placed: len(placed), Preempts: t.preempts(), NoPool: !t.hasPool()}
+	if t.view.GuessedNamespace {
+		answer.Doubts.Add(unreadNamespaces(doubt.Larger))
+	}
 	lost := t.lost
 	if len(q.Rules.Keys) == 0 {
 		lost = (lost + size - 1) / size
@@ -87,7 +129,9 @@ func groupsOf(s *snapshot.Snapshot, q *GroupQuestion, parts []Part, requests cor
 	for k := 0; ; k++ {
 		answer.Pods = append(answer.Pods, len(placed)+max(d.groups-lost, 0))
 		if d.partial > 0 && len(d.room) > 1 {
-			answer.Unmodelled = "that a leader may pick a " + d.key + " which holds only part of its group"
+			answer.Doubts.Add(doubt.Doubt{
+				Direction: doubt.Smaller, Cause: "a leader may pick a " + d.key + " which holds only part of its group", Cure: "pin the groups first, as gang.Pin does",
+			})
 		}
 		if k == len(q.Old) {
 			break
@@ -153,13 +197,4 @@ func (d *groupDomains) occupy(group []podcost.Pod, charge bool) {
 		}
 		d.change(node, int(d.roomOn(node, nil, 0)-before), d.rules.Exclusive)
 	}
-}
-
-// Unmodelled returns something in a pod, other than its terms, that the scheduler will weigh and a turnover does not.
-func Unmodelled(spec corev1.PodSpec) string {
-	spec.Affinity = nil
-	if slices.ContainsFunc(spec.TopologySpreadConstraints, func(c corev1.TopologySpreadConstraint) bool { return c.WhenUnsatisfiable == corev1.DoNotSchedule }) {
-		return "hard spread constraints"
-	}
-	return unmodelled(&spec)
 }

@@ -4,10 +4,8 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/fit/snapshot"
 	"github.com/berth/berth/internal/podcost"
@@ -44,34 +42,8 @@ func (l *domainLimit) floor(counts []int32) int32 {
 	return slices.Min(counts)
 }
 
-// podSelector is the pods that a limit counts.
-type podSelector struct {
-	expressions []metav1.LabelSelectorRequirement
-	inNamespace func(string) bool
-	// exiting pods repel others, but do not count for spread.
-	exiting bool
-}
-
-func (p *podSelector) matches(pod podcost.Pod) bool {
-	return p.inNamespace(pod.Namespace) && !slices.ContainsFunc(p.expressions, func(e metav1.LabelSelectorRequirement) bool {
-		value, present := pod.Labels[e.Key]
-		return !check.Satisfies(&e, value, present)
-	})
-}
-
-// withKeys adds what matchLabelKeys, or with NotIn mismatchLabelKeys, stands for in a pod.
-func (p *podSelector) withKeys(pod podcost.Pod, operator metav1.LabelSelectorOperator, keys []string) {
-	for _, key := range keys {
-		if value, present := pod.Labels[key]; present {
-			p.expressions = append(p.expressions, metav1.LabelSelectorRequirement{Key: key, Operator: operator, Values: []string{value}})
-		}
-	}
-}
-
 func (t *turnover) readLimits() {
-	hard := slices.DeleteFunc(slices.Clone(t.Pod.Spec.TopologySpreadConstraints), func(c corev1.TopologySpreadConstraint) bool {
-		return c.WhenUnsatisfiable != corev1.DoNotSchedule
-	})
+	hard := fit.HardSpread(&t.Pod.Spec)
 	for _, constraint := range hard {
 		t.view.RequireLabel(t.takes, constraint.TopologyKey)
 	}
@@ -83,56 +55,42 @@ func (t *turnover) readLimits() {
 	for i := range hard {
 		t.addSpread(&hard[i], hard)
 	}
-	for _, term := range repellingTerms(t.Pod) {
-		selector := t.selectorOf(t.Pod, &term)
-		l := t.newLimit("anti-affinity on ", term.TopologyKey, t.allowedNodes(false, false), selector)
+	for _, term := range fit.RepellingTerms(&t.Pod.Spec) {
+		if term.LabelSelector == nil {
+			continue
+		}
+		selector := t.view.SelectorOf(&t.Pod.ObjectMeta, term)
+		l := t.newLimit("anti-affinity on ", term.TopologyKey, t.allowedNodes(false, false))
+		t.countPods(l, selector, exitingCount)
 		l.skew = l.perNew
 		t.add(l)
+		t.view.GuessedNamespace = t.view.GuessedNamespace || selector.Guessed
 	}
-	// The old pods' terms hold against the new ones too.
-	for i := range min(len(t.Old), 1) {
-		for _, term := range repellingTerms(t.Old[i]) {
-			same := func(l *domainLimit) bool {
-				return l.key == term.TopologyKey && !l.floats && l.skew == l.perNew && l.perOld > 0
-			}
-			if t.selectorOf(t.Old[i], &term).matches(t.Pod) && !slices.ContainsFunc(t.limits, same) {
-				l := t.newLimit("the old pods' anti-affinity on ", term.TopologyKey, t.allowedNodes(false, false), nil)
-				l.perOld = 1
-				t.add(l)
-			}
-		}
+	if len(t.Old) > 0 {
+		t.addTermsOf(t.Old[0])
 	}
 }
 
-func repellingTerms(pod podcost.Pod) []corev1.PodAffinityTerm {
-	if pod.Spec.Affinity == nil || pod.Spec.Affinity.PodAntiAffinity == nil {
-		return nil
-	}
-	return slices.DeleteFunc(slices.Clone(pod.Spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution),
-		func(term corev1.PodAffinityTerm) bool { return term.LabelSelector == nil })
-}
-
-func (t *turnover) selectorOf(pod podcost.Pod, term *corev1.PodAffinityTerm) *podSelector {
-	selected := check.Expressions(term.NamespaceSelector)
-	if slices.ContainsFunc(selected, func(e metav1.LabelSelectorRequirement) bool { return e.Key != corev1.LabelMetadataName }) {
-		t.answer.Unmodelled = "the labels of namespaces"
-	}
-	selector := &podSelector{expressions: check.Expressions(term.LabelSelector), exiting: true, inNamespace: func(namespace string) bool {
-		if term.NamespaceSelector == nil && len(term.Namespaces) == 0 {
-			return namespace == pod.Namespace
+// addTermsOf adds the anti-affinity of the old pods, which holds against the new ones too.
+func (t *turnover) addTermsOf(old podcost.Pod) {
+	for _, term := range fit.RepellingTerms(&old.Spec) {
+		same := func(l *domainLimit) bool {
+			return l.key == term.TopologyKey && !l.floats && l.skew == l.perNew && l.perOld > 0
 		}
-		return slices.Contains(term.Namespaces, namespace) || term.NamespaceSelector != nil && fit.NamespaceMayMeet(namespace, selected)
-	}}
-	selector.withKeys(pod, metav1.LabelSelectorOpIn, term.MatchLabelKeys)
-	selector.withKeys(pod, metav1.LabelSelectorOpNotIn, term.MismatchLabelKeys)
-	return selector
+		selector := t.view.SelectorOf(&old.ObjectMeta, term)
+		if selector.Matches(&t.Pod.ObjectMeta) && !slices.ContainsFunc(t.limits, same) {
+			l := t.newLimit("the old pods' anti-affinity on ", term.TopologyKey, t.allowedNodes(false, false))
+			l.perOld = 1
+			t.add(l)
+			t.view.GuessedNamespace = t.view.GuessedNamespace || selector.Guessed
+		}
+	}
 }
 
 func (t *turnover) addSpread(constraint *corev1.TopologySpreadConstraint, all []corev1.TopologySpreadConstraint) {
-	selector := &podSelector{expressions: check.Expressions(constraint.LabelSelector), inNamespace: func(namespace string) bool { return namespace == t.Pod.Namespace }}
+	selector := t.view.SelectorOf(&t.Pod.ObjectMeta, corev1.PodAffinityTerm{LabelSelector: constraint.LabelSelector, MatchLabelKeys: constraint.MatchLabelKeys})
 	// The scheduler counts no pod for an empty selector.
-	selector.withKeys(t.Pod, metav1.LabelSelectorOpIn, constraint.MatchLabelKeys)
-	if constraint.LabelSelector == nil || len(selector.expressions) == 0 {
+	if constraint.LabelSelector == nil || len(selector.Expressions) == 0 {
 		return
 	}
 	const honor = corev1.NodeInclusionPolicyHonor
@@ -140,13 +98,14 @@ func (t *turnover) addSpread(constraint *corev1.TopologySpreadConstraint, all []
 	for i := range all {
 		t.view.RequireLabel(counted, all[i].TopologyKey)
 	}
-	l := t.newLimit("the hard spread on ", constraint.TopologyKey, counted, selector)
+	l := t.newLimit("the hard spread on ", constraint.TopologyKey, counted)
+	t.countPods(l, selector, exitingDoNotCount)
 	l.skew, l.floats = min(constraint.MaxSkew, plenty), len(l.base) >= int(max(ptr.Deref(constraint.MinDomains, 1), 1))
 	t.add(l)
 }
 
-// newLimit numbers the domains of the counted nodes, and counts the selector's pods in them. It keeps the slice.
-func (t *turnover) newLimit(what, key string, counted []int32, selector *podSelector) *domainLimit {
+// newLimit numbers the domains of the counted nodes. It keeps the slice.
+func (t *turnover) newLimit(what, key string, counted []int32) *domainLimit {
 	l := &domainLimit{name: what + key, key: key, domainOf: counted}
 	t.view.RequireLabel(counted, key)
 	numbers, domains := map[string]int32{}, int32(0)
@@ -172,32 +131,36 @@ func (t *turnover) newLimit(what, key string, counted []int32, selector *podSele
 		counted[node]--
 	}
 	l.base = make([]int32, domains)
-	if selector != nil {
-		t.countPods(l, selector)
-	}
 	return l
 }
 
-func (t *turnover) countPods(l *domainLimit, selector *podSelector) {
+// Terminating pods repel others, but do not count for spread.
+const exitingCount, exitingDoNotCount = true, false
+
+func (t *turnover) countPods(l *domainLimit, selector *snapshot.Selector, withExiting bool) {
 	count := func(node int32) {
 		if domain := l.domainOf[node]; domain >= 0 {
 			l.base[domain]++
 		}
 	}
-	if selector.matches(t.Pod) {
+	if selector.Matches(&t.Pod.ObjectMeta) {
 		l.perNew = 1
 		for _, pod := range t.New {
 			count(t.nodeOf(pod))
 		}
 	}
-	if slices.ContainsFunc(t.Old, selector.matches) {
+	if slices.ContainsFunc(t.Old, matchedBy(selector)) {
 		l.perOld = 1
 	}
-	t.view.EachPod(selector.expressions, func(p snapshot.Pod) {
-		if (selector.exiting || !p.Exiting) && selector.inNamespace(p.Namespace) {
+	t.view.EachMatch(selector, func(p snapshot.Pod) {
+		if withExiting || !p.Exiting {
 			count(p.Node)
 		}
 	})
+}
+
+func matchedBy(selector *snapshot.Selector) func(podcost.Pod) bool {
+	return func(pod podcost.Pod) bool { return selector.Matches(&pod.ObjectMeta) }
 }
 
 func (t *turnover) add(l *domainLimit) {

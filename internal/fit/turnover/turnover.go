@@ -3,19 +3,17 @@ package turnover
 
 import (
 	"cmp"
-	"fmt"
 	"math"
 	"slices"
-	"strings"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/berth/berth/internal/doubt"
 	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/fit/snapshot"
 	"github.com/berth/berth/internal/podcost"
-	"github.com/berth/berth/internal/sorted"
 )
 
 // Question asks how many pods of one template fit while other pods leave. Someone
@@ -30,6 +28,8 @@ type Question struct {
 	Stuck []podcost.Pod
 	// Want is the new pods at the end, and Keep the fewest of both kinds on the way.
 	Keep, Want int
+	// Recreates says that all old pods go before a new one comes.
+	Recreates bool
 	// Rivals are yet to be scheduled, and may land wherever that hurts most.
 	Rivals []Rival
 }
@@ -51,8 +51,10 @@ type Frontier struct {
 	Inexact, Preempts bool
 	// Exiting says that a plan which does not fit would, once the others' terminating pods have gone.
 	Exiting bool
-	// Unmodelled is something that the scheduler will weigh, and this did not.
-	Unmodelled string
+	// Suffices says that there is a plan. Without one, Confined says that no other node would help, and NoPool that no node is of the pod's kind at all.
+	Suffices, Confined, NoPool bool
+	// Doubts are those that arise from the cluster. The pod's own are [fit.DoubtsOf].
+	Doubts doubt.List
 	// Limit says what keeps further pods off the nodes now.
 	Limit string
 }
@@ -72,7 +74,11 @@ type turnover struct {
 	// lost is the room that goes to the rivals.
 	oldPods, lost int
 	limits        []*domainLimit
-	answer        Frontier
+	ties          []tie
+	soleClaims    []soleClaim
+	// neverFits says that a claim is of no use on any node.
+	neverFits bool
+	answer    Frontier
 }
 
 // occupiedNode is a node with old pods. takes[i] is its room while i of them stay.
@@ -86,6 +92,10 @@ type occupiedNode struct {
 func OfPods(s *snapshot.Snapshot, question Question) Frontier {
 	t := open(s, question, false)
 	more, exact := t.solve()
+	oldPodsGoFirst := t.oldPods > 0 && (t.Recreates || more[1] == 0)
+	if oldPodsGoFirst && slices.ContainsFunc(t.ties, func(tie tie) bool { return tie.endsWithOldPods() }) {
+		more[0] = t.solveWithoutOldPods()
+	}
 	if !t.suffices(more) && s.HasUnsettledPods() {
 		later := open(s, question, true)
 		then, _ := later.solve()
@@ -100,7 +110,48 @@ func OfPods(s *snapshot.Snapshot, question Question) Frontier {
 	// A limit that allows the next pod may still be what stops a later stage.
 	stopLater := func() bool { return !t.suffices(more) && sufficesWithoutLimits(s, question) }
 	t.answer.Preempts, t.answer.Limit, t.answer.Displaced = t.preempts(), t.explain(more[t.oldPods], stopLater), t.displaced()
+	t.answer.Suffices = t.suffices(more)
+	t.answer.Confined, t.answer.NoPool = t.isConfined(more), more[0] == 0 && !t.hasPool()
+	if t.view.GuessedNamespace {
+		t.answer.Doubts.Add(unreadNamespaces(doubt.Larger))
+	}
 	return t.answer
+}
+
+// solveWithoutOldPods returns how many fit once no tie holds them to where the old ones were, and takes on the doubts of that.
+func (t *turnover) solveWithoutOldPods() int {
+	question := t.Question
+	question.Old = nil
+	alone := open(t.given, question, false)
+	more, _ := alone.solve()
+	t.answer.Doubts = slices.DeleteFunc(t.answer.Doubts, func(d doubt.Doubt) bool {
+		return slices.ContainsFunc(t.ties, func(tie tie) bool { return tie.unlucky == d && !slices.Contains(alone.answer.Doubts, d) })
+	})
+	for _, tie := range alone.ties {
+		if slices.Contains(alone.answer.Doubts, tie.unlucky) {
+			t.answer.Doubts.Add(tie.unlucky)
+		}
+	}
+	return more[0]
+}
+
+// isConfined reports whether a volume is what stands in the way.
+func (t *turnover) isConfined(more []int) bool {
+	isOfOldPod := func(claim soleClaim) bool { return claim.ofOldPod }
+	isAttached := func(tie tie) bool { return tie.unenforced && !tie.isLoose() }
+	heldByOldPod := slices.ContainsFunc(t.soleClaims, isOfOldPod) || slices.ContainsFunc(t.ties, isAttached)
+	return t.neverFits || len(t.soleClaims) > 0 && t.Want > 1 || heldByOldPod && t.answer.Placed+more[0] >= t.Want
+}
+
+// hasPool reports whether any node meets the pod's selectors and has its devices, however full it is.
+func (t *turnover) hasPool() bool {
+	pool := t.allowedNodes(true, false)
+	for _, request := range t.requests {
+		if !fit.IsHostPort(request.Name) {
+			t.view.RequireListed(pool, request.Name)
+		}
+	}
+	return slices.Contains(pool, 1)
 }
 
 func sufficesWithoutLimits(s *snapshot.Snapshot, question Question) bool {
@@ -115,21 +166,37 @@ func (t *turnover) solve() (more []int, exact bool) {
 	if !exact && t.lost == 0 && !t.suffices(more) {
 		exact = t.explore(more)
 	}
+	most := plenty
+	for i := range t.ties {
+		if t.ties[i].isLoose() {
+			most = min(most, t.mostInOneDomain(&t.ties[i]))
+		}
+	}
 	for k := range more {
-		more[k] = max(more[k]-t.lost, 0)
+		more[k] = min(max(more[k]-t.lost, 0), most)
+		for _, claim := range t.soleClaims {
+			more[k] = min(more[k], claim.most(k))
+		}
 	}
 	return more, exact
 }
 
 func open(s *snapshot.Snapshot, question Question, afterExits bool) *turnover {
+	t := measure(s, question, afterExits)
+	t.readAffinity()
+	t.readVolumes()
+	t.readLimits()
+	return t
+}
+
+func measure(s *snapshot.Snapshot, question Question, afterExits bool) *turnover {
 	t := &turnover{Question: question, given: s}
 	// With no key of its own, every label of the pod is known as it stands.
 	t.member = fit.Member{Pods: fit.Pods{Namespace: t.Pod.Namespace}, Template: &corev1.PodTemplateSpec{ObjectMeta: t.Pod.ObjectMeta, Spec: t.Pod.Spec}}
 	t.member.PodLevel = t.Pod.PodLevel
 	t.Old, t.New = t.bound(t.Old), t.bound(t.New)
-	t.answer.Placed, t.oldPods, t.answer.Unmodelled = len(t.New), len(t.Old), unmodelled(&t.Pod.Spec)
+	t.answer.Placed, t.oldPods = len(t.New), len(t.Old)
 	t.measureNodes(afterExits)
-	t.readLimits()
 	return t
 }
 
@@ -146,22 +213,18 @@ func (t *turnover) nodeOf(pod podcost.Pod) int32 {
 }
 
 // take puts a pod on its node.
-func (t *turnover) take(pod podcost.Pod) { t.view.Take(t.nodeOf(pod), slotAndRequests(pod), 1) }
+func (t *turnover) take(pod podcost.Pod) { t.view.Take(t.nodeOf(pod), fit.AppendHeld(nil, pod), 1) }
 
 // requestsOf returns those above zero, in the order of their names.
 func requestsOf(m *fit.Member) []podcost.Amount {
-	requests := slices.DeleteFunc(podcost.Append(nil, m.Spec(), podcost.Requests), func(a podcost.Amount) bool { return a.Value <= 0 })
+	requests := slices.DeleteFunc(fit.AppendRequests(nil, m.Spec()), func(a podcost.Amount) bool { return a.Value <= 0 })
 	slices.SortFunc(requests, func(a, b podcost.Amount) int { return cmp.Compare(a.Name, b.Name) })
 	return requests
 }
 
-func slotAndRequests(pod podcost.Pod) []podcost.Amount {
-	return append(podcost.AppendHeld(nil, pod), podcost.Amount{Name: corev1.ResourcePods, Value: 1})
-}
-
-// measureNodes leaves free as the nodes are now, with all old pods on them.
-func (t *turnover) measureNodes(afterExits bool) {
-	t.view.Open(t.given, []fit.Member{t.member}) // Without its columns, no node takes the pod.
+// measureNodes leaves free as the nodes are now, with all old pods on them. It has columns for the requests of some other members too.
+func (t *turnover) measureNodes(afterExits bool, others ...fit.Member) {
+	t.view.Open(t.given, append(others, t.member)) // Without its columns, no node takes the pod.
 	var own []fit.Member
 	for _, pods := range t.Own {
 		own = append(own, fit.Member{Pods: pods})
@@ -207,6 +270,8 @@ func (t *turnover) lostToRivals() (lost int) {
 		member := fit.Member{Pods: t.member.Pods, Template: &corev1.PodTemplateSpec{Spec: *rival.Spec.PodSpec}, PodLevel: rival.Spec.PodLevel}
 		fitting, most := make([]int32, len(t.takes)), 0
 		requests := requestsOf(&member)
+		// A port has a column only if the new pod needs it too.
+		requests = slices.DeleteFunc(requests, func(a podcost.Amount) bool { return fit.IsHostPort(a.Name) && t.view.Column(a.Name) < 0 })
 		t.view.Count(fitting, &t.rules, &member, requests, nil)
 		for node := range int32(len(fitting)) {
 			for count := int32(1); t.takes[node] > 0 && count <= min(fitting[node], int32(rival.Pods)); count++ {
@@ -221,10 +286,10 @@ func (t *turnover) lostToRivals() (lost int) {
 // displaced is known where an old pod takes no more than its resources, and one place under a fixed cap for each domain.
 func (t *turnover) displaced() (most int) {
 	capped := len(t.limits) == 1 && !t.limits[0].floats && t.limits[0].perNew > 0
-	if len(t.Old) == 0 || t.answer.Unmodelled != "" || len(t.limits) > 0 && !capped {
+	if len(t.Old) == 0 || len(t.ties)+len(t.soleClaims) > 0 || len(t.limits) > 0 && !capped {
 		return 0
 	}
-	old := slotAndRequests(t.Old[0])
+	old := fit.AppendHeld(nil, t.Old[0])
 	for _, request := range t.requests {
 		most = max(most, int(min((podcost.Find(old, request.Name)+request.Value-1)/request.Value, plenty)))
 	}
@@ -240,24 +305,6 @@ func (t *turnover) suffices(more []int) bool {
 		}
 	}
 	return true
-}
-
-func unmodelled(spec *corev1.PodSpec) string {
-	switch {
-	case len(spec.ResourceClaims) > 0:
-		return "devices asked for by claim"
-	case fit.UsesVolumeClaims(spec):
-		return "where volumes can attach"
-	case fit.UsesHostPorts(spec):
-		return "host ports"
-	case spec.Affinity != nil && spec.Affinity.PodAffinity != nil && len(spec.Affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution) > 0:
-		return "required affinity to other pods"
-	case spec.NodeName != "":
-		return "a fixed node"
-	case cmp.Or(spec.SchedulerName, corev1.DefaultSchedulerName) != corev1.DefaultSchedulerName:
-		return "the rules of the scheduler " + spec.SchedulerName
-	}
-	return ""
 }
 
 func (t *turnover) preempts() (outranks bool) {
@@ -283,38 +330,3 @@ func (t *turnover) allowedNodes(selectors, taints bool) []int32 {
 	}
 	return allowed
 }
-
-// explain names what rules nodes out now, given that so many more pods fit. limitsStopLater may be nil.
-func (t *turnover) explain(more int, limitsStopLater func() bool) string {
-	counts, why := make([]int32, len(t.takes)), t.view.NewTally(int32(len(t.view.Keys())))
-	t.view.Count(counts, &t.rules, &t.member, t.requests, why)
-	ruledOut, byResources := why.RuledOut(), 0
-	if held := ruledOut[snapshot.ReasonHeld]; held > 0 {
-		delete(ruledOut, snapshot.ReasonHeld)
-		ruledOut["near a pod whose anti-affinity repels them"] = held
-	}
-	for _, count := range counts {
-		byResources += int(count)
-	}
-	var parts []string
-	if t.lost > 0 {
-		parts = append(parts, fmt.Sprintf("room for %d is kept for other components or rollouts", t.lost))
-	}
-	limited := len(t.limits) > 0 && (more+t.lost < byResources || limitsStopLater != nil && limitsStopLater())
-	for _, limit := range t.limits {
-		if limited && !slices.Contains(parts, limit.name) {
-			parts = append(parts, limit.name)
-		}
-	}
-	reasons := sorted.Keys(ruledOut)
-	slices.SortStableFunc(reasons, func(a, b string) int { return ruledOut[b] - ruledOut[a] })
-	for _, reason := range reasons[:min(len(reasons), mostReasons)] {
-		parts = append(parts, fmt.Sprintf("%d of %d node(s): %s", ruledOut[reason], len(counts), reason))
-	}
-	if len(parts) == 0 {
-		return fmt.Sprintf("the free resources of %d node(s)", len(counts))
-	}
-	return strings.Join(parts, ", ")
-}
-
-const mostReasons = 5

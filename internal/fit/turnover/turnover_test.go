@@ -67,7 +67,7 @@ func TestSpreadAndAntiAffinityCountAsTheSchedulerDoes(t *testing.T) {
 		room, problems := snapshot.New(tc.nodes, pods, nil, nil)
 		assert.Empty(t, problems)
 		answer := turnover.OfPods(&room, turnover.Question{Pod: podcost.PodOf(pod(ours, tc.spec)), Want: 20})
-		assert.Equal(t, [3]any{[]int{tc.want}, false, ""}, [3]any{answer.Pods, answer.Inexact, answer.Unmodelled}, name)
+		assert.Equal(t, [3]any{[]int{tc.want}, false, 0}, [3]any{answer.Pods, answer.Inexact, len(answer.Doubts)}, name)
 	}
 }
 
@@ -114,7 +114,7 @@ func TestOneMoreOldPodDisplacesNoMoreThanIsSaid(t *testing.T) {
 		"one pod in each zone": {1, 1, "m", fmt.Sprintf(repel, "m"), 1},
 		"kept from the old":    {1, 1, "old", fmt.Sprintf(repel, "old"), 0},
 		"a hard spread":        {1, 1, "m", "topologySpreadConstraints: [" + spread("zone", "") + "]", 0},
-		"what is not modelled": {1, 1, "m", "schedulerName: other", 0},
+		"an affinity":          {1, 1, "m", strings.Replace(fmt.Sprintf(repel, "m"), "podAntiAffinity", "podAffinity", 1), 0},
 	} {
 		question := turnover.Question{Pod: sized("m", tc.fresh, tc.spec), Old: []podcost.Pod{sized(tc.oldApp, tc.old, "nodeName: a")}, Want: 30}
 		before := turnover.OfPods(&room, question)

@@ -26,6 +26,7 @@ type Cluster interface {
 // Options has those of package update, and those of its one service.
 type Options struct {
 	Now        time.Time
+	Stall      *rollout.Stall
 	Capacity   corev1.ResourceList
 	Cluster    berth.Cluster
 	NewPercent int
@@ -38,7 +39,7 @@ type Options struct {
 
 func (o Options) split(desired runtime.Object) ([]update.Service, update.Options) {
 	return []update.Service{{Desired: desired, Replaces: o.Replaces, Costs: o.Costs}},
-		update.Options{Now: o.Now, Capacity: o.Capacity, Cluster: o.Cluster, NewPercent: o.NewPercent, SkipRoom: o.SkipRoom, Snapshot: o.Snapshot}
+		update.Options{Now: o.Now, Stall: o.Stall, Capacity: o.Capacity, Cluster: o.Cluster, NewPercent: o.NewPercent, SkipRoom: o.SkipRoom, Snapshot: o.Snapshot}
 }
 
 // Reads is that of package update, for one service.
@@ -110,7 +111,7 @@ func (c Call) Run(cluster Cluster, ticks int, until func(rollout.Turn) bool) (tu
 		if err := Send(cluster, turn.Writes); err != nil {
 			return turns, err
 		}
-		c.Options.NewPercent = turn.NewPercent
+		c.Options.NewPercent, c.Options.Stall = turn.NewPercent, turn.Stall
 		cluster.Tick()
 	}
 	return turns, fmt.Errorf("no end after %d ticks: %v", ticks, Steps(turns))

@@ -9,29 +9,16 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/berth/berth/internal/kueue"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/listed"
 )
 
-// ClaimFailure is the reason of the event that alone tells why a pod's claim is missing.
-const ClaimFailure = "FailedResourceClaimCreation"
-
-// ClaimFailures returns the message of that event for each pod that has one.
-func ClaimFailures(seen *listed.Objects) map[string]string {
-	messages := map[string]string{}
-	for _, event := range seen.Labelled(listed.Event, nil) {
-		if event.Field("reason").Text() == ClaimFailure {
-			messages[event.Field("involvedObject", "name").Text()] = event.Field("message").Text()
-		}
-	}
-	return messages
-}
-
 // InPods returns the first final cause among some pods, or else the first, or nil.
-func InPods(pods []*corev1.Pod, claimFailures map[string]string) (first *rollout.Cause) {
+func InPods(pods []*corev1.Pod, events Events) (first *rollout.Cause) {
 	for _, pod := range pods {
-		found := InPod(pod, claimFailures[pod.Name])
+		found := InPod(pod, events)
 		if found != nil && found.Final {
 			return found
 		}
@@ -41,18 +28,21 @@ func InPods(pods []*corev1.Pod, claimFailures map[string]string) (first *rollout
 }
 
 // InPod returns why a pod is not ready, or nil if it is, or nothing says.
-func InPod(pod *corev1.Pod, claimFailure string) *rollout.Cause {
+func InPod(pod *corev1.Pod, events Events) *rollout.Cause {
 	if listed.IsExiting(pod) || listed.IsReady(pod) {
 		return nil
 	}
 	isPending := pod.Spec.NodeName == ""
 	lacksClaim := len(pod.Status.ResourceClaimStatuses) < len(pod.Spec.ResourceClaims)
-	if isPending && lacksClaim && claimFailure != "" {
-		return &rollout.Cause{Kind: rollout.CauseClaimMissing, Pod: pod.Name, Reason: ClaimFailure, Message: claimFailure}
+	if event, found := events.last(pod, claimFailure); found && isPending && lacksClaim {
+		return &rollout.Cause{Kind: rollout.CauseClaimMissing, Pod: pod.Name, Reason: event.Reason, Message: event.Message}
+	}
+	if event, found := events.last(pod, attachFailure, attached); found && event.Reason == attachFailure && !isPending && !hasBegun(pod) {
+		return &rollout.Cause{Kind: rollout.CauseVolumeAttach, Pod: pod.Name, Node: pod.Spec.NodeName, Reason: event.Reason, Message: event.Message}
 	}
 	for _, c := range pod.Status.Conditions {
 		if isPending && c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse {
-			return &rollout.Cause{Kind: rollout.CauseUnschedulable, Pod: pod.Name, Reason: c.Reason, Message: c.Message}
+			return &rollout.Cause{Kind: rollout.CauseUnschedulable, Pod: pod.Name, Reason: c.Reason, Message: schedulingMessage(pod, &c)}
 		}
 	}
 	for i, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
@@ -61,6 +51,42 @@ func InPod(pod *corev1.Pod, claimFailure string) *rollout.Cause {
 			found.Pod, found.Node, found.Container = pod.Name, pod.Spec.NodeName, status.Name
 			return found
 		}
+	}
+	return nil
+}
+
+// schedulingMessage names the queue or the gate that a pod waits for, which the cluster's message does not.
+func schedulingMessage(pod *corev1.Pod, scheduled *corev1.PodCondition) string {
+	switch queue, gates := pod.Labels[kueue.QueueLabel], pod.Spec.SchedulingGates; {
+	case len(gates) == 0:
+		return scheduled.Message
+	case queue != "":
+		return "it waits in the Kueue queue " + queue
+	default:
+		return "it waits for the gate " + gates[0].Name
+	}
+}
+
+// hasBegun reports whether the kubelet has got as far as a pod's containers.
+func hasBegun(pod *corev1.Pod) bool {
+	isPastMounting := func(status corev1.ContainerStatus) bool {
+		waiting := status.State.Waiting
+		return waiting == nil || waiting.Reason != "ContainerCreating" && waiting.Reason != "PodInitializing"
+	}
+	return pod.Status.Phase != corev1.PodPending || slices.ContainsFunc(slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses), isPastMounting)
+}
+
+// Unplaced returns why the cluster has no place for a pod, or nil if it has one. A scheduler that says nothing gives no place either.
+func Unplaced(pod *corev1.Pod, events Events) *rollout.Cause {
+	found := InPod(pod, events)
+	switch {
+	case listed.IsExiting(pod):
+		return nil
+	case pod.Spec.NodeName == "":
+		scheduler := cmp.Or(pod.Spec.SchedulerName, corev1.DefaultSchedulerName)
+		return cmp.Or(found, &rollout.Cause{Kind: rollout.CauseUnschedulable, Pod: pod.Name, Reason: "Pending", Message: "the scheduler " + scheduler + " has not answered"})
+	case found != nil && found.Kind == rollout.CauseVolumeAttach:
+		return found
 	}
 	return nil
 }

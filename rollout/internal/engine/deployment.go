@@ -75,8 +75,8 @@ func (m *move) followDeployment() (rollout.Step, error) {
 	if nudge := m.widenStrategy(step); nudge.Action != "" {
 		return nudge, err
 	}
-	if step.Cause.Kind == rollout.CauseUnschedulable {
-		step = m.refuseStalled(step)
+	if step.Cause.Kind == rollout.CauseUnschedulable || m.state.Revisions[0].Verdict != nil {
+		step = m.fallBack(step)
 	}
 	return step, err
 }
@@ -177,25 +177,10 @@ func (m *move) changeCount() rollout.Step {
 		step := refused(&t)
 		step.NoFit.From = m.dest.MinReplicas
 		return step
+	case count > m.dest.MinReplicas:
+		return m.refuseObjects(&t)
 	}
 	return rollout.Step{}
-}
-
-// refuseStalled blocks a Deployment that cannot get on, because others have taken the nodes that its strategy counted on.
-func (m *move) refuseStalled(waiting rollout.Step) rollout.Step {
-	m.assignRoles()
-	t := planner.Transition{From: m.dest.asked(), To: m.dest.asked(), MinReady: m.state.KeptReady, MaxStep: 100}
-	if m.state.Demand > m.goal.MinReplicas {
-		t.To = max(m.demandInRoom().To, m.goal.MinReplicas)
-		if !m.state.Replacing {
-			t.MinReady = 0
-		}
-	}
-	t.Room.Nodes = m.nodes(&m.source, &m.dest, t.MinReady, t.To)
-	if _, short := t.Room.Nodes.Shortfall(t.MinReady, t.To); !short || t.Room.Nodes.Doubt() != "" {
-		return waiting
-	}
-	return m.explained(refused(&t))
 }
 
 func (m *move) beginDeployment() rollout.Step {
@@ -204,10 +189,7 @@ func (m *move) beginDeployment() rollout.Step {
 	if refusal := m.refuseObjectQuota(&t); refusal.Action != "" {
 		return refusal
 	}
-	recreate := &appsv1.DeploymentStrategy{Type: appsv1.RecreateDeploymentStrategyType}
-	if m.state.Stuck != nil {
-		recreate = rolling(0, max(step.Pods, m.state.Demand)) // Recreate would wait for that pod.
-	}
+	recreate := m.stoppingAll(step.Pods)
 	switch minReady, stays := m.ownStrategy(&t); {
 	case m.state.HasCount && m.goal.MinReplicas == 0:
 		return rollout.Step{Action: rollout.ActionCreate}
@@ -235,6 +217,14 @@ func (m *move) beginDeployment() rollout.Step {
 		step.Action, step.Reason, step.Revision = rollout.ActionWait, rollout.ReasonPodsExiting, old.Name
 	}
 	return step
+}
+
+// stoppingAll returns the strategy of an outage.
+func (m *move) stoppingAll(replicas int) *appsv1.DeploymentStrategy {
+	if m.state.Stuck != nil {
+		return rolling(0, max(replicas, m.state.Demand)) // Recreate would wait for that pod.
+	}
+	return &appsv1.DeploymentStrategy{Type: appsv1.RecreateDeploymentStrategyType}
 }
 
 // ownStrategy returns the ready pods that the goal's strategy keeps, and whether it can stay.

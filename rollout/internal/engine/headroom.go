@@ -67,7 +67,7 @@ func (m *move) leftOver(t *planner.Transition, r *Revision) int {
 		return 0
 	}
 	sums, nodes := planner.Room{Linear: t.Room.Linear}, t.Room.Nodes
-	if nodes != nil && nodes.MayBeMore != "" {
+	if nodes != nil && nodes.MayBeLarger() {
 		nodes = nil
 	}
 	if r == dest {

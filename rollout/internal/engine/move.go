@@ -106,7 +106,7 @@ func (m *move) transition(buffer planner.Limits) planner.Transition {
 	if m.forward {
 		t.Room.Nodes = m.nodes(&m.source, &m.dest, m.minReadyFor(from, wanted), wanted)
 		// Room that may yet come is no reason to serve the load with fewer pods.
-		if n := t.Room.Nodes; n != nil && n.MayBeMore != "" {
+		if n := t.Room.Nodes; n != nil && n.MayBeLarger() {
 			n.MinReady, n.Replicas = m.minReadyFor(from, wanted), wanted
 		}
 	} else {
@@ -119,7 +119,13 @@ func (m *move) transition(buffer planner.Limits) planner.Transition {
 	if t.To > fewest && !minReadyOf(policy).Given {
 		needed = min(needed, from, fewest)
 	}
+	if m.mayDipFreely() {
+		needed = min(needed, 1)
+	}
 	if needed < t.MinReady {
+		if n := t.Room.Nodes; n != nil && policy.AllowsDowntime() {
+			n.MinReady, n.Replicas = t.MinReady, t.To
+		}
 		t.MinReady = min(t.MinReady, max(t.BestMinReady(), needed, 1))
 	}
 	if !m.forward {
@@ -159,7 +165,11 @@ func (m *move) turnBack(t *planner.Transition, fewest int) {
 	}
 	// The nodes may have kept the way out from following the load.
 	t.Room.Nodes = m.nodes(&m.source, &m.dest, t.MinReady, t.To)
-	if t.Room.Nodes != nil && m.dest.autoscaled() && !minReadyOf(policy).Given {
+	switch {
+	case t.Room.Nodes == nil:
+	case m.mayDipFreely():
+		t.MinReady = min(t.MinReady, max(t.BestMinReady(), 1))
+	case m.dest.autoscaled() && !minReadyOf(policy).Given:
 		t.MinReady = min(t.MinReady, max(t.BestMinReady(), fewest))
 	}
 }
@@ -223,7 +233,14 @@ func (m *move) admits(quota corev1.ResourceList, pods int, spare bool) bool {
 
 // refuseObjectQuota blocks a revision for whose objects, other than pods, the quota has no room.
 func (m *move) refuseObjectQuota(t *planner.Transition) rollout.Step {
-	if len(m.goal.Objects) == 0 || m.goal.Revision != "" || m.goal.Policy.Aborts() {
+	if m.goal.Revision != "" || m.goal.Policy.Aborts() {
+		return rollout.Step{}
+	}
+	return m.refuseObjects(t)
+}
+
+func (m *move) refuseObjects(t *planner.Transition) rollout.Step {
+	if len(m.goal.Objects) == 0 {
 		return rollout.Step{}
 	}
 	refusal := planner.Refusal{From: t.From, To: t.To}
@@ -253,5 +270,7 @@ func (m *move) outage(t *planner.Transition) bool {
 	policy := &m.goal.Policy
 	// After an outage there is no old pod to share the traffic with, so there can be no pause.
 	allowed := policy.AllowsDowntime() && (m.forward && !pauseOf(policy).Given || m.dest.Earlier)
-	return m.dest.Percent == 0 && t.From > 0 && t.EndsFit() && (allowed && !t.WorksAt(1) || m.stopsDead(t))
+	// The verdict that began an outage ends with it, and the old pods must not come back for another try.
+	hasBegun := m.forward && m.source.Leaving && m.source.Percent == 100 && m.destExists()
+	return m.dest.Percent == 0 && t.From > 0 && t.EndsFit() && (allowed && (hasBegun || !t.WorksAt(1)) || m.stopsDead(t))
 }

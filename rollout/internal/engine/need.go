@@ -19,6 +19,10 @@ func Need(goal Goal, state State) (least, most corev1.ResourceList, _ error) {
 		return nil, nil, nil
 	}
 	t, old := m.transition(nil), m.source.asked()
+	// A dip that an allowed outage consents to is for want of room, which others are to leave.
+	if DipsForWantOfRoom(goal, state) {
+		t.MinReady = m.minReadyFor(t.From, t.To)
+	}
 	if m.finishing() && m.forward {
 		t.To = goal.MinReplicas
 	}

@@ -76,7 +76,7 @@ func NextByPartition(goal Goal, state State) (rollout.Step, error) {
 	case written:
 		step = m.changeCount()
 		if step.Action == "" {
-			step = m.followPartition()
+			step = m.fallBackByPartition(m.followPartition())
 		}
 	default:
 		step = m.beginPartition()
@@ -177,7 +177,7 @@ func (m *move) refusePartition(t *planner.Transition) rollout.Step {
 	if t.EndsFit() && t.Room.FitsBetween(replicas, 0, false) {
 		refusal.WorkingMinReady = replicas - 1
 	}
-	if asked == replicas && t.From > 0 && !m.state.Partition.CanSurge {
+	if asked == replicas && t.From > 0 && !m.state.Partition.CanSurge && t.EndsFit() {
 		pods := func(count int) resource.Quantity { return podcost.QuantityOf(corev1.ResourcePods, int64(count)) }
 		refusal.Shortfalls = []rollout.Shortfall{{Resource: corev1.ResourcePods, Source: rollout.SourceController, Need: pods(replicas + 1), Have: pods(replicas)}}
 	}

@@ -237,6 +237,9 @@ func newSimulation(seed int64) (*simulation, int) {
 	s.outageOK = s.Intn(4) == 0
 	if s.outageOK {
 		s.policy = s.policy.AllowDowntime()
+		if _, given := Must(s.policy.Build()).MinReady(); !given {
+			s.minReady = min(s.minReady, 1)
+		}
 	}
 	return s, fault
 }

@@ -61,6 +61,8 @@ type State struct {
 	Scoped []ScopedQuota
 	// Now is compared with the policy's deadline.
 	Now time.Time
+	// Watched says that a revision will get a Verdict if one of its pods finds no place. Only then does a rollout in doubt try more than one pod.
+	Watched bool
 
 	// Headroom is the most pods that load may add to a revision while it is held, in room that the plan does not need.
 	// With 0 it is held at an exact count, and no step has MaxPods.
@@ -124,6 +126,10 @@ type Revision struct {
 	Cost corev1.ResourceList
 	// Cause is why it lacks ready pods, if the cluster says.
 	Cause *rollout.Cause
+	// Verdict is nil unless the cluster has refused one of its pods for long.
+	Verdict *Verdict
+	// FoundRoom is how many pods of all revisions had a place at its last verdict, or 0.
+	FoundRoom int
 	// StartingPod and ExitingPod are one of each, if it has any.
 	StartingPod, ExitingPod Pod
 

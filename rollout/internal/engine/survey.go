@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"github.com/berth/berth/internal/doubt"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/planner"
 )
@@ -19,10 +20,13 @@ func Survey(goal Goal, state State) ([]rollout.Room, error) {
 	if n := t.Room.Nodes; n != nil && !state.RoomUnknown {
 		nodes := rollout.Room{Source: rollout.SourceNodes, Now: n.Pods[len(n.Pods)-1], Alone: n.Known(0), Limit: n.Limit}
 		n.Replicas = 0
-		if _, short := n.Shortfall(min(t.MinReady, t.From), t.To); short {
-			nodes.Doubt = n.Doubt()
-		} else if old > 0 {
-			nodes.Doubt = n.MayBeLess
+		_, short := n.Shortfall(min(t.MinReady, t.From), t.To)
+		for _, d := range n.Doubts {
+			told := rollout.Doubt{Smaller: d.Direction&doubt.Smaller != 0, Larger: d.Direction&doubt.Larger != 0, Cause: d.Cause, Cure: d.Cure}
+			// More room than enough changes nothing, and nor does less room than too little.
+			if told.Larger && short || told.Smaller && (!short || n.MayBeLarger()) {
+				nodes.Doubts = append(nodes.Doubts, told)
+			}
 		}
 		rooms = append(rooms, nodes)
 	}
@@ -32,4 +36,14 @@ func Survey(goal Goal, state State) ([]rollout.Room, error) {
 		}
 	}
 	return rooms, nil
+}
+
+// DipsForWantOfRoom reports whether a rollout keeps fewer pods ready than it would with more room, as an allowed outage lets it.
+func DipsForWantOfRoom(goal Goal, state State) bool {
+	m := move{goal: goal, state: state}
+	if !goal.Policy.AllowsDowntime() || validate(&goal, &state) != nil || m.assignRoles().Action != "" {
+		return false
+	}
+	t := m.transition(nil)
+	return t.MinReady < min(m.minReadyFor(t.From, t.To), m.readyAtStart(&m.source))
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
 
@@ -32,7 +33,7 @@ func Decide(call platform.Call, lists []runtime.Object) (d Decision, err error) 
 	}
 	d.choose(call.BehindRouter)
 	order, s := d.Chosen, d.Chosen.Service
-	d.Turn = rollout.Turn{Step: order.Step, Component: order.Component.Component(), NewPercent: s.NewPercent, Writes: platform.Writes(order, d.Orders)}
+	d.Turn = rollout.Turn{Step: order.Step, Component: order.Component.Component(), NewPercent: s.NewPercent, Stall: s.Stall, Writes: platform.Writes(order, d.Orders)}
 	if chore, of := findChore(d.Services, order); of != nil {
 		d.take(chore, of)
 	} else if order.Action == rollout.ActionShift && call.BehindRouter {
@@ -91,7 +92,6 @@ func nameOf(order platform.Order, services []*platform.Service) string {
 
 // survey returns each component's room, unless the caller skips that, and notes where a rollout rests on uncertain room.
 func survey(services []*platform.Service, orders []platform.Order) (all []rollout.Room) {
-	const cure = "free room on the nodes if a pod stays Pending"
 	if services[0].SkipRoom && orders[0].State.Nodes == nil {
 		return nil
 	}
@@ -100,20 +100,26 @@ func survey(services []*platform.Service, orders []platform.Order) (all []rollou
 		for _, limit := range limits {
 			limit.InGroups = order.Group != nil
 			limit.Service, limit.Component = nameOf(order, services), order.Component.Component()
-			if limit.Doubt != "" && !order.Ends() {
-				order.Spec.Note(rollout.CodeRoomUncertain, fmt.Sprintf("the nodes hold %d new %s now and %d once the old have gone (%s), but %s, so the rollout goes ahead, and replaces one at a time",
-					limit.Now, workload.Unit(limit.InGroups), limit.Alone, limit.Limit, limit.Doubt), cure)
+			if !order.Ends() {
+				noteDoubts(order, limit)
 			}
 			all = append(all, limit)
 		}
 		if crowded, is := order.Room.Crowded(); is && !order.Ends() && !order.Begun() {
 			var short *rollout.NoFitError
 			if _, err := engine.Preview(order.Goal, crowded); errors.As(err, &short) {
-				order.Spec.Note(rollout.CodeRoomUncertain, "the other components' new pods may land where this one's would have to", cure)
+				order.Spec.Note(rollout.CodeRoomUncertain, "the other components' new pods may land where this one's would have to", "free room on the nodes if a pod stays Pending")
 			}
 		}
 	}
 	return all
+}
+
+func noteDoubts(order platform.Order, room rollout.Room) {
+	for _, d := range room.Doubts {
+		order.Spec.Note(rollout.CodeRoomUncertain, fmt.Sprintf("the nodes hold %d new %s now and %d once the old have gone, but %s; the rollout tries, and goes by the cluster's answer",
+			room.Now, workload.Unit(room.InGroups), room.Alone, d), d.Cure)
+	}
 }
 
 // Plans returns the whole plan of each order's component.
@@ -124,9 +130,18 @@ func Plans(orders []platform.Order) (plans []rollout.ComponentPlan, _ error) {
 			nameUnit(order.Component, err)
 			return nil, err
 		}
-		plans = append(plans, rollout.ComponentPlan{Service: order.Desired.Name(), Component: order.Component.Component(), Plan: plan})
+		plans = append(plans, rollout.ComponentPlan{Service: order.Desired.Name(), Component: order.Component.Component(), Plan: plan, Estimate: estimate(order, plan)})
 	}
 	return plans, nil
+}
+
+func estimate(order platform.Order, plan rollout.Plan) rollout.Estimate {
+	e := rollout.Estimate{Loads: engine.Loads(plan, order.Step, &order.State), PodStart: order.PodStart()}
+	e.Duration = time.Duration(e.Loads) * e.PodStart
+	if plan.Outage() {
+		e.Outage = e.PodStart
+	}
+	return e
 }
 
 // Preview returns each component's whole plan. It refuses whatever the first turn would.
@@ -195,7 +210,7 @@ func nameUnit(c *platform.Component, err error) {
 	var noFit *rollout.NoFitError
 	if c.Group != nil && errors.As(err, &noFit) {
 		for i, short := range noFit.Shortfalls {
-			noFit.Shortfalls[i].InGroups = short.Source == rollout.SourceNodes
+			noFit.Shortfalls[i].InGroups = short.Source == rollout.SourceNodes || short.Source == rollout.SourceScheduler
 		}
 	}
 }

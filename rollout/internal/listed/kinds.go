@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/berth/berth/internal/admit"
+	"github.com/berth/berth/internal/fit/volume"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/workload"
 )
@@ -15,13 +16,14 @@ var (
 	Namespace   = object.CoreKind("Namespace")
 	Quota       = object.CoreKind("ResourceQuota")
 	LimitRange  = object.CoreKind("LimitRange")
-	VolumeClaim = object.CoreKind("PersistentVolumeClaim")
+	VolumeClaim = volume.Claim
+	DeviceClass = object.Kind{APIVersion: admit.ResourceClaim.APIVersion, Name: "DeviceClass", GoPackage: admit.ResourceClaim.GoPackage}
 	Event       = object.CoreKind("Event")
 	Autoscaler  = object.Kind{APIVersion: "autoscaling/v2", Name: "HorizontalPodAutoscaler", GoPackage: "api/autoscaling/v2"}
 )
 
 var (
-	clusterKinds = []object.Kind{Node, Namespace, admit.PriorityClass, admit.RuntimeClass, workload.ClusterServingRuntime}
+	clusterKinds = []object.Kind{Node, Namespace, admit.PriorityClass, admit.RuntimeClass, workload.ClusterServingRuntime, volume.PersistentVolume, volume.Class, volume.Driver, DeviceClass}
 	kinds        = slices.Concat(namespacedKinds(), clusterKinds)
 )
 

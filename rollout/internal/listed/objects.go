@@ -3,6 +3,7 @@ package listed
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -21,6 +22,7 @@ import (
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/decode"
 	"github.com/berth/berth/internal/fit/snapshot"
+	"github.com/berth/berth/internal/fit/volume"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/slab"
@@ -240,5 +242,19 @@ func (o *Objects) Snapshot() *snapshot.Snapshot {
 	empty, ofNodes := snapshot.New(o.nodes, nil, nil, nil)
 	room, ofPods := empty.WithPods(slices.Concat(o.AllFull(o.pods), o.foreignPods))
 	o.Fail(check.Under(path, check.Error(append(ofNodes, ofPods...)...))...)
+	return &room
+}
+
+// Completed returns a snapshot with the storage and the namespaces that have been listed, in place of its own.
+func (o *Objects) Completed(room snapshot.Snapshot) *snapshot.Snapshot {
+	for _, kind := range volume.Kinds {
+		if o.listed[kind] {
+			room.Storage = room.Storage.With(volume.Change{Kind: kind, Docs: o.Labelled(kind, nil), Replaces: true})
+		}
+	}
+	room.Namespaces = maps.Clone(room.Namespaces)
+	for name, doc := range o.docs[Namespace] {
+		slab.Put(&room.Namespaces, name, doc.Labels().Strings())
+	}
 	return &room
 }

@@ -1,6 +1,7 @@
 package listed
 
 import (
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -40,7 +41,8 @@ func slimPod(pod podcost.Pod) podcost.Pod {
 	spec := &pod.Spec
 	slim := &corev1.Pod{ObjectMeta: slimMeta(&pod.ObjectMeta, workload.ExclusiveAnnotation), Spec: corev1.PodSpec{
 		NodeName: spec.NodeName, Priority: spec.Priority, PriorityClassName: spec.PriorityClassName, ActiveDeadlineSeconds: spec.ActiveDeadlineSeconds,
-		Overhead: spec.Overhead, Containers: slimContainers(spec.Containers), InitContainers: slimContainers(spec.InitContainers),
+		HostNetwork: spec.HostNetwork, Volumes: slimVolumes(spec.Volumes),
+		Overhead: spec.Overhead, Containers: slimContainers(spec.Containers, spec.HostNetwork), InitContainers: slimContainers(spec.InitContainers, spec.HostNetwork),
 	}}
 	if a := spec.Affinity; a != nil && (a.PodAffinity != nil || a.PodAntiAffinity != nil) {
 		slim.Spec.Affinity = &corev1.Affinity{PodAffinity: a.PodAffinity, PodAntiAffinity: a.PodAntiAffinity}
@@ -49,12 +51,49 @@ func slimPod(pod podcost.Pod) podcost.Pod {
 	if podcost.Finished(pod.Pod) {
 		slim.Status.Phase = pod.Status.Phase
 	}
-	return podcost.Pod{Pod: slim, PodLevel: pod.PodLevel}
+	kept := podcost.Pod{Pod: slim, PodLevel: pod.PodLevel}
+	if isResizing := !sameAmounts(podcost.AppendHeld(nil, pod), podcost.AppendHeld(nil, kept)); isResizing {
+		keepSizes(&slim.Status, &pod.Status)
+	}
+	return kept
 }
 
-func slimContainers(containers []corev1.Container) (slim []corev1.Container) {
+func sameAmounts(a, b []podcost.Amount) bool {
+	differs := func(amount podcost.Amount) bool { return podcost.Find(a, amount.Name) != podcost.Find(b, amount.Name) }
+	return !slices.ContainsFunc(a, differs) && !slices.ContainsFunc(b, differs)
+}
+
+// keepSizes keeps what tells how far a resize has come.
+func keepSizes(slim, whole *corev1.PodStatus) {
+	slim.Resize = whole.Resize
+	for _, status := range slices.Concat(whole.ContainerStatuses, whole.InitContainerStatuses) {
+		slim.ContainerStatuses = append(slim.ContainerStatuses, corev1.ContainerStatus{Name: status.Name, Resources: status.Resources, AllocatedResources: status.AllocatedResources})
+	}
+	for _, condition := range whole.Conditions {
+		if condition.Type == podcost.ResizePending {
+			slim.Conditions = append(slim.Conditions, corev1.PodCondition{Type: condition.Type, Reason: condition.Reason})
+		}
+	}
+}
+
+func slimVolumes(volumes []corev1.Volume) (slim []corev1.Volume) {
+	for _, v := range volumes {
+		if v.PersistentVolumeClaim != nil {
+			slim = append(slim, v)
+		}
+	}
+	return slim
+}
+
+func slimContainers(containers []corev1.Container, hostNetwork bool) (slim []corev1.Container) {
 	for _, c := range containers {
-		slim = append(slim, corev1.Container{Resources: c.Resources, RestartPolicy: c.RestartPolicy})
+		kept := corev1.Container{Name: c.Name, Resources: c.Resources, RestartPolicy: c.RestartPolicy}
+		for _, port := range c.Ports {
+			if port.HostPort != 0 || hostNetwork {
+				kept.Ports = append(kept.Ports, port)
+			}
+		}
+		slim = append(slim, kept)
 	}
 	return slim
 }

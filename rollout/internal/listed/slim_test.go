@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/podcost"
 	. "github.com/berth/berth/internal/testkit"
@@ -37,4 +38,14 @@ func TestASlimNodeDoesNotChangeWithAHeartbeat(t *testing.T) {
 	whole := Object("{apiVersion: v1, kind: Node, "+kept+`status: {allocatable: {cpu: 1}, images: [{sizeBytes: 1}],
   conditions: [{type: DiskPressure, status: 'False'}, {type: Ready, status: 'True', lastHeartbeatTime: '2026-01-01T00:00:00Z'}]}}`, ", other: x")
 	assert.Equal(t, Parse[corev1.Node]("{"+kept+"status: {allocatable: {cpu: 1}, conditions: [{type: Ready, status: 'True'}]}}", ""), Must(listed.Slim(whole)))
+}
+
+func TestASlimPodHoldsWhatTheWholeOneDoes(t *testing.T) {
+	whole := Object(`{apiVersion: v1, kind: Pod, metadata: {name: p},
+  spec: {containers: [{name: c, ports: [{containerPort: 80}, {containerPort: 81, hostPort: 81}], resources: {requests: {cpu: 1}}}],
+    volumes: [{name: a, emptyDir: {}}, {name: b, persistentVolumeClaim: {claimName: weights}}]},
+  status: {containerStatuses: [{name: c, image: i, resources: {requests: {cpu: 3}}}]}}`)
+	slim := Must(listed.Slim(whole)).(podcost.Pod)
+	assert.ElementsMatch(t, []podcost.Amount{{Name: "cpu", Value: 3000}, {Name: "host port 81/TCP", Value: fit.PortShares}, {Name: "pods", Value: 1}}, fit.AppendHeld(nil, slim), "it is shrinking")
+	Is(t, "[{name: b, persistentVolumeClaim: {claimName: weights}}]", slim.Spec.Volumes)
 }

@@ -1,7 +1,9 @@
 package listed
 
 import (
+	"cmp"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -47,4 +49,16 @@ func IsExiting(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil }
 // Staying returns the pods that are not being deleted, in a list of their own.
 func Staying(pods []*corev1.Pod) []*corev1.Pod {
 	return slices.DeleteFunc(slices.Clone(pods), IsExiting)
+}
+
+// TimeToReady returns how long a pod took from reaching its node to being ready. It is 0 if the pod is not ready, or has been restarted.
+func TimeToReady(pod *corev1.Pod) time.Duration {
+	restarted := slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return s.RestartCount > 0 })
+	began := cmp.Or(pod.Status.StartTime, &pod.CreationTimestamp)
+	for _, c := range pod.Status.Conditions {
+		if c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue && !restarted && !began.IsZero() {
+			return max(c.LastTransitionTime.Sub(began.Time), 0)
+		}
+	}
+	return 0
 }

@@ -44,7 +44,7 @@ func inherit(pod, before, after *corev1.PodSpec) {
 		pod.PriorityClassName, pod.Priority, pod.PreemptionPolicy = after.PriorityClassName, after.Priority, after.PreemptionPolicy
 	}
 	if same(pod.RuntimeClassName, before.RuntimeClassName) {
-		pod.Overhead = after.Overhead
+		pod.RuntimeClassName, pod.Overhead = after.RuntimeClassName, after.Overhead
 	}
 }
 

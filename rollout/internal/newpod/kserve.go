@@ -4,6 +4,7 @@ import (
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/berth/berth"
@@ -26,10 +27,7 @@ func completeForKServe(t workload.Template, spec *corev1.PodSpec) {
 			spec.Containers[0].Name = workload.WorkerContainer
 		}
 	}
-	if t.MountsClaim() {
-		claim := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{}}
-		spec.Volumes = append(spec.Volumes, corev1.Volume{VolumeSource: claim})
-	}
+	spec.Volumes = append(spec.Volumes, t.AddedVolumes()...)
 }
 
 // addRuntime gives the pod what its ServingRuntime has, and reports whether anything showed that.
@@ -49,6 +47,7 @@ func (p *Pod) addRuntime(spec *corev1.PodSpec) (hasServer bool) {
 		p.noRuntime = hasAllRuntimes
 		return p.addRunningRuntime(spec)
 	}
+	p.runtimeMeta = metav1.ObjectMeta{Labels: runtime.Field("spec", "labels").Strings(), Annotations: runtime.Field("spec", "annotations").Strings()}
 	given := object.PodSpec(runtime.Field("spec"))
 	if len(spec.Tolerations) > 0 {
 		given.Tolerations = nil

@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/berth/berth"
@@ -21,8 +22,9 @@ type Source struct {
 	workload.Template
 	Seen *listed.Objects
 	// Cluster and Knative are the platforms' settings.
-	Cluster *predict.Cluster
-	Knative berth.Knative
+	Cluster    *predict.Cluster
+	Knative    berth.Knative
+	Kubernetes berth.Version
 	// Cost is the host's own word for what a pod takes, or nil.
 	Cost corev1.ResourceList
 	// SizedByRuntime says that the ServingRuntime of a multi-node predictor was found.
@@ -53,6 +55,10 @@ type Pod struct {
 	MinReplicas, MaxReplicas int
 	// ConfinedUnseen says that the namespace's node selector has been added, though no pod shows that it is.
 	ConfinedUnseen bool
+	// runtimeMeta is what its ServingRuntime gives the pod, below the service's own.
+	runtimeMeta metav1.ObjectMeta
+	// mayRequestLess says that a later Kubernetes than the one counted gives the whole pod a smaller request.
+	mayRequestLess bool
 
 	source Source
 	// sample is a running pod that showed what the cluster adds, or nil.
@@ -84,6 +90,7 @@ func Predict(source Source) *Pod {
 	if source.Running != nil {
 		p.learnFrom(source.Running)
 	}
+	p.requestPodLevel()
 	p.refusals = p.confine()
 	p.refusals = append(p.refusals, rules.Admit(p.FullSpec())...)
 
@@ -92,6 +99,33 @@ func Predict(source Source) *Pod {
 		p.Cost = podcost.Plus(p.FullSpec().Cost(), p.claims(), 1)
 	}
 	return p
+}
+
+// requestPodLevel fills in the requests of a pod that has only limits of its own. Up to Kubernetes 1.36 that comes before
+// a LimitRange's defaults, as in admission here. From 1.37 it comes after them, which the cluster's version or a running pod shows.
+func (p *Pod) requestPodLevel() {
+	if p.podLevel == nil {
+		return
+	}
+	early, late := p.FullSpec().DeepCopy(), podcost.Spec{PodSpec: p.PodSpec.DeepCopy()}
+	p.source.Seen.Rules.Admit(early)
+	p.source.Seen.Rules.Admit(late)
+	late.PodLevel = p.podLevel.DeepCopy()
+	podcost.RequestPodLevel(late)
+	if same(early.PodLevel, late.PodLevel) {
+		return
+	}
+	var shown *corev1.ResourceRequirements
+	if p.sample != nil {
+		shown = p.source.Seen.Full(p.sample).PodLevel
+	}
+	switch version := p.source.Kubernetes; {
+	case same(shown, early.PodLevel), version.Before(1, 37):
+	case same(shown, late.PodLevel), version != berth.Version{}:
+		p.podLevel = late.PodLevel
+	default:
+		p.mayRequestLess = true
+	}
 }
 
 // FullSpec shares the pod's memory.

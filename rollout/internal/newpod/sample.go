@@ -35,14 +35,29 @@ func (p *Pod) learnFrom(running *Running) {
 	before, hasServer := p.originOf(sample, running)
 	written, after := p.PodSpec, sample.Spec
 	// What another RuntimeClass has added cannot be told from the rest.
-	p.showsNodes = after.RuntimeClassName == nil || same(after.RuntimeClassName, p.RuntimeClassName)
+	p.showsNodes = after.RuntimeClassName == nil || same(before.Template.Spec.RuntimeClassName, p.RuntimeClassName)
 	if !p.showsNodes {
 		after.NodeSelector, after.Tolerations = before.Template.Spec.NodeSelector, before.Template.Spec.Tolerations
 	}
+	// Kueue chooses the nodes anew for each pod.
+	if IsQueued(sample.Labels) {
+		after.NodeSelector = before.Template.Spec.NodeSelector
+	}
+	after.Volumes = slices.DeleteFunc(slices.Clone(after.Volumes), func(v corev1.Volume) bool { return p.isNotAddedAgain(&v, running) })
 	inherit(&p.PodSpec, p.withSidecars(before, hasServer), &after)
 	if rules.PriorityClasses != nil {
 		p.PriorityClassName, p.Priority, p.PreemptionPolicy = written.PriorityClassName, written.Priority, written.PreemptionPolicy
 	}
+}
+
+// isNotAddedAgain reports whether a running pod's volume is its very own, or has a model that the new pod does not load.
+func (p *Pod) isNotAddedAgain(v *corev1.Volume, running *Running) bool {
+	isOwn := slices.ContainsFunc(running.ClaimTemplates(), func(template corev1.PersistentVolumeClaim) bool { return template.Name == v.Name })
+	if !strings.HasPrefix(v.Name, workload.ModelVolume) {
+		return isOwn
+	}
+	isOfStoredTemplate := p.sample.Annotations[record.Goal] == running.Stamp()
+	return len(p.source.AddedVolumes()) > 0 || !isOfStoredTemplate || !slices.Equal(running.ModelURIs(), p.source.ModelURIs())
 }
 
 // sampleOf returns a copy of a pod, if it can of the running template itself, or nil.
@@ -118,20 +133,18 @@ func (p *Pod) ShowsTolerationsFor(name corev1.ResourceName) bool {
 	return asks
 }
 
-// ForNodes returns the spec to ask the nodes about, and what makes its size a guess.
-func (p *Pod) ForNodes() (spec podcost.Spec, guess string) {
-	spec = podcost.Spec{PodSpec: ptr.To(p.PodSpec), PodLevel: p.podLevel}
+// ForNodes returns the spec to ask the nodes about.
+func (p *Pod) ForNodes() podcost.Spec {
+	spec := podcost.Spec{PodSpec: ptr.To(p.PodSpec), PodLevel: p.podLevel}
 	if p.source.Cost != nil {
-		spec.Containers = []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: requestsIn(p.source.Cost)}}}
+		whole := corev1.Container{Resources: corev1.ResourceRequirements{Requests: requestsIn(p.source.Cost)}}
+		for _, container := range spec.Containers {
+			whole.Ports = append(whole.Ports, container.Ports...)
+		}
+		spec.Containers = []corev1.Container{whole}
 		spec.InitContainers, spec.Overhead, spec.PodLevel = nil, nil, nil
-	} else if p.runtimeUnknown {
-		return spec, "the model's ServingRuntime was not read"
 	}
-	classIsKnown := p.source.Seen.Rules.RuntimeClasses != nil || p.sample != nil && same(p.RuntimeClassName, p.sample.Spec.RuntimeClassName)
-	if p.RuntimeClassName != nil && !classIsKnown {
-		guess = "the pods' RuntimeClass was not read"
-	}
-	return spec, guess
+	return spec
 }
 
 // requestsIn returns the part of a cost that a node must have.

@@ -17,7 +17,8 @@ import (
 // workloadOf returns a template as a prediction takes it, with another spec if one is given.
 func (p *Pod) workloadOf(t workload.Template, spec *corev1.PodSpec) *predict.Workload {
 	read := predict.Read(t)
-	read.Template.Annotations = PassedOn(p.source.Template, p.source.Knative, read.Template.Annotations)
+	read.Template.Labels = labels.Merge(p.runtimeMeta.Labels, read.Template.Labels)
+	read.Template.Annotations = PassedOn(p.source.Template, p.source.Knative, labels.Merge(p.runtimeMeta.Annotations, read.Template.Annotations))
 	if injected, known := p.hasIstio(read); known && !injected {
 		read.Template.Labels = labels.Merge(read.Template.Labels, labels.Set{predict.InjectKey: "false"})
 	}

@@ -1,12 +1,12 @@
 package planner
 
 import (
-	"cmp"
 	"sort"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/doubt"
 	"github.com/berth/berth/internal/podcost"
 )
 
@@ -20,9 +20,12 @@ type NodeRoom struct {
 	Placed int
 	// Displaced is the most pods of To that one more pod of From can cost, wherever it lands. It is 0 if that is not known.
 	Displaced int
-	// MayBeMore and MayBeLess say why the true room may differ. With either, lack of room refuses
-	// nothing: the rollout tries one pod at a time. With MayBeLess it does so from the start.
-	MayBeMore, MayBeLess string
+	// Doubts say why the true room may differ. Unless it may be larger, a lack is certain all the same.
+	Doubts doubt.List
+	// Contradicted says that running pods have what the count does not find, so that it is no upper bound.
+	Contradicted bool
+	// ByVerdict says that the numbers come from the cluster's refusal of a pod.
+	ByVerdict bool
 	// Limit says what keeps further pods off the nodes.
 	Limit string
 }
@@ -32,15 +35,15 @@ type NodeLimit struct {
 	NodeRoom
 	// MinReady and Replicas are what to try for where the room is in doubt. They are 0 until the transition is known.
 	MinReady, Replicas int
-	// WithinKnown keeps the tries to the known room, so that a certain lack leads to the allowed outage.
-	WithinKnown bool
+	// Watched says that the cluster's refusal of a try would be noticed.
+	Watched bool
 }
+
+// MayBeLarger reports whether a lack of room is in doubt.
+func (n *NodeRoom) MayBeLarger() bool { return n.Doubts.MayBe(doubt.Larger) }
 
 // Known returns how many new pods are known to fit beside so many old ones.
 func (n *NodeLimit) Known(oldPods int) int { return n.Pods[min(max(oldPods, 0), len(n.Pods)-1)] }
-
-// Doubt says why the numbers may be wrong, or is empty.
-func (n *NodeLimit) Doubt() string { return cmp.Or(n.MayBeMore, n.MayBeLess) }
 
 // MostNew returns how many new pods to have at most beside so many old ones. A nil limit has room for any.
 func (n *NodeLimit) MostNew(oldPods int) int {
@@ -48,21 +51,27 @@ func (n *NodeLimit) MostNew(oldPods int) int {
 		return check.MaxReplicas
 	}
 	known := min(n.Known(oldPods), check.MaxReplicas)
-	if n.Replicas == 0 || n.Doubt() == "" {
+	if n.Replicas == 0 || len(n.Doubts) == 0 {
 		return known
 	}
-	// The least that gets on: one pod more than minReady, and at the end all.
-	sure, tried := known, n.MinReady+1-oldPods
-	if oldPods == 0 {
-		tried = n.Replicas
-	}
-	if n.MayBeLess != "" {
+	sure, tried := known, n.tried(oldPods)
+	if n.Doubts.MayBe(doubt.Smaller) {
 		sure = n.Placed
 	}
-	if n.WithinKnown {
+	if !n.MayBeLarger() {
 		tried = min(tried, known)
 	}
 	return max(sure, tried)
+}
+
+// tried returns how many new pods to ask for beside so many old ones, where the room is in doubt.
+//
+// Watched, that is all, as in a plain update. Otherwise it is the least that gets on: one pod more than minReady.
+func (n *NodeLimit) tried(oldPods int) int {
+	if oldPods == 0 || n.Watched {
+		return n.Replicas
+	}
+	return n.MinReady + 1 - oldPods
 }
 
 // MostOld returns how many old pods may stay beside the new ones. It says nothing of room for more of them.
@@ -76,7 +85,7 @@ func (n *NodeLimit) MostOld(newPods int) int {
 // MostOldAnywhere returns how many old pods leave room for the new ones, wherever those that are not yet bound land.
 func (n *NodeLimit) MostOldAnywhere(newPods int) int {
 	bound := len(n.Pods) - 1
-	if n.Displaced <= 0 || n.Doubt() != "" {
+	if n.Displaced <= 0 || len(n.Doubts) > 0 {
 		return bound
 	}
 	return bound + max(n.Known(bound)-newPods, 0)/n.Displaced
@@ -101,12 +110,15 @@ func (n *NodeLimit) Shortfall(minReady, replicas int) (Shortfall, bool) {
 	} else if !lacks {
 		return Shortfall{}, false
 	}
-	limit := n.Limit
+	limit, source := n.Limit, SourceNodes
+	if n.ByVerdict {
+		source = SourceScheduler
+	}
 	if oldPods < len(n.Pods)-1 && limit != "" {
 		limit += " while all old pods run" // It is of the present, not of that stage.
 	}
 	return Shortfall{
-		Resource: corev1.ResourcePods, Source: SourceNodes, OldPods: oldPods, Limit: limit,
+		Resource: corev1.ResourcePods, Source: source, OldPods: oldPods, Limit: limit,
 		Need: podcost.QuantityOf(corev1.ResourcePods, int64(need)), Have: podcost.QuantityOf(corev1.ResourcePods, int64(n.Known(oldPods))),
 	}, true
 }

@@ -15,10 +15,11 @@ type Source string
 
 // The sources that the planner tells apart.
 const (
-	SourceCapacity Source = "capacity"
-	SourceQuota    Source = "quota"
-	SourceStrategy Source = "strategy"
-	SourceNodes    Source = "nodes"
+	SourceCapacity  Source = "capacity"
+	SourceQuota     Source = "quota"
+	SourceStrategy  Source = "strategy"
+	SourceNodes     Source = "nodes"
+	SourceScheduler Source = "scheduler"
 )
 
 // Limit is one resource that two revisions share.

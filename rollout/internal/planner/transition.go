@@ -42,12 +42,18 @@ func (t *Transition) BestMinReady() int {
 	return sort.Search(min(t.From, t.To), func(i int) bool { return !t.WorksAt(i + 1) })
 }
 
-// Advance returns the stage after s. Growing comes first, and each shift waits
-// until no move of pods could enlarge it, which gives the fewest shifts: a higher
-// percent never rules out a later move. Old pods go only to make room.
+// Advance returns the stage after s. Old pods go only to make room.
+//
+// Each start of new pods is a load of the model, which takes long. So all old pods that can be spared go before a start, and
+// as much traffic moves as frees any, which gives the fewest loads in a row. Each shift waits until no start could enlarge it,
+// which gives the fewest shifts: a higher percent never rules out a later move.
 func (t *Transition) Advance(s Stage, spare bool) Stage {
 	spare = spare && s.NewPercent < 100
-	if most := min(t.To, t.Room.MostNew(s.Old, spare)); most > s.New {
+	most := min(t.To, t.Room.MostNew(s.Old, spare))
+	fewest := max(t.MinReady-s.New, PodsFor(100-s.NewPercent, t.MinReady), t.Room.MostOld(t.To, spare))
+	afterwards := min(t.To, t.Room.MostNew(fewest, spare))
+	makesRoom := fewest < s.Old && afterwards > max(most, s.New)
+	if most > s.New && !makesRoom {
 		s.New = most
 		return s
 	}
@@ -59,12 +65,11 @@ func (t *Transition) Advance(s Stage, spare bool) Stage {
 		s.Old = max(0, t.MinReady-s.New)
 		return s
 	}
-	if allowed < wanted {
-		fewest := max(t.MinReady-s.New, PodsFor(100-s.NewPercent, t.MinReady), t.Room.MostOld(t.To, spare))
-		if fewest < s.Old && t.Room.MostNew(fewest, spare) > s.New {
-			s.Old = fewest
-			return s
-		}
+	// Steps that are small anyway go on as far as the ready pods allow, so that more old ones can go at once.
+	shiftsOn := t.MaxStep < 100 && s.NewPercent < allowed && afterwards < t.To
+	if makesRoom && !shiftsOn && (most > s.New || allowed < wanted) {
+		s.Old = fewest
+		return s
 	}
 	s.NewPercent = max(s.NewPercent, min(wanted, allowed))
 	return s

@@ -32,6 +32,8 @@ type Call struct {
 	Answers []runtime.Object
 	// Unasked says that an abort follows from a failure. Retries says that a revision on which Knative has given up is to be tried again.
 	Unasked, Retries bool
+	// Stall is that of the last turn, or nil.
+	Stall *rollout.Stall
 	// WithoutLeases says that none may be written.
 	WithoutLeases bool
 }

@@ -28,7 +28,7 @@ type runner struct {
 
 // causeOf returns the cluster's reason for a revision's lack of ready pods, or nil.
 func (c *Component) causeOf(r *engine.Revision, behind runner) *rollout.Cause {
-	found := cause.InPods(c.podsOf[r.Name], c.claimFailures)
+	found := cmp.Or(c.rejected(r), cause.InPods(c.podsOf[r.Name], c.events))
 	// Without Knative the old pods are counted with the new ones, and so may hide a lack.
 	if lacksPods := r.Ready+r.Starting < max(r.MinReplicas, 1); lacksPods || behind.withoutKnative {
 		found = cmp.Or(found, cause.InCondition(behind.deployment, "ReplicaFailure", corev1.ConditionTrue))
@@ -57,6 +57,17 @@ func (c *Component) causeOf(r *engine.Revision, behind runner) *rollout.Cause {
 	verdict := *cmp.Or(found, overdue)
 	verdict.Final = true
 	return &verdict
+}
+
+// rejected returns the cause if the kubelets turn the goal's pods away.
+func (c *Component) rejected(r *engine.Revision) *rollout.Cause {
+	if r.Name != c.Goal.Revision || c.Stored == nil {
+		return nil
+	}
+	isOther := func(pod *corev1.Pod) bool {
+		return !c.runs(pod) || c.ownerOf(pod) != c.Desired.Name() || !c.isCurrent(pod)
+	}
+	return cause.Rejected(slices.DeleteFunc(slices.Clone(c.seen.Pods()), isOther), c.events, c.Now)
 }
 
 // overdue returns the controllers' word that the progress deadline has passed, or nil.

@@ -9,10 +9,11 @@ import (
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/podcost"
+	"github.com/berth/berth/internal/startup"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
-	"github.com/berth/berth/rollout/internal/cause"
 	"github.com/berth/berth/rollout/internal/engine"
+	"github.com/berth/berth/rollout/internal/listed"
 	"github.com/berth/berth/rollout/internal/newpod"
 	"github.com/berth/berth/rollout/internal/room"
 )
@@ -101,9 +102,33 @@ func (c *Component) StepTime() time.Duration {
 	const toSchedulePullAndExit, margin = 10 * time.Minute, time.Minute
 	var start time.Duration
 	for _, part := range c.parts() {
-		start += cause.StartupTime(&part.pod.PodSpec)
+		start += startup.Allowed(&part.pod.PodSpec)
 	}
-	return max(toSchedulePullAndExit+start, c.maker.progressDeadline()+margin)
+	return max(toSchedulePullAndExit+start, c.progressDeadline()+margin)
+}
+
+func (c *Component) progressDeadline() time.Duration {
+	deadline, _ := startup.Deadline(c.Template, c.cluster.ProgressDeadline)
+	return deadline
+}
+
+// PodStart returns the median time that the running pods, or groups, took to get ready. It is 0 if none shows that.
+func (c *Component) PodStart() time.Duration {
+	var times []time.Duration
+	for _, group := range c.groupsOf(slices.DeleteFunc(c.ownPods(), func(pod *corev1.Pod) bool { return !c.runs(pod) })) {
+		var slowest time.Duration
+		for _, pod := range group {
+			slowest = max(slowest, listed.TimeToReady(pod))
+		}
+		if slowest > 0 {
+			times = append(times, slowest)
+		}
+	}
+	if len(times) == 0 {
+		return 0
+	}
+	slices.Sort(times)
+	return times[(len(times)-1)/2]
 }
 
 // Stage returns the ready pods of the new revision and of the others, and the traffic on the new.

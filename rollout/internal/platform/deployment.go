@@ -196,7 +196,7 @@ func (p *deployment) hasLiveStamp(deployment *object.Doc) bool {
 
 // mayGetReady reports whether a pod is not ready, and has not been turned away by the scheduler.
 func mayGetReady(pod *corev1.Pod) bool {
-	found := cause.InPod(pod, "")
+	found := cause.InPod(pod, nil)
 	return !listed.IsReady(pod) && (found == nil || found.Kind != rollout.CauseUnschedulable)
 }
 
@@ -227,11 +227,13 @@ func (p *deployment) hasOnlyReadyNewPods(r *engine.Revision) bool {
 // keepsOldPods reports whether KServe has passed the live template on, and the Deployments still have pods of another.
 func (p *deployment) keepsOldPods(deployments []*object.Doc) bool {
 	lags := func(deployment *object.Doc) bool { return !p.hasLiveStamp(deployment) || !listed.CaughtUp(deployment) }
-	hasOld := func(deployment *object.Doc) bool {
-		return deployment.Field("status", "replicas").Int(0) > deployment.Field("status", "updatedReplicas").Int(0)
-	}
 	serving := slices.ContainsFunc(p.outgoing, func(pod *corev1.Pod) bool { return !listed.IsExiting(pod) })
-	return serving && !slices.ContainsFunc(deployments, lags) && slices.ContainsFunc(deployments, hasOld)
+	return serving && !slices.ContainsFunc(deployments, lags) && slices.ContainsFunc(deployments, hasOutdatedPods)
+}
+
+// hasOutdatedPods takes a Deployment, or a kind with the same status.
+func hasOutdatedPods(deployment *object.Doc) bool {
+	return deployment.Field("status", "replicas").Int(0) > deployment.Field("status", "updatedReplicas").Int(0)
 }
 
 // servesOnTemplate reports whether a pod of the live template is ready, or none is wanted.

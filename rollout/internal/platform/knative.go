@@ -1,11 +1,9 @@
 package platform
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
@@ -96,11 +94,6 @@ func (k knative) objects() []string {
 		return append(all, "horizontalpodautoscalers.autoscaling")
 	}
 	return append(all, "metrics.autoscaling.internal.knative.dev")
-}
-
-func (k knative) progressDeadline() time.Duration {
-	deadline, _ := time.ParseDuration(cmp.Or(k.Annotations()["serving.knative.dev/progress-deadline"], k.Cluster.Knative.Deployment["progress-deadline"]))
-	return deadline
 }
 
 func (k knative) steer(draft *object.Doc, step rollout.Step) {

@@ -44,6 +44,8 @@ type Original struct {
 	Class string `json:"class,omitempty"`
 	// Percent is the traffic that it was last given.
 	Percent int `json:"percent,omitempty"`
+	// Room is how many pods of all revisions had a place when the cluster last refused one of its own.
+	Room int `json:"room,omitempty"`
 	// Annotations has its own values of the keys that a rollout changes.
 	Annotations map[string]string `json:"annotations,omitempty"`
 }

@@ -5,11 +5,16 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/berth/berth/internal/admit"
+	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/fit/volume"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/podcost"
+	"github.com/berth/berth/internal/startup"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout/internal/engine"
+	"github.com/berth/berth/rollout/internal/listed"
 	"github.com/berth/berth/rollout/internal/newpod"
+	"github.com/berth/berth/rollout/internal/room"
 )
 
 // predictPods works out the new pods, and from them the goal's bounds and cost. That of a group is for all of it.
@@ -40,6 +45,7 @@ func (c *Component) podSource() newpod.Source {
 		Seen:           c.seen,
 		Cluster:        c.cluster,
 		Knative:        c.Cluster.Knative,
+		Kubernetes:     c.Cluster.Kubernetes,
 		Cost:           c.Costs[c.Component()],
 		SizedByRuntime: c.sizedByRuntime,
 		Stored:         c.Stored,
@@ -74,7 +80,16 @@ func (c *Component) checkAdmission() {
 	}
 	for _, part := range c.parts() {
 		part.pod.CheckAdmission()
+		written := part.Pod()
+		startup.Review(part.Template, &written.Spec, c.cluster.ProgressDeadline)
 	}
+}
+
+func (c *Component) podsPerReplica() int {
+	if c.Group == nil {
+		return 1
+	}
+	return c.Group.Size
 }
 
 // unique stands for the value of a label that only the cluster will know, and that no other pod has.
@@ -89,6 +104,36 @@ func (c *Component) newLabels() map[string]string {
 	return all
 }
 
+// ownVolumes returns those of each pod that gets claims of its own, and what the claims that are yet to be made take of a quota.
+func (c *Component) ownVolumes() (all []room.PodVolumes, toMake corev1.ResourceList) {
+	templates := c.ClaimTemplates()
+	if len(templates) == 0 || c.Goal.MinReplicas*c.podsPerReplica() > check.MaxReplicas {
+		return nil, nil
+	}
+	missing, claimsWereRead := make([]int, len(templates)), c.seen.Has(listed.VolumeClaim)
+	for ordinal := range c.Goal.MinReplicas {
+		for _, pod := range c.Kind.Update.PodNames(c.Desired.Doc, ordinal) {
+			own := room.PodVolumes{Pod: pod}
+			for i := range templates {
+				name := templates[i].Name + "-" + pod
+				if claimsWereRead && c.seen.Named(listed.VolumeClaim, name) == nil {
+					missing[i]++
+					own.Volumes = append(own.Volumes, volume.OfTemplate(&templates[i]))
+				} else {
+					own.Volumes = append(own.Volumes, volume.OfClaim(templates[i].Name, name))
+				}
+			}
+			all = append(all, own)
+		}
+	}
+	for i, count := range missing {
+		if count > 0 {
+			toMake = podcost.Plus(toMake, admit.VolumeCost(&templates[i].Spec), count)
+		}
+	}
+	return all, toMake
+}
+
 // objectsToMake returns what writing the templates that are still to be written makes, besides pods, in a quota's words.
 func (s *Service) objectsToMake() (made corev1.ResourceList) {
 	var resources []string
@@ -96,6 +141,8 @@ func (s *Service) objectsToMake() (made corev1.ResourceList) {
 		resources = append(resources, s.Desired.Kind.Resource().GroupResource().String())
 	}
 	for _, c := range s.Components {
+		_, claims := c.ownVolumes()
+		made = podcost.Plus(made, claims, 1)
 		if !c.Written {
 			resources = append(resources, c.maker.objects()...)
 		}

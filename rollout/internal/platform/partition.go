@@ -110,7 +110,7 @@ func hasBeenReady(pod *corev1.Pod) bool {
 func (p *partition) unreadyCause() *rollout.Cause {
 	for _, pod := range slices.Concat(p.podsOf[p.nameIn(p.Desired.Name())], p.outgoing) {
 		if !listed.IsReady(pod) && !listed.IsExiting(pod) {
-			found := cmp.Or(cause.InPod(pod, ""), &rollout.Cause{Kind: rollout.CauseNotReady, Pod: pod.Name, Node: pod.Spec.NodeName, Reason: "NotReady"})
+			found := cmp.Or(cause.InPod(pod, p.events), &rollout.Cause{Kind: rollout.CauseNotReady, Pod: pod.Name, Node: pod.Spec.NodeName, Reason: "NotReady"})
 			found.Final = false // It may be an old pod, which the rollout will replace.
 			return found
 		}
@@ -128,6 +128,8 @@ func (p *partition) writes(order Order, along []Order) []berth.Write {
 		pods := p.pods()
 		at := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return pod.Name == order.StuckPod })
 		return Delete(object.Open(p.Desired.Report, pods[at], listed.Pod, nil))
+	case order.Nudge:
+		return p.edit(func(draft *object.Doc) { steerPartition(p.In(draft), order.Step) })
 	case order.Action == rollout.ActionShift:
 		return p.edit(func(draft *object.Doc) { p.In(draft).Partition().Set(*order.Partition) })
 	}

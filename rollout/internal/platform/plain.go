@@ -3,7 +3,6 @@ package platform
 import (
 	"cmp"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -25,6 +24,9 @@ func (w plain) check() {
 	pausedMidway := w.Stored != nil && w.hasOurStamp() && !paused.In(w.Manifest).Exists()
 	if object.Get[bool](paused) && !pausedMidway && !w.Policy.Aborts() {
 		paused.Forbid("a paused Deployment replaces no pod; resume it first")
+	}
+	if refuse := w.Kind.Update.Refused; refuse != nil {
+		refuse(w.Desired.Doc)
 	}
 	if w.Live != nil {
 		w.RefuseFixed(w.Live)
@@ -94,10 +96,6 @@ func (w plain) objects() []string {
 		return []string{"replicasets.apps"}
 	}
 	return nil
-}
-
-func (w plain) progressDeadline() time.Duration {
-	return time.Duration(w.Desired.Field("spec", "progressDeadlineSeconds").Int(0)) * time.Second
 }
 
 func (w plain) steer(draft *object.Doc, step rollout.Step) {

@@ -4,8 +4,6 @@
 package platform
 
 import (
-	"time"
-
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/workload"
@@ -54,8 +52,6 @@ type maker interface {
 	addLabels(labels map[string]string)
 	// objects returns the resources that writing the template makes besides pods, one entry for each object.
 	objects() []string
-	// progressDeadline returns the one that is set, or 0.
-	progressDeadline() time.Duration
 	// steer writes into a draft what holds a new template to its first step.
 	steer(draft *object.Doc, step rollout.Step)
 }

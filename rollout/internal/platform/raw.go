@@ -3,7 +3,7 @@ package platform
 import (
 	"cmp"
 	"maps"
-	"time"
+	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -78,8 +78,6 @@ func (k raw) objects() []string {
 	return all
 }
 
-func (raw) progressDeadline() time.Duration { return 0 }
-
 func (k raw) steer(draft *object.Doc, step rollout.Step) {
 	if !k.IsMultiNode() {
 		holdBounds(k.In(draft), step)
@@ -122,7 +120,9 @@ func (k raw) describeScaling() {
 	}
 }
 
-func (raw) takeOver() {}
+func (k raw) takeOver() {
+	k.Written = k.hasOurStamp() || !slices.ContainsFunc(k.deploymentsOf(k.Desired.Name()), hasOutdatedPods)
+}
 
 // Cut records on a Deployment what it ran before a rollout scaled it down. In the
 // InferenceService it would restart the pods. KServe drops it when the template changes.

@@ -11,6 +11,8 @@ import (
 
 	"github.com/berth/berth/internal/admit"
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/fit"
+	"github.com/berth/berth/internal/fit/volume"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
@@ -69,7 +71,10 @@ func readsOf(w *workload.Workload, options Options, behindRouter bool) (reads []
 	selectors := map[object.Kind]string{
 		listed.Namespace: "metadata.name=" + w.Namespace(),
 		listed.Pod:       "status.phase!=Succeeded,status.phase!=Failed",
-		listed.Event:     "reason=" + cause.ClaimFailure,
+		listed.Event:     cause.EventSelector,
+	}
+	if slices.ContainsFunc(w.Templates, selectsNamespaces) {
+		delete(selectors, listed.Namespace)
 	}
 	for _, kind := range roomKinds(w, options) {
 		reads = append(reads, rollout.Read{
@@ -101,15 +106,15 @@ func OwnSelector(w *workload.Workload, replaces string) string {
 
 // roomKinds returns what decides whether the service's pods are admitted, and find nodes.
 func roomKinds(w *workload.Workload, options Options) []object.Kind {
-	kinds := []object.Kind{listed.LimitRange, listed.Namespace, admit.PriorityClass}
+	kinds := []object.Kind{listed.LimitRange, listed.Namespace, admit.PriorityClass, listed.DeviceClass, listed.Event}
 	for _, need := range []struct {
 		by    func(workload.Template) bool
 		kinds []object.Kind
 	}{
 		{func(t workload.Template) bool { return t.Spec.Field("runtimeClassName").Text() != "" }, []object.Kind{admit.RuntimeClass}},
 		{workload.Template.NeedsRuntime, []object.Kind{workload.ServingRuntime, workload.ClusterServingRuntime}},
-		{func(t workload.Template) bool { return len(newpod.ClaimTemplates(t.Spec)) > 0 }, []object.Kind{admit.ResourceClaimTemplate, admit.ResourceClaim, listed.Event}},
-		{func(t workload.Template) bool { return len(newpod.VolumeCost(object.PodSpec(t.Spec))) > 0 }, []object.Kind{listed.VolumeClaim}},
+		{func(t workload.Template) bool { return len(newpod.ClaimTemplates(t.Spec)) > 0 }, []object.Kind{admit.ResourceClaimTemplate, admit.ResourceClaim}},
+		{hasVolumeClaims, volume.Kinds},
 		{func(workload.Template) bool { return options.hostsSnapshot() == nil }, []object.Kind{listed.Node, listed.Pod}},
 	} {
 		if slices.ContainsFunc(w.Templates, need.by) {
@@ -117,6 +122,16 @@ func roomKinds(w *workload.Workload, options Options) []object.Kind {
 		}
 	}
 	return kinds
+}
+
+func hasVolumeClaims(t workload.Template) bool {
+	spec := object.PodSpec(t.Spec)
+	return volume.HasClaims(&spec) || len(t.AddedVolumes())+len(t.ClaimTemplates()) > 0
+}
+
+func selectsNamespaces(t workload.Template) bool {
+	spec := object.PodSpec(t.Spec)
+	return fit.SelectsNamespaces(&spec)
 }
 
 func checkNamespace(w *workload.Workload) {

@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/internal/admit"
+	"github.com/berth/berth/internal/fit/volume"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/workload"
@@ -39,6 +40,8 @@ func (s *Service) misses(kind object.Kind) bool {
 	switch kind {
 	case listed.Node, listed.Pod, listed.Event:
 		return false
+	case listed.DeviceClass, volume.PersistentVolume, volume.Class, volume.Driver:
+		return false // Running pods may stand in for these. Where they do not, the room has a doubt.
 	case listed.Namespace:
 		return !s.SkipRoom && len(s.ownPods()) == 0 // A pod shows what it does.
 	case admit.ResourceClaimTemplate:

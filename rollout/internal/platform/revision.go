@@ -151,6 +151,7 @@ func (p *revisions) readBounds(r *Revision) {
 func (r *Revision) readOriginal(annotation object.Node) {
 	r.Original, r.recorded = record.At[Original](annotation), annotation.Exists()
 	r.PeakReplicas, r.Autoscaled, r.Unready = r.Original.Replicas, r.Original.Autoscaled, r.Original.Unready
+	r.FoundRoom = r.Original.Room
 }
 
 // bound returns a bound in force under these annotations, on this cluster.

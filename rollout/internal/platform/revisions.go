@@ -252,9 +252,8 @@ func (p *revisions) runnerOf(r *Revision) runner {
 
 // isPastDeadline reports whether a revision is old enough to have failed. One that was born at zero looks failed for a moment when it is raised.
 func (p *revisions) isPastDeadline(revision *object.Doc) bool {
-	const byDefault = 10 * time.Minute
 	born := object.Get[metav1.Time](revision.Field("metadata", "creationTimestamp"))
-	return p.Now.Sub(born.Time) >= cmp.Or(p.front.progressDeadline(), byDefault)
+	return p.Now.Sub(born.Time) >= p.progressDeadline()
 }
 
 // undeployed is the cause for a revision whose Deployment is overdue. If the API server refuses that, Knative sets no condition to false.

@@ -7,7 +7,6 @@ import (
 
 	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/slab"
-	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/room"
 )
 
@@ -25,9 +24,7 @@ func (c *Component) roomFacts(all []*Service) room.Facts {
 	facts.InRollout = func(pod *corev1.Pod) bool {
 		return slices.ContainsFunc(all, func(s *Service) bool { return s.owns(pod) })
 	}
-	facts.Doubt = func(unmodelled string) {
-		c.Spec.Note(rollout.CodeRoomUncertain, "the room is counted without "+unmodelled+", so a group may be left waiting", "pin the groups first, as gang.Pin does")
-	}
+	facts.OwnVolumes, _ = c.ownVolumes()
 	for _, part := range c.parts() {
 		facts.Parts = append(facts.Parts, room.Part{Pod: part.pod, Size: part.Size, Labels: part.newLabels})
 	}

@@ -189,7 +189,7 @@ func (p *routed) deploymentWrites(r *Revision, step rollout.Step) []berth.Write 
 		return Delete(r.Owner)
 	case rollout.ActionScale:
 		original := r.Original
-		original.Replicas = max(original.Replicas, step.Pods)
+		original.Replicas, original.Room = max(original.Replicas, step.Pods), p.roomToRecord(r)
 		remember := func(draft *object.Doc) { draft.Annotations().Key(record.Unpinned).Set(record.Encode(original)) }
 		hold := func(draft *object.Doc) {
 			holdBounds(p.In(draft), step)

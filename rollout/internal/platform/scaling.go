@@ -134,6 +134,7 @@ func (p *revisions) scale(r *Revision, step rollout.Step, forSibling bool) []ber
 	}
 	original := r.Original
 	original.Replicas, original.Drained, original.Capped, original.Class = max(original.Replicas, step.Pods), false, forSibling, ""
+	original.Room = p.roomToRecord(r)
 	if r.Earlier {
 		original.Replicas = max(original.Replicas, r.PeakReplicas)
 	}
@@ -164,7 +165,7 @@ func (p *revisions) remove(r *Revision, step rollout.Step) (writes []berth.Write
 		}
 	}
 	original := r.Original
-	original.Drained = true
+	original.Drained, original.Room = true, 0
 	if step.Outage || step.AtOnce || r.KeepsLastPod {
 		original.Class = r.Class
 	}

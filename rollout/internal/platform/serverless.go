@@ -5,7 +5,6 @@ import (
 	"maps"
 	"strconv"
 	"strings"
-	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -67,8 +66,6 @@ func (k serverless) objects() []string {
 	}
 	return knative(k).objects()
 }
-
-func (k serverless) progressDeadline() time.Duration { return knative(k).progressDeadline() }
 
 func (k serverless) steer(draft *object.Doc, step rollout.Step) {
 	if canary := k.In(draft).Spec.Field(workload.CanaryField); step.FromRevision != "" {

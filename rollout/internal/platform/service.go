@@ -47,8 +47,9 @@ type Service struct {
 	mode     berth.Mode
 	// replacesItself says that Replaces was the service's own name.
 	replacesItself bool
-	// claimFailures has why a pod's claim is missing, by the pod's name.
-	claimFailures map[string]string
+	events         cause.Events
+	// Stall is that of the whole rollout, or nil.
+	Stall *rollout.Stall
 }
 
 // Look reads the desired services and the listed objects. Each component's room is as if it were the only one to move.
@@ -78,6 +79,7 @@ func Look(call Call, lists []runtime.Object) ([]*Service, error) {
 			return nil, err
 		}
 	}
+	watch(services)
 	return services, nil
 }
 
@@ -107,7 +109,7 @@ func newService(call *Call, member int, w *workload.Workload, lists []runtime.Ob
 	}
 	readsNodes := member == 0 && !s.SkipRoom && s.hostsSnapshot() == nil
 	s.seen = listed.Sort(w.Doc, lists, readsNodes)
-	s.claimFailures = cause.ClaimFailures(s.seen)
+	s.events = cause.EventsIn(s.seen)
 	s.Merge = &apply.Merge{Desired: w, Live: s.seen.Named(w.Kind.Kind, w.Name())}
 	// A service that has been undeployed may come back under its name.
 	if s.Replaces == w.Name() {
@@ -148,6 +150,9 @@ func (s *Service) readNodes(first *Service) {
 	s.snapshot = cmp.Or(first.snapshot, s.hostsSnapshot())
 	if s.snapshot == nil && !s.SkipRoom {
 		s.snapshot = s.seen.Snapshot()
+	}
+	if s.snapshot != nil {
+		s.snapshot = s.seen.Completed(*s.snapshot)
 	}
 	s.seen.SetStuckAside(s.snapshot, s.Now)
 }

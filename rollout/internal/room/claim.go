@@ -29,7 +29,7 @@ type Claim struct {
 
 // Claims returns the least room with which the component can finish, and the most that it will use.
 func (r *Room) Claims() (least, most Claim) {
-	pod, _ := r.Parts[len(r.Parts)-1].ForNodes()
+	pod := r.Parts[len(r.Parts)-1].ForNodes()
 	least = Claim{namespace: r.Seen.Namespace, selectors: r.Selectors, cost: r.goal.Cost, pod: pod, size: 1}
 	if r.Group != nil {
 		least.size = r.Group.Size

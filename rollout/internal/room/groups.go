@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/doubt"
 	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/fit/turnover"
 	"github.com/berth/berth/internal/podcost"
@@ -16,20 +17,23 @@ import (
 	"github.com/berth/berth/rollout/internal/planner"
 )
 
-// askNodesForGroups is askNodes for pods that work only together. What it does not count can only take room away, so a lack is certain all the same.
+// askNodesForGroups is askNodes for pods that work only together.
 func (r *Room) askNodesForGroups(q engine.NodeQuestion, rivals []turnover.Rival) planner.NodeRoom {
 	question := turnover.GroupQuestion{Own: r.Own, Old: r.fullGroups(r.oldPods(q)), New: r.fullGroups(listed.Staying(r.PodsOf[q.To])), Rivals: rivals}
 	question.Stuck = r.Seen.AllFull(r.Seen.Stuck(r.Runs))
-	var guess, unmodelled string
+	doubts, asked := r.doubtsOfOwnVolumes(), counted{isPredicted: true}
 	for _, part := range r.Parts {
 		if part.Size == 0 {
 			continue
 		}
-		pod, ownGuess := r.newPodOf(part)
+		pod := r.newPodOf(part)
 		question.Parts = append(question.Parts, turnover.Part{Pod: pod, Size: part.Size})
-		guess = cmp.Or(guess, ownGuess)
-		otherTerm := r.readTerms(&question.Rules, pod.Pod)
-		unmodelled = cmp.Or(unmodelled, turnover.Unmodelled(pod.Spec), otherTerm)
+		asked.pods = append(asked.pods, pod)
+		if otherTerm := r.readTerms(&question.Rules, pod.Pod); otherTerm != "" {
+			doubts.Add(doubt.Doubt{
+				Direction: doubt.Smaller, Field: "spec.affinity", Cause: otherTerm + " is not counted for groups", Cure: "say it with a colocation, and pin the groups as gang.Pin does",
+			})
+		}
 	}
 	if r.ExclusiveKey != "" {
 		anyGroup := metav1.LabelSelectorRequirement{Key: r.Group.GroupKey, Operator: metav1.LabelSelectorOpExists}
@@ -40,13 +44,8 @@ func (r *Room) askNodesForGroups(q engine.NodeQuestion, rivals []turnover.Rival)
 		})
 	}
 	frontier := turnover.OfGroups(r.Snapshot, question)
-	if unmodelled := cmp.Or(unmodelled, frontier.Unmodelled); unmodelled != "" && !r.Written {
-		r.Doubt(unmodelled)
-	}
-	return planner.NodeRoom{
-		Pods: frontier.Pods, Placed: frontier.Placed, Limit: frontier.Limit,
-		MayBeMore: cmp.Or(guess, r.mayBeMore(question.Parts[0].Pod.FullSpec(), &frontier, false)),
-	}
+	frontier.Doubts.Add(doubts...)
+	return r.answerOf(&frontier, q, asked)
 }
 
 func (r *Room) fullGroups(pods []*corev1.Pod) (groups [][]podcost.Pod) {

@@ -1,19 +1,19 @@
 package room
 
 import (
-	"cmp"
 	"slices"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/berth/berth/internal/fit/turnover"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/podcost"
-	"github.com/berth/berth/internal/sorted"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout/internal/engine"
 	"github.com/berth/berth/rollout/internal/listed"
+	"github.com/berth/berth/rollout/internal/newpod"
 	"github.com/berth/berth/rollout/internal/planner"
 )
 
@@ -37,21 +37,19 @@ func (r *Room) askNodes(q engine.NodeQuestion, rivals []turnover.Rival) planner.
 	if r.Group != nil {
 		return r.askNodesForGroups(q, rivals)
 	}
-	pod, guess := r.podOf(q.To)
+	pod, isPredicted := r.podOf(q.To)
 	if pod.Pod == nil {
 		return planner.NodeRoom{}
 	}
-	frontier := turnover.OfPods(r.Snapshot, turnover.Question{
+	own := r.goal.DeploymentStrategy
+	question := turnover.Question{
 		Pod: pod, Own: r.Own, Old: r.Seen.AllFull(r.oldPods(q)), New: r.Seen.AllFull(listed.Staying(r.PodsOf[q.To])),
 		Stuck: r.Seen.AllFull(r.Seen.Stuck(r.Runs)), Keep: q.MinReady, Want: q.Replicas, Rivals: rivals,
-	})
-	answer := planner.NodeRoom{Pods: frontier.Pods, Placed: frontier.Placed, Displaced: frontier.Displaced, Limit: frontier.Limit}
-	answer.MayBeMore = cmp.Or(r.mayBeMore(pod.FullSpec(), &frontier, len(r.PodsOf[q.To]) > 0), guess)
-	answer.MayBeLess = guess
-	if frontier.Unmodelled != "" {
-		answer.MayBeLess = "the room is counted without " + frontier.Unmodelled
+		Recreates: own != nil && own.Type == appsv1.RecreateDeploymentStrategyType,
 	}
-	return answer
+	frontier := turnover.OfPods(r.Snapshot, question)
+	r.countOwnVolumes(&frontier, question)
+	return r.answerOf(&frontier, q, counted{[]podcost.Pod{pod}, isPredicted})
 }
 
 func (r *Room) oldPods(q engine.NodeQuestion) []*corev1.Pod {
@@ -61,63 +59,34 @@ func (r *Room) oldPods(q engine.NodeQuestion) []*corev1.Pod {
 	return r.PodsOf[q.From]
 }
 
-// podOf returns a pod of a revision, which is zero if nothing shows one, and what makes its size a guess.
-func (r *Room) podOf(revision string) (_ podcost.Pod, guess string) {
-	if pods := r.PodsOf[revision]; len(pods) > 0 {
+func (r *Room) isGoal(revision string) bool { return revision == "" || revision == r.goal.Revision }
+
+// podOf returns a pod of a revision, which is zero if nothing shows one. It has no claim of its very own.
+func (r *Room) podOf(revision string) (_ podcost.Pod, isPredicted bool) {
+	pods := r.PodsOf[revision]
+	// Kueue gives each pod a selector of its own.
+	if len(pods) > 0 && !(r.isGoal(revision) && newpod.IsQueued(pods[0].Labels)) {
 		pod := *pods[0]
 		pod.Spec.NodeName = ""
-		return r.Seen.Full(&pod), ""
+		pod.Spec.Volumes = slices.DeleteFunc(slices.Clone(pod.Spec.Volumes), r.isOwnVolume)
+		return r.Seen.Full(&pod), false
 	}
-	if revision == "" || revision == r.goal.Revision {
-		return r.newPodOf(r.Parts[0])
+	if r.isGoal(revision) {
+		return r.newPodOf(r.Parts[0]), true
 	}
 	deployment := r.Deployments[revision]
 	if deployment == nil {
-		return podcost.Pod{}, ""
+		return podcost.Pod{}, false
 	}
 	made := workload.TemplateOf(deployment)
 	pod := &corev1.Pod{Spec: object.PodSpec(made.Spec)}
 	pod.Namespace, pod.Labels = r.Seen.Namespace, made.Labels()
 	r.Parts[0].AddAdmitted(&pod.Spec)
-	return podcost.Pod{Pod: pod, PodLevel: made.PodLevel()}, ""
+	return podcost.Pod{Pod: pod, PodLevel: made.PodLevel()}, false
 }
 
-func (r *Room) newPodOf(part Part) (_ podcost.Pod, guess string) {
-	spec, guess := part.ForNodes()
+func (r *Room) newPodOf(part Part) podcost.Pod {
+	spec := part.ForNodes()
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: r.Seen.Namespace, Labels: part.Labels()}, Spec: *spec.PodSpec}
-	return podcost.Pod{Pod: pod, PodLevel: spec.PodLevel}, guess
-}
-
-// mayBeMore says why the nodes may hold more than the frontier, or returns "". A pod that exists has shown what admission adds.
-func (r *Room) mayBeMore(pod podcost.Spec, frontier *turnover.Frontier, exists bool) string {
-	switch {
-	case r.NodesCanBeAdded:
-		return "nodes can be added"
-	case r.Snapshot.Scaler() != "":
-		return r.Snapshot.Scaler() + " may add nodes"
-	case r.Snapshot.Len() == 0:
-		return "the cluster has no node yet"
-	case frontier.Preempts:
-		return "the new pods may preempt others"
-	case frontier.Exiting:
-		return "other pods are terminating"
-	case frontier.Inexact:
-		return "there are too many ways to place the pods to try them all"
-	case cmp.Or(pod.SchedulerName, corev1.DefaultSchedulerName) != corev1.DefaultSchedulerName:
-		return "the scheduler " + pod.SchedulerName + " has rules of its own"
-	case exists:
-		return ""
-	case r.Parts[0].ConfinedUnseen:
-		return "the API server may not heed the namespace's node selector"
-	case !r.Parts[0].KnowsPriority(pod.PodSpec):
-		return "the pods' priority is not known, and they may preempt others"
-	}
-	// Some clusters give a pod that asks for a device a toleration of the taint of that name.
-	for _, name := range sorted.Keys(podcost.List(pod, podcost.Requests)) {
-		tolerated := slices.ContainsFunc(pod.Tolerations, func(t corev1.Toleration) bool { return t.Key == "" || t.Key == string(name) })
-		if !tolerated && r.Snapshot.HasTaint(string(name)) && !r.Parts[0].ShowsTolerationsFor(name) {
-			return "the API server may add a toleration of " + string(name)
-		}
-	}
-	return ""
+	return podcost.Pod{Pod: pod, PodLevel: spec.PodLevel}
 }

@@ -47,9 +47,8 @@ type Facts struct {
 	Deployments map[string]*object.Doc
 	// InPlace says that a controller replaces the pods, and Written that it has the new template.
 	InPlace, Written bool
-
-	// Doubt is told what the count of a group's room leaves out.
-	Doubt func(unmodelled string)
+	// OwnVolumes has those of each pod that gets claims of its own.
+	OwnVolumes []PodVolumes
 }
 
 // Part is so many new pods of each group.
@@ -91,7 +90,7 @@ func New(facts Facts, goal *engine.Goal, state *engine.State) *Room {
 func (r *Room) Reserve(other *Room, pods int) {
 	r.ReserveQuota(other, pods)
 	if pods > 0 {
-		spec, _ := other.Parts[0].ForNodes()
+		spec := other.Parts[0].ForNodes()
 		r.addRival(turnover.Rival{Spec: spec, Pods: pods})
 	}
 }

@@ -82,7 +82,7 @@ func (r *Room) freePods() int {
 	limits, _ := engine.Survey(*r.goal, *r.state) // Next reports what is wrong.
 	fitting := check.MaxReplicas
 	for _, limit := range limits {
-		canGrow := limit.Source == rollout.SourceNodes && (r.NodesCanBeAdded || r.Snapshot.Scaler() != "")
+		canGrow := limit.Source == rollout.SourceNodes && r.CanGrow()
 		if !canGrow {
 			fitting = min(fitting, limit.Now)
 		}

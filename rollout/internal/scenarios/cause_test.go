@@ -69,7 +69,7 @@ func TestAStepsTimeCoversASlowStart(t *testing.T) {
 		desired *unstructured.Unstructured
 		want    time.Duration
 	}{
-		{plainly(trial.Knative, 1, 1, "", ""), 10 * time.Minute},
+		{plainly(trial.Knative, 1, 1, "", ""), 11 * time.Minute},
 		{plainly(trial.Raw, 1, 1, "", probed), 40 * time.Minute},
 		{Patched(plainly(trial.Knative, 1, 1, "", ""), []byte(deadline)), 61 * time.Minute},
 	} {

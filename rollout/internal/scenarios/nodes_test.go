@@ -135,8 +135,6 @@ func TestUncertainRoomIsAFindingAndOnePodIsTried(t *testing.T) {
 		"may preempt": {func(s *service) {
 			s.apply("{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: high}, value: 9}")
 		}, "", "priorityClassName: high"},
-		"where volumes can": {pod: "volumes: [{name: v, persistentVolumeClaim: {claimName: c}}]"},
-		"host ports":        {container: "ports: [{containerPort: 80, hostPort: 80}]"},
 		"scheduler volcano": {pod: "schedulerName: volcano"},
 	} {
 		t.Run(want, func(t *testing.T) {
@@ -175,13 +173,6 @@ func TestATaintThatTheAPIServerMayTolerate(t *testing.T) {
 	turn := s.to(plainly(trial.Knative, 1, 1, "", "")).turn()
 	assert.Equal(t, rollout.ActionCreate, turn.Step.Action)
 	assert.Contains(t, fmt.Sprint(turn.Findings), "may add a toleration of nvidia.com/gpu")
-}
-
-func TestAnAllowedOutageHappensThoughAVolumeIsNotModelled(t *testing.T) {
-	const volume = "volumes: [{name: v, persistentVolumeClaim: {claimName: c}}]"
-	s := onNodes(t, trial.Knative, plainly(trial.Knative, 1, 1, "", volume), 1).to(plainly(trial.Knative, 2, 1, "", volume))
-	s.Policy = s.Policy.AllowDowntime()
-	assert.Contains(t, trial.Steps(s.finish()), "stop m-00001: the outage begins")
 }
 
 func TestAStrangerMidway(t *testing.T) {
@@ -455,7 +446,7 @@ func TestASchedulerThatAWebhookSetsIsLearnt(t *testing.T) {
 func TestWhatKServeAddsToAPodCounts(t *testing.T) {
 	s := onNodes(t, trial.KServe, servingRuntime("ServingRuntime", "r", "autoSelect: true", 1), 4)
 	s.to(inference(trial.KServe, "", "predictor: {annotations: {serving.kserve.io/gke-accelerator: t4}, model: {modelFormat: {name: llm}, storageUri: 'gs://m'}}"))
-	assert.Contains(t, s.turn().Step.String(), "1 of 1 node(s): outside the nodeSelector")
+	assert.Contains(t, s.turn().Room[0].Limit, "1 of 1 node(s): outside the nodeSelector")
 	s.to(inference(trial.KServe, "", "predictor: {model: {modelFormat: {name: llm}, storageUri: 'gs://m'}}")).finish()
-	assert.Contains(t, fmt.Sprint(s.to(model(2, "")).turn().Findings), "where volumes can attach")
+	assert.Contains(t, s.to(model(2, "")).turn().Step.String(), "does not exist")
 }

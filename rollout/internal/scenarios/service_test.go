@@ -43,7 +43,7 @@ func newService(t *testing.T, platform trial.Platform) *service {
 }
 
 var resources = map[string]schema.GroupVersionResource{
-	"pods": {Version: "v1", Resource: "pods"}, "deployments": {Group: "apps", Version: "v1", Resource: "deployments"},
+	"pods": {Version: "v1", Resource: "pods"}, "nodes": {Version: "v1", Resource: "nodes"}, "deployments": {Group: "apps", Version: "v1", Resource: "deployments"},
 	"revisions": {Group: "serving.knative.dev", Version: "v1", Resource: "revisions"}, "services": {Group: "serving.knative.dev", Version: "v1", Resource: "services"},
 	"inferenceservices": {Group: "serving.kserve.io", Version: "v1beta1", Resource: "inferenceservices"},
 }

@@ -5,6 +5,7 @@ package troubles
 import (
 	"context"
 	"fmt"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -127,4 +128,26 @@ func TestAPodGetsTrafficOnlyOnceItIsAvailable(t *testing.T) {
 		w.once(func(event driver.Event) bool { return event.Step.Action == rollout.ActionShift }, func() { assert.Greater(w, time.Since(began), 300*time.Second) })
 		require.NoError(w, w.run(r))
 	})
+}
+
+func TestThreeServicesEachHaveOneSpareGPU(t *testing.T) {
+	for seed := range int64(2) {
+		play(t, trial.Knative, seed, []int{9}, func(w *world) {
+			r, route := w.request(nil), driver.Route{Namespace: "ml", Name: "front", Settle: time.Second}
+			var rules []string
+			// No pod of a new service shows yet that this is heeded.
+			w.apply(Object("{apiVersion: v1, kind: Namespace, metadata: {name: ml, annotations: {scheduler.alpha.kubernetes.io/node-selector: kubernetes.io/hostname=n0}}}"))
+			for i, kind := range []trial.Platform{trial.Knative, trial.KServe, trial.Knative} {
+				old, next := fmt.Sprint("old-", i), fmt.Sprint("new-", i)
+				w.deploy(trial.Model(kind, old, 1, 2))
+				r.Services = append(r.Services, update.Service{Desired: trial.Model(kind, next, 2, 2), Replaces: old})
+				route.Backends, rules = append(route.Backends, driver.Backend{Old: old, New: next}), append(rules, "{backendRefs: [{name: "+old+"}]}")
+			}
+			w.apply(Object("{apiVersion: gateway.networking.k8s.io/v1, kind: HTTPRoute, metadata: {name: front, namespace: ml}, spec: {parentRefs: [{name: gateway}], rules: [%s]}}", strings.Join(rules, ", ")))
+			r.Router = w.driver().HTTPRoute(route)
+			require.NoError(w, w.run(r))
+			w.settle()
+			w.assertServes(2, 6)
+		})
+	}
 }

@@ -46,6 +46,8 @@ type world struct {
 	kind  trial.Platform
 	began time.Time
 	load  atomic.Int32
+	// startTime is how long a pod that is made from now on takes to get ready.
+	startTime atomic.Int64
 
 	lock sync.Mutex
 	// afterTick and onEvent may be nil.
@@ -59,7 +61,7 @@ type world struct {
 func play(t *testing.T, kind trial.Platform, seed int64, nodes []int, test func(*world)) {
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{T: t, kind: kind, began: time.Now()}
-		w.Cluster = rollouttest.New(rollouttest.Options{Seed: seed, Delay: int(seed % 2), Now: time.Now, Load: func(string) int { return int(w.load.Load()) }})
+		w.Cluster = rollouttest.New(rollouttest.Options{Seed: seed, Delay: int(seed % 2), Now: time.Now, Ready: w.hasStarted, Load: func(string) int { return int(w.load.Load()) }})
 		w.apply(Object("{apiVersion: v1, kind: Namespace, metadata: {name: ml}}"))
 		for i, gpus := range nodes {
 			w.apply(trial.GPUNode(fmt.Sprint("n", i), gpus))
@@ -72,6 +74,10 @@ func play(t *testing.T, kind trial.Platform, seed int64, nodes []int, test func(
 		}()
 		test(w)
 	})
+}
+
+func (w *world) hasStarted(pod *corev1.Pod) bool {
+	return trial.IsReady(pod) || time.Since(pod.CreationTimestamp.Time) >= time.Duration(w.startTime.Load())
 }
 
 func (w *world) keepTicking() {
