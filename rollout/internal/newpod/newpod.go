@@ -107,7 +107,7 @@ func (p *Pod) requestPodLevel() {
 	if p.podLevel == nil {
 		return
 	}
-	early, late := p.FullSpec().DeepCopy(), podcost.Spec{PodSpec: p.PodSpec.DeepCopy()}
+	early, late := p.FullSpec().DeepCopy(), podcost.Spec{PodSpec: p.DeepCopy()}
 	p.source.Seen.Rules.Admit(early)
 	p.source.Seen.Rules.Admit(late)
 	late.PodLevel = p.podLevel.DeepCopy()

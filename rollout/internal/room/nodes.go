@@ -65,7 +65,8 @@ func (r *Room) isGoal(revision string) bool { return revision == "" || revision 
 func (r *Room) podOf(revision string) (_ podcost.Pod, isPredicted bool) {
 	pods := r.PodsOf[revision]
 	// Kueue gives each pod a selector of its own.
-	if len(pods) > 0 && !(r.isGoal(revision) && newpod.IsQueued(pods[0].Labels)) {
+	showsOthers := len(pods) > 0 && (!r.isGoal(revision) || !newpod.IsQueued(pods[0].Labels))
+	if showsOthers {
 		pod := *pods[0]
 		pod.Spec.NodeName = ""
 		pod.Spec.Volumes = slices.DeleteFunc(slices.Clone(pod.Spec.Volumes), r.isOwnVolume)
