@@ -98,8 +98,8 @@ func (p *place) mayGainFrom(other *place, v *view, begun bool) bool {
 	sharesQuota := other.rollout.Namespace == p.rollout.Namespace
 	short := v.Step.NoFit
 	if short == nil {
-		dips := slices.ContainsFunc(v.Orders, func(o order) bool { return engine.DipsForWantOfRoom(o.Goal, o.State) })
-		wouldDoBetter := v.outage || (v.unchecked || dips) && !begun
+		dips := slices.ContainsFunc(v.Orders, func(o order) bool { return engine.BeginsDip(o.Goal, o.State) })
+		wouldDoBetter := v.outage || dips || v.unchecked && !begun
 		return wouldDoBetter && (sharesQuota || v.Chosen.State.Nodes != nil)
 	}
 	isPrivate := func(s rollout.Shortfall) bool {

@@ -20,7 +20,7 @@ func Need(goal Goal, state State) (least, most corev1.ResourceList, _ error) {
 	}
 	t, old := m.transition(nil), m.source.asked()
 	// A dip that an allowed outage consents to is for want of room, which others are to leave.
-	if DipsForWantOfRoom(goal, state) {
+	if m.dipsForWantOfRoom(&t) {
 		t.MinReady = m.minReadyFor(t.From, t.To)
 	}
 	if m.finishing() && m.forward {

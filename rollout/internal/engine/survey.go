@@ -38,12 +38,17 @@ func Survey(goal Goal, state State) ([]rollout.Room, error) {
 	return rooms, nil
 }
 
-// DipsForWantOfRoom reports whether a rollout keeps fewer pods ready than it would with more room, as an allowed outage lets it.
-func DipsForWantOfRoom(goal Goal, state State) bool {
+// BeginsDip reports whether a rollout is about to keep fewer pods ready than it would with more room, as an allowed outage lets it.
+func BeginsDip(goal Goal, state State) bool {
 	m := move{goal: goal, state: state}
-	if !goal.Policy.AllowsDowntime() || validate(&goal, &state) != nil || m.assignRoles().Action != "" {
+	if !m.mayDipFreely() || validate(&goal, &state) != nil || m.assignRoles().Action != "" {
 		return false
 	}
 	t := m.transition(nil)
-	return t.MinReady < min(m.minReadyFor(t.From, t.To), m.readyAtStart(&m.source))
+	hasAllOldPods := m.forward && m.source.asked() >= t.From
+	return hasAllOldPods && m.dipsForWantOfRoom(&t)
+}
+
+func (m *move) dipsForWantOfRoom(t *planner.Transition) bool {
+	return m.mayDipFreely() && t.MinReady < min(m.minReadyFor(t.From, t.To), m.readyAtStart(&m.source))
 }

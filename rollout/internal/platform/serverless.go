@@ -160,7 +160,7 @@ func (k serverless) lags() bool {
 func (k serverless) canaryFor(percents map[string]int) any {
 	switch route := &k.revisions.route; {
 	// With any canary, KServe would name that revision.
-	case k.revisions.named(k.rolledOut()).freezesRoute():
+	case k.revisions.named(k.rolledOut()).freezesRoute() && percents[k.rolledOut()] == 0:
 		return nil
 	case percents[route.LatestCreated] == 100 && k.Stored.Spec.Field(workload.CanaryField).Int(0) != 100:
 		return nil

@@ -102,6 +102,12 @@ func (r *randomRollout) run() (done bool, err error) {
 	}
 
 	r.Desired = r.manifest(2, r.to)
+	// An allowed outage allows the smallest dip too.
+	if _, given := Must(r.Policy.Build()).MinReady(); r.allowDowntime && !given {
+		for r.minReady > 1 && !r.hasRoom(r.minReady) {
+			r.minReady--
+		}
+	}
 	outage := r.allowDowntime && !r.hasRoom(1) && r.gpus >= r.to
 	end, wrote, err := r.stumble(map[bool]int{false: r.minReady}[outage])
 	switch census := trial.Count(r.Observe(r.cluster)); {
