@@ -248,6 +248,10 @@ func randomSettings(random *rand.Rand) string {
 		testkit.Pick(random, "", "istio: {resources: {requests: {cpu: 500m}}}", "istio: {resources: {requests: {cpu: 2}}}"))
 }
 
+func bearsOnRoom(f berth.Finding) bool {
+	return f.Code != placement.CodeSpreadOnlyPreferred && f.Code != sidecar.CodeNoReadinessProbe
+}
+
 func TestWhatSpreadTuningAndAPinAcceptRunsWhole(t *testing.T) {
 	t.Parallel()
 	for seed := range draws(32) {
@@ -273,7 +277,7 @@ func TestWhatSpreadTuningAndAPinAcceptRunsWhole(t *testing.T) {
 				order := random.Perm(len(steps))
 				isDoubtful := func(step int) bool {
 					findings, err := steps[step]()
-					return err != nil || slices.ContainsFunc(findings, func(f berth.Finding) bool { return f.Code != placement.CodeSpreadOnlyPreferred })
+					return err != nil || slices.ContainsFunc(findings, bearsOnRoom)
 				}
 				if slices.ContainsFunc(order, isDoubtful) {
 					continue

@@ -96,8 +96,8 @@ func TestTheReadmesDryRun(t *testing.T) {
 	s.awaitServing(live)
 	_, shown, _ := strings.Cut(string(must(os.ReadFile("../../../README.md"))), "-dry-run examples/testdata/churn.yaml\n")
 	shown, _, _ = strings.Cut(shown, "```")
-	// What limits the room includes the other tests' nodes.
-	limit := regexp.MustCompile("; limited by .*")
+	// What limits the room includes the other tests' nodes, and the times vary.
+	limit := regexp.MustCompile("; limited by .*|about .*: |, of .* each")
 	assert.Equal(t, limit.ReplaceAllString(shown, ""), limit.ReplaceAllString(string(must(s.program("-dry-run", s.file(s.manifest("%s", manifest))).Output())), ""))
 }
 
