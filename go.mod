@@ -4,6 +4,7 @@ go 1.22
 
 require (
 	github.com/evanphx/json-patch/v5 v5.8.0
+	github.com/json-iterator/go v1.1.12
 	github.com/kserve/kserve v0.12.0
 	github.com/stretchr/testify v1.8.4
 	golang.org/x/text v0.14.0
@@ -53,7 +54,6 @@ require (
 	github.com/imdario/mergo v0.3.16 // indirect
 	github.com/jmespath/go-jmespath v0.4.0 // indirect
 	github.com/josharian/intern v1.0.0 // indirect
-	github.com/json-iterator/go v1.1.12 // indirect
 	github.com/mailru/easyjson v0.7.7 // indirect
 	github.com/modern-go/concurrent v0.0.0-20180306012644-bacd9c7ef1dd // indirect
 	github.com/modern-go/reflect2 v1.0.2 // indirect

@@ -32,6 +32,7 @@ const (
 var (
 	core     = []string{"placement", "rollout", "sidecar", "gang"}
 	allowed  = regexp.MustCompile(`^([^.]*|k8s\.io/(api|apimachinery)/.*|k8s\.io/utils/ptr|sigs\.k8s\.io/(yaml.*|json)|golang\.org/x/text/.*|github\.com/evanphx/json-patch/v5|` + module + `(/internal/.*)?)$`)
+	ofClient = regexp.MustCompile(`^(k8s\.io/client-go/.*|github\.com/json-iterator/go)$`)
 	impure   = regexp.MustCompile(`^(unsafe|os(/.*)?|log(/syslog)?|math/rand.*|k8s\.io/klog.*)$`)
 	upstream = regexp.MustCompile(`knative\.dev/|github\.com/kserve/|sigs\.k8s\.io/jobset|k8s\.io/client-go`)
 )
@@ -61,7 +62,7 @@ func TestImportRules(t *testing.T) {
 			own := strings.TrimPrefix(imported, module+"/")
 			switch {
 			case !isTest && (dir == driver || dir == client):
-				assert.True(t, allowed.MatchString(imported) || own != imported || strings.HasPrefix(imported, "k8s.io/client-go/"), "%s imports %s", dir, imported)
+				assert.True(t, allowed.MatchString(imported) || own != imported || ofClient.MatchString(imported), "%s imports %s", dir, imported)
 			case !isTest:
 				assert.True(t, allowed.MatchString(imported) || isAboveCore && own != imported || own == "rollout/internal/planner", "%s imports %s", dir, imported)
 				// The cluster in memory draws its delays from a seed.

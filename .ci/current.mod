@@ -4,6 +4,7 @@ go 1.25.8
 
 require (
 	github.com/evanphx/json-patch/v5 v5.9.11
+	github.com/json-iterator/go v1.1.12
 	github.com/kserve/kserve v0.19.0
 	github.com/stretchr/testify v1.11.1
 	golang.org/x/text v0.33.0
@@ -69,7 +70,6 @@ require (
 	github.com/googleapis/google-cloud-go-testing v0.0.0-20210719221736-1c9a4c676720 // indirect
 	github.com/jmespath/go-jmespath v0.4.1-0.20220621161143-b0104c826a24 // indirect
 	github.com/josharian/intern v1.0.0 // indirect
-	github.com/json-iterator/go v1.1.12 // indirect
 	github.com/kedacore/keda/v2 v2.18.0 // indirect
 	github.com/kylelemons/godebug v1.1.0 // indirect
 	github.com/leodido/go-urn v1.4.0 // indirect

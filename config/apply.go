@@ -16,7 +16,7 @@ type Options = berth.Options
 // Apply tunes and then spreads a serving workload of any known kind, typed or unstructured, all or nothing. Call it after every other change to the object.
 func (c Config) Apply(obj runtime.Object, options Options) (berth.Findings, error) {
 	options = c.complete(options)
-	draft, keep := object.Shallow(obj)
+	draft := &object.Draft{Object: obj}
 	tuned, err := sidecar.Apply(draft, c.Tuning, options)
 	if err != nil {
 		return nil, c.locate(err)
@@ -25,7 +25,7 @@ func (c Config) Apply(obj runtime.Object, options Options) (berth.Findings, erro
 	if err != nil {
 		return nil, c.locate(err)
 	}
-	keep()
+	draft.Keep()
 	return append(tuned, placed...), nil
 }
 

@@ -261,7 +261,7 @@ type Turn struct {
 	NewPercent int `json:"newPercent"`
 	// Findings come with every turn, so that the first has them before anything is written.
 	Findings berth.Findings `json:"findings"`
-	// Room is what each limit allows, for each component. It is empty if the option SkipRoom is set, and there is no Snapshot.
+	// Room is what each limit allows, for each component. It is empty if the option SkipRoom is set, and there is no Snapshot. A driver leaves it empty if no pod is to change.
 	Room []Room `json:"room,omitempty"`
 	// Stall is to be passed on to the next call. It is nil while every pod has a place.
 	Stall *Stall `json:"stall,omitempty"`

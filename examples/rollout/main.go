@@ -133,6 +133,7 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 	if err != nil {
 		return err
 	}
+	defer d.Close()
 	desired.SetNamespace(cmp.Or(desired.GetNamespace(), namespace))
 	r.Desired = desired
 

@@ -16,6 +16,7 @@ func putBack(ctx context.Context, streams cli.Streams, options driver.Options, s
 	if err != nil {
 		return err
 	}
+	defer d.Close()
 	if !allNamespaces {
 		sweep.Namespace = namespace
 	}

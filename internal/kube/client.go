@@ -65,6 +65,23 @@ func Over(client dynamic.Interface) *Client {
 	return &Client{dynamic: client}
 }
 
+// CloseIdleConnections leaves a host's own client alone.
+func (c *Client) CloseIdleConnections() {
+	if c.direct == nil {
+		return
+	}
+	// The function of that name in utilnet logs.
+	inner := http.Client{Transport: c.direct.Client.Transport}
+	for {
+		wrapper, wraps := inner.Transport.(utilnet.RoundTripperWrapper)
+		if !wraps {
+			inner.CloseIdleConnections()
+			return
+		}
+		inner.Transport = wrapper.WrappedRoundTripper()
+	}
+}
+
 // Reached reports whether the server has answered at least once.
 func (c *Client) Reached() bool { return c.reached.Load() }
 
@@ -90,6 +107,15 @@ func (c *Client) classify(err error) error {
 		return transient{err}
 	}
 	return err
+}
+
+// codeOf returns the status code of the server's answer, or 0.
+func codeOf(err error) int32 {
+	var status apierrors.APIStatus
+	if errors.As(err, &status) {
+		return status.Status().Code
+	}
+	return 0
 }
 
 func isTransientCode(code int32) bool {
@@ -123,7 +149,7 @@ func (c *Client) Retry(ctx context.Context, call func(context.Context) error) er
 	var backoff Backoff
 	for try := 1; ; try++ {
 		err := c.Once(ctx, call)
-		if !IsTransient(err) || try == readTries {
+		if hasExpired := codeOf(err) == http.StatusGone; !IsTransient(err) || hasExpired || try == readTries {
 			return err
 		}
 		Sleep(ctx, backoff.After(err))

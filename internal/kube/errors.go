@@ -12,6 +12,9 @@ var ErrStale = errors.New("the object has changed")
 // ErrUnlisted means that a cache has yet to get its first answer. It is transient.
 var ErrUnlisted = errors.New("the first list is under way")
 
+// ErrClosed means that the caches have been closed.
+var ErrClosed = errors.New("the driver is closed")
+
 // transient marks an error as worth another try, whatever its code.
 type transient struct{ error }
 

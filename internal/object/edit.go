@@ -213,7 +213,9 @@ func (n Node) ChangeStrings(before, after map[string]string) {
 		return
 	}
 	if n.doc.IsTyped() && len(after) > 0 && len(changed) > 2 && maps.Equal(have, before) {
-		n.keep(maps.Clone(after))
+		own := reflect.ValueOf(maps.Clone(after))
+		n.keep(own.Interface())
+		slab.Put(&n.doc.owned, own.Pointer(), own)
 		return
 	}
 	n.changeEntries(func(entries reflect.Value) {

@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -58,6 +57,8 @@ type Doc struct {
 	root    reflect.Value
 	owned   map[uintptr]reflect.Value
 	changed bool
+	// draft takes the commits, unless it is nil.
+	draft *Draft
 	// version counts the writes. top is the root's place, and spare is memory for others.
 	version int
 	top     place
@@ -85,6 +86,9 @@ func KindName(obj runtime.Object) string {
 // Open starts a draft of obj, which is empty if that is not of the kind. Paths in errors
 // start at base, which is nil for the main object of a call.
 func Open(report *check.Report, obj runtime.Object, kind Kind, base *field.Path) *Doc {
+	if draft, isDraft := obj.(*Draft); isDraft {
+		return draft.open(report, kind)
+	}
 	doc := &Doc{Report: report, Kind: kind, source: obj, base: base}
 	switch loose, isLoose := obj.(runtime.Unstructured); {
 	case IsNil(obj):
@@ -197,28 +201,21 @@ func (d *Doc) Commit() (berth.Findings, error) {
 	switch {
 	case len(d.Problems) > 0:
 		return nil, d.Err()
-	case d.changed && d.IsTyped():
-		reflect.ValueOf(d.source).Elem().Set(d.root.Elem())
+	case d.changed && d.draft != nil:
+		d.draft.changed = true
 	case d.changed:
-		clear(d.owned)
-		d.source.(runtime.Unstructured).SetUnstructuredContent(d.root.Interface().(map[string]any))
+		d.writeBack()
 	}
 	return d.Findings, nil
 }
 
-// Shallow returns another object with the same content, which a Commit can change without touching this one. keep then gives this one that content.
-func Shallow(obj runtime.Object) (other runtime.Object, keep func()) {
-	if loose, ok := obj.(runtime.Unstructured); ok && !IsNil(obj) {
-		copied := &unstructured.Unstructured{Object: loose.UnstructuredContent()}
-		return copied, func() { loose.SetUnstructuredContent(copied.Object) }
+func (d *Doc) writeBack() {
+	clear(d.owned)
+	if d.IsTyped() {
+		reflect.ValueOf(d.source).Elem().Set(d.root.Elem())
+	} else {
+		d.source.(runtime.Unstructured).SetUnstructuredContent(d.root.Interface().(map[string]any))
 	}
-	own := reflect.ValueOf(obj)
-	if IsNil(obj) || own.Kind() != reflect.Pointer {
-		return obj, func() {}
-	}
-	copied := reflect.New(own.Type().Elem())
-	copied.Elem().Set(own.Elem())
-	return copied.Interface().(runtime.Object), func() { own.Elem().Set(copied.Elem()) }
 }
 
 // Reopen returns another view of the same content, with another Report. It only reads this one, so goroutines may share that.

@@ -187,6 +187,14 @@ func put(dst []Amount, start int, name corev1.ResourceName, value int64, combine
 	return append(dst, Amount{name, value})
 }
 
+// AddAll adds amounts to a sum, in place.
+func AddAll(sum, amounts []Amount) []Amount {
+	for _, amount := range amounts {
+		sum = put(sum, 0, amount.Name, amount.Value, add)
+	}
+	return sum
+}
+
 // Find returns the amount of a resource, or zero.
 func Find(amounts []Amount, name corev1.ResourceName) int64 {
 	for _, amount := range amounts {

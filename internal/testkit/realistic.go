@@ -50,3 +50,17 @@ sidecar:
   queue: {resources: {requests: {cpu: 100m}}}
   autoscaling: {metric: concurrency, target: 10, minScale: 2, maxScale: 8}
 `
+
+// RealisticNode has room for 38 pods with a GPU. Its texts have the words $node and $rack.
+const RealisticNode = `{apiVersion: v1, kind: Node, metadata: {name: node-$node, labels: {kubernetes.io/hostname: node-$node, rack: rack-$rack}},
+  status: {allocatable: {cpu: "96", memory: 384Gi, pods: "110", nvidia.com/gpu: "38"}, conditions: [{type: Ready, status: "True"}]}}`
+
+// RealisticRunningPod is as the kubelet leaves it. Its texts have the words $pod and $node.
+var RealisticRunningPod = fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: model-$pod, namespace: ml, labels: %s,
+    ownerReferences: [{apiVersion: apps/v1, kind: ReplicaSet, name: model, uid: 0b1c2d3e-0000-4000-8000-000000000000, controller: true}]},
+  spec: {nodeName: node-$node, %s, volumes: [{name: kube-api-access, projected: {defaultMode: 420, sources: [{serviceAccountToken: {expirationSeconds: 3607, path: token}},
+    {configMap: {name: kube-root-ca.crt, items: [{key: ca.crt, path: ca.crt}]}}]}}]},
+  status: {phase: Running, conditions: [{type: Initialized, %s}, {type: Ready, %[3]s}, {type: ContainersReady, %[3]s}, {type: PodScheduled, %[3]s}],
+    containerStatuses: [{name: model, ready: true, restartCount: 0, image: 'example.com/models/churn:3', state: {running: {startedAt: "2026-01-01T00:00:00Z"}},
+      allocatedResources: %s, resources: {requests: %[4]s, limits: {cpu: "2", memory: 2Gi, nvidia.com/gpu: "1"}}}]}}`,
+	RealisticLabels, RealisticPod(8), `status: "True", lastProbeTime: null, lastTransitionTime: "2026-01-01T00:00:00Z"`, `{cpu: 500m, memory: 1Gi, nvidia.com/gpu: "1"}`)

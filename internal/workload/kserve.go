@@ -60,6 +60,7 @@ var frameworks = []string{
 
 func kserveTemplates(w *Workload, options berth.Options) (templates []Template) {
 	mode, predictor := ModeOf(w.Doc, w.Live, options.Cluster.KServe.DefaultMode), w.Field("spec", "predictor")
+	templates = make([]Template, 0, 2)
 	add := func(role berth.Component, spec, meta object.Node) {
 		if role == berth.Predictor || spec.Exists() {
 			templates = append(templates, Template{Role: string(role), Mode: mode, Spec: spec, Meta: meta, Entry: spec, Groups: meta.Field("minReplicas").Int(1), Size: 1})
@@ -230,6 +231,7 @@ func (t Template) ModelURIs() []string {
 	for _, framework := range frameworks {
 		if model := t.Meta.Field(framework); model.Exists() {
 			uris = append(uris, model.Field("storageUri").Text())
+			break // KServe takes only one.
 		}
 	}
 	for _, container := range t.Meta.Field("containers").Items() {

@@ -65,7 +65,7 @@ type Workload struct {
 
 // Open reads an object of one of the kinds, and refuses any other by name. done says what the kinds can be, such as "tuned".
 func Open(obj runtime.Object, kinds []*Kind, done string, options berth.Options) (*Workload, error) {
-	kind, err := KindOf(obj, kinds, done)
+	kind, err := KindOf(object.Behind(obj), kinds, done)
 	if err != nil {
 		return nil, err
 	}

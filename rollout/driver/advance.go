@@ -68,28 +68,38 @@ func (r *run) lookDeepEnough(ctx context.Context) (*view, error) {
 	if !r.progress.hasTold() {
 		d = own
 	}
-	for ; ; d++ {
+	for {
 		v, err := r.look(ctx, d)
-		if d >= r.depthFor(v, err) {
+		switch needed := r.depthFor(v, err); {
+		case d >= needed:
 			return v, err
+		case d == cached:
+			d = own
+		default:
+			d = needed
 		}
 	}
 }
 
 func (r *run) depthFor(v *view, err error) depth {
 	switch {
-	case isWorthRetrying(err):
+	case isWorthRetrying(err), errors.Is(err, ErrClosed):
 		return cached
-	case errors.Is(err, ErrSuperseded), errors.Is(err, ErrDeleted), wraps[*AbortedError](err), wraps[*UndoneError](err):
+	case errors.Is(err, ErrSuperseded), errors.Is(err, ErrDeleted), wraps[*AbortedError](err), wraps[*UndoneError](err), wraps[*WriteError](err):
 		return own
 	case err != nil:
-		return everything
+		return caughtUp
 	}
 	isNewBlock := v.patient && r.progress.last.Step.Action != rollout.ActionBlocked
-	beginsOutage := v.Step.Outage && v.moves()
+	// One that the manifest's own strategy demands does not depend on the room.
+	beginsOutage := v.Step.Outage && v.moves() && r.request.Policy.AllowsDowntime()
+	skipsCheck := v.unchecked && !r.history.wrote
+	makesDo := v.moves() && (skipsCheck || v.beginsDip())
 	switch {
-	case v.isRefusal(), isNewBlock, beginsOutage:
-		return everything
+	case beginsOutage && r.role == writer:
+		return relisted
+	case v.isRefusal(), isNewBlock, beginsOutage, makesDo:
+		return caughtUp
 	case v.moves(), v.ends(), v.checkDue, r.recorder.owes(v, r.history), r.progress.hasNews(v.Findings):
 		return own
 	}

@@ -21,7 +21,6 @@ import (
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/flow"
-	"github.com/berth/berth/rollout/internal/listed"
 )
 
 // Options is what holds for all rollouts of a driver. The zero value suits a stock cluster.
@@ -35,12 +34,14 @@ type Options struct {
 	SkipRoom bool
 	// Poll is the time between looks at what cannot be watched: a host's own router, or a list without that right. It defaults to 2 s.
 	Poll time.Duration
+	// KeepCaches is how long the caches outlive the last call, so that the next need not list again. It defaults to 2 minutes. If it is negative, they end with each call.
+	KeepCaches time.Duration
 	// Identity is what a rollout's Lease says of who drives it. It defaults to the host name, which in a pod is the pod's.
 	Identity string
 }
 
 // Driver runs any number of rollouts at once. They share its caches, and take turns where room is
-// short, so a host should have one for each cluster. Between calls it holds no goroutine and no cache.
+// short, so a host should have one for each cluster. It holds goroutines until its caches end, or it is closed.
 type Driver struct {
 	options Options
 	client  *kube.Client
@@ -74,7 +75,8 @@ func newDriver(client *kube.Client, options Options) *Driver {
 	options.Poll = cmp.Or(options.Poll, 2*time.Second)
 	hostname, _ := os.Hostname() // Then there is none to give.
 	options.Identity = cmp.Or(options.Identity, hostname)
-	return &Driver{options: options, client: client, caches: kube.NewCaches(client, options.Poll, listed.Slim), now: time.Now}
+	caches := kube.NewCaches(client, options.Poll, cmp.Or(options.KeepCaches, defaultKeepCaches))
+	return &Driver{options: options, client: client, caches: caches, now: time.Now}
 }
 
 // Run takes a rollout to its end, or to the percent at which its policy pauses. While it is paused by [Driver.Pause], Run waits.
@@ -82,7 +84,7 @@ func newDriver(client *kube.Client, options Options) *Driver {
 // Before it writes, it asks the API server by a dry run whether that would take the manifest.
 //
 // The error is a [*BlockedError], a [*CheckError] or a [*WriteError], within an [*AbortedError] if the rollout has gone back;
-// an [*UndoneError]; [ErrDeleted]; [ErrSuperseded]; one that names the fields at fault; the refusal of a read; or the context's. After any of them, what serves goes on serving.
+// an [*UndoneError]; [ErrDeleted]; [ErrSuperseded]; [ErrClosed]; one that names the fields at fault; the refusal of a read; or the context's. After any of them, what serves goes on serving.
 func (d *Driver) Run(ctx context.Context, r Rollout) error {
 	return d.loop(ctx, d.newRun(r, writer), advance)
 }
@@ -116,7 +118,7 @@ type Preview struct {
 // Preview makes the dry runs, and writes nothing. Without a plan its error is a [*rollout.NoFitError], and the result still has Next.
 func (d *Driver) Preview(ctx context.Context, r Rollout) (preview Preview, _ error) {
 	err := d.loop(ctx, d.newRun(r, previewer), func(ctx context.Context, running *run) (result, error) {
-		v, err := running.look(ctx, own)
+		v, err := running.lookDeepEnough(ctx)
 		if err != nil {
 			return failed, err
 		}

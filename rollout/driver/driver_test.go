@@ -13,7 +13,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -66,22 +65,6 @@ func TestWithoutRoomNothingIsWritten(t *testing.T) {
 	assert.Zero(t, w.writes())
 	_, err = w.driver().Preview(w.ctx, r)
 	assert.ErrorAs(t, err, &short)
-}
-
-func TestACacheThatLagsRefusesNothing(t *testing.T) {
-	w := running(t, trial.Knative, 2, 2)
-	var lists atomic.Int32
-	w.answer(func(r *http.Request) int {
-		if strings.HasSuffix(r.URL.Path, "/nodes") && isWatch(r) {
-			assert.NoError(t, w.Apply(trial.GPUNode("n1", 1)))
-			lists.Add(1)
-			<-r.Context().Done()
-		} else if strings.HasSuffix(r.URL.Path, "/leases") {
-			assert.Eventually(t, func() bool { return lists.Load() > 0 }, time.Minute, time.Millisecond)
-		}
-		return 0
-	})
-	require.NoError(t, w.run(w.to(trial.Model(trial.Knative, "m", 2, 2))))
 }
 
 func TestItOutlivesFailingCalls(t *testing.T) {
@@ -239,19 +222,13 @@ func TestBadRolloutsAreRefusedByField(t *testing.T) {
 	assert.Zero(t, w.writes())
 }
 
-func TestAWaitingRolloutMakesNoCallAndLeavesNoGoroutine(t *testing.T) {
+func TestAWaitingRolloutMakesNoCallAndCloseLeavesNoGoroutine(t *testing.T) {
 	w := running(t, trial.Knative, 1, 2)
 	ctx, cancel := context.WithCancel(w.ctx)
-	goroutines := func() []string {
-		var profile strings.Builder
-		_ = pprof.Lookup("goroutine").WriteTo(&profile, 1)
-		return slices.DeleteFunc(strings.Split(profile.String(), "\n\n"), func(stack string) bool {
-			return !strings.Contains(stack, `"test":"waiting"`) || strings.Contains(stack, "persistConn")
-		})
-	}
+	d := w.driver()
 	var run func() error
 	pprof.Do(ctx, pprof.Labels("test", "waiting"), func(ctx context.Context) {
-		run = inBackground(func() error { return w.driver().Run(ctx, w.to(trial.Model(trial.Knative, "m", brokenVersion, 1))) })
+		run = inBackground(func() error { return d.Run(ctx, w.to(trial.Model(trial.Knative, "m", brokenVersion, 1))) })
 	})
 	w.await(func(e driver.Event) bool { return e.Step.Reason == rollout.ReasonPodsStarting })
 	assert.Eventually(t, func() bool {
@@ -260,10 +237,12 @@ func TestAWaitingRolloutMakesNoCallAndLeavesNoGoroutine(t *testing.T) {
 		time.Sleep(6 * time.Second)
 		return w.count() == before
 	}, time.Minute, time.Millisecond)
-	assert.NotEmpty(t, goroutines())
 	cancel()
 	require.ErrorIs(t, run(), context.Canceled)
-	assert.Eventually(t, func() bool { return len(goroutines()) == 0 }, time.Minute, 10*time.Millisecond)
+	assert.NotEmpty(t, goroutinesOf("waiting"))
+	d.Close()
+	assert.Eventually(t, func() bool { return len(goroutinesOf("waiting")) == 0 }, 5*time.Second, 10*time.Millisecond)
+	assert.ErrorIs(t, d.Run(w.ctx, w.to(trial.Model(trial.Knative, "m", 2, 1))), driver.ErrClosed)
 }
 
 func TestAnEventSuitsAPersonAndALog(t *testing.T) {

@@ -44,7 +44,7 @@ func inMemory(gpus int, objects ...runtime.Object) (_ *rest.Config, stop func())
 			controllers.tick(cluster)
 		}
 	}()
-	return &rest.Config{Host: server.URL}, func() { cancel(); server.Close() }
+	return &rest.Config{Host: server.URL}, func() { cancel(); server.CloseClientConnections(); server.Close() }
 }
 
 func Example() {
@@ -200,6 +200,22 @@ func ExampleDriver_PutBack() {
 
 	fmt.Println(len(found), err)
 	// Output: 0 <nil>
+}
+
+func ExampleDriver_Warm() {
+	config, stop := inMemory(2, model("churn", 1, 1))
+	defer stop()
+	ctx := context.Background()
+	d, _ := driver.New(config, driver.Options{})
+
+	defer d.Close()
+	if err := d.Warm(ctx); err != nil {
+		slog.Warn("the first rollout will have to read the cluster", "error", err)
+	}
+
+	preview, err := d.Preview(ctx, driver.Rollout{Desired: model("churn", 2, 1)})
+	fmt.Println(preview.Next.Room[0].Now, err)
+	// Output: 1 <nil>
 }
 
 func ExampleForClient() {

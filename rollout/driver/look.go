@@ -41,7 +41,7 @@ func (r *run) call() platform.Call {
 			Replaces:   s.Replaces,
 			NewPercent: r.router.last.percent,
 			Costs:      s.Costs,
-			SkipRoom:   r.driver.options.SkipRoom || r.role == amender,
+			SkipRoom:   r.sources.room == nil,
 		}})
 	}
 	return call
@@ -66,9 +66,11 @@ func (r *run) open(ctx context.Context) error {
 	}
 	r.desired = desired
 	r.recorder.name, r.recorder.version = name, cmp.Or(r.recorder.version, versionOf(desired))
-	r.recorder.lease = r.sources.add(ctx, kube.Named(leaseKind.Resource(), name.Namespace, name.Name), own, optional)
-	r.router.follow(ctx, &r.sources, name.Namespace, r.request.replaced())
-	return nil
+	if err := r.router.follow(ctx, &r.sources, name.Namespace, r.request.replaced()); err != nil {
+		return err
+	}
+	r.recorder.lease, err = r.sources.add(ctx, kube.Named(leaseKind.Resource(), name.Namespace, name.Name), optional)
+	return err
 }
 
 // observe reads the router first, as it reads specs before pods. The record comes last, so that it is no older than anything that was done under it.
@@ -78,10 +80,10 @@ func (r *run) observe(ctx context.Context, d depth) (seen observation, err error
 			return seen, err
 		}
 	}
-	if err := r.sources.ready(); err != nil {
+	if err := r.sources.prepare(ctx, d); err != nil {
 		return seen, err
 	}
-	nodes, err := r.sources.snapshot(ctx, d)
+	nodes, err := r.sources.snapshot()
 	if err != nil {
 		return seen, err
 	}
@@ -99,6 +101,9 @@ func (r *run) observe(ctx context.Context, d depth) (seen observation, err error
 		seen.call.Members[i].Snapshot = snapshot.Snapshot(nodes)
 	}
 	seen.record, err = r.recorder.read(ctx, d)
+	if r.sources.arePolled() {
+		r.wakeBy(r.driver.now().Add(r.driver.options.Poll))
+	}
 	return seen, err
 }
 
@@ -123,14 +128,13 @@ func (r *run) look(ctx context.Context, d depth) (*view, error) {
 		seen.call.Unasked = v.cause != byRequest
 	}
 	seen.call.WithoutLeases = !r.recorder.mayWrite(v)
+	if isOutdated, err := r.screen(ctx, v, seen); err != nil {
+		return nil, err
+	} else if isOutdated {
+		return r.look(ctx, d)
+	}
 	if err := r.decideInTurn(v, seen); err != nil {
 		return nil, err
-	}
-	if r.answers == nil && needsAnswers(v) {
-		if r.answers, err = ask(ctx, r.driver.client, platform.DryRuns(v.Services)); err != nil {
-			return nil, err
-		}
-		return r.look(ctx, d)
 	}
 	if err := r.history.checkTemplates(v); err != nil {
 		return nil, err
@@ -203,6 +207,9 @@ func (r *run) findingsOf(v *view) berth.Findings {
 	all := slices.Concat(r.config.findings, r.sources.findings(r.driver.options.Poll), v.Findings)
 	if r.answers != nil {
 		all = append(all, r.answers.findings...)
+	}
+	if r.defersRoom() {
+		all = slices.DeleteFunc(all, isAboutSkippedRoom)
 	}
 	if !r.recorder.mayWrite(v) {
 		all = slices.DeleteFunc(all, func(f berth.Finding) bool { return f.Code == notRecorded.Code })

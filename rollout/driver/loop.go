@@ -7,12 +7,8 @@ import (
 	"github.com/berth/berth/internal/kube"
 )
 
-const (
-	// afterOthers is how soon to look when others' objects have changed.
-	afterOthers = time.Second
-	// leastRest is the least time between two looks, so that a burst of changes costs one.
-	leastRest = 50 * time.Millisecond
-)
+// leastRest is the least time between two looks, so that a burst of changes costs one.
+const leastRest = 50 * time.Millisecond
 
 // loop takes steps until one ends the call. All waiting between steps is here.
 func (d *Driver) loop(ctx context.Context, r *run, do attempt) error {
@@ -39,24 +35,12 @@ func (d *Driver) loop(ctx context.Context, r *run, do attempt) error {
 	return ctx.Err()
 }
 
-// awaitChange sleeps until the rollout's own objects change, or a little after others' do.
+// awaitChange sleeps until the rollout's own objects change, or a cache's status does.
 func (r *run) awaitChange(ctx context.Context, longest time.Duration) {
 	ctx, cancel := context.WithTimeout(ctx, longest)
 	defer cancel()
 	select {
-	case <-r.sources.ownChanged:
-		return
-	case <-ctx.Done():
-		return
-	case <-r.sources.othersChanged:
-	}
-	if mayBeFirstList := r.sources.ready() != nil || !r.progress.hasTold(); mayBeFirstList {
-		return
-	}
-	ctx, cancelSooner := context.WithTimeout(ctx, afterOthers)
-	defer cancelSooner()
-	select {
-	case <-r.sources.ownChanged:
+	case <-r.sources.changed:
 	case <-ctx.Done():
 	}
 }

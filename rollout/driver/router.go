@@ -6,7 +6,6 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/check"
@@ -45,11 +44,12 @@ type router struct {
 	last   routing
 }
 
-func (r *router) follow(ctx context.Context, all *sources, namespace string, replaced []string) {
+func (r *router) follow(ctx context.Context, all *sources, namespace string, replaced []string) (err error) {
 	if route, is := r.given.(*route); is {
 		r.route = route.forRollout(namespace, replaced)
-		r.source = all.add(ctx, kube.Named(route.Resource(), route.Namespace, route.Name), own, required)
+		r.source, err = all.add(ctx, kube.Named(route.Resource(), route.Namespace, route.Name), required)
 	}
+	return err
 }
 
 func (r *router) isPending() bool { return r.given != nil && !r.last.inForce }
@@ -66,13 +66,8 @@ func (r *router) interval() time.Duration {
 func (r *router) read(ctx context.Context, d depth) (err error) {
 	current := r.last
 	switch {
-	case r.route != nil && apierrors.IsNotFound(r.source.Denial()):
-		err = check.Error(field.Invalid(field.NewPath("Router"), r.route.Kind.Name, "the cluster does not serve it as "+r.route.APIVersion+"; install a release of its CRD that does"))
 	case r.route != nil:
-		var listed []runtime.Object
-		if listed, err = r.source.read(ctx, d); err == nil {
-			current, err = r.route.routingIn(listed)
-		}
+		current, err = r.readRoute(ctx, d)
 	case r.given != nil && (d > cached || r.isPending()):
 		err = r.client.Retry(ctx, func(ctx context.Context) (err error) {
 			current.percent, current.inForce, err = r.given.Percent(ctx)
@@ -83,6 +78,17 @@ func (r *router) read(ctx context.Context, d depth) (err error) {
 		r.last = current
 	}
 	return err
+}
+
+func (r *router) readRoute(ctx context.Context, d depth) (routing, error) {
+	listed, err := r.source.read(ctx, d)
+	if apierrors.IsNotFound(r.source.Denial()) {
+		err = check.Error(field.Invalid(field.NewPath("Router"), r.route.Kind.Name, "the cluster does not serve it as "+r.route.APIVersion+"; install a release of its CRD that does"))
+	}
+	if err != nil {
+		return routing{}, err
+	}
+	return r.route.routingIn(listed)
 }
 
 func (r *router) shift(ctx context.Context, v *view) error {

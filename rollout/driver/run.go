@@ -18,7 +18,7 @@ import (
 const (
 	// firstContact is how long a driver tries a server that has never answered it, whose address may be wrong.
 	firstContact = 20 * time.Second
-	// idle is the longest time between two looks at the caches. Some of what they mean changes with the clock.
+	// idle is the longest time between two looks at the caches. Others' changes wake no run, and some of what they mean changes with the clock.
 	idle = 5 * time.Second
 )
 
@@ -84,11 +84,11 @@ type history struct {
 
 func (d *Driver) newRun(request Rollout, as role) *run {
 	r := &run{driver: d, request: request, role: as}
-	r.sources = sources{caches: d.caches, ownChanged: kube.NewSignal(), othersChanged: kube.NewSignal()}
+	r.sources = sources{caches: d.caches, changed: kube.NewSignal(), sharedLists: map[kube.Query]kube.Objects{}}
 	r.router = router{given: request.Router, client: d.client, poll: d.options.Poll}
 	r.recorder = recorder{driver: d, request: &r.request}
 	r.gate = gate{hold: request.Hold, checks: request.Check != nil}
-	r.place.wake = r.sources.ownChanged
+	r.place.wake = r.sources.changed
 	return r
 }
 
@@ -200,7 +200,7 @@ func (r *run) afterFailure(err error, now time.Time) outcome {
 	hasMoved := h.wrote || h.resumed
 	goesForward := !r.request.Policy.Aborts() && !r.progress.last.GoingBack
 	switch {
-	case errors.Is(err, ErrSuperseded), wraps[*AbortedError](err):
+	case errors.Is(err, ErrSuperseded), errors.Is(err, ErrClosed), wraps[*AbortedError](err):
 		return outcome{ended: true, err: err}
 	case wraps[*UndoneError](err):
 		h.ending = &ending{err: err, letsGo: platform.Undone}

@@ -15,18 +15,25 @@ import (
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/listed"
 	"github.com/berth/berth/rollout/internal/platform"
 )
 
-// depth is how much a look reads afresh.
+// depth is how sure a look makes of what it reads. A cache that lags does no harm, since each decision is made again at the depth that it needs:
+//
+//   - A write follows from the rollout's own objects, read afresh, and names their versions. If the nodes have less room than the cache
+//     shows, a new pod stays Pending while the old ones serve, as when another workload takes the room a moment later.
+//   - If they have more, the cost would be a refusal or a dip. Those wait until the caches have caught up.
+//   - An outage cannot be undone, and so waits for new lists.
 type depth int
 
 const (
 	cached depth = iota
-	// own is the rollout's own objects and the quotas, in the order that safety rests on.
+	// own reads the rollout's own objects and the quotas afresh, in the order that safety rests on.
 	own
-	// everything is for a refusal or an outage, which a cache that lags must not cause.
-	everything
+	// caughtUp and relisted first have the other caches prove that they do not lag.
+	caughtUp
+	relisted
 )
 
 // need is whether a rollout can do without a source.
@@ -34,113 +41,182 @@ type need bool
 
 const required, optional need = true, false
 
-// source is a cache as one run uses it.
-type source struct {
-	*kube.Cache
-	need need
-	// freshAt is the least depth that reads it afresh.
-	freshAt depth
+// excuses reports whether a rollout can go on despite an error. A kind that the cluster lacks has no objects.
+func (n need) excuses(err error) bool {
+	return kube.IsWithheld(err) && (n == optional || !apierrors.IsForbidden(err))
 }
 
-// read returns nothing if the list is denied.
+// source is some of a rollout's own objects.
+type source struct {
+	*kube.Selection
+	need need
+}
+
+// read returns nothing if it may do without. The list must not be changed.
 func (s *source) read(ctx context.Context, d depth) ([]runtime.Object, error) {
-	if s.Denial() != nil {
+	objects, err := s.List(ctx, d >= own)
+	if s.need.excuses(err) {
 		return nil, nil
 	}
-	return s.Objects(ctx, d >= s.freshAt)
+	return objects, err
 }
 
 // sources are all that one run reads.
 type sources struct {
 	caches *kube.Caches
-	// On a large cluster others' objects change without end, so they have a signal of their own.
-	ownChanged, othersChanged kube.Signal
+	// changed is sent when the rollout's own objects change. Others' changes wait for the next look.
+	changed kube.Signal
 
-	all []*source
-	// lists are those that the engine gets as objects. It gets the nodes and their pods as a snapshot.
-	lists       []*source
-	nodes, pods *source
-	// ownPods selects those that are read whole.
-	ownPods []labels.Selector
+	// own has all sources, and ownLists those that the engine gets.
+	own, ownLists []*source
+	// shared has all caches of others' objects. Of those, the engine gets sharedLists as objects, and the room as a snapshot.
+	shared      []*kube.Cache
+	sharedLists map[kube.Query]kube.Objects
+	room        *kube.Room
+
+	// ownPods selects the pods that are read whole, and neighbours all of their namespace.
+	ownPods    []labels.Selector
+	neighbours kube.Query
 }
 
-func (s *sources) add(ctx context.Context, query kube.Query, freshAt depth, need need) *source {
-	added := &source{s.caches.Subscribe(ctx, query, s.signal(freshAt)), need, freshAt}
-	s.all = append(s.all, added)
-	return added
-}
-
-func (s *sources) addList(ctx context.Context, query kube.Query, freshAt depth, need need) {
-	s.lists = append(s.lists, s.add(ctx, query, freshAt, need))
-}
-
-func (s *sources) signal(freshAt depth) kube.Signal {
-	if freshAt == own {
-		return s.ownChanged
+func (s *sources) add(ctx context.Context, query kube.Query, need need) (*source, error) {
+	selection, err := s.caches.Select(ctx, query, s.changed)
+	if err != nil {
+		return nil, err
 	}
-	return s.othersChanged
+	s.own = append(s.own, &source{selection, need})
+	return s.own[len(s.own)-1], nil
+}
+
+func (s *sources) share(ctx context.Context, query kube.Query) {
+	if _, has := s.sharedLists[query]; !has {
+		s.sharedLists[query] = s.caches.Objects(ctx, query, s.changed)
+		s.shared = append(s.shared, s.sharedLists[query].Cache)
+	}
 }
 
 func (s *sources) close() {
-	for _, source := range s.all {
-		source.Unsubscribe(s.signal(source.freshAt))
+	for _, source := range s.own {
+		source.Close()
+	}
+	for _, cache := range s.shared {
+		cache.Unsubscribe(s.changed)
 	}
 }
 
-// follow subscribes to the reads of a call. A namespace's pods are split into the rollout's own, and slim strangers.
+func queryOf(read rollout.Read, namespace string) kube.Query {
+	return kube.Query{Resource: read.Resource, Namespace: read.In(namespace), Labels: read.Options.LabelSelector, Fields: read.Options.FieldSelector}
+}
+
+// isOfOthers reports whether a read is of objects that many rollouts share, and none writes.
+func isOfOthers(read rollout.Read) bool {
+	return read.Optional && read.Options.LabelSelector == "" && read.Resource != leaseKind.Resource()
+}
+
+// follow subscribes to the reads of a call that skips the room.
 func (s *sources) follow(ctx context.Context, call platform.Call, desired []*workload.Workload) error {
 	reads, err := platform.Reads(call)
 	if err != nil {
 		return err
 	}
 	for _, read := range reads {
-		ofNodes, ofPods := read.Resource.Resource == "nodes", read.Resource.Resource == "pods"
-		query := kube.Query{
-			Resource:  read.Resource,
-			Namespace: read.In(desired[0].Namespace()),
-			Labels:    read.Options.LabelSelector,
-			Fields:    read.Options.FieldSelector,
-			Slim:      ofNodes || ofPods,
+		queries := []kube.Query{queryOf(read, desired[0].Namespace())}
+		if isOfOthers(read) {
+			s.share(ctx, queries[0])
+			continue
 		}
-		isOthers := read.Optional && query.Labels == "" && query.Resource != leaseKind.Resource()
-		switch {
-		case ofNodes:
-			s.nodes = s.add(ctx, query, everything, optional)
-		case ofPods && read.ClusterWide:
-			s.pods = s.add(ctx, query, everything, optional)
-		case ofPods:
-			for i, w := range desired {
-				selector := platform.OwnSelector(w, call.Members[i].Replaces)
-				parsed, _ := labels.Parse(selector) // The names have been checked.
-				s.ownPods = append(s.ownPods, parsed)
-				s.addList(ctx, kube.Query{Resource: query.Resource, Namespace: query.Namespace, Labels: selector}, own, required)
+		if read.Resource == listed.Pod.Resource() {
+			s.neighbours = queries[0]
+			queries = s.selectOwnPods(call, desired)
+		}
+		for _, query := range queries {
+			added, err := s.add(ctx, query, need(!read.Optional))
+			if err != nil {
+				return err
 			}
-			s.addList(ctx, query, everything, required)
-		case isOthers:
-			s.addList(ctx, query, everything, optional)
-		default:
-			s.addList(ctx, query, own, need(!read.Optional))
+			s.ownLists = append(s.ownLists, added)
 		}
 	}
 	return nil
 }
 
-// ready returns why a source cannot be read yet, or at all. A kind that the cluster lacks has no objects.
-func (s *sources) ready() error {
-	for _, source := range s.all {
-		failure := source.Status().Failure
-		canDoWithout := kube.IsWithheld(failure) && (source.need == optional || !apierrors.IsForbidden(failure))
-		if failure != nil && !canDoWithout {
-			return failure
+func (s *sources) selectOwnPods(call platform.Call, desired []*workload.Workload) (queries []kube.Query) {
+	for i, w := range desired {
+		query := s.neighbours
+		query.Labels = platform.OwnSelector(w, call.Members[i].Replaces)
+		parsed, _ := labels.Parse(query.Labels) // Subscribing reports a bad one.
+		s.ownPods, queries = append(s.ownPods, parsed), append(queries, query)
+	}
+	return queries
+}
+
+// followRoom subscribes to what a call reads for the room.
+func (s *sources) followRoom(ctx context.Context, call platform.Call, namespace string) error {
+	reads, err := platform.Reads(call)
+	if err != nil {
+		return err
+	}
+	room := s.caches.Room(ctx, s.changed)
+	s.room, s.shared = &room, append(s.shared, room.Nodes, room.Pods)
+	for _, read := range reads {
+		isInRoom := read.Resource == listed.Node.Resource() || read.Resource == listed.Pod.Resource()
+		if isOfOthers(read) && !isInRoom {
+			s.share(ctx, queryOf(read, namespace))
 		}
 	}
 	return nil
+}
+
+func (s *sources) statuses() (all []kube.Status) {
+	for _, source := range s.own {
+		all = append(all, source.Status())
+	}
+	for _, cache := range s.shared {
+		all = append(all, cache.Status())
+	}
+	return all
+}
+
+// ready returns why a source cannot be read yet, or at all.
+func (s *sources) ready() error {
+	for _, status := range s.statuses() {
+		if status.Failure != nil && !optional.excuses(status.Failure) {
+			return status.Failure
+		}
+	}
+	return nil
+}
+
+// prepare returns once the sources are ready for a look.
+func (s *sources) prepare(ctx context.Context, d depth) error {
+	if err := s.ready(); err != nil || d < caughtUp {
+		return err
+	}
+	proof := kube.ByWatch
+	if d == relisted {
+		proof = kube.ByList
+	}
+	if err := kube.CatchUp(ctx, proof, s.shared...); err != nil {
+		return err
+	}
+	return s.ready()
 }
 
 func (s *sources) gather(ctx context.Context, d depth) (lists []runtime.Object, _ error) {
-	for _, source := range s.lists {
+	for _, source := range s.ownLists {
 		objects, err := source.read(ctx, d)
 		if err != nil {
+			return nil, err
+		}
+		lists = append(lists, objects...)
+	}
+	// The namespace's other pods matter only to a quota.
+	if slices.ContainsFunc(lists, listed.Quota.Has) {
+		s.share(ctx, s.neighbours)
+	}
+	for _, cache := range s.sharedLists {
+		objects, err := cache.List()
+		if err != nil && !optional.excuses(err) {
 			return nil, err
 		}
 		lists = append(lists, slices.DeleteFunc(objects, s.isSlimCopyOfOwnPod)...)
@@ -153,16 +229,24 @@ func (s *sources) isSlimCopyOfOwnPod(obj runtime.Object) bool {
 	return isSlim && slices.ContainsFunc(s.ownPods, func(own labels.Selector) bool { return own.Matches(labels.Set(slim.Labels)) })
 }
 
-// snapshot returns the room on the nodes, which is zero if they or the pods may not be read.
-func (s *sources) snapshot(ctx context.Context, d depth) (gang.Snapshot, error) {
-	if s.nodes == nil || s.nodes.Denial() != nil || s.pods.Denial() != nil {
+// snapshot returns the room on the nodes, which is zero if that is not followed, or may not be read.
+func (s *sources) snapshot() (gang.Snapshot, error) {
+	if s.room == nil {
 		return gang.Snapshot{}, nil
 	}
-	return kube.Snapshot(ctx, s.nodes.Cache, s.pods.Cache, d == everything)
+	nodes, err := s.room.Snapshot()
+	if optional.excuses(err) {
+		return gang.Snapshot{}, nil
+	}
+	return nodes, err
+}
+
+func (s *sources) arePolled() bool {
+	return slices.ContainsFunc(s.statuses(), func(status kube.Status) bool { return status.Polled })
 }
 
 func (s *sources) findings(poll time.Duration) berth.Findings {
-	if !slices.ContainsFunc(s.all, func(source *source) bool { return source.Status().Polled }) {
+	if !s.arePolled() {
 		return nil
 	}
 	return berth.Findings{{

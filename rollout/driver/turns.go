@@ -9,7 +9,6 @@ import (
 
 	"github.com/berth/berth/internal/kube"
 	"github.com/berth/berth/rollout"
-	"github.com/berth/berth/rollout/internal/engine"
 	"github.com/berth/berth/rollout/internal/room"
 )
 
@@ -98,8 +97,7 @@ func (p *place) mayGainFrom(other *place, v *view, begun bool) bool {
 	sharesQuota := other.rollout.Namespace == p.rollout.Namespace
 	short := v.Step.NoFit
 	if short == nil {
-		dips := slices.ContainsFunc(v.Orders, func(o order) bool { return engine.BeginsDip(o.Goal, o.State) })
-		wouldDoBetter := v.outage || dips || v.unchecked && !begun
+		wouldDoBetter := v.outage || v.beginsDip() || v.unchecked && !begun
 		return wouldDoBetter && (sharesQuota || v.Chosen.State.Nodes != nil)
 	}
 	isPrivate := func(s rollout.Shortfall) bool {
@@ -134,6 +132,8 @@ func (t *turns) leave(p *place) {
 	t.places = slices.DeleteFunc(t.places, func(other *place) bool { return other == p })
 	p.peers = nil // Others' lists still point here.
 	for _, other := range t.places {
-		other.wake.Send()
+		if other.waiting {
+			other.wake.Send()
+		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/engine"
 	"github.com/berth/berth/rollout/internal/flow"
 	"github.com/berth/berth/rollout/internal/platform"
 )
@@ -39,6 +40,11 @@ func (v *view) ends() bool {
 }
 
 func (v *view) moves() bool { return len(v.Writes) > 0 || v.Step.Action == rollout.ActionShift }
+
+// beginsDip reports whether fewer pods are to be kept ready than would be with more room.
+func (v *view) beginsDip() bool {
+	return slices.ContainsFunc(v.Orders, func(o order) bool { return engine.BeginsDip(o.Goal, o.State) })
+}
 
 // withhold puts a step that writes nothing in the place of the decided one.
 func (v *view) withhold(step rollout.Step) { v.Step, v.Writes = step, nil }

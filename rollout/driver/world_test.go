@@ -163,7 +163,9 @@ func (w *world) count(words ...string) (calls int) {
 func (w *world) writes() int { return w.count() - w.count("GET") - w.count("DRY") }
 
 func (w *world) driver() *driver.Driver {
-	return Must(driver.New(w.config, driver.Options{Poll: 50 * time.Millisecond}))
+	d := Must(driver.New(w.config, driver.Options{Poll: 50 * time.Millisecond}))
+	w.Cleanup(d.Close)
+	return d
 }
 
 // to returns a rollout whose events the world keeps.

@@ -2,6 +2,7 @@ package rollouttest
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"io"
@@ -11,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -131,10 +133,16 @@ type event struct {
 	version int
 }
 
+// longestWatch keeps a driver's caches, which outlive its calls, from holding up a test server that is being closed.
+const longestWatch = 5
+
 // watch sends each object's latest state as a modification. It does not tell when one stops matching the selectors.
 func (c *Cluster) watch(w http.ResponseWriter, r *http.Request, namespace string, read rollout.Read, since int) error {
 	k, selects, err := selectorOf(namespace, read)
 	interrupted := c.nextFail()
+	seconds, _ := strconv.Atoi(r.URL.Query().Get("timeoutSeconds")) // Without one it is the longest.
+	ctx, cancel := context.WithTimeout(r.Context(), time.Duration(min(cmp.Or(seconds, longestWatch), longestWatch))*time.Second)
+	defer cancel()
 	for err == nil && http.NewResponseController(w).Flush() == nil {
 		events, changed := c.eventsSince(since, k, selects)
 		for _, e := range events {
@@ -145,7 +153,7 @@ func (c *Cluster) watch(w http.ResponseWriter, r *http.Request, namespace string
 			case <-changed:
 			case <-interrupted:
 				return nil
-			case <-r.Context().Done():
+			case <-ctx.Done():
 				return nil
 			}
 		}

@@ -34,7 +34,9 @@ func (s *sandbox) assertGoesBack(m shaped, replicas int, why string) {
 
 // growing returns a driver that takes the cluster to add nodes. A node with Karpenter's label would tell all other tests the same.
 func (s *sandbox) growing() *driver.Driver {
-	return must(driver.New(s.host(), driver.Options{Cluster: berth.Cluster{NodesCanBeAdded: true}}))
+	d := must(driver.New(s.host(), driver.Options{Cluster: berth.Cluster{NodesCanBeAdded: true}}))
+	s.Cleanup(d.Close)
+	return d
 }
 
 func TestAnOutageFollowsWhenNoNodeComes(t *testing.T) {

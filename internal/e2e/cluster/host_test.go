@@ -61,7 +61,10 @@ func (s *sandbox) host() *rest.Config {
 	return s.hostConfig
 }
 
-func newDriver(config *rest.Config) *driver.Driver { return must(driver.New(config, driver.Options{})) }
+// newDriver keeps no caches, since hundreds of drivers that watch all pods would slow the plane.
+func newDriver(config *rest.Config) *driver.Driver {
+	return must(driver.New(config, driver.Options{KeepCaches: -1}))
+}
 
 // logged has a rollout's events logged before they go to its own OnEvent.
 func (s *sandbox) logged(r driver.Rollout) driver.Rollout {
@@ -138,7 +141,7 @@ func (s *sandbox) through(p *proxy) *rest.Config {
 }
 
 func (p *proxy) serve(w http.ResponseWriter, r *http.Request, forward http.Handler) {
-	if isRenewal := r.Method == http.MethodPatch && strings.Contains(r.URL.Path, "/leases/"); r.URL.Query().Get("watch") == "" && !isRenewal {
+	if isOfLease := strings.Contains(r.URL.Path, "/leases"); r.URL.Query().Get("watch") == "" && !isOfLease {
 		p.calls.Add(1)
 	}
 	fault := -1

@@ -29,6 +29,8 @@ type Config struct {
 	Requests bool
 	// Batch runs Kueue, Volcano, coscheduling and ExtendedResourceToleration admission, in place of Knative and KServe.
 	Batch bool
+	// Bare runs only etcd and the API server.
+	Bare bool
 }
 
 // Plane is the running processes.
@@ -91,7 +93,11 @@ func (p *Plane) Start() error {
 	if p.Batch {
 		steps = append(steps[:4], p.startJobSet, p.startLeaderWorkerSet, p.startKueue, p.startGangSchedulers)
 	}
-	for _, step := range append(steps, p.awaitControllers) {
+	steps = append(steps, p.awaitControllers)
+	if p.Bare {
+		steps = steps[:3]
+	}
+	for _, step := range steps {
 		if err := step(); err != nil {
 			return errors.Join(p.Failure(), err)
 		}

@@ -1,8 +1,10 @@
 package snapshot
 
 import (
+	"maps"
 	"math"
 	"slices"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -32,6 +34,8 @@ type layer struct {
 	// unsettled are the residents that are exiting or nominated, and lowest is the lowest priority of all.
 	unsettled []int32
 	lowest    int32
+	// byValue is a cache for ownersByValue.
+	byValue sync.Map
 }
 
 // resident is a pod as the scheduler counts it. One that Charge added has no name, and is nobody's own.
@@ -112,6 +116,7 @@ func (c *census) merge(from int) {
 	parts, size := c.layers[from:], c.newLayer(0).first-c.layers[from].first
 	c.layers = c.layers[:from]
 	merged, moved := c.newLayer(size), make([]int32, len(parts[0].residents))
+	merged.labels.reserveFor(parts)
 	for _, part := range parts {
 		moved = slab.Sized(moved, len(part.residents))
 		for i := range part.residents {
@@ -121,7 +126,7 @@ func (c *census) merge(from int) {
 			}
 			c.gone.Put(part.first+i, false)
 		}
-		merged.labels.addMoved(part.labels, moved)
+		merged.labels.appendMoved(part.labels, moved)
 		for _, h := range part.exclusions {
 			h.resident = moved[h.resident]
 			if h.resident >= 0 {
@@ -129,6 +134,7 @@ func (c *census) merge(from int) {
 			}
 		}
 	}
+	maps.DeleteFunc(merged.labels, func(_ string, list *[]posting) bool { return len(*list) == 0 })
 	c.layers = append(c.layers, merged)
 }
 

@@ -29,6 +29,10 @@ func (x labelIndex) add(owner int, labels map[string]string) {
 			list = new([]posting)
 			x[key] = list
 		}
+		// Replicas come one after another, and can share their memory.
+		if last := len(*list) - 1; last >= 0 && (*list)[last].value == value {
+			value = (*list)[last].value
+		}
 		// Doubling copies a long list far less often than append does.
 		if len(*list) == cap(*list) {
 			*list = slices.Grow(*list, len(*list))
@@ -43,6 +47,31 @@ func (x labelIndex) reserve(first, last map[string]string, owners int) {
 	for key := range first {
 		if _, shared := last[key]; shared && len(x) < 32 {
 			x[key] = ptr.To(make([]posting, 0, owners))
+		}
+	}
+}
+
+// reserveFor makes room for all that some layers have, so that merging them copies each entry once.
+func (x labelIndex) reserveFor(layers []*layer) {
+	sizes := map[string]int{}
+	for _, l := range layers {
+		for key, list := range l.labels {
+			sizes[key] += len(*list)
+		}
+	}
+	for key, size := range sizes {
+		x[key] = ptr.To(make([]posting, 0, size))
+	}
+}
+
+// appendMoved is addMoved for owners that come after all that it has, under keys that have been reserved.
+func (x labelIndex) appendMoved(other labelIndex, moved []int32) {
+	for key, list := range other {
+		own := x[key]
+		for _, p := range *list {
+			if moved[p.owner] >= 0 {
+				*own = append(*own, posting{moved[p.owner], p.value})
+			}
 		}
 	}
 }

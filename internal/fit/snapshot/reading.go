@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -9,8 +10,12 @@ import (
 	"github.com/berth/berth/internal/slab"
 )
 
-// batch is how many pods share one block of memory, and are worth a second goroutine.
-const batch = 2048
+const (
+	// batch is how many pods are worth a second goroutine.
+	batch = 2048
+	// podsPerBlock is how many share one allocation.
+	podsPerBlock = 128
+)
 
 // reading works out what each pod holds on its node, with its slot.
 type reading struct {
@@ -47,10 +52,19 @@ func (r *reading) read() {
 		var kept []podcost.Amount
 		for i := start; i < end; i++ {
 			requests := fit.AppendHeld(room[:0], r.pods[i])
+			if i > start && areEqual(requests, r.held[i-1]) {
+				r.held[i] = r.held[i-1]
+				continue
+			}
 			if cap(kept)-len(kept) < len(requests) {
-				kept = make([]podcost.Amount, 0, len(requests)*(end-i))
+				kept = make([]podcost.Amount, 0, len(requests)*min(end-i, podsPerBlock))
 			}
 			r.held[i] = slab.Add(&kept, requests...)
 		}
 	}
+}
+
+// areEqual takes amounts in any order.
+func areEqual(a, b []podcost.Amount) bool {
+	return len(a) == len(b) && !slices.ContainsFunc(a, func(amount podcost.Amount) bool { return !slices.Contains(b, amount) })
 }

@@ -6,11 +6,9 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/admit"
-	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/fit/volume"
 	"github.com/berth/berth/internal/podcost"
@@ -116,23 +114,6 @@ func (u *usage) copyFree(scratch [][]int64) [][]int64 {
 
 func cloneColumns(columns [][]int64) [][]int64 { return (&usage{base: columns}).copyFree(nil) }
 
-// Requests sums those of the placed pods in a namespace that have all labels of any selector.
-func (s *Snapshot) Requests(namespace string, selectors []map[string]string) corev1.ResourceList {
-	sum, counted := corev1.ResourceList{}, slices.Clone(s.gone)
-	for _, selector := range selectors {
-		s.each(counted, check.Expressions(&metav1.LabelSelector{MatchLabels: selector}), func(p placed) {
-			if _, known := s.numbers[p.nodeName]; !known || p.charged || p.Namespace != namespace {
-				return
-			}
-			counted.Put(p.number(), true)
-			for _, request := range p.requests {
-				sum[request.Name] = podcost.QuantityOf(request.Name, min(podcost.ValueOf(request.Name, sum[request.Name])+request.Value, podcost.Max))
-			}
-		})
-	}
-	return sum
-}
-
 // Avoiding returns the snapshot without the nodes that have all these labels.
 func (s Snapshot) Avoiding(labels map[string]string) Snapshot {
 	if len(labels) > 0 {
@@ -191,9 +172,14 @@ func (s *Snapshot) RunsUnlisted(device corev1.ResourceName) (found bool) {
 	return found
 }
 
-// isOverdrawn reports whether some node may have less than nothing left in a column.
+// isOverdrawn reports whether a pod may have taken from a column on a node that has nothing in it.
 func (s *Snapshot) isOverdrawn(column int) bool {
-	return len(s.patches) > 0 || slices.ContainsFunc(s.base[column], func(free int64) bool { return free < 0 })
+	for node, free := range s.base[column] {
+		if free < 0 && s.capacity[column][node] == 0 {
+			return true
+		}
+	}
+	return slices.ContainsFunc(s.patches, func(p patch) bool { return int(p.column) == column && s.capacity[column][p.node] == 0 })
 }
 
 func (s *Snapshot) lists(node int32, column int, name corev1.ResourceName) bool {

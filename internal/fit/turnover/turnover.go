@@ -34,12 +34,6 @@ type Question struct {
 	Rivals []Rival
 }
 
-// Rival is some pods of another template.
-type Rival struct {
-	Spec podcost.Spec
-	Pods int
-}
-
 // Frontier is the answer to a Question.
 type Frontier struct {
 	// Pods[k] is how many new pods fit for sure, the Placed ones included, while k bound old ones stay. It never rises with k.
@@ -216,8 +210,8 @@ func (t *turnover) nodeOf(pod podcost.Pod) int32 {
 func (t *turnover) take(pod podcost.Pod) { t.view.Take(t.nodeOf(pod), fit.AppendHeld(nil, pod), 1) }
 
 // requestsOf returns those above zero, in the order of their names.
-func requestsOf(m *fit.Member) []podcost.Amount {
-	requests := slices.DeleteFunc(fit.AppendRequests(nil, m.Spec()), func(a podcost.Amount) bool { return a.Value <= 0 })
+func requestsOf(spec podcost.Spec) []podcost.Amount {
+	requests := slices.DeleteFunc(fit.AppendRequests(nil, spec), func(a podcost.Amount) bool { return a.Value <= 0 })
 	slices.SortFunc(requests, func(a, b podcost.Amount) int { return cmp.Compare(a.Name, b.Name) })
 	return requests
 }
@@ -236,7 +230,7 @@ func (t *turnover) measureNodes(afterExits bool, others ...fit.Member) {
 	for _, pod := range slices.Concat(t.New, t.bound(t.Stuck)) {
 		t.take(pod)
 	}
-	t.requests, t.takes = requestsOf(&t.member), make([]int32, t.view.Len())
+	t.requests, t.takes = requestsOf(t.member.Spec()), make([]int32, t.view.Len())
 	t.view.Count(t.takes, &t.rules, &t.member, t.requests, nil)
 	t.lost = t.lostToRivals()
 
@@ -264,35 +258,13 @@ func (t *turnover) roomOn(node int32, others []podcost.Amount, count int32) int3
 	return int32(room)
 }
 
-// lostToRivals returns the most new pods that the rivals can displace: for each, its count at the worst rate of any node.
-func (t *turnover) lostToRivals() (lost int) {
-	for _, rival := range t.Rivals {
-		member := fit.Member{Pods: t.member.Pods, Template: &corev1.PodTemplateSpec{Spec: *rival.Spec.PodSpec}, PodLevel: rival.Spec.PodLevel}
-		fitting, most := make([]int32, len(t.takes)), 0
-		requests := requestsOf(&member)
-		// A port has a column only if the new pod needs it too.
-		requests = slices.DeleteFunc(requests, func(a podcost.Amount) bool { return fit.IsHostPort(a.Name) && t.view.Column(a.Name) < 0 })
-		t.view.Count(fitting, &t.rules, &member, requests, nil)
-		for node := range int32(len(fitting)) {
-			for count := int32(1); t.takes[node] > 0 && count <= min(fitting[node], int32(rival.Pods)); count++ {
-				most = max(most, int(t.roomOn(node, nil, 0)-t.roomOn(node, requests, count))*rival.Pods/int(count))
-			}
-		}
-		lost += most
-	}
-	return lost
-}
-
 // displaced is known where an old pod takes no more than its resources, and one place under a fixed cap for each domain.
 func (t *turnover) displaced() (most int) {
 	capped := len(t.limits) == 1 && !t.limits[0].floats && t.limits[0].perNew > 0
 	if len(t.Old) == 0 || len(t.ties)+len(t.soleClaims) > 0 || len(t.limits) > 0 && !capped {
 		return 0
 	}
-	old := fit.AppendHeld(nil, t.Old[0])
-	for _, request := range t.requests {
-		most = max(most, int(min((podcost.Find(old, request.Name)+request.Value-1)/request.Value, plenty)))
-	}
+	most = t.displacedBy(fit.AppendHeld(nil, t.Old[0]))
 	return max(most, 1)
 }
 

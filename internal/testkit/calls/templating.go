@@ -10,8 +10,6 @@ import (
 	"github.com/berth/berth/config"
 	"github.com/berth/berth/gang"
 	. "github.com/berth/berth/internal/testkit"
-	"github.com/berth/berth/placement"
-	"github.com/berth/berth/sidecar"
 )
 
 var (
@@ -34,16 +32,14 @@ func knativeService(variables int) *servingv1.Service {
 
 func knativeCall(variables int) call {
 	return onCopy("knative", knativeService(variables), func(service runtime.Object) {
-		Must(sidecar.Apply(service, tuning, berth.Options{}))
-		Must(placement.Apply(service, spread, berth.Options{}))
+		Must(settings.Apply(service, config.Options{}))
 	})
 }
 
 func kserveCall(variables int) call {
 	return onCopy("kserve", Parse[v1beta1.InferenceService]("{metadata: {name: churn, namespace: ml, labels: %s}, spec: {predictor: {sklearn: {storageUri: 'gs://models/churn', %s}, %s}, transformer: {%s}}}",
 		RealisticLabels, RealisticContainer(variables), RealisticTolerations, RealisticPod(variables)), func(service runtime.Object) {
-		Must(sidecar.Apply(service, tuning, berth.Options{}))
-		Must(placement.Apply(service, spread, berth.Options{}))
+		Must(settings.Apply(service, config.Options{}))
 	})
 }
 

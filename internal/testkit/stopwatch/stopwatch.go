@@ -84,6 +84,9 @@ func Compare(name string, ours, baseline Work) string {
 	return fmt.Sprintf("%s %.1f", name, ratio)
 }
 
+// Rounds returns of how many measurements each figure is to be the median.
+func Rounds() int { return *rounds }
+
 // Wanted reports whether a row is to be measured.
 func Wanted(name string) bool { return regexp.MustCompile(*only).MatchString(name) }
 

@@ -18,9 +18,9 @@ type Claim struct {
 	Total     corev1.ResourceList
 	namespace string
 	selectors []map[string]string
-	// cost and pod are those of a new pod.
-	cost corev1.ResourceList
-	pod  podcost.Spec
+	// cost and shape are those of a new pod.
+	cost  corev1.ResourceList
+	shape turnover.Shape
 	// size is the pods that the cost is for.
 	size int
 	// dryRuns says that KServe still needs quota for one more.
@@ -29,8 +29,8 @@ type Claim struct {
 
 // Claims returns the least room with which the component can finish, and the most that it will use.
 func (r *Room) Claims() (least, most Claim) {
-	pod := r.Parts[len(r.Parts)-1].ForNodes()
-	least = Claim{namespace: r.Seen.Namespace, selectors: r.Selectors, cost: r.goal.Cost, pod: pod, size: 1}
+	shape := turnover.ShapeOf(r.Parts[len(r.Parts)-1].ForNodes())
+	least = Claim{namespace: r.Seen.Namespace, selectors: r.Selectors, cost: r.goal.Cost, shape: shape, size: 1}
 	if r.Group != nil {
 		least.size = r.Group.Size
 	}
@@ -53,22 +53,17 @@ func (r *Room) mustSurge() bool {
 	return isUnderWay && r.state.KeptReady >= r.state.Revisions[0].MinReplicas
 }
 
-// beyond returns what the claim has more than is taken.
-func (claim *Claim) beyond(taken corev1.ResourceList) corev1.ResourceList {
-	rest := corev1.ResourceList{}
-	for name, total := range claim.Total {
-		used := podcost.ValueOf(name, taken[name])
-		if podcost.IsOfClaims(name) {
-			used = podcost.Times(int(taken.Pods().Value())/max(claim.size, 1), podcost.ValueOf(name, claim.cost[name]))
-		}
-		rest[name] = podcost.QuantityOf(name, max(0, podcost.ValueOf(name, total)-used))
+// unused returns what the claim has of a resource beyond what so many pods take of it.
+func (claim *Claim) unused(name corev1.ResourceName, pods, taken int64) int64 {
+	if podcost.IsOfClaims(name) {
+		taken = podcost.Times(int(pods)/max(claim.size, 1), podcost.ValueOf(name, claim.cost[name]))
 	}
-	return rest
+	return max(0, podcost.ValueOf(name, claim.Total[name])-taken)
 }
 
 // Yield takes away the room that another rollout has claimed and not yet taken.
 func (r *Room) Yield(claim *Claim) {
-	if claim.namespace == r.Seen.Namespace {
+	if claim.namespace == r.Seen.Namespace && len(r.Seen.Rules.Quotas) > 0 {
 		r.takeFromQuotas(r.unusedQuota(claim), 1)
 		if claim.dryRuns {
 			reserve(&r.state.Quota.Allowed, claim.cost, 1)
@@ -94,18 +89,26 @@ func (r *Room) unusedQuota(claim *Claim) corev1.ResourceList {
 			taken = podcost.Plus(taken, r.Seen.CostOf(pod), 1)
 		}
 	}
-	return claim.beyond(taken)
+	rest := corev1.ResourceList{}
+	for name := range claim.Total {
+		rest[name] = podcost.QuantityOf(name, claim.unused(name, taken.Pods().Value(), podcost.ValueOf(name, taken[name])))
+	}
+	return rest
 }
 
 func (r *Room) yieldNodes(claim *Claim) {
 	if r.Snapshot == nil {
 		return
 	}
-	groups := int64(0)
-	for name, rest := range claim.beyond(r.Snapshot.Requests(claim.namespace, claim.selectors)) {
-		if cost := podcost.ValueOf(name, claim.cost[name]); cost > 0 && !strings.HasPrefix(string(name), "limits.") {
-			groups = max(groups, (podcost.ValueOf(name, rest)+cost-1)/cost)
+	taken, groups := r.Snapshot.Requests(claim.namespace, claim.selectors), int64(0)
+	for name := range claim.Total {
+		if strings.HasPrefix(string(name), "limits.") {
+			continue
+		}
+		if cost := podcost.ValueOf(name, claim.cost[name]); cost > 0 {
+			rest := claim.unused(name, podcost.Find(taken, corev1.ResourcePods), podcost.Find(taken, name))
+			groups = max(groups, (rest+cost-1)/cost)
 		}
 	}
-	r.addRival(turnover.Rival{Spec: claim.pod, Pods: int(min(groups*int64(claim.size), check.MaxReplicas))})
+	r.addRival(turnover.Rival{Shape: claim.shape, Pods: int(min(groups*int64(claim.size), check.MaxReplicas))})
 }

@@ -90,8 +90,7 @@ func New(facts Facts, goal *engine.Goal, state *engine.State) *Room {
 func (r *Room) Reserve(other *Room, pods int) {
 	r.ReserveQuota(other, pods)
 	if pods > 0 {
-		spec := other.Parts[0].ForNodes()
-		r.addRival(turnover.Rival{Spec: spec, Pods: pods})
+		r.addRival(turnover.Rival{Shape: turnover.ShapeOf(other.Parts[0].ForNodes()), Pods: pods})
 	}
 }
 
@@ -111,7 +110,7 @@ func (r *Room) takeFromQuotas(cost corev1.ResourceList, pods int) {
 // Follow says that another component will replace its pods first.
 func (r *Room) Follow(other *Room) {
 	if pod := other.Parts[0]; pod.ChangesShape() {
-		r.movers = append(r.movers, turnover.Rival{Spec: pod.FullSpec(), Pods: other.goal.MinReplicas})
+		r.movers = append(r.movers, turnover.Rival{Shape: turnover.ShapeOf(pod.FullSpec()), Pods: other.goal.MinReplicas})
 	}
 }
 

@@ -93,6 +93,7 @@ func TestAWriteIsNotSentAgainWithoutALook(t *testing.T) {
 				lock.Lock()
 				defer lock.Unlock()
 				switch {
+				case call.Verb == "watch": // The server ends those when it likes.
 				case !refusedAt.IsZero():
 					after = append(after, call.Verb)
 					assert.GreaterOrEqual(w, time.Since(refusedAt), map[bool]time.Duration{false: 8 * time.Second}[hostsClient], "Retry-After is heeded")
@@ -105,6 +106,7 @@ func TestAWriteIsNotSentAgainWithoutALook(t *testing.T) {
 			d := w.driver()
 			if hostsClient {
 				d = driver.ForClient(Must(dynamic.NewForConfig(w.config())), driver.Options{})
+				w.Cleanup(d.Close)
 			}
 			require.NoError(w, d.Run(w.Context(), w.request(w.model(2, 1))))
 			lock.Lock()

@@ -151,7 +151,9 @@ func (w *world) config() *rest.Config {
 }
 
 func (w *world) driver() *driver.Driver {
-	return Must(driver.New(w.config(), driver.Options{Identity: "replica-1"}))
+	d := Must(driver.New(w.config(), driver.Options{Identity: "replica-1", KeepCaches: -1}))
+	w.Cleanup(d.Close)
+	return d
 }
 
 // request returns a rollout whose events the world keeps.

@@ -20,8 +20,9 @@ func main() {
 	old := flag.Bool("old-knative", false, "run Knative Serving v0.40.1, and neither KServe nor JobSet")
 	requests := flag.Bool("requests", false, "let real requests flow, through queue-proxy and the activator")
 	batch := flag.Bool("batch", false, "run Kueue, Volcano and coscheduling, and neither Knative nor KServe")
+	bare := flag.Bool("bare", false, "run only etcd and the API server")
 	flag.Parse()
-	if err := run(plane.Config{State: *state, Bin: os.Getenv("BERTH_E2E_BIN"), OldKnative: *old, Requests: *requests, Batch: *batch}, flag.Args()); err != nil {
+	if err := run(plane.Config{State: *state, Bin: os.Getenv("BERTH_E2E_BIN"), OldKnative: *old, Requests: *requests, Batch: *batch, Bare: *bare}, flag.Args()); err != nil {
 		log.Fatal(err)
 	}
 }
