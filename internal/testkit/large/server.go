@@ -147,7 +147,7 @@ func load(from, to int) {
 	}
 	workqueue.ParallelizeUntil(ctx, writers, (to-from)*podsPerNode, func(index int) {
 		pod := podAt(from*podsPerNode + index)
-		pod.ResourceVersion = ""
+		pod.ResourceVersion, pod.Spec.ServiceAccountName = "", "default"
 		stored := Must(core.Pods(pod.Namespace).Create(ctx, &pod, metav1.CreateOptions{}))
 		pod.Status.QOSClass = stored.Status.QOSClass
 		stored.Status = pod.Status
