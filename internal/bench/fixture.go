@@ -33,6 +33,11 @@ func amounts(cpus, gibibytes, gpus int) corev1.ResourceList {
 	}
 }
 
+func withOneGPU(cpus, gibibytes int) corev1.ResourceRequirements {
+	requests := amounts(cpus, gibibytes, 1)
+	return corev1.ResourceRequirements{Requests: requests, Limits: corev1.ResourceList{gpu: requests[gpu]}}
+}
+
 // newCluster has 16 nodes a rack and 16 racks a block, each with 0 to 8 GPUs and one small pod.
 func newCluster(size int, picky bool) *cluster {
 	c, random := &cluster{picky: picky}, rand.New(rand.NewSource(1))
@@ -69,7 +74,7 @@ func newCluster(size int, picky bool) *cluster {
 // CPUs it is those that limit a node, so the answers differ too.
 func (c *cluster) requests() (members []gang.Member) {
 	for i := range 32 {
-		template := &corev1.PodTemplateSpec{Spec: corev1.PodSpec{Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: amounts(6+i%8, 14+i/8, 1)}}}}}
+		template := &corev1.PodTemplateSpec{Spec: corev1.PodSpec{Containers: []corev1.Container{{Resources: withOneGPU(6+i%8, 14+i/8)}}}}
 		if c.picky {
 			template.Spec.NodeSelector = map[string]string{"disk": "ssd"}
 			template.Spec.Tolerations = []corev1.Toleration{{Key: string(gpu), Operator: corev1.TolerationOpExists}}

@@ -22,7 +22,7 @@ func (c *cluster) turnover(spread bool) work {
 		if node := &c.nodes[i]; !node.Status.Allocatable.Name(gpu, "").IsZero() {
 			withOld.pods = append(withOld.pods, corev1.Pod{
 				ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("old-", i), Namespace: "ml", Labels: map[string]string{service: "m", "app": "m-00001"}},
-				Spec:       corev1.PodSpec{NodeName: node.Name, Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: amounts(8, 16, 1)}}}},
+				Spec:       corev1.PodSpec{NodeName: node.Name, Containers: []corev1.Container{{Resources: withOneGPU(8, 16)}}},
 			})
 		}
 	}
