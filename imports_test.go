@@ -24,17 +24,18 @@ import (
 )
 
 const (
-	module = "github.com/berth/berth"
-	// These two alone have a client and a clock.
-	driver, client = "rollout/driver", "internal/kube"
+	module                    = "github.com/berth/berth"
+	driver, submitter, client = "rollout/driver", "gang/submit", "internal/kube"
 )
 
 var (
-	core     = []string{"placement", "rollout", "sidecar", "gang"}
-	allowed  = regexp.MustCompile(`^([^.]*|k8s\.io/(api|apimachinery)/.*|k8s\.io/utils/ptr|sigs\.k8s\.io/(yaml.*|json)|golang\.org/x/text/.*|github\.com/evanphx/json-patch/v5|` + module + `(/internal/.*)?)$`)
-	ofClient = regexp.MustCompile(`^(k8s\.io/client-go/.*|github\.com/json-iterator/go)$`)
-	impure   = regexp.MustCompile(`^(unsafe|os(/.*)?|log(/syslog)?|math/rand.*|k8s\.io/klog.*)$`)
-	upstream = regexp.MustCompile(`knative\.dev/|github\.com/kserve/|sigs\.k8s\.io/jobset|k8s\.io/client-go`)
+	// connected alone have a client and a clock.
+	connected = []string{driver, submitter, client}
+	core      = []string{"placement", "rollout", "sidecar", "gang"}
+	allowed   = regexp.MustCompile(`^([^.]*|k8s\.io/(api|apimachinery)/.*|k8s\.io/utils/ptr|sigs\.k8s\.io/(yaml.*|json)|golang\.org/x/text/.*|github\.com/evanphx/json-patch/v5|` + module + `(/internal/.*)?)$`)
+	ofClient  = regexp.MustCompile(`^(k8s\.io/client-go/.*|github\.com/json-iterator/go)$`)
+	impure    = regexp.MustCompile(`^(unsafe|os(/.*)?|log(/syslog)?|math/rand.*|k8s\.io/klog.*)$`)
+	upstream  = regexp.MustCompile(`knative\.dev/|github\.com/kserve/|sigs\.k8s\.io/jobset|k8s\.io/client-go`)
 )
 
 // libraryFiles calls visit for each Go file of the library, with its folder.
@@ -61,13 +62,13 @@ func TestImportRules(t *testing.T) {
 			imported := Must(strconv.Unquote(spec.Path.Value))
 			own := strings.TrimPrefix(imported, module+"/")
 			switch {
-			case !isTest && (dir == driver || dir == client):
+			case !isTest && slices.Contains(connected, dir):
 				assert.True(t, allowed.MatchString(imported) || own != imported || ofClient.MatchString(imported), "%s imports %s", dir, imported)
 			case !isTest:
 				assert.True(t, allowed.MatchString(imported) || isAboveCore && own != imported || own == "rollout/internal/planner", "%s imports %s", dir, imported)
 				// The cluster in memory draws its delays from a seed.
 				assert.False(t, impure.MatchString(imported) && (dir != "rollout/rollouttest" || imported != "math/rand"), "%s imports %s", dir, imported)
-				assert.NotContains(t, []string{driver, client}, own, dir)
+				assert.NotContains(t, connected, own, dir)
 				assert.False(t, dir == "." && own != imported, "the root is a leaf, but imports %s", imported)
 			}
 		}
@@ -80,23 +81,23 @@ func TestNoLibraryCodeReadsAClockOrPanics(t *testing.T) {
 			if call, ok := node.(*ast.CallExpr); ok {
 				name := types.ExprString(call.Fun)
 				assert.NotRegexp(t, `^(panic|time\.Sleep|(fmt\.Print|slog\.(Info|Warn|Error|Default)).*)$`, name, dir)
-				assert.True(t, dir == driver || dir == client || !slices.Contains([]string{"time.Now", "time.Since", "time.Until"}, name), "%s calls %s", dir, name)
+				assert.True(t, slices.Contains(connected, dir) || !slices.Contains([]string{"time.Now", "time.Since", "time.Until"}, name), "%s calls %s", dir, name)
 			}
 			return !isTest
 		})
 	})
 }
 
-func TestNoPackageCompilesAPlatformAndOnlyTheDriverAClient(t *testing.T) {
-	pure := slices.DeleteFunc(goList(".", "./manifest", "./config", "./placement/...", "./rollout/...", "./sidecar/...", "./gang/..."), func(name string) bool { return name == module+"/"+driver })
+func TestNoPackageCompilesAPlatformAndOnlyTwoAClient(t *testing.T) {
+	pure := slices.DeleteFunc(goList(".", "./manifest", "./config", "./placement/...", "./rollout/...", "./sidecar/...", "./gang/..."), func(name string) bool { return slices.Contains(connected, strings.TrimPrefix(name, module+"/")) })
 	assert.Contains(t, pure, module+"/rollout/update")
 	assert.Empty(t, upstream.FindAllString(strings.Join(goList(append([]string{"-deps"}, pure...)...), " "), -1))
-	assert.Equal(t, []string{"k8s.io/client-go"}, slices.Compact(upstream.FindAllString(strings.Join(goList("-deps", "./"+driver), " "), -1)))
+	assert.Equal(t, []string{"k8s.io/client-go"}, slices.Compact(upstream.FindAllString(strings.Join(goList("-deps", "./"+driver, "./"+submitter), " "), -1)))
 }
 
 // go mod tidy follows them.
 func TestNoTestOfWhatAHostImportsCompilesAPlatform(t *testing.T) {
-	public := []string{".", "./manifest", "./config", "./placement", "./sidecar", "./gang", "./rollout", "./rollout/update", "./rollout/rollouttest", "./" + driver}
+	public := []string{".", "./manifest", "./config", "./placement", "./sidecar", "./gang", "./rollout", "./rollout/update", "./rollout/rollouttest", "./" + driver, "./" + submitter}
 	own := slices.DeleteFunc(goList(append([]string{"-deps"}, public...)...), func(name string) bool { return !strings.HasPrefix(name, module) })
 	assert.Contains(t, own, module+"/internal/workload")
 	compiled := strings.Join(goList(append([]string{"-deps", "-test"}, own...)...), " ")

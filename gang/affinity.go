@@ -83,7 +83,7 @@ func (c *Colocation) gangSize(p *Pods) int {
 func (t *terms) reset(c *Colocation) {
 	*t = terms{
 		required: t.required[:0], preferred: t.preferred[:0], selectors: t.selectors[:0], expressions: t.expressions[:0], texts: t.texts[:0],
-		keysExist: !c.kubernetes.Before(1, 31),
+		keysExist: c.hasLabelKeys(),
 	}
 }
 
@@ -96,6 +96,9 @@ func (c *Colocation) write(t *terms, p *Pods) {
 		}
 		for i, key := range c.rules.Keys[:preferred] {
 			t.add(t.together(key, p, c.rules.Whole), int32(100*(preferred-i)/preferred))
+		}
+		if c.rules.AllKey != "" {
+			t.add(t.together(c.rules.AllKey, p, true), 100)
 		}
 		t.attract = corev1.PodAffinity{
 			RequiredDuringSchedulingIgnoredDuringExecution:  slab.Since(t.required, 0),

@@ -130,7 +130,7 @@ type reliance struct {
 func (v *view) pins() (pins []reliance) {
 	for _, t := range v.active() {
 		if t.isPinned() {
-			colocation := t.first().draft.Annotations[record.Colocation] + v.exclusiveKey(t)
+			colocation := t.first().draft.Annotations[record.Colocation] + v.exclusiveKey(t) + pinOf(&t.first().draft).SoleKey
 			pins = append(pins, reliance{t.label(), colocation, t.first().Annotation(record.Pin).Path()})
 		}
 	}

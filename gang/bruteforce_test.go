@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/gang"
+	"github.com/berth/berth/internal/check"
 	. "github.com/berth/berth/internal/testkit"
 )
 
@@ -95,10 +96,8 @@ func admitted(spec *corev1.PodSpec, n *corev1.Node) bool {
 			return false
 		}
 	}
-	if spec.Affinity == nil || spec.Affinity.NodeAffinity == nil {
-		return true
-	}
-	return slices.ContainsFunc(spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms, func(term corev1.NodeSelectorTerm) bool {
+	terms := check.NodeTerms(spec.Affinity)
+	return len(terms) == 0 || slices.ContainsFunc(terms, func(term corev1.NodeSelectorTerm) bool {
 		return !slices.ContainsFunc(term.MatchExpressions, func(e corev1.NodeSelectorRequirement) bool { return !slices.Contains(e.Values, n.Labels[e.Key]) })
 	})
 }
@@ -154,7 +153,7 @@ func TestFitAgainstBruteForce(t *testing.T) {
 		fit, err := snapshot(all).FitInto(buffer, colocation, members...)
 		require.Equal(t, p.solvable(), err == nil, "seed %d: %+v: %v", seed, p, err)
 		if err != nil {
-			require.ErrorContains(t, err, "this is certain", "seed %d", seed)
+			require.ErrorContains(t, err, "waiting cannot help; this is certain", "seed %d", seed)
 			continue
 		}
 		fits++
@@ -166,7 +165,7 @@ func TestFitAgainstBruteForce(t *testing.T) {
 		promised := true
 		for i, m := range members {
 			findings, err := fit.Pin(m.Template, i)
-			promised = promised && len(findings) == 0 && err == nil
+			promised = promised && !findings.Has(gang.CodeNotPinned) && err == nil
 			p.allowed = append(p.allowed, make([]bool, len(all)))
 			for at := range all {
 				p.allowed[i][at] = admitted(&m.Template.Spec, &all[at])

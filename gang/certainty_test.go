@@ -13,6 +13,7 @@ import (
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
+	"github.com/berth/berth/internal/check"
 	. "github.com/berth/berth/internal/testkit"
 )
 
@@ -83,12 +84,20 @@ func TestAnAnswerIsAsCertainAsItSays(t *testing.T) {
 	}
 }
 
-func TestPodsWithClaimsGetNoPin(t *testing.T) {
-	m := member("w", 2, 1, "resourceClaims: [{name: gpu}]")
-	fit := Must(snapshot(nodes("n1 z/a 1", "n2 z/b 1")).Fit(Must(racks.Build()), m))
-	assert.Equal(t, []berth.Code{gang.CodeNotModelled, gang.CodeNotPinned}, Codes(Must(fit.Pin(m.Template, 0))))
-	assert.Equal(t, member("w", 2, 1, "resourceClaims: [{name: gpu}]").Template, m.Template)
-	assert.Equal(t, "[/ /]", where(fit, m))
+func TestOnlyDevicesThatAreCountedGetAPin(t *testing.T) {
+	room := snapshot(nodes("n1 z/a 1", "n2 z/b 2"))
+	beside := member("w", 1, 2, "resourceClaims: [{name: channel}]")
+	fit := Must(room.Fit(inRacks, beside))
+	assert.Equal(t, []berth.Code{gang.CodeNotModelled}, Codes(Must(fit.Pin(beside.Template, 0))))
+	assert.Equal(t, "b", beside.Template.Spec.NodeSelector["rack"])
+
+	alone := shaped("w", 2, 1, 0, 1)
+	alone.Template.Spec.ResourceClaims = beside.Template.Spec.ResourceClaims
+	before := alone.Template.DeepCopy()
+	fit = Must(room.Fit(inRacks, alone))
+	assert.Equal(t, []berth.Code{gang.CodeNotModelled, gang.CodeNotPinned}, Codes(Must(fit.Pin(alone.Template, 0))))
+	assert.Equal(t, before, alone.Template)
+	assert.Equal(t, "[/ /]", where(fit, alone))
 }
 
 func TestALeaderAndItsWorkersAreNeverPinnedApart(t *testing.T) {
@@ -120,7 +129,7 @@ func TestALeaderAndItsWorkersAreNeverPinnedApart(t *testing.T) {
 		require.Equal(t, fit.Domain(0, 0), fit.Domain(1, 0))
 		require.Equal(t, members[0].Template.Spec.NodeSelector, members[1].Template.Spec.NodeSelector)
 		if members[1].Template.Spec.Affinity != nil && members[1].Template.Spec.Affinity.PodAffinity != nil {
-			require.Nil(t, members[1].Template.Spec.Affinity.NodeAffinity)
+			require.Nil(t, check.NodeTerms(members[1].Template.Spec.Affinity))
 		}
 		pinned[!findings.Has(gang.CodeNotPinned)]++
 	}

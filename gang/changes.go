@@ -21,19 +21,24 @@ import (
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/slab"
+	"github.com/berth/berth/internal/workload"
 )
 
 var (
 	nodeKind, podKind             = object.CoreKind("Node"), object.CoreKind("Pod")
 	limitRangeKind, namespaceKind = object.CoreKind("LimitRange"), object.CoreKind("Namespace")
+	quotaKind                     = object.CoreKind("ResourceQuota")
 )
 
 // With returns the snapshot with objects added, each in place of any of its kind and name. The old snapshot stays as it was,
 // and the two share nearly all their memory, so an informer's handler may call this for every event.
 //
-// It takes Nodes, Pods and Namespaces; LimitRanges, RuntimeClasses and PriorityClasses; and PersistentVolumeClaims, PersistentVolumes,
+// It takes Nodes, Pods and Namespaces; ResourceQuotas, LimitRanges, RuntimeClasses and PriorityClasses; and PersistentVolumeClaims, PersistentVolumes,
 // StorageClasses and CSIDrivers. They come typed or unstructured, or as whole lists, and it passes over other kinds.
 // Once it has been given one object of any but the first three kinds, or an empty list, it takes it that it has all of that kind.
+//
+// It also takes workloads with groups. One that is pinned has a claim: the room for those of its pods that have no node yet
+// counts as taken, until all have one. A workload that has ended, or that a person has suspended, has none.
 func (s Snapshot) With(objects ...runtime.Object) (Snapshot, error) {
 	b, err := s.sortOut(objects, false)
 	if err != nil {
@@ -51,6 +56,12 @@ func (s Snapshot) With(objects ...runtime.Object) (Snapshot, error) {
 	}
 	if len(b.pods) > 0 {
 		room, ofPods = room.WithPods(b.pods)
+	}
+	mayMeetClaim := func(pod podcost.Pod) bool {
+		return pod.Spec.NodeName != "" && room.HasClaimOf(pod.Namespace, pod.Labels)
+	}
+	if len(b.claims) > 0 || slices.ContainsFunc(b.pods, mayMeetClaim) {
+		room = room.WithoutMetClaims()
 	}
 	return check.Built(Snapshot(room), slices.Concat(b.Problems, ofNodes, ofPods))
 }
@@ -91,11 +102,17 @@ type batch struct {
 	// storage has an entry for each kind of which an object or a list has come.
 	storage    map[object.Kind][]*object.Doc
 	namespaces []*object.Doc
+	// workloads are those whose claims end, or give way to the new ones.
+	workloads map[snapshot.WorkloadName]bool
+	claims    []*snapshot.Claim
 }
 
 // applyTo changes all but the nodes and the pods.
 func (b *batch) applyTo(room snapshot.Snapshot) snapshot.Snapshot {
 	room = room.WithRules(b.rules)
+	if len(b.workloads) > 0 {
+		room = room.WithClaims(b.workloads, b.claims...)
+	}
 	for kind, docs := range b.storage {
 		room.Storage = room.Storage.With(volume.Change{Kind: kind, Docs: docs, Removes: b.removing})
 	}
@@ -147,6 +164,8 @@ func (b *batch) add(obj runtime.Object, path func() *field.Path) {
 		b.pods = append(b.pods, object.Pod(open(podKind)))
 	case limitRangeKind.Has(obj):
 		change(&b.rules.LimitRanges, open(limitRangeKind), b.removing)
+	case quotaKind.Has(obj):
+		change(&b.rules.Quotas, open(quotaKind), b.removing)
 	case admit.RuntimeClass.Has(obj):
 		change(&b.rules.RuntimeClasses, open(admit.RuntimeClass), b.removing)
 	case admit.PriorityClass.Has(obj):
@@ -163,6 +182,26 @@ func (b *batch) add(obj runtime.Object, path func() *field.Path) {
 				slab.Put(&b.storage, kind, append(b.storage[kind], open(kind)))
 			}
 		}
+		for _, kind := range workload.Grouped {
+			if kind.Has(obj) {
+				b.addWorkload(kind, obj)
+			}
+		}
+	}
+}
+
+// addWorkload finds no fault with one: it is a stranger's, and what cannot be read has no pin of ours.
+func (b *batch) addWorkload(kind *workload.Kind, obj runtime.Object) {
+	name := nameOf(object.Open(new(check.Report), obj, kind.Kind, nil))
+	if b.workloads[name] {
+		b.claims = slices.DeleteFunc(b.claims, func(c *snapshot.Claim) bool { return c.Name == name })
+	}
+	slab.Put(&b.workloads, name, name.Name != "")
+	if b.removing {
+		return
+	}
+	if claim := claimOf(obj); claim != nil {
+		b.claims = append(b.claims, claim)
 	}
 }
 

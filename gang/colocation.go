@@ -18,13 +18,14 @@ const MaxLevels = 16
 
 // ColocationBuilder describes how close together the pods of a gang must be.
 type ColocationBuilder struct {
-	c Colocation
+	c         Colocation
+	hasAllKey bool
 }
 
 // Colocate keeps the pods of each Job in one domain: on nodes that share a value
 // of this label. Domains are shared with other Jobs unless made exclusive.
 func Colocate(topologyKey string) ColocationBuilder {
-	return ColocationBuilder{Colocation{rules: fit.Rules{Keys: []string{topologyKey}}}}
+	return ColocationBuilder{c: Colocation{rules: fit.Rules{Keys: []string{topologyKey}}}}
 }
 
 // OnePodPerNode asks for nothing but that no two pods of the JobSet share a node.
@@ -34,6 +35,13 @@ func OnePodPerNode() ColocationBuilder { return ColocationBuilder{}.OnePodPerNod
 // required, and the others are preferred, inner ones weighing more.
 func (b ColocationBuilder) Within(topologyKeys ...string) ColocationBuilder {
 	b.c.rules.Keys = append(slices.Clip(b.c.rules.Keys), topologyKeys...)
+	return b
+}
+
+// AllWithin keeps all the Jobs in one domain of a level further out, as in "each Job in a rack, and all in one zone".
+// A pin sees to that. Pod affinity can require only one of the two, so without a pin it is a preference.
+func (b ColocationBuilder) AllWithin(topologyKey string) ColocationBuilder {
+	b.c.rules.AllKey, b.hasAllKey = topologyKey, true
 	return b
 }
 
@@ -92,19 +100,30 @@ func (b ColocationBuilder) AllowSplit() ColocationBuilder {
 	return b
 }
 
+// AllowRemake lets a stuck JobSet whose pin cannot change be deleted and made anew. It gets another uid, and loses its
+// restart count and all that it owns. One that owns a volume claim is never made anew.
+func (b ColocationBuilder) AllowRemake() ColocationBuilder {
+	b.c.mayRemake = true
+	return b
+}
+
 // Build checks the keys and selectors, and that the wishes go together.
 func (b ColocationBuilder) Build() (Colocation, error) {
 	c := b.c
 	problems := checkLevels("topologyKeys", c.rules.Keys)
 	switch {
-	case len(c.rules.Keys) == 0 && (!c.rules.OnePerNode || c.rules.Exclusive || c.rules.Whole || c.rules.BestEffort):
+	case len(c.rules.Keys) == 0 && (!c.rules.OnePerNode || c.rules.Exclusive || c.rules.Whole || c.rules.BestEffort || b.hasAllKey):
 		problems = append(problems, field.Required(field.NewPath("topologyKeys"), "start from Colocate"))
 	case c.rules.Exclusive && c.rules.ExclusiveKey == "":
 		c.rules.ExclusiveKey = c.rules.Keys[0]
 	case c.rules.Exclusive && !slices.Contains(c.rules.Keys, c.rules.ExclusiveKey):
 		problems = append(problems, field.NotSupported(field.NewPath("exclusiveAt"), c.rules.ExclusiveKey, c.rules.Keys))
 	}
-	if c.rules.ByController && (len(c.rules.Keys) > 1 || c.rules.BestEffort || c.rules.Whole || c.rules.Against != nil) {
+	if b.hasAllKey {
+		problems = append(problems, c.checkAllKey()...)
+	}
+	hasHierarchy := len(c.rules.Keys) > 1 || b.hasAllKey
+	if c.rules.ByController && (hasHierarchy || c.rules.BestEffort || c.rules.Whole || c.rules.Against != nil) {
 		problems = append(problems, field.Forbidden(field.NewPath("exclusiveByAnnotation"), "JobSet's annotation has no hierarchy, best effort, selector or whole-JobSet form"))
 	}
 	problems = append(problems, c.checkAgainst()...)
@@ -132,6 +151,17 @@ func checkLevels(name string, keys []string) field.ErrorList {
 	return problems
 }
 
+func (c *Colocation) checkAllKey() field.ErrorList {
+	path, key := field.NewPath("allWithin"), c.rules.AllKey
+	switch {
+	case slices.Contains(c.rules.Keys, key) || key == corev1.LabelHostname:
+		return field.ErrorList{field.Invalid(path, key, "must be a level further out than those of each Job; to keep all Jobs in one domain of theirs, colocate the whole JobSet")}
+	case len(c.rules.Keys) == MaxLevels:
+		return field.ErrorList{field.TooMany(path, MaxLevels+1, MaxLevels)}
+	}
+	return check.LabelKey(path, key)
+}
+
 func (c *Colocation) checkAgainst() field.ErrorList {
 	path := field.NewPath("exclusiveAgainst")
 	problems := append(check.Selector(path.Child("pods"), c.rules.Against), check.Selector(path.Child("namespaces"), c.rules.AgainstNamespaces)...)
@@ -146,17 +176,31 @@ func (c *Colocation) checkAgainst() field.ErrorList {
 type Colocation struct {
 	rules      fit.Rules
 	kubernetes berth.Version
-	maySplit   bool
+	// canAddNodes says that the cluster grows for a Pending pod.
+	canAddNodes         bool
+	maySplit, mayRemake bool
 }
 
 // On returns the colocation for a cluster. Before 1.31 Kubernetes drops the matchLabelKeys of affinity terms, so whatever needs them is
 // then refused. The functions that take whole objects do this themselves, if their options have a cluster.
 func (c Colocation) On(cluster berth.Cluster) (Colocation, error) {
-	c.kubernetes = cluster.Kubernetes
+	c.kubernetes, c.canAddNodes = cluster.Kubernetes, cluster.NodesCanBeAdded
 	return check.Built(c, check.Release("cluster.kubernetes", c.kubernetes))
 }
 
 // TopologyKeys returns the levels, innermost first, as [NewSnapshot] takes them.
-func (c Colocation) TopologyKeys() []string { return slices.Clone(c.rules.Keys) }
+func (c Colocation) TopologyKeys() []string {
+	keys := slices.Clone(c.rules.Keys)
+	if c.rules.AllKey != "" {
+		keys = append(keys, c.rules.AllKey)
+	}
+	return keys
+}
 
 func (c *Colocation) built() bool { return len(c.rules.Keys) > 0 || c.rules.OnePerNode }
+
+// hasLabelKeys reports whether the cluster keeps the matchLabelKeys of affinity terms.
+func (c *Colocation) hasLabelKeys() bool { return !c.kubernetes.Before(1, 31) }
+
+// MayRemake reports whether [ColocationBuilder.AllowRemake] was given.
+func (c Colocation) MayRemake() bool { return c.mayRemake }

@@ -79,17 +79,6 @@ func TestPodsThatCouldNeverBeMadeOrPlacedAreRefused(t *testing.T) {
 	}
 }
 
-func TestRetryNeverDeletesClaims(t *testing.T) {
-	waiting := []corev1.Pod{*Parse[corev1.Pod]("metadata: {name: p, namespace: ml, labels: {jobset.sigs.k8s.io/jobset-name: train}}")}
-	for _, retention := range []string{"Delete", "Retain"} {
-		obj := training("", "volumeClaimPolicies: [{templates: [{metadata: {name: checkpoints}}], retentionPolicy: {whenDeleted: "+retention+"}}]", jobs("w", 1, 2, onGPU))
-		obj.SetUID("u")
-		obj.SetResourceVersion("1")
-		_, _, err := gang.Retry(obj, waiting, racksOf(2, 2), inRacks, berth.Options{})
-		Invalid(t, err, "spec.volumeClaimPolicies")
-	}
-}
-
 func TestAJobKeepsItsRoomFromOneWithALongerName(t *testing.T) {
 	running := Must(racksOf(2).With(Object(`{apiVersion: v1, kind: Pod, metadata: {name: p, namespace: ml,
   labels: {jobset.sigs.k8s.io/jobset-name: train, jobset.sigs.k8s.io/replicatedjob-name: w}}, spec: {nodeName: %s, %s}}`, "n0-0", onGPU)))
@@ -110,7 +99,7 @@ func TestWhatControllersAddIsCounted(t *testing.T) {
 		"a JobSet's claims": {training("", "volumeClaimPolicies: [{templates: [{metadata: {name: data}}]}]", jobs("w", 1, 2, mounting)), []string{"rack=r0"}, notModelled},
 		"a group's claims":  {groups("", "", "volumeClaimTemplates: [{}], workerTemplate: {spec: {"+onGPU+"}}"), []string{"rack=r0"}, notModelled},
 		"a model's claim":   {llm("", `model: {uri: "pvc://weights"}`), []string{"rack=r0"}, notModelled},
-		"managed devices":   {llm("serving.kserve.io/exp-dra-device-class: gpu", ""), []string{"the whole cluster"}, []berth.Code{gang.CodeNotPinned, gang.CodeNotModelled, gang.CodeFirstPodChooses}},
+		"managed devices":   {llm("serving.kserve.io/exp-dra-device-class: gpu", ""), []string{"rack=r0"}, notModelled},
 		"scaling":           {llm("", "scaling: {minReplicas: 2, maxReplicas: 3}"), []string{"rack=r0", "rack=r1", "rack=r2"}, nil},
 		"scaling too far":   {llm("", "scaling: {maxReplicas: 9}"), []string{"rack=r0", "rack=r1", "rack=r2"}, []berth.Code{gang.CodeNoRoomForSurge}},
 	} {
@@ -318,7 +307,9 @@ func TestEachNodeMayHaveAResourceOfItsOwn(t *testing.T) {
 	assert.Equal(t, []string{"rack=r9998"}, domains(pinning))
 	assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(100<<20))
 	for _, full := range []gang.Snapshot{pinning.Remaining, Must(snapshot.Without(&all[9998]))} {
-		_, _, err = gang.Pin(training("", "", jobs("next", 1, 1, asking)), full, inRacks, berth.Options{})
+		next := training("", "", jobs("w", 1, 1, asking))
+		next.SetName("next")
+		_, _, err = gang.Pin(next, full, inRacks, berth.Options{})
 		assert.ErrorAs(t, err, new(*gang.NoFitError))
 	}
 }
@@ -335,7 +326,7 @@ func TestManyShapesGetNodesOfTheirOwn(t *testing.T) {
 	}
 	fit, taken := Must(snapshot(all).Fit(inRacks, members...)), sets.New[string]()
 	for i, m := range members {
-		assert.Empty(t, Must(fit.Pin(m.Template, i)))
+		assert.Equal(t, []berth.Code{gang.CodeCannotMove}, Codes(Must(fit.Pin(m.Template, i))))
 		taken.Insert(check.NodeTerms(m.Template.Spec.Affinity)[0].MatchExpressions[0].Values...)
 	}
 	assert.Len(t, taken, 400)

@@ -99,14 +99,21 @@ func (v *view) subgroupAnnotation() object.Node {
 	return v.Annotations().Key(workload.SubgroupExclusiveAnnotation)
 }
 
-// placedOtherwise returns the annotation under which the controller sends pods to nodes that fitting knows nothing of.
-func (v *view) placedOtherwise() (_ object.Node, found bool) {
+// rulesOutPin returns the field under which a pin would do harm, and how.
+func (v *view) rulesOutPin() (_ object.Node, why string) {
+	const contradicts = "under it the controller chooses the nodes, and a pin could contradict that"
 	for _, t := range v.active() {
 		if v.selectsNodes(t) {
-			return v.exclusiveAnnotation(t), true
+			return v.exclusiveAnnotation(t), contradicts
+		}
+		if t.IsElastic {
+			return v.Field("spec", "elasticPolicy"), "the job runs with any of several sizes, and a pin is for one"
 		}
 	}
-	return v.subgroupAnnotation(), v.subgroupAnnotation().Exists()
+	if v.subgroupAnnotation().Exists() {
+		return v.subgroupAnnotation(), contradicts
+	}
+	return object.Node{}, ""
 }
 
 // checkAnnotation refuses what cannot run beside the controller's own exclusive placement.

@@ -8,9 +8,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/berth/berth/internal/admit"
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/fit/pack"
+	"github.com/berth/berth/internal/fit/snapshot"
 	"github.com/berth/berth/internal/podcost"
 )
 
@@ -41,9 +43,10 @@ type answer struct {
 	pods       []Pods
 	members    []fit.Member
 	// mayGrow says that a LimitRange could make a pod larger. unpinned is why no domain is given, or empty.
-	mayGrow   bool
-	unpinned  string
-	admission fit.Admission
+	mayGrow  bool
+	unpinned string
+	// room is the snapshot that was asked, with the claims of others on it.
+	room snapshot.Snapshot
 }
 
 // answer is empty for the zero Fit.
@@ -61,7 +64,7 @@ func (f Fit) answer() *answer {
 // this same gang that already run count as free room, and their domain is
 // preferred. If nothing holds the gang, the error is a [*NoFitError].
 //
-// Pods count as admission leaves them, as far as [Snapshot.With] has been told.
+// The claims of other workloads count as taken. Pods count as admission leaves them, as far as [Snapshot.With] has been told.
 func (s Snapshot) Fit(colocation Colocation, members ...Member) (Fit, error) {
 	return s.FitInto(nil, colocation, members...)
 }
@@ -72,45 +75,58 @@ func (s Snapshot) FitInto(buffer *Buffer, colocation Colocation, members ...Memb
 	if buffer == nil {
 		buffer = new(Buffer)
 	}
-	if err := checkFit(&s, &colocation, members); err != nil {
+	a := &buffer.answer
+	defer a.forgetTemplates()
+	found, err := a.solve(s, colocation, members)
+	if err != nil {
 		return Fit{}, err
 	}
-	a := &buffer.answer
-	a.colocation, a.admission, a.pods, a.members, a.mayGrow, a.unpinned = colocation, *s.room().Admission(), a.pods[:0], a.members[:0], false, ""
-	defer func() { clear(a.members) }() // The templates are the caller's.
+	if !found {
+		return Fit{}, a.refusal()
+	}
+	return Fit{found: a}, nil
+}
+
+// forgetTemplates lets go of the caller's memory.
+func (a *answer) forgetTemplates() { clear(a.members) }
+
+func (a *answer) solve(s Snapshot, colocation Colocation, members []Member) (found bool, _ error) {
+	if err := checkFit(&s, &colocation, members); err != nil {
+		return false, err
+	}
+	a.colocation, a.pods, a.members, a.mayGrow, a.unpinned = colocation, a.pods[:0], a.members[:0], false, ""
+	a.room = s.room().Beside(&members[0].Pods.id)
 	for i, m := range members {
 		admitted, err := s.admit(i, m)
 		if err != nil {
-			return Fit{}, err
+			return false, err
 		}
-		a.pods, a.members, a.mayGrow = append(a.pods, m.Pods), append(a.members, admitted), a.mayGrow || a.admission.MayGrow(&m.Template.Spec)
-		if len(m.Template.Spec.ResourceClaims) > 0 && m.Pods.id.Groups*m.Pods.id.Size > 0 {
-			a.unpinned = "a domain chosen without counting claimed devices may have none left"
+		a.pods, a.members = append(a.pods, m.Pods), append(a.members, admitted)
+		a.mayGrow = a.mayGrow || a.room.Admission().MayGrow(&m.Template.Spec)
+		if m.hasDevicesOnlyByClaim() {
+			a.unpinned = claimedDevices
 		}
 	}
-	found := a.solver.Solve(s.room(), &colocation.rules, a.members)
-	if a.solver.TooLarge() {
-		return Fit{}, check.Error(field.Forbidden(field.NewPath("members"),
+	found = a.solver.Solve(&a.room, &a.colocation.rules, a.members)
+	switch {
+	case a.solver.TooLarge():
+		return false, check.Error(field.Forbidden(field.NewPath("members"),
 			fmt.Sprintf("the limit is %d nodes times different pods, and 64 kinds of resource; make the templates' requests alike", pack.MaxCells)))
-	}
-	if !found {
-		counted := a.solver.Refusal(a.members)
-		refusal := noFit(counted, a.pods)
-		if counted.GuessedNamespace {
-			refusal.doubt("anti-affinity selects namespaces whose labels were not given")
-		}
-		if refusal.Certain {
-			refusal.doubt(pack.Doubts(s.room(), &a.colocation.rules, a.members)...)
-		}
-		return Fit{}, refusal
-	}
-	if a.solver.MayPart() {
+	case !found:
+	case a.solver.MayPart():
 		a.unpinned = "these Jobs ask to be near each other, and pins to their own domains could keep them apart"
-	}
-	if (colocation.rules.BestEffort || a.solver.IsTied()) && a.unpinned == "" && a.solver.Contested() {
+	case (colocation.rules.BestEffort || a.solver.IsTied()) && a.unpinned == "" && a.solver.Contested():
 		a.unpinned = "pods of different shapes would have to share the nodes of a pin, and could strand each other"
 	}
-	return Fit{found: a}, nil
+	return found, nil
+}
+
+const claimedDevices = "a domain chosen without counting claimed devices may have none left"
+
+// hasDevicesOnlyByClaim is false beside a device that is counted: that one tells which nodes are free.
+func (m *Member) hasDevicesOnlyByClaim() bool {
+	hasPods := m.Pods.id.Groups*m.Pods.id.Size > 0
+	return hasPods && len(m.Template.Spec.ResourceClaims) > 0 && !admit.AsksForDevices(m.spec())
 }
 
 func (s *Snapshot) admit(index int, m Member) (fit.Member, error) {
@@ -156,7 +172,8 @@ func (s Snapshot) Rooms(colocation Colocation, member Member) ([]Room, error) {
 		return nil, err
 	}
 	var rooms []Room
-	for _, room := range pack.Rooms(s.room(), &colocation.rules, admitted) {
+	beside := s.room().Beside(&member.Pods.id)
+	for _, room := range pack.Rooms(&beside, &colocation.rules, admitted) {
 		rooms = append(rooms, Room{Domain{place: room.Domain}, room.Pods})
 	}
 	return rooms, nil
@@ -179,6 +196,9 @@ func checkFit(s *Snapshot, c *Colocation, members []Member) error {
 			problems = append(problems, field.Invalid(field.NewPath("topologyKeys").Index(i), key, "must be one of the snapshot's keys, and in their order"))
 		}
 		below = max(below, level)
+	}
+	if key := c.rules.AllKey; key != "" && slices.Index(s.room().Keys(), key) <= below {
+		problems = append(problems, field.Invalid(field.NewPath("allWithin"), key, "must be one of the snapshot's keys, after the others"))
 	}
 	total := 0
 	for i := range members {

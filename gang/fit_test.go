@@ -1,6 +1,7 @@
 package gang_test
 
 import (
+	"cmp"
 	"fmt"
 	"sync"
 	"testing"
@@ -70,7 +71,7 @@ func TestRoomOnOneNode(t *testing.T) {
 			_, err := snapshot([]corev1.Node{node("n1 z/a 4", tc.node)}, pods...).Fit(Must(racks.Build()), member("w", 1, 5, tc.spec))
 			var noFit *gang.NoFitError
 			require.ErrorAs(t, err, &noFit)
-			assert.Equal(t, tc.room, noFit.Best.Pods)
+			assert.Equal(t, tc.room, cmp.Or(noFit.Best, &gang.Room{}).Pods)
 			assert.True(t, noFit.Certain)
 			if tc.room == 0 {
 				assert.Equal(t, []gang.RuledOut{{Message: tc.ruledOut, Nodes: 1}}, noFit.RuledOut)
@@ -111,9 +112,9 @@ func TestChoiceOfDomain(t *testing.T) {
 		"but one to anti-affinity":  {snapshot(namesakes), racks.Exclusive(), w(2, 2), "there is room for 1 of those Jobs"},
 		"four halves":               {snapshot(nodes("a x/a 1", "b x/a 1", "c x/a 1", "d x/a 1")), racks, w(4, 2), "4 times, and there is room for 2 of those Jobs"},
 		"one of two is tainted":     {snapshot(append(nodes("a x/a 1"), node("b x/a 1", "spec: {taints: [{key: held, effect: NoSchedule}]}"))), racks, w(1, 2), "1 node(s): untolerated taint held:NoSchedule"},
-		"GPUs do not pool":          {snapshot(nodes("a x/a 4", "b x/a 4")), racks, []gang.Member{shaped("w", 1, 1, 8, 0)}, "holds 0; 2 node(s): too little nvidia.com/gpu; this is certain"},
+		"GPUs do not pool":          {snapshot(nodes("a x/a 4", "b x/a 4")), racks, []gang.Member{shaped("w", 1, 1, 8, 0)}, "together; 2 node(s): too little nvidia.com/gpu; it would not fit on an empty cluster"},
 		"no such label":             {Must(gang.NewSnapshot(three, nil, "row")), gang.Colocate("row"), w(1, 1), "3 node(s): no label row"},
-		"no nodes":                  {snapshot(nil), racks.BestEffort(), w(1, 1), "holds 0"},
+		"no nodes":                  {snapshot(nil), racks.BestEffort(), w(1, 1), "waiting cannot help"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			fit, err := tc.snapshot.Fit(Must(tc.colocation.Build()), tc.members...)
@@ -142,6 +143,7 @@ func TestHardPackingIsNotCalledCertain(t *testing.T) {
 
 func TestPin(t *testing.T) {
 	const ssd = "{matchExpressions: [{key: disk, operator: NotIn, values: [hdd]}"
+	cannotMove := []berth.Code{gang.CodeCannotMove}
 	for name, tc := range map[string]struct {
 		nodes      []corev1.Node
 		colocation gang.ColocationBuilder
@@ -152,12 +154,14 @@ func TestPin(t *testing.T) {
 	}{
 		"one domain, with its ancestors": {nodes("a x/a 2"), racks, []gang.Member{member("w", 1, 2, "")}, "{rack: a, zone: x}", "null", nil},
 		"the fewest racks": {nodes("a x/a 1", "b x/b 4", "c x/c 3", "d x/d 2"), racks.Within("zone"), []gang.Member{member("w", 1, 6, nodeAffinity(ssd+"]}"))},
-			"{zone: x}", "[" + ssd + ", {key: rack, operator: In, values: [b, d]}]}]", nil},
+			"{zone: x}", "[" + ssd + "]}]", nil},
+		"exclusive racks": {nodes("a x/a 1", "b x/b 4", "c x/c 3", "d x/d 2"), racks.Within("zone").Exclusive(), []gang.Member{member("w", 1, 6, nodeAffinity(ssd+"]}")), member("v", 1, 1, "")},
+			"{zone: x}", "[" + ssd + ", {key: rack, operator: In, values: [b, d]}]}]", cannotMove},
 		"a rack for each Job": {nodes("a x/a 2", "b x/b 3", "c x/c 1"), racks, []gang.Member{member("w", 2, 2, "")},
-			"{zone: x}", "[{matchExpressions: [{key: rack, operator: In, values: [a, b]}]}]", nil},
+			"{zone: x}", "[{matchExpressions: [{key: rack, operator: In, values: [a, b]}]}]", cannotMove},
 		"a launcher that strands nobody": {nodes("a x/a 1", "b x/a 1"), racks, []gang.Member{shaped("w", 1, 2, 1, 4), shaped("l", 1, 1, 0, 1)}, "{rack: a, zone: x}", "null", nil},
 		"shapes get separate nodes": {nodes("a x/a 2", "b x/a 2"), racks, []gang.Member{shaped("small", 1, 2, 1, 0), shaped("big", 1, 1, 2, 0)},
-			"{rack: a, zone: x}", "[{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [b]}]}]", nil},
+			"{rack: a, zone: x}", "[{matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [b]}]}]", cannotMove},
 		"volumes": {nodes("a x/a 2"), racks, []gang.Member{member("w", 1, 2, "volumes: [{persistentVolumeClaim: {claimName: c}}]")}, "{rack: a, zone: x}", "null", []berth.Code{gang.CodeNotModelled}},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -171,6 +171,10 @@ func (in *inspection) strength() {
 		in.Note(CodeFirstPodChooses, "spec.affinity.podAffinity",
 			fmt.Sprintf("the first pod fixes the %s, and if the other %d do not fit there they wait", c.rules.RequiredKey(), size-1), pinFirst)
 	}
+	if _, allFixed := in.template.Spec.NodeSelector[c.rules.AllKey]; c.rules.AllKey != "" && !pinned && !allFixed {
+		in.Note(CodeBestEffortIsWeak, "spec.affinity.podAffinity",
+			fmt.Sprintf("pod affinity cannot require both, so one %s for all the %ss is only preferred", c.rules.AllKey, in.pods.noun()), pinFirst)
+	}
 	if total := in.pods.id.Groups * in.pods.id.Size; total >= manyPods && !c.rules.ByController {
 		in.Note(CodeSlowScheduling, "spec.affinity", fmt.Sprintf("terms on each of %d pods slow the scheduler several times", total),
 			"use ExclusiveByAnnotation, which puts terms on one pod of each Job")

@@ -50,6 +50,21 @@ func ExamplePin() {
 	// Output: rack=b [] <nil>
 }
 
+func ExampleSnapshot_With_claims() {
+	racks, _ := gang.Colocate("rack").Build()
+	snapshot, _ := gang.NewSnapshot([]corev1.Node{nodeIn("a", "4"), nodeIn("b", "4")}, nil, "rack")
+	for _, name := range []string{"first", "second"} {
+		jobSet := newJobSet()
+		jobSet.SetName(name)
+		pinning, _, _ := gang.Pin(jobSet, snapshot, racks, berth.Options{})
+		snapshot, _ = snapshot.With(jobSet)
+		fmt.Println(pinning.Groups[0].Domain)
+	}
+	// Output:
+	// rack=a
+	// rack=b
+}
+
 func ExampleDemands() {
 	racks, _ := gang.Colocate("rack").Build()
 	snapshot, _ := gang.NewSnapshot([]corev1.Node{nodeIn("a", "2"), nodeIn("b", "4")}, nil, "rack")
@@ -69,8 +84,8 @@ func ExampleRetry() {
 	racks, _ := gang.Colocate("rack").Build()
 	snapshot, _ := gang.NewSnapshot([]corev1.Node{nodeIn("a", "1"), nodeIn("b", "4")}, pods, "rack")
 	move, _, _ := gang.Retry(stored, pods, snapshot, racks, berth.Options{})
-	fmt.Println(move.Groups[0].Domain, move.Delete, move.Create)
-	// Output: rack=b DELETE jobsets/train POST jobsets/train
+	fmt.Println(move.Groups[0].Domain, move.Writes, move.Done)
+	// Output: rack=b [PATCH jobsets/train] false
 }
 
 func ExampleMark() {

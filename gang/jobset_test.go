@@ -201,35 +201,6 @@ func TestASplitPastTheLimitIsRefused(t *testing.T) {
 	assert.ErrorContains(t, err, "spec.replicatedJobs: Forbidden: would be 40000 after the split")
 }
 
-func TestRetry(t *testing.T) {
-	stuckOn := func(node string) []corev1.Pod {
-		const pod = `{metadata: {namespace: ml, labels: {jobset.sigs.k8s.io/jobset-name: train, jobset.sigs.k8s.io/replicatedjob-name: w, jobset.sigs.k8s.io/job-key: k}},
-  spec: {nodeName: %q, containers: [{resources: {limits: {nvidia.com/gpu: 1}}}]}}`
-		return []corev1.Pod{*Parse[corev1.Pod](pod, node), *Parse[corev1.Pod](pod, "")}
-	}
-	gpus := []int{2, 3, 4}
-	stored := Object("%s\nstatus: {restarts: 1}", manifest("uid: u, resourceVersion: '7'", "", job("w", 1, 2, "", "")))
-	before := stored.DeepCopy()
-	move, _, err := gang.Retry(stored, stuckOn("a1"), cluster(gpus, stuckOn("a1")...), shared, all)
-	require.NoError(t, err)
-	assert.Equal(t, before, stored)
-	assert.Equal(t, "/apis/jobset.x-k8s.io/v1alpha2/namespaces/ml/jobsets/train", move.Delete.Path())
-	assert.JSONEq(t, `{"apiVersion":"v1","kind":"DeleteOptions","preconditions":{"uid":"u","resourceVersion":"7"},"propagationPolicy":"Foreground"}`, string(move.Delete.Body))
-	moved := Object("%s", move.Create.Body)
-	assert.Equal(t, []any{"b", nil, nil}, []any{template(moved, 0, "spec", "nodeSelector", "rack"), At(moved, "status"), At(moved, "metadata", "uid")})
-
-	assert.JSONEq(t, `{"v":1,"data":[{"rack":"a"}]}`, moved.GetAnnotations()["berth.berth.github.io/avoided"])
-
-	moved.SetUID("v")
-	moved.SetResourceVersion("8")
-	move, _, err = gang.Retry(moved, stuckOn("b1"), cluster(gpus, stuckOn("b1")...), shared, all)
-	require.NoError(t, err)
-	assert.Equal(t, "rack=c", move.Groups[0].Domain.String(), "it does not go back to a")
-
-	_, _, err = gang.Retry(stored, stuckOn("a1")[:1], cluster(gpus), shared, all)
-	assert.ErrorIs(t, err, gang.ErrNotStuck)
-}
-
 func TestAnswersSurviveJSON(t *testing.T) {
 	obj, snapshot := Object("%s", manifest("", "", job("w", 1, 2, "", ""))), cluster([]int{2, 3})
 	Is(t, "[{replicatedJob: w, replicas: 1, size: 2, rooms: [{domain: {rack: a}, pods: 2}, {domain: {rack: b}, pods: 3}]}]", Must(gang.Demands(obj, snapshot, shared, all)))

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/kueue"
+	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/workload"
 )
 
@@ -29,6 +30,9 @@ func (g *marking) kueueMarkers(template *corev1.PodTemplateSpec, pods *Pods) (ma
 	if key := kueueTopologyOf(template); key != "" {
 		problems = append(problems, field.Forbidden(annotationsPath().Key(key), "the template asks Kueue for a topology already"))
 	}
+	if _, pinned := template.Annotations[record.Pin]; pinned {
+		problems = append(problems, field.Forbidden(annotationsPath().Key(record.Pin), "Kueue chooses the domain itself; start from the unpinned template"))
+	}
 	if hasOwnTerms(template, 0) || hasOwnTerms(template, 1) {
 		problems = append(problems, field.Forbidden(field.NewPath("spec", "affinity"), "Kueue pins pods without looking at their affinity, so its required pod terms can strand them"))
 	}
@@ -43,12 +47,13 @@ func (g *marking) kueueMarkers(template *corev1.PodTemplateSpec, pods *Pods) (ma
 		problems = append(problems, field.Forbidden(field.NewPath("replicas"), "Kueue has no best effort for each of several Jobs; make the colocation strict, or split the replicated job"))
 	case sliced:
 		ours.Annotations = map[string]string{kueue.Slice: c.rules.RequiredKey(), kueue.SliceSize: strconv.Itoa(pods.id.Size)}
+		ours.Annotations = record.Put(ours.Annotations, kueue.Required, c.rules.AllKey)
 	case c.rules.BestEffort:
 		ours.Annotations = map[string]string{kueue.Preferred: c.rules.Keys[0]}
 	default:
 		ours.Annotations = map[string]string{kueue.Required: c.rules.RequiredKey()}
 	}
-	if (g.byController() || c.rules.Whole) && len(g.members) > 1 && len(problems) == 0 {
+	if (pods.inGroups() || c.rules.Whole) && len(g.members) > 1 && len(problems) == 0 {
 		ours.Annotations[kueue.GroupName] = cmp.Or(g.members[0].Template.Annotations[kueue.GroupName], g.members[1].Template.Annotations[kueue.GroupName], "group")
 	}
 	return ours, problems

@@ -131,6 +131,9 @@ func (v *view) checkScheduler(markers *Markers) {
 		if policy := v.Field("spec", "startupPolicy"); t.MakesPodGroups && policy.Text() == "LeaderReady" && t.Size > 1 {
 			policy.Note(CodeMarkerCaveat, "under it a group's PodGroup has a minMember of 1, so the leader starts alone, and only minResources holds room for its workers", "use LeaderCreated")
 		}
+		if job := t.job(); job != nil && job.AwaitsFollowers {
+			v.Field("spec", "launcherCreationPolicy").Forbid("the launcher is in the gang, so it would wait for workers that wait for it; use AtStartup")
+		}
 		if job := t.job(); job != nil && job.Completions > t.Size {
 			v.Note(CodeMarkerCaveat, t.first().Locate("size"), "the Job has more completions than run at once, and its last pods may be too few to make a gang", "make parallelism and completions equal")
 		}

@@ -119,6 +119,8 @@ func (g *marking) check(name string) field.ErrorList {
 		refuse("LeaderWorkerSet's annotation creates no worker until its leader is bound, which the scheduler holds until the workers exist; use Exclusive")
 	case g.byController() && g.scheduler == Kueue && c.rules.Whole:
 		refuse("Kueue admits each group of a LeaderWorkerSet by itself, so it cannot put them all into one domain")
+	case g.scheduler == Kueue && c.rules.AllKey != "" && !g.areGroupsOfOnePodSet():
+		refuse("Kueue keeps several groups in one " + c.rules.AllKey + " only if they are the Jobs of one replicated job")
 	case c.rules.ByController && g.size > g.jobs:
 		refuse("JobSet's annotation creates no other pod until a Job's first is bound, which the scheduler holds until the others exist; use Exclusive")
 	case g.scheduler == ACK && c.rules.RequiredKey() != "" && !c.rules.Whole && g.jobs > 1:
@@ -127,6 +129,10 @@ func (g *marking) check(name string) field.ErrorList {
 		refuse("Kueue puts two replicated jobs into one domain only if one of them is a single pod, and never more than two")
 	}
 	return problems
+}
+
+func (g *marking) areGroupsOfOnePodSet() bool {
+	return len(g.members) == 1 && g.members[0].Pods.inJobSet() || len(g.members) > 0 && g.members[0].Pods.inGroups() && g.members[0].Pods.id.Groups == 1
 }
 
 func (g *marking) markTemplate(template *corev1.PodTemplateSpec, pods Pods) (berth.Findings, error) {

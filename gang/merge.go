@@ -31,6 +31,7 @@ func (c Colocation) Apply(template *corev1.PodTemplateSpec, pods Pods) (berth.Fi
 	if inspection.Err() != nil {
 		return nil, inspection.Err()
 	}
+	c.keepMovable(ours, draft)
 	var digests []string
 	addTerms(&draft.Spec, ours, &digests)
 	if len(digests) > 0 {
@@ -41,6 +42,24 @@ func (c Colocation) Apply(template *corev1.PodTemplateSpec, pods Pods) (berth.Fi
 	}
 	*template = *draft
 	return inspection.Findings, nil
+}
+
+// keepMovable sees to it that a pod which is stuck on a silent node cannot hold its successors to the old domain.
+// Under a pin to one domain the required term is left out. Otherwise, if the pods count their moves, it heeds only those of the same attempt.
+func (c *Colocation) keepMovable(ours *corev1.Affinity, template *corev1.PodTemplateSpec) {
+	if ours.PodAffinity == nil {
+		return
+	}
+	if key := c.rules.RequiredKey(); key != "" && pinOf(template).SoleKey == key {
+		ours.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution = nil
+	}
+	if template.Labels[record.Attempt] == "" {
+		return
+	}
+	required := ours.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+	for i := range required {
+		required[i].MatchLabelKeys = append(slices.Clip(required[i].MatchLabelKeys), record.Attempt)
+	}
 }
 
 // draftOf returns a copy that has its own memory for all that this package changes. It is nil for nil.

@@ -6,12 +6,17 @@ import (
 	"slices"
 	"strings"
 
+	batchv1 "k8s.io/api/batch/v1"
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/berth/berth/internal/fit/pack"
+	"github.com/berth/berth/internal/fit/snapshot"
 	"github.com/berth/berth/internal/sorted"
+	"github.com/berth/berth/internal/workload"
 )
 
 // NoFitError says that a snapshot has no room for a gang. Its numbers are about
-// the member that comes off worst by itself.
+// the member that comes off worst by itself. They are zero if only a quota is short.
 type NoFitError struct {
 	// Member is that member's index, and Name its role, or its label's value.
 	Member int    `json:"member"`
@@ -21,15 +26,23 @@ type NoFitError struct {
 	Need   int `json:"need"`
 	// GroupsThatFit is for how many of them there is room, were the member alone.
 	GroupsThatFit int `json:"jobsThatFit"`
-	// Best is the domain that holds the most of its pods. It is nil if no node has the label.
+	// Best is, of the domains that are large enough, the one with the most room now, or else the largest. It is nil if none can take such a pod at all.
 	Best *Room `json:"best,omitempty"`
 	// RuledOut is why nodes take none of its pods, the most common reason first.
 	RuledOut []RuledOut `json:"ruledOut,omitempty"`
+	// Never says that waiting cannot help: the gang would not fit if the cluster were empty and in good health.
+	Never bool `json:"never,omitempty"`
+	// Holders are, otherwise, the five workloads that have the most pods where it would fit.
+	Holders []Holder `json:"holders,omitempty"`
+	// Quota names the ResourceQuota that is short, if one is.
+	Quota string `json:"quota,omitempty"`
 	// Certain is false if the pods may start all the same, and Doubts then says why.
 	Certain bool     `json:"certain"`
 	Doubts  []string `json:"doubts,omitempty"`
 
-	noun string
+	noun, ofQuota string
+	// needsPods says that only Pending pods can settle a doubt, as they do by preempting or by calling for a node.
+	needsPods bool
 }
 
 // RuledOut is a number of nodes that take no pod, for one reason.
@@ -40,48 +53,124 @@ type RuledOut struct {
 	Nodes   int    `json:"nodes"`
 }
 
-// Error gives the need, the best domain, and what ruled nodes out.
+// Holder is a workload that has room which the gang needs, by its pods or by its claim.
+type Holder struct {
+	_         [0]func()
+	Namespace string `json:"namespace"`
+	// Name is the workload's, as its pods' labels tell it, or else the pod's.
+	Name string `json:"name"`
+}
+
+// Error gives the need, what stands in the way, and whether waiting can help.
 func (e *NoFitError) Error() string {
-	parts := []string{fmt.Sprintf("no fit: %s needs room for %d pods together", e.Name, e.Need)}
+	parts := e.ofNodes()
+	if e.Quota != "" {
+		parts = append(parts, e.ofQuota)
+	}
+	switch {
+	case e.Never:
+		parts = append(parts, "it would not fit on an empty cluster either, so waiting cannot help; this is certain")
+	case e.Certain:
+		parts = append(parts, "it may fit later, but not now; this is certain")
+	default:
+		parts = append(parts, cmp.Or(strings.Join(e.Doubts, ", and "), notAllTried)+", so this is not certain")
+	}
+	return "no fit: " + strings.Join(parts, "; ")
+}
+
+func (e *NoFitError) ofNodes() []string {
+	if e.Need == 0 {
+		return nil
+	}
+	noun := cmp.Or(e.noun, "Job")
+	parts := []string{fmt.Sprintf("%s needs room for %d pods together", e.Name, e.Need)}
 	if e.Groups > 1 {
-		parts[0] += fmt.Sprintf(", %d times, and there is room for %d of those %ss", e.Groups, e.GroupsThatFit, cmp.Or(e.noun, "Job"))
+		parts[0] += fmt.Sprintf(", %d times, and there is room for %d of those %ss", e.Groups, e.GroupsThatFit, noun)
 	}
 	if e.Best != nil {
 		parts = append(parts, fmt.Sprintf("the best domain, %s, holds %d", e.Best.Domain, e.Best.Pods))
 	}
 	if e.GroupsThatFit >= e.Groups {
-		parts = append(parts, "that is enough for it alone, but not for all the "+cmp.Or(e.noun, "Job")+"s at once")
+		parts = append(parts, "that is enough for it alone, but not for all the "+noun+"s at once")
 	}
 	for _, out := range e.RuledOut {
 		parts = append(parts, fmt.Sprintf("%d node(s): %s", out.Nodes, out.Message))
 	}
-	if e.Certain {
-		return strings.Join(parts, "; ") + "; this is certain"
+	var names []string
+	for _, holder := range e.Holders {
+		names = append(names, holder.Namespace+"/"+holder.Name)
 	}
-	return strings.Join(parts, "; ") + "; " + cmp.Or(strings.Join(e.Doubts, ", and "), notAllTried) + ", so this is not certain"
+	if len(names) > 0 {
+		parts = append(parts, "the room is held by "+strings.Join(names, ", "))
+	}
+	return parts
 }
 
 const notAllTried = "not every way was tried"
 
 func (e *NoFitError) doubt(reasons ...string) {
-	e.Certain, e.Doubts = e.Certain && len(reasons) == 0, append(e.Doubts, reasons...)
+	for _, reason := range reasons {
+		e.Certain, e.Never, e.Doubts = false, false, append(e.Doubts, reason)
+		e.needsPods = e.needsPods || reason != pack.OnceOthersHaveGone
+	}
 }
 
-func noFit(r *pack.Refusal, pods []Pods) *NoFitError {
-	id := &pods[r.Member].id
-	e := &NoFitError{Member: r.Member, Name: cmp.Or(id.Role, id.Value), Groups: r.Times, Need: r.Need, GroupsThatFit: r.TimesThatFit, Certain: r.Certain}
-	if !r.Certain {
-		e.doubt(notAllTried)
+// refusal explains why solve has found nothing.
+func (a *answer) refusal() *NoFitError {
+	rules, counted := &a.colocation.rules, a.solver.Refusal(a.members)
+	pods, outlook := &a.pods[counted.Member], a.solver.Outlook(rules, a.members, counted)
+	e := &NoFitError{
+		Member: counted.Member, Name: cmp.Or(pods.id.Role, pods.id.Value), noun: pods.noun(),
+		Groups: counted.Times, Need: counted.Need, GroupsThatFit: counted.TimesThatFit,
+		Certain: true, Never: outlook.Never, Holders: holdersAmong(outlook.Tenants),
 	}
-	if pods[r.Member].inGroups() {
-		e.noun = pods[r.Member].noun()
+	if best := outlook.Best; best != nil {
+		e.Best = &Room{Domain{place: best.Domain}, best.Pods}
 	}
-	if r.Best != nil {
-		e.Best = &Room{Domain{place: r.Best.Domain}, r.Best.Pods}
-	}
-	for _, reason := range sorted.Keys(r.RuledOut) {
-		e.RuledOut = append(e.RuledOut, RuledOut{Message: reason, Nodes: r.RuledOut[reason]})
+	for _, reason := range sorted.Keys(counted.RuledOut) {
+		e.RuledOut = append(e.RuledOut, RuledOut{Message: reason, Nodes: counted.RuledOut[reason]})
 	}
 	slices.SortStableFunc(e.RuledOut, func(a, b RuledOut) int { return b.Nodes - a.Nodes })
+
+	if !counted.Certain && !e.Never {
+		e.doubt(notAllTried)
+	}
+	if counted.GuessedNamespace && !e.Never {
+		e.doubt("anti-affinity selects namespaces whose labels were not given")
+	}
+	if e.Certain {
+		e.doubt(pack.Doubts(&a.room, rules, a.members)...)
+	}
+	if scaler := a.room.Scaler(); scaler != "" || a.colocation.canAddNodes {
+		// Where nodes that nothing scales would hold the gang, it is those that it waits for.
+		needsPods := e.needsPods || a.colocation.canAddNodes || outlook.Never || outlook.IsScaled
+		e.doubt(cmp.Or(scaler, "the cluster") + " may add nodes for Pending pods")
+		e.needsPods = needsPods
+	}
 	return e
+}
+
+// ownerLabels name a pod's workload. Those of the kinds that make Jobs come before the Job's.
+var ownerLabels = []string{workload.JobSetNameLabel, workload.KubeflowJobLabel, workload.InferenceServiceLabel, workload.SetNameLabel, batchv1.JobNameLabel, "app"}
+
+const mostHolders = 5
+
+func holdersAmong(tenants []snapshot.Tenant) []Holder {
+	counts := map[types.NamespacedName]int{}
+	for _, tenant := range tenants {
+		name := ""
+		for i := 0; i < len(ownerLabels) && name == ""; i++ {
+			name = tenant.Label(ownerLabels[i])
+		}
+		counts[types.NamespacedName{Namespace: tenant.Namespace, Name: cmp.Or(name, tenant.Name, "a workload without a name")}]++
+	}
+	var holders []Holder
+	for owner := range counts {
+		holders = append(holders, Holder{Namespace: owner.Namespace, Name: owner.Name})
+	}
+	countOf := func(h Holder) int { return counts[types.NamespacedName{Namespace: h.Namespace, Name: h.Name}] }
+	slices.SortFunc(holders, func(a, b Holder) int {
+		return cmp.Or(countOf(b)-countOf(a), strings.Compare(a.Namespace, b.Namespace), strings.Compare(a.Name, b.Name))
+	})
+	return slices.Clone(holders[:min(len(holders), mostHolders)])
 }

@@ -35,6 +35,9 @@ func (v *view) order() order {
 	return o
 }
 
+// isDue reports whether a job waits for none to complete.
+func (o order) isDue(t *team) bool { return o.complete[t.Name].Last() < 0 }
+
 // anyInTurn reports whether one of a stage's jobs waits for another to complete, so that their sum is more than ever runs.
 func (o order) anyInTurn(stage []*team) bool {
 	first := slices.Index(o.active, stage[0])

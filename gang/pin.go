@@ -19,8 +19,7 @@ type Pinning struct {
 	Groups []PlacedGroup `json:"jobs"`
 	// Doubts are those of [Fit.Doubts].
 	Doubts []string `json:"-"`
-	// Remaining is the snapshot with the workload on it, for placing the next one. Of
-	// stages that never overlap, each node holds the one that takes most of it.
+	// Remaining is the snapshot with the workload's claim, as [Snapshot.With] gives it, for placing the next one.
 	Remaining Snapshot `json:"-"`
 }
 
@@ -45,6 +44,12 @@ func Pin(obj runtime.Object, snapshot Snapshot, colocation Colocation, options b
 	if err != nil {
 		return Pinning{}, nil, err
 	}
+	if v.runsToCompletion() && v.Err() == nil && v.mayKeepPins(obj, colocation, pinning.Groups) {
+		return pinning, v.Findings, nil
+	}
+	if v.runsToCompletion() && v.isPinned() {
+		v.labelAsGang()
+	}
 	findings, err := v.finish()
 	if err != nil {
 		return Pinning{}, nil, err
@@ -61,8 +66,8 @@ type stage struct {
 }
 
 func (v *view) pin(snapshot Snapshot, colocation Colocation) (Pinning, error) {
-	if annotation, found := v.placedOtherwise(); found {
-		annotation.Note(CodeNotPinned, "under it the controller chooses the nodes, and a pin could contradict that", "remove it to get a pin")
+	if field, why := v.rulesOutPin(); why != "" {
+		field.Note(CodeNotPinned, why, "remove it to get a pin")
 		err := v.unpin(colocation)
 		v.colocate(colocation)
 		return Pinning{Groups: []PlacedGroup{}, Remaining: snapshot}, err
@@ -71,28 +76,37 @@ func (v *view) pin(snapshot Snapshot, colocation Colocation) (Pinning, error) {
 	if v.runsToCompletion() {
 		fitAll = v.fitJobs
 	}
-	stages, remaining, err := fitAll(snapshot, colocation)
-	if err != nil {
-		return Pinning{}, v.withDoubts(err)
+	room := v.roomBeside(snapshot, v.othersClaims(snapshot))
+	stages, err := fitAll(room.Snapshot, colocation)
+	if err = v.withQuota(v.withDoubts(err), room, v.uncreated); err != nil {
+		return Pinning{}, err
 	}
-	pinning := Pinning{Groups: []PlacedGroup{}, Remaining: remaining}
+	pinning := Pinning{Groups: placedGroups(stages)}
 	for _, s := range stages {
 		for member, p := range s.parts {
 			findings, err := s.fit.Pin(&p.draft, member)
 			p.Record(p.once(findings), err)
 			p.noteAdditions()
-			if p.Follows {
-				continue
-			}
-			for index := range p.Groups + s.surge {
-				pinning.Groups = append(pinning.Groups, PlacedGroup{cmp.Or(p.Group.Name, p.Group.Value), index, s.fit.Domain(member, index)})
-			}
+			p.spareGroups = s.surge
 		}
 		pinning.Doubts = slices.Compact(append(pinning.Doubts, s.fit.Doubts()...))
 	}
 	v.colocate(colocation)
 	v.noteUncounted()
+	pinning.Remaining = snapshot.withClaim(v.claim(standing{}))
 	return pinning, nil
+}
+
+func placedGroups(stages []stage) []PlacedGroup {
+	groups := []PlacedGroup{}
+	for _, s := range stages {
+		for member, p := range s.parts {
+			for index := 0; index < p.Groups+s.surge && !p.Follows; index++ {
+				groups = append(groups, PlacedGroup{cmp.Or(p.Group.Name, p.Group.Value), index, s.fit.Domain(member, index)})
+			}
+		}
+	}
+	return groups
 }
 
 // withDoubts adds to a refusal what the snapshot cannot know of.
@@ -118,7 +132,8 @@ func (v *view) noteUncounted() {
 		}
 	}
 	for _, t := range v.Templates {
-		if t.Group == nil {
+		// An MPIJob's launcher that stands apart is small.
+		if t.Group == nil && t.Job == nil {
 			t.Spec.Note(CodeNotModelled, message, "keep them to other nodes")
 		}
 	}
@@ -192,29 +207,33 @@ func (v *view) fitGrowing(snapshot Snapshot, colocation Colocation, t *team) (st
 }
 
 // fitServing places one team after another, since all of them run for good.
-func (v *view) fitServing(snapshot Snapshot, colocation Colocation) (stages []stage, remaining Snapshot, err error) {
+func (v *view) fitServing(snapshot Snapshot, colocation Colocation) (stages []stage, _ error) {
 	if err := v.unpin(colocation); err != nil {
-		return nil, snapshot, err
+		return nil, err
 	}
 	for _, t := range v.active() {
 		s, err := v.fitGrowing(snapshot, colocation, t)
 		if err != nil {
-			return nil, snapshot, err
+			return nil, err
 		}
 		if snapshot, err = snapshot.Charge(s.fit); err != nil {
-			return nil, snapshot, err
+			return nil, err
+		}
+		key := colocation.rules.AllKey
+		if value, isKnown := s.fit.Domain(0, 0).Labels()[key]; isKnown && !colocation.rules.BestEffort {
+			snapshot = snapshot.within([]map[string]string{{key: value}})
 		}
 		stages = append(stages, s)
 	}
-	return stages, snapshot, nil
+	return stages, nil
 }
 
 // fitJobs gives each stage all of the room, and splits the replicated jobs that need it, if that is allowed.
-func (v *view) fitJobs(snapshot Snapshot, colocation Colocation) (stages []stage, remaining Snapshot, err error) {
+func (v *view) fitJobs(snapshot Snapshot, colocation Colocation) (stages []stage, err error) {
 	// The parts of a split fit afresh, which may give another replicated job other domains.
 	for splits := true; splits; {
 		if stages, err = v.fitStages(snapshot, colocation); err != nil {
-			return nil, snapshot, err
+			return nil, err
 		}
 		mixed := map[*part]bool{}
 		for _, s := range stages {
@@ -224,15 +243,7 @@ func (v *view) fitJobs(snapshot Snapshot, colocation Colocation) (stages []stage
 		}
 		splits = colocation.maySplit && v.split(func(t *team) bool { return mixed[t.first()] })
 	}
-	if err := v.Err(); err != nil {
-		return nil, snapshot, err
-	}
-	fits := make([]Fit, len(stages))
-	for i := range stages {
-		fits[i] = stages[i].fit
-	}
-	remaining, err = snapshot.Charge(fits...)
-	return stages, remaining, err
+	return stages, v.Err()
 }
 
 func (v *view) fitStages(snapshot Snapshot, colocation Colocation) (stages []stage, _ error) {
@@ -240,7 +251,7 @@ func (v *view) fitStages(snapshot Snapshot, colocation Colocation) (stages []sta
 		return nil, err
 	}
 	order := v.order()
-	for _, teams := range order.stages(colocation.rules.Whole) {
+	for _, teams := range order.stages(colocation.rules.KeepsAllTogether()) {
 		s, err := v.fitParts(snapshot, colocation, partsOf(teams), 0)
 		var noFit *NoFitError
 		if errors.As(err, &noFit) && noFit.Certain && order.anyInTurn(teams) && !anyFitsNowhere(snapshot, colocation, v.asMade(partsOf(teams))) {

@@ -45,7 +45,9 @@ func InGroups(key, value, groupKey string, size int) PodsBuilder {
 		GroupKey: groupKey, Joint: true, ExcludesInNamespace: true,
 		NamesGroup: func(own string) bool { return own == groupKey || own == workload.SetPrefix+"group-index" },
 		Adds: func(own string) bool {
-			return own == groupKey || groupKey == workload.GroupKeyLabel && strings.HasPrefix(own, workload.SetPrefix) || workload.IsJobsLabel(key) && workload.IsJobsLabel(own)
+			isOfSet := groupKey == workload.GroupKeyLabel && strings.HasPrefix(own, workload.SetPrefix)
+			isOfKubeflow := key == workload.KubeflowJobLabel && strings.HasPrefix(own, workload.KubeflowPrefix)
+			return own == groupKey || isOfSet || isOfKubeflow || workload.IsJobsLabel(key) && workload.IsJobsLabel(own)
 		},
 	}
 	if groupKey != "" {
@@ -169,6 +171,11 @@ func (p *Pods) built() bool { return p.id.Key != "" }
 func (p *Pods) inJobSet() bool { return p.id.Controller == jobSetController }
 
 func (p *Pods) inGroups() bool { return p.id.Controller != nil && p.id.Controller.Joint }
+
+// areOfAJob reports whether the pods run to completion, and so can be suspended and moved.
+func (p *Pods) areOfAJob() bool {
+	return p.inJobSet() || p.inGroups() && p.id.Controller.GroupKey == ""
+}
 
 // groupKey returns the label that tells a group from every other in the cluster, if there is one.
 func (p *Pods) groupKey() string {

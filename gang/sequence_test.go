@@ -1,7 +1,6 @@
 package gang_test
 
 import (
-	"fmt"
 	"strings"
 	"testing"
 
@@ -112,35 +111,5 @@ func TestAPinKeepsItsColocation(t *testing.T) {
 		_, _, err = gang.Mark(obj, Must(gang.NewMarkers(gang.ACK).Colocate(Must(racks.Exclusive().AllowSplit().Build())).Build()), berth.Options{})
 		Invalid(t, err, atPin)
 		assert.Equal(t, pinned, obj)
-	}
-}
-
-func TestRetryAvoidsOnlyTheStuckRack(t *testing.T) {
-	var nodes []corev1.Node
-	for _, rack := range "abc" {
-		nodes = append(nodes, *Parse[corev1.Node](`{metadata: {name: %c1, labels: {rack: %[1]c, zone: z}},
-  status: {allocatable: {pods: 110, nvidia.com/gpu: 2}, conditions: [{type: Ready, status: "True"}]}}`, rack))
-	}
-	pod := func(key, node string) corev1.Pod {
-		return *Parse[corev1.Pod](`{metadata: {namespace: ml, labels: {jobset.sigs.k8s.io/jobset-name: train, jobset.sigs.k8s.io/replicatedjob-name: w, jobset.sigs.k8s.io/job-key: %s}},
-  spec: {nodeName: %q, containers: [{resources: {limits: {nvidia.com/gpu: 1}}}]}}`, key, node)
-	}
-	for _, builder := range []gang.ColocationBuilder{racks, racks.Within("zone")} {
-		obj, colocation := jobSet(job("w", 2, 2, "", "")), Must(builder.Build())
-		_, _, err := gang.Pin(obj, Must(gang.NewSnapshot(nodes, nil, "rack", "zone")), colocation, all)
-		require.NoError(t, err)
-		obj.SetUID("u")
-		obj.SetResourceVersion("1")
-		retry := func(pods ...corev1.Pod) (gang.Move, error) {
-			move, _, err := gang.Retry(obj, pods, Must(gang.NewSnapshot(nodes, pods, "rack", "zone")), colocation, all)
-			return move, err
-		}
-		for _, anchor := range []string{"b1", ""} {
-			move, err := retry(pod("k0", "a1"), pod("k0", "a1"), pod("k1", anchor), pod("k1", ""))
-			require.NoError(t, err)
-			assert.Equal(t, "zone=z,rack=a zone=z,rack=c", fmt.Sprint(move.Groups[0].Domain, move.Groups[1].Domain))
-		}
-		_, err = retry(pod("k0", "a1"), pod("k0", "b1"), pod("k1", ""))
-		Invalid(t, err, "pods")
 	}
 }

@@ -58,6 +58,11 @@ func (s Snapshot) Avoiding(domain Domain) Snapshot {
 	return Snapshot(s.room().Avoiding(domain.Labels()))
 }
 
+// within returns the snapshot with only the nodes of some domains.
+func (s Snapshot) within(domains []map[string]string) Snapshot {
+	return Snapshot(s.room().Within(domains))
+}
+
 // DomainOf returns the domain that a node is in, at the level of a topology key.
 func (s Snapshot) DomainOf(node, topologyKey string) (Domain, bool) {
 	place, found := s.room().DomainOf(node, topologyKey)
@@ -65,7 +70,7 @@ func (s Snapshot) DomainOf(node, topologyKey string) (Domain, bool) {
 }
 
 // Charge returns the snapshot with the gang's pods on it, for placing the next
-// gang. The fit must have come from this very snapshot.
+// gang. The fit must have come from this very snapshot. The room stays taken, so a snapshot that is kept current takes the workload by [Snapshot.With] instead.
 //
 // It fills the nodes of each domain in order. The scheduler may choose others, which
 // leaves the same room for pods of the same shape, but not always for another.
@@ -91,14 +96,21 @@ func (a *answer) repelling(member int) *corev1.Affinity {
 	switch {
 	case !c.rules.Exclusive:
 		return nil
-	case c.rules.ByController && pods.inJobSet():
-		return exclusiveOfJobs(c.rules.ExclusiveKey)
 	case c.rules.ByController:
-		// The controller's own terms hold in one namespace.
-		anyGroup := []metav1.LabelSelectorRequirement{{Key: pods.groupKey(), Operator: metav1.LabelSelectorOpExists}}
-		c.rules.Against, c.rules.AgainstPods = &metav1.LabelSelector{MatchExpressions: anyGroup}, anyGroup
+		return exclusiveByController(&pods, c.rules.ExclusiveKey)
 	}
-	c.kubernetes, c.rules.OnePerNode, c.rules.ByController = berth.Version{}, false, false
+	c.kubernetes, c.rules.OnePerNode = berth.Version{}, false
 	affinity, _ := c.Affinity(pods) // Neither of its errors can arise now.
+	return affinity
+}
+
+// exclusiveByController returns the term that the controller's annotation stands for.
+func exclusiveByController(pods *Pods, topologyKey string) *corev1.Affinity {
+	affinity := exclusiveOfJobs(topologyKey)
+	if !pods.inJobSet() {
+		// LeaderWorkerSet's holds in one namespace.
+		term := &affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution[0]
+		term.LabelSelector.MatchExpressions[0].Key, term.NamespaceSelector = pods.groupKey(), nil
+	}
 	return affinity
 }

@@ -27,7 +27,7 @@ func (a *answer) doubtsOf(template *corev1.PodTemplateSpec, member int) doubt.Li
 		{hasOwnTerms(template, 0) && !a.solver.CountsAffinity(member), "spec.affinity.podAffinity", "required affinity to pods that have no node yet"},
 		{hasOwnTerms(template, 1), "spec.affinity.podAntiAffinity", "required anti-affinity to other pods"},
 		{slices.ContainsFunc(spec.TopologySpreadConstraints, isHard), "spec.topologySpreadConstraints", "hard spread constraints"},
-		{a.admission.LacksRuntime(spec), "spec.runtimeClassName", "the overhead and node selector of a RuntimeClass that it was not given"},
+		{a.room.Admission().LacksRuntime(spec), "spec.runtimeClassName", "the overhead and node selector of a RuntimeClass that it was not given"},
 	} {
 		if use.used {
 			doubts.Add(doubt.Doubt{

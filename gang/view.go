@@ -42,6 +42,8 @@ type part struct {
 	pods Pods
 	// draft is the working copy of the pod template, which finish writes back.
 	draft corev1.PodTemplateSpec
+	// spareGroups are those beside its own for which its pin has room.
+	spareGroups int
 }
 
 const keptTogether = "kept together"
@@ -129,6 +131,26 @@ func (v *view) allChosen() bool {
 	return !slices.ContainsFunc(v.teams, func(t *team) bool { return !t.chosen && !t.isIdle() })
 }
 
+// isPinned reports whether any of the chosen teams is.
+func (v *view) isPinned() bool { return slices.ContainsFunc(v.active(), (*team).isPinned) }
+
+// leaveOutFinished takes from a job's parts the pods that have run to completion.
+func (v *view) leaveOutFinished() {
+	unfinished := v.Kind.Batch.Unfinished(v.Workload)
+	for _, p := range partsOf(v.teams) {
+		left := unfinished[p.Role]
+		switch {
+		case left == p.Groups*p.Size:
+			continue
+		case p.pods.inJobSet():
+			p.Groups = left / p.Size
+		default:
+			p.Size = left
+		}
+		p.pods = podsOf(p.Template, p.Groups)
+	}
+}
+
 // runsToCompletion reports whether the object's pods are those of Jobs, which may start in stages.
 func (v *view) runsToCompletion() bool { return v.teams[0].job() != nil }
 
@@ -189,14 +211,18 @@ func (v *view) record(parts []*part, findings berth.Findings, err error) {
 
 func (p *part) save() { p.Save(&p.draft) }
 
+func (v *view) saveDrafts() {
+	for _, p := range partsOf(v.teams) {
+		p.save()
+	}
+}
+
 // finish writes everything back, unless there is any problem.
 func (v *view) finish() (berth.Findings, error) {
 	if err := v.Err(); err != nil {
 		return nil, err
 	}
-	for _, p := range partsOf(v.teams) {
-		p.save()
-	}
+	v.saveDrafts()
 	if v.Kind.Frozen != "" && v.Changed() && v.Stored() {
 		v.Field("spec", v.Kind.Frozen).Forbid("cannot change once the " + v.Kind.Name + " exists; work on a new one, without uid and resourceVersion")
 	}

@@ -22,9 +22,11 @@ const (
 	Job                 Kind = "batch/Job"
 	LeaderWorkerSet     Kind = "leaderworkerset.x-k8s.io/LeaderWorkerSet"
 	LLMInferenceService Kind = "serving.kserve.io/LLMInferenceService"
+	MPIJob              Kind = "kubeflow.org/MPIJob"
+	PyTorchJob          Kind = "kubeflow.org/PyTorchJob"
 )
 
-var known = []Kind{KnativeService, InferenceService, JobSet, Deployment, StatefulSet, Job, LeaderWorkerSet, LLMInferenceService}
+var known = []Kind{KnativeService, InferenceService, JobSet, Deployment, StatefulSet, Job, LeaderWorkerSet, LLMInferenceService, MPIJob, PyTorchJob}
 
 // KindOf returns an object's kind. Its version is for the library to check.
 func KindOf(obj *unstructured.Unstructured) Kind {
@@ -35,8 +37,12 @@ func (k Kind) name() string { return string(k[strings.IndexByte(string(k), '/')+
 
 // Serves reports whether an object can be spread and tuned.
 func Serves(obj *unstructured.Unstructured) bool {
-	kind := KindOf(obj)
-	return slices.Contains(known, kind) && kind != JobSet && kind != Job
+	return slices.Contains(known, KindOf(obj)) && !IsJob(obj)
+}
+
+// IsJob reports whether an object's pods run to completion.
+func IsJob(obj *unstructured.Unstructured) bool {
+	return slices.Contains([]Kind{JobSet, Job, MPIJob, PyTorchJob}, KindOf(obj))
 }
 
 // HasGroups reports whether an object has pods that work only together.
@@ -46,10 +52,10 @@ func HasGroups(obj *unstructured.Unstructured) bool {
 		return has(obj, "predictor", "workerSpec")
 	case LLMInferenceService:
 		return has(obj, "worker") || has(obj, "prefill", "worker")
-	case JobSet, Job, LeaderWorkerSet:
+	case LeaderWorkerSet:
 		return true
 	}
-	return false
+	return IsJob(obj)
 }
 
 func has(obj *unstructured.Unstructured, path ...string) bool {

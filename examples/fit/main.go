@@ -19,7 +19,7 @@ import (
 	"github.com/berth/berth/manifest"
 )
 
-const usage = "fit -cluster FILE -colocate KEY,... [-config FILE] [-exclusive] [-kinds all|KIND,...] [-o json] FILE"
+const usage = "fit -cluster FILE -colocate KEY,... [-all-within KEY] [-config FILE] [-exclusive] [-kinds all|KIND,...] [-o json] FILE"
 
 // shownDomains keeps the table for a large cluster readable.
 const shownDomains = 40
@@ -35,6 +35,7 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 	asJSON := cli.JSONFlag(flags, "yaml")
 	var where cli.ColocationFlags
 	where.Declare(flags)
+	where.DeclareSplit(flags)
 	var kinds cli.Kinds
 	kinds.Declare(flags)
 	if err := cli.Parse(flags, args, 1, "cluster", "colocate"); err != nil {
@@ -55,7 +56,7 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 	if cli.Given(flags, "kubernetes") {
 		settings.Cluster.Kubernetes = where.Kubernetes()
 	}
-	snapshot, err := readSnapshot(streams, *clusterFile, where.Keys, *noLimits)
+	snapshot, err := readSnapshot(streams, *clusterFile, colocation.TopologyKeys(), *noLimits)
 	if err != nil {
 		return err
 	}
@@ -71,7 +72,7 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 		if cli.Serves(obj) && !cli.HasGroups(obj) {
 			cli.Say(streams.Err, "%s: left alone; its pods do not work in groups", cli.Name(obj))
 		}
-		return !cli.HasGroups(obj) || !kinds.Takes(obj, streams, cli.JobSet)
+		return !cli.HasGroups(obj) || !kinds.Takes(obj, streams, cli.JobSet, cli.MPIJob, cli.PyTorchJob)
 	})
 	if len(chosen) == 0 {
 		return errors.New(flags.Arg(0) + ": has no JobSet, and no other workload with groups that -kinds names")

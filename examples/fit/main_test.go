@@ -21,7 +21,7 @@ func TestOutput(t *testing.T) {
 
 	result = clitest.Run(run, "-cluster @cluster.json -colocate rack,zone -exclusive -o json @jobset.yaml", "")
 	result.Golden(t, "exclusive.json")
-	assert.Empty(t, result.Err)
+	assert.Regexp(t, "^JobSet/finetune: cannot-move: .*\n$", result.Err)
 }
 
 func TestFailures(t *testing.T) {

@@ -85,7 +85,7 @@ func roll(out io.Writer) error {
 func colocate(out io.Writer) error {
 	cli.Say(out, "\n== gang: four pods in one rack, where rack a has 2 GPUs and rack b has 4")
 	template := &corev1.PodTemplateSpec{Spec: corev1.PodSpec{Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Limits: gpus("1")}}}}}
-	racks, err1 := gang.Colocate("rack").Build()
+	racks, err1 := gang.Colocate("rack").Exclusive().Build()
 	workers, err2 := gang.ReplicatedJob("train", "workers").Size(4).Build()
 	snapshot, err3 := gang.NewSnapshot([]corev1.Node{node("a", "2"), node("b", "4")}, nil, "rack")
 	fit, err4 := snapshot.Fit(racks, gang.Member{Pods: workers, Template: template})

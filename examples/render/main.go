@@ -20,7 +20,7 @@ import (
 	"github.com/berth/berth/placement"
 )
 
-const usage = "render [-config FILE] [-default-mode MODE] [-colocate KEY,...] [-exclusive] [-best-effort] [-gang ack|coscheduling|volcano|kueue] [-queue NAME] [-kinds all|KIND,...] [-diff] [-o json] FILE"
+const usage = "render [-config FILE] [-default-mode MODE] [-colocate KEY,...] [-all-within KEY] [-exclusive] [-best-effort] [-gang ack|coscheduling|volcano|kueue] [-queue NAME] [-kinds all|KIND,...] [-diff] [-o json] FILE"
 
 func main() { cli.Main(usage, run) }
 
@@ -46,6 +46,7 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 	asJSON := cli.JSONFlag(flags, "yaml")
 	var where cli.ColocationFlags
 	where.Declare(flags)
+	where.DeclareSplit(flags)
 	var kinds cli.Kinds
 	kinds.Declare(flags)
 	if err := cli.Parse(flags, args, 1); err != nil {
@@ -170,7 +171,7 @@ func identify(obj *unstructured.Unstructured) identity {
 func (r *renderer) choose(obj *unstructured.Unstructured, streams cli.Streams) (serves, groups bool) {
 	serves, groups = r.configured && cli.Serves(obj), (r.markers != nil || r.colocation != nil) && cli.HasGroups(obj)
 	isWorkload := streams.NoteUnknown(obj) || serves || groups
-	if groups && !r.kinds.Takes(obj, streams, cli.JobSet) {
+	if groups && !r.kinds.Takes(obj, streams, cli.JobSet, cli.MPIJob, cli.PyTorchJob) {
 		groups, serves = false, serves && cli.KindOf(obj) == cli.InferenceService
 	}
 	serves = serves && r.kinds.Takes(obj, streams, cli.KnativeService, cli.InferenceService)

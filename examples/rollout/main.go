@@ -14,10 +14,10 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/examples/cli"
+	"github.com/berth/berth/examples/cli/kubeconfig"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/driver"
 )
@@ -160,12 +160,8 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 
 // connect reads the kubeconfig, whose namespace is that of a manifest without one.
 func connect(options driver.Options) (_ *driver.Driver, namespace string, _ error) {
-	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(clientcmd.NewDefaultClientConfigLoadingRules(), nil)
-	config, err := loader.ClientConfig()
+	config, namespace, err := kubeconfig.Load()
 	if err != nil {
-		return nil, "", err
-	}
-	if namespace, _, err = loader.Namespace(); err != nil {
 		return nil, "", err
 	}
 	d, err := driver.New(config, options)

@@ -86,3 +86,11 @@ func crossesNamespaces(affinity *corev1.Affinity) bool {
 		return len(term.Namespaces) > 0 || term.NamespaceSelector != nil
 	})
 }
+
+// CountsPods reports whether a quota charges pods under the key. It ignores a bare nvidia.com/gpu.
+func CountsPods(key corev1.ResourceName) bool {
+	name := string(key)
+	return strings.HasPrefix(name, corev1.DefaultResourceRequestsPrefix) && key != corev1.ResourceRequestsStorage ||
+		strings.HasPrefix(name, corev1.ResourceHugePagesPrefix) ||
+		slices.Contains([]string{"pods", "count/pods", "cpu", "memory", "ephemeral-storage", "limits.cpu", "limits.memory", "limits.ephemeral-storage"}, name)
+}

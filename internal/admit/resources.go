@@ -8,12 +8,20 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/quantity"
 )
 
 // IsExtended reports whether a resource is a vendor's, such as a GPU.
 func IsExtended(name corev1.ResourceName) bool {
 	return strings.Contains(string(name), "/") && !strings.Contains(string(name), corev1.ResourceDefaultNamespacePrefix)
+}
+
+// AsksForDevices reports whether a pod requests an extended resource.
+func AsksForDevices(pod podcost.Spec) bool {
+	var room [8]podcost.Amount
+	isDevice := func(request podcost.Amount) bool { return request.Value > 0 && IsExtended(request.Name) }
+	return slices.ContainsFunc(podcost.Append(room[:0], pod, podcost.Requests), isDevice)
 }
 
 var standardResources = []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourceEphemeralStorage}

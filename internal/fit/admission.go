@@ -13,7 +13,7 @@ import (
 	"github.com/berth/berth/internal/podcost"
 )
 
-// Admission is what a snapshot was told about the API server's changes to a pod. Its LimitRanges are those of all namespaces.
+// Admission is what a snapshot was told about the API server's changes to a pod. Its LimitRanges and Quotas are those of all namespaces.
 type Admission struct {
 	admit.Rules
 	// ToleratesDevices says whether ExtendedResourceToleration is on. It is nil if that is unknown.
@@ -28,8 +28,13 @@ func (a *Admission) Admit(m Member) (Member, field.ErrorList) {
 			rules.LimitRanges = append(rules.LimitRanges, limits)
 		}
 	}
+	for _, quota := range a.Quotas {
+		if quota.Namespace == m.Pods.NamespaceOrDefault() {
+			rules.Quotas = append(rules.Quotas, quota)
+		}
+	}
 	devices := ptr.Deref(a.ToleratesDevices, false)
-	if !devices && rules.LimitRanges == nil && rules.PriorityClasses == nil && (rules.RuntimeClasses == nil || m.Template.Spec.RuntimeClassName == nil) {
+	if !devices && rules.LimitRanges == nil && rules.Quotas == nil && rules.PriorityClasses == nil && (rules.RuntimeClasses == nil || m.Template.Spec.RuntimeClassName == nil) {
 		return m, nil
 	}
 	admitted := Member{Pods: m.Pods, Template: m.Template.DeepCopy(), PodLevel: m.PodLevel.DeepCopy()}

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/podcost"
@@ -18,6 +19,8 @@ import (
 type Rules struct {
 	// Keys are the topology levels, innermost first.
 	Keys []string
+	// AllKey is a level further out, on which all groups are in one domain. It may be empty.
+	AllKey string
 	// Whole makes all members one group.
 	BestEffort, Whole, OnePerNode bool
 	// Exclusive keeps other groups out of a group's domain on the level of ExclusiveKey, or if Against is given the pods that it selects.
@@ -36,6 +39,9 @@ func (r Rules) RequiredKey() string {
 	}
 	return r.Keys[len(r.Keys)-1]
 }
+
+// KeepsAllTogether reports whether all groups share a domain on some level.
+func (r Rules) KeepsAllTogether() bool { return r.Whole || r.AllKey != "" }
 
 // SoleKey returns the level on which a group admits no other. It is empty at best effort, or against a selector.
 func (r Rules) SoleKey() string {
@@ -101,6 +107,21 @@ func (p *Pods) Label(own map[string]string, key string) (value string, present, 
 	}
 	value, present = own[key]
 	return value, present, true
+}
+
+// AllLabels returns the pods' labels, given the template's own. Those that only the controller knows are empty.
+func (p *Pods) AllLabels(own map[string]string) map[string]string {
+	all := labels.Merge(own, labels.Set{p.Key: p.Value})
+	if p.Controller == nil {
+		return all
+	}
+	if p.Controller.RoleKey != "" {
+		all[p.Controller.RoleKey] = p.Role
+	}
+	for _, key := range p.Controller.Always {
+		all[key] = ""
+	}
+	return all
 }
 
 // MayMeet reports whether a selector can match the pods. In one that is meant for others, a listed name or key is another group's.

@@ -13,7 +13,7 @@ var ErrStale = errors.New("the object has changed")
 var ErrUnlisted = errors.New("the first list is under way")
 
 // ErrClosed means that the caches have been closed.
-var ErrClosed = errors.New("the driver is closed")
+var ErrClosed = errors.New("it has been closed")
 
 // transient marks an error as worth another try, whatever its code.
 type transient struct{ error }

@@ -31,6 +31,20 @@ func (o Objects) List() ([]runtime.Object, error) {
 	return o.store.(interface{ list() []runtime.Object }).list(), nil
 }
 
+// Revision differs once the objects may have changed.
+type Revision struct {
+	store   store
+	changes int
+}
+
+// Revision is for a cache of whole objects. Take it before List.
+func (o Objects) Revision() Revision {
+	s := o.store.(*keyed[*unstructured.Unstructured])
+	s.lock.Lock()
+	defer s.lock.Unlock()
+	return Revision{s, s.changes}
+}
+
 type item interface {
 	runtime.Object
 	metav1.Object

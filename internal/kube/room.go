@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/berth/berth/gang"
+	"github.com/berth/berth/internal/fit/snapshot"
 )
 
 var (
@@ -43,12 +44,19 @@ func (all *Caches) KeepRoom() {
 
 func (k cacheKey) isOfRoom() bool { return k.Query == allNodes || k.Query == unfinishedPods }
 
-// Snapshot returns the room on the nodes.
-func (r Room) Snapshot() (gang.Snapshot, error) {
+// Snapshot returns the room on the nodes. It has the levels of the topology keys, if any are given.
+func (r Room) Snapshot(topologyKeys ...string) (gang.Snapshot, error) {
 	if failure := cmp.Or(r.Nodes.Status().Failure, r.Pods.Status().Failure); failure != nil {
 		return gang.Snapshot{}, failure
 	}
-	return r.Pods.store.(*occupancy).on(r.Nodes.store.(*keyed[*corev1.Node]))
+	pods := r.Pods.store.(*occupancy)
+	whole, err := pods.on(r.Nodes.store.(*keyed[*corev1.Node]))
+	if err != nil {
+		return gang.Snapshot{}, err
+	}
+	pods.levelsLock.Lock()
+	defer pods.levelsLock.Unlock()
+	return gang.Snapshot(pods.levels.WithKeys(snapshot.Snapshot(whole), topologyKeys)), nil
 }
 
 // occupancy is the store of a cluster's pods. It keeps no object: each goes straight into a snapshot.
@@ -59,6 +67,9 @@ type occupancy struct {
 	nodes       map[types.NamespacedName]*corev1.Node
 	nodeStore   *keyed[*corev1.Node]
 	nodeChanges int
+
+	levelsLock sync.Mutex
+	levels     snapshot.Leveller
 }
 
 func (o *occupancy) replace(list pages) error {

@@ -3,6 +3,7 @@ package kube
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -29,6 +30,8 @@ type Selection struct {
 	// These are under the feed's lock.
 	isStale bool
 	names   map[string]bool
+	// deleted is the last form of the object that a selection by name has lost, or nil.
+	deleted []byte
 }
 
 // Select returns a selection that wakes the caller at each change of its objects, until Close. The query has no field but the name.
@@ -98,6 +101,17 @@ func (s *Selection) List(ctx context.Context, afresh bool) ([]runtime.Object, er
 	return s.listed, nil
 }
 
+// Deleted returns how a selection's one object stood when it was deleted, or nil if that was not seen.
+func (s *Selection) Deleted(ctx context.Context) (last *unstructured.Unstructured) {
+	_ = CatchUp(ctx, ByWatch, s.feed) // Then it has not been seen.
+	s.withFeed(func(*feed) {
+		if obj, err := decodeWhole(s.deleted); err == nil {
+			last = obj
+		}
+	})
+	return last
+}
+
 func (s *Selection) noteFailure(err error) error {
 	s.withFeed(func(*feed) { s.isStale = true })
 	if s.listed != nil {
@@ -121,7 +135,7 @@ func (f *feed) replace(pages) error {
 	return nil
 }
 
-func (f *feed) apply(_ watch.EventType, object []byte) error {
+func (f *feed) apply(change watch.EventType, object []byte) error {
 	var changed struct {
 		Metadata struct {
 			Name   string     `json:"name"`
@@ -133,6 +147,9 @@ func (f *feed) apply(_ watch.EventType, object []byte) error {
 	}
 	name := fields.Set{metav1.ObjectNameField: changed.Metadata.Name}
 	f.notify(func(s *Selection) bool {
+		if change == watch.Deleted && !s.fields.Empty() && s.fields.Matches(name) {
+			s.deleted = slices.Clone(object)
+		}
 		return s.names[changed.Metadata.Name] || s.fields.Matches(name) && s.labels.Matches(changed.Metadata.Labels)
 	})
 	return nil

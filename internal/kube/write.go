@@ -36,6 +36,17 @@ func (c *Client) Write(ctx context.Context, write berth.Write) error {
 	return err
 }
 
+// WriteStrictly is Write for a client of our own. The server refuses a field that it does not know.
+func (c *Client) WriteStrictly(ctx context.Context, write berth.Write) error {
+	err := c.Once(ctx, func(ctx context.Context) error {
+		return c.request(write).Param("fieldValidation", metav1.FieldValidationStrict).MaxRetries(0).Do(ctx).Error()
+	})
+	if write.Stale(err) && !LacksNamespace(err) {
+		return ErrStale
+	}
+	return err
+}
+
 // endingSoonAfterAnswer returns a context that ends before a client which cannot be told otherwise sends its request again.
 func endingSoonAfterAnswer(ctx context.Context) (context.Context, context.CancelFunc) {
 	const belowLeastRetryAfter = 900 * time.Millisecond

@@ -30,6 +30,12 @@ const (
 	Goal       = Prefix + "goal"
 	Cut        = Prefix + "cut"
 	Adoption   = Prefix + "adoption"
+	// Gang is the label of a job that may have a claim to room, and the annotation with how it stands once it has been submitted.
+	Gang = Prefix + "gang"
+	// Attempt is the label that tells a job's pods from those before its last move.
+	Attempt = Prefix + "attempt"
+	// Successor is on a Lease of its own while a JobSet is made anew.
+	Successor = Prefix + "successor"
 	// BudgetOf is the label of a PodDisruptionBudget that Berth has made. It names the workload.
 	BudgetOf = Prefix + "budget-of"
 	// Rollout sits on the driver's Lease.

@@ -79,6 +79,18 @@ func (c *Catalog) open(report *check.Report, kinds ...object.Kind) (docs []*obje
 	return docs
 }
 
+// Related returns the related objects of a kind.
+func (w *Workload) Related(kind object.Kind) []*object.Doc { return w.related.open(w.Report, kind) }
+
+// Owned returns the related objects of a kind that are deleted along with the stored object.
+func (w *Workload) Owned(kind object.Kind) []*object.Doc {
+	uid := w.Field("metadata", "uid").Text()
+	return slices.DeleteFunc(w.Related(kind), func(doc *object.Doc) bool {
+		owners := doc.Field("metadata", "ownerReferences").Items()
+		return !slices.ContainsFunc(owners, func(owner object.Node) bool { return owner.Field("uid").Text() == uid })
+	})
+}
+
 // index finds values by a key and a namespace. An object that names no namespace may be meant for any.
 type index[T any] struct {
 	// Report has what was wrong with the objects.

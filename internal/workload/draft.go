@@ -28,7 +28,6 @@ func (t Template) Draft() corev1.PodTemplateSpec {
 
 // Save writes back the parts of a Draft that package gang edits.
 func (t Template) Save(draft *corev1.PodTemplateSpec) {
-	const required, preferred = "requiredDuringSchedulingIgnoredDuringExecution", "preferredDuringSchedulingIgnoredDuringExecution"
 	before, spec := t.Draft(), &draft.Spec
 	saveEntries(before.Labels, draft.Labels, t.Meta.Field("labels").Key)
 	saveEntries(before.Annotations, draft.Annotations, func(key string) object.Node {
@@ -46,10 +45,19 @@ func (t Template) Save(draft *corev1.PodTemplateSpec) {
 	object.SetList(at.Field("podAffinity", preferred), attract.PreferredDuringSchedulingIgnoredDuringExecution)
 	object.SetList(at.Field("podAntiAffinity", required), repel.RequiredDuringSchedulingIgnoredDuringExecution)
 	object.SetList(at.Field("podAntiAffinity", preferred), repel.PreferredDuringSchedulingIgnoredDuringExecution)
-	if nodes := orZero(affinity.NodeAffinity).RequiredDuringSchedulingIgnoredDuringExecution; nodes != nil {
-		object.SetList(at.Field("nodeAffinity", required, "nodeSelectorTerms"), nodes.NodeSelectorTerms)
+	SaveNodeAffinity(t.Spec, spec.Affinity)
+}
+
+const required, preferred = "requiredDuringSchedulingIgnoredDuringExecution", "preferredDuringSchedulingIgnoredDuringExecution"
+
+// SaveNodeAffinity writes that part of an affinity, which may be nil, into a pod's spec.
+func SaveNodeAffinity(spec object.Node, affinity *corev1.Affinity) {
+	nodes, at := orZero(orZero(affinity).NodeAffinity), spec.Field("affinity", "nodeAffinity")
+	object.SetList(at.Field(preferred), nodes.PreferredDuringSchedulingIgnoredDuringExecution)
+	if selector := nodes.RequiredDuringSchedulingIgnoredDuringExecution; selector != nil {
+		object.SetList(at.Field(required, "nodeSelectorTerms"), selector.NodeSelectorTerms)
 	} else {
-		at.Field("nodeAffinity", required).Delete()
+		at.Field(required).Delete()
 	}
 }
 

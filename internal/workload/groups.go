@@ -32,6 +32,8 @@ type Group struct {
 	SubgroupKey string
 	// MakesPodGroups says that only the controller can give each group a PodGroup.
 	MakesPodGroups bool
+	// IsElastic says that the group works with fewer pods than its Size, or may get more.
+	IsElastic bool
 }
 
 // Doubts returns what the controller does to the room of a group, which may be nil, and is not counted.

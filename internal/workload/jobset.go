@@ -4,6 +4,7 @@ import (
 	"crypto/sha1"
 	"encoding/hex"
 	"slices"
+	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -19,6 +20,7 @@ var JobSet = &Kind{
 	hasGroups:  true,
 	OwnerLabel: JobSetNameLabel, RoleLabel: ReplicatedJobLabel,
 	templates: jobSetTemplates, place: jobSetPlace, shape: revisionShape, Frozen: "replicatedJobs", addedClaims: jobSetClaims,
+	Batch: &Batch{Suspend: []string{"suspend"}, Succeeded: "Completed", Unfinished: jobSetUnfinished, JobsLabel: JobSetNameLabel, PlaceOfJob: placeInJobSet},
 }
 
 // The labels on every JobSet pod, and JobSet's own annotations for exclusive placement.
@@ -81,6 +83,7 @@ func replicatedJob(entry object.Node, earlier map[string]bool) Template {
 		Size: t.Size, ExclusiveAnnotation: ExclusiveAnnotation, OwnMetadata: &metadata,
 	}
 	job := t.Job
+	job.InJobs = true
 	if job.Indexed && spec.Field("parallelism").Exists() {
 		spec.Field("completions").Require("JobSet makes its Jobs Indexed, and cannot create one that has parallelism but no completions")
 	}
@@ -95,6 +98,38 @@ func replicatedJob(entry object.Node, earlier map[string]bool) Template {
 		}
 	}
 	return t
+}
+
+func jobSetUnfinished(w *Workload) map[string]int {
+	succeeded, unfinished := map[string]int{}, map[string]int{}
+	for _, status := range w.Field("status", "replicatedJobsStatus").Items() {
+		succeeded[status.Field("name").Text()] = status.Field("succeeded").Int(0)
+	}
+	for _, t := range w.Templates {
+		unfinished[t.Role] = max(t.Groups-succeeded[t.Role], 0) * t.Size
+	}
+	return unfinished
+}
+
+// WholeRoles returns those of a running JobSet each of whose pods is ready or has succeeded.
+func (w *Workload) WholeRoles() map[string]bool {
+	statuses := w.Field("status", "replicatedJobsStatus").Items()
+	if len(statuses) == 0 || w.IsSuspended() {
+		return nil
+	}
+	landed, whole := map[string]int{}, map[string]bool{}
+	for _, status := range statuses {
+		landed[status.Field("name").Text()] = status.Field("ready").Int(0) + status.Field("succeeded").Int(0)
+	}
+	for _, t := range w.Templates {
+		whole[t.Role] = landed[t.Role] >= t.Groups
+	}
+	return whole
+}
+
+func placeInJobSet(job *object.Doc) (role string, index int) {
+	index, _ = strconv.Atoi(job.Labels().Key(JobIndexLabel).Text()) // Its controller sets it.
+	return job.Labels().Key(ReplicatedJobLabel).Text(), index
 }
 
 func jobSetPlace(t Template, word string) (object.Node, bool) {

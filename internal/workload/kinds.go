@@ -13,13 +13,14 @@ import (
 	"github.com/berth/berth/internal/object"
 )
 
-var kinds = []*Kind{KnativeService, InferenceService, LLMInferenceService, Deployment, StatefulSet, LeaderWorkerSet, JobSet, Job}
+var kinds = []*Kind{KnativeService, InferenceService, LLMInferenceService, Deployment, StatefulSet, LeaderWorkerSet, JobSet, Job, MPIJob, PyTorchJob}
 
-// The kinds that are spread and tuned, kept together, and rolled out.
+// The kinds that are spread and tuned, kept together, rolled out, and submitted.
 var (
 	Serving = kindsWith(func(k *Kind) bool { return k.serves })
 	Grouped = kindsWith(func(k *Kind) bool { return k.hasGroups })
 	Updated = kindsWith(func(k *Kind) bool { return k.Update != nil || k.Makes != nil })
+	Batched = kindsWith(func(k *Kind) bool { return k.Batch != nil })
 )
 
 func kindsWith(has func(*Kind) bool) []*Kind {

@@ -68,6 +68,12 @@ type Completion struct {
 	Completions int
 	// After and AfterDone name the roles that must be ready, and complete, first.
 	After, AfterDone []string
+	// AwaitsFollowers says that a leader's pod is made only once the workers are ready.
+	AwaitsFollowers bool
+	// InJobs says that the controller makes a Job of each group, and later hands no change of affinity on to that.
+	InJobs bool
+	// AwaitsExit says that a pod is not replaced while it is terminating.
+	AwaitsExit bool
 }
 
 // In returns the same template in another document.

@@ -31,6 +31,8 @@ type Kind struct {
 	Makes []object.Kind
 	// Update is set for a kind whose own controller replaces its pods.
 	Update *Update
+	// Batch is set for a kind whose pods run to completion.
+	Batch *Batch
 	// serves says that the pods are there to serve, and hasGroups that they can work in groups.
 	serves, hasGroups bool
 	// hasPresets says that a pod spec may be left out, and hasModels that a model may stand in for its first container.

@@ -1,4 +1,4 @@
-// Package driver carries a rollout out in one call. It is the only package of Berth with a client.
+// Package driver carries a rollout out in one call.
 //
 // It runs inside the host, with nothing to install. Watches wake it, and before each write it reads the
 // service's own objects afresh. All its state is on the cluster, so a call that was cancelled or killed

@@ -1,11 +1,10 @@
 package driver
 
 import (
-	"slices"
-
 	rbacv1 "k8s.io/api/rbac/v1"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/kube"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/sorted"
 	"github.com/berth/berth/rollout/internal/listed"
@@ -15,9 +14,9 @@ import (
 // NamespaceRights returns what the driver needs in the namespace of each service, for a Role or a ClusterRole.
 func NamespaceRights() (rules []rbacv1.PolicyRule) {
 	namespaced, _ := listed.Kinds()
-	rules = allow(namespaced, "list", "watch")
+	rules = kube.Allow(namespaced, "list", "watch")
 	for _, right := range platform.WriteRights() {
-		for _, rule := range allow(right.Kinds, right.Verbs...) {
+		for _, rule := range kube.Allow(right.Kinds, right.Verbs...) {
 			if right.Subresource != "" {
 				rule.Resources[0] += "/" + right.Subresource
 			}
@@ -31,23 +30,10 @@ func NamespaceRights() (rules []rbacv1.PolicyRule) {
 func ClusterRights() []rbacv1.PolicyRule {
 	_, clusterWide := listed.Kinds()
 	configs := rbacv1.PolicyRule{Verbs: []string{"get"}, APIGroups: []string{""}, Resources: []string{configMaps.Resource}, ResourceNames: append(sorted.Keys(knativeConfigs(new(berth.Knative))), kserveConfig)}
-	return append(allow(clusterWide, "list", "watch"), configs)
+	return append(kube.Allow(clusterWide, "list", "watch"), configs)
 }
 
 // RouterRights returns what [Driver.HTTPRoute] and [Driver.VirtualService] need in the route's namespace.
 func RouterRights() []rbacv1.PolicyRule {
-	return allow([]object.Kind{httpRoute.Kind, virtualService.Kind}, "get", "list", "watch", "patch")
-}
-
-// allow returns a rule for each API group.
-func allow(kinds []object.Kind, verbs ...string) (rules []rbacv1.PolicyRule) {
-	groups := map[string][]string{}
-	for _, kind := range kinds {
-		resource := kind.Resource()
-		groups[resource.Group] = append(groups[resource.Group], resource.Resource)
-	}
-	for _, group := range sorted.Keys(groups) {
-		rules = append(rules, rbacv1.PolicyRule{Verbs: slices.Clone(verbs), APIGroups: []string{group}, Resources: groups[group]})
-	}
-	return rules
+	return kube.Allow([]object.Kind{httpRoute.Kind, virtualService.Kind}, "get", "list", "watch", "patch")
 }

@@ -74,6 +74,7 @@ var (
 		inertKind(admit.ResourceClaimTemplate), storageKinds[0], {object.CoreKind("Event"), reflect.TypeFor[corev1.Event]()},
 		{object.CoreKind("ConfigMap"), reflect.TypeFor[corev1.ConfigMap]()}, leases, httpRoutes, inertKind(workload.VirtualService),
 		inertKind(object.Kind{APIVersion: "policy/v1", Name: "PodDisruptionBudget", GoPackage: "api/policy/v1"}),
+		inertKind(workload.Job.Kind), inertKind(workload.JobSet.Kind), inertKind(workload.MPIJob.Kind), inertKind(workload.PyTorchJob.Kind),
 	}, clusterWide...)
 )
 

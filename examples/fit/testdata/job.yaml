@@ -1,6 +1,8 @@
 apiVersion: batch/v1
 kind: Job
 metadata:
+  labels:
+    berth.berth.github.io/gang: "true"
   name: tune
   namespace: ml
 spec:
@@ -9,19 +11,8 @@ spec:
   template:
     metadata:
       annotations:
-        berth.berth.github.io/colocation: '{"v":1,"data":["216f81cf8574"]}'
-        berth.berth.github.io/pin: '{"v":1,"data":{"nodeSelector":{"rack":"r2"}}}'
+        berth.berth.github.io/pin: '{"v":1,"data":{"nodeSelector":{"rack":"r2"},"soleKey":"rack"}}'
     spec:
-      affinity:
-        podAffinity:
-          requiredDuringSchedulingIgnoredDuringExecution:
-          - labelSelector:
-              matchExpressions:
-              - key: batch.kubernetes.io/job-name
-                operator: In
-                values:
-                - tune
-            topologyKey: rack
       containers:
       - image: example.com/tune:1
         name: trainer

@@ -1,6 +1,8 @@
 apiVersion: jobset.x-k8s.io/v1alpha2
 kind: JobSet
 metadata:
+  labels:
+    berth.berth.github.io/gang: "true"
   name: finetune
 spec:
   replicatedJobs:

@@ -55,20 +55,6 @@ func TestPinnedJobSetRunsWhole(t *testing.T) {
 	assert.Equal(t, live, again)
 }
 
-func TestAffinityAloneStrandsPodsAndRetryMovesThem(t *testing.T) {
-	s := newSandbox(t)
-	jobSet := s.addTrap()
-	s.colocate(jobSet, gang.Colocate("rack"))
-	s.holds(func(c assert.TestingT) { assert.Equal(c, layout{"train-w-0": {"xa": 2, "": 2}}, s.layout("0", byRack)) })
-
-	move, _, err := gang.Retry(stored(s, jobSet), s.pods(nil), s.snapshot(), must(gang.Colocate("rack").Build()), berth.Options{})
-	require.NoError(t, err)
-	require.NoError(t, s.sendAs(admin, move.Delete))
-	s.eventually(func(c assert.TestingT) { assert.NoError(c, s.sendAs(admin, move.Create)) })
-	s.awaitReady(4, nil)
-	assert.Equal(t, layout{"train-w-0": {"xb": 4}}, s.layout("0", byRack))
-}
-
 func (s *sandbox) addRandomCluster(random *rand.Rand) {
 	for i := range 5 + random.Intn(5) {
 		// Rack names repeat between the zones.

@@ -88,13 +88,17 @@ func background(call func() error) func() error {
 func (s *sandbox) program(args ...string) *exec.Cmd { return s.programAs(s.host(), args...) }
 
 func (s *sandbox) programAs(config *rest.Config, args ...string) *exec.Cmd {
+	return s.commandAs(config, example("rollout"), append([]string{"-interval", "1s", "-timeout", "3m"}, args...)...)
+}
+
+func (s *sandbox) commandAs(config *rest.Config, program string, args ...string) *exec.Cmd {
 	file := filepath.Join(s.TempDir(), "kubeconfig")
 	require.NoError(s, clientcmd.WriteToFile(api.Config{
 		Clusters:  map[string]*api.Cluster{"c": {Server: config.Host, CertificateAuthorityData: config.CAData}},
 		AuthInfos: map[string]*api.AuthInfo{"u": {Token: config.BearerToken, Impersonate: config.Impersonate.UserName}},
 		Contexts:  map[string]*api.Context{"c": {Cluster: "c", AuthInfo: "u", Namespace: s.namespace}}, CurrentContext: "c",
 	}, file))
-	cmd := exec.CommandContext(s.Context(), example("rollout"), append([]string{"-interval", "1s", "-timeout", "3m"}, args...)...)
+	cmd := exec.CommandContext(s.Context(), program, args...)
 	cmd.Env = append(os.Environ(), "KUBECONFIG="+file)
 	return cmd
 }

@@ -41,6 +41,8 @@ func onTheBatchPlane(t *testing.T) {
 	t.Run("VolcanoRunsStages", volcanoRunsStages)
 	t.Run("AFullQueueIsNamed", aFullQueueIsNamed)
 	t.Run("AVolcanoGangKeepsItsSurge", aVolcanoGangKeepsItsSurge)
+	t.Run("KubeflowJobsLandAndMove", kubeflowJobsLandAndMove)
+	t.Run("AQueueOrASchedulerGetsMarkersAndNoPin", aQueueOrASchedulerGetsMarkersAndNoPin)
 	t.Run("NoCertainAnswerIsWrong", noCertainAnswerIsWrong)
 }
 

@@ -68,6 +68,9 @@ func TestMain(m *testing.M) {
 		log.Fatal(err)
 	}
 	kube = must(client.NewWithWatch(admin, client.Options{}))
+	if file := os.Getenv(followerMarker); file != "" {
+		followAll(file)
+	}
 	os.Exit(m.Run())
 }
 
@@ -86,8 +89,9 @@ type sandbox struct {
 	*testing.T
 	namespace string
 	// pool is the namespace whose nodes it uses.
-	pool       string
-	hostConfig *rest.Config
+	pool            string
+	hostConfig      *rest.Config
+	submitterConfig *rest.Config
 	// otherKinds has an object of each further kind of workload that the test has written.
 	otherKinds sync.Map
 }
@@ -172,7 +176,7 @@ func parse[T any, P interface {
 
 func (s *sandbox) manifest(format string, args ...any) *unstructured.Unstructured {
 	obj := parse[unstructured.Unstructured](s, format, args...)
-	if slices.Contains([]string{"Deployment", "StatefulSet", "LeaderWorkerSet", "LLMInferenceService"}, obj.GetKind()) {
+	if slices.Contains([]string{"Deployment", "StatefulSet", "LeaderWorkerSet", "LLMInferenceService", "Job", "MPIJob", "PyTorchJob"}, obj.GetKind()) {
 		s.otherKinds.Store(obj.GetKind(), obj.DeepCopy())
 	}
 	return obj

@@ -17,7 +17,8 @@ metrics: {bindAddress: "0"}
 health: {healthProbeBindAddress: "127.0.0.1:8044"}
 clientConnection: {qps: 500, burst: 1000}
 featureGates: {VisibilityOnDemand: false}
-integrations: {frameworks: [batch/job, jobset.x-k8s.io/jobset, leaderworkerset.x-k8s.io/leaderworkerset, pod, deployment, statefulset]}
+integrations: {frameworks: [batch/job, jobset.x-k8s.io/jobset, leaderworkerset.x-k8s.io/leaderworkerset,
+  kubeflow.org/mpijob, kubeflow.org/pytorchjob, pod, deployment, statefulset]}
 `
 
 // Kueue reads its metrics' certificate from a fixed path, so it gets an /etc of its own.
@@ -67,4 +68,17 @@ func (p *Plane) startGangSchedulers() error {
 		p.spawn("volcano", filepath.Join(p.Bin, "schedulers", "scheduler"), nil, "--kubeconfig="+p.Kubeconfig(), "--leader-elect=false",
 			"--scheduler-conf="+sources[0]+"/installer/helm/chart/volcano/config/volcano-scheduler.conf"),
 		p.spawn("coscheduling", filepath.Join(p.Bin, "schedulers", "coscheduling"), nil, "--config="+p.path("coscheduling.yaml"), "--secure-port=0"))
+}
+
+// startKubeflow runs the controllers of MPIJob and PyTorchJob. Neither needs a webhook.
+func (p *Plane) startKubeflow() error {
+	sources, err := p.sources("kubeflow")
+	if err != nil {
+		return err
+	}
+	return errors.Join(
+		p.install(nil, sources[0]+"/manifests/base/kubeflow.org_mpijobs.yaml", sources[1]+"/manifests/base/crds/kubeflow.org_pytorchjobs.yaml"),
+		p.awaitKind("kubeflow.org/v2beta1", "MPIJob"), p.awaitKind("kubeflow.org/v1", "PyTorchJob"),
+		p.spawn("mpi-operator", filepath.Join(p.Bin, "kubeflow", "mpi-operator"), nil, "--lock-namespace=default", "--kube-api-qps=500", "--kube-api-burst=1000"),
+		p.spawn("pytorch", filepath.Join(p.Bin, "kubeflow", "pytorch"), nil))
 }

@@ -27,7 +27,7 @@ type Config struct {
 	OldKnative bool
 	// Requests runs the activator, and for each pod a model server and queue-proxy.
 	Requests bool
-	// Batch runs Kueue, Volcano, coscheduling and ExtendedResourceToleration admission, in place of Knative and KServe.
+	// Batch runs Kueue, Volcano, coscheduling, Kubeflow's operators and ExtendedResourceToleration admission, in place of Knative and KServe.
 	Batch bool
 	// Bare runs only etcd and the API server.
 	Bare bool
@@ -91,7 +91,7 @@ func (p *Plane) Start() error {
 		steps = append(steps, p.startLeaderWorkerSet, p.startLLMService)
 	}
 	if p.Batch {
-		steps = append(steps[:4], p.startJobSet, p.startLeaderWorkerSet, p.startKueue, p.startGangSchedulers)
+		steps = append(steps[:4], p.startJobSet, p.startLeaderWorkerSet, p.startKubeflow, p.startKueue, p.startGangSchedulers)
 	}
 	steps = append(steps, p.awaitControllers)
 	if p.Bare {

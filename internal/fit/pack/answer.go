@@ -3,9 +3,6 @@ package pack
 import (
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/fit/snapshot"
 )
@@ -54,16 +51,26 @@ func (f *Solver) Contested() bool {
 // IsTied reports whether the members ask to be near each other, so that none is kept to nodes of its own.
 func (f *Solver) IsTied() bool { return f.wide }
 
-// Layout returns that of a member.
-func (f *Solver) Layout(member int) Layout {
-	assignments, values := f.assignmentsOf(member), map[int32]bool{}
-	layout := Layout{Domains: len(assignments), OnePerValue: !f.spans(), Rivals: f.rivals}
-	if int(f.level) < len(f.view.Keys()) {
-		layout.Key = f.view.Keys()[f.level]
+// Layout returns that of a member, on the level at which it was fitted.
+func (f *Solver) Layout(member int) Layout { return f.layoutOn(f.level, f.assignmentsOf(member)) }
+
+// layoutOn takes the solver's level, or one further out.
+func (f *Solver) layoutOn(level int32, assignments []assignment) Layout {
+	layout := Layout{OnePerValue: !f.spans(), Rivals: f.rivals}
+	if int(level) < len(f.view.Keys()) {
+		layout.Key = f.view.Keys()[level]
 	}
+	values, domains := map[int32]bool{}, map[place]bool{}
 	for _, s := range assignments {
-		class := f.bins()[s.bin].Class
-		layout.OnePerValue, layout.Contested, values[class] = layout.OnePerValue && s.groups == 1 && !values[class], layout.Contested || s.contested, true
+		domain := f.view.Ancestor(placeAt(f.level, s.bin), level)
+		class := f.view.At(domain).Class
+		layout.OnePerValue = layout.OnePerValue && s.groups == 1 && !values[class]
+		layout.Contested = layout.Contested || s.contested
+		values[class], domains[domain] = true, true
+	}
+	layout.Domains = len(domains)
+	if f.spans() && !f.rules.BestEffort {
+		layout.Domains = len(assignments)
 	}
 	return layout
 }
@@ -82,61 +89,4 @@ func Rooms(s *snapshot.Snapshot, rules *fit.Rules, member fit.Member) (rooms []R
 		}
 	}
 	return rooms
-}
-
-// Nodes returns the labels that all of a member's nodes share, and the terms that choose among those nodes.
-func (f *Solver) Nodes(member int) (shared []fit.Label, choices []corev1.NodeSelectorTerm) {
-	s, assignments := &f.view, f.assignmentsOf(member)
-	common := placeAt(f.level, assignments[0].bin)
-	for _, at := range assignments {
-		for s.Ancestor(placeAt(f.level, at.bin), common.Level) != common {
-			common = s.Ancestor(common, common.Level+1)
-		}
-	}
-	shared = s.Path(common)
-	for i := range assignments {
-		if at := &assignments[i]; at.nodes != nil {
-			choices = f.chooseNodes(choices, at.nodes)
-		} else if at.parts != nil || len(assignments) > 1 {
-			for _, p := range f.placesOf(at) {
-				choices = choose(choices, s.Path(p)[len(shared):])
-			}
-		}
-	}
-	return shared, choices
-}
-
-func (f *Solver) chooseNodes(choices []corev1.NodeSelectorTerm, nodes []nodeShare) []corev1.NodeSelectorTerm {
-	for _, p := range nodes {
-		// A field selector takes one name a term, so the label is shorter where it is the name.
-		name := f.view.NodeName(p.node)
-		if host, _ := f.view.NodeLabel(p.node, corev1.LabelHostname); host == name {
-			choices = choose(choices, []fit.Label{{Key: corev1.LabelHostname, Value: host}})
-			continue
-		}
-		choices = append(choices, corev1.NodeSelectorTerm{
-			MatchFields: []corev1.NodeSelectorRequirement{{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{name}}},
-		})
-	}
-	return choices
-}
-
-// choose adds a path to the choices, joining it to the last one if only its innermost value differs.
-func choose(choices []corev1.NodeSelectorTerm, path []fit.Label) []corev1.NodeSelectorTerm {
-	var term corev1.NodeSelectorTerm
-	for _, l := range path {
-		term.MatchExpressions = append(term.MatchExpressions, corev1.NodeSelectorRequirement{Key: l.Key, Operator: corev1.NodeSelectorOpIn, Values: []string{l.Value}})
-	}
-	if len(choices) == 0 {
-		return append(choices, term)
-	}
-	last, inner := choices[len(choices)-1].MatchExpressions, len(path)-1
-	sameParent := func(e corev1.NodeSelectorRequirement, l fit.Label) bool {
-		return e.Key == l.Key && e.Values[0] == l.Value
-	}
-	if len(last) != len(path) || last[inner].Key != path[inner].Key || !slices.EqualFunc(last[:inner], path[:inner], sameParent) {
-		return append(choices, term)
-	}
-	last[inner].Values = append(last[inner].Values, path[inner].Value)
-	return choices
 }

@@ -35,22 +35,12 @@ func (f *Solver) Load(repels func(member int) *corev1.Affinity) snapshot.Load {
 	return load
 }
 
-// podLabels has an empty value for each label that only the controller knows.
 func (m *measuredMember) podLabels() map[string]string {
-	labels := map[string]string{}
+	own := map[string]string{}
 	for _, l := range m.labels {
-		labels[l.Key] = l.Value
+		own[l.Key] = l.Value
 	}
-	labels[m.pods.Key] = m.pods.Value
-	if controller := m.pods.Controller; controller != nil {
-		if controller.RoleKey != "" {
-			labels[controller.RoleKey] = m.pods.Role
-		}
-		for _, key := range controller.Always {
-			labels[key] = ""
-		}
-	}
-	return labels
+	return m.pods.AllLabels(own)
 }
 
 // nodesOf returns the nodes that an assignment may use, and the pods that each takes.

@@ -20,8 +20,11 @@ type leniency struct {
 	change func(s *snapshot.Snapshot, spec *corev1.PodSpec) bool
 }
 
+// OnceOthersHaveGone is the one doubt that time settles by itself.
+const OnceOthersHaveGone = "they may fit once terminating pods have gone"
+
 var leniencies = [...]leniency{
-	{"they may fit once terminating pods have gone", func(s *snapshot.Snapshot, _ *corev1.PodSpec) (changed bool) {
+	{OnceOthersHaveGone, func(s *snapshot.Snapshot, _ *corev1.PodSpec) (changed bool) {
 		*s, changed = s.WithoutExiting()
 		return changed
 	}},

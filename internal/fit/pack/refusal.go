@@ -6,8 +6,6 @@ import "github.com/berth/berth/internal/fit"
 type Refusal struct {
 	// Member needs room for Need pods together, so many Times. There is room for TimesThatFit of those.
 	Member, Times, Need, TimesThatFit int
-	// Best is the domain that holds the most of its pods. It is nil if no node has the label.
-	Best *Room
 	// RuledOut counts the nodes that take none of its pods, by reason.
 	RuledOut map[string]int
 	// Certain is false if the search gave up before it had tried everything.
@@ -46,9 +44,6 @@ func (f *Solver) explain(member int) *Refusal {
 	f.restart()
 	for bin := range int32(len(f.bins())) {
 		p, room := placeAt(f.level, bin), f.room[f.slot(bin, t.shape)]
-		if f.view.At(p).Labelled && (e.Best == nil || room > e.Best.Pods) {
-			e.Best = &Room{f.view.Domain(p), room}
-		}
 		if !f.rivals || f.spans() {
 			e.TimesThatFit += room / e.Need
 		} else if room >= e.Need && !f.isTaken(p) {

@@ -31,6 +31,9 @@ type Solver struct {
 	// tooFew says that the nodes together are too few.
 	tooFew bool
 	trades []trade
+	// within is the nodes that may be used, and outer the domains of the rules' AllKey that are worth a try.
+	within snapshot.Span
+	outer  []candidate
 
 	members []measuredMember
 	shapes  []shape
@@ -84,7 +87,7 @@ type nodeShare struct{ node, pods int32 }
 
 func (f *Solver) open(s *snapshot.Snapshot, c *fit.Rules, members []fit.Member) {
 	f.lacksColumns = !f.view.Open(s, members)
-	f.rules, f.stepsLeft = *c, mostEffort
+	f.rules, f.stepsLeft, f.within = *c, mostEffort, snapshot.Span{End: int32(s.Len())}
 	f.innermost, f.outermost = int32(len(s.Keys())), int32(len(s.Keys()))
 	if len(c.Keys) > 0 {
 		f.innermost = int32(slices.Index(s.Keys(), c.Keys[0]))
@@ -103,6 +106,13 @@ func (f *Solver) open(s *snapshot.Snapshot, c *fit.Rules, members []fit.Member) 
 // snapshot's, in their order. It tries inner levels before outer. Where exclusiveness is only preferred, it gives that up before closeness.
 func (f *Solver) Solve(s *snapshot.Snapshot, rules *fit.Rules, members []fit.Member) bool {
 	f.open(s, rules, members)
+	if rules.AllKey != "" {
+		return f.solveInOneDomain(rules, members)
+	}
+	return f.solve(rules, members)
+}
+
+func (f *Solver) solve(rules *fit.Rules, members []fit.Member) bool {
 	// Without a controller, the pods of one label are one gang.
 	f.rules.Whole = rules.Whole || len(members) > 1 && !slices.ContainsFunc(members, func(m fit.Member) bool { return !areOneGang(&m.Pods, &members[0].Pods) })
 	whole, joint := f.rules.Whole, members[0].Pods.Controller != nil && members[0].Pods.Controller.Joint
@@ -214,6 +224,9 @@ func (f *Solver) count(counts []int32, members []fit.Member, member int, request
 	f.insight = insight{}
 	rules.Exclusive = f.exclusive
 	f.view.Count(counts, &rules, m, requests, why)
+	if rules.AllKey != "" {
+		f.requireWithin(counts, why)
+	}
 	f.requireNearOthers(counts, members, m, why)
 	f.requireSharedVolumes(counts, members, m, why)
 }

@@ -34,7 +34,11 @@ func (s Snapshot) Charge(loads []Load) (Snapshot, bool) {
 	if len(loads) == 0 {
 		return s, true
 	}
-	if slices.ContainsFunc(loads, func(load Load) bool { return s.usage == nil || load.View.origin != s.usage }) {
+	// The loads lie beside the claims where those were charged for them.
+	if origin := &loads[0].View.origin; s.claims != nil && origin.unclaimed == s.usage {
+		s.topology, s.usage, s.claims = origin.topology, origin.usage, nil
+	}
+	if slices.ContainsFunc(loads, func(load Load) bool { return s.usage == nil || load.View.origin.usage != s.usage }) {
 		return s, false
 	}
 	for _, load := range loads {

@@ -39,10 +39,15 @@ func (v *View) Count(counts []int32, rules *fit.Rules, m *fit.Member, requests [
 		v.avoid(counts, domain)
 	}
 	why.note(counts, "in a domain that failed before", "")
+	if v.allowed != nil {
+		v.requireAllowed(counts)
+	}
 	v.RequireTolerations(counts, spec.Tolerations, why)
 	v.RequireSelectors(counts, spec, why)
 	v.requireVolumes(counts, m, why)
-	v.requireUnheld(counts, rules, m)
+	if !v.ignoresRepulsion {
+		v.requireUnheld(counts, rules, m)
+	}
 	why.note(counts, ReasonHeld, "")
 
 	// Backwards, devices come before CPU and memory, and leave those little to divide.
@@ -114,13 +119,28 @@ func limitBy(counts []int32, free []int64, request int64) {
 }
 
 func (v *View) avoid(counts []int32, domain map[string]string) {
+	for node, count := range v.countsIn(counts, domain) {
+		counts[node] -= count
+	}
+}
+
+func (v *View) requireAllowed(counts []int32) {
+	v.before = append(v.before[:0], counts...)
+	clear(counts)
+	for _, domain := range v.allowed {
+		for node, count := range v.countsIn(v.before, domain) {
+			counts[node] = max(counts[node], count)
+		}
+	}
+}
+
+// countsIn returns the counts with those outside a domain at zero. The result is valid until the next count.
+func (v *View) countsIn(counts []int32, domain map[string]string) []int32 {
 	v.matched = append(v.matched[:0], counts...)
 	for key, value := range domain {
 		v.labels.require(v.matched, key, corev1.NodeSelectorOpIn, value)
 	}
-	for node, count := range v.matched {
-		counts[node] -= count
-	}
+	return v.matched
 }
 
 // RequireTolerations zeroes the counts of the nodes with a taint that is not tolerated.

@@ -96,6 +96,20 @@ func (x labelIndex) addMoved(other labelIndex, moved []int32) {
 	}
 }
 
+// reordered returns the index under its owners' new numbers, which may be in any order.
+func (x labelIndex) reordered(moved []int32) labelIndex {
+	changed := make(labelIndex, len(x))
+	for key, list := range x {
+		own := slices.Clone(*list)
+		for i := range own {
+			own[i].owner = moved[own[i].owner]
+		}
+		slices.SortFunc(own, func(a, b posting) int { return int(a.owner - b.owner) })
+		changed[key] = &own
+	}
+	return changed
+}
+
 // with returns the index with these as all the labels of an owner. It shares the lists that stay.
 func (x labelIndex) with(owner int32, labels map[string]string) labelIndex {
 	changed := maps.Clone(x)

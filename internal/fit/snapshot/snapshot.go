@@ -4,6 +4,7 @@ package snapshot
 
 import (
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -21,7 +22,11 @@ type Snapshot struct {
 	*topology
 	*usage
 	admission fit.Admission
-	avoided   []map[string]string
+	// avoided are the domains that take no pod. If allowed is not nil, only its domains take any.
+	avoided, allowed []map[string]string
+	claims           *claims
+	// unclaimed is the usage before Beside charged the claims.
+	unclaimed *usage
 	implied   func(*corev1.Pod) *corev1.Affinity
 	// Storage and Namespaces are what it has been told of those. They are replaced, and never changed.
 	Storage    volume.Storage
@@ -76,12 +81,24 @@ func (s *Snapshot) IsZero() bool {
 // Scaler names what the nodes show to be adding nodes, or is empty.
 func (s *Snapshot) Scaler() string {
 	switch {
-	case s.labels["karpenter.sh/nodepool"] != nil || s.labels["karpenter.sh/provisioner-name"] != nil:
+	case s.labels[karpenterLabels[0]] != nil || s.labels[karpenterLabels[1]] != nil:
 		return "Karpenter"
 	case len(s.scaled) > 0:
 		return "the cluster autoscaler"
 	}
 	return ""
+}
+
+var karpenterLabels = [...]string{"karpenter.sh/nodepool", "karpenter.sh/provisioner-name"}
+
+// MayScale reports whether a node with a count above zero may be one of a scaler's. Karpenter marks all of its own, and the cluster autoscaler only some.
+func (s *Snapshot) MayScale(counts []int32) bool {
+	for _, key := range karpenterLabels {
+		if slices.ContainsFunc(s.labels.of(key), func(p posting) bool { return counts[p.owner] > 0 }) {
+			return true
+		}
+	}
+	return len(s.scaled) > 0
 }
 
 // Len returns the number of nodes.
@@ -120,6 +137,35 @@ func (s Snapshot) Avoiding(labels map[string]string) Snapshot {
 		s.avoided = append(slices.Clip(s.avoided), labels)
 	}
 	return s
+}
+
+// Within returns the snapshot with only the nodes that have all the labels of one of the domains.
+func (s Snapshot) Within(domains []map[string]string) Snapshot {
+	s.allowed = domains
+	return s
+}
+
+// WithFactsOf returns the snapshot's nodes and pods, with all else from another.
+func (s Snapshot) WithFactsOf(other *Snapshot) Snapshot {
+	s.admission, s.claims, s.Storage, s.Namespaces = other.admission, other.claims.renewed(), other.Storage, other.Namespaces
+	return s
+}
+
+// Emptied returns the snapshot as it would be with no pod, and with every node in good health.
+func (s Snapshot) Emptied() Snapshot {
+	mended := *s.topology
+	mended.unready, mended.taintSets = nil, slices.Clone(mended.taintSets)
+	for set, taints := range mended.taintSets {
+		mended.taintSets[set] = slices.DeleteFunc(slices.Clone(taints), isOfCondition)
+	}
+	s.topology, s.usage, s.claims = &mended, &usage{base: mended.capacity}, nil
+	s.avoided, s.allowed = nil, nil
+	return s
+}
+
+// isOfCondition reports whether Kubernetes itself sets a taint, for as long as a node is cordoned or unwell.
+func isOfCondition(taint corev1.Taint) bool {
+	return strings.HasPrefix(taint.Key, "node.kubernetes.io/")
 }
 
 // DomainOf returns the domain that a node is in, at the level of a key.

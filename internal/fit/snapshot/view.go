@@ -19,8 +19,8 @@ type View struct {
 	// GuessedNamespace says that a count has taken anti-affinity to cover a namespace whose labels are not known.
 	GuessedNamespace bool
 
-	// origin is the usage of the snapshot as it was given.
-	origin *usage
+	// origin is the snapshot as it was given.
+	origin Snapshot
 	// scratch is the memory of Free, once that differs from the snapshot's.
 	scratch [][]int64
 	copied  bool
@@ -30,11 +30,12 @@ type View struct {
 	ownNodes []int32
 
 	// These serve Count.
-	selector        []metav1.LabelSelectorRequirement
-	value           [1]string
-	held            map[fit.Label]struct{}
-	heldKeys        []string
-	before, matched []int32
+	ignoresRepulsion bool
+	selector         []metav1.LabelSelectorRequirement
+	value            [1]string
+	held             map[fit.Label]struct{}
+	heldKeys         []string
+	before, matched  []int32
 }
 
 // SlotsColumn is that of the pods that a node still takes.
@@ -43,7 +44,7 @@ const SlotsColumn = 0
 // Open starts from a snapshot, for the resources that the members ask for. It reports false if those are too many to count.
 func (v *View) Open(s *Snapshot, members []fit.Member) (ok bool) {
 	v.Snapshot, ok = s.withColumnsFor(members)
-	v.origin, v.Free, v.copied = s.usage, v.base, false
+	v.origin, v.Free, v.copied = *s, v.base, false
 	v.absent, v.own, v.ownNodes = append(v.absent[:0], v.gone...), v.own[:0], v.ownNodes[:0]
 	v.GuessedNamespace = false
 	if len(v.patches) > 0 {
@@ -154,6 +155,28 @@ func (v *View) EachPod(selector []metav1.LabelSelectorRequirement, visit func(Po
 	v.each(v.absent, selector, func(p placed) {
 		if node, known := v.numbers[p.nodeName]; known {
 			visit(Pod{p.Namespace, node, p.exiting})
+		}
+	})
+}
+
+// Tenant is a pod that takes room, or the share of a claim on one node.
+type Tenant struct {
+	Namespace, Name string
+	Requests        []podcost.Amount
+	placed          placed
+}
+
+// Label returns the value of one of its labels, or "".
+func (t Tenant) Label(key string) string {
+	value, _ := t.placed.label(key)
+	return value
+}
+
+// EachTenant visits those on the nodes whose count is above zero.
+func (v *View) EachTenant(counts []int32, visit func(Tenant)) {
+	v.each(v.absent, nil, func(p placed) {
+		if node, known := v.numbers[p.nodeName]; known && counts[node] > 0 {
+			visit(Tenant{p.Namespace, p.Name, p.requests, p})
 		}
 	})
 }

@@ -1,9 +1,6 @@
 package engine
 
 import (
-	"slices"
-	"strings"
-
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/internal/admit"
@@ -39,7 +36,7 @@ func QuotaFor(quotas []corev1.ResourceQuota, pod podcost.Spec, others []podcost.
 		}
 		used := usage(quota, others)
 		for key, hard := range quota.Spec.Hard {
-			if !countsPods(key) {
+			if !admit.CountsPods(key) {
 				continue
 			}
 			name := podcost.PlainName(key)
@@ -61,14 +58,6 @@ func lower(list *corev1.ResourceList, name corev1.ResourceName, value int64) {
 	if old, ok := (*list)[name]; !ok || value < podcost.ValueOf(name, old) {
 		slab.Put(list, name, podcost.QuantityOf(name, max(value, 0)))
 	}
-}
-
-// countsPods reports whether a quota charges pods under the key. It ignores a bare nvidia.com/gpu.
-func countsPods(key corev1.ResourceName) bool {
-	name := string(key)
-	return strings.HasPrefix(name, corev1.DefaultResourceRequestsPrefix) && key != corev1.ResourceRequestsStorage ||
-		strings.HasPrefix(name, corev1.ResourceHugePagesPrefix) ||
-		slices.Contains([]string{"pods", "count/pods", "cpu", "memory", "ephemeral-storage", "limits.cpu", "limits.memory", "limits.ephemeral-storage"}, name)
 }
 
 func usage(quota *corev1.ResourceQuota, pods []podcost.Pod) map[corev1.ResourceName]int64 {

@@ -19,7 +19,7 @@ func main() {
 	state := flag.String("state", "", "directory for data, logs and the kubeconfig")
 	old := flag.Bool("old-knative", false, "run Knative Serving v0.40.1, and neither KServe nor JobSet")
 	requests := flag.Bool("requests", false, "let real requests flow, through queue-proxy and the activator")
-	batch := flag.Bool("batch", false, "run Kueue, Volcano and coscheduling, and neither Knative nor KServe")
+	batch := flag.Bool("batch", false, "run Kueue, Volcano, coscheduling and Kubeflow's operators, and neither Knative nor KServe")
 	bare := flag.Bool("bare", false, "run only etcd and the API server")
 	flag.Parse()
 	if err := run(plane.Config{State: *state, Bin: os.Getenv("BERTH_E2E_BIN"), OldKnative: *old, Requests: *requests, Batch: *batch, Bare: *bare}, flag.Args()); err != nil {
