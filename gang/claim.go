@@ -85,10 +85,8 @@ func (v *view) claim(state standing) *snapshot.Claim {
 	isHeld := v.isHeld(state) && err == nil
 	stages := v.stages(state.Colocation.AllKey != "" || state.Colocation.Whole)
 	isWaiting := isHeld && state.Shares == nil && !state.IsUnpinned
-	for i := 0; i < len(stages) && !isWaiting; i++ {
-		if parts := v.claimedParts(stages[i], state); len(parts) > 0 {
-			c.Stages = append(c.Stages, parts)
-		}
+	if !isWaiting {
+		c.Stages = v.claimedStages(stages, state)
 	}
 	if isHeld {
 		c.Queued = &snapshot.Queued{Rules: colocation.rules, Avoided: v.avoided(), LacksQuota: state.LacksQuota}
@@ -126,38 +124,50 @@ func (v *view) unpinnedMembers(parts []*part) (members []fit.Member) {
 	return members
 }
 
-func (v *view) claimedParts(teams []*team, state standing) (parts []snapshot.Part) {
-	isDue := func(*team) bool { return true }
+// claimedStages has the pinned parts of each stage that has any.
+func (v *view) claimedStages(stages [][]*team, state standing) (claimed [][]snapshot.Part) {
+	isDue, whole := func(*team) bool { return true }, v.WholeRoles()
 	if v.runsToCompletion() {
 		isDue = v.order().isDue
 	}
-	whole := v.WholeRoles()
-	for _, t := range teams {
-		for i, m := range v.asMade(t.parts) {
-			p := t.parts[i]
-			if p.draft.Annotations[record.Pin] == "" {
-				continue
+	for _, teams := range stages {
+		var parts []snapshot.Part
+		for _, t := range teams {
+			for _, p := range t.parts {
+				if p.draft.Annotations[record.Pin] == "" {
+					continue
+				}
+				part := v.claimedPart(t, p, state)
+				part.IsDue = isDue(t)
+				// The pods of a whole Job that have finished are not seen, and must not be waited for.
+				if whole[p.Role] {
+					part.Unfinished = 0
+				}
+				parts = append(parts, part)
 			}
-			claimed := snapshot.Part{Member: detached(m), Unfinished: p.Groups * p.Size, Spare: p.spareGroups * p.Size, IsDue: isDue(t), Shares: state.Shares[p.Role]}
-			if p.Leads || p.Follows {
-				claimed.Leader, claimed.Leads = fit.Label{Key: t.LeaderKey, Value: t.LeaderValue}, p.Leads
-			}
-			claimed.Repels, claimed.OnePerNode = repulsionOf(&claimed.Member)
-			if key := v.exclusiveKey(t); key != "" {
-				claimed.Repels = exclusiveByController(&p.pods, key)
-			}
-			// The pods of a whole Job that have finished are not seen, and must not be waited for.
-			if whole[p.Role] {
-				claimed.Unfinished = 0
-			}
-			// One that has no pin takes from the quotas, and from no node.
-			if claimed.Shares == nil && !state.IsUnpinned {
-				claimed.Shares = divide(claimed.Template, p.Groups+p.spareGroups, p.Size)
-			}
-			parts = append(parts, claimed)
+		}
+		if len(parts) > 0 {
+			claimed = append(claimed, parts)
 		}
 	}
-	return parts
+	return claimed
+}
+
+func (v *view) claimedPart(t *team, p *part, state standing) snapshot.Part {
+	member := detached(v.asMade([]*part{p})[0])
+	claimed := snapshot.Part{Member: member, Unfinished: p.Groups * p.Size, Spare: p.spareGroups * p.Size, Shares: state.Shares[p.Role]}
+	if p.Leads || p.Follows {
+		claimed.Leader, claimed.Leads = fit.Label{Key: t.LeaderKey, Value: t.LeaderValue}, p.Leads
+	}
+	claimed.Repels, claimed.OnePerNode = repulsionOf(&member)
+	if key := v.exclusiveKey(t); key != "" {
+		claimed.Repels = exclusiveByController(&p.pods, key)
+	}
+	// A job that has started without a pin takes from the quotas, and from no node.
+	if claimed.Shares == nil && !state.IsUnpinned {
+		claimed.Shares = divide(member.Template, p.Groups+p.spareGroups, p.Size)
+	}
+	return claimed
 }
 
 // repulsionOf sorts a template's required anti-affinity into that against strangers, and whether its own pods keep off each other's nodes.

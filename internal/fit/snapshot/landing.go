@@ -82,9 +82,9 @@ func (s Snapshot) Charged(list []*Claim) Snapshot {
 		if !landings.awaitsAny(c) {
 			continue
 		}
-		loads := make([]Load, len(c.Stages))
+		loads, running := make([]Load, len(c.Stages)), landings.sharedByStages(&s, c)
 		for i, stage := range c.Stages {
-			loads[i] = landings.load(&s, c, stage)
+			loads[i] = landings.load(&s, c, stage, running)
 		}
 		s, _ = s.Charge(loads) // The views were opened on it.
 	}
@@ -92,8 +92,24 @@ func (s Snapshot) Charged(list []*Claim) Snapshot {
 	return s
 }
 
+// sharedByStages returns the running pods of a claim with several stages, as the snapshot now has them.
+// A later stage may use their room, so they become part of their own stage's load.
+func (l *Landings) sharedByStages(s *Snapshot, c *Claim) (running []placed) {
+	if len(c.Stages) == 1 {
+		return nil
+	}
+	for _, part := range slices.Concat(c.Stages...) {
+		for _, p := range l.landed(c, &part) {
+			if current, isThere := s.find(p.NamespacedName); isThere {
+				running = append(running, current)
+			}
+		}
+	}
+	return running
+}
+
 // load puts the awaited pods of one stage on the nodes of their pins, in order.
-func (l *Landings) load(s *Snapshot, c *Claim, stage []Part) Load {
+func (l *Landings) load(s *Snapshot, c *Claim, stage []Part, running []placed) Load {
 	members := make([]fit.Member, len(stage))
 	for i := range stage {
 		members[i] = s.Admitted(stage[i].Member)
@@ -101,18 +117,12 @@ func (l *Landings) load(s *Snapshot, c *Claim, stage []Part) Load {
 	// The claim's own running pods would repel the rest.
 	load := Load{View: &View{ignoresRepulsion: true}}
 	load.View.Open(s, members)
-	// A later stage may use the room of the pods that run now, so those become part of their stage's load.
-	hasStages := len(c.Stages) > 1
-	for _, part := range slices.Concat(c.Stages...) {
-		for _, p := range l.landed(c, &part) {
-			if current, isThere := s.find(p.NamespacedName); hasStages && isThere {
-				load.View.own = append(load.View.own, current)
-				load.View.release(current)
-			}
-		}
+	load.View.own = running
+	for _, p := range running {
+		load.View.release(p)
 	}
 	for i := range stage {
-		load.add(&stage[i], &members[i], l.landed(c, &stage[i]), hasStages)
+		load.add(&stage[i], &members[i], l.landed(c, &stage[i]), running != nil)
 	}
 	return load
 }
