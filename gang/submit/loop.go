@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// leastRest lets a burst of changes cost one look.
-	leastRest = 200 * time.Millisecond
+	// leastRest lets a burst of changes, such as pods that get their nodes, cost one look.
+	leastRest = 500 * time.Millisecond
 	// restPerWork keeps many waiting jobs on a large cluster from keeping a core busy, up to longestRest.
 	restPerWork, longestRest = 20, 3 * time.Second
 )
