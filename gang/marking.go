@@ -132,7 +132,13 @@ func (g *marking) check(name string) field.ErrorList {
 }
 
 func (g *marking) areGroupsOfOnePodSet() bool {
-	return len(g.members) == 1 && g.members[0].Pods.inJobSet() || len(g.members) > 0 && g.members[0].Pods.inGroups() && g.members[0].Pods.id.Groups == 1
+	if len(g.members) == 0 {
+		return false
+	}
+	first := &g.members[0].Pods
+	isOneReplicatedJob := len(g.members) == 1 && first.inJobSet()
+	isOneGroup := first.inGroups() && first.id.Groups == 1
+	return isOneReplicatedJob || isOneGroup
 }
 
 func (g *marking) markTemplate(template *corev1.PodTemplateSpec, pods Pods) (berth.Findings, error) {

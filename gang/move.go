@@ -43,7 +43,8 @@ func (f *follower) move(t *trouble) (Turn, error) {
 	turn := Turn{State: StateMoving, Message: t.message + ", so the job is suspended", Groups: placedGroups(stages)}
 	var noFit *NoFitError
 	if stages == nil {
-		if turn.Obstacle = f.explain(r); !errors.As(turn.Obstacle, &noFit) {
+		turn.Obstacle = f.explain(r)
+		if !errors.As(turn.Obstacle, &noFit) {
 			return Turn{}, turn.Obstacle
 		}
 		switch {

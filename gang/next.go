@@ -102,7 +102,7 @@ func Next(submission Submission, pods []corev1.Pod, snapshot Snapshot, now time.
 
 func (f *follower) next() (Turn, error) {
 	turn, err := f.decide()
-	if err = cmp.Or(f.Err(), err); err != nil {
+	if err := cmp.Or(f.Err(), err); err != nil {
 		return Turn{}, err
 	}
 	turn.Findings = f.Findings

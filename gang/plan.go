@@ -100,7 +100,8 @@ func (f *follower) plan() (p plan, _ error) {
 	}
 
 	var served []*snapshot.Claim
-	if p.stages, served = f.placeAfter(q.elders, d, r, p.stages); p.stages == nil {
+	p.stages, served = f.placeAfter(q.elders, d, r, p.stages)
+	if p.stages == nil {
 		return plan{ahead: served}, nil
 	}
 	own := f.claimFor(p.stages)
@@ -148,7 +149,7 @@ func areSafe(stages []stage) bool {
 	return !slices.ContainsFunc(stages, func(s stage) bool { return s.fit.found.unpinned != "" || s.fit.found.solver.Contested() })
 }
 
-// placeAfter returns where the job goes once the elders have been served, given where it would go without them, and those that have been.
+// placeAfter returns where the job goes once its elders have taken their room, and the elders that took any. alone is where it would go without them.
 func (f *follower) placeAfter(elders []*snapshot.Claim, d demand, r room, alone []stage) (_ []stage, served []*snapshot.Claim) {
 	var levels snapshot.Leveller
 	for _, elder := range elders {
@@ -156,7 +157,8 @@ func (f *follower) placeAfter(elders []*snapshot.Claim, d demand, r room, alone 
 		if !takesAny {
 			continue
 		}
-		r, served = left, append(served, elder)
+		r = left
+		served = append(served, elder)
 		// Of a long queue only the first few need a look.
 		if hasClaim := elder.Stages != nil; !hasClaim && f.place(d, r) == nil {
 			return nil, served
@@ -210,7 +212,8 @@ func (f *follower) claimFor(stages []stage) *snapshot.Claim {
 	unpinned := map[*part]corev1.PodTemplateSpec{}
 	for _, s := range stages {
 		for member, p := range s.parts {
-			unpinned[p], p.draft = p.draft, f.steered(p, s.fit.found.solver.Select(member))
+			unpinned[p] = p.draft
+			p.draft = f.steered(p, s.fit.found.solver.Select(member))
 		}
 	}
 	claim := f.claim(standing{Shares: sharesOf(stages)})

@@ -45,7 +45,7 @@ func (s *Submitter) loop(ctx context.Context, job Job, isEnough func(gang.State)
 		}
 		backoff, failure = kube.Backoff{}, nil
 		// A rest as long as the step eases off when the API server is busy.
-		rest := min(max(min(leastRest, event.Next), time.Since(began), restPerWork*r.thought), longestRest)
+		rest := min(max(min(leastRest, event.Next), time.Since(began), restPerWork*r.decisionTime), longestRest)
 		kube.Sleep(ctx, rest)
 		r.awaitChange(ctx, event.Next-rest)
 	}

@@ -25,8 +25,8 @@ type marked struct {
 	findings  berth.Findings
 }
 
-func (r *run) mark(w *workload.Workload) (m marked, err error) {
-	m.manifest = r.manifest
+func (r *run) mark(w *workload.Workload, manifest *unstructured.Unstructured) (m marked, err error) {
+	m.manifest = manifest
 	builder := r.job.Markers
 	if builder == nil && !w.Stored() {
 		builder = impliedMarkers(w)

@@ -8,9 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/gang"
@@ -156,71 +154,6 @@ func (s *sources) awaitFirstLists(ctx context.Context) error {
 func (s *sources) isListing() bool {
 	return slices.ContainsFunc(s.caches(), func(c *kube.Cache) bool { return errors.Is(c.Status().Failure, kube.ErrUnlisted) }) ||
 		slices.ContainsFunc(s.selections(), func(c *kube.Selection) bool { return errors.Is(c.Status().Failure, kube.ErrUnlisted) })
-}
-
-// observed is the job's own objects.
-type observed struct {
-	// live is nil if the cluster has no such job.
-	live          *unstructured.Unstructured
-	pods          []corev1.Pod
-	related       []runtime.Object
-	isBeingRemade bool
-}
-
-func (s *sources) read(ctx context.Context, afresh bool) (seen observed, err error) {
-	if err := s.awaitFirstLists(ctx); err != nil {
-		return seen, err
-	}
-	found, err := s.self.List(ctx, afresh)
-	if err != nil {
-		return seen, err
-	}
-	// A list begins with its head.
-	if len(found) > 1 {
-		seen.live = found[1].(*unstructured.Unstructured)
-		if err := s.readParts(ctx, afresh, &seen); err != nil {
-			return seen, err
-		}
-	}
-	if s.mayRemake {
-		err = s.readForRemake(ctx, &seen)
-	}
-	return seen, err
-}
-
-func (s *sources) readParts(ctx context.Context, afresh bool, seen *observed) error {
-	pods, err := s.pods.List(ctx, afresh)
-	if err != nil {
-		return err
-	}
-	var report check.Report
-	for _, pod := range pods[1:] {
-		seen.pods = append(seen.pods, *object.Pod(object.Open(&report, pod, podKind, nil)).Pod)
-	}
-	if s.jobs != nil {
-		jobs, err := s.jobs.List(ctx, afresh)
-		if err != nil {
-			return err
-		}
-		seen.related = slices.Clone(jobs[1:])
-	}
-	return report.Err()
-}
-
-// readForRemake gets the Lease with the job's manifest, and the claims that a deletion could take along.
-func (s *sources) readForRemake(ctx context.Context, seen *observed) error {
-	lease, err := s.client.Get(ctx, workload.Lease.Resource(), s.name.Namespace, gang.RemakeLease(s.name.Name))
-	if err == nil {
-		seen.related, seen.isBeingRemade = append(seen.related, lease), true
-	} else if !apierrors.IsNotFound(err) {
-		return err
-	}
-	if seen.live == nil {
-		return nil
-	}
-	claims, err := s.client.List(ctx, kube.Query{Resource: volume.Claim.Resource(), Namespace: s.name.Namespace})
-	seen.related = append(seen.related, claims)
-	return err
 }
 
 // catchUpOnClaims lists the other jobs and the quotas anew. The nodes and the pods may lag: a pod that is not seen yet still counts by its claim.

@@ -34,7 +34,9 @@ func (a *Admission) Admit(m Member) (Member, field.ErrorList) {
 		}
 	}
 	devices := ptr.Deref(a.ToleratesDevices, false)
-	if !devices && rules.LimitRanges == nil && rules.Quotas == nil && rules.PriorityClasses == nil && (rules.RuntimeClasses == nil || m.Template.Spec.RuntimeClassName == nil) {
+	hasRules := rules.LimitRanges != nil || rules.Quotas != nil || rules.PriorityClasses != nil
+	hasRuntime := rules.RuntimeClasses != nil && m.Template.Spec.RuntimeClassName != nil
+	if !devices && !hasRules && !hasRuntime {
 		return m, nil
 	}
 	admitted := Member{Pods: m.Pods, Template: m.Template.DeepCopy(), PodLevel: m.PodLevel.DeepCopy()}

@@ -320,6 +320,8 @@ func TestAGangWithDevicesOnlyByClaimGetsColocationAlone(t *testing.T) {
   resourceClaims: [{name: gpu, resourceClaimTemplateName: gpu}], containers: [{name: c, image: example.com/c, resources: {claims: [{name: gpu}]}}]}}}}`)
 	s.follow(obj, inARack)
 	s.holdsRacks("", "- -")
+	_, err := s.retry(obj, inARack)
+	testkit.Invalid(t, err, "spec.template.spec.resourceClaims")
 	live := stored(s, obj)
 	assert.Nil(t, testkit.At(live, "spec", "template", "spec", "nodeSelector"))
 	assert.NotNil(t, testkit.At(live, "spec", "template", "spec", "affinity", "podAffinity"))

@@ -94,7 +94,8 @@ func CompareClaims(a, b *Claim) int {
 	case b.Since.IsZero():
 		return -1
 	}
-	return cmp.Or(a.Since.Compare(b.Since), strings.Compare(a.Name.Namespace, b.Name.Namespace), strings.Compare(a.Name.Name, b.Name.Name), strings.Compare(a.Name.Kind, b.Name.Kind))
+	byName := cmp.Or(strings.Compare(a.Name.Namespace, b.Name.Namespace), strings.Compare(a.Name.Name, b.Name.Name), strings.Compare(a.Name.Kind, b.Name.Kind))
+	return cmp.Or(a.Since.Compare(b.Since), byName)
 }
 
 // WithClaims returns the snapshot without the claims of some names, and with others.
