@@ -3,18 +3,12 @@ package config_test
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"net/http/httptest"
 	"os"
 	"time"
 
 	policyv1 "k8s.io/api/policy/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
 	"github.com/berth/berth/config"
@@ -57,50 +51,17 @@ func ExampleOf() {
 
 func deploy(ctx context.Context, cluster *rest.Config, file []byte, desired *unstructured.Unstructured) error {
 	// A server does this part once, at start-up.
-	services := schema.GroupVersionResource{Group: "serving.knative.dev", Version: "v1", Resource: "services"}
 	settings, err := config.Load(file)
 	if err != nil {
 		return err
 	}
-	client, err := dynamic.NewForConfig(cluster)
+	d, err := driver.New(cluster, driver.Options{})
 	if err != nil {
 		return err
 	}
-	d, err := driver.New(cluster, driver.Options{Cluster: settings.Cluster})
-	if err != nil {
-		return err
-	}
+	defer d.Close()
 
-	var options config.Options
-	live, err := client.Resource(services).Namespace(desired.GetNamespace()).Get(ctx, desired.GetName(), metav1.GetOptions{})
-	if err == nil {
-		options.Live = live
-	} else if !apierrors.IsNotFound(err) {
-		return err
-	}
-	findings, err := settings.Apply(desired, options)
-	if err != nil {
-		return err
-	}
-	for _, finding := range findings {
-		slog.Warn("deploying all the same", "finding", finding)
-	}
-	if err := d.Run(ctx, driver.Rollout{Desired: desired, Policy: settings.Policy}); err != nil {
-		return err
-	}
-
-	budgets, findings, err := settings.Budgets(desired, options)
-	if len(findings) > 0 {
-		slog.Warn("writing the budgets all the same", "findings", findings)
-	}
-	for _, budget := range budgets {
-		content, _ := runtime.DefaultUnstructuredConverter.ToUnstructured(budget)
-		stored := client.Resource(policyv1.SchemeGroupVersion.WithResource("poddisruptionbudgets")).Namespace(budget.Namespace)
-		if _, err := stored.Apply(ctx, budget.Name, &unstructured.Unstructured{Object: content}, metav1.ApplyOptions{FieldManager: "platform", Force: true}); err != nil {
-			return err
-		}
-	}
-	return err
+	return d.Run(ctx, driver.Rollout{Desired: desired, Settings: &settings})
 }
 
 // A server's deploy path, against a cluster in memory.

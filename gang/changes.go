@@ -206,7 +206,7 @@ func (b *batch) addWorkload(kind *workload.Kind, obj runtime.Object) {
 }
 
 func (b *batch) addList(list runtime.Object, path *field.Path) {
-	if page, err := meta.ListAccessor(list); err == nil && page.GetContinue() != "" {
+	if page, err := meta.ListAccessor(list); err == nil && object.HasNextPage(page) {
 		b.Forbid(path.Child("metadata", "continue"), "the list is incomplete: it is one page of several")
 		return
 	}

@@ -30,6 +30,9 @@ const MaxBytes = 16 << 20
 // MaxValues is the most values that Parse takes in one file. Two bytes of YAML can take hundreds in memory.
 const MaxValues = 500_000
 
+// ErrEmpty is the error for a file that has only blank lines and comments. The program before this one in a pipe may have failed.
+var ErrEmpty = errors.New("has no manifest")
+
 // Parse reads YAML or JSON: one object, many, an array of them, or a List. It refuses what Kubernetes would read
 // otherwise than it looks, such as a key that is set twice, and a list that is only one page of several.
 func Parse(data []byte) ([]*unstructured.Unstructured, error) {
@@ -40,9 +43,8 @@ func Parse(data []byte) ([]*unstructured.Unstructured, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Most likely the program before this one in a pipe has failed.
 	if len(documents) == 0 {
-		return nil, errors.New("has no manifest")
+		return nil, ErrEmpty
 	}
 	var objects []*unstructured.Unstructured
 	for i, document := range documents {

@@ -56,4 +56,8 @@ const (
 	CodeCheckTooLate berth.Code = "check-too-late"
 	// CodeNotRolledBack: an abort leaves this component as it is, since nothing records what it ran before.
 	CodeNotRolledBack berth.Code = "not-rolled-back"
+	// CodeNotPrepared: the manifest steers its own update, so no strategy was chosen for it.
+	CodeNotPrepared berth.Code = "not-prepared"
+	// CodeOutage: the strategy that was chosen stops all old pods first, as the policy allows.
+	CodeOutage berth.Code = "outage"
 )

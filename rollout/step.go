@@ -7,6 +7,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -245,7 +246,7 @@ func (r Read) In(namespace string) string {
 
 // Skips reports whether to go on without the list after this error: it is optional, and forbidden or unknown to the cluster.
 func (r Read) Skips(err error) bool {
-	return r.Optional && (apierrors.IsForbidden(err) || apierrors.IsNotFound(err))
+	return r.Optional && (apierrors.IsForbidden(err) || apierrors.IsNotFound(err) || meta.IsNoMatchError(err))
 }
 
 // Turn is a step as package update returns it, with the writes that carry it out.

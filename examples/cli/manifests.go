@@ -3,6 +3,7 @@ package cli
 import (
 	"bufio"
 	"encoding/json"
+	"errors"
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -29,6 +30,18 @@ func (s Streams) Config(name string) (config.Config, error) {
 // Manifests reads a file of manifests.
 func (s Streams) Manifests(name string) ([]*unstructured.Unstructured, error) {
 	return Load(s, name, manifest.MaxBytes, manifest.Parse)
+}
+
+// PassNothing is a filter's answer to an error of Manifests. A chart may render nothing, and Helm refuses blank output from a post-renderer.
+func (s Streams) PassNothing(err error, asJSON bool) error {
+	if !errors.Is(err, manifest.ErrEmpty) {
+		return err
+	}
+	Say(s.Err, "%v", err)
+	if !asJSON {
+		Say(s.Out, "# The input has no manifest.")
+	}
+	return nil
 }
 
 // Write prints objects as YAML documents, or one line of JSON each. It holds none in memory: indentation can make YAML hundreds of times larger.

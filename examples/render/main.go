@@ -89,7 +89,7 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 	}
 	objects, err := streams.Manifests(flags.Arg(0))
 	if err != nil {
-		return err
+		return streams.PassNothing(err, *asJSON)
 	}
 	before := map[*unstructured.Unstructured]*unstructured.Unstructured{}
 	for i := 0; *diff && i < len(objects); i++ {

@@ -60,7 +60,6 @@ func TestFailures(t *testing.T) {
 	const service = "{apiVersion: serving.knative.dev/v1, kind: Service, metadata: {name: a}, spec: {template: {metadata: {labels: {v: 1.10}}, spec: {}}}}"
 	clitest.Run(run, "-config @settings.yaml -", service).Fails(t, 1, "Service/a: spec.template.metadata.labels[v]")
 	clitest.Run(run, "-", strings.Replace(service, "kind: Service", "kind: service", 1)).Fails(t, 1, "document 1: kind")
-	clitest.Run(run, "-", "# nothing\n---\n").Fails(t, 1, "-: has no manifest")
 	clitest.Run(run, "-", "a: b").Fails(t, 1, "needs an apiVersion and a kind")
 	clitest.Run(run, "-config - @services.yaml", "selectby: label").Fails(t, 1, "selectby")
 	clitest.Run(run, "-config - @services.yaml", strings.Repeat("#", 1<<20+1)).Fails(t, 1, "limit of 1 MiB")
@@ -168,4 +167,10 @@ func TestKueueCanBeAddedToWhatHasAHardSpread(t *testing.T) {
 	marked := clitest.Run(run, "-config "+settings+" -kinds all -gang kueue -queue q -colocate rack -", spread.Out)
 	assert.Contains(t, marked.Out, "ScheduleAnyway", marked.Err)
 	assert.NotContains(t, marked.Out, "DoNotSchedule")
+}
+
+func TestAChartThatRendersNothingPassesAsAComment(t *testing.T) {
+	for _, input := range []string{"", "# nothing\n---\n"} {
+		assert.Equal(t, clitest.Result{Out: "# The input has no manifest.\n", Err: "-: has no manifest\n"}, clitest.Run(run, "-", input))
+	}
 }

@@ -62,11 +62,11 @@ func run(flags *flag.FlagSet, args []string, streams cli.Streams) error {
 	if err != nil {
 		return err
 	}
-	config, namespace, err := kubeconfig.Load()
+	config, target, err := kubeconfig.Load(kubeconfig.Target{})
 	if err != nil {
 		return err
 	}
-	manifest.SetNamespace(cmp.Or(manifest.GetNamespace(), namespace))
+	manifest.SetNamespace(cmp.Or(manifest.GetNamespace(), target.Namespace))
 	submitter, err := submit.New(config, options)
 	if err != nil {
 		return err

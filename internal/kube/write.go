@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
+	"k8s.io/utils/ptr"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/record"
@@ -98,4 +99,20 @@ func (c *Client) requestThroughHost(ctx context.Context, write berth.Write, opti
 		}
 		return objects.Create(ctx, &obj, options)
 	}
+}
+
+// PatchAs sends a merge patch or a forced apply under another field manager than the driver's, and returns the stored object. The error may be [ErrStale].
+func (c *Client) PatchAs(ctx context.Context, manager string, patchType types.PatchType, write berth.Write) (stored *unstructured.Unstructured, _ error) {
+	options := metav1.PatchOptions{FieldManager: manager}
+	if patchType == types.ApplyPatchType {
+		options.Force = ptr.To(true)
+	}
+	err := c.Once(ctx, func(ctx context.Context) (err error) {
+		stored, err = c.dynamic.Resource(write.Resource).Namespace(write.Namespace).Patch(ctx, write.Name, patchType, write.Body, options)
+		return err
+	})
+	if write.Stale(err) {
+		return nil, ErrStale
+	}
+	return stored, err
 }

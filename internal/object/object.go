@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -71,6 +72,12 @@ type Doc struct {
 func IsNil(obj runtime.Object) bool {
 	value := reflect.ValueOf(obj)
 	return obj == nil || value.Kind() == reflect.Pointer && value.IsNil()
+}
+
+// HasNextPage reports whether a list goes on. The cache of controller-runtime gives each whole list a token that says it has no pages.
+func HasNextPage(list metav1.ListInterface) bool {
+	token := list.GetContinue()
+	return token != "" && token != "continue-not-supported"
 }
 
 // KindName names an object's kind as it is written, or else its type.

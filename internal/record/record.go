@@ -43,9 +43,14 @@ const (
 	// Unfinished is that Lease's label while the rollout is, and Request has what is needed to take it back.
 	Unfinished = Prefix + "unfinished"
 	Request    = Prefix + "request"
+	// Pace is on that Lease too, with the times of a rollout that is taken step by step. Lent has other tools' last-applied annotations during one for a field manager.
+	Pace = Prefix + "pace"
+	Lent = Prefix + "lent"
 	// Parked is the label of a Deployment that keeps a revision from having pods. It names the revision.
 	// On a placeholder it is an annotation too.
 	Parked = Prefix + "parked"
+	// Audited makes a template another one, in an audit's question. It is never written.
+	Audited = Prefix + "audited"
 	// Outage is the finalizer that an earlier release put on a revision.
 	Outage = Prefix + "outage"
 	// Unpinned sits under Knative's prefix because any other annotation on a

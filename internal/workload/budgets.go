@@ -15,7 +15,8 @@ import (
 	"github.com/berth/berth/internal/sorted"
 )
 
-var budgetKind = object.Kind{APIVersion: "policy/v1", Name: "PodDisruptionBudget", GoPackage: "api/policy/v1"}
+// DisruptionBudget is the kind of a [Budget].
+var DisruptionBudget = object.Kind{APIVersion: "policy/v1", Name: "PodDisruptionBudget", GoPackage: "api/policy/v1"}
 
 // Budget is a related PodDisruptionBudget.
 type Budget struct {
@@ -70,7 +71,7 @@ func knownPart(selector *metav1.LabelSelector) *metav1.LabelSelector {
 
 // indexBudgets files each under its name, and a user's also under the rarest label that it asks for.
 func indexBudgets(c *Catalog, x *index[Budget]) {
-	docs, uses := c.open(nil, budgetKind), map[string]int{}
+	docs, uses := c.open(nil, DisruptionBudget), map[string]int{}
 	for _, doc := range docs {
 		for key, value := range doc.Field("spec", "selector", "matchLabels").Strings() {
 			uses[labelKey(key, value)]++

@@ -51,7 +51,7 @@ func advance(ctx context.Context, r *run) (result, error) {
 	case err != nil || did != underWay:
 		return did, err
 	case v.isRefusal():
-		return failed, &BlockedError{Event: event}
+		return failed, &BlockedError{Event: event, Containers: v.Chosen.ContainersOf(v.Step)}
 	case !v.ends():
 		return underWay, nil
 	}
@@ -109,10 +109,7 @@ func (r *run) depthFor(v *view, err error) depth {
 // act makes the step's writes, after the record's.
 func (r *run) act(ctx context.Context, v *view) (result, error) {
 	if v.Step.Action == rollout.ActionDone {
-		if err := r.router.tidy(ctx); err != nil {
-			return failed, err
-		}
-		return underWay, r.recorder.claim(ctx, v)
+		return r.finish(ctx, v)
 	}
 	// A canary that stops where it was told to is in a person's hands.
 	if v.ends() {
@@ -131,6 +128,9 @@ func (r *run) act(ctx context.Context, v *view) (result, error) {
 	if r.recorder.takesOver(v) {
 		return tookOver, nil
 	}
+	if loans := r.loans(v); len(loans) > 0 && v.moves() {
+		return outdated, send(ctx, r.driver.client, loans)
+	}
 	r.wakeBy(r.driver.now().Add(afterWrite))
 	r.history.wrote = r.history.wrote || v.moves()
 	if v.Step.Action == rollout.ActionShift && r.request.Router != nil {
@@ -141,6 +141,24 @@ func (r *run) act(ctx context.Context, v *view) (result, error) {
 		r.history.noteSent(v)
 	}
 	return underWay, err
+}
+
+// finish makes the writes that follow the last step.
+func (r *run) finish(ctx context.Context, v *view) (result, error) {
+	if err := r.router.tidy(ctx); err != nil {
+		return failed, err
+	}
+	if err := r.handBack(ctx, v.live, v.record, !v.backward); err != nil {
+		return failed, err
+	}
+	// Giving back the annotation raises a Deployment's generation, and its controller has yet to see that.
+	if !v.backward && r.hasBorrowed(v) {
+		return outdated, nil
+	}
+	if err := r.recorder.claim(ctx, v); err != nil || v.backward {
+		return underWay, err
+	}
+	return underWay, r.writeBudgets(ctx)
 }
 
 // send makes writes in order, and stops at the first that fails.

@@ -40,6 +40,7 @@ func (d *Driver) Warm(ctx context.Context) error {
 func (d *Driver) Close() {
 	if d.checkClient() == nil {
 		d.caches.Close()
+		d.stepped.closeAll()
 		d.client.CloseIdleConnections()
 	}
 }

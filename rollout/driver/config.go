@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/config"
 	"github.com/berth/berth/internal/kube"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/sorted"
@@ -30,14 +31,17 @@ func knativeConfigs(knative *berth.Knative) map[string]*map[string]string {
 	}
 }
 
-// config is the platforms' settings, as they were when a call began.
-type config struct {
+// platformConfig is the platforms' settings, as they were when a call began.
+type platformConfig struct {
 	cluster  berth.Cluster
 	findings berth.Findings
 }
 
-func (d *Driver) readConfig(ctx context.Context, desired []*workload.Workload) (config, error) {
-	c := config{cluster: d.options.Cluster}
+func (d *Driver) readConfig(ctx context.Context, desired []*workload.Workload, settings *config.Config) (platformConfig, error) {
+	c := platformConfig{cluster: d.options.Cluster}
+	if settings != nil && c.cluster.IsZero() {
+		c.cluster = settings.Cluster
+	}
 	if c.cluster.KServe.DefaultMode == "" && slices.ContainsFunc(desired, platform.NeedsDefaultMode) {
 		if err := d.readMode(ctx, &c); err != nil {
 			return c, err
@@ -51,7 +55,7 @@ func (d *Driver) readConfig(ctx context.Context, desired []*workload.Workload) (
 	return c, err
 }
 
-func (d *Driver) readMode(ctx context.Context, c *config) error {
+func (d *Driver) readMode(ctx context.Context, c *platformConfig) error {
 	configMap, err := d.client.Get(ctx, configMaps, d.options.KServeNamespace, kserveConfig)
 	if kube.IsWithheld(err) {
 		c.noteUnread("options.KServeNamespace", d.options.KServeNamespace, kserveConfig, "a service that names no mode is taken to be Serverless")
@@ -69,7 +73,7 @@ func (d *Driver) readMode(ctx context.Context, c *config) error {
 	return err
 }
 
-func (d *Driver) readKnative(ctx context.Context, c *config) error {
+func (d *Driver) readKnative(ctx context.Context, c *platformConfig) error {
 	knative := &c.cluster.Knative
 	places := knativeConfigs(knative)
 	var unread []string
@@ -92,7 +96,7 @@ func (d *Driver) readKnative(ctx context.Context, c *config) error {
 	return nil
 }
 
-func (c *config) noteUnread(field, namespace, names, effect string) {
+func (c *platformConfig) noteUnread(field, namespace, names, effect string) {
 	c.findings = append(c.findings, berth.Finding{
 		Code: rollout.CodeNotRead, Field: field, Message: fmt.Sprintf("%s in %s could not be read, so %s", names, namespace, effect), Cure: "allow getting the ConfigMaps there, or name the right namespace",
 	})

@@ -19,6 +19,7 @@ import (
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/kube"
 	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/flow"
 )
@@ -47,6 +48,7 @@ type Driver struct {
 	client  *kube.Client
 	caches  *kube.Caches
 	turns   turns
+	stepped steppedRuns
 	// now is the only clock that decisions go by.
 	now func() time.Time
 }
@@ -93,19 +95,23 @@ func (d *Driver) Run(ctx context.Context, r Rollout) error {
 // or later, in this process or another, goes back too. If it is too late for that, nothing is recorded.
 // If another version has taken over, that goes on, and the error is [ErrSuperseded].
 func (d *Driver) Abort(ctx context.Context, r Rollout) error {
-	r.Policy = r.Policy.Reversed()
+	r.Policy = r.completed().Policy.Reversed()
 	return d.Run(ctx, r)
 }
 
 // Pause has every Run of the version stay where it is, and returns at once. One that has no way back any more still finishes.
 func (d *Driver) Pause(ctx context.Context, r Rollout) error {
-	r.Policy = r.Policy.PausedBy(99) // A kind that cannot pause refuses this.
-	return d.amend(ctx, r, (*entry).pause)
+	r.Policy = r.completed().Policy.PausedBy(99) // A kind that cannot pause refuses this.
+	return d.amend(ctx, r, func(e *entry, _ *object.Doc, version string) { e.pause(version) })
 }
 
 // Resume lifts a pause or an abort of the version, and returns at once. A Run that waits goes on, and a new one may begin.
+// It also has [Driver.Step] try a version again that has failed.
 func (d *Driver) Resume(ctx context.Context, r Rollout) error {
-	return d.amend(ctx, r, (*entry).lift)
+	return d.amend(ctx, r, func(e *entry, lease *object.Doc, version string) {
+		e.lift(version)
+		lease.Annotations().Key(record.Pace).Delete()
+	})
 }
 
 // Preview is what a rollout would do.
@@ -133,7 +139,7 @@ func (d *Driver) Preview(ctx context.Context, r Rollout) (preview Preview, _ err
 }
 
 // amend changes the record without taking a step.
-func (d *Driver) amend(ctx context.Context, r Rollout, change func(e *entry, version string)) error {
+func (d *Driver) amend(ctx context.Context, r Rollout, change func(e *entry, lease *object.Doc, version string)) error {
 	return d.loop(ctx, d.newRun(r, amender), func(ctx context.Context, running *run) (result, error) {
 		seen, err := running.observe(ctx, own)
 		if err != nil {
@@ -147,7 +153,7 @@ func (d *Driver) amend(ctx context.Context, r Rollout, change func(e *entry, ver
 			return failed, err
 		}
 		writes := seen.record.writes(func(e *entry, lease *object.Doc) {
-			change(e, running.recorder.version)
+			change(e, lease, running.recorder.version)
 			if e.isUnfinished() {
 				running.recorder.sign(lease, 0) // A Run gets time to follow.
 			}

@@ -74,6 +74,11 @@ func (r *run) conclude(ctx context.Context) (result, error) {
 			return r.release(ctx, turn)
 		}
 	}
+	if !e.kept {
+		if err := r.handBack(ctx, seen.live, seen.record, false); err != nil {
+			return failed, err
+		}
+	}
 	return finished, r.recorder.close(ctx, seen.record, e.kept)
 }
 

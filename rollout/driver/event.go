@@ -6,7 +6,10 @@ import (
 	"log/slog"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 )
 
@@ -25,6 +28,8 @@ type Event struct {
 	NewPods    int  `json:"newPods"`
 	NewPercent int  `json:"newPercent"`
 	GoingBack  bool `json:"goingBack,omitempty"`
+	// InPlace says that the workload's own controller replaces the pods. The traffic follows them, and NewPercent is the new ones' share.
+	InPlace bool `json:"inPlace,omitempty"`
 	// Findings are those that no earlier event of the call had.
 	Findings berth.Findings `json:"findings,omitempty"`
 	// Failure is the error of a call that will be tried again, for [rollout.ReasonCallFailing].
@@ -34,6 +39,9 @@ type Event struct {
 // Doing returns the step in words, after the service and the component that it is for.
 func (e Event) Doing() string {
 	text := e.Step.String()
+	if e.InPlace {
+		text = inPlace(e.Step, e.GoingBack)
+	}
 	if where := strings.TrimSpace(e.Service + " " + string(e.Component)); where != "" && e.Step.Action != rollout.ActionDone {
 		text = where + ": " + text
 	}
@@ -43,6 +51,23 @@ func (e Event) Doing() string {
 	return text
 }
 
+// inPlace returns a step in the words of a kind that has no revisions.
+func inPlace(step rollout.Step, goingBack bool) string {
+	switch {
+	case step.Action == rollout.ActionScale:
+		return fmt.Sprintf("scale %s to %d %s", step.Revision, step.Pods, workload.Unit(step.InGroups))
+	case step.Action == rollout.ActionCreate && step.Partition == nil && goingBack:
+		return "write the earlier template"
+	case step.Action == rollout.ActionCreate && step.Partition == nil:
+		return fmt.Sprintf("write the template, with %d %s", step.Pods, workload.Unit(step.InGroups))
+	case step.Action == rollout.ActionRelease:
+		return "give " + step.Revision + " its final spec"
+	case step.Action == rollout.ActionRemove && step.StuckPod == "" && !step.Outage:
+		return "delete " + step.Revision
+	}
+	return step.String()
+}
+
 // String returns, for example, "drain m-00001 [stage 2 of 4: 1 old, 1 new, 100% on the new]".
 func (e Event) String() string {
 	stage := ""
@@ -50,6 +75,9 @@ func (e Event) String() string {
 		stage = "going back: "
 	} else if e.Stages > 0 {
 		stage = fmt.Sprintf("stage %d of %d: ", e.Stage, e.Stages)
+	}
+	if e.InPlace {
+		return fmt.Sprintf("%s [%s%d old, %d new]", e.Doing(), stage, e.OldPods, e.NewPods)
 	}
 	return fmt.Sprintf("%s [%s%d old, %d new, %d%% on the new]", e.Doing(), stage, e.OldPods, e.NewPods, e.NewPercent)
 }
@@ -76,6 +104,8 @@ func (e Event) LogValue() slog.Value {
 type BlockedError struct {
 	// Event has the reason, and the cluster's own cause.
 	Event Event
+	// Containers has the states of those in the pod that the event names, if it names one.
+	Containers []corev1.ContainerStatus
 	// failure is that of a call which never succeeded.
 	failure error
 }

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
@@ -236,4 +238,36 @@ func ExampleNamespaceRights() {
 	// Output:
 	// [list watch] [pods resourcequotas limitranges persistentvolumeclaims events]
 	// [list watch] [nodes namespaces persistentvolumes pods]
+}
+
+// An operator takes one step at each reconcile.
+func ExampleDriver_Step() {
+	cluster, stop := inMemory(3, model("churn", 1, 2))
+	defer stop()
+	d, _ := driver.New(cluster, driver.Options{Poll: 20 * time.Millisecond})
+	defer d.Close()
+	ctx, desired := context.Background(), model("churn", 2, 2)
+	var conditions []metav1.Condition
+	reconcile := func(generation int64) (requeueAfter time.Duration) {
+		progress := d.Step(ctx, driver.Rollout{Desired: desired, FieldManager: "model-operator"})
+		meta.SetStatusCondition(&conditions, progress.Condition("RolledOut", generation))
+		return progress.After
+	}
+	for after := reconcile(2); after > 0; after = reconcile(2) {
+		time.Sleep(after)
+	}
+	fmt.Println(conditions[0].Status, conditions[0].Message)
+	// Output: True the manifest runs
+}
+
+// Another tool is to apply this Deployment, and two GPUs are free.
+func ExampleDriver_Prepare() {
+	cluster, stop := inMemory(5, trial.Model(trial.Deployment, "churn", 1, 3))
+	defer stop()
+	d, _ := driver.New(cluster, driver.Options{})
+	defer d.Close()
+	desired := trial.Model(trial.Deployment, "churn", 2, 3)
+	_, err := d.Prepare(context.Background(), rollout.Policy{}, desired)
+	fmt.Println(testkit.At(desired.Object, "spec", "strategy", "rollingUpdate"), err)
+	// Output: map[maxSurge:2 maxUnavailable:0] <nil>
 }

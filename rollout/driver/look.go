@@ -12,6 +12,7 @@ import (
 	"github.com/berth/berth/internal/fit/snapshot"
 	"github.com/berth/berth/internal/kube"
 	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/apply"
 	"github.com/berth/berth/rollout/internal/platform"
 )
 
@@ -20,10 +21,12 @@ type observation struct {
 	call   platform.Call
 	lists  []runtime.Object
 	record ledger
+	live   []liveService
 }
 
 func (r *run) call() platform.Call {
-	call := platform.Call{Policy: r.request.Policy, Retries: !r.history.wrote, Stall: r.history.stall}
+	call := platform.Call{Policy: r.request.Policy, Stall: r.history.stall, Applier: apply.Applier(r.request.FieldManager)}
+	call.Retries = !r.history.wrote && !r.history.hasTimes
 	// The cluster's answer must come in time to act on it.
 	if _, given := call.Policy.Patience(); !given && r.request.StepTimeout > 0 {
 		call.Policy, _ = call.Policy.Builder().Patience(min(rollout.DefaultPatience, r.request.StepTimeout/2)).Build() // It has been built before.
@@ -47,18 +50,22 @@ func (r *run) call() platform.Call {
 	return call
 }
 
-// open reads the platforms' settings, and starts the caches.
-func (r *run) open(ctx context.Context) error {
+// ensureOpen reads the platforms' settings and starts the caches, once.
+func (r *run) ensureOpen(ctx context.Context) error {
+	if isOpen := r.recorder.lease != nil; isOpen {
+		return nil
+	}
 	desired, err := r.call().Open()
 	if err != nil {
 		return err
 	}
-	if r.config, err = r.driver.readConfig(ctx, desired); err != nil {
+	if r.config, err = r.driver.readConfig(ctx, desired, r.request.Settings); err != nil {
 		return err
 	}
 	if err := r.sources.follow(ctx, r.call(), desired); err != nil {
 		return err
 	}
+	r.followRelated(ctx, desired)
 	name := leaseOf(desired, r.request.replaced())
 	r.place.rollout = name
 	if r.role == writer {
@@ -75,10 +82,8 @@ func (r *run) open(ctx context.Context) error {
 
 // observe reads the router first, as it reads specs before pods. The record comes last, so that it is no older than anything that was done under it.
 func (r *run) observe(ctx context.Context, d depth) (seen observation, err error) {
-	if isOpen := r.recorder.lease != nil; !isOpen {
-		if err := r.open(ctx); err != nil {
-			return seen, err
-		}
+	if err := r.ensureOpen(ctx); err != nil {
+		return seen, err
 	}
 	if err := r.sources.prepare(ctx, d); err != nil {
 		return seen, err
@@ -96,7 +101,10 @@ func (r *run) observe(ctx context.Context, d depth) (seen observation, err error
 	if seen.lists, err = r.sources.gather(ctx, d); err != nil {
 		return seen, err
 	}
-	seen.call = r.call()
+	if err := r.applySettings(seen.lists); err != nil {
+		return seen, err
+	}
+	seen.call, seen.live = r.call(), r.findLive(seen.lists)
 	for i := range seen.call.Members {
 		seen.call.Members[i].Snapshot = snapshot.Snapshot(nodes)
 	}
@@ -113,7 +121,11 @@ func (r *run) look(ctx context.Context, d depth) (*view, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := r.takeUpTimes(seen.record); err != nil {
+		return nil, err
+	}
 	v := r.direct(seen.record)
+	v.live = seen.live
 	if err := r.yieldToRecord(ctx, v, d); err != nil {
 		return nil, err
 	}
@@ -204,7 +216,7 @@ func (h *history) note(v *view, version string) {
 }
 
 func (r *run) findingsOf(v *view) berth.Findings {
-	all := slices.Concat(r.config.findings, r.sources.findings(r.driver.options.Poll), v.Findings)
+	all := slices.Concat(r.config.findings, r.settings.findings, r.settings.ofBudgets, r.sources.findings(r.driver.options.Poll), v.Findings)
 	if r.answers != nil {
 		all = append(all, r.answers.findings...)
 	}

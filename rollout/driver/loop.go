@@ -12,11 +12,16 @@ const leastRest = 50 * time.Millisecond
 
 // loop takes steps until one ends the call. All waiting between steps is here.
 func (d *Driver) loop(ctx context.Context, r *run, do attempt) error {
+	defer r.close()
+	return d.loopOpen(ctx, r, do)
+}
+
+// loopOpen is loop for a caller that closes the run itself.
+func (d *Driver) loopOpen(ctx context.Context, r *run, do attempt) error {
 	if err := d.validate(&r.request); err != nil {
 		return err
 	}
 	r.start()
-	defer r.close()
 	for ctx.Err() == nil {
 		began := time.Now()
 		next := r.step(ctx, do)

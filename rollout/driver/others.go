@@ -80,11 +80,18 @@ func (h *history) checkServices(desired []*workload.Workload, lists []runtime.Ob
 
 // uidOf returns that of a service among the listed objects, or "" if it is absent or being deleted.
 func uidOf(w *workload.Workload, lists []runtime.Object) types.UID {
-	for _, obj := range lists {
-		live, isWhole := obj.(*unstructured.Unstructured)
-		if isWhole && live.GetName() == w.Name() && w.Kind.Has(live) && live.GetDeletionTimestamp() == nil {
-			return live.GetUID()
-		}
+	if live, _ := liveIn(lists, w); live != nil && live.GetDeletionTimestamp() == nil {
+		return live.GetUID()
 	}
 	return ""
+}
+
+// liveIn returns a service as the listed objects have it, and its place among them, or nil.
+func liveIn(lists []runtime.Object, w *workload.Workload) (_ *unstructured.Unstructured, at int) {
+	for at, obj := range lists {
+		if live, isWhole := obj.(*unstructured.Unstructured); isWhole && live.GetName() == w.Name() && w.Kind.Has(live) {
+			return live, at
+		}
+	}
+	return nil, 0
 }

@@ -2,10 +2,12 @@ package driver
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/slab"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/engine"
@@ -15,24 +17,19 @@ import (
 type progress struct {
 	timeout  time.Duration
 	deadline time.Time
-	// reached has the steps so far. Only a new one moves the deadline, so a rollout that goes in circles ends too.
-	reached map[milestone]bool
-	plans   map[string]rollout.Plan
+	// reached has a digest of each step so far. Only a new one moves the deadline, so a rollout that goes in circles ends too.
+	reached map[string]bool
+	// recent has the last of those.
+	recent []string
+	plans  map[string]rollout.Plan
 
 	onEvent func(Event)
 	last    Event
 	told    map[berth.Finding]bool
 }
 
-type milestone struct {
-	component, revision string
-	action              rollout.Action
-	pods, percent       int
-	backward, makesWay  bool
-}
-
 func newProgress(timeout time.Duration, onEvent func(Event), now time.Time) progress {
-	return progress{timeout: timeout, deadline: now.Add(timeout), reached: map[milestone]bool{}, onEvent: onEvent, told: map[berth.Finding]bool{}}
+	return progress{timeout: timeout, deadline: now.Add(timeout), reached: map[string]bool{}, onEvent: onEvent, told: map[berth.Finding]bool{}}
 }
 
 // allow makes a step's time this long, if it is shorter.
@@ -57,9 +54,10 @@ func (p *progress) hasTold() bool { return p.last.Step.Action != "" }
 // enforce blocks a step that is past the deadline. Until then, those who took the room midway may give it back.
 func (p *progress) enforce(v *view, now time.Time) {
 	step := v.Step
-	current := milestone{nameOf(v.Chosen), step.Revision, step.Action, step.Pods, v.Chosen.Stage().NewPercent, v.backward, step.Nudge && step.DeploymentStrategy != nil}
+	makesWay := step.Nudge && step.DeploymentStrategy != nil
+	current := record.Digest(fmt.Sprintln(nameOf(v.Chosen), step.Revision, step.Action, step.Pods, v.Chosen.Stage().NewPercent, v.backward, makesWay))
 	if !p.reached[current] {
-		p.reached[current] = true
+		p.reached[current], p.recent = true, remember(p.recent, current)
 		p.extend(now)
 	}
 	if !p.isLate(now) {
@@ -73,6 +71,7 @@ func (p *progress) enforce(v *view, now time.Time) {
 func (p *progress) eventOf(v *view) Event {
 	now := v.Chosen.Stage()
 	event := Event{Step: v.Step, Service: v.Service, Component: v.Component, OldPods: now.Old, NewPods: now.New, NewPercent: now.NewPercent, GoingBack: v.backward}
+	event.InPlace = v.Chosen.InPlace
 	for _, o := range v.Orders {
 		// Once it has begun the count of stages stays, unless load adds old pods.
 		known, isKnown := p.plans[nameOf(o)]

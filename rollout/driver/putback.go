@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/check"
@@ -87,9 +86,7 @@ func (d *Driver) findAbandoned(ctx context.Context, sweep Sweep) (found []ledger
 	if idle < leastIdle {
 		problems = append(problems, field.Invalid(field.NewPath("Idle"), idle.String(), "must be at least "+leastIdle.String()+", or rollouts that are being driven would count"))
 	}
-	if sweep.Namespace != "" {
-		problems = append(problems, check.Each(field.NewPath("Namespace"), sweep.Namespace, validation.IsDNS1123Label(sweep.Namespace))...)
-	}
+	problems = append(problems, checkNamespace("Namespace", sweep.Namespace)...)
 	if err := cmp.Or(d.checkClient(), check.Error(problems...)); err != nil {
 		return nil, err
 	}
@@ -124,7 +121,7 @@ func (d *Driver) putBack(ctx context.Context, stored ledger, hostsOwn func([]upd
 	for _, s := range request.Services {
 		found.Services = append(found.Services, s.Manifest.GetName())
 	}
-	r := Rollout{Services: request.services(), Policy: request.Policy, Capacity: request.Capacity, StepTimeout: request.StepTimeout}
+	r := Rollout{Services: request.services(), Policy: request.Policy, Capacity: request.Capacity, StepTimeout: request.StepTimeout, FieldManager: request.FieldManager}
 	r.OnEvent = func(event Event) { tell(found, event) }
 	if r.Router, err = d.routerOf(request, stored.name.Namespace, hostsOwn); err != nil {
 		found.Err = err

@@ -171,6 +171,7 @@ func (l ledger) writes(change func(e *entry, lease *object.Doc)) []berth.Write {
 		} else {
 			draft.Labels().Key(record.Unfinished).Delete()
 			draft.Annotations().Key(record.Request).Delete()
+			draft.Annotations().Key(record.Lent).Delete()
 		}
 		draft.Annotations().Key(record.Rollout).Set(record.Encode(l.entry))
 	}

@@ -24,6 +24,8 @@ type recorder struct {
 	name    types.NamespacedName
 	// version is the run's own.
 	version string
+	// keepsTimes says that the run is taken step by step.
+	keepsTimes bool
 
 	hasRead bool
 	// predecessor is the version that the record had at the first look, until it has had this run's. Any other is a later call's.
@@ -99,7 +101,9 @@ func (c *recorder) owes(v *view, past history) bool {
 		isNews := recorded == nil || v.cause == byRequest && recorded.Cause != byRequest
 		return isNews && v.Step.Reason != rollout.ReasonNoWayBack
 	}
-	hasNewOwner := past.wrote && !v.record.hasOwner() && ownerOf(v, false) != nil
+	// A service that an earlier step has made needs a Lease for its times.
+	needsLease := past.wrote || c.keepsTimes && v.Step.Action == rollout.ActionWait
+	hasNewOwner := needsLease && !v.record.hasOwner() && ownerOf(v, false) != nil
 	waitsToBegin := v.halted || v.Step.Reason == rollout.ReasonTurnPending
 	takesUpKept := v.record.Kept && v.record.Version == c.version && !v.ends() && !v.isRefusal()
 	return hasNewOwner || takesUpKept || waitsToBegin && !v.record.isUnfinished()
@@ -170,6 +174,13 @@ func (c *recorder) renew(ctx context.Context, v *view, busyFor time.Duration) er
 		return nil
 	}
 	return send(ctx, c.driver.client, []berth.Write{v.record.lease.UnguardedPatch(func(lease *object.Doc) { c.sign(lease, busyFor) })})
+}
+
+// annotating returns the write that sets an annotation of the Lease, or with "" removes it. It needs no fresh read.
+func (c *recorder) annotating(key, text string) berth.Write {
+	lease := object.New(leaseKind, c.name.Namespace, c.name.Name)
+	lease.Annotations().Key(key).Set("what it was")
+	return lease.UnguardedPatch(func(lease *object.Doc) { lease.Annotations().Key(key).SetText(text) })
 }
 
 // abort records that the version has gone back, and leaves the claim of another as it is.

@@ -3,12 +3,17 @@ package driver
 import (
 	"cmp"
 	"context"
+	"reflect"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1validation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/berth/berth/config"
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/update"
@@ -21,6 +26,13 @@ type Rollout struct {
 	// Services takes its place where a new version takes over behind the Router, or to give a service's costs.
 	Services []update.Service
 	Router   Router
+
+	// FieldManager has the objects end as a server-side apply by this manager leaves them, with its conflicts forced. Without one they end as after kubectl apply.
+	FieldManager string
+
+	// Settings are applied to a copy of each service, and their budgets are written at the end. They may be nil.
+	// They also stand in for a Policy that is zero, and for the driver's Cluster.
+	Settings *config.Config
 
 	Policy rollout.Policy
 	// Capacity is a limit for all its services together, old and new.
@@ -37,6 +49,35 @@ type Rollout struct {
 	KeepFailed bool
 	// OnEvent learns of each change. Like Check it is called on the caller's goroutine, so it should be quick.
 	OnEvent func(Event)
+}
+
+func (r *Rollout) completed() Rollout {
+	whole := *r
+	if r.Settings != nil && reflect.ValueOf(r.Policy).IsZero() {
+		whole.Policy = r.Settings.Policy
+	}
+	return whole
+}
+
+// asksAlike reports whether another request differs in nothing but its objects, its router and its functions.
+func (r *Rollout) asksAlike(other *Rollout) bool {
+	options := func(r *Rollout) Rollout {
+		return Rollout{
+			FieldManager: r.FieldManager, Settings: r.Settings, Policy: r.Policy, Capacity: r.Capacity,
+			StepTimeout: r.StepTimeout, Hold: r.Hold, KeepFailed: r.KeepFailed,
+		}
+	}
+	bothCheck := (r.Check == nil) == (other.Check == nil)
+	return bothCheck && slices.Equal(r.replaced(), other.replaced()) && reflect.DeepEqual(options(r), options(other))
+}
+
+// copyServices gives the request objects of its own.
+func (r *Rollout) copyServices() {
+	r.Services = slices.Clone(r.services())
+	r.Desired = nil
+	for i, s := range r.Services {
+		r.Services[i].Desired = s.Desired.DeepCopyObject()
+	}
 }
 
 func (r *Rollout) services() []update.Service {
@@ -83,6 +124,7 @@ func (d *Driver) validate(r *Rollout) error {
 			report.Fail(field.Invalid(field.NewPath(name), duration.String(), "must not be negative"))
 		}
 	}
+	report.Fail(metav1validation.ValidateFieldManager(r.FieldManager, field.NewPath("FieldManager"))...)
 	checkDuration("StepTimeout", r.StepTimeout)
 	checkDuration("Hold", r.Hold)
 	checkDuration("options.Poll", d.options.Poll)
@@ -90,4 +132,12 @@ func (d *Driver) validate(r *Rollout) error {
 		report.Fail(route.problems()...)
 	}
 	return report.Err()
+}
+
+// checkNamespace takes an empty one for all.
+func checkNamespace(name, namespace string) field.ErrorList {
+	if namespace == "" {
+		return nil
+	}
+	return check.Each(field.NewPath(name), namespace, validation.IsDNS1123Label(namespace))
 }

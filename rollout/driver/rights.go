@@ -14,7 +14,7 @@ import (
 // NamespaceRights returns what the driver needs in the namespace of each service, for a Role or a ClusterRole.
 func NamespaceRights() (rules []rbacv1.PolicyRule) {
 	namespaced, _ := listed.Kinds()
-	rules = kube.Allow(namespaced, "list", "watch")
+	rules = append(kube.Allow(namespaced, "list", "watch"), kube.Allow([]object.Kind{budgetKind}, "list", "watch", "create", "patch")...)
 	for _, right := range platform.WriteRights() {
 		for _, rule := range kube.Allow(right.Kinds, right.Verbs...) {
 			if right.Subresource != "" {

@@ -40,9 +40,10 @@ type run struct {
 	request Rollout
 	role    role
 
-	// These are filled by open.
+	// These are filled by ensureOpen.
 	desired  []*workload.Workload
-	config   config
+	config   platformConfig
+	settings settings
 	sources  sources
 	router   router
 	recorder recorder
@@ -51,6 +52,8 @@ type run struct {
 	progress progress
 	place    place
 	history  history
+	// times is nil unless the run is taken step by step.
+	times *timekeeper
 	// answers is nil until the dry runs have been made.
 	answers *answers
 
@@ -70,6 +73,8 @@ type history struct {
 	uids map[string]types.UID
 	// wrote says that this run has sent a step, and resumed that it goes on with a run of the same version that had.
 	wrote, resumed bool
+	// hasTimes says that it goes on with the times that an earlier run has kept.
+	hasTimes bool
 	// goesBackFor is the failure for which this run goes back, or nil.
 	goesBackFor error
 	// abandonedAt is when the rollout was last driven, if this run is to put it back for that.
@@ -83,7 +88,7 @@ type history struct {
 }
 
 func (d *Driver) newRun(request Rollout, as role) *run {
-	r := &run{driver: d, request: request, role: as}
+	r := &run{driver: d, request: request.completed(), role: as}
 	r.sources = sources{caches: d.caches, changed: kube.NewSignal(), sharedLists: map[kube.Query]kube.Objects{}}
 	r.router = router{given: request.Router, client: d.client, poll: d.options.Poll}
 	r.recorder = recorder{driver: d, request: &r.request}
@@ -183,12 +188,14 @@ func (r *run) afterFailedCall(err error, now time.Time) outcome {
 	event.Step = rollout.Step{Action: rollout.ActionWait, Reason: rollout.ReasonCallFailing}
 	event.Failure = err.Error()
 	neverAnswered := !r.driver.client.Reached() && now.Sub(r.startedAt) > firstContact
-	if r.progress.isLate(now) || neverAnswered {
+	// A deadline that an earlier run has kept says nothing about how long this call has failed.
+	hadItsTime := !r.history.hasTimes || now.Sub(r.startedAt) > r.progress.timeout
+	if r.progress.isLate(now) && hadItsTime || neverAnswered {
 		event.Step.Action = rollout.ActionBlocked
 		if r.history.ending != nil {
-			return outcome{ended: true, err: r.history.ending.with(&BlockedError{event, err})}
+			return outcome{ended: true, err: r.history.ending.with(&BlockedError{Event: event, failure: err})}
 		}
-		return r.afterFailure(&BlockedError{event, err}, now)
+		return r.afterFailure(&BlockedError{Event: event, failure: err}, now)
 	}
 	r.progress.tell(event, nil)
 	return outcome{after: r.backoff.After(err)}
@@ -217,11 +224,17 @@ func (r *run) afterFailure(err error, now time.Time) outcome {
 	return outcome{}
 }
 
+// afterLastStep marks the refusal of a write that comes when the new version runs well.
+type afterLastStep struct{ error }
+
+func (e afterLastStep) Unwrap() error { return e.error }
+
 // isVersionsFault reports whether an error is one to go back for.
 func (r *run) isVersionsFault(err error) bool {
 	// Behind a router the old services are still there.
 	if errors.Is(err, ErrDeleted) {
 		return r.request.Router != nil
 	}
-	return !apierrors.IsUnauthorized(err) && (wraps[*BlockedError](err) || wraps[*CheckError](err) || wraps[*WriteError](err))
+	isExcused := apierrors.IsUnauthorized(err) || wraps[afterLastStep](err)
+	return !isExcused && (wraps[*BlockedError](err) || wraps[*CheckError](err) || wraps[*WriteError](err))
 }

@@ -29,7 +29,7 @@ func (r *run) screen(ctx context.Context, v *view, seen observation) (isOutdated
 	}
 	if mayAsk && needsAnswers(v) {
 		dryRuns := platform.DryRuns(v.Services)
-		if r.defersRoom() && r.needsRuntime() {
+		if r.defersRoom() && needsRuntime(r.desired) {
 			dryRuns = slices.DeleteFunc(dryRuns, func(d rollout.DryRun) bool { return d.Field != "" })
 		}
 		if r.answers, err = ask(ctx, r.driver.client, dryRuns); err != nil {
@@ -43,18 +43,23 @@ func (r *run) screen(ctx context.Context, v *view, seen observation) (isOutdated
 	if !movesPods || !r.defersRoom() {
 		return false, nil
 	}
-	if r.needsRuntime() {
+	if needsRuntime(r.desired) {
 		r.answers = nil
 	}
-	for i := range seen.call.Members {
-		seen.call.Members[i].SkipRoom = false
+	return true, r.followRoom(ctx)
+}
+
+func (r *run) followRoom(ctx context.Context) error {
+	call := r.call()
+	for i := range call.Members {
+		call.Members[i].SkipRoom = false
 	}
-	return true, r.sources.followRoom(ctx, seen.call, r.desired[0].Namespace())
+	return r.sources.followRoom(ctx, call, r.desired[0].Namespace())
 }
 
 // needsRuntime reports whether what KServe makes of a manifest can be tried only once the ServingRuntimes, which come with the room, have been read.
-func (r *run) needsRuntime() bool {
-	return slices.ContainsFunc(r.desired, func(w *workload.Workload) bool {
+func needsRuntime(desired []*workload.Workload) bool {
+	return slices.ContainsFunc(desired, func(w *workload.Workload) bool {
 		return slices.ContainsFunc(w.Templates, workload.Template.NeedsRuntime)
 	})
 }

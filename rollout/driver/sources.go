@@ -90,9 +90,15 @@ func (s *sources) add(ctx context.Context, query kube.Query, need need) (*source
 
 func (s *sources) share(ctx context.Context, query kube.Query) {
 	if _, has := s.sharedLists[query]; !has {
-		s.sharedLists[query] = s.caches.Objects(ctx, query, s.changed)
-		s.shared = append(s.shared, s.sharedLists[query].Cache)
+		s.sharedLists[query] = s.watch(ctx, query)
 	}
+}
+
+// watch subscribes to others' objects, which the engine does not get.
+func (s *sources) watch(ctx context.Context, query kube.Query) kube.Objects {
+	objects := s.caches.Objects(ctx, query, s.changed)
+	s.shared = append(s.shared, objects.Cache)
+	return objects
 }
 
 func (s *sources) close() {

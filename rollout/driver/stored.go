@@ -18,10 +18,11 @@ import (
 
 // storedRequest is what the Lease keeps of a call until its rollout is over, so that another process can take that back.
 type storedRequest struct {
-	Version  string              `json:"version"`
-	Services []storedService     `json:"services"`
-	Policy   rollout.Policy      `json:"policy"`
-	Capacity corev1.ResourceList `json:"capacity,omitempty"`
+	Version      string              `json:"version"`
+	Services     []storedService     `json:"services"`
+	Policy       rollout.Policy      `json:"policy"`
+	Capacity     corev1.ResourceList `json:"capacity,omitempty"`
+	FieldManager string              `json:"fieldManager,omitempty"`
 	// StepTimeout is in nanoseconds, as is a Route's Settle.
 	StepTimeout time.Duration `json:"stepTimeout,omitempty"`
 	// Router is the kind of one of this package's, with its Route, or hostsRouter.
@@ -44,7 +45,7 @@ const (
 // storedRequestOf returns the annotation's text. A request that is too large for it is stored without its services.
 func (c *recorder) storedRequestOf(v *view) string {
 	r := c.request
-	stored := storedRequest{Version: c.version, Policy: r.Policy, Capacity: r.Capacity, StepTimeout: r.StepTimeout}
+	stored := storedRequest{Version: c.version, Policy: r.Policy, Capacity: r.Capacity, StepTimeout: r.StepTimeout, FieldManager: r.FieldManager}
 	if shipped, is := r.Router.(*route); is {
 		stored.Router, stored.Route = shipped.Kind.Name, &shipped.Route
 	} else if r.Router != nil {

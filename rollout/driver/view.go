@@ -16,6 +16,7 @@ type order = platform.Order
 type view struct {
 	flow.Decision
 	record    ledger
+	live      []liveService
 	decidedAt time.Time
 
 	// backward says that the rollout is to go back, for the cause.

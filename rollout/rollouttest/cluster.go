@@ -119,7 +119,7 @@ func (c *Cluster) Apply(objects ...runtime.Object) error {
 		old := c.get(k, next.GetNamespace(), next.GetName())
 		if old != nil {
 			next.SetFinalizers(old.GetFinalizers())
-			err = c.save("test", k, old, next)
+			err = c.save(writer{name: "test"}, k, old, next)
 		} else {
 			err = c.create(k, next)
 		}
@@ -220,13 +220,13 @@ func (c *Cluster) WriteAs(manager string, write berth.Write) error {
 	if err != nil {
 		return err
 	}
-	return c.save(manager, k, old, next)
+	return c.save(writer{name: manager}, k, old, next)
 }
 
 // save stores a writer's object. old is nil at its creation.
-func (c *Cluster) save(manager string, k *kind, old, next metav1.Object) error {
+func (c *Cluster) save(w writer, k *kind, old, next metav1.Object) error {
 	if slices.Contains(workloads, k) {
-		c.noteManager(manager, k, old, next)
+		c.noteManager(w, k, old, next)
 	}
 	if old == nil {
 		return c.create(k, next)

@@ -34,7 +34,7 @@ var apiPath = regexp.MustCompile(`^/(?:api|apis/([^/]+))/([^/]+)(?:/namespaces/(
 const maxBody = 3 << 20
 
 // ServeHTTP is as much of the API server as package driver uses: get, list, watch, create, merge patch,
-// their dry runs and delete, in JSON. A server-side apply is [Cluster.Apply], as if it had no other manager. Serve it with httptest, and call [Cluster.Tick] from another goroutine.
+// their dry runs, server-side apply and delete, in JSON. Serve it with httptest, and call [Cluster.Tick] from another goroutine.
 func (c *Cluster) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "application/json")
 	answer, err := c.answer(w, r)
@@ -117,14 +117,12 @@ func readVerb(name string, query url.Values) string {
 }
 
 func (c *Cluster) take(write berth.Write, r *http.Request) error {
-	if r.Header.Get("Content-Type") != string(types.ApplyPatchType) {
-		program, _, _ := strings.Cut(r.UserAgent(), "/")
-		return c.WriteAs(cmp.Or(r.URL.Query().Get("fieldManager"), program), write)
+	program, _, _ := strings.Cut(r.UserAgent(), "/")
+	manager := cmp.Or(r.URL.Query().Get("fieldManager"), program)
+	if r.Header.Get("Content-Type") == string(types.ApplyPatchType) {
+		return c.applyServerSide(manager, write)
 	}
-	var sent unstructured.Unstructured
-	_ = json.Unmarshal(write.Body, &sent.Object) // Apply refuses a malformed one.
-	sent.SetNamespace(write.Namespace)
-	return c.Apply(&sent)
+	return c.WriteAs(manager, write)
 }
 
 type event struct {

@@ -3,50 +3,81 @@ package rollouttest
 import (
 	"encoding/json"
 	"reflect"
+	"strings"
 
+	jsonpatch "github.com/evanphx/json-patch/v5"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/berth/berth"
+	"github.com/berth/berth/rollout/internal/owned"
 )
 
-// fieldSet is the form of managedFields: a key for each field, with those below it. Lists are owned whole.
-type fieldSet map[string]fieldSet
+// Here a list is always owned whole, and an apply always forces its conflicts.
 
-// noteManager gives a writer the fields of the spec that its write changes, and takes them from all others.
-// As on a real cluster that is before admission, so a webhook's changes are nobody's.
-func (c *Cluster) noteManager(manager string, k *kind, old, next metav1.Object) {
-	var before any
-	var entries []metav1.ManagedFieldsEntry
-	if old != nil {
-		before, entries = c.content(k, old)["spec"], old.GetManagedFields()
+// writer is a field manager, with the fields that it has sent if it applies them.
+type writer struct {
+	name    string
+	applied owned.Fields
+}
+
+func (w writer) operation() metav1.ManagedFieldsOperationType {
+	if w.applied != nil {
+		return metav1.ManagedFieldsOperationApply
 	}
-	after := c.content(k, next)["spec"]
+	return metav1.ManagedFieldsOperationUpdate
+}
+
+func (w writer) is(entry metav1.ManagedFieldsEntry) bool {
+	return entry.Manager == w.name && entry.Operation == w.operation()
+}
+
+// noteManager gives a writer the fields that its write changes, and takes them from all others.
+// As on a real cluster that is before admission, so a webhook's changes are nobody's.
+func (c *Cluster) noteManager(w writer, k *kind, old, next metav1.Object) {
+	var before map[string]any
+	entries := next.GetManagedFields()
+	if old != nil {
+		before = ownable(c.content(k, old))
+	}
+	if old != nil && entries == nil {
+		entries = old.GetManagedFields()
+	}
+	after := ownable(c.content(k, next))
 	delete(c.plain, next)
-	changed := changedFields(map[string]any{"spec": before}, map[string]any{"spec": after})
+	changed, own := changedFields(before, after), owned.By(entries, w.is)
 	next.SetManagedFields(entries)
-	if len(changed) == 0 {
+	if len(changed) == 0 && (w.applied == nil || reflect.DeepEqual(own, w.applied)) {
 		return
 	}
-	own := fieldSet{}
+	own.Add(changed)
+	own = own.In(after)
+	if w.applied != nil {
+		own = w.applied
+	}
 	var kept []metav1.ManagedFieldsEntry
 	for _, entry := range entries {
-		fields := fieldSet{}
-		if entry.FieldsV1 != nil {
-			_ = json.Unmarshal(entry.FieldsV1.Raw, &fields) // What cannot be read is nobody's.
-		}
-		if entry.Manager == manager {
-			own = fields
-		} else if fields.remove(changed) {
-			entry.FieldsV1 = fields.encoded()
+		if fields := owned.Of(entry); !w.is(entry) && fields.Remove(changed) {
+			entry.FieldsV1 = fields.Encoded()
 			kept = append(kept, entry)
 		}
 	}
-	own.add(changed)
 	next.SetManagedFields(append(kept, metav1.ManagedFieldsEntry{
-		Manager: manager, Operation: metav1.ManagedFieldsOperationUpdate, APIVersion: k.APIVersion, Time: c.timestamp(), FieldsType: "FieldsV1", FieldsV1: own.encoded(),
+		Manager: w.name, Operation: w.operation(), APIVersion: k.APIVersion, Time: c.timestamp(), FieldsType: "FieldsV1", FieldsV1: own.Encoded(),
 	}))
 }
 
-func changedFields(before, after map[string]any) fieldSet {
-	changed := fieldSet{}
+// ownable returns the parts of an object that have managers.
+func ownable(content map[string]any) map[string]any {
+	metadata, _ := content["metadata"].(map[string]any)
+	return map[string]any{
+		"spec":     content["spec"],
+		"metadata": map[string]any{"labels": metadata["labels"], "annotations": metadata["annotations"], "ownerReferences": metadata["ownerReferences"]},
+	}
+}
+
+func changedFields(before, after map[string]any) owned.Fields {
+	changed := owned.Fields{}
 	for _, side := range []map[string]any{before, after} {
 		for key := range side {
 			if reflect.DeepEqual(before[key], after[key]) {
@@ -60,26 +91,49 @@ func changedFields(before, after map[string]any) fieldSet {
 	return changed
 }
 
-func (s fieldSet) add(more fieldSet) {
-	for key, below := range more {
-		if s[key] == nil {
-			s[key] = fieldSet{}
-		}
-		s[key].add(below)
+// applyServerSide merges a manifest into an object, and takes out what only this manager had set and no longer names.
+func (c *Cluster) applyServerSide(manager string, write berth.Write) error {
+	if err := c.failureOf(Call{Verb: "patch", Resource: write.Resource, Namespace: write.Namespace, Name: write.Name}); err != nil {
+		return err
 	}
+	c.lock.Lock()
+	defer c.lock.Unlock()
+	k, err := kindAt(write.Resource)
+	if err != nil {
+		return err
+	}
+	var manifest map[string]any
+	if err := json.Unmarshal(write.Body, &manifest); err != nil {
+		return apierrors.NewBadRequest(err.Error())
+	}
+	w, old := writer{manager, changedFields(nil, ownable(manifest))}, c.get(k, write.Namespace, write.Name)
+	data := write.Body
+	if old != nil {
+		dropped := owned.By(old.GetManagedFields(), w.is)
+		dropped.Remove(w.applied)
+		dropped.Remove(owned.By(old.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool { return !w.is(entry) }))
+		live, _ := json.Marshal(c.content(k, old)) // All three are plain data.
+		removal, _ := json.Marshal(removalOf(dropped))
+		live, _ = jsonpatch.MergePatch(live, removal)
+		data, _ = jsonpatch.MergePatch(live, write.Body)
+	}
+	next, err := k.decode(data)
+	if err != nil {
+		return err
+	}
+	next.SetNamespace(write.Namespace)
+	return c.save(w, k, old, next)
 }
 
-// remove reports whether any field is left.
-func (s fieldSet) remove(taken fieldSet) bool {
-	for key, below := range taken {
-		if len(below) == 0 || !s[key].remove(below) {
-			delete(s, key)
+// removalOf returns the merge patch that removes some fields.
+func removalOf(fields owned.Fields) map[string]any {
+	patch := map[string]any{}
+	for key, below := range fields {
+		name := strings.TrimPrefix(key, "f:")
+		patch[name] = nil
+		if len(below) > 0 {
+			patch[name] = removalOf(below)
 		}
 	}
-	return len(s) > 0
-}
-
-func (s fieldSet) encoded() *metav1.FieldsV1 {
-	raw, _ := json.Marshal(s) // It is plain data.
-	return &metav1.FieldsV1{Raw: raw}
+	return patch
 }

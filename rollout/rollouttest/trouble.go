@@ -101,7 +101,7 @@ func (c *Cluster) ApplyAs(manager string, manifest runtime.Object) error {
 	if next, err = k.decode(data); err != nil {
 		return err
 	}
-	return c.save(manager, k, old, next)
+	return c.save(writer{name: manager}, k, old, next)
 }
 
 // mergeType returns the Go type by whose tags kubectl merges lists, which is nil for a custom resource.

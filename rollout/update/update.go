@@ -82,6 +82,15 @@ func Preview(services []Service, observed []runtime.Object, policy rollout.Polic
 	return flow.Preview(options.call(services, policy), observed)
 }
 
+// Prepare is for an update that another tool makes. It writes into a Deployment, a LeaderWorkerSet or a RawDeployment service the
+// strategy that finishes soonest in the observed room, under the policy. That restarts no pod. Another kind stays as it is.
+//
+// If the update would hang, the error wraps a [*rollout.NoFitError], and the object is unchanged. [Reads] says what to observe.
+func Prepare(desired runtime.Object, observed []runtime.Object, policy rollout.Policy, options Options) (berth.Findings, error) {
+	prepared := flow.Prepare([]flow.Observed{{Call: options.call([]Service{{Desired: desired}}, policy), Lists: observed}})[0]
+	return prepared.Findings, prepared.Err
+}
+
 func (o Options) call(services []Service, policy rollout.Policy) platform.Call {
 	call := platform.Call{Policy: policy, RouterPending: o.RouterPending, Answers: o.Answers, Stall: o.Stall, BehindRouter: len(services) != 1 || services[0].Replaces != ""}
 	for _, s := range services {

@@ -107,10 +107,10 @@ type twin struct {
 const twinGPUs = 24
 
 // beginHistory applies the first manifest with kubectl, and makes the others' edits.
-func beginHistory(s *sandbox, h history) twin {
+func beginHistory(s *sandbox, h history, apply func(*sandbox, shaped)) twin {
 	tw := twin{s.addGPUs(twinGPUs), h, parse[corev1.ConfigMap](s, "metadata: {name: owner}")}
 	require.NoError(s, kube.Create(s.Context(), tw.owner))
-	tw.apply(tw.version(1))
+	apply(s, tw.version(1))
 	for _, edit := range h.edits {
 		tw.patch(tw.version(1), edit[0], edit[1])
 	}
@@ -162,8 +162,8 @@ func TestTwinsEndAlike(t *testing.T) {
 		h := drawHistory(seed)
 		t.Run(fmt.Sprint(h.shape, " ", seed), func(t *testing.T) {
 			t.Logf("%+v", h)
-			ours := beginHistory(newSandbox(t), h)
-			theirs := beginHistory((&sandbox{T: t}).neighbour(), h)
+			ours := beginHistory(newSandbox(t), h, (*sandbox).apply)
+			theirs := beginHistory((&sandbox{T: t}).neighbour(), h, (*sandbox).apply)
 			second, before := ours.version(2), h.manifests[0].replicas
 			ours.awaitAtRest()
 			stranger := ours.occupy("stranger", "n", twinGPUs-h.podsOf(max(before+1, h.manifests[1].replicas)))

@@ -24,6 +24,8 @@ type Input struct {
 	Mode berth.Mode
 	// Live, the Lease with its way back, and the API server's Answer to a dry run may each be nil.
 	Live, Lease, Answer *object.Doc
+	// Applier is empty for kubectl's apply on the client's side.
+	Applier Applier
 	// InPlace says that the live service is updated, and so can have a way back.
 	InPlace bool
 	// SteeredByRelease reports whether the steering in a service without last-applied is a rollout's.
@@ -52,6 +54,7 @@ type Merge struct {
 
 	// unsteered is Live without a rollout's steering.
 	unsteered *object.Doc
+	applier   Applier
 }
 
 // New works out what kubectl apply of the manifest would make of the live service.
@@ -61,7 +64,7 @@ func New(in Input) *Merge {
 		own.Templates[i].Mode = in.Mode
 		own.Templates[i].Disown()
 	}
-	m := &Merge{Manifest: manifestOf(own), Templates: own.Templates, Desired: own, Final: own.Doc, Live: in.Live, Answer: in.Answer}
+	m := &Merge{Manifest: ManifestOf(own), Templates: own.Templates, Desired: own, Final: own.Doc, Live: in.Live, Answer: in.Answer, applier: in.Applier}
 	if m.Live == nil || own.Err() != nil {
 		return m
 	}
@@ -87,8 +90,8 @@ func New(in Input) *Merge {
 	return m
 }
 
-// manifestOf returns an object as its author would have it in a file.
-func manifestOf(w *workload.Workload) *object.Doc {
+// ManifestOf returns an object as its author would have it in a file.
+func ManifestOf(w *workload.Workload) *object.Doc {
 	manifest := w.Plain()
 	if w.IsTyped() || w.Stored() {
 		manifest = w.Unstored()
@@ -175,5 +178,9 @@ func (m *Merge) applyTo(doc, lastApplied *object.Doc) *object.Doc {
 		}
 		return nil
 	}
-	return object.FromJSON(m.Desired.Report, doc.Kind, data)
+	merged := object.FromJSON(m.Desired.Report, doc.Kind, data)
+	if m.applier != "" && merged != nil {
+		return m.applier.keepOthers(merged, doc, m.Live)
+	}
+	return merged
 }

@@ -30,9 +30,7 @@ func NextForDeployment(goal Goal, state State) (rollout.Step, error) {
 		problems = append(problems, field.Forbidden(field.NewPath("policy"), "a Deployment's traffic follows its pods, so it cannot pause at a percent"))
 	}
 	problems = append(problems, checkInPlace(&goal, &state)...)
-	if state.Recreates && !goal.Policy.AllowsDowntime() && !goal.Policy.Aborts() {
-		problems = append(problems, field.Forbidden(goal.Fields.Name, "this change replaces the whole Deployment, which is an outage; undo it, or allow downtime"))
-	}
+	problems = append(problems, checkRecreation(&goal, &state)...)
 	if err := check.Error(append(problems, check.Problems(validate(&goal, &state))...)...); err != nil {
 		return rollout.Step{}, err
 	}
@@ -59,6 +57,13 @@ func NextForDeployment(goal Goal, state State) (rollout.Step, error) {
 		return rollout.Step{}, check.Error(field.Forbidden(goal.Fields.Autoscaler, "the Deployment must shrink first, and only its external autoscaler can do it; scale it down there"))
 	}
 	return m.byDeadline(m.explained(step)), nil
+}
+
+func checkRecreation(goal *Goal, state *State) field.ErrorList {
+	if !state.Recreates || goal.Policy.AllowsDowntime() || goal.Policy.Aborts() {
+		return nil
+	}
+	return field.ErrorList{field.Forbidden(goal.Fields.Name, "this change replaces the whole Deployment, which is an outage; undo it, or allow downtime")}
 }
 
 // followDeployment takes the steps once the template is written. The controller replaces the pods.

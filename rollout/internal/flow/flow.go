@@ -162,8 +162,17 @@ func DryRuns(call platform.Call, lists []runtime.Object) ([]rollout.DryRun, erro
 	return platform.DryRuns(services), nil
 }
 
-// look observes the services, and divides the room among their components.
+// look observes the services, and refuses what would fight their steps.
 func look(call platform.Call, lists []runtime.Object) ([]*platform.Service, error) {
+	services, err := lookAndShare(call, lists)
+	if err != nil {
+		return nil, err
+	}
+	return services, platform.Review(call, services)
+}
+
+// lookAndShare observes the services, and divides the room among their components.
+func lookAndShare(call platform.Call, lists []runtime.Object) ([]*platform.Service, error) {
 	services, err := platform.Look(call, lists)
 	if err != nil {
 		return nil, err
@@ -173,7 +182,7 @@ func look(call platform.Call, lists []runtime.Object) ([]*platform.Service, erro
 		rooms = append(rooms, c.Room)
 	}
 	room.Share(rooms, room.Sharing{Together: call.BehindRouter, Shifting: services[0].NewPercent < 100})
-	return services, platform.Review(call, services)
+	return services, nil
 }
 
 // decideEach returns the step that each component would take by itself.

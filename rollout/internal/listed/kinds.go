@@ -45,3 +45,9 @@ func Kinds() (namespaced, clusterWide []object.Kind) {
 
 // IsClusterScoped reports whether the objects of a kind have no namespace.
 func IsClusterScoped(kind object.Kind) bool { return slices.Contains(clusterKinds, kind) }
+
+// NeededByPods are the kinds of which a pod may name one, without which it cannot be made or placed.
+var NeededByPods = []object.Kind{
+	VolumeClaim, volume.PersistentVolume, volume.Class, admit.PriorityClass, admit.RuntimeClass, admit.ResourceClaimTemplate,
+	workload.ServingRuntime, workload.ClusterServingRuntime,
+}

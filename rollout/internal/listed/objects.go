@@ -110,12 +110,12 @@ func notePage(unfinished map[string]*field.Error, list runtime.Object, path *fie
 		return true
 	}
 	name := strings.TrimSpace(fmt.Sprintf("%s %T", list.GetObjectKind().GroupVersionKind().Kind, list))
-	if key := name + page.GetResourceVersion(); page.GetContinue() == "" {
+	if key := name + page.GetResourceVersion(); !object.HasNextPage(page) {
 		delete(unfinished, key)
 	} else {
 		unfinished[key] = field.Forbidden(path.Child("metadata", "continue"), "the "+strings.Fields(name)[0]+" is one page of several; list it without a limit, or pass all its pages in order")
 	}
-	return page.GetContinue() == ""
+	return !object.HasNextPage(page)
 }
 
 func (o *Objects) add(obj runtime.Object, path *field.Path) {

@@ -14,6 +14,7 @@ import (
 	"github.com/berth/berth/internal/fit/snapshot"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/apply"
 	"github.com/berth/berth/rollout/internal/room"
 )
 
@@ -36,6 +37,10 @@ type Call struct {
 	Stall *rollout.Stall
 	// WithoutLeases says that none may be written.
 	WithoutLeases bool
+	// Applier is the field manager for which the service is rolled out, if any.
+	Applier apply.Applier
+	// OneWrite says that another tool makes the update.
+	OneWrite bool
 }
 
 // Member is one desired service.

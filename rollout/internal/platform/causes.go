@@ -81,3 +81,18 @@ func (r runner) overdue() *rollout.Cause {
 	}
 	return nil
 }
+
+// ContainersOf returns the states of the containers in the pod that a step names, the init containers first.
+func (c *Component) ContainersOf(step rollout.Step) (states []corev1.ContainerStatus) {
+	name := step.AwaitedPod
+	if step.Cause != nil {
+		name = cmp.Or(step.Cause.Pod, name)
+	}
+	for _, pod := range c.ownPods() {
+		if pod.Name == name {
+			status := pod.Status.DeepCopy()
+			return append(status.InitContainerStatuses, status.ContainerStatuses...)
+		}
+	}
+	return nil
+}

@@ -142,8 +142,7 @@ func steerPartition(t workload.Template, step rollout.Step) {
 	t.Partition().Set(ptr.Deref(step.Partition, 0))
 	rolling := t.Strategy().Field(t.Kind.Update.Rolling)
 	if t.Kind.Update.Surges != nil {
-		rolling.Field("maxSurge").Set(step.DeploymentStrategy.RollingUpdate.MaxSurge)
-		rolling.Field("maxUnavailable").Set(step.DeploymentStrategy.RollingUpdate.MaxUnavailable)
+		SetStrategy(t, step.DeploymentStrategy)
 	} else if unavailable := rolling.Field("maxUnavailable"); unavailable.Exists() {
 		unavailable.Set(1) // Where its feature gate is on, several pods would go at once.
 	}

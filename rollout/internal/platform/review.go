@@ -70,10 +70,10 @@ func (s *Service) reviewCapacity() {
 // reviewApply reports a service that is kept by server-side apply, which removes only the fields that it owns.
 func (s *Service) reviewApply() {
 	managers := s.Desired.Field("metadata", "managedFields")
-	if s.Live != nil && slices.ContainsFunc(managers.In(s.Live).Items(), func(entry object.Node) bool {
+	if s.Live != nil && s.call.Applier == "" && slices.ContainsFunc(managers.In(s.Live).Items(), func(entry object.Node) bool {
 		return entry.Field("operation").Text() == "Apply" && entry.Field("subresource").Text() == ""
 	}) {
 		managers.Note(rollout.CodeServerSideApply, "a later server-side apply conflicts with the fields that the rollout changes, as after a client-side apply",
-			"make later updates rollouts too, or let that apply force its conflicts")
+			"give the driver's rollout that field manager, or let that apply force its conflicts")
 	}
 }

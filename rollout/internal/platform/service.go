@@ -47,7 +47,9 @@ type Service struct {
 	mode     berth.Mode
 	// replacesItself says that Replaces was the service's own name.
 	replacesItself bool
-	events         cause.Events
+	// isSteered says that checkStaging has refused it.
+	isSteered bool
+	events    cause.Events
 	// Stall is that of the whole rollout, or nil.
 	Stall *rollout.Stall
 }
@@ -70,12 +72,15 @@ func Look(call Call, lists []runtime.Object) ([]*Service, error) {
 		(*Service).merge,
 		func(s *Service) { s.readNodes(services[0]) },
 		(*Service).findComponents,
+		(*Service).checkStaging,
 		func(s *Service) { s.observe(services) },
 	} {
 		for _, s := range services {
 			phase(s)
 		}
-		if _, err := call.Report(services); err != nil {
+		if _, err := call.Report(services); err != nil && call.OneWrite && services[0].isSteered {
+			return nil, SteeredError{err}
+		} else if err != nil {
 			return nil, err
 		}
 	}
@@ -134,15 +139,26 @@ func (s *Service) checkOptions() {
 
 func (s *Service) merge() {
 	s.mode = s.modeInForce()
+	applier := s.call.Applier
+	if s.call.OneWrite {
+		applier = apply.WriterOf(s.Live)
+	}
 	s.Merge = apply.New(apply.Input{
 		Manifest:         s.Desired,
 		Mode:             s.mode,
 		Live:             s.Live,
 		Lease:            s.seen.Named(workload.Lease, apply.PreviousName(s.Desired)),
 		Answer:           answerFor(s.Desired, s.call.Answers),
+		Applier:          applier,
 		InPlace:          !s.BehindRouter,
 		SteeredByRelease: s.wasSteeredByRelease,
 	})
+	// The live strategy may be one that was prepared for an earlier update, and so is no consent to its dip.
+	if s.call.OneWrite && s.Live != nil && s.Desired.Err() == nil {
+		for _, t := range s.Desired.Templates {
+			t.Strategy().Take(s.Manifest)
+		}
+	}
 }
 
 // readNodes takes the snapshot of the rollout's first service or the host's, or makes one of the lists.
@@ -167,12 +183,18 @@ func (s *Service) findComponents() {
 			s.Components[len(s.Components)-1].workers = c
 			continue
 		}
-		c.maker.check()
 		s.Components = append(s.Components, c)
 		digests = append(digests, c.digest)
 	}
 	s.Digests = strings.Join(digests, ",")
 	s.findSharedChanges()
+}
+
+func (s *Service) checkStaging() {
+	for _, c := range s.Components {
+		c.maker.check()
+	}
+	s.isSteered = s.Desired.Err() != nil
 }
 
 // observe fills each component's Goal, State and Standing.

@@ -47,6 +47,13 @@ func (r *Room) Claims() (least, most Claim) {
 	return least, most
 }
 
+// ClaimAtEnd returns the room that the component keeps once it has finished.
+func (r *Room) ClaimAtEnd() Claim {
+	claim, _ := r.Claims()
+	claim.Total, claim.dryRuns = podcost.Plus(nil, r.goal.Cost, r.goal.MinReplicas), false
+	return claim
+}
+
 // mustSurge reports whether a controller is replacing the pods while it keeps all of them ready.
 func (r *Room) mustSurge() bool {
 	isUnderWay := r.InPlace && r.Written && !r.state.RouteReady && len(r.state.Revisions) > 0

@@ -1,0 +1,4 @@
+enabled: true
+version: 1
+replicas: 1
+verbose: true
