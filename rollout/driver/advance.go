@@ -136,7 +136,7 @@ func (r *run) act(ctx context.Context, v *view) (result, error) {
 	if v.Step.Action == rollout.ActionShift && r.request.Router != nil {
 		return underWay, r.router.shift(ctx, v)
 	}
-	err := send(ctx, r.driver.client, v.Writes)
+	err := r.sendStep(ctx, v)
 	if err == nil {
 		r.history.noteSent(v)
 	}

@@ -125,7 +125,7 @@ func (r *run) look(ctx context.Context, d depth) (*view, error) {
 		return nil, err
 	}
 	v := r.direct(seen.record)
-	v.live = seen.live
+	v.lists, v.live = seen.lists, seen.live
 	if err := r.yieldToRecord(ctx, v, d); err != nil {
 		return nil, err
 	}

@@ -81,6 +81,8 @@ type history struct {
 	abandonedAt time.Time
 	// ending is set once the run has its error, and has only to leave things in order.
 	ending *ending
+	// conflicts counts the steps in a row whose write came too late.
+	conflicts int
 	// stall is that of the last look.
 	stall *rollout.Stall
 	// failedCall is the transient error of the last step, or nil.

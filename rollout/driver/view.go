@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime"
+
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/engine"
 	"github.com/berth/berth/rollout/internal/flow"
@@ -16,6 +18,7 @@ type order = platform.Order
 type view struct {
 	flow.Decision
 	record    ledger
+	lists     []runtime.Object
 	live      []liveService
 	decidedAt time.Time
 
