@@ -132,15 +132,22 @@ func (s *sandbox) multiNodeRuntime() []runtime.Object {
 	return []runtime.Object{stored(s, runtimeObject)}
 }
 
+// The pods' names come from a hash, and the Pending ones may be listed first or last. So it is tried with several templates.
 func TestAStuckPlainUpdateOfAMultiNodePredictorIsTakenOver(t *testing.T) {
-	s := newSandbox(t).addGPUs(2).addModels()
-	s.apply(shaped{asRaw, s.multiNode(1, 2, "", "")})
-	before, next := s.awaitReady(2, nil), s.multiNode(1, 2, "requests: {cpu: 1}", "")
-	s.apply(shaped{asRaw, next})
-	s.eventually(func(c assert.TestingT) { assert.Len(c, s.pods(nil), 4) })
-	require.ErrorAs(t, s.roll(next, policy), new(*rollout.NoFitError))
-	require.NoError(t, s.roll(next, policy.AllowDowntime()))
-	assert.NotSubset(t, uidsOf(s.awaitReady(2, nil)), uidsOf(before[:1]))
+	t.Parallel()
+	for cpus := 1; cpus <= 4; cpus++ {
+		t.Run(fmt.Sprint(cpus), func(t *testing.T) {
+			s := newSandbox(t).addGPUs(2).addModels()
+			s.apply(shaped{asRaw, s.multiNode(1, 2, "", "")})
+			before, next := s.awaitReady(2, nil), s.multiNode(1, 2, fmt.Sprintf("requests: {cpu: %d}", cpus), "")
+			s.apply(shaped{asRaw, next})
+			s.eventually(func(c assert.TestingT) { assert.Len(c, s.pods(nil), 4) })
+			t.Log("the first pod listed is ready:", isReady(&s.pods(nil)[0]))
+			require.ErrorAs(t, s.roll(next, policy), new(*rollout.NoFitError))
+			require.NoError(t, s.roll(next, policy.AllowDowntime()))
+			assert.NotSubset(t, uidsOf(s.awaitReady(2, nil)), uidsOf(before[:1]))
+		})
+	}
 }
 
 func TestAHeadAndItsWorkersAreCountedAsKServeDoes(t *testing.T) {

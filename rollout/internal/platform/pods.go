@@ -77,7 +77,7 @@ func noteAwaited(r *engine.Revision, pod *corev1.Pod) {
 	}
 }
 
-// groupsOf sorts pods into their groups, lowest ordinal first. A pod that works alone is a group of one.
+// groupsOf sorts pods into their groups, with the one that an update replaces last first. A pod that works alone is a group of one.
 func (c *Component) groupsOf(pods []*corev1.Pod) (groups [][]*corev1.Pod) {
 	places := map[string]int{}
 	for _, pod := range pods {
@@ -94,8 +94,18 @@ func (c *Component) groupsOf(pods []*corev1.Pod) (groups [][]*corev1.Pod) {
 	if c.HasPartition() && c.Live != nil {
 		ordinal := c.Kind.Update.Ordinal
 		slices.SortStableFunc(groups, func(a, b []*corev1.Pod) int { return ordinal(c.Live, a[0]) - ordinal(c.Live, b[0]) })
+		return groups
 	}
-	return groups
+	// A Deployment stops its unready pods first.
+	var whole, others [][]*corev1.Pod
+	for _, group := range groups {
+		if c.Group == nil || c.isWhole(group) {
+			whole = append(whole, group)
+		} else {
+			others = append(others, group)
+		}
+	}
+	return append(whole, others...)
 }
 
 // isWhole judges by the pods: a controller may call a group ready while its workers are Pending.
