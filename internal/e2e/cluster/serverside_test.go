@@ -54,6 +54,10 @@ func TestTwinsEndAlikeForAFieldManager(t *testing.T) {
 	const force = "--force-conflicts"
 	for seed := range int64(testkit.Draws(6, 36)) {
 		h := drawHistory(seed)
+		// Knative refuses a plain server-side apply that drops the last annotation, since its own would go with that.
+		for i := 0; h.shape == asKnative && i < len(h.manifests); i++ {
+			h.manifests[i].fields = append(h.manifests[i].fields, [2]string{"metadata annotations owner", "ml"})
+		}
 		t.Run(fmt.Sprint(h.shape, " ", seed), func(t *testing.T) {
 			t.Logf("%+v", h)
 			applies := func(s *sandbox, m shaped) { s.applyOnServer(m) }
