@@ -42,7 +42,8 @@ func (r *run) sendStep(ctx context.Context, v *view) error {
 // resend returns [kube.ErrStale] unless the patch's object is as it was listed, but for its status.
 func (r *run) resend(ctx context.Context, write berth.Write, lists []runtime.Object) error {
 	var patch unstructured.Unstructured
-	if write.Method != http.MethodPatch || write.Subresource != "" || write.Optional || utiljson.Unmarshal(write.Body, &patch.Object) != nil {
+	isNeededPatch := write.Method == http.MethodPatch && write.Subresource == "" && !write.Optional
+	if !isNeededPatch || utiljson.Unmarshal(write.Body, &patch.Object) != nil {
 		return kube.ErrStale
 	}
 	var decidedFrom []*unstructured.Unstructured

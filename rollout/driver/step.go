@@ -102,7 +102,7 @@ func (r *run) progressAfter(last outcome) Progress {
 		p.Phase = PhaseDone
 	case wraps[*AbortedError](last.err), wraps[*KeptError](last.err):
 		p.Phase = PhaseFailed
-	case r.isVersionsFault(last.err) && (r.history.wrote || r.history.begun || r.history.hasTimes && r.times.stored.Wrote):
+	case r.isVersionsFault(last.err) && (r.history.begun || r.hasEverWritten()):
 		p.Phase, p.After = PhaseFailed, retryAfter // Its pods may yet get ready.
 	default:
 		p.Phase, p.After = PhaseRefused, retryAfter

@@ -82,14 +82,22 @@ func (r *run) takeUpTimes(stored ledger) error {
 	return nil
 }
 
+// hasEverWritten reports whether this run has sent a step, or an earlier one whose times it has taken up.
+func (r *run) hasEverWritten() bool {
+	return r.history.wrote || r.history.hasTimes && r.times.stored.Wrote
+}
+
 // keepTimes stores the run's, if they have changed. Those of a rollout that has reached its end go.
 func (r *run) keepTimes(ctx context.Context, last outcome) error {
 	keeper := r.times
-	hasRecord := r.recorder.hasClaimed || keeper.record.Version == r.recorder.version && keeper.record.isUnfinished() || r.history.hasTimes
+	isUnderWay := keeper.record.Version == r.recorder.version && keeper.record.isUnfinished()
+	hasRecord := r.recorder.hasClaimed || isUnderWay || r.history.hasTimes
+	mayKeep := hasRecord && keeper.hasRead && !r.recorder.refusedForward
+	isLeftToAnother := errors.Is(last.err, ErrSuperseded) || errors.Is(last.err, ErrClosed)
 	isOver := last.ended && last.err == nil && r.progress.last.Step.Action == rollout.ActionDone
 	now := times{
 		Request: r.requestDigest(), Deadline: r.progress.deadline, Timeout: r.progress.timeout, Reached: r.progress.recent,
-		Wrote:    r.history.wrote || r.history.hasTimes && keeper.stored.Wrote,
+		Wrote:    r.hasEverWritten(),
 		Position: r.gate.position, Since: r.gate.since, Passed: r.gate.passed, Checked: r.gate.checked, Stall: r.history.stall,
 	}
 	// After a failure only a new step gets time. After any other end, such as a pause, each step is new.
@@ -106,7 +114,7 @@ func (r *run) keepTimes(ctx context.Context, last outcome) error {
 	switch {
 	case isOver && keeper.stored.Request != "":
 		text = ""
-	case isOver, !hasRecord, !keeper.hasRead, errors.Is(last.err, ErrSuperseded), errors.Is(last.err, ErrClosed), r.recorder.refusedForward, now.isLike(keeper.stored):
+	case isOver, !mayKeep, isLeftToAnother, now.isLike(keeper.stored):
 		return nil
 	}
 	err := send(ctx, r.driver.client, []berth.Write{r.recorder.annotating(record.Pace, text)})
