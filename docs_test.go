@@ -3,6 +3,7 @@ package berth_test
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -13,7 +14,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/berth/berth"
+	"github.com/berth/berth/config"
 	. "github.com/berth/berth/internal/testkit"
+	"github.com/berth/berth/manifest"
 )
 
 func blocks(file, language string) (all []string) {
@@ -40,17 +44,31 @@ func TestDocsFirstProgramPrintsWhatTheReadmeSays(t *testing.T) {
 	assert.Equal(t, blocks("README.md", "text")[0], string(output))
 }
 
-func TestDocsCodeIsCompiledAsAnExample(t *testing.T) {
+func exampleFiles() string {
+	return read("*example_test.go", "*/*example_test.go", "*/*/*example_test.go")
+}
+
+func TestDocsCodeIsPartOfAnExample(t *testing.T) {
 	words := func(code string) string { return strings.Join(strings.Fields(code), " ") }
-	examples, found := words(read("*example_test.go", "*/*example_test.go", "*/*/*example_test.go")), 0
+	// The manual shows one interface as it is declared.
+	examples, found := words(exampleFiles()+read("rollout/driver/router.go")), 0
 	for _, page := range Must(filepath.Glob("docs/*.md")) {
 		for _, code := range blocks(page, "go") {
 			found++
-			compiled := strings.Contains(examples, words(code)) // assert.Contains would print every example.
-			assert.True(t, compiled, "%s has code that is in no example_test.go:\n%s", page, code)
+			isPart := strings.Contains(examples, words(code)) // assert.Contains would print every example.
+			assert.True(t, isPart, "%s has code that is in no example_test.go:\n%s", page, code)
 		}
 	}
 	assert.Greater(t, found, 5)
+}
+
+// Go only compiles an example that has no output.
+func TestDocsExamplesAllRun(t *testing.T) {
+	examples := regexp.MustCompile(`(?ms)^func (Example\w*)\(.*?^}`).FindAllStringSubmatch(exampleFiles(), -1)
+	require.NotEmpty(t, examples)
+	for _, example := range examples {
+		assert.True(t, strings.Contains(example[0], "// Output:"), "%s never runs", example[1])
+	}
 }
 
 func TestDocsListEveryFindingCode(t *testing.T) {
@@ -65,12 +83,44 @@ func TestDocsListEveryFindingCode(t *testing.T) {
 func TestDocsShowTheRealFilesAndOutput(t *testing.T) {
 	assert.Equal(t, read("examples/testdata/all-settings.yaml"), blocks("docs/settings.md", "yaml")[0])
 	assert.Equal(t, read("examples/testdata/churn.yaml"), blocks("docs/rollout.md", "yaml")[0])
-	assert.Contains(t, strings.ReplaceAll(read("rollout/driver/example_test.go"), "\t// ", ""), blocks("docs/rollout.md", "text")[0])
+	assert.Equal(t, read("rollout/driver/testdata/twice-through-the-gateway.yaml"), blocks("docs/routers.md", "yaml")[0])
+	printed, shown := strings.ReplaceAll(read("rollout/driver/example_test.go"), "\t// ", ""), blocks("docs/rollout.md", "text")
+	assert.True(t, strings.Contains(printed, shown[0]), "the steps")
+	assert.True(t, strings.Contains(printed, shown[2]), "the refusal")
+	assert.Contains(t, read("config/example_test.go"), blocks("docs/settings.md", "text")[0])
+}
+
+func TestDocsShowAllThatChangesInMerlinsOutput(t *testing.T) {
+	const service = `{apiVersion: serving.kserve.io/v1beta1, kind: InferenceService,
+  metadata: {name: fraud-12, annotations: {serving.kserve.io/deploymentMode: Serverless, prometheus.io/scrape: "true", %s}},
+  spec: {predictor: {minReplicas: 1, maxReplicas: 4, sklearn: {storageUri: "gs://m/12", resources: {requests: {cpu: 1, memory: 1Gi}}}, %s},
+    transformer: {minReplicas: 1, maxReplicas: 2, containers: [{name: transformer, image: t, resources: {requests: {cpu: 1, memory: 512Mi}}}], %s}}}`
+	const spread = `topologySpreadConstraints: [{maxSkew: 1, topologyKey: kubernetes.io/hostname, whenUnsatisfiable: ScheduleAnyway, labelSelector: {matchLabels: {app: fraud-12-%s-00001}}}]`
+	const annotations = `queue.sidecar.serving.knative.dev/resourcePercentage: "10", autoscaling.knative.dev/class: hpa.autoscaling.knative.dev,
+  autoscaling.knative.dev/metric: memory, autoscaling.knative.dev/target: "307", autoscaling.knative.dev/initial-scale: "2"`
+	merlins, ours := Object(service, annotations, fmt.Sprintf(spread, "predictor"), fmt.Sprintf(spread, "transformer")), Object(service, "", "", "")
+	_, err := Must(config.Load([]byte(blocks("docs/moving.md", "yaml")[0]))).Apply(ours, berth.Options{})
+	require.NoError(t, err)
+
+	var changes string
+	for _, change := range Must(manifest.Diff(merlins, ours, "")).Changes {
+		if change.New == nil {
+			changes += "- " + change.Field + "\n"
+		} else {
+			changes += "+ " + change.Field + "\n"
+		}
+	}
+	shown := blocks("docs/moving.md", "text")[0]
+	ofPredictor := shown[strings.Index(shown, "+"):]
+	assert.Equal(t, shown+strings.ReplaceAll(ofPredictor, "predictor", "transformer"), changes)
+	for component, target := range map[string]string{"predictor": "308", "transformer": "154"} {
+		assert.Equal(t, target, At(ours.Object, "spec", component, "annotations", "autoscaling.knative.dev/target"))
+	}
 }
 
 func TestDocsLinksLeadSomewhere(t *testing.T) {
 	anchors := strings.NewReplacer("## ", "#", " ", "-", "`", "", "'", "", ",", "")
-	for _, page := range append(Must(filepath.Glob("docs/*.md")), "README.md") {
+	for _, page := range append(Must(filepath.Glob("docs/*.md")), "README.md", "CHANGELOG.md") {
 		for _, link := range regexp.MustCompile(`\]\(([^)#]*)(#[^)]*)?\)`).FindAllStringSubmatch(read(page), -1) {
 			target := read(filepath.Join(filepath.Dir(page), cmp.Or(link[1], filepath.Base(page))))
 			assert.Contains(t, anchors.Replace(strings.ToLower(target)), link[2]+"\n", "%s links to %s%s", page, link[1], link[2])

@@ -2,16 +2,20 @@ package config_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"net/http"
 	"net/http/httptest"
 	"os"
 	"time"
 
 	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/rest"
 
 	"github.com/berth/berth/config"
+	"github.com/berth/berth/internal/testkit/trial"
 	"github.com/berth/berth/manifest"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/driver"
@@ -49,19 +53,49 @@ func ExampleOf() {
 	// Output: 20 <nil>
 }
 
-func deploy(ctx context.Context, cluster *rest.Config, file []byte, desired *unstructured.Unstructured) error {
-	// A server does this part once, at start-up.
+// serve starts a server, which answers one request to deploy for each body.
+func serve(ctx context.Context, cluster *rest.Config, file []byte, bodies ...string) error {
 	settings, err := config.Load(file)
 	if err != nil {
 		return err
 	}
-	d, err := driver.New(cluster, driver.Options{})
+	d, err := driver.New(cluster, driver.Options{Cluster: settings.Cluster})
 	if err != nil {
 		return err
 	}
 	defer d.Close()
 
-	return d.Run(ctx, driver.Rollout{Desired: desired, Settings: &settings})
+	deploy := func(body []byte) error {
+		objects, err := manifest.Parse(body)
+		if err != nil {
+			return err
+		}
+		return d.Run(ctx, driver.Rollout{Desired: objects[0], Settings: &settings})
+	}
+	for _, body := range bodies {
+		fmt.Println(statusOf(deploy([]byte(body))))
+	}
+	return nil
+}
+
+func statusOf(err error) int {
+	var noRoom *rollout.NoFitError
+	var aborted *driver.AbortedError
+	var blocked *driver.BlockedError
+	switch {
+	case err == nil:
+		return http.StatusOK
+	case apierrors.IsInvalid(err), apierrors.IsBadRequest(err):
+		return http.StatusUnprocessableEntity
+	case errors.As(err, &noRoom), errors.As(err, &aborted), errors.As(err, &blocked):
+		return http.StatusConflict
+	}
+	return http.StatusInternalServerError
+}
+
+func churn(version, gpus int) string {
+	return fmt.Sprintf(`{apiVersion: serving.knative.dev/v1, kind: Service, metadata: {name: churn, namespace: ml},
+  spec: {template: {spec: {containers: [{image: "churn:%d", resources: {limits: {cpu: 1, memory: 1Gi, nvidia.com/gpu: %d}}}]}}}}`, version, gpus)
 }
 
 // A server's deploy path, against a cluster in memory.
@@ -86,17 +120,19 @@ status:
 	}()
 	cluster := &rest.Config{Host: server.URL}
 	defer server.Close()
+	// The deploy path needs no more than the documented rights.
+	server.Config.Handler = trial.WithRights(memory, driver.NamespaceRights(), driver.ClusterRights())
 
 	file, _ := os.ReadFile("../examples/testdata/all-settings.yaml")
-	for _, version := range []string{"1", "2"} {
-		objects, _ := manifest.Parse([]byte(`{apiVersion: serving.knative.dev/v1, kind: Service, metadata: {name: churn, namespace: ml},
-  spec: {template: {spec: {containers: [{image: "churn:` + version + `", resources: {limits: {cpu: 1, memory: 1Gi, nvidia.com/gpu: 1}}}]}}}}`))
-		fmt.Println(deploy(ctx, cluster, file, objects[0]))
-	}
+	fmt.Println(serve(ctx, cluster, file, churn(1, 1), churn(2, 1), churn(3, 4), "{kind: Service", "{apiVersion: v1, kind: Pod}"))
 	budgets, _ := memory.List("ml", rollout.Read{Resource: policyv1.SchemeGroupVersion.WithResource("poddisruptionbudgets")})
 	fmt.Println(budgets[0].(*unstructured.UnstructuredList).Items[0].Object["spec"])
 	// Output:
-	// <nil>
+	// 200
+	// 200
+	// 409
+	// 422
+	// 422
 	// <nil>
 	// map[maxUnavailable:20% selector:map[matchLabels:map[serving.knative.dev/service:churn]]]
 }

@@ -3,6 +3,7 @@ package gang
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -53,7 +54,7 @@ func (c Colocation) AffinityInto(buffer *Buffer, pods Pods) (*corev1.Affinity, e
 	case !pods.built():
 		return nil, check.Unbuilt("pods")
 	case c.rules.ByController && !pods.isPlacedByController():
-		return nil, check.Error(field.Forbidden(field.NewPath("exclusiveByAnnotation"), "only a JobSet and a LeaderWorkerSet have that annotation"))
+		return nil, check.Error(field.Forbidden(field.NewPath("exclusiveByAnnotation"), "only these have that annotation: "+strings.Join(workload.PlacingControllers(), ", ")))
 	case c.rules.OnePerNode && c.rules.RequiredKey() == corev1.LabelHostname && c.gangSize(&pods) > 1:
 		return nil, check.Error(field.Forbidden(field.NewPath("onePodPerNode"), fmt.Sprintf("%d pods cannot all be on one node, and each on its own", c.gangSize(&pods))))
 	}

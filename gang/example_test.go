@@ -49,7 +49,7 @@ func ExampleSnapshot_Fit() {
 	fmt.Println(err)
 	// Output:
 	// map[rack:b]
-	// no fit: second needs room for 7 pods together; the best domain, rack=c, holds 6; 1 node(s): no free pod slot; it would not fit on an empty cluster either, so waiting cannot help; this is certain
+	// no fit: second needs room for 7 pods together; the best domain, rack=c, has room for 6; 1 node: no free pod slot; it would not fit on an empty cluster either, so waiting cannot help; this is certain, so make it smaller, add nodes, or allow a wider domain
 }
 
 func ExampleNewMarkers() {

@@ -13,8 +13,8 @@ import (
 	"github.com/berth/berth/internal/workload"
 )
 
-// JobSet and LeaderWorkerSet each have an annotation by which the controller gives every group a domain to itself.
-// It places a group's first pod, and creates the others only once that is bound.
+// Some controllers have an annotation by which they give every group a domain to itself.
+// They place a group's first pod, and create the others only once that is bound.
 
 // ownAnnotations returns where a team's annotation is written.
 func (v *view) ownAnnotations(t *team) object.Node {
@@ -52,7 +52,7 @@ func (v *view) leaderGoesFirst(t *team) bool {
 	return v.exclusiveAnnotation(t).Exists() && !v.selectsNodes(t)
 }
 
-// inForce returns the colocation that will hold. On a LeaderWorkerSet the user's own annotation is stricter than any on its key.
+// inForce returns the colocation that will hold. For pods that serve, the user's own annotation is stricter than any on its key.
 func (v *view) inForce(wish Colocation) Colocation {
 	t, rules := v.teams[0], &wish.rules
 	if v.runsToCompletion() || !v.hasUsersAnnotation(t) || len(rules.Keys) == 0 {
@@ -96,7 +96,7 @@ func (v *view) annotate(t *team, wish *fit.Rules) {
 }
 
 func (v *view) subgroupAnnotation() object.Node {
-	return v.Annotations().Key(workload.SubgroupExclusiveAnnotation)
+	return v.Annotations().Key(v.teams[0].SubgroupAnnotation)
 }
 
 // rulesOutPin returns the field under which a pin would do harm, and how.
@@ -119,7 +119,7 @@ func (v *view) rulesOutPin() (_ object.Node, why string) {
 // checkAnnotation refuses what cannot run beside the controller's own exclusive placement.
 func (v *view) checkAnnotation(t *team, wish *fit.Rules) {
 	if subgroups := v.subgroupAnnotation(); subgroups.Exists() && wish.RequiredKey() != "" && !wish.ByController {
-		subgroups.Forbid("LeaderWorkerSet adds a required term for each subgroup, which narrows the colocation's to that subgroup; use ExclusiveByAnnotation, or its exclusive-topology annotation")
+		subgroups.Forbid(t.first().pods.controller().Name + " adds a required term for each subgroup, which narrows the colocation's to that subgroup; use ExclusiveByAnnotation, or its exclusive-topology annotation")
 	}
 	if t.job() == nil || !v.leaderGoesFirst(t) {
 		return

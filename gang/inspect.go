@@ -86,7 +86,7 @@ func (in *inspection) spread() {
 	required := in.c.rules.RequiredKey()
 	for i, constraint := range in.template.Spec.TopologySpreadConstraints {
 		key := constraint.TopologyKey
-		countsLeaders := check.Mentions(constraint.LabelSelector, workload.WorkerIndexLabel)
+		countsLeaders := workload.CountsLeaders(constraint.LabelSelector)
 		gathered := in.c.gangSize(in.pods)
 		if countsLeaders && in.c.rules.Whole {
 			gathered = in.pods.id.Groups
@@ -126,7 +126,7 @@ func isHard(c corev1.TopologySpreadConstraint) bool {
 // maySkew reports whether a constraint is hard, and counts enough of the pods to hold one back.
 func (p *Pods) maySkew(template *corev1.PodTemplateSpec, constraint *corev1.TopologySpreadConstraint) bool {
 	counted := p.id.Groups * max(p.id.Size, p.id.Together)
-	if check.Mentions(constraint.LabelSelector, workload.WorkerIndexLabel) {
+	if workload.CountsLeaders(constraint.LabelSelector) {
 		counted = p.id.Groups
 	}
 	selectsThem := constraint.LabelSelector != nil && p.id.MayMeet(template.Labels, check.Expressions(constraint.LabelSelector), false)
@@ -197,5 +197,6 @@ func (in *inspection) singlesOutJob(term *corev1.PodAffinityTerm) bool {
 }
 
 func namesJob(key string) bool {
-	return key == workload.GroupKeyLabel || key == workload.SetPrefix+"group-index" || key == workload.JobKeyLabel || key == workload.JobIndexLabel || strings.HasSuffix(key, "job-name") && key != workload.ReplicatedJobLabel || strings.HasSuffix(key, "controller-uid")
+	isJobsName := strings.HasSuffix(key, "job-name") && key != workload.ReplicatedJobLabel
+	return isJobsName || strings.HasSuffix(key, "controller-uid") || workload.NamesGroup(key)
 }

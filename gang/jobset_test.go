@@ -154,7 +154,7 @@ func TestPinCountsStagesThatOverlap(t *testing.T) {
 
 func TestPinCountsPodLevelResources(t *testing.T) {
 	_, _, err := gang.Pin(jobSet(job("w", 1, 2, "", "resources: {requests: {cpu: 5}}")), cluster([]int{2}), shared, all)
-	assert.ErrorContains(t, err, "holds 1")
+	assert.ErrorContains(t, err, "has room for 1")
 }
 
 func TestPinMustCountTheAnnotation(t *testing.T) {

@@ -10,12 +10,11 @@ import (
 
 	"github.com/berth/berth/internal/kueue"
 	"github.com/berth/berth/internal/record"
-	"github.com/berth/berth/internal/workload"
 )
 
-// podSetOf counts one group of a LeaderWorkerSet, and all Jobs of a replicated job.
+// podSetOf counts one group where each is a gang of its own, and otherwise all.
 func podSetOf(template *corev1.PodTemplateSpec, pods *Pods) kueue.PodSet {
-	if pods.groupKey() == workload.GroupKeyLabel {
+	if pods.areGangsByGroup() {
 		return kueue.PodSet{Annotations: template.Annotations, Count: pods.id.Size}
 	}
 	return kueue.PodSet{Annotations: template.Annotations, Count: pods.id.Groups * pods.id.Size}

@@ -30,13 +30,13 @@ func (v *view) checkKueueTakes(t *team, markers *Markers) {
 		v.Note(CodeMarkerCaveat, t.first().Locate("replicas"), "Kueue up to v0.16.0-rc.0 never admits the groups that an update adds, so it hangs", "use a later Kueue, or set maxSurge to 0")
 	}
 	label := v.Labels().Key(kueue.QueueLabel)
-	inSelector := !v.runsToCompletion() && slices.ContainsFunc(v.Templates, func(t workload.Template) bool { return t.Child.Kind == workload.Deployment })
+	inSelector := slices.ContainsFunc(v.Templates, func(t workload.Template) bool { return t.Child.SelectsAllLabels })
 	exists := v.Live != nil || v.Stored()
 	switch {
 	case inSelector && label.Text() != markers.queue:
 		label.Forbid("KServe would put it into a Deployment's immutable selector, so the queue could never change; if that will do, write the label yourself before creating the service")
 	case t.MakesPodGroups && exists && label.In(cmp.Or(v.Live, v.Doc)).Text() != markers.queue:
-		label.Forbid("Kueue lets no LeaderWorkerSet join or change a queue once it exists; create a new one")
+		label.Forbid("Kueue lets no " + t.first().pods.controller().Name + " join or change a queue once it exists; create a new one")
 	}
 }
 
@@ -58,7 +58,7 @@ func (v *view) checkKueue(markers *Markers) {
 		v.checkSlices(t, colocated)
 	}
 	v.checkPodSets(partsOf(v.teams))
-	checkJob(v.Doc, v.Kind == workload.Job, v.teams[0].job())
+	checkJob(v.Doc, v.Kind.Batch.IsOwnJob, v.teams[0].job())
 }
 
 // slicesMix reports whether Kueue cannot tell which Job a pod is of, and so deals pods to slices in any order.
@@ -93,7 +93,7 @@ func (v *view) checkPodSets(parts []*part) {
 	}
 	for i, p := range parts {
 		problems := podSets[i].Check()
-		if p.Kind != workload.Job { // Kueue lets a Job be a group of one.
+		if isJob := v.runsToCompletion() && v.Kind.Batch.IsOwnJob; !isJob { // Kueue lets a Job be a group of one.
 			problems = append(problems, podSets[i].CheckGroup(groups[p.draft.Annotations[kueue.GroupName]])...)
 		}
 		p.Record(nil, check.Error(problems...))

@@ -55,7 +55,7 @@ func (f *follower) stop() (_ Turn, isStopping bool) {
 		return Turn{State: StateWaiting, Obstacle: silentNodeOf(f.pods.exiting[0])}, true
 	}
 	turn.Message = "it waits for its controller to suspend it"
-	if f.Kind == workload.Job {
+	if f.Kind.Batch.IsOwnJob {
 		turn.Writes = forgetStart(f.given)
 		return turn, len(turn.Writes) > 0
 	}
@@ -84,7 +84,7 @@ func (f *follower) awaitsExits() bool {
 	if slices.ContainsFunc(f.Templates, func(t workload.Template) bool { return exiting[t.Role] > 0 && t.Job.AwaitsExit }) {
 		return true
 	}
-	isEndingJob := f.Kind == workload.Job && workload.OwnedJob{Doc: f.Doc}.IsEnding()
+	isEndingJob := f.Kind.Batch.IsOwnJob && workload.OwnedJob{Doc: f.Doc}.IsEnding()
 	return isEndingJob || slices.ContainsFunc(f.jobs, workload.OwnedJob.IsEnding)
 }
 
@@ -117,7 +117,7 @@ func (f *follower) record(p plan) Turn {
 		turn.State, turn.Message = StateStarting, "it goes to "+describeDomains(turn.Groups)
 		f.pinTo(p.stages)
 	case p.tries:
-		turn.State, turn.Message = StateStarting, "it starts with colocation alone, since no pin is sure to hold it"
+		turn.State, turn.Message = StateStarting, "it starts with colocation alone, since it is not sure to fit in any domain"
 		if p.noFit != nil {
 			turn.Message += ": " + strings.Join(p.noFit.Doubts, ", and ")
 		}

@@ -68,7 +68,8 @@ func (m *Markers) mark(name string, members []Member) (*marking, berth.Findings,
 		*member.Template = *drafts[i]
 	}
 	if g.byController() && m.scheduler == Volcano {
-		report.Note(CodeMarkerCaveat, "members[0].spec.schedulerName", "LeaderWorkerSet makes each group's PodGroup only if it is configured to", "set its gangSchedulingManagement.schedulerProvider to volcano")
+		report.Note(CodeMarkerCaveat, "members[0].spec.schedulerName",
+			g.controller().Name+" makes each group's PodGroup only if it is configured to", "set its "+g.controller().PodGroupSetting+" to volcano")
 	}
 	return g, report.Findings, nil
 }
@@ -83,8 +84,11 @@ type marking struct {
 
 // byController reports whether each group is a gang of its own, which only the pods' controller can name.
 func (g *marking) byController() bool {
-	return len(g.members) > 0 && g.members[0].Pods.groupKey() == workload.GroupKeyLabel
+	return len(g.members) > 0 && g.members[0].Pods.areGangsByGroup()
 }
+
+// controller is that of a gang with members.
+func (g *marking) controller() *workload.Controller { return g.members[0].Pods.controller() }
 
 func (g *marking) check(name string) field.ErrorList {
 	var problems field.ErrorList
@@ -114,11 +118,11 @@ func (g *marking) check(name string) field.ErrorList {
 	refuse := func(why string) { problems = append(problems, field.Forbidden(field.NewPath("colocation"), why)) }
 	switch {
 	case g.byController() && (g.scheduler == ACK || g.scheduler == Coscheduling):
-		problems = append(problems, field.Invalid(field.NewPath("scheduler"), string(g.scheduler), "one template cannot name a gang for each group of a LeaderWorkerSet; use Kueue or Volcano"))
+		problems = append(problems, field.Invalid(field.NewPath("scheduler"), string(g.scheduler), "one template cannot name a gang for each group of a "+g.controller().Name+"; use Kueue or Volcano"))
 	case g.byController() && c.rules.ByController && g.members[0].Pods.id.Together > 1:
-		refuse("LeaderWorkerSet's annotation creates no worker until its leader is bound, which the scheduler holds until the workers exist; use Exclusive")
+		refuse(g.controller().Name + "'s annotation creates no worker until its leader is bound, which the scheduler holds until the workers exist; use Exclusive")
 	case g.byController() && g.scheduler == Kueue && c.rules.Whole:
-		refuse("Kueue admits each group of a LeaderWorkerSet by itself, so it cannot put them all into one domain")
+		refuse("Kueue admits each group of a " + g.controller().Name + " by itself, so it cannot put them all into one domain")
 	case g.scheduler == Kueue && c.rules.AllKey != "" && !g.areGroupsOfOnePodSet():
 		refuse("Kueue keeps several groups in one " + c.rules.AllKey + " only if they are the Jobs of one replicated job")
 	case c.rules.ByController && g.size > g.jobs:

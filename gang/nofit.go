@@ -6,12 +6,12 @@ import (
 	"slices"
 	"strings"
 
-	batchv1 "k8s.io/api/batch/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/berth/berth/internal/fit/pack"
 	"github.com/berth/berth/internal/fit/snapshot"
 	"github.com/berth/berth/internal/sorted"
+	"github.com/berth/berth/internal/spelling"
 	"github.com/berth/berth/internal/workload"
 )
 
@@ -69,7 +69,7 @@ func (e *NoFitError) Error() string {
 	}
 	switch {
 	case e.Never:
-		parts = append(parts, "it would not fit on an empty cluster either, so waiting cannot help; this is certain")
+		parts = append(parts, "it would not fit on an empty cluster either, so waiting cannot help; this is certain, so make it smaller, add nodes, or allow a wider domain")
 	case e.Certain:
 		parts = append(parts, "it may fit later, but not now; this is certain")
 	default:
@@ -83,25 +83,25 @@ func (e *NoFitError) ofNodes() []string {
 		return nil
 	}
 	noun := cmp.Or(e.noun, "Job")
-	parts := []string{fmt.Sprintf("%s needs room for %d pods together", e.Name, e.Need)}
+	parts := []string{e.Name + " needs room for " + spelling.Count(e.Need, "pod") + " together"}
 	if e.Groups > 1 {
 		parts[0] += fmt.Sprintf(", %d times, and there is room for %d of those %ss", e.Groups, e.GroupsThatFit, noun)
 	}
 	if e.Best != nil {
-		parts = append(parts, fmt.Sprintf("the best domain, %s, holds %d", e.Best.Domain, e.Best.Pods))
+		parts = append(parts, fmt.Sprintf("the best domain, %s, has room for %d", e.Best.Domain, e.Best.Pods))
 	}
 	if e.GroupsThatFit >= e.Groups {
 		parts = append(parts, "that is enough for it alone, but not for all the "+noun+"s at once")
 	}
 	for _, out := range e.RuledOut {
-		parts = append(parts, fmt.Sprintf("%d node(s): %s", out.Nodes, out.Message))
+		parts = append(parts, spelling.Count(out.Nodes, "node")+": "+out.Message)
 	}
 	var names []string
 	for _, holder := range e.Holders {
 		names = append(names, holder.Namespace+"/"+holder.Name)
 	}
 	if len(names) > 0 {
-		parts = append(parts, "the room is held by "+strings.Join(names, ", "))
+		parts = append(parts, "the room is taken by "+strings.Join(names, ", "))
 	}
 	return parts
 }
@@ -150,13 +150,10 @@ func (a *answer) refusal() *NoFitError {
 	return e
 }
 
-// ownerLabels name a pod's workload. Those of the kinds that make Jobs come before the Job's.
-var ownerLabels = []string{workload.JobSetNameLabel, workload.KubeflowJobLabel, workload.InferenceServiceLabel, workload.SetNameLabel, batchv1.JobNameLabel, "app"}
-
 const mostHolders = 5
 
 func holdersAmong(tenants []snapshot.Tenant) []Holder {
-	counts := map[types.NamespacedName]int{}
+	counts, ownerLabels := map[types.NamespacedName]int{}, workload.OwnerLabels()
 	for _, tenant := range tenants {
 		name := ""
 		for i := 0; i < len(ownerLabels) && name == ""; i++ {

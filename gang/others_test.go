@@ -47,7 +47,7 @@ func TestAPinGoesByVolumesPortsAndOtherPods(t *testing.T) {
 		"a claim that was not given":  {pod: mounts, want: "a", doubted: true},
 		"a claim that does not exist": {pod: mounts, given: []runtime.Object{Object("{apiVersion: v1, kind: PersistentVolumeClaimList, items: []}")}, want: "the claim data does not exist"},
 		"a host port":                 {pod: onHost, given: []runtime.Object{cache}, want: "b"},
-		"one that is taken":           {pod: "hostNetwork: true, containers: [{name: c, ports: [{containerPort: 81}]}]", given: []runtime.Object{cache}, want: "no free host port 81/TCP"},
+		"one that is taken":           {pod: "hostNetwork: true, containers: [{name: c, ports: [{containerPort: 81}]}]", given: []runtime.Object{cache}, want: "no host port 81/TCP is free"},
 		"affinity to a pod":           {pod: fmt.Sprintf(nearCache, "namespaces: [web]"), given: []runtime.Object{cache}, want: "b"},
 		"by a namespace's label":      {pod: fmt.Sprintf(nearCache, "namespaceSelector: {matchLabels: {team: a}}"), given: []runtime.Object{cache, team}, want: "b"},
 		"which was not given":         {pod: fmt.Sprintf(nearCache, "namespaceSelector: {matchLabels: {team: a}}"), given: []runtime.Object{cache}, want: "b", doubted: true},

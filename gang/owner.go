@@ -22,8 +22,8 @@ func (v *view) markOwner(markers *Markers) {
 	note := v.Annotations().Key(record.Markers)
 	earlier := record.At[ownerMarks](note)
 	queue := v.volcanoQueue(markers)
-	if queue != "" && v.Kind == workload.LLMInferenceService {
-		v.Forbid(field.NewPath("queue"), "KServe does not hand Volcano's queue on to its LeaderWorkerSet, so the gang would run in the default one; "+
+	if child := v.teams[0].first().Child.Kind; queue != "" && child != nil {
+		v.Forbid(field.NewPath("queue"), "KServe does not hand Volcano's queue on to its "+child.Name+", so the gang would run in the default one; "+
 			"name it in the namespace's annotation "+workload.VolcanoQueueAnnotation)
 	}
 	annotations := record.Put(nil, workload.VolcanoQueueAnnotation, queue)

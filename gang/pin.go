@@ -201,7 +201,7 @@ func (v *view) fitGrowing(snapshot Snapshot, colocation Colocation, t *team) (st
 		if t.Growth > 0 {
 			message, cure = "scaling up or an update adds, so they would stay Pending", "lower the maximum"
 		}
-		v.Note(CodeNoRoomForSurge, t.first().Locate("replicas"), fmt.Sprintf("there is no domain for %d of the group(s) that %s", wanted-added, message), "free a domain and pin again, or "+cure)
+		v.Note(CodeNoRoomForSurge, t.first().Locate("replicas"), fmt.Sprintf("there is no domain for %d of the groups that %s", wanted-added, message), "free a domain and pin again, or "+cure)
 	}
 	return v.fitParts(snapshot, colocation, t.parts, added)
 }

@@ -136,7 +136,7 @@ func (p *pinner) preferJobsApart() {
 	switch layout := p.solver.Layout(p.member); {
 	case p.mayStrand(layout):
 		p.Note(CodeBestEffortIsWeak, "replicas",
-			fmt.Sprintf("the pin holds all %d %ss, but one template cannot tell each where to go, so some may span domains", p.pods.id.Groups, p.pods.noun()), splitCure(p.pods))
+			fmt.Sprintf("the pin has room for all %d %ss, but one template cannot tell each where to go, so some may span domains", p.pods.id.Groups, p.pods.noun()), splitCure(p.pods))
 	case layout.Domains > 1:
 		apart := []corev1.WeightedPodAffinityTerm{{Weight: 100, PodAffinityTerm: p.siblings(layout.Key)}}
 		addTerms(&p.template.Spec, &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{PreferredDuringSchedulingIgnoredDuringExecution: apart}}, &p.note.PodTerms)

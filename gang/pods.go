@@ -41,14 +41,11 @@ func Labelled(key, value string) PodsBuilder {
 //
 // The members of a fit then make their groups together, as a leader's template and its workers' do, and Size gives each one's part.
 func InGroups(key, value, groupKey string, size int) PodsBuilder {
+	known := workload.ControllerOf(groupKey, key)
 	controller := &fit.Controller{
 		GroupKey: groupKey, Joint: true, ExcludesInNamespace: true,
-		NamesGroup: func(own string) bool { return own == groupKey || own == workload.SetPrefix+"group-index" },
-		Adds: func(own string) bool {
-			isOfSet := groupKey == workload.GroupKeyLabel && strings.HasPrefix(own, workload.SetPrefix)
-			isOfKubeflow := key == workload.KubeflowJobLabel && strings.HasPrefix(own, workload.KubeflowPrefix)
-			return own == groupKey || isOfSet || isOfKubeflow || workload.IsJobsLabel(key) && workload.IsJobsLabel(own)
-		},
+		NamesGroup: func(own string) bool { return own == groupKey || own == known.IndexKey },
+		Adds:       func(own string) bool { return own == groupKey || known.Adds(own) },
 	}
 	if groupKey != "" {
 		controller.Always = []string{groupKey}
@@ -179,10 +176,23 @@ func (p *Pods) areOfAJob() bool {
 
 // groupKey returns the label that tells a group from every other in the cluster, if there is one.
 func (p *Pods) groupKey() string {
-	if c := p.id.Controller; c != nil && (c.GroupKey == workload.JobKeyLabel || c.GroupKey == workload.GroupKeyLabel) {
+	if c := p.id.Controller; c != nil && c.GroupKey == p.controller().GroupKey {
 		return c.GroupKey
 	}
 	return ""
+}
+
+// controller returns what is known of the one that makes the pods in groups.
+func (p *Pods) controller() *workload.Controller {
+	if p.id.Controller == nil {
+		return workload.ControllerOf()
+	}
+	return workload.ControllerOf(p.id.Controller.GroupKey, p.id.Key)
+}
+
+// areGangsByGroup reports whether each group is a gang of its own, which only the controller can name.
+func (p *Pods) areGangsByGroup() bool {
+	return p.groupKey() != "" && p.controller().PodGroupSetting != ""
 }
 
 // isPlacedByController reports whether an annotation can have the controller give each group a domain.

@@ -26,7 +26,7 @@ func RemakeLease(jobSet string) string { return "berth-remake-" + record.Digest(
 // remakeLease returns nil if there is none among the related objects.
 func (f *follower) remakeLease() *object.Doc {
 	for _, lease := range f.Related(workload.Lease) {
-		if f.Kind == workload.JobSet && lease.Name() == RemakeLease(f.Name()) && lease.Namespace() == f.Namespace() {
+		if f.Kind.MakesJobPerGroup() && lease.Name() == RemakeLease(f.Name()) && lease.Namespace() == f.Namespace() {
 			return lease
 		}
 	}
@@ -36,7 +36,7 @@ func (f *follower) remakeLease() *object.Doc {
 // frozenPin returns the node affinity of a pin that cannot change.
 func (f *follower) frozenPin() (_ object.Node, isFrozen bool) {
 	for _, t := range f.Templates {
-		if draft := t.Draft(); f.Kind == workload.JobSet && pinOf(&draft).NodeTerms != "" {
+		if draft := t.Draft(); f.Kind.MakesJobPerGroup() && pinOf(&draft).NodeTerms != "" {
 			return t.Spec.Field("affinity", "nodeAffinity"), true
 		}
 	}

@@ -108,7 +108,7 @@ func (a *answer) repelling(member int) *corev1.Affinity {
 func exclusiveByController(pods *Pods, topologyKey string) *corev1.Affinity {
 	affinity := exclusiveOfJobs(topologyKey)
 	if !pods.inJobSet() {
-		// LeaderWorkerSet's holds in one namespace.
+		// Only JobSet's holds beyond its namespace.
 		term := &affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution[0]
 		term.LabelSelector.MatchExpressions[0].Key, term.NamespaceSelector = pods.groupKey(), nil
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/slab"
+	"github.com/berth/berth/internal/spelling"
 	"github.com/berth/berth/internal/workload"
 )
 
@@ -24,7 +25,7 @@ const maxDependencies = 5
 // it and the replica's index, and reads the JobSet again. It reports whether it has.
 func (v *view) split(wanted func(*team) bool) bool {
 	splits := func(t *team) bool { return t.groups() > 1 && wanted(t) }
-	if v.Kind != workload.JobSet || !slices.ContainsFunc(v.teams, splits) {
+	if !v.Kind.MakesJobPerGroup() || !slices.ContainsFunc(v.teams, splits) {
 		return false
 	}
 	if !v.checkSplitSize(splits) {
@@ -160,7 +161,7 @@ func (v *view) checkCoordinator(coordinator object.Node) {
 	subdomain := cmp.Or(v.Field("spec", "network", "subdomain").Text(), v.Name())
 	host := fmt.Sprintf("%s-%s-0-%d.%s", v.Name(), coordinator.Field("replicatedJob").Text(), coordinator.Field("podIndex").Int(0), subdomain)
 	if excess := len(host) - validation.LabelValueMaxLength; excess > 0 {
-		coordinator.Forbid(fmt.Sprintf("after the split its label, %s, would be %d character(s) too long; shorten a name, or spec.network.subdomain", host, excess))
+		coordinator.Forbid("after the split its label, " + host + ", would be " + spelling.Count(excess, "character") + " too long; shorten a name, or spec.network.subdomain")
 	}
 }
 

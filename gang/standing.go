@@ -10,7 +10,6 @@ import (
 	"github.com/berth/berth/internal/fit/snapshot"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/record"
-	"github.com/berth/berth/internal/workload"
 )
 
 // standing is all that [Next] remembers of a job. It is an annotation on that.
@@ -94,7 +93,7 @@ func (v *view) avoided() []map[string]string {
 // labelAsGang lets other processes find the job's claim without reading every job of the cluster.
 func (v *view) labelAsGang() {
 	// The API server gives a Job without labels those of its template.
-	if v.Kind == workload.Job && len(v.Labels().Strings()) == 0 {
+	if v.runsToCompletion() && v.Kind.Batch.IsOwnJob && len(v.Labels().Strings()) == 0 {
 		v.Labels().SetStrings(v.Templates[0].Labels())
 	}
 	v.Labels().Key(record.Gang).Set("true")

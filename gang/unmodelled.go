@@ -73,7 +73,7 @@ func (p *part) addClaims(spec *corev1.PodSpec) {
 	for _, template := range p.ClaimTemplates() {
 		spec.Volumes = append(spec.Volumes, volume.OfTemplate(&template))
 	}
-	if p.ClaimsDevices() {
+	if p.ClaimsDevices {
 		spec.ResourceClaims = append(slices.Clip(spec.ResourceClaims), corev1.PodResourceClaim{})
 	}
 }

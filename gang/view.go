@@ -92,7 +92,7 @@ func (v *view) findTeams(roles []string) {
 func podsOf(t workload.Template, groups int) Pods {
 	group := t.Group
 	var builder PodsBuilder
-	if group.Key == workload.JobSetNameLabel {
+	if t.Kind.MakesJobPerGroup() {
 		builder = ReplicatedJob(group.Value, group.Role)
 		if t.Job.Indexed {
 			builder = builder.Completions(t.Job.Completions)

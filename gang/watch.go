@@ -119,7 +119,7 @@ func (f *follower) waitingPods() []*corev1.Pod {
 // isInGroup is false of an MPIJob's launcher that stands apart.
 func (f *follower) isInGroup(pod *corev1.Pod) bool {
 	group := f.teams[0].Group
-	return f.Kind == workload.JobSet || group.RoleKey == "" || pod.Labels[group.RoleKey] == group.Role
+	return f.Kind.MakesJobPerGroup() || group.RoleKey == "" || pod.Labels[group.RoleKey] == group.Role
 }
 
 // unscheduled returns the scheduler's verdict, or nil if it has given none.

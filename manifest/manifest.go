@@ -11,8 +11,11 @@ import (
 	"sync"
 	"unicode"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
@@ -31,11 +34,32 @@ const MaxBytes = 16 << 20
 const MaxValues = 500_000
 
 // ErrEmpty is the error for a file that has only blank lines and comments. The program before this one in a pipe may have failed.
-var ErrEmpty = errors.New("has no manifest")
+var ErrEmpty error = badFile{errors.New("has no manifest")}
+
+// badFile is a fault that no field has, such as one of syntax. A server answers it as it does any other bad input.
+type badFile struct{ error }
+
+func (e badFile) Unwrap() error { return e.error }
+
+// Status is what apierrors.IsInvalid goes by.
+func (e badFile) Status() metav1.Status {
+	status := apierrors.NewInvalid(schema.GroupKind{}, "", nil).ErrStatus
+	status.Message = e.Error()
+	return status
+}
 
 // Parse reads YAML or JSON: one object, many, an array of them, or a List. It refuses what Kubernetes would read
 // otherwise than it looks, such as a key that is set twice, and a list that is only one page of several.
+// apierrors.IsInvalid recognises each of its errors.
 func Parse(data []byte) ([]*unstructured.Unstructured, error) {
+	objects, err := parse(data)
+	if err != nil && !apierrors.IsInvalid(err) {
+		return nil, badFile{err}
+	}
+	return objects, err
+}
+
+func parse(data []byte) ([]*unstructured.Unstructured, error) {
 	if count := mostValuesIn(data); count > MaxValues {
 		return nil, fmt.Errorf("may have %d values, and the limit is %d; split the file", count, MaxValues)
 	}

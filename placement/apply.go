@@ -24,7 +24,7 @@ func Apply(obj runtime.Object, spread Spread, options berth.Options) (berth.Find
 		}
 	}
 	for _, t := range v.chosen {
-		if t.Mode == berth.ModelMesh {
+		if t.HasNoPods() {
 			t.Spec.Note(CodeModelMeshSkipped, "a ModelMesh predictor has no pods of its own, and was left alone", "spread the ServingRuntime's pods instead")
 			continue
 		}
@@ -36,13 +36,12 @@ func Apply(obj runtime.Object, spread Spread, options berth.Options) (berth.Find
 		if t.RevisionKey != "" && spread.kubernetes.Before(1, 27) {
 			j.countAllRevisions()
 		}
-		if t.Mode != "" && spread.by == "" {
+		if j.isPredicted && spread.by == "" {
 			j.spread.selecting = v.lastingSelection(j)
 		}
 		j.run()
-		if v.Kind == workload.InferenceService {
-			j.checkHostName()
-			j.checkCanaries()
+		if j.review != nil {
+			j.review(j)
 		}
 	}
 	return v.Commit()
@@ -62,7 +61,7 @@ func open(obj runtime.Object, options berth.Options) (*view, error) {
 	if err != nil {
 		return nil, err
 	}
-	if w.Kind == workload.LLMInferenceService {
+	if w.Kind.HasPresets {
 		for _, reference := range w.Unseen {
 			reference.Note(CodeSelectorMayMatchNothing, "it may add workers or a prefill part, whose pods have other labels than are selected here",
 				"write worker, prefill and parallelism in the service itself, and pass the config as a related object")
@@ -77,7 +76,7 @@ func open(obj runtime.Object, options berth.Options) (*view, error) {
 
 // jobOf returns a job that knows how the template's pods are labelled.
 func (v *view) jobOf(t workload.Template) job {
-	j := job{Template: t, stored: t.In(v.stored), features: v.options.Cluster.Knative.Features}
+	j := job{Template: t, stored: t.In(v.stored)}
 	switch v.Kind {
 	case workload.KnativeService:
 		v.describeKnative(&j)

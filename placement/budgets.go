@@ -34,7 +34,7 @@ func Budgets(obj runtime.Object, budget Budget, options berth.Options) ([]*polic
 	}
 	var budgets []*policyv1.PodDisruptionBudget
 	for _, t := range v.chosen {
-		if t.Mode == berth.ModelMesh || t.WorksInGroups() && t.Follows {
+		if t.HasNoPods() || t.WorksInGroups() && t.Follows {
 			continue
 		}
 		if made := v.budgetOf(t, budget); made != nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/berth/berth/internal/kueue"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/record"
+	"github.com/berth/berth/internal/spelling"
 )
 
 // confinement is what else decides where a template's pods go. The scheduler holds a hard spread against all the domains
@@ -100,7 +101,7 @@ func (c *confinement) defeats(constraint *corev1.TopologySpreadConstraint) strin
 	case limited && allowed < int(ptr.Deref(constraint.MinDomains, 0)):
 		return fmt.Sprintf("the pods may use only %d of the %d domains that minDomains asks for", allowed, *constraint.MinDomains)
 	case limited && countsAllNodes:
-		return fmt.Sprintf("the pods may use only %d domain(s), and nodeAffinityPolicy counts the others too", allowed)
+		return "the pods may use only " + spelling.Count(allowed, "domain") + ", and nodeAffinityPolicy counts the others too"
 	case c.gathers(key):
 		return "the pods' required affinity keeps them together"
 	}

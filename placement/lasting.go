@@ -19,7 +19,7 @@ func (v *view) lastingSelection(j job) selecting {
 	switch {
 	case pods.appNamesRevision() || j.hasCanaries():
 		return onStableLabels
-	case j.Mode == berth.RawDeployment && !j.Surges():
+	case j.hasNoRevisions && !j.Surges():
 		return onApp // Each new pod must take the place of an old one.
 	}
 	return onAppAndRevision
@@ -41,7 +41,7 @@ func (j job) keepsAppSelector() bool {
 	}
 	// Without Knative no revision tells, and the webhook's defaults are no change.
 	likeness, _ := trial.Compare(j.stored)
-	return j.Mode == berth.RawDeployment && likeness == workload.Same
+	return j.hasNoRevisions && likeness == workload.Same
 }
 
 // hasCanaries reports whether other Deployments, each with an app label of its own, inherit the template's constraints.

@@ -5,6 +5,7 @@ import "github.com/berth/berth/internal/workload"
 // describeKnative tells a job what a Knative Service's status says of its revisions.
 func (v *view) describeKnative(j *job) {
 	j.live = v.liveKnative(j.Template)
+	j.isPredicted, j.features = true, v.options.Cluster.Knative.Features
 	j.Disown()
 	builder := KnativeService(v.Name()).RevisionName(j.Meta.Field("name").Text()).Labels(j.Labels())
 	j.pods = func(generation int64) (Pods, error) { return builder.Generation(generation).Build() }

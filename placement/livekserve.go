@@ -22,6 +22,12 @@ func (v *view) describeComponent(j *job) {
 	}
 	builder = builder.Labels(j.Labels())
 
+	j.isPredicted, j.review = true, reviewComponent
+	j.hasNoRevisions = j.Mode == berth.RawDeployment
+	if !j.hasNoRevisions {
+		j.features = v.options.Cluster.Knative.Features
+	}
+
 	stored, suffixed := j.stored, v.options.Cluster.KServe.DefaultSuffix
 	components := v.stored.Field("status", "components")
 	latest := components.Key(j.Role).Field("latestCreatedRevision")
@@ -52,6 +58,11 @@ func (v *view) generationOf(revision object.Node, component KServeBuilder) (gene
 		v.Fail(field.Invalid(revision.Path(), revision.Text(), "is not a revision of this component, so the next one cannot be told from it"))
 	}
 	return max(next.Generation()-1, 0), true
+}
+
+func reviewComponent(j job) {
+	j.checkHostName()
+	j.checkCanaries()
 }
 
 func (j job) checkHostName() {

@@ -4,7 +4,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/workload"
@@ -20,7 +19,11 @@ type job struct {
 	stored workload.Template
 	// live is nil for a workload that the cluster does not have.
 	live *liveTemplate
-	// features is Knative's config-features, or nil if unknown.
+	// isPredicted says that the pods' labels follow from a controller's rules. hasNoRevisions says that those name no revision.
+	isPredicted, hasNoRevisions bool
+	// review checks what only this kind can get wrong, once the constraints are written. It may be nil.
+	review func(job)
+	// features is Knative's config-features. It is nil if that is unknown, or if the pods run without Knative.
 	features map[string]string
 	// doubtful means that the status may be behind, though not surely enough to predict otherwise.
 	doubtful bool
@@ -70,7 +73,7 @@ func (j job) run() (keepsRevision bool) {
 	} else {
 		j.Annotation(record.Revision).Delete()
 	}
-	if j.live != nil && j.Kind == workload.KnativeService {
+	if j.live != nil && j.Kind.NamesRevisions {
 		j.RefuseReusedName(j.live.Template, j.live.assumed)
 	}
 	return false
@@ -154,7 +157,8 @@ func (j job) sameAsLive(earlier workload.Prediction, predicts bool) bool {
 		return true
 	}
 	// An earlier release's rollout may have left other bounds in the template, which a write mends with a new revision.
-	return exact == earlier.Exact && (j.SameBounds(j.live.Template) || j.Kind == workload.KnativeService && j.Meta.Field("name").Exists())
+	isNamed := j.Kind.NamesRevisions && j.Meta.Field("name").Exists()
+	return exact == earlier.Exact && (isNamed || j.SameBounds(j.live.Template))
 }
 
 func (j job) doubt(certain bool) {
@@ -184,7 +188,7 @@ func (j job) write(generation int64) (predicts bool) {
 	note := template.Annotations[record.Spread]
 	object.SetList(constraints, template.Spec.TopologySpreadConstraints)
 	j.Annotation(noteKey).SetText(note)
-	if note != "" && j.Mode == berth.Serverless && j.features != nil && !SpreadFlag.EnabledIn(j.features) {
+	if note != "" && j.features != nil && !SpreadFlag.EnabledIn(j.features) {
 		constraints.Forbid("Knative refuses this unless " + string(SpreadFlag) + " is enabled in config-features")
 	}
 	return note != "" && j.spread.selecting == onApp && pods.Generation() > 0 && pods.AppLabel() == pods.Revision()

@@ -30,7 +30,7 @@ func Roles(obj runtime.Object, options berth.Options) ([]Role, error) {
 	}
 	var roles []Role
 	for _, t := range v.chosen {
-		if t.Mode == berth.ModelMesh {
+		if t.HasNoPods() {
 			continue
 		}
 		pods, known := v.podsOf(t)

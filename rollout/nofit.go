@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/berth/berth/internal/spelling"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout/internal/planner"
 )
@@ -45,10 +46,8 @@ type Shortfall struct {
 func (s Shortfall) String() string {
 	text := fmt.Sprintf("%s: needs %s, has %s", s.Resource, &s.Need, &s.Have)
 	switch s.Source {
-	case SourceNodes:
-		text = fmt.Sprintf("the nodes hold %s new %s beside %d old, and must hold %s (%s)", &s.Have, workload.Unit(s.InGroups), s.OldPods, &s.Need, s.Limit)
-	case SourceScheduler:
-		text = fmt.Sprintf("the cluster has room for %s new %s beside %d old, and must have it for %s (%s)", &s.Have, workload.Unit(s.InGroups), s.OldPods, &s.Need, s.Limit)
+	case SourceNodes, SourceScheduler:
+		return s.onNodes()
 	case SourceQuota:
 		text += " in the quota"
 	case SourceController:
@@ -57,6 +56,30 @@ func (s Shortfall) String() string {
 		text += " under the resourceUtil strategy"
 	}
 	return text
+}
+
+// onNodes returns, for example, "no new pod fits beside 2 old pods (3 of 3 nodes: no nvidia.com/gpu is free)".
+func (s Shortfall) onNodes() string {
+	unit, have := workload.Unit(s.InGroups), s.Have.Value()
+	text := "no new " + unit + " fits"
+	if have > 0 {
+		text = fmt.Sprintf("there is room for only %d of %s new %ss", have, &s.Need, unit)
+	}
+	if s.OldPods > 0 {
+		text += " beside " + spelling.Count(s.OldPods, "old "+unit)
+	}
+	return text + " (" + s.Limit + ")"
+}
+
+// cure is empty where the numbers say it, or where more room is none.
+func (s Shortfall) cure() string {
+	switch s.Source {
+	case SourceNodes, SourceScheduler:
+		return "free room for " + spelling.Count(int(s.Need.Value()-s.Have.Value()), "more "+workload.Unit(s.InGroups))
+	case SourceQuota:
+		return "raise the quota"
+	}
+	return ""
 }
 
 // NoFitError says that no safe plan exists, and what would make one.
@@ -85,17 +108,34 @@ func (e *NoFitError) Error() string {
 	for _, shortfall := range e.Shortfalls {
 		parts = append(parts, shortfall.String())
 	}
-	works := "would work"
-	if slices.ContainsFunc(e.Shortfalls, func(s Shortfall) bool { return s.Source == SourceScheduler }) {
-		works = "may work" // It is only a guess that an old pod makes way for a new one.
-	}
-	if e.WorkingMinReady > 0 {
-		parts = append(parts, fmt.Sprintf("a minReady of %d %s", e.WorkingMinReady, works))
-	}
-	if e.DowntimeWorks {
-		parts = append(parts, "allowing downtime "+works)
+	if cures := e.cures(); len(cures) > 0 {
+		parts = append(parts, strings.Join(cures, ", or "))
 	}
 	return fmt.Sprintf("no safe rollout from %d to %d replicas: %s", e.From, e.To, strings.Join(parts, "; "))
+}
+
+// cures returns what would each make a plan by itself.
+func (e *NoFitError) cures() (cures []string) {
+	var more []string
+	hedge := ""
+	for _, shortfall := range e.Shortfalls {
+		if cure := shortfall.cure(); cure != "" && !slices.Contains(more, cure) {
+			more = append(more, cure)
+		}
+		if shortfall.Source == SourceScheduler {
+			hedge = ", which may help" // It is only a guess that an old pod makes way for a new one.
+		}
+	}
+	if len(more) > 0 {
+		cures = append(cures, strings.Join(more, " and "))
+	}
+	if e.WorkingMinReady > 0 {
+		cures = append(cures, fmt.Sprintf("lower minReady to %d%s", e.WorkingMinReady, hedge))
+	}
+	if e.DowntimeWorks {
+		cures = append(cures, "allow downtime"+hedge)
+	}
+	return cures
 }
 
 func noFitOf(r planner.Refusal) *NoFitError {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/spelling"
 	"github.com/berth/berth/rollout/internal/planner"
 )
 
@@ -48,9 +49,9 @@ type Estimate struct {
 	Outage time.Duration `json:"outage,omitempty"`
 }
 
-// String returns, for example, "about 30m0s: 2 load(s) in a row, of 15m0s each".
+// String returns, for example, "about 30m0s: 2 model loads in a row, of 15m0s each".
 func (e Estimate) String() string {
-	text := fmt.Sprintf("%d load(s) in a row", e.Loads)
+	text := spelling.Count(e.Loads, "model load") + " in a row"
 	if e.PodStart > 0 {
 		text = fmt.Sprintf("about %s: %s, of %s each", e.Duration, text, e.PodStart)
 	}

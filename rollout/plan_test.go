@@ -52,14 +52,14 @@ func TestPlans(t *testing.T) {
 
 func TestRefusalsSayWhatWouldWork(t *testing.T) {
 	for want, builder := range map[string]rollout.PlanBuilder{
-		"1 to 2 replicas: pods: needs 2, has 1":                                                               between(1, 2).Capacity(1).AllowDowntime(),
-		"1 to 1 replicas: pods: needs 2, has 1; allowing downtime would work":                                 between(1, 1).Capacity(1),
-		"4 to 4 replicas: pods: needs 5, has 4; a minReady of 3 would work":                                   between(4, 4).Capacity(4).AllowDowntime(),
-		"4 to 4 replicas: nvidia.com/gpu: needs 6, has 5 in the quota; a minReady of 3 would work":            onKServe(4, 4, "5"),
-		"1 to 2 replicas: nvidia.com/gpu: needs 3, has 2 in the quota; allowing downtime would work":          onKServe(1, 2, "2").MaxStep(50),
-		"2 to 4 replicas: minReady 3 is above the smaller replica count, 2; a minReady of 2 would work":       between(2, 4).Capacity(9).MinReady(3),
-		"1 to 1 replicas: pods: needs 2, has 1 under the resourceUtil strategy; allowing downtime would work": between(1, 1).Capacity(9).Strategy(rollout.StrategyResourceUtil),
-		"0 to 3 replicas: pods: needs 3, has 2":                                                               between(0, 3).Capacity(2),
+		"1 to 2 replicas: pods: needs 2, has 1":                                                                 between(1, 2).Capacity(1).AllowDowntime(),
+		"1 to 1 replicas: pods: needs 2, has 1; allow downtime":                                                 between(1, 1).Capacity(1),
+		"4 to 4 replicas: pods: needs 5, has 4; lower minReady to 3":                                            between(4, 4).Capacity(4).AllowDowntime(),
+		"4 to 4 replicas: nvidia.com/gpu: needs 6, has 5 in the quota; raise the quota, or lower minReady to 3": onKServe(4, 4, "5"),
+		"1 to 2 replicas: nvidia.com/gpu: needs 3, has 2 in the quota; raise the quota, or allow downtime":      onKServe(1, 2, "2").MaxStep(50),
+		"2 to 4 replicas: minReady 3 is above the smaller replica count, 2; lower minReady to 2":                between(2, 4).Capacity(9).MinReady(3),
+		"1 to 1 replicas: pods: needs 2, has 1 under the resourceUtil strategy; allow downtime":                 between(1, 1).Capacity(9).Strategy(rollout.StrategyResourceUtil),
+		"0 to 3 replicas: pods: needs 3, has 2":                                                                 between(0, 3).Capacity(2),
 	} {
 		_, err := builder.Build()
 		require.ErrorAs(t, err, new(*rollout.NoFitError), want)

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/spelling"
 	"github.com/berth/berth/internal/workload"
 )
 
@@ -25,7 +26,7 @@ type Room struct {
 	Doubts []Doubt `json:"doubts,omitempty"`
 }
 
-// Doubt is one reason for which the nodes may hold another number of pods than was counted.
+// Doubt is one reason for which more or fewer pods may fit on the nodes than were counted.
 type Doubt struct {
 	_ [0]func()
 	// Smaller and Larger say where the true room may lie. Both can hold.
@@ -54,7 +55,8 @@ type Stall struct {
 	Since time.Time `json:"since"`
 }
 
-// String returns, for example, "quota: 1 new pod(s) now, 3 once the old have gone; limited by nvidia.com/gpu".
+// String returns, for example, "quota: room for 1 new pod now, and for 3 once the old ones have gone; limited by nvidia.com/gpu".
 func (r Room) String() string {
-	return fmt.Sprintf("%s: %d new %s now, %d once the old have gone; limited by %s", r.Source, r.Now, workload.Unit(r.InGroups), r.Alone, r.Limit)
+	now := spelling.Count(r.Now, "new "+workload.Unit(r.InGroups))
+	return fmt.Sprintf("%s: room for %s now, and for %d once the old ones have gone; limited by %s", r.Source, now, r.Alone, r.Limit)
 }

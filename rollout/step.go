@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/spelling"
 	"github.com/berth/berth/internal/workload"
 )
 
@@ -131,14 +132,14 @@ func (s Step) String() string {
 	switch s.Action {
 	case ActionScale:
 		if s.MaxPods > s.Pods {
-			return fmt.Sprintf("hold %s at %d to %d pods", s.Revision, s.Pods, s.MaxPods)
+			return fmt.Sprintf("scale %s to between %d and %d pods", s.Revision, s.Pods, s.MaxPods)
 		}
-		return fmt.Sprintf("hold %s at %d %s", s.Revision, s.Pods, workload.Unit(s.InGroups))
+		return "scale " + s.Revision + " to " + s.count()
 	case ActionCreate:
 		if s.Partition != nil {
 			return fmt.Sprintf("write the template, under a partition of %d", *s.Partition)
 		}
-		return fmt.Sprintf("create the new revision with %d %s", s.Pods, workload.Unit(s.InGroups))
+		return "create the new revision with " + s.count()
 	case ActionShift:
 		if s.Partition != nil {
 			return fmt.Sprintf("set the partition of %s to %d", s.Revision, *s.Partition)
@@ -150,9 +151,9 @@ func (s Step) String() string {
 		} else if s.Outage {
 			return "stop " + s.Revision + ": the outage begins"
 		}
-		return "drain " + s.Revision
+		return "stop all pods of " + s.Revision
 	case ActionRelease:
-		return "release " + s.Revision
+		return "give " + s.Revision + " its final settings"
 	case ActionWait:
 		if s.Nudge && s.DeploymentStrategy != nil {
 			return s.makingWay() + s.because()
@@ -165,6 +166,8 @@ func (s Step) String() string {
 	}
 	return string(s.Action)
 }
+
+func (s Step) count() string { return spelling.Count(s.Pods, workload.Unit(s.InGroups)) }
 
 func (s Step) makingWay() string {
 	if s.Outage {
@@ -186,19 +189,19 @@ func (s Step) because() string {
 func (s Step) awaited() string {
 	switch s.Reason {
 	case ReasonPodsStarting:
-		return fmt.Sprintf("%d %s of %s to be ready", s.Pods, workload.Unit(s.InGroups), s.Revision)
+		return s.count() + " of " + s.Revision + " to be ready"
 	case ReasonPodsExiting:
 		return "pods of " + s.Revision + " to exit"
 	case ReasonQuotaPending:
 		return "the quota to show its free room"
 	case ReasonRoutePending:
-		return "the route"
+		return "the traffic to move"
 	case ReasonHolding:
 		return fmt.Sprintf("the hold at %d%% to pass", s.Percent)
 	case ReasonTurnPending:
 		return "earlier rollouts to leave room"
 	case ReasonCallFailing:
-		return "a call to succeed"
+		return "a call to the cluster to succeed"
 	case ReasonServicePending:
 		return "the service to be ready"
 	case ReasonServiceExiting:
@@ -216,7 +219,8 @@ func (s Step) obstacle() string {
 	case s.Reason == ReasonFailed:
 		return s.Revision + " has failed"
 	case s.Reason == ReasonDataChanged:
-		return fmt.Sprintf("%d %s with volume claims of their own have run the new version, and keep it under a partition; abort to take them back too, or roll out a mended manifest", s.Pods, workload.Unit(s.InGroups))
+		return "the new version stays on " + s.count() + ", since it may have changed the data in their volume claims; " +
+			"abort to take them back too, or roll out a corrected manifest"
 	case s.Reason == ReasonStepPending:
 		return "the deadline passed with a step still to be made"
 	case s.Reason == ReasonTrafficSplit:

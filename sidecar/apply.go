@@ -1,7 +1,6 @@
 package sidecar
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 
@@ -9,7 +8,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/berth/berth"
-	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/predict"
 	"github.com/berth/berth/internal/record"
@@ -44,7 +42,7 @@ func Apply(obj runtime.Object, tuning Tuning, options berth.Options) (berth.Find
 			disinherit(w, key, roles)
 		}
 	}
-	if w.Kind == workload.KnativeService && w.Changed() {
+	if w.Kind.NamesRevisions && w.Changed() {
 		t := w.Templates[0]
 		t.Unname()
 		t.RefuseReusedName(t.In(before), true)
@@ -63,16 +61,16 @@ func open(obj runtime.Object, options berth.Options) (*workload.Workload, error)
 
 // applyTo tunes one template. It returns the annotations that must go from wherever the template inherits them.
 func (t *Tuning) applyTo(template workload.Template) (dropped []string) {
-	if template.Mode == berth.ModelMesh {
+	if template.HasNoPods() {
 		if !t.isEmpty() {
 			template.Spec.Note(CodeModelMeshSkipped, "a ModelMesh predictor has no pods of its own, and was left alone", "tune the ServingRuntime instead")
 		}
 		return nil
 	}
-	if !template.Kind.SharesMetadata {
-		defer checkMisplaced(template)
-	}
 	before := predict.Read(template)
+	if !template.Kind.SharesMetadata {
+		defer checkMisplaced(template, before.OnKnative())
+	}
 	if limit := before.HardConcurrency; limit != nil && *limit == 0 && template.Doc().Stored() {
 		before.HardConcurrency = nil // Knative's webhook has filled it in.
 	}
@@ -99,12 +97,7 @@ func (t *Tuning) applyTo(template workload.Template) (dropped []string) {
 		saveDrain(template, before, &after)
 	}
 	startup.Review(template, &after.Template.Spec, t.settings().ProgressDeadline)
-	if after.OnKServe() {
-		writeFields(template.Spec, &before.KServe, &after.KServe)
-		checkClass(template, &after)
-		checkCanary(template)
-		checkCanaryReplicas(template)
-	}
+	saveComponent(template, before, &after)
 	return dropped
 }
 
@@ -133,60 +126,16 @@ func disinherit(w *workload.Workload, key string, dropping []string) {
 }
 
 // checkMisplaced finds settings that stand on an object whose annotations do not reach its pods.
-func checkMisplaced(t workload.Template) {
+func checkMisplaced(t workload.Template, onKnative bool) {
 	annotations, cure := t.Doc().Annotations(), "move it to "+t.Meta.Field("annotations").Path().String()
 	for _, key := range sorted.Keys(annotations.Strings()) {
 		switch prefix, _, _ := strings.Cut(key, "/"); prefix {
 		case "autoscaling.knative.dev":
-			if t.Mode == berth.Serverless {
+			if onKnative {
 				annotations.Key(key).Forbid("Knative refuses it here; " + cure)
 			}
 		case "sidecar.istio.io", "proxy.istio.io", "queue.sidecar.serving.knative.dev":
 			annotations.Key(key).Note(CodeIdleSetting, "it does not reach the pods", cure)
-		}
-	}
-}
-
-// checkClass refuses what KServe's webhook would, which sees no component's annotations.
-func checkClass(t workload.Template, tuned *predict.Workload) {
-	measured := tuned.KServe.ScaleMetric
-	if tuned.Platform != predict.PlatformKServeServerless || measured != predict.MetricCPU && measured != predict.MetricMemory {
-		return
-	}
-	if class := t.Doc().Annotations().Key("autoscaling.knative.dev/class"); class.Text() != string(ClassHPA) {
-		t.Spec.Field("scaleMetric").Reject("KServe refuses it unless the service's own " + class.Path().String() + " is " + string(ClassHPA))
-	}
-}
-
-func writeFields(spec object.Node, before, after *predict.KServeFields) {
-	if after.MinReplicas != nil {
-		spec.Field("minReplicas").Set(*after.MinReplicas)
-	}
-	spec.Field("scaleMetric").SetText(string(after.ScaleMetric))
-	for name, change := range map[string][2]int{"maxReplicas": {before.MaxReplicas, after.MaxReplicas}, "scaleTarget": {before.ScaleTarget, after.ScaleTarget}} {
-		if change[1] != 0 {
-			spec.Field(name).Set(change[1])
-		} else if change[0] != 0 {
-			spec.Field(name).Delete()
-		}
-	}
-}
-
-func checkCanary(t workload.Template) {
-	if canary := t.Spec.Field(workload.CanaryField); t.Mode == berth.RawDeployment && canary.Int(100) < 100 {
-		canary.Note(CodeIdleInRawMode, "without Knative it does nothing, so an update replaces every pod", "run the service Serverless, or roll two services out behind a router")
-	}
-}
-
-// checkCanaryReplicas refuses what KServe's webhook would.
-func checkCanaryReplicas(t workload.Template) {
-	if t.Component() != berth.Predictor {
-		return
-	}
-	fewest := t.Spec.Field("minReplicas").Int(1)
-	for _, canary := range t.Doc().Field("spec", "canary").Items() {
-		if own := canary.Field("predictor", "minReplicas"); own.Int(0) > fewest {
-			own.Reject(fmt.Sprintf("KServe refuses more than the predictor's minReplicas, which is %d once it is tuned", fewest))
 		}
 	}
 }

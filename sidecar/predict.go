@@ -27,7 +27,7 @@ func Predict(obj runtime.Object, role string, options berth.Options) (Prediction
 	if !found {
 		return Prediction{}, w.Err()
 	}
-	if t.Mode == berth.ModelMesh {
+	if t.HasNoPods() {
 		t.Spec.Forbid("a ModelMesh predictor has no pods of its own")
 	}
 	prediction, err := new(predict.Buffer).Predict(cluster, predict.Read(t))

@@ -108,9 +108,9 @@ func readSnapshot(streams cli.Streams, name string, keys []string, noLimits bool
 
 // show prints each domain's room and the choice.
 func show(to io.Writer, obj *unstructured.Unstructured, demands []gang.Demand, pinning gang.Pinning) {
-	unit := "group(s)"
+	unit := "group"
 	if cli.KindOf(obj) == cli.JobSet {
-		unit = "Job(s)"
+		unit = "Job"
 	}
 	for _, demand := range demands {
 		chosen := map[string]int{}
@@ -125,13 +125,13 @@ func show(to io.Writer, obj *unstructured.Unstructured, demands []gang.Demand, p
 				return cmp.Or(chosen[b.Domain.String()]-chosen[a.Domain.String()], b.Pods-a.Pods)
 			})
 		}
-		cli.Say(to, "%s: %s has %d %s of %d pod(s)", cli.Name(obj), cli.Printable(demand.Role, cli.LongestName), demand.Groups, unit, demand.Size)
+		cli.Say(to, "%s: %s has %s of %s", cli.Name(obj), cli.Printable(demand.Role, cli.LongestName), count(demand.Groups, unit), count(demand.Size, "pod"))
 		table := tabwriter.NewWriter(to, 0, 0, 2, ' ', 0)
 		cli.Say(table, "  DOMAIN\tROOM\tCHOSEN")
 		for _, room := range rooms[:min(len(rooms), shownDomains)] {
 			choice := "-"
 			if jobs := chosen[room.Domain.String()]; jobs > 0 {
-				choice = fmt.Sprintf("for %d %s", jobs, unit)
+				choice = "for " + count(jobs, unit)
 			}
 			cli.Say(table, "  %s\t%d\t%s", cli.Printable(room.Domain.String(), cli.LongestMessage), room.Pods, choice)
 		}
@@ -140,10 +140,17 @@ func show(to io.Writer, obj *unstructured.Unstructured, demands []gang.Demand, p
 			cli.Say(to, "  and %d more, with no more room", hidden)
 		}
 		if jobs := chosen[gang.Domain{}.String()]; jobs > 0 {
-			cli.Say(to, "  %d %s are pinned to no one domain", jobs, unit)
+			cli.Say(to, "  pinned to no one domain: %s", count(jobs, unit))
 		}
 	}
 	for _, doubt := range pinning.Doubts {
 		cli.Say(to, "%s: the fit is not certain: %s; add them to the cluster file, or give -no-limit-ranges", cli.Name(obj), doubt)
 	}
+}
+
+func count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
 }

@@ -16,7 +16,7 @@ const racks = "-cluster @cluster.json -colocate rack "
 func TestOutput(t *testing.T) {
 	result := clitest.Run(run, racks+"@jobset.yaml", "")
 	result.Golden(t, "shared.yaml")
-	assert.Regexp(t, `rack=r1 +2 +-\n +rack=r2 +3 +for 1 Job\(s\)\n +rack=r3 +4 +for 1 Job`, result.Err)
+	assert.Regexp(t, `rack=r1 +2 +-\n +rack=r2 +3 +for 1 Job\n +rack=r3 +4 +for 1 Job`, result.Err)
 	assert.Equal(t, result.Out, clitest.Run(run, racks+"-", result.Out).Out, "fitting again changes nothing")
 
 	result = clitest.Run(run, "-cluster @cluster.json -colocate rack,zone -exclusive -o json @jobset.yaml", "")

@@ -55,7 +55,7 @@ func (c *command) parse(flags *flag.FlagSet, args []string) error {
 	prepares := flags.Bool("prepare", false, "print FILE with a strategy that fits in each workload, for another tool to apply, and write nothing")
 	audits := flags.Bool("audit", false, "list the workloads and whether each could be updated now, and write nothing; it takes no FILE")
 	asJSON := cli.JSONFlag(flags, "yaml")
-	capacity := flags.Int("capacity", 0, "most pods that the service may have at once (default: what the nodes and the quotas hold)")
+	capacity := flags.Int("capacity", 0, "most pods that the service may have at once (default: what the nodes and the quotas have room for)")
 	withFlags := declarePolicy(flags)
 	flags.BoolVar(&c.abort, "abort", false, "go back to the old revision, and refuse this manifest until -resume")
 	flags.BoolVar(&c.resume, "resume", false, "roll the manifest out even if it has been aborted or paused")
@@ -122,7 +122,7 @@ func (c *command) checkMode(flags *flag.FlagSet) error {
 	}
 	switch takesFile := c.mode == rollingOut || c.mode == preparing; {
 	case takesFile && flags.NArg() != 1:
-		return cli.Usage("expected 1 file(s) after the flags, got %d", flags.NArg())
+		return cli.Usage("expected one file after the flags, got %d", flags.NArg())
 	case !takesFile && flags.NArg() > 0:
 		return cli.Usage("-%s cannot go with a FILE", c.mode)
 	}

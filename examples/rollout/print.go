@@ -14,7 +14,7 @@ import (
 
 func printPreview(out io.Writer, name string, preview driver.Preview) {
 	for _, room := range preview.Next.Room {
-		cli.Say(out, "%s", strings.TrimSpace(string(room.Component)+" room by the "+room.String()))
+		cli.Say(out, "%s", strings.TrimSpace(string(room.Component)+" "+room.String()))
 	}
 	for _, each := range preview.Plans {
 		if each.Plan.Len() > 0 {

@@ -60,7 +60,7 @@ func (s *Submitter) subscribe(ctx context.Context, w *workload.Workload, mayRema
 	namespace := w.Namespace()
 	all := &sources{
 		client: s.client, changed: kube.NewSignal(), name: gang.Workload{Kind: w.Kind.Name, Namespace: namespace, Name: w.Name()},
-		mayRemake: mayRemake && w.Kind == workload.JobSet,
+		mayRemake: mayRemake && w.Kind.MakesJobPerGroup(),
 	}
 	all.room = s.caches.Room(ctx, all.changed)
 	follow := func(query kube.Query, isContested, isNeeded bool) {

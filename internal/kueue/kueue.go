@@ -75,7 +75,7 @@ func (s PodSet) Check() (problems field.ErrorList) {
 		problems = append(problems, s.invalid(GroupName, "must not be a number"))
 	}
 	if size, _ := strconv.Atoi(s.Annotations[SliceSize]); s.First(SliceSize) != "" && (size < 1 || size > s.Count) {
-		problems = append(problems, s.invalid(SliceSize, fmt.Sprintf("must be a number from 1 to the template's %d pod(s)", s.Count)))
+		problems = append(problems, s.invalid(SliceSize, fmt.Sprintf("must be a number from 1 to %d, the template's pods", s.Count)))
 	}
 	if s.First(Layers) != "" && !s.hasNestedLayers() {
 		problems = append(problems, s.invalid(Layers, "must be a JSON list of 1 to 3 different topology keys, each with a size that divides the one before"))

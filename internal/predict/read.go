@@ -13,18 +13,14 @@ import (
 
 // Read returns what bears on the prediction for a template. It shares memory with the object.
 func Read(t workload.Template) *Workload {
-	read := &Workload{Platform: PlatformKnative, Template: t.Pod(), PodLevel: t.PodLevel()}
-	read.HardConcurrency = object.Get[*int](t.Spec.Field("containerConcurrency"))
-	read.TimeoutSeconds = object.Get[*int](t.Timeout())
-	if t.Mode == "" && t.Kind != workload.KnativeService {
-		read.Platform, read.HardConcurrency = PlatformPlainPods, nil
-	}
-	if t.Kind != workload.InferenceService {
+	read := &Workload{Platform: platformOf(t), Template: t.Pod(), PodLevel: t.PodLevel()}
+	if read.Platform == PlatformPlainPods {
 		return read
 	}
-	read.Platform = PlatformKServeServerless
-	if t.Mode == berth.RawDeployment {
-		read.Platform = PlatformKServeRaw
+	read.HardConcurrency = object.Get[*int](t.Spec.Field("containerConcurrency"))
+	read.TimeoutSeconds = object.Get[*int](t.Timeout())
+	if !read.OnKServe() {
+		return read
 	}
 	read.KServe = KServeFields{
 		MinReplicas:      object.Get[*int](t.Spec.Field("minReplicas")),
@@ -39,6 +35,18 @@ func Read(t workload.Template) *Workload {
 	}
 	readStorage(t, read)
 	return read
+}
+
+func platformOf(t workload.Template) Platform {
+	switch {
+	case t.Kind == workload.KnativeService:
+		return PlatformKnative
+	case t.Kind != workload.InferenceService:
+		return PlatformPlainPods
+	case t.Mode == berth.RawDeployment:
+		return PlatformKServeRaw
+	}
+	return PlatformKServeServerless
 }
 
 // readStorage notes which containers KServe injects to bring the model.
@@ -61,9 +69,8 @@ func readStorage(t workload.Template, read *Workload) {
 // where the cluster or the template shows a mesh: most pods that work in groups are in none. The pod's lists are replaced, not changed.
 func Inject(settings *Cluster, t workload.Template, pod *corev1.PodTemplateSpec) error {
 	w := &Workload{Platform: PlatformPlainPods, Template: *pod, PodLevel: t.PodLevel()}
-	if t.Kind == workload.InferenceService && !t.Follows {
-		read := Read(t)
-		w.Platform, w.KServe = read.Platform, read.KServe
+	if platform := platformOf(t); platform.isKServe() && !t.Follows {
+		w.Platform, w.KServe = platform, Read(t).KServe
 		w.KServe.FromRuntime, w.KServe.RuntimeResources = true, new(corev1.ResourceRequirements) // The pod has them already.
 	}
 	if !w.expectsIstio(settings) {

@@ -62,9 +62,9 @@ func (w *Workload) OnKnative() bool {
 }
 
 // OnKServe reports whether the pods are a component of an InferenceService.
-func (w *Workload) OnKServe() bool {
-	return w.Platform == PlatformKServeServerless || w.Platform == PlatformKServeRaw
-}
+func (w *Workload) OnKServe() bool { return w.Platform.isKServe() }
+
+func (p Platform) isKServe() bool { return p == PlatformKServeServerless || p == PlatformKServeRaw }
 
 // Read returns the settings that the platform will act on.
 func (w *Workload) Read(vs *Values) {

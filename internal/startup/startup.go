@@ -42,23 +42,6 @@ func AllowedBy(probe *corev1.Probe) time.Duration {
 	return time.Duration(min(int64(probe.InitialDelaySeconds)+period*tries, longest)) * time.Second
 }
 
-// Deadline returns the time after which the platform calls a starting pod a failure, and how to get more. It is 0 for a kind that never does.
-// It takes the one in Knative's ConfigMap, or "".
-func Deadline(t workload.Template, ofKnative string) (_ time.Duration, cure string) {
-	const annotation, byDefault = "serving.knative.dev/progress-deadline", 10 * time.Minute
-	switch {
-	case t.Mode == berth.RawDeployment:
-		return byDefault, "shorten the start, or run it as a Deployment of your own, since KServe fixes that time"
-	case t.Mode == berth.Serverless:
-		deadline, _ := time.ParseDuration(cmp.Or(t.Annotations()[annotation], ofKnative)) // Knative refuses a bad one.
-		return cmp.Or(deadline, byDefault), "raise it with the annotation " + annotation
-	case t.Kind.Update != nil && t.Kind.Update.MakesReplicaSets:
-		seconds := t.Doc().Field("spec", "progressDeadlineSeconds").Int(0)
-		return cmp.Or(time.Duration(seconds)*time.Second, byDefault), "raise spec.progressDeadlineSeconds, which restarts no pod"
-	}
-	return 0, ""
-}
-
 // Review reports a template whose pods would count as ready too early, or as failed while they are still allowed to start.
 func Review(t workload.Template, spec *corev1.PodSpec, ofKnative string) {
 	// Knative and KServe add a probe of their own, and a worker's readiness is not what serves.
@@ -73,7 +56,7 @@ func Review(t workload.Template, spec *corev1.PodSpec, ofKnative string) {
 	if allowed == 0 {
 		return
 	}
-	if deadline, cure := Deadline(t, ofKnative); deadline > 0 && allowed > deadline {
+	if deadline, cure := t.ProgressDeadline(ofKnative); deadline > 0 && allowed > deadline {
 		t.Spec.Note(CodeOutlastsDeadline, fmt.Sprintf("the startup probe allows %s, but after the progress deadline of %s the start counts as failed", allowed, deadline), cure)
 	}
 }

@@ -17,6 +17,11 @@ type Batch struct {
 	StartsOver bool
 	// Succeeded is the type of the condition that says so. The other end is always Failed.
 	Succeeded string
+	// IsOwnJob says that the object is itself the Job that runs the pods.
+	IsOwnJob bool
+	// JobPerGroup says that its controller makes a Job of each group. Such a template can be split into one for each,
+	// and its affinity changes only if the object is made anew.
+	JobPerGroup bool
 	// JobsLabel has the object's name on the Jobs that its controller makes. It is empty if there are none.
 	JobsLabel string
 	// PlaceOfJob returns the role of such a Job's template, and its index among that template's Jobs.
@@ -24,6 +29,9 @@ type Batch struct {
 	// Unfinished returns, by role, how many pods are still to run at once, as far as the status tells.
 	Unfinished func(w *Workload) map[string]int
 }
+
+// MakesJobPerGroup is false of a kind whose pods serve.
+func (k *Kind) MakesJobPerGroup() bool { return k.Batch != nil && k.Batch.JobPerGroup }
 
 // Outcome is how a workload has ended. It is empty until it has.
 type Outcome string

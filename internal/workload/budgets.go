@@ -3,7 +3,6 @@ package workload
 import (
 	"maps"
 	"slices"
-	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -51,7 +50,7 @@ func IsAssigned(key string) bool {
 	case HashLabel, appsv1.StatefulSetRevisionLabel, appsv1.StatefulSetPodNameLabel, appsv1.PodIndexLabel:
 		return true
 	}
-	return strings.HasPrefix(key, SetPrefix)
+	return slices.ContainsFunc(Serving, func(k *Kind) bool { return k.Controller != nil && k.Controller.Adds(key) })
 }
 
 // knownPart returns a selector without the labels whose values only a controller knows, unless it has no others.

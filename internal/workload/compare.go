@@ -38,9 +38,8 @@ func (t Template) Compare(live Template) (rest Likeness, sameBounds bool) {
 
 // SameBounds reports whether a stored template has this one's minimum and maximum of pods. It is quicker than Compare.
 func (t Template) SameBounds(live Template) bool {
-	if t.Kind == KnativeService {
-		own, stored := t.Annotations(), live.Annotations()
-		return Bound(own, nil, MinScale) == Bound(stored, nil, MinScale) && Bound(own, nil, MaxScale) == Bound(stored, nil, MaxScale)
+	if t.Kind.sameBounds != nil {
+		return t.Kind.sameBounds(t, live)
 	}
 	fewest, most := t.Bounds()
 	storedFewest, storedMost := live.Bounds()
@@ -89,9 +88,9 @@ func (t Template) SameSwitches(other Template) bool {
 func (t Template) HeldBy(made Template) bool {
 	own, stored := t.meanings(made)
 	own.takeBounds()
-	if spec := own.at("spec"); t.Kind == InferenceService {
+	if spec := own.at("spec"); t.Kind.passedOn != nil {
 		for key := range spec {
-			if !slices.Contains(podFields, key) {
+			if !slices.Contains(t.Kind.passedOn, key) {
 				delete(spec, key)
 			}
 		}

@@ -1,7 +1,9 @@
 package workload
 
 import (
+	"cmp"
 	"reflect"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -18,7 +20,7 @@ var Deployment = &Kind{
 	Kind:      object.Kind{APIVersion: "apps/v1", Name: "Deployment", GoPackage: "api/apps/v1"},
 	serves:    true,
 	GoType:    reflect.TypeFor[appsv1.Deployment](),
-	templates: deploymentTemplates, place: plainPlace, stockDefaults: podDefaults, shape: podShape,
+	templates: deploymentTemplates, place: plainPlace, stockDefaults: podDefaults, shape: podShape, progressDeadline: deploymentDeadline,
 	Update: &Update{
 		Strategy: "strategy", RevisionLabel: HashLabel, MakesReplicaSets: true, CountsAnnotations: true,
 		Owns: func(name string, pod *corev1.Pod) bool {
@@ -29,6 +31,14 @@ var Deployment = &Kind{
 
 // HashLabel tells a Deployment's revisions apart.
 const HashLabel = appsv1.DefaultDeploymentUniqueLabelKey
+
+// defaultDeadline is a Deployment's progress deadline, and Knative's.
+const defaultDeadline = 10 * time.Minute
+
+func deploymentDeadline(t Template, _ string) (_ time.Duration, cure string) {
+	seconds := t.Doc().Field("spec", "progressDeadlineSeconds").Int(0)
+	return cmp.Or(time.Duration(seconds)*time.Second, defaultDeadline), "raise spec.progressDeadlineSeconds, which restarts no pod"
+}
 
 // deploymentTemplates reads any kind with a Deployment's spec.
 func deploymentTemplates(w *Workload, _ berth.Options) []Template {

@@ -28,8 +28,8 @@ type Group struct {
 	// metadata, and in OwnMetadata if the group has that.
 	ExclusiveAnnotation string
 	OwnMetadata         *object.Node
-	// SubgroupKey is that of the domain which the controller gives each part of a group to itself, or "".
-	SubgroupKey string
+	// SubgroupAnnotation has the controller give each part of a group a domain to itself. SubgroupKey is that domain's, or "".
+	SubgroupAnnotation, SubgroupKey string
 	// MakesPodGroups says that only the controller can give each group a PodGroup.
 	MakesPodGroups bool
 	// IsElastic says that the group works with fewer pods than its Size, or may get more.
@@ -58,7 +58,7 @@ func (t Template) NativeGang() (object.Node, bool) {
 	if t.Job != nil {
 		fields = append(fields, t.Doc().Field("spec", "scheduling"))
 	}
-	if t.Kind == JobSet {
+	if t.Kind.MakesJobPerGroup() {
 		fields = append(fields, t.Entry.Field("template", "spec", "scheduling"))
 	}
 	for _, node := range fields {
@@ -76,7 +76,7 @@ const (
 	VolcanoGroupAnnotation = "scheduling.k8s.io/group-name"
 )
 
-// VolcanoQueueAnnotation names the queue of a PodGroup that Volcano, or LeaderWorkerSet, makes.
+// VolcanoQueueAnnotation names the queue of a PodGroup that Volcano, or a workload's controller, makes.
 const VolcanoQueueAnnotation = "scheduling.volcano.sh/queue-name"
 
 // InGang reports whether a template has any of them.
@@ -87,9 +87,9 @@ func InGang(template *corev1.PodTemplateSpec) bool {
 // Unit names what a rollout counts, for messages.
 func Unit(inGroups bool) string {
 	if inGroups {
-		return "group(s)"
+		return "group"
 	}
-	return "pod(s)"
+	return "pod"
 }
 
 // WorksInGroups reports whether the template's controller makes, replaces and labels its pods group by group.

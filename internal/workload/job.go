@@ -16,7 +16,8 @@ var Job = &Kind{
 	Kind:      object.Kind{APIVersion: "batch/v1", Name: "Job", GoPackage: "api/batch/v1"},
 	hasGroups: true,
 	templates: jobTemplates, place: plainPlace, shape: revisionShape, Frozen: "template",
-	Batch: &Batch{Suspend: []string{"suspend"}, Succeeded: string(batchv1.JobComplete), Unfinished: jobUnfinished},
+	Controller: &Controller{Name: "Job", Adds: IsJobsLabel},
+	Batch:      &Batch{Suspend: []string{"suspend"}, Succeeded: string(batchv1.JobComplete), Unfinished: jobUnfinished, IsOwnJob: true},
 }
 
 func jobTemplates(w *Workload, _ berth.Options) []Template {

@@ -5,8 +5,11 @@ import (
 	"encoding/hex"
 	"slices"
 	"strconv"
+	"strings"
 
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -20,7 +23,15 @@ var JobSet = &Kind{
 	hasGroups:  true,
 	OwnerLabel: JobSetNameLabel, RoleLabel: ReplicatedJobLabel,
 	templates: jobSetTemplates, place: jobSetPlace, shape: revisionShape, Frozen: "replicatedJobs", addedClaims: jobSetClaims,
-	Batch: &Batch{Suspend: []string{"suspend"}, Succeeded: "Completed", Unfinished: jobSetUnfinished, JobsLabel: JobSetNameLabel, PlaceOfJob: placeInJobSet},
+	besidePods: besideJobSetPods,
+	// Its pods have a Job's name, which is all that a budget needs to leave them out.
+	lastingLabels: func(t Template) map[string]string {
+		return labels.Merge(t.Labels(), labels.Set{batchv1.JobNameLabel: t.Doc().Name()})
+	},
+	Controller: &Controller{
+		Name: "JobSet", Adds: func(key string) bool { return strings.HasPrefix(key, JobSetPrefix) }, GroupKey: JobKeyLabel, IndexKey: JobIndexLabel,
+	},
+	Batch: &Batch{Suspend: []string{"suspend"}, Succeeded: "Completed", Unfinished: jobSetUnfinished, JobsLabel: JobSetNameLabel, PlaceOfJob: placeInJobSet, JobPerGroup: true},
 }
 
 // The labels on every JobSet pod, and JobSet's own annotations for exclusive placement.
@@ -163,4 +174,12 @@ func jobSetClaims(t Template) []string {
 		return []string{""}
 	}
 	return nil
+}
+
+func besideJobSetPods(t Template) []object.Node {
+	annotations, job := t.Doc().Annotations(), t.Entry.Field("template")
+	return []object.Node{
+		t.queueLabel(), annotations.Key(ExclusiveAnnotation), annotations.Key(NodeSelectorAnnotation),
+		t.Entry.Field("replicas"), job.Field("metadata"), job.Field("spec", "parallelism"), job.Field("spec", "completions"),
+	}
 }

@@ -39,8 +39,8 @@ func KindOf(obj runtime.Object, among []*Kind, done string) (*Kind, error) {
 		return among[at], nil
 	}
 	name := object.KindName(obj)
-	if is(LLMInferenceService) {
-		return nil, check.Error(field.Invalid(path, name, "an LLMInferenceService cannot be "+done+": it has no strategy to set, and KServe reverts edits to its children"))
+	if at := slices.IndexFunc(kinds, is); at >= 0 && kinds[at].whyNotUpdated != "" && slices.Equal(among, Updated) {
+		return nil, check.Error(field.Invalid(path, name, kinds[at].whyNotUpdated))
 	}
 	var names []string
 	for _, k := range among {

@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
+	"github.com/berth/berth/internal/record"
 )
 
 // KnativeService has one template, of which each change makes a revision.
@@ -21,6 +23,11 @@ var KnativeService = &Kind{
 	Makes:      []object.Kind{Revision, PodAutoscaler, Deployment.Kind},
 	OwnFields:  []string{"containerConcurrency", "timeoutSeconds", "responseStartTimeoutSeconds", "idleTimeoutSeconds"},
 	templates:  knativeTemplates, place: servingPlace, shape: knativeShape, stockDefaults: knativeStockDefaults, otherDefaults: knativeOtherDefaults,
+
+	NamesRevisions: true,
+	timeoutField:   "timeoutSeconds",
+	steering:       func(t Template) []object.Node { return []object.Node{t.Doc().Field("spec", "traffic")} },
+	besidePods:     besideRevisionPods, sameBounds: sameKnativeBounds, progressDeadline: knativeDeadline, lastingLabels: withOwnerLabel,
 }
 
 func servingKind(name string) object.Kind {
@@ -63,6 +70,21 @@ func Bound(annotations, autoscaler map[string]string, key string) int {
 	}
 	number, _ := strconv.Atoi(text) // Knative's webhook checks it.
 	return number
+}
+
+func sameKnativeBounds(own, live Template) bool {
+	asked, stored := own.Annotations(), live.Annotations()
+	return Bound(asked, nil, MinScale) == Bound(stored, nil, MinScale) && Bound(asked, nil, MaxScale) == Bound(stored, nil, MaxScale)
+}
+
+func besideRevisionPods(t Template) []object.Node {
+	return []object.Node{t.Annotation(record.Revision)}
+}
+
+func knativeDeadline(t Template, ofKnative string) (_ time.Duration, cure string) {
+	const annotation = "serving.knative.dev/progress-deadline"
+	deadline, _ := time.ParseDuration(cmp.Or(t.Annotations()[annotation], ofKnative)) // Knative refuses a bad one.
+	return cmp.Or(deadline, defaultDeadline), "raise it with the annotation " + annotation
 }
 
 // TemplateOf returns the template of a listed Knative Service, or of a Deployment, which has it in the same place.

@@ -20,6 +20,10 @@ var InferenceService = &Kind{
 	Components: []berth.Component{berth.Predictor, berth.Transformer, berth.Explainer},
 	Makes:      append([]object.Kind{KnativeService.Kind}, KnativeService.Makes...),
 	templates:  kserveTemplates, place: servingPlace, shape: componentShape, stockDefaults: kserveStockDefaults, otherDefaults: kserveOtherDefaults,
+
+	timeoutField: "timeout", passedOn: podFields,
+	steering: componentSteering, notOnPods: notOnComponentPods, besidePods: besideRevisionPods,
+	progressDeadline: componentDeadline, lastingLabels: withOwnerLabel,
 }
 
 // KServe's labels, annotations and fields.
@@ -41,6 +45,9 @@ const (
 
 // BoundFields are those of a component that say how many pods it has, and how they are replaced.
 var BoundFields = []string{"minReplicas", "maxReplicas", StrategyField}
+
+// autoscalerFields are those of a component that reach only its autoscaler and its Deployment's strategy, without Knative.
+var autoscalerFields = append([]string{"scaleTarget", "scaleMetric", "autoScaling", "containerConcurrency"}, BoundFields...)
 
 // switches are the fields of a component that turn a feature on by being there.
 var switches = []string{"batcher", "logger"}
@@ -105,30 +112,6 @@ func (t Template) HasFramework() bool {
 func (t Template) Server() [3]string {
 	model := t.Spec.Field(t.Model())
 	return [3]string{cmp.Or(model.Field("modelFormat", "name").Text(), t.Model()), model.Field("modelFormat", "version").Text(), model.Field("runtime").Text()}
-}
-
-// ModeOf resolves an InferenceService's mode as KServe does: the status, the
-// annotation, then the cluster's default. live may be nil.
-func ModeOf(doc, live *object.Doc, fallback berth.Mode) berth.Mode {
-	mode := berth.Serverless
-	parse := func(text, path string) {
-		var err error
-		mode, err = berth.ParseMode(text)
-		doc.Take(nil, err, func(string) string { return path })
-	}
-	if fallback != "" {
-		parse(string(fallback), "cluster.defaultMode")
-	}
-	sources := []object.Node{doc.Annotations().Key(ModeAnnotation), doc.Field("status", "deploymentMode")}
-	if live != nil {
-		sources = append(sources, sources[1].In(live))
-	}
-	for _, source := range sources {
-		if text := source.Text(); text != "" {
-			parse(text, source.Path().String())
-		}
-	}
-	return mode
 }
 
 // Stopped reports whether KServe has been told to remove the service's pods.

@@ -16,6 +16,8 @@ const (
 	KubeflowJobLabel = KubeflowPrefix + "job-name"
 )
 
+var kubeflowController = &Controller{Name: "Kubeflow", Adds: func(key string) bool { return strings.HasPrefix(key, KubeflowPrefix) }}
+
 var kubeflowSuspend = []string{"runPolicy", "suspend"}
 
 // entryOfRole finds a key in any letter case, as the training operator does.

@@ -2,6 +2,7 @@ package workload
 
 import (
 	"strconv"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -18,7 +19,11 @@ var LeaderWorkerSet = &Kind{
 	Kind:   object.Kind{APIVersion: "leaderworkerset.x-k8s.io/v1", Name: "LeaderWorkerSet", GoPackage: "api/leaderworkerset/v1"},
 	serves: true, hasGroups: true,
 	OwnerLabel: SetNameLabel,
-	templates:  leaderWorkerTemplates, place: plainPlace, stockDefaults: leaderWorkerDefaults, shape: leaderWorkerShape,
+	Controller: &Controller{
+		Name: "LeaderWorkerSet", Adds: func(key string) bool { return strings.HasPrefix(key, SetPrefix) },
+		GroupKey: GroupKeyLabel, IndexKey: GroupIndexLabel, LeaderKey: WorkerIndexLabel, PodGroupSetting: "gangSchedulingManagement.schedulerProvider",
+	},
+	templates: leaderWorkerTemplates, place: plainPlace, stockDefaults: leaderWorkerDefaults, shape: leaderWorkerShape,
 	Update: &Update{
 		Strategy: "rolloutStrategy", Rolling: "rollingUpdateConfiguration", RevisionLabel: SetPrefix + "template-revision-hash",
 		Revised: []string{"leaderWorkerTemplate", "networkConfig"}, RevisedAnnotations: []string{SetExclusiveAnnotation, SubgroupExclusiveAnnotation},
@@ -26,7 +31,7 @@ var LeaderWorkerSet = &Kind{
 		Fixed:  []FixedField{{groupClaims, "the controller would copy it into a StatefulSet, where it cannot change, and then do nothing more"}},
 		Claims: groupClaims, SizeAnnotation: SetPrefix + "size", EmptyIfUnset: []string{"startupPolicy"},
 		Ordinal: func(_ *object.Doc, pod *corev1.Pod) int {
-			ordinal, _ := strconv.Atoi(pod.Labels[SetPrefix+"group-index"]) // Its webhook sets it.
+			ordinal, _ := strconv.Atoi(pod.Labels[GroupIndexLabel]) // Its webhook sets it.
 			return ordinal
 		},
 		// Before v0.9, which added this field, the surge goes before the last group is replaced.
@@ -41,6 +46,7 @@ const (
 	SetPrefix              = "leaderworkerset.sigs.k8s.io/"
 	SetNameLabel           = SetPrefix + "name"
 	GroupKeyLabel          = SetPrefix + "group-key"
+	GroupIndexLabel        = SetPrefix + "group-index"
 	WorkerIndexLabel       = SetPrefix + "worker-index"
 	SetExclusiveAnnotation = SetPrefix + "exclusive-topology"
 
@@ -93,7 +99,7 @@ func leadAndFollow(templates []Template, name string, bounds Bounds, size int) *
 	first.Doc().Fail(check.Range(first.Entry.Path().String(), size, 1, check.MaxReplicas)...)
 	group := &Group{
 		Key: SetNameLabel, Value: name, GroupKey: GroupKeyLabel, Size: size, ExclusiveAnnotation: SetExclusiveAnnotation, MakesPodGroups: true,
-		LeaderKey: WorkerIndexLabel, LeaderValue: "0", Growth: bounds.Most - bounds.Fewest,
+		LeaderKey: WorkerIndexLabel, LeaderValue: "0", SubgroupAnnotation: SubgroupExclusiveAnnotation, Growth: bounds.Most - bounds.Fewest,
 	}
 	for i := range templates {
 		t := &templates[i]
@@ -134,7 +140,7 @@ func leaderWorkerDefaults(shape Shape) {
 	podDefaults(group.at("workerTemplate"))
 }
 
-// ownStrategy returns a LeaderWorkerSet's in a Deployment's terms, which round alike.
+// ownStrategy returns the strategy of a partition in a Deployment's terms, which round alike.
 func ownStrategy(rolling object.Node) *appsv1.DeploymentStrategy {
 	bounds := object.Get[appsv1.RollingUpdateDeployment](object.Of(map[string]any{
 		"maxSurge": rolling.Field("maxSurge").Raw(), "maxUnavailable": rolling.Field("maxUnavailable").Raw(),

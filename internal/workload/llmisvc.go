@@ -20,8 +20,9 @@ import (
 var LLMInferenceService = &Kind{
 	Kind:   object.Kind{APIVersion: "serving.kserve.io/v1alpha2", Name: "LLMInferenceService", GoPackage: "pkg/apis/serving/v1alpha2"},
 	serves: true, hasGroups: true,
-	templates: llmTemplates, place: plainPlace, shape: revisionShape, hasPresets: true,
-	addedClaims: func(t Template) []string { return claimsIn(t.Doc().Field("spec", "model", "uri").Text()) },
+	templates: llmTemplates, place: plainPlace, shape: revisionShape, HasPresets: true, besidePods: besideLLMPods,
+	whyNotUpdated: "an LLMInferenceService cannot be rolled out: it has no strategy to set, and KServe reverts edits to its children",
+	addedClaims:   func(t Template) []string { return claimsIn(t.Doc().Field("spec", "model", "uri").Text()) },
 }
 
 var llmConfig = object.Kind{APIVersion: "serving.kserve.io/v1alpha2", Name: "LLMInferenceServiceConfig", GoPackage: "pkg/apis/serving/v1alpha2"}
@@ -51,7 +52,7 @@ func llmTemplates(w *Workload, _ berth.Options) []Template {
 		} else if t.Leads && !pipeline.Exists() && !isDataParallel(t.Meta) && len(w.Unseen) == 0 {
 			t.Meta.Field("parallelism").Forbid("a worker needs data or pipeline parallelism")
 		}
-		if at := slices.IndexFunc(before, func(old Template) bool { return old.Child == t.Child }); at >= 0 && t.Child.Kind == Deployment {
+		if at := slices.IndexFunc(before, func(old Template) bool { return old.Child == t.Child }); at >= 0 && t.Child.SelectsAllLabels {
 			refuseOtherSelector(t, before[at])
 		}
 	}
@@ -103,7 +104,7 @@ func llmPart(part object.Node, role, suffix string) []Template {
 	bounds := llmBounds(part)
 	template := func(name, infix string) Template {
 		t := Template{Role: strings.TrimPrefix(suffix+infix, "-"), Spec: part.Field(name), Meta: part, Entry: part.Field("parallelism"), Groups: bounds.Fewest, Size: 1}
-		t.addedAnnotations = annotations
+		t.addedAnnotations, t.ClaimsDevices = annotations, doc.Annotations().Key(llmDeviceClass).Text() != ""
 		if suffix == "" {
 			t.Role = "main" + infix
 		} else {
@@ -118,7 +119,7 @@ func llmPart(part object.Node, role, suffix string) []Template {
 	}
 	if !part.Field("worker").Exists() {
 		t := template("template", "")
-		t.Child, t.RevisionKey = Child{Deployment, childName(doc.Name(), "-kserve"+suffix)}, HashLabel
+		t.Child, t.RevisionKey = Child{Kind: Deployment, Name: childName(doc.Name(), "-kserve"+suffix), SelectsAllLabels: true}, HashLabel
 		// The user's labels win over KServe's.
 		for key := range t.Identity {
 			t.Identity[key] = t.PodLabels()[key]
@@ -129,10 +130,15 @@ func llmPart(part object.Node, role, suffix string) []Template {
 	if isDataParallel(part) {
 		size = max(part.Field("parallelism", "data").Int(1)/max(part.Field("parallelism", "dataLocal").Int(1), 1), 1)
 	}
-	templates, child := []Template{template("template", "-leader"), template("worker", "-worker")}, Child{LeaderWorkerSet, childName(doc.Name(), "-kserve-mn"+suffix)}
+	templates, child := []Template{template("template", "-leader"), template("worker", "-worker")}, Child{Kind: LeaderWorkerSet, Name: childName(doc.Name(), "-kserve-mn"+suffix)}
 	leadAndFollow(templates, child.Name, bounds, size).Name = strings.TrimSuffix(templates[0].Role, "-leader")
 	templates[0].Child, templates[1].Child, templates[1].SharesMeta = child, child, true
 	return templates
+}
+
+func besideLLMPods(t Template) []object.Node {
+	spec := t.Doc().Field("spec")
+	return []object.Node{t.queueLabel(), t.Entry, spec.Field("model"), spec.Field("baseRefs"), spec.Field("storageInitializer")}
 }
 
 func llmBounds(part object.Node) Bounds {

@@ -11,7 +11,7 @@ import (
 var MPIJob = &Kind{
 	Kind:       object.Kind{APIVersion: "kubeflow.org/v2beta1", Name: "MPIJob", GoPackage: "kubeflow/v2beta1"},
 	hasGroups:  true,
-	OwnerLabel: KubeflowJobLabel, RoleLabel: mpiRoleLabel,
+	OwnerLabel: KubeflowJobLabel, RoleLabel: mpiRoleLabel, Controller: kubeflowController,
 	templates: mpiTemplates, place: plainPlace, shape: revisionShape, Frozen: "mpiReplicaSpecs",
 	Batch: &Batch{
 		Suspend: kubeflowSuspend, StartsOver: true, Succeeded: string(Succeeded), Unfinished: kubeflowUnfinished, JobsLabel: "app",

@@ -58,13 +58,13 @@ func indexNeighbours(c *Catalog, x *index[*Neighbour]) {
 		}
 		add(doc, labels.Merge(spec.Field("template", "metadata", "labels").Strings(), added))
 	}
-	for _, kind := range slices.Concat(Serving, []*Kind{JobSet}) {
+	for _, kind := range kindsWith(func(k *Kind) bool { return k.serves || k.lastingLabels != nil }) {
 		for _, doc := range c.open(nil, kind.Kind) {
 			w := &Workload{Doc: doc, Kind: kind}
 			w.Read(berth.Options{})
 			for _, t := range w.Templates {
 				neighbour := add(doc, t.lastingLabels())
-				if kind != JobSet {
+				if kind.serves {
 					x.add(doc.Namespace(), nameKey(t.BudgetName()), neighbour)
 				}
 			}
@@ -74,15 +74,14 @@ func indexNeighbours(c *Catalog, x *index[*Neighbour]) {
 
 // lastingLabels returns the user's labels of the pods, and one by which their controller tells them from other pods.
 func (t Template) lastingLabels() map[string]string {
-	switch name := t.Doc().Name(); t.Kind {
-	case KnativeService:
-		return labels.Merge(t.Labels(), labels.Set{ServiceLabel: name})
-	case InferenceService:
-		return labels.Merge(t.Labels(), labels.Set{InferenceServiceLabel: name})
-	case JobSet:
-		return labels.Merge(t.Labels(), labels.Set{batchv1.JobNameLabel: name})
+	if t.Kind.lastingLabels != nil {
+		return t.Kind.lastingLabels(t)
 	}
 	return t.PodLabels()
+}
+
+func withOwnerLabel(t Template) map[string]string {
+	return labels.Merge(t.Labels(), labels.Set{t.Kind.OwnerLabel: t.Doc().Name()})
 }
 
 // isOther reports whether a neighbour is neither the workload nor made by it.

@@ -9,7 +9,7 @@ import (
 var PyTorchJob = &Kind{
 	Kind:       object.Kind{APIVersion: "kubeflow.org/v1", Name: "PyTorchJob", GoPackage: "kubeflow.org/v1"},
 	hasGroups:  true,
-	OwnerLabel: KubeflowJobLabel, RoleLabel: replicaTypeLabel,
+	OwnerLabel: KubeflowJobLabel, RoleLabel: replicaTypeLabel, Controller: kubeflowController,
 	templates: pyTorchTemplates, place: plainPlace, shape: revisionShape, Frozen: "pytorchReplicaSpecs",
 	Batch: &Batch{Suspend: kubeflowSuspend, StartsOver: true, Succeeded: string(Succeeded), Unfinished: kubeflowUnfinished},
 }

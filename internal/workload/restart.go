@@ -3,14 +3,9 @@ package workload
 import (
 	"reflect"
 
-	"github.com/berth/berth"
 	"github.com/berth/berth/internal/kueue"
 	"github.com/berth/berth/internal/object"
-	"github.com/berth/berth/internal/record"
 )
-
-// scalingFields are those of a component that reach only its autoscaler and its Deployment's strategy, without Knative.
-var scalingFields = append([]string{"scaleTarget", "scaleMetric", "autoScaling", "containerConcurrency"}, BoundFields...)
 
 // RestartsPodsOf reports whether writing the template in place of an earlier one makes new pods.
 func (t Template) RestartsPodsOf(earlier Template) bool {
@@ -19,9 +14,7 @@ func (t Template) RestartsPodsOf(earlier Template) bool {
 
 func (t Template) restartShape() map[string]any {
 	shape := t.written()
-	if t.Mode == berth.RawDeployment {
-		shape.at("spec").omit(scalingFields...)
-	}
+	shape.at("spec").omit(t.scalingFields()...)
 	var beside []any
 	for _, node := range t.besidePods() {
 		beside = append(beside, node.Raw())
@@ -40,20 +33,11 @@ func (t Template) restartShape() map[string]any {
 
 // besidePods returns the fields outside the Shape that cannot change without new pods.
 func (t Template) besidePods() []object.Node {
-	doc := t.Doc()
-	// Kueue copies its label into a template, or refuses to change it on what runs.
-	queue := doc.Labels().Key(kueue.QueueLabel)
-	switch t.Kind {
-	case KnativeService, InferenceService:
-		return []object.Node{t.Annotation(record.Revision)}
-	case LLMInferenceService:
-		return []object.Node{queue, t.Entry, doc.Field("spec", "model"), doc.Field("spec", "baseRefs"), doc.Field("spec", "storageInitializer")}
-	case JobSet:
-		job := t.Entry.Field("template")
-		return []object.Node{
-			queue, doc.Annotations().Key(ExclusiveAnnotation), doc.Annotations().Key(NodeSelectorAnnotation),
-			t.Entry.Field("replicas"), job.Field("metadata"), job.Field("spec", "parallelism"), job.Field("spec", "completions"),
-		}
+	if t.Kind.besidePods != nil {
+		return t.Kind.besidePods(t)
 	}
-	return []object.Node{queue}
+	return []object.Node{t.queueLabel()}
 }
+
+// queueLabel returns Kueue's, which it copies into a template, or refuses to change on what runs.
+func (t Template) queueLabel() object.Node { return t.Doc().Labels().Key(kueue.QueueLabel) }

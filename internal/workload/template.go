@@ -37,6 +37,8 @@ type Template struct {
 	RevisionKey string
 	// Child runs the pods, if the object's controller hands them on.
 	Child Child
+	// ClaimsDevices says that a controller gives the pods a resource claim that the template does not show.
+	ClaimsDevices bool
 	// Group is set, and shared, by the templates whose pods make groups together.
 	Group *Group
 	// Leads and Follows mark the two templates of a group. SharesMeta says that Meta is the leader's too.
@@ -59,6 +61,8 @@ type Template struct {
 type Child struct {
 	Kind *Kind
 	Name string
+	// SelectsAllLabels says that every label of the pods goes into its selector, which cannot change.
+	SelectsAllLabels bool
 }
 
 // Completion is how the groups of a template run to completion.
@@ -111,12 +115,7 @@ func (t Template) Component() berth.Component {
 func (t Template) Annotation(key string) object.Node { return t.Meta.Field("annotations").Key(key) }
 
 // Timeout returns where the longest time for a request is, under Knative or KServe.
-func (t Template) Timeout() object.Node {
-	if t.Kind == InferenceService {
-		return t.Spec.Field("timeout")
-	}
-	return t.Spec.Field("timeoutSeconds")
-}
+func (t Template) Timeout() object.Node { return t.Spec.Field(t.Kind.timeoutField) }
 
 // RecordKey returns the key under which the template keeps one of Berth's records, such as worker-spread.
 func (t Template) RecordKey(key string) string {
@@ -129,7 +128,7 @@ func (t Template) RecordKey(key string) string {
 // PodLabels returns the labels of the pods that are known beforehand, for a template with an Identity.
 func (t Template) PodLabels() map[string]string {
 	all := labels.Merge(t.added, t.Labels())
-	if t.Child.Kind != Deployment {
+	if !t.Child.SelectsAllLabels {
 		maps.Copy(all, t.Identity)
 	}
 	return all
@@ -208,11 +207,6 @@ func (t Template) Made() *corev1.PodSpec {
 	}
 	pod := t.Pod()
 	return pod.Spec.DeepCopy()
-}
-
-// ClaimsDevices reports whether a controller gives the pods a resource claim that the template does not show.
-func (t Template) ClaimsDevices() bool {
-	return t.Kind == LLMInferenceService && t.Doc().Annotations().Key(llmDeviceClass).Text() != ""
 }
 
 // MayInherit reports whether only some releases of the controller give the pods the annotations of another template.

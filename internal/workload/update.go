@@ -1,6 +1,8 @@
 package workload
 
 import (
+	"time"
+
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -102,28 +104,27 @@ func (t Template) Revised() (places []object.Node) {
 
 // Steering returns the places that a rollout changes while it runs, other than a count of replicas. None of them makes new pods.
 func (t Template) Steering() []object.Node {
-	switch {
-	case t.Kind.Update != nil:
-		return []object.Node{t.Strategy()}
-	case t.Kind == KnativeService:
-		return []object.Node{t.Doc().Field("spec", "traffic")}
-	case t.Group != nil:
-		return nil // Any change to a multi-node predictor replaces its pods.
-	case t.IsRaw():
-		return t.fields(BoundFields)
+	if t.Kind.steering != nil {
+		return t.Kind.steering(t)
 	}
-	return t.fields([]string{CanaryField})
+	return []object.Node{t.Strategy()}
 }
 
 // NotOnPods returns the places that are part of the Shape, although their change makes no new pods.
 func (t Template) NotOnPods() []object.Node {
-	switch {
-	case t.Kind != InferenceService || t.Group != nil:
-		return nil
-	case t.IsRaw():
-		return t.fields(scalingFields)
+	if t.Kind.notOnPods != nil {
+		return t.Kind.notOnPods(t)
 	}
-	return []object.Node{t.Doc().Labels().Key(VisibilityLabel)}
+	return nil
+}
+
+// ProgressDeadline returns the time after which the controller calls a starting pod a failure, and how to get more.
+// It is 0 for a kind that never does. It takes the one in Knative's ConfigMap, or "".
+func (t Template) ProgressDeadline(ofKnative string) (_ time.Duration, cure string) {
+	if t.Kind.progressDeadline != nil {
+		return t.Kind.progressDeadline(t, ofKnative)
+	}
+	return 0, ""
 }
 
 func (t Template) fields(names []string) (places []object.Node) {

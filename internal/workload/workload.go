@@ -4,6 +4,7 @@ package workload
 
 import (
 	"reflect"
+	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -33,10 +34,16 @@ type Kind struct {
 	Update *Update
 	// Batch is set for a kind whose pods run to completion.
 	Batch *Batch
+	// Controller is set for a kind whose controller labels its pods group by group.
+	Controller *Controller
+	// NamesRevisions says that a template's own name becomes its revision's, and so cannot be used twice.
+	NamesRevisions bool
 	// serves says that the pods are there to serve, and hasGroups that they can work in groups.
 	serves, hasGroups bool
-	// hasPresets says that a pod spec may be left out, and hasModels that a model may stand in for its first container.
-	hasPresets, hasModels bool
+	// HasPresets says that other objects may add to the templates, or add more, so that a pod spec may be left out.
+	HasPresets bool
+	// hasModels says that a model may stand in for a pod's first container.
+	hasModels bool
 	// addedClaims returns the names of the volume claims that the controller gives a template's pods. One that it has yet to make is "". It may be nil.
 	addedClaims func(t Template) []string
 	// OwnFields are those that stand beside the pod's, in a template's spec.
@@ -51,6 +58,20 @@ type Kind struct {
 	// from a stored one whatever else they have made of the desired one. See [Template.Digests].
 	stockDefaults func(shape Shape)
 	otherDefaults func(own, stored Shape)
+
+	// Most kinds leave the rest unset.
+
+	// whyNotUpdated is the error for a serving kind that cannot be rolled out.
+	whyNotUpdated string
+	// timeoutField is the one beside the pod's that has the longest time for a request.
+	timeoutField string
+	// passedOn are the fields of a template that reach the object made of it unchanged, if not all do.
+	passedOn []string
+	// Each of these serves the method of [Template] that has its name.
+	steering, notOnPods, besidePods func(t Template) []object.Node
+	sameBounds                      func(own, live Template) bool
+	progressDeadline                func(t Template, ofKnative string) (_ time.Duration, cure string)
+	lastingLabels                   func(t Template) map[string]string
 }
 
 // Workload is an object being read or edited.
@@ -102,7 +123,7 @@ func (w *Workload) Read(options berth.Options) {
 	w.Templates = w.Kind.templates(w, options)
 	for i := range w.Templates {
 		w.Templates[i].Kind = w.Kind
-		if !w.Kind.hasPresets {
+		if !w.Kind.HasPresets {
 			w.Templates[i].Spec.Require("")
 		}
 	}

@@ -84,7 +84,7 @@ func (d *Driver) changed(live *unstructured.Unstructured) *unstructured.Unstruct
 	if w, err := workload.Open(next, workload.Updated, "audited", berth.Options{Cluster: d.options.Cluster}); err == nil {
 		for _, t := range w.Templates {
 			t.Annotation(record.Audited).Set("true")
-			if t.Kind == workload.KnativeService {
+			if t.Kind.NamesRevisions {
 				t.Meta.Field("name").Delete()
 			}
 		}

@@ -48,7 +48,7 @@ func (e *ending) with(err error) error {
 	case e.err == nil:
 		return err
 	}
-	return fmt.Errorf("%w; and it could not release what it held: %w", e.err, err)
+	return fmt.Errorf("%w; and it could not take its settings off the service: %w", e.err, err)
 }
 
 // conclude is the attempt of a run that has its ending.

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/spelling"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 )
@@ -53,22 +54,21 @@ func (e Event) Doing() string {
 
 // inPlace returns a step in the words of a kind that has no revisions.
 func inPlace(step rollout.Step, goingBack bool) string {
+	count := spelling.Count(step.Pods, workload.Unit(step.InGroups))
 	switch {
 	case step.Action == rollout.ActionScale:
-		return fmt.Sprintf("scale %s to %d %s", step.Revision, step.Pods, workload.Unit(step.InGroups))
+		return "scale " + step.Revision + " to " + count
 	case step.Action == rollout.ActionCreate && step.Partition == nil && goingBack:
 		return "write the earlier template"
 	case step.Action == rollout.ActionCreate && step.Partition == nil:
-		return fmt.Sprintf("write the template, with %d %s", step.Pods, workload.Unit(step.InGroups))
-	case step.Action == rollout.ActionRelease:
-		return "give " + step.Revision + " its final spec"
+		return "write the template, with " + count
 	case step.Action == rollout.ActionRemove && step.StuckPod == "" && !step.Outage:
 		return "delete " + step.Revision
 	}
 	return step.String()
 }
 
-// String returns, for example, "drain m-00001 [stage 2 of 4: 1 old, 1 new, 100% on the new]".
+// String returns, for example, "stop all pods of m-00001 [stage 2 of 4: 1 old, 1 new, 100% on the new]".
 func (e Event) String() string {
 	stage := ""
 	if e.GoingBack {

@@ -30,7 +30,7 @@ func model(name string, version, replicas int) runtime.Object {
 	return trial.Model(trial.Knative, name, version, replicas)
 }
 
-// inMemory returns the config of a cluster that runs the objects on a node with so many GPUs.
+// inMemory returns the config of a cluster that runs the objects on a node with so many GPUs. It grants only the documented rights.
 func inMemory(gpus int, objects ...runtime.Object) (_ *rest.Config, stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	cluster := rollouttest.New(rollouttest.Options{})
@@ -40,7 +40,7 @@ func inMemory(gpus int, objects ...runtime.Object) (_ *rest.Config, stop func())
 	}
 
 	var controllers pace
-	server := httptest.NewServer(controllers.around(cluster))
+	server := httptest.NewServer(trial.WithRights(controllers.around(cluster), driver.NamespaceRights(), driver.RouterRights(), driver.ClusterRights()))
 	go func() {
 		for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
 			controllers.tick(cluster)
@@ -72,21 +72,21 @@ func Example() {
 		stop()
 	}
 	// Output:
-	// hold churn-00001 at 2 pod(s) [stage 0 of 6: 2 old, 0 new, 0% on the new]
-	// create the new revision with 1 pod(s) [stage 0 of 6: 2 old, 0 new, 0% on the new]
-	// hold churn-00002 at 1 pod(s) [stage 0 of 6: 2 old, 0 new, 0% on the new]
+	// scale churn-00001 to 2 pods [stage 0 of 6: 2 old, 0 new, 0% on the new]
+	// create the new revision with 1 pod [stage 0 of 6: 2 old, 0 new, 0% on the new]
+	// scale churn-00002 to 1 pod [stage 0 of 6: 2 old, 0 new, 0% on the new]
 	// send 50% of the traffic to churn-00002 [stage 1 of 6: 2 old, 1 new, 0% on the new]
-	// hold churn-00001 at 1 pod(s) [stage 2 of 6: 2 old, 1 new, 50% on the new]
-	// hold churn-00002 at 2 pod(s) [stage 3 of 6: 1 old, 1 new, 50% on the new]
+	// scale churn-00001 to 1 pod [stage 2 of 6: 2 old, 1 new, 50% on the new]
+	// scale churn-00002 to 2 pods [stage 3 of 6: 1 old, 1 new, 50% on the new]
 	// send 100% of the traffic to churn-00002 [stage 4 of 6: 1 old, 2 new, 50% on the new]
-	// drain churn-00001 [stage 5 of 6: 1 old, 2 new, 100% on the new]
-	// release churn-00002 [stage 6 of 6: 0 old, 2 new, 100% on the new]
-	// release churn-00001 [stage 6 of 6: 0 old, 2 new, 100% on the new]
-	// release churn [stage 6 of 6: 0 old, 2 new, 100% on the new]
+	// stop all pods of churn-00001 [stage 5 of 6: 1 old, 2 new, 100% on the new]
+	// give churn-00002 its final settings [stage 6 of 6: 0 old, 2 new, 100% on the new]
+	// give churn-00001 its final settings [stage 6 of 6: 0 old, 2 new, 100% on the new]
+	// give churn its final settings [stage 6 of 6: 0 old, 2 new, 100% on the new]
 	// done [stage 6 of 6: 0 old, 2 new, 100% on the new]
 	// <nil>
-	// blocked: no safe rollout from 2 to 2 replicas: the nodes hold 0 new pod(s) beside 2 old, and must hold 1 (1 of 1 node(s): too little nvidia.com/gpu); a minReady of 1 would work [2 old, 0 new, 0% on the new]
-	// blocked: no safe rollout from 2 to 2 replicas: the nodes hold 0 new pod(s) beside 2 old, and must hold 1 (1 of 1 node(s): too little nvidia.com/gpu); a minReady of 1 would work
+	// blocked: no safe rollout from 2 to 2 replicas: no new pod fits beside 2 old pods (1 of 1 node: no nvidia.com/gpu is free); free room for 1 more pod, or lower minReady to 1 [2 old, 0 new, 0% on the new]
+	// blocked: no safe rollout from 2 to 2 replicas: no new pod fits beside 2 old pods (1 of 1 node: no nvidia.com/gpu is free); free room for 1 more pod, or lower minReady to 1
 }
 
 func ExampleDriver_Preview() {
@@ -100,15 +100,28 @@ func ExampleDriver_Preview() {
 			return err
 		}
 		go func() { ended <- d.Run(context.WithoutCancel(ctx), r) }()
-		fmt.Println(preview.Plans[0].Plan.Stages(), preview.Next.Findings.Has(rollout.CodeRoomUncertain))
+		fmt.Println(preview.Plans[0].Plan.Stages(), preview.Next.Step)
 		return nil
 	}
 	if answer(context.Background(), driver.Rollout{Desired: model("churn", 2, 2)}) == nil {
 		fmt.Println(<-ended)
 	}
 	// Output:
-	// [1/1@0 1/1@100 0/1@100 0/2@100] false
+	// [1/1@0 1/1@100 0/1@100 0/2@100] scale churn-00001 to 1 pod
 	// <nil>
+}
+
+func ExampleRollout_policy() {
+	config, stop := inMemory(2, model("churn", 1, 2))
+	defer stop()
+	d, _ := driver.New(config, driver.Options{})
+	ctx, desired := context.Background(), model("churn", 2, 2)
+
+	policy, _ := rollout.NewPolicy().MinReady(1).Build()
+	err := d.Run(ctx, driver.Rollout{Desired: desired, Policy: policy})
+
+	fmt.Println(err)
+	// Output: <nil>
 }
 
 func ExampleRollout_check() {
@@ -153,7 +166,7 @@ func ExampleDriver_VirtualService() {
 	// Output: <nil>
 }
 
-// An abort holds for every later Run of that version, until it is lifted.
+// An abort applies to every later Run of that version, until it is lifted.
 func ExampleDriver_Abort() {
 	config, stop := inMemory(3, model("churn", 1, 2))
 	defer stop()

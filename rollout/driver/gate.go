@@ -44,9 +44,7 @@ func (g *gate) observe(orders []order, now time.Time) (inForce bool) {
 			slab.Put(&g.moving, nameOf(o), true)
 		}
 		stage := o.Stage()
-		// A Deployment's traffic has no stop on the way.
-		isStop := !o.InPlace || o.State.RouteReady
-		if g.moving[nameOf(o)] && stage.NewPercent > 0 && isStop {
+		if g.moving[nameOf(o)] && stage.NewPercent > 0 && !o.InTransit {
 			position = fmt.Sprint(position, nameOf(o), " ", stage.NewPercent, " ")
 			inForce = inForce && (o.State.RouteReady || stage.Old == 0)
 		}
@@ -68,7 +66,7 @@ func (g *gate) decide(v *view, seen observation, begun bool, now time.Time) (err
 	}
 	g.observe(v.Orders, now)
 	v.outage = plansOutage(v.Orders)
-	if v.outage && seen.call.BehindRouter && v.Chosen.IsRaw() && g.checks {
+	if v.outage && v.Chosen.OutageDeletes && g.checks {
 		v.Findings = append(v.Findings, checkTooLate)
 	}
 	// Without a check, it matters only before the start whether there would be room to stop.
@@ -167,14 +165,5 @@ func advances(v *view) bool {
 }
 
 func hasWayBack(v *view) bool {
-	return slices.ContainsFunc(v.Orders, func(o order) bool {
-		// A Deployment's controller cannot be stopped on its way.
-		if o.InPlace {
-			return o.State.Partition != nil && o.State.CanGoBack
-		}
-		goal := o.Goal
-		goal.Policy = goal.Policy.Reversed()
-		step, err := engine.Next(goal, o.State)
-		return err == nil && o.Begun() && step.Reason != rollout.ReasonNoWayBack
-	})
+	return slices.ContainsFunc(v.Orders, order.HasWayBack)
 }

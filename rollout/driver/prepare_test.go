@@ -121,7 +121,7 @@ func TestAnAuditHasEachWorkloadOnceWithItsCure(t *testing.T) {
 		return lines
 	}
 	assert.Equal(t, []string{"a stuck 0/1", "b stuck 0/1", "c stuck 0/1", "d stuck 0/1", "e stuck 0/1", "f dips 1/2"}, audit())
-	assert.Equal(t, "room on the nodes for 1 more pod(s) of 1 nvidia.com/gpu", Must(w.driver().Audit(w.ctx, "ml"))[3].Cure)
+	assert.Equal(t, "room on the nodes for 1 more pod of 1 nvidia.com/gpu", Must(w.driver().Audit(w.ctx, "ml"))[3].Cure)
 	require.NoError(t, w.Apply(trial.GPUNode("n1", 1)))
 	assert.Equal(t, []string{"a fits 1/1", "b fits 1/1", "c fits 1/1", "d fits 1/1", "e stuck 0/1", "f fits 2/2"}, audit())
 	assert.Zero(t, w.writes())

@@ -56,8 +56,6 @@ type groupsStatus struct {
 	UpdatedReplicas    int   `json:"updatedReplicas"`
 }
 
-const groupIndexLabel = workload.SetPrefix + "group-index"
-
 func defaultLeaderWorkerSet(s *leaderWorkerSet) {
 	spec := &s.Spec
 	spec.Replicas, spec.StartupPolicy = cmp.Or(spec.Replicas, ptr.To[int32](1)), cmp.Or(spec.StartupPolicy, "LeaderCreated")
@@ -186,7 +184,7 @@ func (l *leaders) memberOf(written *corev1.PodTemplateSpec, revision string, ord
 	template.Annotations = labels.Merge(template.Annotations, labels.Set{workload.SetPrefix + "size": strconv.Itoa(l.groups[revision].Size)})
 	template.Labels = labels.Merge(template.Labels, labels.Set{
 		workload.SetNameLabel: name, workload.GroupKeyLabel: record.Digest(fmt.Sprint(name, "/", ordinal)), l.revisionLabel: revision,
-		groupIndexLabel: strconv.Itoa(ordinal), workload.WorkerIndexLabel: strconv.Itoa(index),
+		workload.GroupIndexLabel: strconv.Itoa(ordinal), workload.WorkerIndexLabel: strconv.Itoa(index),
 	})
 	return template
 }

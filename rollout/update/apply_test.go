@@ -88,7 +88,7 @@ func TestVLLMsDefaultProtocol(t *testing.T) {
 		cluster.Tick()
 	}
 
-	assert.Equal(t, []string{"release m", "done"}, trial.Steps(rollOn(t, cluster, Object(service, ""), rollout.Policy{})))
+	assert.Equal(t, []string{"give m its final settings", "done"}, trial.Steps(rollOn(t, cluster, Object(service, ""), rollout.Policy{})))
 }
 
 func TestALabelThatAWebhookRewritesEndsTheRolloutAllTheSame(t *testing.T) {

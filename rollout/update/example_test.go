@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 
@@ -74,5 +75,14 @@ func ExampleDryRuns() {
 		}
 		return nil
 	}
-	_ = ask // It needs a cluster.
+	client, stop := clientOf(rollouttest.New(rollouttest.Options{}))
+	defer stop()
+	desired := trial.Model(trial.Knative, "churn", 1, 1)
+	fmt.Println(ask(context.Background(), client, []update.Service{{Desired: desired}}, nil))
+
+	_ = unstructured.SetNestedSlice(desired.Object, []any{}, "spec", "template", "spec", "containers")
+	fmt.Println(ask(context.Background(), client, []update.Service{{Desired: desired}}, nil) != nil)
+	// Output:
+	// <nil>
+	// true
 }

@@ -48,7 +48,7 @@ const oldStatus = "replicas: 2, readyReplicas: 2, updatedReplicas: 2, conditions
 
 func TestAGroupIsReadyOnlyWithItsWorkers(t *testing.T) {
 	live := asStored(Sample("leaderworkerset"), oldStatus)
-	assert.Equal(t, "release giant", Must(nextOf(Sample("leaderworkerset"), rollout.NewPolicy(), 6, append(groupPods(6, ""), live)...)).Step.String())
+	assert.Equal(t, "give giant its final settings", Must(nextOf(Sample("leaderworkerset"), rollout.NewPolicy(), 6, append(groupPods(6, ""), live)...)).Step.String())
 	for _, pods := range [][]runtime.Object{groupPods(4, ""), groupPods(6, "")[:4]} {
 		assert.Equal(t, rollout.ReasonPodsStarting, Must(nextOf(Sample("leaderworkerset"), rollout.NewPolicy(), 6, append(pods, live)...)).Step.Reason)
 	}
@@ -63,8 +63,8 @@ func TestOnlyANewerLeaderWorkerSetSurges(t *testing.T) {
 		want     string
 	}{
 		{"observedGeneration: 1, " + oldStatus, 9, 2, `"maxSurge":1,"maxUnavailable":0,"partition":2`},
-		{"observedGeneration: 1, " + oldStatus, 8, 2, "nvidia.com/gpu: needs 9, has 8; a minReady of 1 would work"},
-		{oldStatus, 9, 2, "the controller stops a pod before it starts another; a minReady of 1 would work"},
+		{"observedGeneration: 1, " + oldStatus, 8, 2, "nvidia.com/gpu: needs 9, has 8; lower minReady to 1"},
+		{oldStatus, 9, 2, "the controller stops a pod before it starts another; lower minReady to 1"},
 		{oldStatus, 9, 1, `"maxSurge":0,"maxUnavailable":1,"partition":2`},
 	} {
 		turn := Must(nextOf(desired, rollout.NewPolicy().MinReady(tc.minReady), tc.gpus, append(groupPods(6, ""), asStored(Sample("leaderworkerset"), tc.status))...))
@@ -92,23 +92,23 @@ func oneNode(gpus int) []runtime.Object {
 
 func TestCountsOfGroupsAreCalledSo(t *testing.T) {
 	live := asStored(Sample("leaderworkerset"), oldStatus)
-	assert.Equal(t, "wait for 2 group(s) of giant to be ready (pod giant-1-1: NotReady)", Must(nextOf(Sample("leaderworkerset"), rollout.NewPolicy(), 6, append(groupPods(4, ""), live)...)).Step.String())
+	assert.Equal(t, "wait for 2 groups of giant to be ready (pod giant-1-1: NotReady)", Must(nextOf(Sample("leaderworkerset"), rollout.NewPolicy(), 6, append(groupPods(4, ""), live)...)).Step.String())
 
 	observed := oneNode(2)
-	for kind, unit := range map[string]string{"leaderworkerset": "0 new group(s)", "statefulset": "2 new pod(s)"} {
+	for kind, unit := range map[string]string{"leaderworkerset": "no new group fits", "statefulset": "only 2 of 3 new pods"} {
 		services, options := []update.Service{{Desired: Sample(kind)}}, update.Options{}
 		turn := Must(update.Next(services, observed, rollout.Policy{}, options))
-		assert.Contains(t, turn.Step.String(), "the nodes hold "+unit)
+		assert.Contains(t, turn.Step.String(), unit)
 		assert.Contains(t, fmt.Sprint(turn.Room), unit)
 		_, err := update.Preview(services, observed, rollout.Policy{}, options)
-		assert.ErrorContains(t, err, "the nodes hold "+unit)
+		assert.ErrorContains(t, err, unit)
 	}
 }
 
 func TestAGivenCostIsThatOfOnePodOfAGroup(t *testing.T) {
 	services := []update.Service{{Desired: Sample("leaderworkerset"), Costs: map[berth.Component]corev1.ResourceList{"": Resources("nvidia.com/gpu", "2")}}}
 	turn := Must(update.Next(services, oneNode(12), rollout.Policy{}, update.Options{}))
-	assert.Contains(t, fmt.Sprint(turn.Room), "2 new group(s)")
+	assert.Contains(t, fmt.Sprint(turn.Room), "2 new groups")
 }
 
 func TestAnAbortRestoresLabelsAndAnnotations(t *testing.T) {

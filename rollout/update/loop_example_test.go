@@ -18,8 +18,10 @@ import (
 
 	"github.com/berth/berth/gang"
 	"github.com/berth/berth/internal/testkit"
+	"github.com/berth/berth/internal/testkit/trial"
 	"github.com/berth/berth/manifest"
 	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/driver"
 	"github.com/berth/berth/rollout/rollouttest"
 	"github.com/berth/berth/rollout/update"
 )
@@ -38,7 +40,7 @@ func ExampleOptions_snapshot() {
 	observed := []runtime.Object{&schedulingv1.PriorityClassList{}} // There is none, so no pod can preempt.
 	turn, _ := update.Next([]update.Service{{Desired: desired}}, observed, rollout.Policy{}, update.Options{Snapshot: snapshot})
 	fmt.Println(turn.Step.NoFit.Shortfalls[0])
-	// Output: the nodes hold 0 new pod(s) beside 0 old, and must hold 1 (1 of 1 node(s): too little nvidia.com/gpu)
+	// Output: no new pod fits (1 of 1 node: too little nvidia.com/gpu is free)
 }
 
 // roll is the whole loop of a host.
@@ -77,14 +79,21 @@ func roll(ctx context.Context, client rest.Interface, desired *unstructured.Unst
 
 const interval = time.Millisecond
 
-func Example_loop() {
-	memory := rollouttest.New(rollouttest.Options{})
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+// clientOf has the documented rights. The controllers act once at each of its calls.
+func clientOf(memory *rollouttest.Cluster) (_ rest.Interface, stop func()) {
+	ticking := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		memory.Tick()
 		memory.ServeHTTP(w, r)
-	}))
-	defer server.Close()
+	})
+	server := httptest.NewServer(trial.WithRights(ticking, driver.NamespaceRights(), driver.ClusterRights()))
 	client, _ := rest.UnversionedRESTClientFor(dynamic.ConfigFor(&rest.Config{Host: server.URL, QPS: -1}))
+	return client, server.Close
+}
+
+func Example_loop() {
+	memory := rollouttest.New(rollouttest.Options{})
+	client, stop := clientOf(memory)
+	defer stop()
 
 	for _, image := range []string{"example.com/churn:1", "example.com/churn:2"} {
 		objects, _ := manifest.Parse([]byte(`{apiVersion: serving.knative.dev/v1, kind: Service, metadata: {name: churn, namespace: ml},

@@ -45,7 +45,7 @@ func TestAnOutageFollowsWhenNoNodeComes(t *testing.T) {
 		r := s.logged(driver.Rollout{Desired: s.shaped(sh, 2, 1).Unstructured, Policy: must(impatient.Build())})
 		err := s.growing().Run(t.Context(), r)
 		require.ErrorAs(t, err, new(*driver.AbortedError))
-		assert.ErrorContains(t, err, "too little nvidia.com/gpu")
+		assert.ErrorContains(t, err, "no nvidia.com/gpu is free")
 		s.awaitOnly(first, 1, 1)
 
 		r.Policy = must(impatient.AllowDowntime().Build())

@@ -201,7 +201,7 @@ func TestAMultiNodePredictorNeedsRoomForBothGroups(t *testing.T) {
 			if gpus == 4 {
 				var noFit *rollout.NoFitError
 				require.ErrorAs(t, s.roll(next, policy), &noFit)
-				assert.Contains(t, noFit.Error(), "nvidia.com/gpu: needs 5, has 4 in the quota; allowing downtime would work")
+				assert.Contains(t, noFit.Error(), "nvidia.com/gpu: needs 5, has 4 in the quota; raise the quota, or allow downtime")
 				allowed = policy.AllowDowntime()
 			}
 			require.NoError(t, s.roll(next, allowed))

@@ -40,13 +40,17 @@ func (s *sandbox) operated() *operated {
 			})
 		}
 	})
+	o := &operated{sandbox: s, user: s.operatorRights(), stop: func() {}}
+	o.restart()
+	return o
+}
+
+func (s *sandbox) operatorRights() *rest.Config {
 	own := []rbacv1.PolicyRule{
 		{APIGroups: []string{""}, Resources: []string{"events"}, Verbs: []string{"create", "patch"}},
 		{APIGroups: []string{"serving.example.com"}, Resources: []string{"models", "models/status"}, Verbs: []string{"list", "watch", "patch"}},
 	}
-	o := &operated{sandbox: s, user: s.userWith("operator", slices.Concat(driver.NamespaceRights(), own), driver.ClusterRights()), stop: func() {}}
-	o.restart()
-	return o
+	return s.userWith("operator", slices.Concat(driver.NamespaceRights(), own), driver.ClusterRights())
 }
 
 func (o *operated) restart() {

@@ -85,7 +85,7 @@ func (s *sandbox) assertSettled(desired *unstructured.Unstructured) {
 	if _, applied := stored(s, desired).GetAnnotations()[corev1.LastAppliedConfigAnnotation]; applied {
 		assert.Equal(s, "done", preview.Next.Step.String())
 	} else {
-		assert.Equal(s, "release "+desired.GetName(), preview.Next.Step.String(), "it has only to be noted as the last applied")
+		assert.Equal(s, "give "+desired.GetName()+" its final settings", preview.Next.Step.String(), "it has only to be noted as the last applied")
 	}
 	s.assertNoWayBackIsKept()
 }
@@ -155,7 +155,7 @@ func TestADeploymentOnFullGPUs(t *testing.T) {
 			generation, file := stored(s, next).GetGeneration(), s.file(next)
 			output, err := s.program(file).CombinedOutput()
 			require.Error(t, err)
-			assert.Contains(t, string(output), "a minReady of 1 would work")
+			assert.Contains(t, string(output), "lower minReady to 1")
 			assert.Equal(t, generation, stored(s, next).GetGeneration())
 
 			judge := s.watchSafety(safety{capacity: 2, minReady: 1, boundOnly: true})
@@ -176,7 +176,7 @@ func TestOnePodUnderAQuotaOfOne(t *testing.T) {
 	require.NoError(t, s.roll(s.plain(plain{"Deployment", "m", 1, 1, "", slowExit}), policy))
 	var noFit *rollout.NoFitError
 	require.ErrorAs(t, s.roll(s.plain(plain{"Deployment", "m", 2, 1, "", ""}), policy), &noFit)
-	assert.Equal(t, "no safe rollout from 1 to 1 replicas: pods: needs 2, has 1 in the quota; allowing downtime would work", noFit.Error())
+	assert.Equal(t, "no safe rollout from 1 to 1 replicas: pods: needs 2, has 1 in the quota; raise the quota, or allow downtime", noFit.Error())
 
 	// The old pod holds the quota until it has gone.
 	own := s.plain(plain{"Deployment", "m", 2, 1, "strategy: {rollingUpdate: {maxSurge: 0, maxUnavailable: 1}},", ""})
@@ -245,7 +245,7 @@ func TestABrokenStatefulSetStopsAtOnePodAndGoesBack(t *testing.T) {
 			before, judge := s.awaitReady(3, nil), s.watchSafety(safety{capacity: 3, minReady: 2})
 			output, err := s.program("-timeout", "20s", "-keep-failed", s.file(next)).CombinedOutput()
 			require.Error(t, err)
-			assert.Regexp(t, `the deadline passed while waiting for 1 pod\(s\) of m to be ready \(pod m-2 on node \S+: NotReady\)`, string(output))
+			assert.Regexp(t, `the deadline passed while waiting for 1 pod of m to be ready \(pod m-2 on node \S+: NotReady\)`, string(output))
 			assert.Equal(t, map[string]int{"1": 2, "2?": 1}, s.versions())
 
 			output, err = s.program("-abort", s.file(next)).CombinedOutput()

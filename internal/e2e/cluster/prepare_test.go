@@ -18,7 +18,7 @@ import (
 
 // helm upgrades or installs the test chart. Unless they are nil, the post-renderer gets the arguments.
 func (s *sandbox) helm(values string, rendererArgs []string) (string, error) {
-	args := []string{"upgrade", "--install", "m", "testdata/chart", "--set", values}
+	args := []string{"upgrade", "--install", "m", "../../../examples/testdata/chart", "--set", values}
 	if rendererArgs != nil {
 		args = append(args, "--post-renderer", "berth")
 		for _, arg := range rendererArgs {
@@ -50,7 +50,7 @@ func TestHelmUpgradesAGPUChart(t *testing.T) {
 		"no change":                 {1, 1, "version=1", withDefaults, map[string]int{"1": 1}, 1, ""},
 		"nothing rendered":          {1, 1, "enabled=false", withDefaults, map[string]int{}, 0, ""},
 		"no room":                   {1, 1, "version=2", withDefaults, map[string]int{"1": 1}, 1, "Deployment/m: no safe rollout"},
-		"only a field dropped":      {1, 1, "verbose=false", withDefaults, map[string]int{"1": 1}, 1, "allowing downtime would work"},
+		"only a field dropped":      {1, 1, "verbose=false", withDefaults, map[string]int{"1": 1}, 1, "allow downtime"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newSandbox(t).addGPUs(int64(row.gpus))
@@ -108,7 +108,7 @@ func TestAPreparedManifestFinishesUnderKubectl(t *testing.T) {
 		"a Deployment that shrinks": {asDeployment, 3, 2, 3, "", ""},
 		"a StatefulSet":             {asStatefulSet, 1, 1, 1, "", ""},
 		"Knative with room for all": {asKnative, 2, 2, 4, "", ""},
-		"Knative with a spare GPU":  {asKnative, 2, 2, 3, "", "a Knative Service starts all new pods beside the old"},
+		"Knative with a spare GPU":  {asKnative, 2, 2, 3, "", "a service on Knative starts all new pods beside the old"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s, first := running(t, row.shape, row.from, row.podsOf(row.room))

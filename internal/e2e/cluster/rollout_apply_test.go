@@ -200,7 +200,7 @@ func TestAnOutageNeedsConsent(t *testing.T) {
 	t.Run("a StatefulSet of one", func(t *testing.T) {
 		s, _ := running(t, asStatefulSet, 1, 4)
 		second := s.shaped(asStatefulSet, 2, 1).Unstructured
-		assert.ErrorContains(t, s.assertWritesNothing(second, policy), "allowing downtime would work")
+		assert.ErrorContains(t, s.assertWritesNothing(second, policy), "allow downtime")
 		require.NoError(t, s.roll(second, policy.AllowDowntime()))
 	})
 	t.Run("a Deployment of one", func(t *testing.T) {

@@ -169,7 +169,7 @@ func TestAPodThatHasRunOnItsVolumeGoesBackOnlyOnRequest(t *testing.T) {
 	// The top pod gets ready, and the next one never does.
 	third := version(3).crashing().with("META annotations "+plane.CrashesOnly, "m-1")
 	err := s.rollOut(third)
-	assert.ErrorContains(t, err, "1 pod(s) with volume claims of their own have run the new version")
+	assert.ErrorContains(t, err, "the new version stays on 1 pod, since it may have changed the data")
 	assert.Equal(t, map[string]int{"1": 2, "3": 1}, s.versions())
 	require.NoError(t, s.roll(third.Unstructured, policy.Abort()))
 	assert.Equal(t, map[string]int{"1": 3}, s.versions())

@@ -79,7 +79,7 @@ func TestDrawnManifestsRollOut(t *testing.T) {
 			s.awaitServing(call.Desired.(*unstructured.Unstructured))
 			first, err := call.Run(realCluster{s}, enoughTicks, func(turn rollout.Turn) bool { return len(turn.Writes) > 0 })
 			require.NoError(t, err)
-			require.Equal(t, []string{"release m"}, trial.Steps(first), "it has only to be noted as the last applied")
+			require.Equal(t, []string{"give m its final settings"}, trial.Steps(first), "it has only to be noted as the last applied")
 
 			judge := s.watchSafety(safety{capacity: 3, minReady: 2, boundOnly: platform == trial.Raw})
 			call.Desired = draw(2)

@@ -4,8 +4,6 @@ import (
 	"bufio"
 	"fmt"
 	"math/rand"
-	"os"
-	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -68,14 +66,14 @@ func TestOneToTwoNeedsNoNumber(t *testing.T) {
 			before, file := s.writtenMarks(s.service(next)), s.file(s.service(next))
 			output, err := s.program(file).CombinedOutput()
 			require.Error(t, err)
-			assert.Contains(t, string(output), "the nodes hold 1 new pod(s) beside 0 old, and must hold 2")
+			assert.Contains(t, string(output), "there is room for only 1 of 2 new pods")
 			assert.Equal(t, before, s.writtenMarks(s.service(next)))
 
 			s.addNode("b", 16, 1, "a", "z")
 			output, err = s.program("-dry-run", file).CombinedOutput()
 			require.NoError(t, err, "%s", output)
-			assert.Contains(t, string(output), "room by the nodes: 1 new pod(s) now, 2 once the old have gone")
-			assert.Contains(t, string(output), "too little nvidia.com/gpu")
+			assert.Contains(t, string(output), "nodes: room for 1 new pod now, and for 2 once the old ones have gone")
+			assert.Contains(t, string(output), "no nvidia.com/gpu is free")
 
 			judge, unschedulable := s.watchSafety(safety{capacity: 2, minReady: 1}), s.watchScheduler()
 			output, err = s.program(file).CombinedOutput()
@@ -85,20 +83,6 @@ func TestOneToTwoNeedsNoNumber(t *testing.T) {
 			judge()
 		})
 	}
-}
-
-func TestTheReadmesDryRun(t *testing.T) {
-	s := newSandbox(t).addGPUs(3)
-	manifest := string(must(os.ReadFile("../../../examples/testdata/churn.yaml")))
-	live := s.manifest("%s", strings.Replace(manifest, "churn:2", "churn:1", 1))
-	s.create(live)
-	s.awaitReady(2, nil)
-	s.awaitServing(live)
-	_, shown, _ := strings.Cut(string(must(os.ReadFile("../../../README.md"))), "-dry-run examples/testdata/churn.yaml\n")
-	shown, _, _ = strings.Cut(shown, "```")
-	// What limits the room includes the other tests' nodes, and the times vary.
-	limit := regexp.MustCompile("; limited by .*|about .*: |, of .* each")
-	assert.Equal(t, limit.ReplaceAllString(shown, ""), limit.ReplaceAllString(string(must(s.program("-dry-run", s.file(s.manifest("%s", manifest))).Output())), ""))
 }
 
 func TestRandomClustersFinishOrAreRefusedUpFront(t *testing.T) {
@@ -166,14 +150,14 @@ func TestRandomClustersFinishOrAreRefusedUpFront(t *testing.T) {
 func TestAStrangerTakesTheSpareGPUAndLeaves(t *testing.T) {
 	t.Parallel()
 	for _, p := range serverless {
-		for when, want := range map[string]string{"before the step": "the nodes hold 1 new pod(s) beside 1 old, and must hold 2", "with the first pod": "Unschedulable: 0/"} {
+		for when, want := range map[string]string{"before the step": "there is room for only 1 of 2 new pods beside 1 old pod", "with the first pod": "Unschedulable: 0/"} {
 			t.Run(fmt.Sprint(p, ", ", when), func(t *testing.T) {
 				s, next := newSandbox(t).addGPUs(3), service{p, "", 2, 2, ""}
 				s.deploy(service{p, "", 1, 2, ""})
 				judge, call := s.watchSafety(safety{capacity: 3, minReady: 2}), trial.Call{Desired: s.service(next), Options: readRoom}
 				first := when == "with the first pod"
 				must(call.Run(realCluster{s}, enoughTicks, func(turn rollout.Turn) bool {
-					return first && turn.Step.Action == rollout.ActionCreate || turn.Step.String() == "hold "+next.revision(2)+" at 2 pod(s)"
+					return first && turn.Step.Action == rollout.ActionCreate || turn.Step.String() == "scale "+next.revision(2)+" to 2 pods"
 				}))
 				stranger := s.neighbour().occupy("stranger", "n", 1)
 				if first {

@@ -101,7 +101,7 @@ func TestAClaimDoesNotHideThatTheGPUsAreTaken(t *testing.T) {
 			s.addClaim("weights", disk{mode: corev1.ReadWriteMany})
 			s.run(mounting(s.shaped(asDeployment, 1, 3)), 3)
 			next := mounting(s.shaped(asDeployment, 2, 3))
-			s.assertRefused(next, "too little nvidia.com/gpu")
+			s.assertRefused(next, "no nvidia.com/gpu is free")
 			s.assertHangs(next)
 			judge := s.watchSafety(safety{capacity: 3, minReady: 2, boundOnly: true})
 			s.assertFinishes(next, looser, 3)
@@ -128,8 +128,8 @@ func TestAVolumeOrAPortThatTheOldPodHas(t *testing.T) {
 		"ReadWriteOnce":        {asDeployment, mounting, corev1.ReadWriteOnce, 1, "the claim weights is attached to another node"},
 		"ReadWriteOnce by pvc": {asRaw, mounting, corev1.ReadWriteOnce, 1, "the claim weights is attached to another node"},
 		"ReadWriteOncePod":     {asDeployment, mounting, corev1.ReadWriteOncePod, 2, "the claim weights is ReadWriteOncePod"},
-		"hostPort":             {asDeployment, onHost, "", 2, "no free host port 8080/TCP"},
-		"hostNetwork":          {asDeployment, hostNetwork, "", 2, "no free host port 8080/TCP"},
+		"hostPort":             {asDeployment, onHost, "", 2, "no host port 8080/TCP is free"},
+		"hostNetwork":          {asDeployment, hostNetwork, "", 2, "no host port 8080/TCP is free"},
 		"affinity":             {asDeployment, nearItself, "", 1, "outside the required pod affinity on zone"},
 	} {
 		t.Run(name, func(t *testing.T) {

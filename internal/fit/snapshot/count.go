@@ -17,7 +17,7 @@ import (
 const mostSlots = 1 << 17
 
 // ReasonHeld is why a node in an exclusive domain, or near a repelling pod, takes none.
-const ReasonHeld = "in a domain that another Job holds"
+const ReasonHeld = "in a domain that another Job has to itself"
 
 // Count works out how many of a member's pods each node takes by itself. It heeds the rules' OnePerNode and Exclusive. Each
 // filter is one pass over a column. why, unless nil, learns what emptied each node.
@@ -52,15 +52,14 @@ func (v *View) Count(counts []int32, rules *fit.Rules, m *fit.Member, requests [
 
 	// Backwards, devices come before CPU and memory, and leave those little to divide.
 	for i := len(requests) - 1; i >= 0; i-- {
+		var free []int64
 		if column := slices.Index(v.resources, requests[i].Name); column >= 0 {
-			limitBy(counts, v.Free[column], requests[i].Value)
+			free = v.Free[column]
+			limitBy(counts, free, requests[i].Value)
 		} else {
 			clear(counts)
 		}
-		if fit.IsHostPort(requests[i].Name) {
-			why.note(counts, "no free ", string(requests[i].Name))
-		}
-		why.note(counts, "too little ", string(requests[i].Name))
+		why.noteShortage(counts, requests[i].Name, free)
 	}
 }
 

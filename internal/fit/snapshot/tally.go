@@ -23,6 +23,23 @@ func (t *Tally) note(counts []int32, reason, detail string) {
 	}
 }
 
+// noteShortage takes what each node has free of the resource, or nil if none has any.
+func (t *Tally) noteShortage(counts []int32, name corev1.ResourceName, free []int64) {
+	if t == nil {
+		return
+	}
+	noneIsFree, someIsFree := "no "+string(name)+" is free", "too little "+string(name)+" is free"
+	for node, count := range counts {
+		switch {
+		case count > 0 || t.reasons[node] != "":
+		case free == nil || free[node] <= 0:
+			t.reasons[node] = noneIsFree
+		default:
+			t.reasons[node] = someIsFree
+		}
+	}
+}
+
 // Note gives a reason to the nodes that have none, and take no pod.
 func (t *Tally) Note(counts []int32, reason string) { t.note(counts, reason, "") }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/berth/berth/internal/fit/snapshot"
 	"github.com/berth/berth/internal/sorted"
+	"github.com/berth/berth/internal/spelling"
 )
 
 // explain names what rules nodes out now, given that so many more pods fit. limitsStopLater may be nil.
@@ -35,13 +36,14 @@ func (t *turnover) explain(more int, limitsStopLater func() bool) string {
 			parts = append(parts, limit.name)
 		}
 	}
+	nodes := spelling.Count(len(counts), "node")
 	reasons := sorted.Keys(ruledOut)
 	slices.SortStableFunc(reasons, func(a, b string) int { return ruledOut[b] - ruledOut[a] })
 	for _, reason := range reasons[:min(len(reasons), mostReasons)] {
-		parts = append(parts, fmt.Sprintf("%d of %d node(s): %s", ruledOut[reason], len(counts), reason))
+		parts = append(parts, fmt.Sprintf("%d of %s: %s", ruledOut[reason], nodes, reason))
 	}
 	if len(parts) == 0 {
-		return fmt.Sprintf("the free resources of %d node(s)", len(counts))
+		return "the free resources of " + nodes
 	}
 	return strings.Join(parts, ", ")
 }

@@ -42,7 +42,7 @@ func (t *turnover) readAffinity() {
 	affinity.name = "outside the required pod affinity on " + levels
 	affinity.unlucky = doubt.Doubt{
 		Direction: doubt.Smaller, Field: "spec.affinity.podAffinity", Cause: "the scheduler's choices decide to which " + levels + " the pod affinity keeps the new pods",
-		Cure: "keep them by a nodeSelector to one that holds them all",
+		Cure: "keep them by a nodeSelector to one that has room for them all",
 	}
 	affinity.lasting = t.nodesOf(slices.Concat(t.New, t.bound(t.Stuck)), matchedBy(selector))
 	t.view.EachMatch(selector, func(p snapshot.Pod) { affinity.lasting = append(affinity.lasting, p.Node) })

@@ -102,7 +102,7 @@ func TestCanaryTrafficWaitsForTheNewRevisionToBeTheLatestReadyOne(t *testing.T) 
 	third, digest := strings.ReplaceAll(kserveLabels, "00001", "00003"), At(live, "spec", "predictor", "annotations", goal).(string)
 	newPod := Object("%s", strings.ReplaceAll(kservePod, "00001", "00003"))
 	newPod.SetAnnotations(map[string]string{goal: digest})
-	for latestReady, want := range map[string]string{"m-predictor-00002": "wait for the route", "m-predictor-00003": "send 50% of the traffic to m-predictor-00003"} {
+	for latestReady, want := range map[string]string{"m-predictor-00002": "wait for the traffic to move", "m-predictor-00003": "send 50% of the traffic to m-predictor-00003"} {
 		observed := append([]runtime.Object{live, newPod,
 			Object(`{apiVersion: serving.knative.dev/v1, kind: Revision, metadata: {name: m-predictor-00003, resourceVersion: "9", %s,
   annotations: {%s: %q, autoscaling.knative.dev/min-scale: "1", autoscaling.knative.dev/max-scale: "1"}}}`, third, goal, digest),
@@ -145,7 +145,7 @@ func TestAnUnwantedComponentGoesLast(t *testing.T) {
 	observed[4].(*unstructured.Unstructured).SetAnnotations(map[string]string{"autoscaling.knative.dev/min-scale": "2"})
 	observed = append(observed, Object("%s", strings.ReplaceAll(kservePod, "predictor", "transformer")))
 	turn := Must(trial.Next(Object(kserveService, 1, "", ""), observed, rollout.Policy{}, byQuota))
-	assert.Equal(t, "transformer: drain m-transformer", fmt.Sprint(turn.Component, ": ", turn.Step))
+	assert.Equal(t, "transformer: stop all pods of m-transformer", fmt.Sprint(turn.Component, ": ", turn.Step))
 	Is(t, `{metadata: {resourceVersion: "5"}, spec: {transformer: null}}`, Parse[any]("%s", turn.Writes[0].Body))
 }
 
@@ -160,5 +160,5 @@ func TestARevisionThatIsDrainedGetsNoCanaryTraffic(t *testing.T) {
 	observed = append(observed, Object("%s", strings.ReplaceAll(kservePod, "00001", "00002")),
 		Object(`{apiVersion: serving.knative.dev/v1, kind: Revision, metadata: {name: m-predictor-00002, resourceVersion: "9", %s}}`, second))
 	turn := Must(trial.Next(Object(kserveService, 3, "", ""), observed, rollout.Policy{}, byQuota))
-	assert.Equal(t, "drain m-predictor-00002 [PATCH revisions/m-predictor-00002]", fmt.Sprint(turn.Step, " ", turn.Writes))
+	assert.Equal(t, "stop all pods of m-predictor-00002 [PATCH revisions/m-predictor-00002]", fmt.Sprint(turn.Step, " ", turn.Writes))
 }

@@ -35,7 +35,7 @@ func TestNextForDeployment(t *testing.T) {
 		"during that cut":         {exiting, 2, 9, util, "wait 2: surge 1, unavailable 0"},
 		"after that cut":          {held("d", 2, 100, 3), 2, 9, util, "create 2: surge 1, unavailable 0"},
 		"load outlasts a cut":     {loaded, 1, 5, policy, "create 3: surge 2, unavailable 0"},
-		"no spare room or leeway": {at(4), 4, 4, policy, "blocked: no safe rollout from 4 to 4 replicas: pods: needs 5, has 4; a minReady of 3 would work"},
+		"no spare room or leeway": {at(4), 4, 4, policy, "blocked: no safe rollout from 4 to 4 replicas: pods: needs 5, has 4; lower minReady to 3"},
 	} {
 		goal := engine.Goal{MinReplicas: tc.to, MaxReplicas: max(tc.to, 3), Policy: Must(tc.policy.Build())}
 		step := Must(engine.NextForDeployment(goal, stateOf(tc.capacity, tc.old)))
@@ -52,9 +52,9 @@ func TestNextForDeployment(t *testing.T) {
 
 func TestADeploymentIsWaitedForUntilTheDeadline(t *testing.T) {
 	goal, state := engine.Goal{Revision: "d", MinReplicas: 2}, stateOf(3, held("d", 2, 100, 0))
-	assert.Equal(t, "release d", Must(engine.NextForDeployment(goal, state)).String())
+	assert.Equal(t, "give d its final settings", Must(engine.NextForDeployment(goal, state)).String())
 	state.RouteReady = false
-	assert.Equal(t, "wait for 2 pod(s) of d to be ready", Must(engine.NextForDeployment(goal, state)).String())
+	assert.Equal(t, "wait for 2 pods of d to be ready", Must(engine.NextForDeployment(goal, state)).String())
 
 	state.Now, goal.Policy = time.Unix(2, 0), Must(rollout.NewPolicy().Deadline(time.Unix(1, 0)).Build())
 	for _, goal.Revision = range []string{"d", ""} {

@@ -54,7 +54,7 @@ func ExampleSurvey() {
 	serving := engine.Revision{Name: "v1", Ready: 2, MinReplicas: 2, Percent: 100, Routed: true}
 	rooms, _ := engine.Survey(engine.Goal{MinReplicas: 2}, engine.State{Revisions: []engine.Revision{serving}, Capacity: rollout.PodCapacity(3)})
 	fmt.Println(rooms[0])
-	// Output: capacity: 1 new pod(s) now, 3 once the old have gone; limited by pods
+	// Output: capacity: room for 1 new pod now, and for 3 once the old ones have gone; limited by pods
 }
 
 func ExampleNeed() {

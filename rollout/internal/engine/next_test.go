@@ -78,26 +78,26 @@ func TestNext(t *testing.T) {
 		want  string
 	}{
 		"1 to 2 on 2": {engine.Goal{MinReplicas: 2}, stateOf(2, plain),
-			"hold old at 1 pod(s); create the new revision with 1 pod(s); send 100% of the traffic to new; drain old; release new; done"},
+			"scale old to 1 pod; create the new revision with 1 pod; send 100% of the traffic to new; stop all pods of old; give new its final settings; done"},
 		"1 to 2 on 1": {engine.Goal{MinReplicas: 2}, stateOf(1, plain), "blocked: no safe rollout from 1 to 2 replicas: pods: needs 2, has 1"},
 		"a third spec": {engine.Goal{MinReplicas: 1}, stateOf(2, held("first", 1, 100, 1), held("second", 1, 0, 0)),
-			"drain second; create the new revision with 1 pod(s); send 100% of the traffic to new; drain first; release new; done"},
+			"stop all pods of second; create the new revision with 1 pod; send 100% of the traffic to new; stop all pods of first; give new its final settings; done"},
 		"never ready": {engine.Goal{Revision: "new", MinReplicas: 4, Policy: policy(base.MinReady(3))}, stateOf(4, held("old", 3, 100, 4), unready),
-			"wait for 1 pod(s) of new to be ready"},
+			"wait for 1 pod of new to be ready"},
 		"never ready, aborted": {engine.Goal{Revision: "new", MinReplicas: 4, Policy: policy(base.MinReady(3).Abort())}, stateOf(4, held("old", 3, 100, 4), unready),
-			"drain new; release old; done"},
+			"stop all pods of new; give old its final settings; done"},
 		"three ready pods of twenty": {engine.Goal{Revision: "new", MinReplicas: 20, Policy: policy(base.PauseAt(15))}, stateOf(23, held("old", 20, 100, 20), held("new", 3, 0, 0)),
 			"send 15% of the traffic to new; paused with 15% of the traffic on new"},
 		"rescue on two": {engine.Goal{Revision: "new", MinReplicas: 2}, following(stateOf(2, plain, stuck)),
-			"send 0% of the traffic to new; hold old at 1 pod(s); hold new at 1 pod(s); send 100% of the traffic to new; drain old; release new; done"},
+			"send 0% of the traffic to new; scale old to 1 pod; scale new to 1 pod; send 100% of the traffic to new; stop all pods of old; give new its final settings; done"},
 		"rescue on one": {engine.Goal{Revision: "new", MinReplicas: 2}, stateOf(1, engine.Revision{Name: "old", Percent: 100, Routed: true}, stuck),
-			"hold new at 1 pod(s); send 100% of the traffic to new; drain old; blocked: no safe rollout from 1 to 2 replicas: pods: needs 2, has 1"},
+			"scale new to 1 pod; send 100% of the traffic to new; stop all pods of old; blocked: no safe rollout from 1 to 2 replicas: pods: needs 2, has 1"},
 		"rescue on one, the old pod Pending": {engine.Goal{Revision: "new", MinReplicas: 2}, stateOf(1, engine.Revision{Name: "old", Starting: 1, MinReplicas: 1, MaxReplicas: 1, Percent: 100, Routed: true}, stuck),
-			"send 100% of the traffic to new; hold new at 1 pod(s); drain old; blocked: no safe rollout from 1 to 2 replicas: pods: needs 2, has 1"},
+			"send 100% of the traffic to new; scale new to 1 pod; stop all pods of old; blocked: no safe rollout from 1 to 2 replicas: pods: needs 2, has 1"},
 		"rescue on one, after Knative has moved the traffic": {engine.Goal{Revision: "new", MinReplicas: 2}, stateOf(1, engine.Revision{Name: "new", Ready: 1, Starting: 1, MinReplicas: 2, Percent: 100, Routed: true}),
-			"hold new at 1 pod(s); blocked: no safe rollout from 1 to 2 replicas: pods: needs 2, has 1"},
+			"scale new to 1 pod; blocked: no safe rollout from 1 to 2 replicas: pods: needs 2, has 1"},
 		"load is carried over": {engine.Goal{MinReplicas: 1, Policy: policy(base.PauseAt(0))}, stateOf(6, engine.Revision{Name: "old", Ready: 3, MinReplicas: 3, MaxReplicas: 3, PeakReplicas: 3, Autoscaled: true, Percent: 100}),
-			"create the new revision with 3 pod(s); paused with 0% of the traffic on new"},
+			"create the new revision with 3 pods; paused with 0% of the traffic on new"},
 		"a pod still exits": {engine.Goal{Revision: "new", MinReplicas: 2}, stateOf(3, engine.Revision{Name: "old", Ready: 1, Terminating: 1, MinReplicas: 1, MaxReplicas: 1, PeakReplicas: 2, Percent: 50}, held("new", 1, 50, 0)),
 			"wait for pods of old to exit"},
 		"too late to abort": {engine.Goal{Revision: "new", MinReplicas: 1, Policy: policy(base.Abort())}, stateOf(2, held("new", 1, 100, 0)),
@@ -121,17 +121,17 @@ func TestAPreviewShowsThePause(t *testing.T) {
 func TestRollbackAtNinetyPercentIsStaged(t *testing.T) {
 	goal := engine.Goal{Revision: "new", MinReplicas: 21, Policy: Must(rollout.NewPolicy().Abort().Build())}
 	steps := walk(t, goal, stateOf(22, held("old", 3, 10, 21), held("new", 19, 90, 19)))
-	assert.True(t, strings.HasPrefix(steps, "send 15% of the traffic to old; hold new at 18 pod(s); hold old at 4 pod(s); send 20% "), steps)
-	assert.True(t, strings.HasSuffix(steps, "hold old at 21 pod(s); send 100% of the traffic to old; drain new; release old; done"), steps)
+	assert.True(t, strings.HasPrefix(steps, "send 15% of the traffic to old; scale new to 18 pods; scale old to 4 pods; send 20% "), steps)
+	assert.True(t, strings.HasSuffix(steps, "scale old to 21 pods; send 100% of the traffic to old; stop all pods of new; give old its final settings; done"), steps)
 }
 
 func TestNextTrustsTheRouteAndTheQuota(t *testing.T) {
 	goal, state := engine.Goal{Revision: "new", MinReplicas: 2}, stateOf(3, held("old", 2, 50, 2), held("new", 1, 50, 0))
 	state.RouteReady = false
-	assert.Equal(t, "wait for the route", walk(t, goal, state))
+	assert.Equal(t, "wait for the traffic to move", walk(t, goal, state))
 
 	state.RouteReady, state.Quota.Free = true, rollout.PodCapacity(0)
-	assert.Equal(t, "hold old at 1 pod(s); wait for the quota to show its free room", walk(t, goal, state))
+	assert.Equal(t, "scale old to 1 pod; wait for the quota to show its free room", walk(t, goal, state))
 
 	state.Now = time.Unix(2, 0)
 	goal.Policy = Must(rollout.NewPolicy().Deadline(time.Unix(1, 0)).Build())
@@ -232,7 +232,7 @@ func TestAHandoverThroughKServeIsNotHeldWhenRoomAppears(t *testing.T) {
 	fresh.Ready, fresh.Starting = 0, 1
 	state := stateOf(9, held("old", 1, 100, 1), fresh)
 	state.KServe, state.FollowsLatest = true, true
-	assert.Equal(t, "wait for 1 pod(s) of new to be ready", walk(t, engine.Goal{Revision: "new", MinReplicas: 1}, state))
+	assert.Equal(t, "wait for 1 pod of new to be ready", walk(t, engine.Goal{Revision: "new", MinReplicas: 1}, state))
 }
 
 func TestARevisionThatIsBornLargeBesideItsTwinIsCutAndNotDrained(t *testing.T) {
@@ -240,7 +240,7 @@ func TestARevisionThatIsBornLargeBesideItsTwinIsCutAndNotDrained(t *testing.T) {
 	twin.HasGoalsTemplate = true
 	born := engine.Revision{Name: "new", Starting: 2, MinReplicas: 2, Routed: true}
 	step := Must(engine.Next(engine.Goal{Revision: "new", MinReplicas: 2}, stateOf(3, held("old", 2, 50, 2), twin, born)))
-	assert.Equal(t, "hold new at 1 pod(s)", step.String())
+	assert.Equal(t, "scale new to 1 pod", step.String())
 
 	step = Must(engine.Next(engine.Goal{Revision: "new", MinReplicas: 2}, stateOf(3, held("old", 2, 50, 2), twin,
 		engine.Revision{Name: "new", Starting: 2, MinReplicas: 1, MaxReplicas: 1, Routed: true})))

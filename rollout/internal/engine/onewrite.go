@@ -21,6 +21,8 @@ type OneWrite struct {
 	// Strategy is nil if the workload's own is to stay.
 	Strategy *appsv1.DeploymentStrategy
 	Outage   bool
+	// KeepsOldPods says that they all stay until all the new ones run.
+	KeepsOldPods bool
 }
 
 // FastestStrategy returns the one under which the controller of a Deployment, or of a partition that can surge, finishes soonest.

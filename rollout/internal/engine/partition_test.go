@@ -140,6 +140,6 @@ func TestAnAbortPassesACrashedPodBelowButKeepsTheLastReadyOne(t *testing.T) {
 		return Must(engine.NextByPartition(goal, engine.State{Revisions: []engine.Revision{revision}, Partition: partition, WentBack: true})).String()
 	}
 	assert.Equal(t, "set the partition of m to 2", next(2, rollout.NewPolicy()))
-	assert.Equal(t, "wait for 1 pod(s) of m to be ready", next(1, rollout.NewPolicy()))
+	assert.Equal(t, "wait for 1 pod of m to be ready", next(1, rollout.NewPolicy()))
 	assert.Equal(t, "set the partition of m to 1", next(1, rollout.NewPolicy().AllowDowntime()))
 }

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/berth/berth/internal/sorted"
+	"github.com/berth/berth/internal/spelling"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/engine"
@@ -59,7 +60,7 @@ func assess(c *platform.Component) rollout.Assessment {
 	case plan.Len() > 0:
 		a.Replicas, a.MinReady = plan.Stage(0).Old, plan.MinReady()
 		if a.MinReady < c.Stage().Old {
-			a.Verdict, a.Reason = rollout.VerdictDips, "the pods that its load has added have no room to be replaced in"
+			a.Verdict, a.Reason = rollout.VerdictDips, "its load has added pods, and there is no room to replace those too"
 		}
 	}
 	return a
@@ -78,7 +79,7 @@ func explain(a *rollout.Assessment, shortfalls []rollout.Shortfall, cost corev1.
 		if short.Source == rollout.SourceQuota {
 			cures = append(cures, fmt.Sprintf("%s more %s in the quota", &missing, short.Resource))
 		} else {
-			cures = append(cures, fmt.Sprintf("room on the nodes for %s more %s%s", &missing, workload.Unit(short.InGroups), describe(cost)))
+			cures = append(cures, "room on the nodes for "+spelling.Count(int(missing.Value()), "more "+workload.Unit(short.InGroups))+describe(cost))
 		}
 	}
 	a.Shortfalls, a.Cure = shortfalls, strings.Join(cures, ", and ")

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/spelling"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/engine"
@@ -117,8 +118,8 @@ func survey(services []*platform.Service, orders []platform.Order) (all []rollou
 
 func noteDoubts(order platform.Order, room rollout.Room) {
 	for _, d := range room.Doubts {
-		order.Spec.Note(rollout.CodeRoomUncertain, fmt.Sprintf("the nodes hold %d new %s now and %d once the old have gone, but %s; the rollout tries, and goes by the cluster's answer",
-			room.Now, workload.Unit(room.InGroups), room.Alone, d), d.Cure)
+		order.Spec.Note(rollout.CodeRoomUncertain, fmt.Sprintf("the nodes seem to have room for %s now, and for %d once the old ones have gone, but %s; so the rollout tries a new pod first",
+			spelling.Count(room.Now, "new "+workload.Unit(room.InGroups)), room.Alone, d), d.Cure)
 	}
 }
 

@@ -117,9 +117,9 @@ func prepare(service Observed, rivals []room.Claim) (p Prepared) {
 		_, most := c.Room.Claims()
 		p.atMost = append(p.atMost, most)
 		noteOneWrite(c, write)
-		// A revision keeps its old pods until all new ones run, and other components start at the same time.
+		// The other components start at the same time.
 		for _, later := range components[i+1:] {
-			if !c.InPlace {
+			if write.KeepsOldPods {
 				later.Room.Reserve(c.Room, c.Goal.MinReplicas)
 			}
 		}

@@ -43,8 +43,7 @@ func (s *Service) Surplus() engine.Surplus {
 // Ending returns what is left to do once the components are done.
 func (s *Service) Ending() engine.Ending {
 	aborts := s.Policy.Aborts()
-	isUntouched := aborts && (s.BehindRouter || s.Components[0].InPlace && !s.HasRecord())
-	if s.Live == nil || isUntouched {
+	if s.Live == nil || aborts && s.Components[0].isLeftByAbort {
 		return engine.Ending{}
 	}
 	return engine.Ending{

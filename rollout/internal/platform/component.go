@@ -40,6 +40,8 @@ type Component struct {
 
 	platform platform
 	maker    maker
+	// isHeldAtBirth says that a new service is created at its first step, with a pod that shows that it runs.
+	isHeldAtBirth bool
 	// revisions is the part of the platform that knows Knative's. It is nil in place.
 	revisions *revisions
 
@@ -93,6 +95,12 @@ func (c *Component) parts() []*Component {
 // Next returns the step that the component would take by itself.
 func (c *Component) Next() (rollout.Step, error) { return c.platform.next() }
 
+// InOneWrite returns what a component whose template changes needs if another tool writes it, or why that update would hang.
+func (c *Component) InOneWrite() (engine.OneWrite, error) { return c.platform.inOneWrite() }
+
+// HasWayBack reports whether an abort could still stop the component's update.
+func (c *Component) HasWayBack() bool { return c.platform.hasWayBack() }
+
 // Begun reports whether anything has been written for the component.
 func (c *Component) Begun() bool { return c.Written || c.State.WentBack || c.Staged }
 
@@ -108,7 +116,7 @@ func (c *Component) StepTime() time.Duration {
 }
 
 func (c *Component) progressDeadline() time.Duration {
-	deadline, _ := startup.Deadline(c.Template, c.cluster.ProgressDeadline)
+	deadline, _ := c.ProgressDeadline(c.cluster.ProgressDeadline)
 	return deadline
 }
 

@@ -112,11 +112,18 @@ func (*deployment) unborn() int { return 0 }
 func (p *deployment) observe() Standing {
 	r := p.observeCount()
 	if r == nil {
-		return Standing{}
+		return p.standing()
 	}
 	lags := p.current != nil && !p.hasLiveStamp(p.current)
 	r.Cause = p.causeOf(r, runner{deployment: p.current, lags: lags, withoutKnative: true})
-	return Standing{whole: p.hasOnlyReadyNewPods(r), broken: !p.servesOnTemplate(r)}
+	standing := p.standing()
+	standing.whole, standing.broken = p.hasOnlyReadyNewPods(r), !p.servesOnTemplate(r)
+	return standing
+}
+
+// standing returns what holds of any update in place.
+func (p *deployment) standing() Standing {
+	return Standing{InTransit: !p.State.RouteReady, shields: p.Written, isLeftByAbort: !p.HasRecord()}
 }
 
 // observeCount shows the component as one revision: the old one until the desired spec has been written, and then the new.
@@ -297,3 +304,15 @@ func (p *deployment) turnBack(step rollout.Step) []berth.Write {
 }
 
 func (*deployment) obstacle() (obstacle, bool) { return obstacle{}, false }
+
+func (p *deployment) inOneWrite() (engine.OneWrite, error) {
+	if p.IsMultiNode() {
+		return p.besideOldPods("a multi-node predictor")
+	}
+	return engine.FastestStrategy(p.Goal, p.State)
+}
+
+// A Deployment's controller cannot be stopped on its way.
+func (p *deployment) hasWayBack() bool { return false }
+
+func (p *deployment) startAlong(own Order) (_ Order, starts bool) { return own, p.SharedChange }

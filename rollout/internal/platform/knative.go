@@ -40,7 +40,7 @@ func (s *Service) wasSteeredByRelease() bool {
 
 // isNamed reports whether the manifest gives a Knative Service's revision its name.
 func (c *Component) isNamed() bool {
-	return c.Kind == workload.KnativeService && c.Meta.Field("name").Text() != ""
+	return c.Kind.NamesRevisions && c.Meta.Field("name").Text() != ""
 }
 
 func (k knative) check() {

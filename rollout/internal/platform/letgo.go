@@ -27,7 +27,7 @@ func (s *Service) LetGo(why Occasion) (name string, _ []berth.Write) {
 			return name, writes
 		}
 	}
-	protects := func(c *Component) bool { return c.Steered || c.InPlace && c.Written }
+	protects := func(c *Component) bool { return c.Steered || c.shields }
 	if listed.IsGone(s.Live) || s.BehindRouter || why == Stranded && slices.ContainsFunc(s.Components, protects) {
 		return "", nil
 	}

@@ -14,29 +14,14 @@ import (
 // SteeredError says that a manifest steers its own update, as by a partition or a canary's percent, or is otherwise none to stage.
 type SteeredError struct{ error }
 
-// InOneWrite returns what a component whose template changes needs if another tool writes it, or why that update would hang.
-func (c *Component) InOneWrite() (engine.OneWrite, error) {
-	switch {
-	case !c.InPlace || c.IsMultiNode():
-		return engine.OneWrite{}, c.needsSteps(engine.FitsBeside(c.Goal, c.State))
-	case c.HasPartition() && c.Kind.Update.Surges == nil:
-		return engine.OneWrite{}, engine.FitsInPlace(c.Goal, c.State)
-	}
-	return engine.FastestStrategy(c.Goal, c.State)
-}
-
-func (c *Component) needsSteps(err error) error {
+// besideOldPods is inOneWrite for what takes no strategy. It is named in the refusal.
+func (c *Component) besideOldPods(what string) (engine.OneWrite, error) {
+	err := engine.FitsBeside(c.Goal, c.State)
 	var noFit *rollout.NoFitError
-	if !errors.As(err, &noFit) || noFit.From == 0 {
-		return err
+	if errors.As(err, &noFit) && noFit.From > 0 {
+		err = fmt.Errorf("%s starts all new pods beside the old, and takes no strategy, so it needs more room or a rollout in steps: %w", what, err)
 	}
-	what := "a Knative Service"
-	if c.IsMultiNode() {
-		what = "a multi-node predictor"
-	} else if c.Kind == workload.InferenceService {
-		what = "a Serverless InferenceService"
-	}
-	return fmt.Errorf("%s starts all new pods beside the old, and takes no strategy, so it needs more room or a rollout in steps: %w", what, err)
+	return engine.OneWrite{}, err
 }
 
 // SetStrategy writes a rolling strategy into a form of the component's service.

@@ -30,12 +30,12 @@ func (p *partition) observe() Standing {
 	state.InOrder = update.Surges == nil && !state.Parallel
 	p.State.Partition = state
 	if r == nil {
-		return Standing{}
+		return p.standing()
 	}
 	for _, count := range []object.Node{p.Live.Field("spec", "replicas"), p.Stored.Partition()} {
 		if count.Int(0) < 0 {
 			count.Reject("must not be negative")
-			return Standing{}
+			return p.standing()
 		}
 	}
 	state.Replicas, state.At = min(r.MinReplicas, check.MaxReplicas), p.Stored.Partition().Int(0)
@@ -57,11 +57,20 @@ func (p *partition) observe() Standing {
 	r.Cause = p.causeOf(r, runner{fallback: cmp.Or(p.State.Stuck, p.unreadyCause())})
 
 	serves := slices.ContainsFunc(state.Groups, func(g engine.Group) bool { return !isUnfinished(g) })
-	return Standing{
-		whole:  hasAllGroups && len(state.Groups) == state.Replicas && !slices.ContainsFunc(state.Groups, isUnfinished),
-		broken: state.Replicas > 0 && !serves,
-	}
+	standing := p.standing()
+	standing.whole = hasAllGroups && len(state.Groups) == state.Replicas && !slices.ContainsFunc(state.Groups, isUnfinished)
+	standing.broken = state.Replicas > 0 && !serves
+	return standing
 }
+
+func (p *partition) inOneWrite() (engine.OneWrite, error) {
+	if p.Kind.Update.Surges == nil {
+		return engine.OneWrite{}, engine.FitsInPlace(p.Goal, p.State)
+	}
+	return p.deployment.inOneWrite()
+}
+
+func (p *partition) hasWayBack() bool { return p.State.CanGoBack }
 
 // stuckInTheWay returns the stuck pods that the controller waits for: it needs their names, or goes in order.
 func (p *partition) stuckInTheWay() []*corev1.Pod {

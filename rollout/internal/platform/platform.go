@@ -8,6 +8,7 @@ import (
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/internal/engine"
 )
 
 // A platform is one way in which the pods of one template give way to those of another. It has one component,
@@ -28,6 +29,12 @@ type platform interface {
 
 	// next asks the engine that suits the State.
 	next() (rollout.Step, error)
+	// inOneWrite is next for a template that another tool writes, and steers no further.
+	inOneWrite() (engine.OneWrite, error)
+	// hasWayBack reports whether an abort could still stop the update.
+	hasWayBack() bool
+	// startAlong returns how the component starts if another's write gives it its template, and whether it does.
+	startAlong(own Order) (_ Order, starts bool)
 	// writes carries out a step. With a creation, along has the other components that the same write starts.
 	writes(order Order, along []Order) []berth.Write
 	// letGo returns the next writes that release the component's pods without finishing, and what they are for.
@@ -69,6 +76,15 @@ type Standing struct {
 	// EndService are the revisions that can go only with their service.
 	EndService []string
 
+	// OutageDeletes says that the old pods can stop only with their service.
+	OutageDeletes bool
+	// InTransit says that the traffic follows pods that a controller is still replacing, so that it has no stop.
+	InTransit bool
+
+	// shields says that what steers it keeps pods from the new template, and isLeftByAbort that an abort writes nothing to its service.
+	shields, isLeftByAbort bool
+	// isNew says that it has no counterpart behind the host's router, and never had.
+	isNew bool
 	// whole says that all that serves is of the live template, and broken that none of that serves.
 	whole, broken bool
 	// serving is the oldest revision with traffic, or "".
@@ -90,6 +106,7 @@ func (c *Component) choosePlatform() {
 	c.maker = front
 	if c.IsRaw() {
 		c.maker = deployer
+		c.isHeldAtBirth = c.BehindRouter || scalesToZero(c.Template)
 	}
 
 	c.InPlace = c.IsRaw() && !c.BehindRouter

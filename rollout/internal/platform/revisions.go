@@ -270,3 +270,25 @@ func (p *revisions) undeployed(revision *object.Doc) *rollout.Cause {
 }
 
 func (p *revisions) next() (rollout.Step, error) { return engine.Next(p.Goal, p.State) }
+
+func (p *revisions) inOneWrite() (engine.OneWrite, error) {
+	write, err := p.besideOldPods("a service on Knative")
+	write.KeepsOldPods = true
+	return write, err
+}
+
+func (p *revisions) hasWayBack() bool {
+	goal := p.Goal
+	goal.Policy = goal.Policy.Reversed()
+	step, err := engine.Next(goal, p.State)
+	return err == nil && p.Begun() && step.Reason != rollout.ReasonNoWayBack
+}
+
+// The component gets no pod before its turn.
+func (p *revisions) startAlong(own Order) (_ Order, starts bool) {
+	own.Pods, own.MaxPods, own.FromRevision = 0, 0, ""
+	if p.Stored != nil {
+		own.FromRevision = p.nameIn(p.Desired.Name())
+	}
+	return own, p.SharedChange
+}

@@ -101,7 +101,10 @@ func (p *routed) observe() Standing {
 			p.findRawLeftovers(r)
 		}
 	}
-	return p.observeRevisions()
+	standing := p.observeRevisions()
+	standing.isLeftByAbort, standing.isNew = true, p.hasNoCounterpart()
+	standing.OutageDeletes = p.IsRaw()
+	return standing
 }
 
 // observeRouter takes the traffic from the caller, who routes between the old services and the new.
@@ -159,10 +162,15 @@ func (p *routed) findRawLeftovers(r *Revision) {
 	}
 }
 
-// isNew reports whether the component has no counterpart behind the host's router, and never had.
-func (c *Component) isNew() bool {
-	_, has := c.Within(c.Replaced)
-	return c.BehindRouter && (c.Replaces == "" || c.Replaced != nil && !has)
+func (p *routed) hasNoCounterpart() bool {
+	_, has := p.Within(p.Replaced)
+	return p.Replaces == "" || p.Replaced != nil && !has
+}
+
+// The revision that gives up traffic is another service's.
+func (p *routed) startAlong(own Order) (_ Order, starts bool) {
+	own.FromRevision = ""
+	return own, true
 }
 
 func (p *routed) review() {
@@ -172,6 +180,7 @@ func (p *routed) review() {
 }
 
 func (p *routed) writes(order Order, along []Order) []berth.Write {
+	order, _ = p.startAlong(order)
 	r := p.named(order.Revision)
 	switch {
 	case order.Action == rollout.ActionShift:

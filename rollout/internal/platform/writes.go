@@ -28,15 +28,12 @@ func (o Order) ForEngine(service int) engine.Component {
 	return engine.Component{
 		Goal: &o.Goal, State: &o.State, Step: o.Step, Service: service,
 		Written: o.Written, Begun: o.Begun(), InPlace: o.InPlace, StartsWithSiblings: o.SharedChange,
-		Capped: o.Capped, IsNew: o.isNew(), Destination: o.Destination, EndService: o.EndService,
+		Capped: o.Capped, IsNew: o.isNew, Destination: o.Destination, EndService: o.EndService,
 	}
 }
 
 // Writes carries out the chosen order. The others say how their components start, if the same write gives them a new template too.
 func Writes(chosen Order, all []Order) []berth.Write {
-	if chosen.BehindRouter {
-		chosen.FromRevision = "" // It is another service's.
-	}
 	switch {
 	case chosen.Ends() || chosen.Action == rollout.ActionWait && !chosen.Nudge:
 		return nil
@@ -47,22 +44,14 @@ func Writes(chosen Order, all []Order) []berth.Write {
 }
 
 func startedAlong(chosen Order, all []Order) (others []Order) {
-	if !chosen.SharedChange && !chosen.BehindRouter {
-		return nil
-	}
 	for _, other := range all {
-		switch {
-		case other.Service != chosen.Service || other.Component == chosen.Component || other.Written:
+		isSibling := other.Service == chosen.Service && other.Component != chosen.Component
+		if !isSibling || other.Written {
 			continue
-		case other.BehindRouter:
-			other.FromRevision = ""
-		case !other.InPlace:
-			other.Pods, other.MaxPods, other.FromRevision = 0, 0, "" // It gets no pod before its turn.
-			if other.Stored != nil {
-				other.FromRevision = other.nameIn(other.Desired.Name())
-			}
 		}
-		others = append(others, other)
+		if order, starts := other.platform.startAlong(other); starts {
+			others = append(others, order)
+		}
 	}
 	return others
 }
@@ -85,9 +74,8 @@ func (s *Service) create(orders []Order) []berth.Write {
 	return append([]berth.Write{draft.Creation()}, placeholders(orders)...)
 }
 
-// holdAtBirth keeps a new service without Knative at its first step. One that may scale to zero gets a pod, to show that it runs.
 func holdAtBirth(draft *object.Doc, order Order) {
-	if order.IsRaw() && (order.BehindRouter || scalesToZero(order.Template)) {
+	if order.isHeldAtBirth {
 		order.Pods = max(order.Pods, 1)
 		holdBounds(order.In(draft), order.Step)
 	}

@@ -78,7 +78,7 @@ func TestALimitRangeRefusesBeforeAnythingIsWritten(t *testing.T) {
 		"{type: Pod, max: {memory: 1Gi}}":                   "spec.predictor",
 	} {
 		s := onNodes(t, trial.Raw, asking(trial.Raw, 1, "", ""), 1).limitRange(items)
-		assert.Equal(t, "release m", s.turn().Step.String(), "what runs already is not judged")
+		assert.Equal(t, "give m its final settings", s.turn().Step.String(), "what runs already is not judged")
 		Invalid(t, s.to(asking(trial.Raw, 2, "requests: {cpu: 1}, limits: {cpu: 4}", "")).refusal(), field)
 	}
 }
@@ -196,10 +196,10 @@ func TestTheObjectsOfARevisionCount(t *testing.T) {
 	onEach(t, trial.Platforms, func(t *testing.T, platform trial.Platform) {
 		s := deployed(t, platform, plainly(platform, 1, 1, "", ""))
 		const hard, used = "services: 4, count/deployments.apps: 1, count/replicasets.apps: 1", "services: 3, count/deployments.apps: 1, count/replicasets.apps: 1"
-		assert.Equal(t, "release m", s.withQuota(hard, used).Step.String())
-		want := "count/deployments.apps: needs 1, has 0 in the quota; count/replicasets.apps: needs 1, has 0 in the quota; services: needs 2, has 1 in the quota"
+		assert.Equal(t, "give m its final settings", s.withQuota(hard, used).Step.String())
+		want := "count/deployments.apps: needs 1, has 0 in the quota; count/replicasets.apps: needs 1, has 0 in the quota; services: needs 2, has 1 in the quota; raise the quota"
 		if platform == trial.Raw {
-			want = "count/replicasets.apps: needs 1, has 0 in the quota"
+			want = "count/replicasets.apps: needs 1, has 0 in the quota; raise the quota"
 		}
 		assert.Equal(t, "blocked: no safe rollout from 1 to 1 replicas: "+want, s.to(plainly(platform, 2, 1, "", "")).withQuota(hard, used).Step.String())
 	})

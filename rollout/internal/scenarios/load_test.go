@@ -36,7 +36,9 @@ func TestAComponentThatIsNotRollingCannotTakeTheRoom(t *testing.T) {
 	s := deployed(t, trial.KServe, inference(trial.KServe, "", spec, 1)).within(4, 0).to(inference(trial.KServe, "", spec, 2))
 	s.runUntil(creates)
 	s.load = map[string]int{"m-transformer": 4}
-	s.runUntil(func(turn rollout.Turn) bool { return turn.Step.String() == "release m-transformer-00001" })
+	s.runUntil(func(turn rollout.Turn) bool {
+		return turn.Step.String() == "give m-transformer-00001 its final settings"
+	})
 	assert.Equal(t, 2, s.census().Ready["m-predictor-00002"])
 	s.within(1000, 0).finish()
 	assert.Equal(t, 4, s.census().Ready["m-transformer-00001"], "its own bounds are back")

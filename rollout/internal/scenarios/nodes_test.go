@@ -65,7 +65,7 @@ func TestFullNodesNeedNoCapacity(t *testing.T) {
 	onEach(t, serverless, func(t *testing.T, platform trial.Platform) {
 		s := onNodes(t, platform, plainly(platform, 1, 1, "", ""), 1).to(plainly(platform, 2, 2, "", ""))
 		turn := s.turn()
-		assert.Equal(t, "blocked: no safe rollout from 1 to 2 replicas: the nodes hold 1 new pod(s) beside 0 old, and must hold 2 (1 of 1 node(s): too little nvidia.com/gpu while all old pods run)", turn.Step.String())
+		assert.Equal(t, "blocked: no safe rollout from 1 to 2 replicas: there is room for only 1 of 2 new pods (1 of 1 node: no nvidia.com/gpu is free while all old pods run); free room for 1 more pod", turn.Step.String())
 		assert.False(t, turn.Step.NoFit.Midway)
 		require.NoError(t, s.Apply(gpuNode("n1", 1)))
 		s.capacity, s.minReady = 2, 1
@@ -78,14 +78,14 @@ func TestTwoFreeGPUsOnTwoNodesHoldNoPodOfTwo(t *testing.T) {
 	s := onNodes(t, trial.Knative, shape.Manifest(trial.Knative, "ml", 1), 3, 3).to(shape.Manifest(trial.Knative, "ml", 2))
 	refusal := s.turn().Step.NoFit
 	require.NotNil(t, refusal)
-	Is(t, "[{resource: pods, source: nodes, need: '1', have: '0', oldPods: 2, limit: '2 of 2 node(s): too little nvidia.com/gpu'}]", refusal.Shortfalls)
+	Is(t, "[{resource: pods, source: nodes, need: '1', have: '0', oldPods: 2, limit: '2 of 2 nodes: too little nvidia.com/gpu is free'}]", refusal.Shortfalls)
 	assert.Equal(t, 1, refusal.WorkingMinReady)
 }
 
 func TestThePlanHoldsWhicheverOldPodGoes(t *testing.T) {
 	// Two old pods on each of two nodes. If one goes from each, no node has room for a pod of 2.
 	s := onNodes(t, trial.Knative, trial.Shape{Replicas: 4, GPUs: 1}.Manifest(trial.Knative, "ml", 1), 2, 2).to(trial.Shape{Replicas: 2, GPUs: 2}.Manifest(trial.Knative, "ml", 2))
-	assert.Contains(t, s.turn().Step.String(), "the nodes hold 0 new pod(s) beside 2 old, and must hold 1")
+	assert.Contains(t, s.turn().Step.String(), "no new pod fits beside 2 old pods")
 	s.Policy = s.Policy.MinReady(1)
 	neverPending(t, s.finish())
 }
@@ -95,7 +95,7 @@ func TestASpreadThatStopsALaterStageIsNamed(t *testing.T) {
 	Must(placement.Apply(first, spread, berth.Options{}))
 	s := onNodes(t, trial.Knative, first, 2, 1)
 	Must(placement.Apply(desired, spread, berth.Options{Live: s.live()}))
-	assert.Contains(t, s.to(desired).turn().Step.String(), "beside 1 old, and must hold 2 (the hard spread on kubernetes.io/hostname")
+	assert.Contains(t, s.to(desired).turn().Step.String(), "only 1 of 2 new pods beside 1 old pod (the hard spread on kubernetes.io/hostname")
 }
 
 func TestTheSpreadThatPlacementWritesCounts(t *testing.T) {
@@ -104,7 +104,7 @@ func TestTheSpreadThatPlacementWritesCounts(t *testing.T) {
 		desired, settings := plainly(trial.Knative, 2, 2, "", ""), Must(config.Load(fmt.Appendf(nil,
 			"{selectBy: %s, topologySpreadConstraints: [{maxSkew: 1, topologyKey: kubernetes.io/hostname, whenUnsatisfiable: DoNotSchedule}]}", by)))
 		Must(placement.Apply(desired, settings.Spread, berth.Options{Live: s.live()}))
-		assert.Contains(t, s.to(desired).turn().Step.String(), "the nodes hold 1 new pod(s) beside 0 old, and must hold 2 (the hard spread on kubernetes.io/hostname", by)
+		assert.Contains(t, s.to(desired).turn().Step.String(), "there is room for only 1 of 2 new pods (the hard spread on kubernetes.io/hostname", by)
 	}
 }
 
@@ -145,7 +145,7 @@ func TestUncertainRoomIsAFindingAndOnePodIsTried(t *testing.T) {
 			findings := s.turn().Findings
 			require.Equal(t, []berth.Code{rollout.CodeRoomUncertain}, Codes(findings))
 			assert.Contains(t, findings[0].Message, want)
-			assert.Contains(t, findings[0].Message, "the nodes hold 0 new pod(s) now and 3 once the old have gone")
+			assert.Contains(t, findings[0].Message, "room for 0 new pods now, and for 3 once the old ones have gone")
 
 			s.capacity, s.minReady = 4, 3
 			turns := s.runUntil(func(turn rollout.Turn) bool { return turn.Step.Cause != nil })
@@ -185,7 +185,7 @@ func TestAStrangerMidway(t *testing.T) {
 		}
 		s := begin(7)
 		require.NoError(t, s.Apply(stranger("s", "n0", 2)))
-		assert.Contains(t, trial.Steps(s.finish()), "create the new revision with 1 pod(s)", "smaller steps")
+		assert.Contains(t, trial.Steps(s.finish()), "create the new revision with 1 pod", "smaller steps")
 
 		s = begin(7)
 		require.NoError(t, trial.Send(s, s.turn().Writes))
@@ -203,7 +203,7 @@ func TestAStrangerMidway(t *testing.T) {
 		end := turns[len(turns)-1].Step
 		require.NotNil(t, end.NoFit)
 		assert.True(t, end.NoFit.Midway)
-		assert.Regexp(t, `the nodes hold 0 new pod\(s\) beside 4 old, and must hold 1 .*\(pod m.*-00002-deployment-\d+: Unschedulable`, end.String())
+		assert.Regexp(t, `no new pod fits beside 4 old pods .*\(pod m.*-00002-deployment-\d+: Unschedulable`, end.String())
 		s.evict("s")
 		s.settle()
 		s.finish()
@@ -234,7 +234,7 @@ func TestGoingBackFitsTheNodes(t *testing.T) {
 
 func TestACapacityIsAFurtherLimit(t *testing.T) {
 	s := onNodes(t, trial.Knative, plainly(trial.Knative, 1, 2, "", ""), 8).within(3, 2).to(plainly(trial.Knative, 2, 2, "", ""))
-	Is(t, "[{source: nodes, now: 6, alone: 8, limit: the free resources of 1 node(s)}, {source: capacity, now: 1, alone: 3, limit: pods}]", s.turn().Room)
+	Is(t, "[{source: nodes, now: 6, alone: 8, limit: the free resources of 1 node}, {source: capacity, now: 1, alone: 3, limit: pods}]", s.turn().Room)
 	s.finish()
 }
 
@@ -446,7 +446,7 @@ func TestASchedulerThatAWebhookSetsIsLearnt(t *testing.T) {
 func TestWhatKServeAddsToAPodCounts(t *testing.T) {
 	s := onNodes(t, trial.KServe, servingRuntime("ServingRuntime", "r", "autoSelect: true", 1), 4)
 	s.to(inference(trial.KServe, "", "predictor: {annotations: {serving.kserve.io/gke-accelerator: t4}, model: {modelFormat: {name: llm}, storageUri: 'gs://m'}}"))
-	assert.Contains(t, s.turn().Room[0].Limit, "1 of 1 node(s): outside the nodeSelector")
+	assert.Contains(t, s.turn().Room[0].Limit, "1 of 1 node: outside the nodeSelector")
 	s.to(inference(trial.KServe, "", "predictor: {model: {modelFormat: {name: llm}, storageUri: 'gs://m'}}")).finish()
 	assert.Contains(t, s.to(model(2, "")).turn().Step.String(), "does not exist")
 }

@@ -97,7 +97,7 @@ func (r *randomRollout) run() (done bool, err error) {
 	} else {
 		r.Options.Capacity = Resources(trial.GPU, fmt.Sprint(r.gpus))
 	}
-	if turn := Must(r.Next(r.Observe(r.cluster))); err != nil || turn.Step.Action != rollout.ActionDone && turn.Step.String() != "release m" {
+	if turn := Must(r.Next(r.Observe(r.cluster))); err != nil || turn.Step.Action != rollout.ActionDone && turn.Step.String() != "give m its final settings" {
 		return false, errors.Join(err, fmt.Errorf("the first manifest runs, and yet the step is: %v", turn.Step))
 	}
 

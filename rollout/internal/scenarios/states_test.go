@@ -84,7 +84,7 @@ func TestTrafficGoesBackWhenTheNewRevisionLosesAllItsPods(t *testing.T) {
 		s.settle()
 		assert.Equal(t, map[string]int{revisions[0]: 100}, s.census().Traffic)
 		assert.Equal(t, map[string]int{revisions[0]: 4}, s.census().Ready)
-		assert.Contains(t, s.turn().Step.String(), "wait for 1 pod(s) of "+revisions[1]+" to be ready (pod "+revisions[1])
+		assert.Contains(t, s.turn().Step.String(), "wait for 1 pod of "+revisions[1]+" to be ready (pod "+revisions[1])
 
 		s.broken, s.minReady = "", 4
 		s.finish()
@@ -115,7 +115,7 @@ func TestARevisionThatWasRemovedGetsNoRelease(t *testing.T) {
 	goal := engine.Goal{Revision: "new", MinReplicas: 1}
 	assert.Equal(t, "done", Must(engine.Next(goal, state)).String())
 	state.Revisions[0].Kept = true
-	assert.Equal(t, "release old", Must(engine.Next(goal, state)).String(), "one that was only drained gets its own bounds back")
+	assert.Equal(t, "give old its final settings", Must(engine.Next(goal, state)).String(), "one that was only drained gets its own bounds back")
 }
 
 func TestKServeKeepsItsBoundsWhenLoadAsksForMore(t *testing.T) {
@@ -127,7 +127,7 @@ func TestKServeKeepsItsBoundsWhenLoadAsksForMore(t *testing.T) {
 		require.NoError(t, trial.Send(s, Must(s.Next(observed)).Writes))
 
 		turns := s.finish()
-		require.Contains(t, trial.Steps(turns), "create the new revision with 4 pod(s)")
+		require.Contains(t, trial.Steps(turns), "create the new revision with 4 pods")
 		assert.EqualValues(t, fewest, At(s.live(), "spec", "predictor", "minReplicas"))
 	}
 }

@@ -154,7 +154,7 @@ func (r *trialRun) play() {
 		r.lock.Lock()
 		defer r.lock.Unlock()
 		r.goingBack = event.GoingBack
-		r.settled = r.settled || !r.begun && r.draw.kind.OnKnative() && event.Step.String() == "release m"
+		r.settled = r.settled || !r.begun && r.draw.kind.OnKnative() && event.Step.String() == "give m its final settings"
 		r.due = len(r.world.events) >= r.draw.events
 	}
 	request := r.request(r.model(2, r.to))

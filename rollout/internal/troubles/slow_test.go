@@ -60,7 +60,7 @@ func TestARolloutThatWaitsInVainForANodeFallsBack(t *testing.T) {
 					return
 				}
 				require.ErrorAs(w, err, new(*driver.AbortedError))
-				assert.ErrorContains(w, err, "too little nvidia.com/gpu")
+				assert.ErrorContains(w, err, "no nvidia.com/gpu is free")
 				w.assertServes(1, 3)
 			})
 		})
