@@ -121,7 +121,7 @@ func TestDocsShowAllThatChangesInMerlinsOutput(t *testing.T) {
 func TestDocsLinksLeadSomewhere(t *testing.T) {
 	anchors := strings.NewReplacer("## ", "#", " ", "-", "`", "", "'", "", ",", "")
 	for _, page := range append(Must(filepath.Glob("docs/*.md")), "README.md", "CHANGELOG.md") {
-		for _, link := range regexp.MustCompile(`\]\(([^)#]*)(#[^)]*)?\)`).FindAllStringSubmatch(read(page), -1) {
+		for _, link := range regexp.MustCompile(`\]\(([^):#]*)(#[^)]*)?\)`).FindAllStringSubmatch(read(page), -1) {
 			target := read(filepath.Join(filepath.Dir(page), cmp.Or(link[1], filepath.Base(page))))
 			assert.Contains(t, anchors.Replace(strings.ToLower(target)), link[2]+"\n", "%s links to %s%s", page, link[1], link[2])
 		}

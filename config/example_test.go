@@ -54,12 +54,12 @@ func ExampleOf() {
 }
 
 // serve starts a server, which answers one request to deploy for each body.
-func serve(ctx context.Context, cluster *rest.Config, file []byte, bodies ...string) error {
+func serve(ctx context.Context, restConfig *rest.Config, file []byte, bodies ...string) error {
 	settings, err := config.Load(file)
 	if err != nil {
 		return err
 	}
-	d, err := driver.New(cluster, driver.Options{Cluster: settings.Cluster})
+	d, err := driver.New(restConfig, driver.Options{Cluster: settings.Cluster})
 	if err != nil {
 		return err
 	}
@@ -82,6 +82,7 @@ func statusOf(err error) int {
 	var noRoom *rollout.NoFitError
 	var aborted *driver.AbortedError
 	var blocked *driver.BlockedError
+	var undone *driver.UndoneError
 	switch {
 	case err == nil:
 		return http.StatusOK
@@ -89,6 +90,8 @@ func statusOf(err error) int {
 		return http.StatusUnprocessableEntity
 	case errors.As(err, &noRoom), errors.As(err, &aborted), errors.As(err, &blocked):
 		return http.StatusConflict
+	case errors.As(err, &undone), errors.Is(err, driver.ErrSuperseded), errors.Is(err, driver.ErrDeleted):
+		return http.StatusConflict // Someone else has changed the service meanwhile.
 	}
 	return http.StatusInternalServerError
 }
@@ -118,13 +121,13 @@ status:
 			memory.Tick()
 		}
 	}()
-	cluster := &rest.Config{Host: server.URL}
+	restConfig := &rest.Config{Host: server.URL}
 	defer server.Close()
 	// The deploy path needs no more than the documented rights.
 	server.Config.Handler = trial.WithRights(memory, driver.NamespaceRights(), driver.ClusterRights())
 
 	file, _ := os.ReadFile("../examples/testdata/all-settings.yaml")
-	fmt.Println(serve(ctx, cluster, file, churn(1, 1), churn(2, 1), churn(3, 4), "{kind: Service", "{apiVersion: v1, kind: Pod}"))
+	fmt.Println(serve(ctx, restConfig, file, churn(1, 1), churn(2, 1), churn(3, 4), "{kind: Service", "{apiVersion: v1, kind: Pod}"))
 	budgets, _ := memory.List("ml", rollout.Read{Resource: policyv1.SchemeGroupVersion.WithResource("poddisruptionbudgets")})
 	fmt.Println(budgets[0].(*unstructured.UnstructuredList).Items[0].Object["spec"])
 	// Output:

@@ -30,7 +30,7 @@ const (
 	CodeSlowScheduling berth.Code = "slow-scheduling"
 	// CodeStagesMayPart: finished pods anchor nothing, so a later stage may land elsewhere.
 	CodeStagesMayPart berth.Code = "stages-may-part"
-	// CodeNotModelled: the template uses something that fitting does not count.
+	// CodeNotModelled: the template uses something that Berth does not count.
 	CodeNotModelled berth.Code = "not-modelled"
 	// CodeNotPinned: no pin was written, since one could strand the pods.
 	CodeNotPinned berth.Code = "not-pinned"

@@ -88,7 +88,7 @@ func (v *view) annotate(t *team, wish *fit.Rules) {
 		v.exclusiveAnnotation(t).Reject("is already exclusive on another key than " + key)
 	case isUsers:
 	case t.OwnMetadata == nil && !v.allChosen():
-		v.Forbid(field.NewPath("options", "Roles"), "the annotation holds for all roles, so it cannot be written for some")
+		v.Forbid(field.NewPath("options", "Roles"), "the annotation applies to all roles, so it cannot be written for some")
 	default:
 		own.Set(key)
 		note.Set(record.Encode(key))

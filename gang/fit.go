@@ -147,7 +147,7 @@ func (f Fit) Domain(member, replica int) Domain {
 }
 
 // Doubts returns what the snapshot was not told that could make the pods larger than they were counted.
-// What a template uses, and fitting does not count, is among the findings of [Fit.Pin].
+// What a template uses, and Berth does not count, is among the findings of [Fit.Pin].
 func (f Fit) Doubts() []string {
 	if !f.answer().mayGrow {
 		return nil

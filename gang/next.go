@@ -117,7 +117,7 @@ func (f *follower) decide() (Turn, error) {
 		return f.createOrRestore()
 	}
 	if lease := f.remakeLease(); lease != nil && !f.isBeingRemade() {
-		return Turn{State: StateMoving, Message: "it needs no copy of itself any more", Writes: []berth.Write{f.leaseDeletion()}}, nil
+		return Turn{State: StateMoving, Message: "its saved manifest is no longer needed", Writes: []berth.Write{f.leaseDeletion()}}, nil
 	}
 	switch outcome, message := f.Outcome(); {
 	case outcome == workload.Succeeded:

@@ -120,10 +120,10 @@ func (v *view) withDoubts(err error) error {
 
 func (v *view) noteUncounted() {
 	for _, reference := range v.Unseen {
-		reference.Note(CodeNotModelled, "fitting does not count what KServe merges in from here, so there may be more pods, or larger ones", "pass the ServingRuntime or the config as a related object")
+		reference.Note(CodeNotModelled, "Berth does not count what KServe merges in from here, so there may be more pods, or larger ones", "pass the ServingRuntime or the config as a related object")
 	}
 	if queue := v.Labels().Key(kueue.QueueLabel); queue.Exists() {
-		queue.Note(CodeNotModelled, "fitting does not count the node labels of the flavor that Kueue assigns, which may rule the chosen domain out", "let Kueue choose the domain, with Mark")
+		queue.Note(CodeNotModelled, "Berth does not count the node labels of the flavor that Kueue assigns, which may rule the chosen domain out", "let Kueue choose the domain, with Mark")
 	}
 	const message = "its pods were not counted, and may take the room of the others"
 	for _, t := range v.teams {
@@ -255,7 +255,7 @@ func (v *view) fitStages(snapshot Snapshot, colocation Colocation) (stages []sta
 		s, err := v.fitParts(snapshot, colocation, partsOf(teams), 0)
 		var noFit *NoFitError
 		if errors.As(err, &noFit) && noFit.Certain && order.anyInTurn(teams) && !anyFitsNowhere(snapshot, colocation, v.asMade(partsOf(teams))) {
-			noFit.doubt("stages that run one after another had to be counted as running at once")
+			noFit.doubt("replicated jobs that run one after another had to be counted as running at once")
 		}
 		if err != nil {
 			return nil, err

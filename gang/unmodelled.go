@@ -31,7 +31,7 @@ func (a *answer) doubtsOf(template *corev1.PodTemplateSpec, member int) doubt.Li
 	} {
 		if use.used {
 			doubts.Add(doubt.Doubt{
-				Direction: doubt.Smaller, Field: use.field, Cause: "fitting does not count " + use.what, Cure: "say the same with a nodeSelector or OnePodPerNode, or be ready to retry",
+				Direction: doubt.Smaller, Field: use.field, Cause: "Berth does not count " + use.what, Cure: "say the same with a nodeSelector or OnePodPerNode, or be ready to retry",
 			})
 		}
 	}

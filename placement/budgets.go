@@ -80,7 +80,7 @@ func (v *view) budgetOf(t workload.Template, budget Budget) *policyv1.PodDisrupt
 			"delete the PodDisruptionBudget "+made.Name)
 	case found && !isAlike(users):
 		t.Spec.Note(CodeBudgetLeftOut, "the PodDisruptionBudget "+users.Name+" has these pods, or the name for theirs, so the operator's was not made",
-			"remove that one to get the operator's")
+			"remove that one to get the budget from the settings")
 	}
 	if found || t.Identity != nil && t.Group == nil && !v.excludeNeighbours(made.Spec.Selector, t, own) {
 		return nil

@@ -76,7 +76,7 @@ func (s Spread) within(c confinement, report *check.Report) Spread {
 		if why := c.defeats(&constraint); why != "" {
 			report.Note(CodeSpreadOnlyPreferred, constraintsPath().Index(i).String(),
 				fmt.Sprintf("%s, so a hard spread over %s could leave pods Pending for good; it is only preferred here", why, constraint.TopologyKey),
-				"if the spread matters more, free the pods of that")
+				"if the spread matters more, remove what confines the pods")
 			constraint.WhenUnsatisfiable, constraint.MinDomains = corev1.ScheduleAnyway, nil
 			if slices.ContainsFunc(s.constraints, func(other corev1.TopologySpreadConstraint) bool { return slotOf(&other) == slotOf(&constraint) }) {
 				continue

@@ -134,8 +134,8 @@ func (s *Spread) arrange(entries []entry, report *check.Report, existing []corev
 		c := &s.rules[i].TopologySpreadConstraint
 		if own := slices.IndexFunc(found, func(e entry) bool { return !e.operator && slotOf(e.constraint) == slotOf(c) }); own >= 0 {
 			report.Note(CodeConstraintOverridden, field.NewPath("spec", "topologySpreadConstraints").Index(own).String(),
-				fmt.Sprintf("the workload's own %s constraint on %s wins over the operator's", c.WhenUnsatisfiable, c.TopologyKey),
-				"remove it to get the operator's")
+				fmt.Sprintf("the workload's own %s constraint on %s wins over the one from the settings", c.WhenUnsatisfiable, c.TopologyKey),
+				"remove it to get that one")
 			continue
 		}
 		incoming = append(incoming, entry{nil, &s.rules[i], i, true, true})

@@ -54,6 +54,8 @@ var (
 	byPodPolicy = regexp.MustCompile(`(?s)dry run failed.*denied`)
 	byPolicy    = regexp.MustCompile(`admission webhook "[^"]*" denied|ValidatingAdmissionPolicy`)
 	byRights    = regexp.MustCompile(`cannot (create|patch) resource`)
+	// Webhooks and strict decoding name the field only in their text.
+	pathInMessage = regexp.MustCompile(`\b(spec|metadata)(\.[\w-]+|\[\w+\])+`)
 	// The server quotes the whole patched object in an error about one field, secrets and all.
 	quotedObject = regexp.MustCompile(`^Invalid value: "(?:[^"\\]|\\.)*": `)
 )
@@ -95,6 +97,9 @@ func (d DryRun) problemsIn(status metav1.Status) (problems field.ErrorList) {
 		path, message := cause.Field, cause.Message
 		if path == "patch" {
 			path, message = "", quotedObject.ReplaceAllString(message, "")
+		}
+		if path == "" && d.Field == "" {
+			path = pathInMessage.FindString(message)
 		}
 		detail := "the cluster refuses it: " + message
 		if d.Field != "" {

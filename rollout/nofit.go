@@ -58,7 +58,7 @@ func (s Shortfall) String() string {
 	return text
 }
 
-// onNodes returns, for example, "no new pod fits beside 2 old pods (3 of 3 nodes: no nvidia.com/gpu is free)".
+// onNodes returns, for example, "no new pod fits beside 2 old pods (no nvidia.com/gpu is free on 3 of 3 nodes)".
 func (s Shortfall) onNodes() string {
 	unit, have := workload.Unit(s.InGroups), s.Have.Value()
 	text := "no new " + unit + " fits"

@@ -256,7 +256,7 @@ func (e *edit) meetOwnProxy() predict.Value {
 		path, have := e.w.ContainerPath(predict.ProxyContainer).Child("resources"), own.Quantity(k)
 		if allowed := limit.Quantity(k); !k.IsLimit() && limit.Set && asked.Number > limit.Number {
 			e.Fail(field.Invalid(path.Child("limits").Key(string(k.Resource())), allowed.String(),
-				"Istio lays this container over its own, and the limit is below the request of "+asked.Text+" that "+k.Path(predict.Value{}).String()+" gives; raise or remove it"))
+				"this container's values win over Istio's, and its limit is below the request of "+asked.Text+" that "+k.Path(predict.Value{}).String()+" gives; raise or remove it"))
 		} else {
 			e.add(CodeShadowed, path, "remove it from the container", "its %s wins over the %s that %s asks for", &have, asked.Text, k.Path(predict.Value{}))
 		}

@@ -113,7 +113,7 @@ func (r *report) knativeScaling(p *predict.Prediction) {
 	fewest, most := p.Bounds()
 	for _, k := range [...]predict.Key{predict.MinScale, predict.InitialScale} {
 		if most > 0 && p.Values[k].Number > float64(most) {
-			idle(k, "give a maximum too, or a higher one", fmt.Sprintf("it is above the maximum in force, %d, so the two cannot both hold", most))
+			idle(k, "give a maximum too, or a higher one", fmt.Sprintf("it is above the maximum in force, %d, so the two contradict each other", most))
 		}
 	}
 	if fewest > 0 && p.Values[predict.MinScale].Number == 0 {

@@ -16,7 +16,7 @@ sidecar:
   autoscaling: {target: 20, minScale: 2, maxScale: 6}
 rollout:
   maxStep: 50                     # percent of the traffic
-  minReady: 1                     # ready pods to keep; by default all
+  minReady: 1                     # the fewest ready pods during a rollout
 gateway:
   resources: {requests: {cpu: 1}}
   minReplicas: 2

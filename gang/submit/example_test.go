@@ -32,7 +32,7 @@ func twoRacks() (_ *rest.Config, stop func()) {
 }
 
 func Example() {
-	config, stop := twoRacks()
+	restConfig, stop := twoRacks()
 	defer stop()
 	job := testkit.Sample("job")
 
@@ -41,7 +41,7 @@ func Example() {
 	defer cancel()
 
 	follow := func() error {
-		submitter, err := submit.New(config, submit.Options{})
+		submitter, err := submit.New(restConfig, submit.Options{})
 		if err != nil {
 			return err
 		}

@@ -58,7 +58,7 @@ func knownPart(selector *metav1.LabelSelector) *metav1.LabelSelector {
 	if selector == nil {
 		return nil
 	}
-	isUnknown := func(key string) bool { return IsAssigned(key) && key != SetNameLabel }
+	isUnknown := func(key string) bool { return IsAssigned(key) && !slices.Contains(OwnerLabels(), key) }
 	known := selector.DeepCopy()
 	maps.DeleteFunc(known.MatchLabels, func(key, _ string) bool { return isUnknown(key) })
 	known.MatchExpressions = slices.DeleteFunc(known.MatchExpressions, func(e metav1.LabelSelectorRequirement) bool { return isUnknown(e.Key) })

@@ -40,10 +40,10 @@ func deploymentDeadline(t Template, _ string) (_ time.Duration, cure string) {
 	return cmp.Or(time.Duration(seconds)*time.Second, defaultDeadline), "raise spec.progressDeadlineSeconds, which restarts no pod"
 }
 
-// deploymentTemplates reads any kind with a Deployment's spec.
+// deploymentTemplates reads any kind with a Deployment's spec and an Update.
 func deploymentTemplates(w *Workload, _ berth.Options) []Template {
 	t := selectedTemplate(w)
-	if surges(w.Field("spec", "strategy")) {
+	if surges(w.Field("spec", w.Kind.Update.Strategy)) {
 		t.RevisionKey = w.Kind.Update.RevisionLabel
 	}
 	return []Template{t}

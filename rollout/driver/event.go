@@ -43,6 +43,9 @@ func (e Event) Doing() string {
 	if e.InPlace {
 		text = inPlace(e.Step, e.GoingBack)
 	}
+	if e.GoingBack && e.Step.Action == rollout.ActionDone {
+		text = "done: the earlier version runs again"
+	}
 	if where := strings.TrimSpace(e.Service + " " + string(e.Component)); where != "" && e.Step.Action != rollout.ActionDone {
 		text = where + ": " + text
 	}

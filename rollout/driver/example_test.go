@@ -50,12 +50,12 @@ func inMemory(gpus int, objects ...runtime.Object) (_ *rest.Config, stop func())
 }
 
 func Example() {
-	roll := func(ctx context.Context, cluster *rest.Config, file []byte) error {
+	roll := func(ctx context.Context, restConfig *rest.Config, file []byte) error {
 		objects, err := manifest.Parse(file)
 		if err != nil {
 			return err
 		}
-		d, err := driver.New(cluster, driver.Options{})
+		d, err := driver.New(restConfig, driver.Options{})
 		if err != nil {
 			return err
 		}
@@ -85,8 +85,8 @@ func Example() {
 	// give churn its final settings [stage 6 of 6: 0 old, 2 new, 100% on the new]
 	// done [stage 6 of 6: 0 old, 2 new, 100% on the new]
 	// <nil>
-	// blocked: no safe rollout from 2 to 2 replicas: no new pod fits beside 2 old pods (1 of 1 node: no nvidia.com/gpu is free); free room for 1 more pod, or lower minReady to 1 [2 old, 0 new, 0% on the new]
-	// blocked: no safe rollout from 2 to 2 replicas: no new pod fits beside 2 old pods (1 of 1 node: no nvidia.com/gpu is free); free room for 1 more pod, or lower minReady to 1
+	// blocked: no safe rollout from 2 to 2 replicas: no new pod fits beside 2 old pods (no nvidia.com/gpu is free on 1 of 1 node); free room for 1 more pod, or lower minReady to 1 [2 old, 0 new, 0% on the new]
+	// blocked: no safe rollout from 2 to 2 replicas: no new pod fits beside 2 old pods (no nvidia.com/gpu is free on 1 of 1 node); free room for 1 more pod, or lower minReady to 1
 }
 
 func ExampleDriver_Preview() {
@@ -139,14 +139,14 @@ func ExampleRollout_check() {
 }
 
 func ExampleDriver_HTTPRoute() {
-	config, stop := inMemory(4, model("router-1", 1, 1), model("enricher-1", 1, 1), httpRoute("{backendRefs: [{name: router-1, port: 80}]}", ""))
+	config, stop := inMemory(4, model("api-1", 1, 1), model("enricher-1", 1, 1), httpRoute("{backendRefs: [{name: api-1, port: 80}]}", ""))
 	defer stop()
 	d, _ := driver.New(config, driver.Options{})
-	ctx, router, enricher, settle := context.Background(), model("router-2", 2, 1), model("enricher-2", 2, 1), time.Millisecond
+	ctx, api, enricher, settle := context.Background(), model("api-2", 2, 1), model("enricher-2", 2, 1), time.Millisecond
 
 	err := d.Run(ctx, driver.Rollout{
-		Services: []update.Service{{Desired: router, Replaces: "router-1"}, {Desired: enricher, Replaces: "enricher-1"}},
-		Router:   d.HTTPRoute(driver.Route{Namespace: "ml", Name: "front", Backends: []driver.Backend{{Old: "router-1", New: "router-2"}}, Settle: settle}),
+		Services: []update.Service{{Desired: api, Replaces: "api-1"}, {Desired: enricher, Replaces: "enricher-1"}},
+		Router:   d.HTTPRoute(driver.Route{Namespace: "ml", Name: "front", Backends: []driver.Backend{{Old: "api-1", New: "api-2"}}, Settle: settle}),
 	})
 
 	fmt.Println(err)

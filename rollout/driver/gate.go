@@ -91,7 +91,7 @@ func needsLastStop(v *view) bool {
 	state := &v.Chosen.State
 	followsBySelf := state.FollowsLatest && v.Chosen.Written
 	isOver := v.Step.Action == rollout.ActionDone || v.Step.Action == rollout.ActionBlocked
-	return state.KServe && !v.outage && !followsBySelf && !isOver && v.Chosen.Stage().Old > 0
+	return state.ShiftsByCanary && !v.outage && !followsBySelf && !isOver && v.Chosen.Stage().Old > 0
 }
 
 // plansOutage reports whether old pods that still serve are to be stopped first.

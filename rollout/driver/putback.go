@@ -153,7 +153,7 @@ func (d *Driver) routerOf(request storedRequest, namespace string, hostsOwn func
 	case request.Router == "":
 		return nil, nil
 	case hostsOwn == nil:
-		return nil, check.Error(field.Required(field.NewPath("Router"), "the rollout has one of the host's own"))
+		return nil, check.Error(field.Required(field.NewPath("Router"), "the rollout has a router of your own, so give that"))
 	}
 	return hostsOwn(request.services()), nil
 }

@@ -150,7 +150,7 @@ func (r *route) percentIn(doc *object.Doc) int {
 		weights, share := r.weights(s.list), 0
 		if s.fresh < 0 {
 			if node, is := r.particularIn(s); is {
-				node.Forbid("it may hold only for " + s.Old + ", so it is not copied; add " + s.New + " to the rule, with a weight of 0")
+				node.Forbid("it may apply only to " + s.Old + ", so it is not copied; add " + s.New + " to the rule, with a weight of 0")
 			}
 		} else if old, fresh := weights[s.old], weights[s.fresh]; old == 0 && fresh > 0 {
 			share = 100

@@ -17,9 +17,10 @@ import (
 // Router splits traffic between the old services and the new, by one percent. Its errors are tried again until
 // the step's deadline, unless they are an API server's refusal, such as Forbidden or Invalid.
 type Router interface {
-	// Percent returns the traffic that it has been told to send to the new services, and whether that is in force.
+	// Percent returns the share of traffic that was last set for the new services, and whether requests follow it yet.
 	Percent(ctx context.Context) (percent int, inForce bool, err error)
-	// SetPercent moves it. If it is no longer at from, another replica has, and it should do nothing, or return a Conflict.
+	// SetPercent changes that share. If the share is not equal to from, another replica has changed it:
+	// then do nothing, or return a Conflict error.
 	SetPercent(ctx context.Context, from, to int) error
 }
 

@@ -95,13 +95,16 @@ func TestCountsOfGroupsAreCalledSo(t *testing.T) {
 	assert.Equal(t, "wait for 2 groups of giant to be ready (pod giant-1-1: NotReady)", Must(nextOf(Sample("leaderworkerset"), rollout.NewPolicy(), 6, append(groupPods(4, ""), live)...)).Step.String())
 
 	observed := oneNode(2)
-	for kind, unit := range map[string]string{"leaderworkerset": "no new group fits", "statefulset": "only 2 of 3 new pods"} {
+	for kind, says := range map[string]struct{ refusal, room string }{
+		"leaderworkerset": {"no new group fits", "0 new groups"},
+		"statefulset":     {"only 2 of 3 new pods", "2 new pods"},
+	} {
 		services, options := []update.Service{{Desired: Sample(kind)}}, update.Options{}
 		turn := Must(update.Next(services, observed, rollout.Policy{}, options))
-		assert.Contains(t, turn.Step.String(), unit)
-		assert.Contains(t, fmt.Sprint(turn.Room), unit)
+		assert.Contains(t, turn.Step.String(), says.refusal)
+		assert.Contains(t, fmt.Sprint(turn.Room), says.room)
 		_, err := update.Preview(services, observed, rollout.Policy{}, options)
-		assert.ErrorContains(t, err, unit)
+		assert.ErrorContains(t, err, says.refusal)
 	}
 }
 

@@ -40,7 +40,7 @@ func ExampleOptions_snapshot() {
 	observed := []runtime.Object{&schedulingv1.PriorityClassList{}} // There is none, so no pod can preempt.
 	turn, _ := update.Next([]update.Service{{Desired: desired}}, observed, rollout.Policy{}, update.Options{Snapshot: snapshot})
 	fmt.Println(turn.Step.NoFit.Shortfalls[0])
-	// Output: no new pod fits (1 of 1 node: too little nvidia.com/gpu is free)
+	// Output: no new pod fits (too little nvidia.com/gpu is free on 1 of 1 node)
 }
 
 // roll is the whole loop of a host.

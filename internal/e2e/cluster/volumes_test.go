@@ -182,7 +182,7 @@ func TestAVolumeOnOneNodeAndTheDeviceOnAnother(t *testing.T) {
 		s.run(edit(s.shaped(sh, 1, 1)), 1)
 		s.addNode("other", 16, 0, "a", "z", func(node *corev1.Node) { node.Status.Allocatable["amd.com/gpu"] = resource.MustParse("2") })
 		err := s.assertWritesNothing(edit(s.shaped(sh, 2, 1)).with("MAIN resources", "{limits: {amd.com/gpu: 1}}").Unstructured, policy.AllowDowntime())
-		assert.ErrorContains(t, err, "the claim "+claim+" is of no use there")
+		assert.ErrorContains(t, err, "the claim "+claim+" cannot be mounted there")
 		assert.Empty(t, s.preview(edit(s.shaped(sh, 2, 1)), policy.AllowDowntime()).Next.Findings)
 	})
 }

@@ -67,7 +67,7 @@ func (v *View) Count(counts []int32, rules *fit.Rules, m *fit.Member, requests [
 func (v *View) requireVolumes(counts []int32, m *fit.Member, why *Tally) {
 	namespace, volumes := m.Pods.NamespaceOrDefault(), m.Template.Spec.Volumes
 	for i := range volumes {
-		mount, reason := v.Storage.MountOf(namespace, &volumes[i]), "is of no use there"
+		mount, reason := v.Storage.MountOf(namespace, &volumes[i]), "cannot be mounted there"
 		for j := range mount.Nodes {
 			v.requireAffinity(counts, &mount.Nodes[j])
 		}

@@ -2,6 +2,7 @@ package snapshot
 
 import (
 	"cmp"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 )
@@ -23,12 +24,17 @@ func (t *Tally) note(counts []int32, reason, detail string) {
 	}
 }
 
+const isFree = " is free"
+
+// IsShortage reports whether a reason is a lack of some resource.
+func IsShortage(reason string) bool { return strings.HasSuffix(reason, isFree) }
+
 // noteShortage takes what each node has free of the resource, or nil if none has any.
 func (t *Tally) noteShortage(counts []int32, name corev1.ResourceName, free []int64) {
 	if t == nil {
 		return
 	}
-	noneIsFree, someIsFree := "no "+string(name)+" is free", "too little "+string(name)+" is free"
+	noneIsFree, someIsFree := "no "+string(name)+isFree, "too little "+string(name)+isFree
 	for node, count := range counts {
 		switch {
 		case count > 0 || t.reasons[node] != "":

@@ -39,9 +39,16 @@ func (t *turnover) explain(more int, limitsStopLater func() bool) string {
 	nodes := spelling.Count(len(counts), "node")
 	reasons := sorted.Keys(ruledOut)
 	slices.SortStableFunc(reasons, func(a, b string) int { return ruledOut[b] - ruledOut[a] })
-	for _, reason := range reasons[:min(len(reasons), mostReasons)] {
-		parts = append(parts, fmt.Sprintf("%d of %s: %s", ruledOut[reason], nodes, reason))
+	// A shortage comes first, since it is on the nodes that the pods could use.
+	var shortages, others []string
+	for _, reason := range reasons {
+		if snapshot.IsShortage(reason) {
+			shortages = append(shortages, fmt.Sprintf("%s on %d of %s", reason, ruledOut[reason], nodes))
+		} else {
+			others = append(others, fmt.Sprintf("%d of %s: %s", ruledOut[reason], nodes, reason))
+		}
 	}
+	parts = append(parts, slices.Concat(shortages, others)[:min(len(reasons), mostReasons)]...)
 	if len(parts) == 0 {
 		return "the free resources of " + nodes
 	}

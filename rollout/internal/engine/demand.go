@@ -50,7 +50,17 @@ func (m *move) widenStrategy(waiting rollout.Step) rollout.Step {
 // It is in percent and has a surge, so that it still keeps its share if the demand falls.
 func (m *move) keepingOfDemand(ready int) *appsv1.DeploymentStrategy {
 	demand := m.state.Demand
+	unavailable := demand - ready
+	percent := (100*unavailable + demand - 1) / demand
+	// Above 100 pods no percent may be exact: 1% of 300 lets 3 go, where only 1 may.
+	if letsMoreGo := percent*demand/100 > unavailable; letsMoreGo {
+		leavesAPodAtAnyDemand := unavailable < m.goal.MinReplicas
+		if leavesAPodAtAnyDemand || percent == 1 {
+			return rolling(1, unavailable)
+		}
+		percent--
+	}
 	strategy := rolling(1, 0)
-	*strategy.RollingUpdate.MaxUnavailable = intstr.FromString(strconv.Itoa((100*(demand-ready)+demand-1)/demand) + "%")
+	*strategy.RollingUpdate.MaxUnavailable = intstr.FromString(strconv.Itoa(percent) + "%")
 	return strategy
 }

@@ -34,7 +34,7 @@ func NextForDeployment(goal Goal, state State) (rollout.Step, error) {
 	if err := check.Error(append(problems, check.Problems(validate(&goal, &state))...)...); err != nil {
 		return rollout.Step{}, err
 	}
-	state.KServe = false                                        // No traffic moves by a write, so none needs quota.
+	state.ShiftsByCanary = false                                // No traffic moves by a write, so none needs quota.
 	goal.Policy, _ = goal.Policy.Builder().MaxStep(100).Build() // The policy has been built before.
 	m := move{goal: goal, state: state}
 	if step := m.stopOldPods(); step.Action != "" {

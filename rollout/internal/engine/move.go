@@ -178,12 +178,12 @@ func (m *move) limits(buffer planner.Limits) planner.Limits {
 	old, fresh := m.cost(&m.source), m.cost(&m.dest)
 	buffer = buffer.With(m.state.Capacity, planner.SourceCapacity, old, fresh)
 	buffer = buffer.With(m.state.Quota.Allowed, planner.SourceQuota, old, fresh)
-	buffer = buffer.Sparing(m.state.KServe, m.goal.Cost)
+	buffer = buffer.Sparing(m.state.ShiftsByCanary, m.goal.Cost)
 	for i := range m.state.Scoped {
 		quota := &m.state.Scoped[i]
 		first := len(buffer)
 		buffer = buffer.With(quota.Allowed, planner.SourceQuota, old, fresh)
-		buffer[first:].Sparing(m.state.KServe && quota.Goal, m.goal.Cost)
+		buffer[first:].Sparing(m.state.ShiftsByCanary && quota.Goal, m.goal.Cost)
 		for j := first; j < len(buffer); j++ {
 			if !m.inScope(&m.source, quota) {
 				buffer[j].Old = 0

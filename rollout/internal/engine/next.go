@@ -161,10 +161,10 @@ func (m *move) holdStill(t *planner.Transition) rollout.Step {
 	source, dest := &m.source, &m.dest
 	// Cutting a revision makes it Ready, which must not hand it all the traffic.
 	// Where one pod may take it, a hold through KServe could come after it has, and would take it back.
-	mayFollow := m.state.KServe && m.forward && dest.asked() <= 1 && t.HandsOver(t.MinReady)
+	mayFollow := m.state.ShiftsByCanary && m.forward && dest.asked() <= 1 && t.HandsOver(t.MinReady)
 	wouldTakeTraffic := m.destExists() && m.state.FollowsLatest && dest.Percent < 100 && source.Ready > 0
 	if wouldTakeTraffic && m.needsHold(t) && !mayFollow {
-		if m.state.KServe && !m.quotaFits(0, true) {
+		if m.state.ShiftsByCanary && !m.quotaFits(0, true) {
 			return refused(t)
 		} else if m.state.ShiftPending {
 			return rollout.Step{Action: rollout.ActionWait, Reason: rollout.ReasonStepPending, Revision: dest.Name}
@@ -230,7 +230,7 @@ func (m *move) start(t *planner.Transition) rollout.Step {
 		return wait(rollout.ReasonPodsStarting, dest)
 	case m.state.FollowsLatest, m.state.HostRouted && !m.state.RouteReady:
 		return wait(rollout.ReasonRoutePending, dest)
-	case t.From == 0 && m.state.KServe && m.state.RouteReady:
+	case t.From == 0 && m.state.ShiftsByCanary && m.state.RouteReady:
 		return m.shiftThroughKServe(t, 100, 0)
 	}
 	return m.shift(100)

@@ -182,7 +182,7 @@ func TestQuotaFor(t *testing.T) {
 func hotNext() func() {
 	cost := Resources(gpu, "1", "cpu", "1500m", "memory", "1.5Gi")
 	goal, state := engine.Goal{Revision: "new", MinReplicas: 4, Cost: cost}, stateOf(6, held("old", 3, 75, 4), held("new", 1, 25, 0))
-	state.Quota.Allowed, state.Quota.Free, state.KServe = Resources(gpu, "6", "cpu", "100", "memory", "1Ti"), Resources(gpu, "2"), true
+	state.Quota.Allowed, state.Quota.Free, state.ShiftsByCanary = Resources(gpu, "6", "cpu", "100", "memory", "1Ti"), Resources(gpu, "2"), true
 	return func() {
 		if Must(engine.Next(goal, state)).Action != rollout.ActionScale {
 			panic("not the step that is meant to be timed")
@@ -231,7 +231,7 @@ func TestAHandoverThroughKServeIsNotHeldWhenRoomAppears(t *testing.T) {
 	fresh := held("new", 1, 0, 1)
 	fresh.Ready, fresh.Starting = 0, 1
 	state := stateOf(9, held("old", 1, 100, 1), fresh)
-	state.KServe, state.FollowsLatest = true, true
+	state.ShiftsByCanary, state.FollowsLatest = true, true
 	assert.Equal(t, "wait for 1 pod of new to be ready", walk(t, engine.Goal{Revision: "new", MinReplicas: 1}, state))
 }
 

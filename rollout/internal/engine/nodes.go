@@ -14,7 +14,7 @@ type NodeQuestion struct {
 	MinReady, Replicas int
 }
 
-// Verdict is the cluster's answer to a try: one of a revision's pods has found no place for longer than the policy's patience.
+// Verdict is a new pod that has stayed Pending: one of a revision's pods has found no place for longer than the policy's patience.
 type Verdict struct {
 	// Placed is the revision's pods that have one, beside so many Others.
 	Placed, Others int
@@ -53,7 +53,7 @@ func (m *move) nodes(from, to *Revision, minReady, replicas int) *planner.NodeLi
 
 func earlierVerdict(from, to *Revision) *Verdict {
 	others := from.Ready + from.Starting
-	return &Verdict{Placed: max(to.FoundRoom-others, to.Ready), Others: others, Reason: "the cluster's answer to a try"}
+	return &Verdict{Placed: max(to.FoundRoom-others, to.Ready), Others: others, Reason: "a new pod that has stayed Pending"}
 }
 
 // correct returns the room that the verdict leaves of a count, which may be empty. It has no doubts.

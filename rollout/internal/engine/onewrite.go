@@ -58,7 +58,7 @@ func FastestStrategy(goal Goal, state State) (OneWrite, error) {
 }
 
 func beginOneWrite(goal Goal, state State) (*move, planner.Transition, error) {
-	state.KServe = false                                        // No traffic moves by a write, so none needs quota.
+	state.ShiftsByCanary = false                                // No traffic moves by a write, so none needs quota.
 	goal.Policy, _ = goal.Policy.Builder().MaxStep(100).Build() // The policy has been built before.
 	if err := validate(&goal, &state); err != nil {
 		return nil, planner.Transition{}, err

@@ -28,7 +28,7 @@ func (m *move) evacuate(buffer planner.Limits) rollout.Step {
 	isReachable := !alive.Unreachable && (!m.state.HostRouted || m.state.RouteReady || alive.Name != m.goal.Revision)
 	sums := planner.Room{Linear: m.limits(buffer)}
 	hasSpare := m.quotaFits(0, true) && sums.Fits(m.source.occupies(), m.dest.occupies(), true)
-	lacksQuota := m.state.KServe && !m.state.HostRouted && !hasSpare && len(m.state.Quota.Allowed)+len(m.state.Scoped) > 0
+	lacksQuota := m.state.ShiftsByCanary && !m.state.HostRouted && !hasSpare && len(m.state.Quota.Allowed)+len(m.state.Scoped) > 0
 	if !isAsked && isReachable && !lacksQuota {
 		return rollout.Step{Action: rollout.ActionShift, Revision: alive.Name, FromRevision: dead.Name, Percent: 100, Evacuates: true}
 	}

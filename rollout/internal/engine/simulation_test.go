@@ -68,7 +68,7 @@ func (s *simulation) usedGPUs() (used int) {
 
 func (s *simulation) read(tick int) view {
 	v := view{versions: map[string]int{}, routeVersion: s.routeVersion, gpus: s.gpus}
-	v.state = engine.State{RouteReady: true, KServe: s.kserve, FollowsLatest: s.following, Now: time.Unix(int64(tick), 0)}
+	v.state = engine.State{RouteReady: true, ShiftsByCanary: s.kserve, FollowsLatest: s.following, Now: time.Unix(int64(tick), 0)}
 	v.state.Quota.Allowed = gpuList(s.gpus)
 	for _, r := range s.revisions {
 		v.state.Revisions, v.versions[r.Name] = append(v.state.Revisions, r.Revision), r.version

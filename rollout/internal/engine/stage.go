@@ -74,7 +74,7 @@ func (m *move) moveTraffic(t *planner.Transition, percent, keep int) rollout.Ste
 	if m.state.FollowsLatest && percent == 100 || !m.state.RouteReady && m.source.Ready > 0 {
 		return wait(rollout.ReasonRoutePending, &m.dest)
 	}
-	if !m.state.KServe {
+	if !m.state.ShiftsByCanary {
 		return m.shift(percent)
 	}
 	return m.shiftThroughKServe(t, percent, keep)

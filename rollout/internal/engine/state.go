@@ -46,9 +46,9 @@ type State struct {
 	RouteReady bool
 	// FollowsLatest says that traffic goes to the newest revision by itself, as soon as that is ready.
 	FollowsLatest bool
-	// KServe says that traffic moves by writes through KServe, each of which needs
-	// quota room for one more new pod.
-	KServe bool
+	// ShiftsByCanary says that traffic moves by a canary's percent, as under KServe. Each such write needs
+	// quota for one more new pod, and at 100% the old revision leaves the route.
+	ShiftsByCanary bool
 	// Capacity is a limit for all revisions of the service, such as [rollout.PodCapacity] or
 	// a number of GPUs. A resource that it does not name is unlimited.
 	Capacity corev1.ResourceList

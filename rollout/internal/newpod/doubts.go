@@ -51,7 +51,7 @@ func (p *Pod) Guesses() (doubts doubt.List) {
 			doubts.Add(doubt.Doubt{Direction: direction, Cause: cause, Cure: cure})
 		}
 	}
-	const byFirstPod = "the first pod will show it"
+	const byFirstPod = "watch whether the first new pod gets a node"
 	classIsKnown := p.source.Seen.Rules.RuntimeClasses != nil || p.sample != nil && same(p.RuntimeClassName, p.sample.Spec.RuntimeClassName)
 	read := predict.Read(p.source.Template)
 	mayGetClass := read.OnKnative() && p.RuntimeClassName == nil && p.source.Knative.Deployment["runtime-class-name"] != ""

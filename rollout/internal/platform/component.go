@@ -42,6 +42,8 @@ type Component struct {
 	maker    maker
 	// isHeldAtBirth says that a new service is created at its first step, with a pod that shows that it runs.
 	isHeldAtBirth bool
+	// surgesAtOnce says that a new template gets its first pod without a step of its own. No revision is made that could be parked.
+	surgesAtOnce bool
 	// revisions is the part of the platform that knows Knative's. It is nil in place.
 	revisions *revisions
 

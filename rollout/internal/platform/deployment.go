@@ -32,6 +32,8 @@ type deployer interface {
 	maker
 	// deploymentsOf returns those that run the component in the named service, which may be one itself.
 	deploymentsOf(service string) []*object.Doc
+	// strategyOf returns where one of those has its strategy.
+	strategyOf(deployment *object.Doc) object.Node
 	// boundsIn returns those in force for a stored template.
 	boundsIn(stored workload.Template) (fewest, most int)
 	// hasFinalBounds reports whether the live service asks for as many pods as it is to end with.
@@ -164,7 +166,7 @@ func (p *deployment) observeUpdate(r *engine.Revision) {
 	p.State.Replacing = len(listed.Staying(p.outgoing)) > 0
 	p.State.Outgoing = p.Group != nil && p.keepsOldPods(p.deployments())
 	if p.current != nil {
-		strategy := object.Get[appsv1.DeploymentStrategy](p.current.Field("spec", "strategy"))
+		strategy := object.Get[appsv1.DeploymentStrategy](p.deployer.strategyOf(p.current))
 		replicas := p.current.Field("spec", "replicas").Int(1)
 		_, unavailable, _ := workload.Fenceposts(&strategy, replicas) // The API server has checked it.
 		p.State.KeptReady = replicas - unavailable

@@ -39,7 +39,7 @@ func placeholders(orders []Order) (writes []berth.Write) {
 
 func toPark(orders []Order) (components []*Component) {
 	for _, order := range orders {
-		if p := order.revisions; !order.IsRaw() && p.wouldOutgrow(order.Pods) {
+		if !order.surgesAtOnce && order.revisions.wouldOutgrow(order.Pods) {
 			components = append(components, order.Component)
 		}
 	}

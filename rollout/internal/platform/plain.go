@@ -181,3 +181,5 @@ func (w plain) setReplicas(draft *object.Doc, replicas int) {
 	w.takeTemplates(draft)
 	w.In(draft).SetBounds(replicas, replicas)
 }
+
+func (w plain) strategyOf(own *object.Doc) object.Node { return w.In(own).Strategy() }

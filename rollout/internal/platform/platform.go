@@ -106,6 +106,7 @@ func (c *Component) choosePlatform() {
 	c.maker = front
 	if c.IsRaw() {
 		c.maker = deployer
+		c.surgesAtOnce = true
 		c.isHeldAtBirth = c.BehindRouter || scalesToZero(c.Template)
 	}
 

@@ -93,6 +93,10 @@ func (k raw) deploymentsOf(service string) []*object.Doc {
 	return k.seen.Labelled(workload.Deployment.Kind, k.Selector(service))
 }
 
+func (raw) strategyOf(deployment *object.Doc) object.Node {
+	return deployment.Field("spec", "strategy")
+}
+
 func (k raw) boundsIn(stored workload.Template) (fewest, most int) {
 	if k.IsMultiNode() {
 		return 1, 1

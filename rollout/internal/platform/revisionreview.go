@@ -16,7 +16,7 @@ import (
 func (p *revisions) review() {
 	p.checkRolloutDuration()
 	// Other rollouts' claims pass.
-	if p.State.KServe && len(p.call.Rivals) == 0 && p.fillsQuota(max(p.Goal.MinReplicas, 1)) {
+	if p.State.ShiftsByCanary && len(p.call.Rivals) == 0 && p.fillsQuota(max(p.Goal.MinReplicas, 1)) {
 		p.Spec.Note(rollout.CodeQuotaFull, "its pods will fill the quota: they serve, but KServe then reports the service as not Ready and can change nothing", "leave quota for one more pod")
 	}
 	if p.Policy.Aborts() {

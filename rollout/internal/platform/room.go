@@ -46,7 +46,7 @@ func (c *Component) leaveRoomForOthers() {
 		}
 		goesFirst := i < own
 		more := max(other.platform.unborn(), other.Goal.MinReplicas-len(other.pods()))
-		if surgesAtOnce := c.SharedChange && other.IsRaw() && !other.Written; surgesAtOnce && !goesFirst {
+		if startsAlong := c.SharedChange && other.surgesAtOnce && !other.Written; startsAlong && !goesFirst {
 			more = max(more, 1)
 		}
 		switch {

@@ -136,7 +136,7 @@ func (p *routed) observeRouter() {
 	} else if target == nil && p.NewPercent > 0 {
 		p.Desired.Fail(field.Invalid(field.NewPath("options", "NewPercent"), p.NewPercent, "the new service does not run the desired spec, so it must have no traffic"))
 	}
-	p.State.HostRouted, p.State.KServe = true, p.onKServe() && !p.IsRaw()
+	p.State.HostRouted, p.State.ShiftsByCanary = true, p.onKServe() && !p.IsRaw()
 	p.State.RouteReady = !p.RouterPending && (target == nil || p.Policy.Aborts() || p.isReachable())
 }
 

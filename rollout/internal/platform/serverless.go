@@ -120,7 +120,7 @@ func (k serverless) podsOfGeneration(generation int64) placement.Pods {
 }
 
 func (k serverless) observeRoute() {
-	k.State.KServe = true
+	k.State.ShiftsByCanary = true
 	if k.Stored == nil {
 		return
 	}

@@ -37,7 +37,7 @@ func (r *Room) Claims() (least, most Claim) {
 	hasAllTraffic := func(revision engine.Revision) bool {
 		return revision.Name == r.goal.Revision && revision.Percent == 100
 	}
-	least.dryRuns = r.state.KServe && !slices.ContainsFunc(r.state.Revisions, hasAllTraffic)
+	least.dryRuns = r.state.ShiftsByCanary && !slices.ContainsFunc(r.state.Revisions, hasAllTraffic)
 	most = least
 	least.Total, most.Total, _ = engine.Need(*r.goal, *r.state) // Next reports what is wrong.
 	if r.mustSurge() {

@@ -82,7 +82,7 @@ func (r *Room) doubtsOfCluster(frontier *turnover.Frontier) (doubts doubt.List) 
 	case r.Snapshot.Len() == 0:
 		doubts.Add(larger("the cluster has no node yet", "add a node"))
 	case frontier.NoPool && isFirstDeployment:
-		doubts.Add(larger("no node is of the pods' kind, and their pool may be at zero", "check the selectors and the device's name, or set cluster.nodesCanBeAdded"))
+		doubts.Add(larger("no node has the pods' labels and devices, so their node pool may be scaled to zero", "check the selectors and the device's name, or set cluster.nodesCanBeAdded"))
 	}
 	if frontier.Preempts && !frontier.Suffices {
 		doubts.Add(larger("the new pods may preempt others", freeRoom))

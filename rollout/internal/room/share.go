@@ -66,10 +66,10 @@ func (r *Room) spareForDryRuns(all []*Room) {
 	for _, other := range all {
 		for name, amount := range other.goal.Cost {
 			value := podcost.ValueOf(name, amount)
-			if r.state.KServe {
+			if r.state.ShiftsByCanary {
 				value -= podcost.ValueOf(name, r.goal.Cost[name])
 			}
-			if other.state.KServe && !podcost.IsOfClaims(name) && value > podcost.ValueOf(name, more[name]) {
+			if other.state.ShiftsByCanary && !podcost.IsOfClaims(name) && value > podcost.ValueOf(name, more[name]) {
 				more[name] = podcost.QuantityOf(name, value)
 			}
 		}

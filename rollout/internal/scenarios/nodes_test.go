@@ -65,7 +65,7 @@ func TestFullNodesNeedNoCapacity(t *testing.T) {
 	onEach(t, serverless, func(t *testing.T, platform trial.Platform) {
 		s := onNodes(t, platform, plainly(platform, 1, 1, "", ""), 1).to(plainly(platform, 2, 2, "", ""))
 		turn := s.turn()
-		assert.Equal(t, "blocked: no safe rollout from 1 to 2 replicas: there is room for only 1 of 2 new pods (1 of 1 node: no nvidia.com/gpu is free while all old pods run); free room for 1 more pod", turn.Step.String())
+		assert.Equal(t, "blocked: no safe rollout from 1 to 2 replicas: there is room for only 1 of 2 new pods (no nvidia.com/gpu is free on 1 of 1 node while all old pods run); free room for 1 more pod", turn.Step.String())
 		assert.False(t, turn.Step.NoFit.Midway)
 		require.NoError(t, s.Apply(gpuNode("n1", 1)))
 		s.capacity, s.minReady = 2, 1
@@ -78,7 +78,7 @@ func TestTwoFreeGPUsOnTwoNodesHoldNoPodOfTwo(t *testing.T) {
 	s := onNodes(t, trial.Knative, shape.Manifest(trial.Knative, "ml", 1), 3, 3).to(shape.Manifest(trial.Knative, "ml", 2))
 	refusal := s.turn().Step.NoFit
 	require.NotNil(t, refusal)
-	Is(t, "[{resource: pods, source: nodes, need: '1', have: '0', oldPods: 2, limit: '2 of 2 nodes: too little nvidia.com/gpu is free'}]", refusal.Shortfalls)
+	Is(t, "[{resource: pods, source: nodes, need: '1', have: '0', oldPods: 2, limit: 'too little nvidia.com/gpu is free on 2 of 2 nodes'}]", refusal.Shortfalls)
 	assert.Equal(t, 1, refusal.WorkingMinReady)
 }
 
