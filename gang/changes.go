@@ -1,7 +1,6 @@
 package gang
 
 import (
-	"maps"
 	"slices"
 	"strings"
 
@@ -116,17 +115,7 @@ func (b *batch) applyTo(room snapshot.Snapshot) snapshot.Snapshot {
 	for kind, docs := range b.storage {
 		room.Storage = room.Storage.With(volume.Change{Kind: kind, Docs: docs, Removes: b.removing})
 	}
-	if len(b.namespaces) > 0 {
-		room.Namespaces = maps.Clone(room.Namespaces)
-	}
-	for _, doc := range b.namespaces {
-		if b.removing {
-			delete(room.Namespaces, doc.Name())
-		} else {
-			slab.Put(&room.Namespaces, doc.Name(), doc.Labels().Strings())
-		}
-	}
-	return room
+	return room.WithNamespaces(b.namespaces, b.removing)
 }
 
 func (s *Snapshot) sortOut(objects []runtime.Object, removing bool) (*batch, error) {

@@ -214,3 +214,15 @@ func TestAnswersSurviveJSON(t *testing.T) {
 }
 
 var splitting = Must(racks.AllowSplit().Build())
+
+func TestAPinStaysWithinItsNamespacesNodeSelector(t *testing.T) {
+	tighter, allowed := nodeIn("a", "4"), nodeIn("b", "8")
+	allowed.Labels["pool"] = "ml"
+	namespace := Object("{apiVersion: v1, kind: Namespace, metadata: {name: ml, annotations: {scheduler.alpha.kubernetes.io/node-selector: pool=ml}}}")
+	confined := Must(Must(gang.NewSnapshot([]corev1.Node{tighter, allowed}, nil, "rack")).With(namespace))
+	for rack, snapshot := range map[string]gang.Snapshot{"rack=b": confined, "rack=a": Must(confined.Without(namespace))} {
+		pinning, _, err := gang.Pin(newJobSet(), snapshot, Must(gang.Colocate("rack").Build()), berth.Options{})
+		require.NoError(t, err)
+		assert.Equal(t, rack, pinning.Groups[0].Domain.String())
+	}
+}

@@ -138,6 +138,9 @@ func (f *follower) trouble() (found *trouble) {
 		t := &trouble{message: "the pod " + pod.Name + " finds no node"}
 		if verdict := unscheduled(pod); verdict != nil {
 			t.since = verdict.LastTransitionTime.Time
+			if verdict.Message != "" {
+				t.message += " (" + verdict.Message + ")"
+			}
 		}
 		if found == nil || t.since.Before(found.since) {
 			found = t

@@ -75,6 +75,10 @@ func (s Shortfall) onNodes() string {
 func (s Shortfall) cure() string {
 	switch s.Source {
 	case SourceNodes, SourceScheduler:
+		// If none fits alone, the pods may be too large for any node.
+		if s.Have.IsZero() && s.OldPods == 0 {
+			return "make the pods smaller, or free or add nodes that can take " + spelling.Count(int(s.Need.Value()), workload.Unit(s.InGroups))
+		}
 		return "free room for " + spelling.Count(int(s.Need.Value()-s.Have.Value()), "more "+workload.Unit(s.InGroups))
 	case SourceQuota:
 		return "raise the quota"

@@ -2,11 +2,14 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/berth/berth/examples/cli"
+	"github.com/berth/berth/manifest"
+	"github.com/berth/berth/rollout/driver"
 )
 
 // prepare is a filter: it prints the file with a strategy that fits in each workload, or nothing.
@@ -32,6 +35,10 @@ func (c *command) prepare(ctx context.Context) error {
 			unplaced = append(unplaced, obj)
 		}
 	}
+	given := make([]runtime.Object, len(all))
+	for i := range all {
+		given[i] = all[i].DeepCopyObject()
+	}
 	findings, err := d.Prepare(ctx, c.rollout.Policy, all...)
 	for i := range findings {
 		c.Report(objects[i], findings[i])
@@ -41,8 +48,25 @@ func (c *command) prepare(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
+	for i, obj := range objects {
+		c.tellStrategy(given[i], obj)
+	}
 	for _, obj := range unplaced {
 		obj.SetNamespace("")
 	}
 	return c.Write(objects, c.asJSON)
+}
+
+func (c *command) tellStrategy(given runtime.Object, prepared *unstructured.Unstructured) {
+	if !driver.RollsOut(prepared) {
+		return
+	}
+	difference, _ := manifest.Diff(given, prepared, c.options.Cluster.KServe.DefaultMode) // Prepare has read both.
+	if len(difference.Changes) == 0 {
+		cli.Say(c.Err, "%s: keeps its strategy; it needs no other, or is new to the namespace %q", cli.Name(prepared), prepared.GetNamespace())
+	}
+	for _, change := range difference.Changes {
+		value, _ := json.Marshal(change.New) // It is plain data.
+		cli.Say(c.Err, "%s: sets %s to %s", cli.Name(prepared), change.Field, value)
+	}
 }

@@ -120,6 +120,13 @@ func (r *Rules) resolveRuntime(spec *corev1.PodSpec) []Refusal {
 	return Confine(spec, scheduling.NodeSelector, "the RuntimeClass "+name)
 }
 
+// NodeSelectorOf returns the one that PodNodeSelector admission adds to a namespace's pods.
+func NodeSelectorOf(namespace *object.Doc) labels.Set {
+	text := namespace.Annotations().Key("scheduler.alpha.kubernetes.io/node-selector").Text()
+	selector, _ := labels.ConvertSelectorToLabelsMap(text) // Under a bad one no pod is created, and the wait says so.
+	return selector
+}
+
 // Confine adds another's node selector to the pod's.
 func Confine(spec *corev1.PodSpec, selector labels.Set, whose string) []Refusal {
 	if labels.Conflicts(spec.NodeSelector, selector) {

@@ -6,6 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 
@@ -16,6 +17,8 @@ import (
 // Admission is what a snapshot was told about the API server's changes to a pod. Its LimitRanges and Quotas are those of all namespaces.
 type Admission struct {
 	admit.Rules
+	// NodeSelectors has those of the namespaces that have one.
+	NodeSelectors map[string]labels.Set
 	// ToleratesDevices says whether ExtendedResourceToleration is on. It is nil if that is unknown.
 	ToleratesDevices *bool
 }
@@ -36,10 +39,15 @@ func (a *Admission) Admit(m Member) (Member, field.ErrorList) {
 	devices := ptr.Deref(a.ToleratesDevices, false)
 	hasRules := rules.LimitRanges != nil || rules.Quotas != nil || rules.PriorityClasses != nil
 	hasRuntime := rules.RuntimeClasses != nil && m.Template.Spec.RuntimeClassName != nil
-	if !devices && !hasRules && !hasRuntime {
+	ofNamespace := a.NodeSelectors[m.Pods.NamespaceOrDefault()]
+	if !devices && !hasRules && !hasRuntime && ofNamespace == nil {
 		return m, nil
 	}
 	admitted := Member{Pods: m.Pods, Template: m.Template.DeepCopy(), PodLevel: m.PodLevel.DeepCopy()}
+	if ofNamespace != nil {
+		// A pod that contradicts it can only run where the API server ignores it.
+		_ = admit.Confine(&admitted.Template.Spec, ofNamespace, "the namespace")
+	}
 	problems := problemsOf(&admitted.Template.Spec, rules.Admit(admitted.Spec()))
 	if devices {
 		TolerateDevices(&admitted.Template.Spec)

@@ -331,3 +331,15 @@ func TestAGangThatIsDeletedAsItEndsHasSucceeded(t *testing.T) {
 	s.eventually(func(c assert.TestingT) { assert.True(c, s.isAbsent(obj)) })
 	assert.NoError(t, f.wait())
 }
+
+func TestAJobWithoutASelectorStaysInItsNamespacesPool(t *testing.T) {
+	s := newSandbox(t).addRoom(4)
+	// Another pool has a rack that is a tighter fit.
+	s.addNode("foreign", 1000, 2, "foreign", "z", func(node *corev1.Node) { node.Labels["pool"] = "none" })
+	defer s.loseNodes("foreign")
+	job := s.manifest(`{apiVersion: batch/v1, kind: Job, metadata: {name: train}, spec: {parallelism: 2, completions: 2, template: {spec: {restartPolicy: Never,
+  containers: [{name: c, image: example.com/train, resources: {limits: {nvidia.com/gpu: 1}}}]}}}}`)
+	output, err := s.submitProgram(job, "-timeout", "1m").CombinedOutput()
+	require.NoError(t, err, "%s", output)
+	s.awaitReady(2, nil)
+}

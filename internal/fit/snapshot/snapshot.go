@@ -3,6 +3,7 @@
 package snapshot
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/berth/berth/internal/admit"
 	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/fit/volume"
+	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/slab"
 )
@@ -188,6 +190,26 @@ func (s *Snapshot) Admission() *fit.Admission { return &s.admission }
 // WithRules returns the snapshot under other LimitRanges and classes.
 func (s Snapshot) WithRules(rules admit.Rules) Snapshot {
 	s.admission.Rules = rules
+	return s
+}
+
+// WithNamespaces returns the snapshot with what some Namespaces say, or without that.
+func (s Snapshot) WithNamespaces(docs []*object.Doc, removing bool) Snapshot {
+	if len(docs) == 0 {
+		return s
+	}
+	s.Namespaces, s.admission.NodeSelectors = maps.Clone(s.Namespaces), maps.Clone(s.admission.NodeSelectors)
+	for _, doc := range docs {
+		delete(s.Namespaces, doc.Name())
+		delete(s.admission.NodeSelectors, doc.Name())
+		if removing {
+			continue
+		}
+		slab.Put(&s.Namespaces, doc.Name(), doc.Labels().Strings())
+		if selector := admit.NodeSelectorOf(doc); len(selector) > 0 {
+			slab.Put(&s.admission.NodeSelectors, doc.Name(), selector)
+		}
+	}
 	return s
 }
 

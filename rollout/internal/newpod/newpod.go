@@ -156,8 +156,7 @@ func (p *Pod) confine() []admit.Refusal {
 	if namespace == nil {
 		return nil
 	}
-	text := namespace.Annotations().Key("scheduler.alpha.kubernetes.io/node-selector").Text()
-	selector, _ := labels.ConvertSelectorToLabelsMap(text) // Under a bad one no pod is created, and the wait says so.
+	selector := admit.NodeSelectorOf(namespace)
 	isIgnored := p.sample != nil && !labels.ValidatedSetSelector(selector).Matches(labels.Set(p.sample.Spec.NodeSelector))
 	if len(selector) == 0 || isIgnored {
 		return nil

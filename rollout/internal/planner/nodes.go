@@ -115,7 +115,7 @@ func (n *NodeLimit) Shortfall(minReady, replicas int) (Shortfall, bool) {
 		source = SourceScheduler
 	}
 	if oldPods < len(n.Pods)-1 && limit != "" {
-		limit += " while all old pods run" // It is of the present, not of that stage.
+		limit = "at present, " + limit // It is of the present, not of that stage.
 	}
 	return Shortfall{
 		Resource: corev1.ResourcePods, Source: source, OldPods: oldPods, Limit: limit,

@@ -65,7 +65,7 @@ func TestFullNodesNeedNoCapacity(t *testing.T) {
 	onEach(t, serverless, func(t *testing.T, platform trial.Platform) {
 		s := onNodes(t, platform, plainly(platform, 1, 1, "", ""), 1).to(plainly(platform, 2, 2, "", ""))
 		turn := s.turn()
-		assert.Equal(t, "blocked: no safe rollout from 1 to 2 replicas: there is room for only 1 of 2 new pods (no nvidia.com/gpu is free on 1 of 1 node while all old pods run); free room for 1 more pod", turn.Step.String())
+		assert.Equal(t, "blocked: no safe rollout from 1 to 2 replicas: there is room for only 1 of 2 new pods (at present, no nvidia.com/gpu is free on 1 of 1 node); free room for 1 more pod", turn.Step.String())
 		assert.False(t, turn.Step.NoFit.Midway)
 		require.NoError(t, s.Apply(gpuNode("n1", 1)))
 		s.capacity, s.minReady = 2, 1
@@ -95,7 +95,7 @@ func TestASpreadThatStopsALaterStageIsNamed(t *testing.T) {
 	Must(placement.Apply(first, spread, berth.Options{}))
 	s := onNodes(t, trial.Knative, first, 2, 1)
 	Must(placement.Apply(desired, spread, berth.Options{Live: s.live()}))
-	assert.Contains(t, s.to(desired).turn().Step.String(), "only 1 of 2 new pods beside 1 old pod (the hard spread on kubernetes.io/hostname")
+	assert.Contains(t, s.to(desired).turn().Step.String(), "only 1 of 2 new pods beside 1 old pod (at present, the hard spread on kubernetes.io/hostname")
 }
 
 func TestTheSpreadThatPlacementWritesCounts(t *testing.T) {
@@ -104,7 +104,7 @@ func TestTheSpreadThatPlacementWritesCounts(t *testing.T) {
 		desired, settings := plainly(trial.Knative, 2, 2, "", ""), Must(config.Load(fmt.Appendf(nil,
 			"{selectBy: %s, topologySpreadConstraints: [{maxSkew: 1, topologyKey: kubernetes.io/hostname, whenUnsatisfiable: DoNotSchedule}]}", by)))
 		Must(placement.Apply(desired, settings.Spread, berth.Options{Live: s.live()}))
-		assert.Contains(t, s.to(desired).turn().Step.String(), "there is room for only 1 of 2 new pods (the hard spread on kubernetes.io/hostname", by)
+		assert.Contains(t, s.to(desired).turn().Step.String(), "there is room for only 1 of 2 new pods (at present, the hard spread on kubernetes.io/hostname", by)
 	}
 }
 
