@@ -67,7 +67,7 @@ func TestDocsExamplesAllRun(t *testing.T) {
 	examples := regexp.MustCompile(`(?ms)^func (Example\w*)\(.*?^}`).FindAllStringSubmatch(exampleFiles(), -1)
 	require.NotEmpty(t, examples)
 	for _, example := range examples {
-		assert.True(t, strings.Contains(example[0], "// Output:"), "%s never runs", example[1])
+		assert.Contains(t, example[0], "// Output:", "%s never runs", example[1])
 	}
 }
 
@@ -85,8 +85,8 @@ func TestDocsShowTheRealFilesAndOutput(t *testing.T) {
 	assert.Equal(t, read("examples/testdata/churn.yaml"), blocks("docs/rollout.md", "yaml")[0])
 	assert.Equal(t, read("rollout/driver/testdata/twice-through-the-gateway.yaml"), blocks("docs/routers.md", "yaml")[0])
 	printed, shown := strings.ReplaceAll(read("rollout/driver/example_test.go"), "\t// ", ""), blocks("docs/rollout.md", "text")
-	assert.True(t, strings.Contains(printed, shown[0]), "the steps")
-	assert.True(t, strings.Contains(printed, shown[2]), "the refusal")
+	assert.Contains(t, printed, shown[0], "the steps")
+	assert.Contains(t, printed, shown[2], "the refusal")
 	assert.Contains(t, read("config/example_test.go"), blocks("docs/settings.md", "text")[0])
 }
 
@@ -111,7 +111,7 @@ func TestDocsShowAllThatChangesInMerlinsOutput(t *testing.T) {
 		}
 	}
 	shown := blocks("docs/moving.md", "text")[0]
-	ofPredictor := shown[strings.Index(shown, "+"):]
+	ofPredictor := strings.Join(regexp.MustCompile(`(?m)^\+.*\n`).FindAllString(shown, -1), "")
 	assert.Equal(t, shown+strings.ReplaceAll(ofPredictor, "predictor", "transformer"), changes)
 	for component, target := range map[string]string{"predictor": "308", "transformer": "154"} {
 		assert.Equal(t, target, At(ours.Object, "spec", component, "annotations", "autoscaling.knative.dev/target"))

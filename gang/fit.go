@@ -82,9 +82,23 @@ func (s Snapshot) FitInto(buffer *Buffer, colocation Colocation, members ...Memb
 		return Fit{}, err
 	}
 	if !found {
-		return Fit{}, a.refusal()
+		return Fit{}, s.doubtNodeSelector(a.refusal(), colocation, members)
 	}
 	return Fit{found: a}, nil
+}
+
+// doubtNodeSelector takes back a refusal for good that rests only on the namespace's node selector, which needs an admission plugin.
+func (s Snapshot) doubtNodeSelector(refusal *NoFitError, colocation Colocation, members []Member) *NoFitError {
+	selector := s.room().Admission().NodeSelectors[members[0].Pods.id.NamespaceOrDefault()]
+	if !refusal.Never || selector == nil {
+		return refusal
+	}
+	*s.room() = s.room().WithoutNodeSelectors()
+	var unconfined answer
+	if found, err := unconfined.solve(s, colocation, members); err == nil && (found || !unconfined.refusal().Never) {
+		refusal.doubt("the API server may not apply the namespace's node selector, " + selector.String())
+	}
+	return refusal
 }
 
 // forgetTemplates lets go of the caller's memory.

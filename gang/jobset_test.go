@@ -226,3 +226,17 @@ func TestAPinStaysWithinItsNamespacesNodeSelector(t *testing.T) {
 		assert.Equal(t, rack, pinning.Groups[0].Domain.String())
 	}
 }
+
+func TestOnlyANamespacesNodeSelectorIsNoReasonToRefuseForGood(t *testing.T) {
+	namespace := Object("{apiVersion: v1, kind: Namespace, metadata: {name: ml, annotations: {scheduler.alpha.kubernetes.io/node-selector: pool=gone}}}")
+	for room, isForGood := range map[string]bool{"4": false, "3": true} {
+		snapshot := Must(Must(gang.NewSnapshot([]corev1.Node{nodeIn("a", room)}, nil, "rack")).With(namespace))
+		for range 2 { // The first call must leave the snapshot as it was.
+			_, _, err := gang.Pin(newJobSet(), snapshot, Must(gang.Colocate("rack").Build()), berth.Options{})
+			var noFit *gang.NoFitError
+			require.ErrorAs(t, err, &noFit)
+			assert.Equal(t, isForGood, noFit.Never)
+			assert.Equal(t, !isForGood, strings.Contains(err.Error(), "the namespace's node selector, pool=gone"), err)
+		}
+	}
+}

@@ -123,7 +123,10 @@ func (r *Rules) resolveRuntime(spec *corev1.PodSpec) []Refusal {
 // NodeSelectorOf returns the one that PodNodeSelector admission adds to a namespace's pods.
 func NodeSelectorOf(namespace *object.Doc) labels.Set {
 	text := namespace.Annotations().Key("scheduler.alpha.kubernetes.io/node-selector").Text()
-	selector, _ := labels.ConvertSelectorToLabelsMap(text) // Under a bad one no pod is created, and the wait says so.
+	selector, err := labels.ConvertSelectorToLabelsMap(text)
+	if err != nil {
+		return nil // No pod is then created, and the wait says so.
+	}
 	return selector
 }
 

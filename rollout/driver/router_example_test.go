@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
-	"net/http/httptest"
+	"net/http"
 	"net/http/httputil"
 	"net/url"
 	"os"
@@ -48,7 +48,7 @@ func ExampleRouter() {
 	d, _ := driver.New(config, driver.Options{Poll: 20 * time.Millisecond})
 	proxy := &modelProxy{oldName: "fraud-1", newName: "fraud-2"}
 	ask := func() {
-		request := &httputil.ProxyRequest{Out: httptest.NewRequest("POST", "/predict", nil)}
+		request := &httputil.ProxyRequest{Out: new(http.Request)}
 		proxy.rewrite(request)
 		fmt.Println(request.Out.URL)
 	}

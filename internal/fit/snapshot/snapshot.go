@@ -213,6 +213,12 @@ func (s Snapshot) WithNamespaces(docs []*object.Doc, removing bool) Snapshot {
 	return s
 }
 
+// WithoutNodeSelectors returns the snapshot of a cluster that ignores those of namespaces.
+func (s Snapshot) WithoutNodeSelectors() Snapshot {
+	s.admission.NodeSelectors = nil
+	return s
+}
+
 // ToleratingDevices returns the snapshot with ExtendedResourceToleration on or off.
 func (s Snapshot) ToleratingDevices(on bool) Snapshot {
 	s.admission.ToleratesDevices = &on

@@ -42,25 +42,25 @@ func (m *move) widenStrategy(waiting rollout.Step) rollout.Step {
 	if kept >= m.state.KeptReady || kept < fewest {
 		return rollout.Step{}
 	}
-	waiting.Nudge, waiting.DeploymentStrategy = true, m.keepingOfDemand(kept)
+	waiting.Nudge, waiting.DeploymentStrategy = true, m.keepingOfDemand(kept, fewest, kept)
 	return waiting
 }
 
 // keepingOfDemand returns the strategy that keeps so many of the pods that are asked for.
 // It is in percent and has a surge, so that it still keeps its share if the demand falls.
-func (m *move) keepingOfDemand(ready int) *appsv1.DeploymentStrategy {
+//
+// Above 100 pods no percent may be exact: of 300, 1% keeps 297 and 2% keeps 294. One that keeps between fewest and most
+// will then do. Only where there is none is it a count.
+func (m *move) keepingOfDemand(ready, fewest, most int) *appsv1.DeploymentStrategy {
 	demand := m.state.Demand
-	unavailable := demand - ready
-	percent := (100*unavailable + demand - 1) / demand
-	// Above 100 pods no percent may be exact: 1% of 300 lets 3 go, where only 1 may.
-	if letsMoreGo := percent*demand/100 > unavailable; letsMoreGo {
-		leavesAPodAtAnyDemand := unavailable < m.goal.MinReplicas
-		if leavesAPodAtAnyDemand || percent == 1 {
-			return rolling(1, unavailable)
+	roundedUp := (100*(demand-ready) + demand - 1) / demand
+	for _, percent := range [...]int{roundedUp, roundedUp - 1} {
+		kept := demand - percent*demand/100
+		if kept == ready || fewest <= kept && kept <= most {
+			strategy := rolling(1, 0)
+			*strategy.RollingUpdate.MaxUnavailable = intstr.FromString(strconv.Itoa(percent) + "%")
+			return strategy
 		}
-		percent--
 	}
-	strategy := rolling(1, 0)
-	*strategy.RollingUpdate.MaxUnavailable = intstr.FromString(strconv.Itoa(percent) + "%")
-	return strategy
+	return rolling(1, demand-ready)
 }

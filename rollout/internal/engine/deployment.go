@@ -207,7 +207,7 @@ func (m *move) beginDeployment() rollout.Step {
 	case t.From == 0 && t.EndsFit(), m.outage(&t):
 		step.DeploymentStrategy, step.Outage = recreate, t.From > 0
 	case t.WorksAt(t.MinReady) && m.state.Demand > step.Pods:
-		step.DeploymentStrategy = m.keepingOfDemand(t.MinReady)
+		step.DeploymentStrategy = m.keepingOfDemand(t.MinReady, t.MinReady, t.BestMinReady())
 	case t.WorksAt(t.MinReady):
 		step.DeploymentStrategy = rollingUpdate(&t, step.Pods)
 	default:

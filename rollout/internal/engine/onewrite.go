@@ -94,7 +94,7 @@ func (m *move) widestStrategy(t *planner.Transition, count int) *appsv1.Deployme
 		return rolling(surge, count-t.MinReady)
 	}
 	m.state.Demand = count
-	strategy := m.keepingOfDemand(t.MinReady)
+	strategy := m.keepingOfDemand(t.MinReady, t.MinReady, t.BestMinReady())
 	*strategy.RollingUpdate.MaxSurge = intstr.FromInt32(int32(max(surge, 1)))
 	return strategy
 }
