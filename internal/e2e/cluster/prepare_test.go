@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -18,6 +19,20 @@ import (
 
 // helm upgrades or installs the test chart. Unless they are nil, the post-renderer gets the arguments.
 func (s *sandbox) helm(values string, rendererArgs []string) (string, error) {
+	output, err := s.helmCommand(values, rendererArgs).CombinedOutput()
+	return string(output), err
+}
+
+// helmsLog returns what a shell's > would have saved of a refusal.
+func (s *sandbox) helmsLog(values string, rendererArgs []string) string {
+	cmd, log := s.helmCommand(values, rendererArgs), must(os.Create(filepath.Join(s.TempDir(), "log")))
+	cmd.Stdout, cmd.Stderr = log, log
+	require.Error(s, cmd.Run())
+	require.NoError(s, log.Close())
+	return string(must(os.ReadFile(log.Name())))
+}
+
+func (s *sandbox) helmCommand(values string, rendererArgs []string) *exec.Cmd {
 	args := []string{"upgrade", "--install", "m", "../../../examples/testdata/chart", "--set", values}
 	if rendererArgs != nil {
 		args = append(args, "--post-renderer", "berth")
@@ -27,8 +42,7 @@ func (s *sandbox) helm(values string, rendererArgs []string) (string, error) {
 	}
 	cmd := s.commandAs(admin, "helm", args...)
 	cmd.Env = append(cmd.Env, "HOME="+s.TempDir(), "HELM_PLUGINS=../../../examples/rollout", "PATH="+filepath.Dir(example("rollout"))+":"+os.Getenv("PATH"))
-	output, err := cmd.CombinedOutput()
-	return string(output), err
+	return cmd
 }
 
 func TestHelmUpgradesAGPUChart(t *testing.T) {
@@ -66,8 +80,10 @@ func TestHelmUpgradesAGPUChart(t *testing.T) {
 				require.NoError(t, err, output)
 			} else {
 				require.Error(t, err, output)
-				assert.Contains(t, output, row.refusal)
-				assert.Contains(t, output, `using the context "c", and the namespace "`+s.namespace)
+				for _, shown := range []string{output, s.helmsLog(replicas+","+row.values, row.args)} {
+					assert.Contains(t, shown, row.refusal)
+					assert.Contains(t, shown, `using the context "c", and the namespace "`+s.namespace)
+				}
 				output, _ = s.kubectl("get", "configmap/m", "-n", s.namespace, "-o", "jsonpath={.data.model}")
 				assert.Equal(t, "1", output, "nothing is applied")
 			}
