@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/berth/berth/rollout"
+	"github.com/berth/berth/rollout/driver"
 )
 
 // addRuntime adds a ServingRuntime that alone knows how many GPUs a model of its format takes.
@@ -71,4 +72,48 @@ func TestARuntimeThatTheQuotaRefuses(t *testing.T) {
 	s.finish(drive{desired: s.model("small", 1, 1)})
 	s.awaitServing(big.desired)
 	judge()
+}
+
+// KServe's webhook takes this manifest. Its controller then refuses it, and says so only in an event.
+func TestAStorageURIThatKServeDoesNotSupport(t *testing.T) {
+	t.Parallel()
+	for _, mode := range []shape{asKServe, asRaw} {
+		for _, way := range []string{"goes back", "is kept", "is kept unseen", "is applied"} {
+			t.Run(string(mode)+" "+way, func(t *testing.T) {
+				s := newSandbox(t).addGPUs(3)
+				s.addRuntime("small", 1)
+				model := func(version int) shaped {
+					m := shaped{mode, s.model("small", version, 2)}
+					if mode == asRaw {
+						m.with("metadata annotations serving.kserve.io/deploymentMode", "Standard")
+					}
+					return m
+				}
+				require.NoError(t, s.rollOut(model(1)))
+				judge, bad := s.watchSafety(safety{capacity: 3, minReady: 2, boundOnly: true}), model(2).with("POD model storageUri", "foo://b/2")
+				d := must(driver.New(s.host(), driver.Options{KeepCaches: -1, SkipRoom: way == "is kept unseen"}))
+				switch r := s.logged(driver.Rollout{Desired: bad.Unstructured, KeepFailed: way != "goes back"}); way {
+				case "is applied":
+					s.apply(bad)
+				case "is kept unseen":
+					r.StepTimeout = 5 * time.Second
+					require.ErrorAs(t, d.Run(t.Context(), r), new(*driver.BlockedError))
+				default:
+					require.ErrorContains(t, d.Run(t.Context(), r), "StorageURI not supported")
+				}
+				if way == "goes back" {
+					assert.Equal(t, "gs://b/1", s.live(bad, "POD model storageUri"))
+				}
+
+				require.NoError(t, d.Run(t.Context(), s.logged(driver.Rollout{Desired: model(3).Unstructured})))
+				s.eventually(func(c assert.TestingT) {
+					for _, pod := range s.pods(nil) {
+						assert.Equal(c, "gs://b/3", pod.Annotations["internal.serving.kserve.io/storage-initializer-sourceuri"])
+					}
+				})
+				s.awaitReady(2, nil)
+				judge()
+			})
+		}
+	}
 }

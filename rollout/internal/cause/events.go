@@ -24,7 +24,7 @@ const (
 const EventSelector = "involvedObject.kind=Pod,reason!=Scheduled,reason!=FailedScheduling,reason!=Pulling,reason!=Pulled," +
 	"reason!=Created,reason!=Started,reason!=Unhealthy,reason!=BackOff,reason!=Killing"
 
-// Events has those of each pod's name, the oldest first.
+// Events has those of each object's name, the oldest first.
 type Events map[string][]corev1.Event
 
 // EventsIn reads the listed ones.
@@ -56,6 +56,16 @@ func (e Events) last(pod *corev1.Pod, reasons ...string) (last corev1.Event, fou
 		}
 	}
 	return last, found
+}
+
+// Since returns the messages of an object's events that came after a time, the oldest first.
+func (e Events) Since(obj *object.Doc, since time.Time) (messages []string) {
+	for _, event := range e[obj.Name()] {
+		if string(event.InvolvedObject.UID) == obj.Field("metadata", "uid").Text() && timeOf(&event).After(since) {
+			messages = append(messages, event.Message)
+		}
+	}
+	return messages
 }
 
 // PlaceIsComing reports whether a node is being added for a pod, or others are being preempted.

@@ -6,12 +6,47 @@ import (
 	"strings"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/workload"
 	"github.com/berth/berth/rollout"
 	"github.com/berth/berth/rollout/internal/listed"
 )
+
+// kserveEvents returns the read for the faults that KServe reports only in an event, such as a storageUri that it does not support.
+func kserveEvents(w *workload.Workload) []rollout.Read {
+	if w.Kind != workload.InferenceService {
+		return nil
+	}
+	failures := metav1.ListOptions{FieldSelector: "involvedObject.kind=InferenceService,reason=InternalError"}
+	return []rollout.Read{{Resource: listed.Event.Resource(), Options: failures, Optional: true}}
+}
+
+// refusalInEvents returns what KServe has said against the spec since that was last written, or "".
+func (s *Service) refusalInEvents() string {
+	if len(s.events[s.Live.Name()]) == 0 {
+		return ""
+	}
+	messages := s.events.Since(s.Live, s.lastWrite())
+	if at := slices.IndexFunc(messages, unsupported.MatchString); at >= 0 {
+		return messages[at]
+	}
+	return ""
+}
+
+// unsupported leaves out the events of conflicts, which pass.
+var unsupported = regexp.MustCompile(`not supported|must provide only one`)
+
+// kserveSilence is the time after which a spec that KServe has not passed on counts as refused, though no reason is known.
+const kserveSilence = 30 * time.Second
+
+// isRefusedByKServe is asked of a spec that KServe has not passed on.
+func (s *Service) isRefusedByKServe() bool {
+	age, known := s.SinceWrite()
+	return strings.Contains(s.kserveComplaint(), "denied the request") || s.refusalInEvents() != "" || known && age > kserveSilence
+}
 
 func (s *Service) kserveComplaint() string {
 	for _, condition := range s.Live.Field("status", "conditions").Items() {
@@ -68,6 +103,8 @@ func (s *Service) kserveCause() *rollout.Cause {
 		cause.Final = cause.Final && refusal.MatchString(cause.Message) && !strings.Contains(cause.Message, quotaRefusal)
 	case s.Live.Field("status", "modelStatus", "transitionStatus").Text() == "InvalidSpec" && failed.Exists():
 		cause.Reason, cause.Message = failed.Field("reason").Text(), failed.Field("message").Text()
+	case s.refusalInEvents() != "":
+		cause.Reason, cause.Message = "InternalError", s.refusalInEvents()
 	default:
 		return nil
 	}

@@ -67,6 +67,7 @@ func readsOf(w *workload.Workload, options Options, behindRouter bool) (reads []
 		return reads
 	}
 
+	reads = append(reads, kserveEvents(w)...)
 	checkNamespace(w) // It goes into a selector.
 	selectors := map[object.Kind]string{
 		listed.Namespace: "metadata.name=" + w.Namespace(),

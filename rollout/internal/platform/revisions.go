@@ -39,7 +39,7 @@ type front interface {
 	canGoBackTo(revision string) bool
 	// isOfLiveSpec reports whether the last created revision is that of the live spec, not of the one before.
 	isOfLiveSpec(latest *Revision) bool
-	// isRefused reports whether Knative has refused the live spec, which so makes no revision.
+	// isRefused reports whether a controller has refused the live spec, which so makes no revision.
 	isRefused() bool
 	// trueScaling returns the annotations that the desired spec gives a revision.
 	trueScaling() map[string]string

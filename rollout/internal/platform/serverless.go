@@ -97,12 +97,12 @@ func (k serverless) isOfLiveSpec(latest *Revision) bool {
 	return knative(k).isConfigured() && sameMinimum && runsModelOf(passedOn, *k.Stored)
 }
 
-// isRefused reports whether Knative refuses the spec that a rollout has written. KServe's own
-// webhook lets much through that Knative's does not, and checks no quota.
+// isRefused reports whether KServe makes no revision of the spec that a rollout has written. Its own
+// webhook lets much through that its controller or Knative's webhook does not, and checks no quota.
 func (k serverless) isRefused() bool {
 	stamp := k.Stored.Stamp()
 	passedOn := k.revisions.route.service != nil && workload.TemplateOf(k.revisions.route.service).Stamp() == stamp
-	return stamp != "" && !passedOn && strings.Contains(k.kserveComplaint(), "denied the request")
+	return stamp != "" && !passedOn && k.isRefusedByKServe()
 }
 
 func (k serverless) trueScaling() map[string]string {

@@ -244,11 +244,15 @@ func (s *Service) KeepsRecord() bool {
 
 // SinceWrite returns how long ago the live service was last written to, its status aside, and whether that is known.
 func (s *Service) SinceWrite() (_ time.Duration, known bool) {
-	var last time.Time
+	last := s.lastWrite()
+	return s.Now.Sub(last), !s.Now.IsZero() && !last.IsZero()
+}
+
+func (s *Service) lastWrite() (last time.Time) {
 	for _, entry := range s.Live.Field("metadata", "managedFields").Items() {
 		if at := object.Get[metav1.Time](entry.Field("time")); entry.Field("subresource").Text() == "" && at.After(last) {
 			last = at.Time
 		}
 	}
-	return s.Now.Sub(last), !s.Now.IsZero() && !last.IsZero()
+	return last
 }
