@@ -69,7 +69,7 @@ func (t *Tuning) applyTo(template workload.Template) (dropped []string) {
 	}
 	before := predict.Read(template)
 	if !template.Kind.SharesMetadata {
-		defer checkMisplaced(template, before.OnKnative())
+		defer checkMisplaced(template, before.Has().KnativeAutoscaler)
 	}
 	if limit := before.HardConcurrency; limit != nil && *limit == 0 && template.Doc().Stored() {
 		before.HardConcurrency = nil // Knative's webhook has filled it in.
@@ -126,12 +126,12 @@ func disinherit(w *workload.Workload, key string, dropping []string) {
 }
 
 // checkMisplaced finds settings that stand on an object whose annotations do not reach its pods.
-func checkMisplaced(t workload.Template, onKnative bool) {
+func checkMisplaced(t workload.Template, isAutoscaledByKnative bool) {
 	annotations, cure := t.Doc().Annotations(), "move it to "+t.Meta.Field("annotations").Path().String()
 	for _, key := range sorted.Keys(annotations.Strings()) {
 		switch prefix, _, _ := strings.Cut(key, "/"); prefix {
 		case "autoscaling.knative.dev":
-			if onKnative {
+			if isAutoscaledByKnative {
 				annotations.Key(key).Forbid("Knative refuses it here; " + cure)
 			}
 		case "sidecar.istio.io", "proxy.istio.io", "queue.sidecar.serving.knative.dev":

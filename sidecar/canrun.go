@@ -17,7 +17,7 @@ func checkCanRun(w *predict.Workload, p *predict.Prediction) (problems field.Err
 		problems = append(problems, field.Invalid(w.ContainerPath(predict.ProxyContainer).Child("image"), own.Image,
 			"only Istio's injector fills this image in, and these pods are not injected, so they would never start"))
 	}
-	if p.Knative {
+	if p.Has.KnativeAutoscaler {
 		problems = append(problems, checkMemory(predict.QueueMemoryLimit, &p.Values)...)
 		problems = append(problems, checkWholeTarget(p.Value(predict.ClassKey), &p.Values)...)
 	}

@@ -47,7 +47,7 @@ var (
 func (e *edit) writeDrain() {
 	request := int64((e.drain + time.Second - 1) / time.Second)
 	var lasts int64
-	if e.w.OnKnative() {
+	if e.w.Has().QueueProxy {
 		lasts = e.drainByQueue(request)
 	} else {
 		lasts = e.drainByHook(request)
@@ -191,7 +191,7 @@ func saveDrain(t workload.Template, before, after *predict.Workload) {
 // proxyDrain finds a pod that has been given time to finish its requests, behind a proxy that has not.
 func (r *report) proxyDrain(w *predict.Workload, p *predict.Prediction) {
 	grace := ptr.Deref(w.Template.Spec.TerminationGracePeriodSeconds, 0)
-	if !p.Istio || p.Knative || p.Settings.ProxyOutlivesPod || grace <= corev1.DefaultTerminationGracePeriodSeconds {
+	if !p.Istio || p.Has.QueueProxy || p.Settings.ProxyOutlivesPod || grace <= corev1.DefaultTerminationGracePeriodSeconds {
 		return
 	}
 	// One that is given is the user's own measure of the longest request.

@@ -85,14 +85,14 @@ func (e *edit) run() {
 	if problem != nil {
 		e.Fail(problem)
 	}
-	if e.w.OnKServe() {
+	if e.w.Has().ScalingFields {
 		e.moveBoundsToFields()
 	}
-	if e.w.Platform == predict.PlatformKServeRaw {
+	if e.w.Has().ComponentHPA {
 		e.moveTargetToFields()
 		e.checkRawMetric()
 	}
-	if e.w.OnKnative() {
+	if e.w.Has().KnativeAutoscaler {
 		e.tuneKnative()
 	} else {
 		e.dropKnative()
@@ -215,7 +215,7 @@ func (e *edit) dropKnative() {
 	}
 	for _, setting := range slices.Compact(idle) {
 		cure := "run the service Serverless, or leave the setting out"
-		if e.w.Platform == predict.PlatformPlainPods {
+		if !e.w.Has().Autoscales() {
 			cure = "leave the setting out for this workload"
 		} else if setting == predict.KeySpecs[predict.Target].Setting || setting == predict.KeySpecs[predict.MetricKey].Setting {
 			cure = "give the metric cpu or memory, which KServe's HPA can measure"

@@ -11,7 +11,7 @@ import (
 
 // saveComponent writes the tuned fields of an InferenceService's component, and checks them. It does nothing for other kinds.
 func saveComponent(t workload.Template, before, after *predict.Workload) {
-	if !after.OnKServe() {
+	if !after.Has().ScalingFields {
 		return
 	}
 	writeFields(t.Spec, &before.KServe, &after.KServe)

@@ -33,10 +33,10 @@ func ownValuesIn(annotations map[string]string, values *predict.Values) ownValue
 
 func ownValuesOf(w *predict.Workload, values *predict.Values) ownValues {
 	own := ownValuesIn(w.Template.Annotations, values)
-	if w.HardConcurrency != nil && w.OnKnative() {
+	if w.HardConcurrency != nil && w.Has().QueueProxy {
 		own.hardConcurrency = predict.Value{Number: float64(*w.HardConcurrency), Set: true}
 	}
-	if !w.OnKnative() {
+	if !w.Has().KnativeAutoscaler {
 		own.class = predict.TextValue(string(ClassHPA))
 	}
 	return own

@@ -34,17 +34,17 @@ func (r *report) review(t *Tuning, w *predict.Workload, p *predict.Prediction) {
 	r.istio(t, w, p)
 	r.proxyDrain(w, p)
 	r.runtime(w, p.Settings)
-	if p.Knative {
+	if p.Has.KnativeAutoscaler {
 		r.percentage(w, p)
 		r.queueLimits(t, p)
 		r.knativeScaling(p)
-	} else if p.Kserve {
+	} else if p.Has.ComponentHPA {
 		r.rawScaling(t, w)
 	}
 	r.requests(w, p)
 	if t.guaranteed && p.QoS != corev1.PodQOSGuaranteed {
 		cure := "give them CPU and memory limits equal to their requests"
-		if p.Kserve {
+		if p.Has.ModelContainers {
 			cure += "; KServe's own containers are set for the whole cluster"
 		}
 		r.add(CodeNotGuaranteed, field.NewPath("spec"), cure, "the pod is %s because of %s", p.QoS, strings.Join(p.Unequal, ", "))
@@ -161,8 +161,8 @@ func (r *report) rawScaling(t *Tuning, w *predict.Workload) {
 
 func (r *report) requests(w *predict.Workload, p *predict.Prediction) {
 	measured := predict.Metric(p.Values[predict.MetricKey].Text)
-	onUtilisation := measured == predict.MetricCPU || measured == predict.MetricMemory && !p.Knative
-	if fewest, most := p.Bounds(); w.Platform == predict.PlatformPlainPods || p.UsesKPA() || !onUtilisation || fewest == most || len(p.Unrequested) == 0 {
+	onUtilisation := measured == predict.MetricCPU || measured == predict.MetricMemory && !p.Has.KnativeAutoscaler
+	if fewest, most := p.Bounds(); !p.Has.Autoscales() || p.UsesKPA() || !onUtilisation || fewest == most || len(p.Unrequested) == 0 {
 		return
 	}
 	r.add(CodeAutoscalerWithoutRequest, field.NewPath("spec", "containers"), "give each a request",

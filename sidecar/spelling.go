@@ -25,7 +25,7 @@ func (r *report) keys(w *predict.Workload) {
 	var doubtful []string
 	for name := range w.Template.Annotations {
 		// Most keys are known, and right where they are.
-		if !isKnownKey.Has(name) || !w.OnKnative() || w.OnKServe() && strings.HasSuffix(name, "cale") {
+		if !isKnownKey.Has(name) || !w.Has().KnativeAutoscaler || w.Has().ScalingFields && strings.HasSuffix(name, "cale") {
 			doubtful = append(doubtful, name)
 		}
 	}
@@ -38,9 +38,9 @@ func (r *report) keys(w *predict.Workload) {
 		case !under(predict.IstioPrefix, predict.ProxyPrefix, predict.QueuePrefix, predict.AutoscalingPrefix):
 		case !isKnownKey.Has(name):
 			r.add(CodeUnknownKey, predict.AnnotationPath(name), hint(name), "nothing reads this key")
-		case !w.OnKnative() && under(predict.QueuePrefix, predict.AutoscalingPrefix):
+		case !w.Has().KnativeAutoscaler && under(predict.QueuePrefix, predict.AutoscalingPrefix):
 			r.add(CodeIdleInRawMode, predict.AnnotationPath(name), "remove it", "without Knative it does nothing")
-		case w.OnKServe() && slices.Contains([]string{predict.KeySpecs[predict.MinScale].Name, predict.KeySpecs[predict.MinScale].Old, predict.KeySpecs[predict.MaxScale].Name}, name):
+		case w.Has().ScalingFields && slices.Contains([]string{predict.KeySpecs[predict.MinScale].Name, predict.KeySpecs[predict.MinScale].Old, predict.KeySpecs[predict.MaxScale].Name}, name):
 			r.add(CodeIdleSetting, predict.AnnotationPath(name), "use minReplicas and maxReplicas", "KServe drops or overrides it")
 		}
 	}

@@ -13,7 +13,7 @@ func (w *Workload) ModelResources(settings *Cluster, scratch *corev1.ResourceReq
 		return nil
 	}
 	own, defaults := &w.Template.Spec.Containers[index].Resources, &settings.Model
-	if !w.OnKServe() {
+	if !w.Has().ModelContainers {
 		return own
 	} else if w.KServe.FromRuntime && w.KServe.RuntimeResources != nil {
 		defaults = w.KServe.RuntimeResources
@@ -32,7 +32,7 @@ func (w *Workload) ModelResources(settings *Cluster, scratch *corev1.ResourceReq
 
 // ContradictsGuess reports whether the model's lone request or limit rules out the stock figures, which stand in for an unknown runtime's.
 func (w *Workload) ContradictsGuess(settings *Cluster, name corev1.ResourceName) bool {
-	if !w.OnKServe() || !w.KServe.FromRuntime || w.KServe.RuntimeResources != nil || settings.modelGiven || w.Model() < 0 {
+	if !w.Has().ModelContainers || !w.KServe.FromRuntime || w.KServe.RuntimeResources != nil || settings.modelGiven || w.Model() < 0 {
 		return false
 	}
 	own, stock := &w.Template.Spec.Containers[w.Model()].Resources, podcost.ValueOf(name, settings.Model.Limits[name])

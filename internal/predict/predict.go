@@ -33,8 +33,8 @@ type Prediction struct {
 	Values Values
 	// Proxy has istio-proxy's, which the workload's own container of that name can change.
 	Proxy            [QueueCPURequest]Value
-	Istio, Knative   bool
-	Kserve           bool
+	Istio            bool
+	Has              Features
 	workers          int
 	HardConcurrency  float64
 	Requests, Limits []podcost.Amount
@@ -61,13 +61,13 @@ func (b *Buffer) Predict(settings *Cluster, w *Workload) (Prediction, error) {
 
 // PredictSettings works out all but what needs the whole pod.
 func (b *Buffer) PredictSettings(settings *Cluster, w *Workload, p *Prediction) field.ErrorList {
-	*p = Prediction{Settings: settings, Istio: w.InjectsIstio(settings), Knative: w.OnKnative(), Kserve: w.OnKServe(), HardConcurrency: settings.hardConcurrency}
+	*p = Prediction{Settings: settings, Istio: w.InjectsIstio(settings), Has: w.Has(), HardConcurrency: settings.hardConcurrency}
 	w.Read(&p.Values)
-	if p.Kserve {
+	if p.Has.ScalingFields {
 		p.Values[MinScale] = p.Values[MinScale].Or(fieldValue(1, "spec.minReplicas"))
 		p.Values[ClassKey] = p.Values[ClassKey].Or(TextValue(string(ClassKPA)))
 	}
-	if !p.Knative {
+	if !p.Has.KnativeAutoscaler {
 		p.Values[ClassKey] = TextValue(string(ClassHPA))
 		p.Values[MetricKey] = p.Values[MetricKey].Or(TextValue(string(MetricCPU)))
 	}
@@ -76,7 +76,7 @@ func (b *Buffer) PredictSettings(settings *Cluster, w *Workload, p *Prediction) 
 	}
 	model := w.ModelResources(settings, &b.model)
 	problems := p.Values.Resolve(settings, model)
-	if w.HardConcurrency != nil && p.Knative {
+	if w.HardConcurrency != nil && p.Has.QueueProxy {
 		p.HardConcurrency = float64(*w.HardConcurrency)
 		problems = append(problems, check.Range("spec.containerConcurrency", p.HardConcurrency, 0, settings.HardConcurrencyLimit)...)
 	}
@@ -129,15 +129,15 @@ func (b *Buffer) inject(w *Workload, p *Prediction) {
 		queue.Fill(&b.queue)
 		pod.Containers = append(pod.Containers, corev1.Container{Name: "queue-proxy", Resources: b.queue})
 	}
-	if p.Kserve && w.KServe.Agent {
+	if p.Has.ModelContainers && w.KServe.Agent {
 		pod.Containers = append(pod.Containers, corev1.Container{Name: "agent", Resources: p.Settings.agent})
 	}
-	if p.Kserve && w.KServe.Modelcar {
+	if p.Has.ModelContainers && w.KServe.Modelcar {
 		resources := corev1.ResourceRequirements{Requests: modelcarResources, Limits: modelcarResources}
 		pod.Containers = append(pod.Containers, corev1.Container{Name: "modelcar", Resources: resources})
 		pod.InitContainers = append(pod.InitContainers, corev1.Container{Name: "modelcar-init", Resources: resources})
 	}
-	if p.Kserve && w.KServe.StorageInitializer {
+	if p.Has.ModelContainers && w.KServe.StorageInitializer {
 		pod.InitContainers = append(pod.InitContainers, corev1.Container{Name: "storage-initializer", Resources: p.Settings.storageInitializer})
 	}
 }
@@ -225,7 +225,7 @@ func (p Prediction) IstioProxy() (Resources, bool) {
 
 // QueueProxy returns queue-proxy's resources, and whether the pod has that container.
 func (p Prediction) QueueProxy() (Resources, bool) {
-	if !p.Knative {
+	if !p.Has.QueueProxy {
 		return Resources{}, false
 	}
 	return resourcesOf(p.Values[QueueCPURequest:QueueStorageLimit+1], QueueCPURequest), true

@@ -6,7 +6,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/workload"
 )
@@ -14,12 +13,12 @@ import (
 // Read returns what bears on the prediction for a template. It shares memory with the object.
 func Read(t workload.Template) *Workload {
 	read := &Workload{Platform: platformOf(t), Template: t.Pod(), PodLevel: t.PodLevel()}
-	if read.Platform == PlatformPlainPods {
+	if !read.Has().Autoscales() {
 		return read
 	}
 	read.HardConcurrency = object.Get[*int](t.Spec.Field("containerConcurrency"))
 	read.TimeoutSeconds = object.Get[*int](t.Timeout())
-	if !read.OnKServe() {
+	if !read.Has().ScalingFields {
 		return read
 	}
 	read.KServe = KServeFields{
@@ -35,18 +34,6 @@ func Read(t workload.Template) *Workload {
 	}
 	readStorage(t, read)
 	return read
-}
-
-func platformOf(t workload.Template) Platform {
-	switch {
-	case t.Kind == workload.KnativeService:
-		return PlatformKnative
-	case t.Kind != workload.InferenceService:
-		return PlatformPlainPods
-	case t.Mode == berth.RawDeployment:
-		return PlatformKServeRaw
-	}
-	return PlatformKServeServerless
 }
 
 // readStorage notes which containers KServe injects to bring the model.
@@ -69,12 +56,12 @@ func readStorage(t workload.Template, read *Workload) {
 // where the cluster or the template shows a mesh: most pods that work in groups are in none. The pod's lists are replaced, not changed.
 func Inject(settings *Cluster, t workload.Template, pod *corev1.PodTemplateSpec) error {
 	w := &Workload{Platform: PlatformPlainPods, Template: *pod, PodLevel: t.PodLevel()}
-	if platform := platformOf(t); platform.isKServe() && !t.Follows {
+	if platform := platformOf(t); platform.features().ModelContainers && !t.Follows {
 		w.Platform, w.KServe = platform, Read(t).KServe
 		w.KServe.FromRuntime, w.KServe.RuntimeResources = true, new(corev1.ResourceRequirements) // The pod has them already.
 	}
 	if !w.expectsIstio(settings) {
-		if !w.OnKServe() {
+		if !w.Has().ModelContainers {
 			return nil
 		}
 		w.Template.Labels = map[string]string{InjectKey: "false"}

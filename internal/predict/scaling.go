@@ -11,11 +11,13 @@ func (p *Prediction) cluster() *Cluster { return cmp.Or(p.Settings, Stock) }
 func (p *Prediction) Value(k Key) Value { return p.Values[k].Or(p.cluster().Values[k]) }
 
 // UsesKPA reports whether Knative's own autoscaler scales the pods.
-func (p *Prediction) UsesKPA() bool { return p.Knative && Class(p.Value(ClassKey).Text) == ClassKPA }
+func (p *Prediction) UsesKPA() bool {
+	return p.Has.KnativeAutoscaler && Class(p.Value(ClassKey).Text) == ClassKPA
+}
 
 // Bounds returns the fewest and the most replicas in force. A most of 0 means no limit.
 func (p Prediction) Bounds() (fewest, most int) {
-	if !p.Knative {
+	if !p.Has.KnativeAutoscaler {
 		// KServe's HPA raises the minimum to 1, and the maximum to the minimum.
 		fewest = max(int(p.Values[MinScale].Number), 1)
 		return fewest, max(int(p.Values[MaxScale].Number), fewest)
@@ -73,7 +75,7 @@ func (p Prediction) Replicas(load float64) int {
 func (p Prediction) ActivatorInPath(readyPods int, load float64) bool {
 	burst := p.Value(BurstCapacity).Number
 	switch {
-	case !p.Knative:
+	case !p.Has.KnativeAutoscaler:
 		return false
 	case readyPods <= 0:
 		return true

@@ -9,18 +9,6 @@ import (
 	"github.com/berth/berth/internal/workload"
 )
 
-// Platform is what runs a workload's pods.
-type Platform string
-
-// The platforms. An empty one means PlatformKnative.
-const (
-	PlatformKnative          Platform = "Knative"
-	PlatformKServeServerless Platform = "KServeServerless"
-	PlatformKServeRaw        Platform = "KServeRaw"
-	// PlatformPlainPods is a Deployment, a Job or the like, where only Istio's settings apply.
-	PlatformPlainPods Platform = "PlainPods"
-)
-
 // Workload is a pod template, with the fields beside it that tuning reads and
 // writes.
 type Workload struct {
@@ -56,31 +44,21 @@ type KServeFields struct {
 	RuntimeResources *corev1.ResourceRequirements
 }
 
-// OnKnative reports whether Knative runs the pods.
-func (w *Workload) OnKnative() bool {
-	return w.Platform != PlatformKServeRaw && w.Platform != PlatformPlainPods
-}
-
-// OnKServe reports whether the pods are a component of an InferenceService.
-func (w *Workload) OnKServe() bool { return w.Platform.isKServe() }
-
-func (p Platform) isKServe() bool { return p == PlatformKServeServerless || p == PlatformKServeRaw }
-
 // Read returns the settings that the platform will act on.
 func (w *Workload) Read(vs *Values) {
 	annotations := w.Template.Annotations
-	if w.OnKnative() {
+	if w.Has().KnativeAutoscaler {
 		vs.Read(annotations, KeyCount)
 	} else {
 		vs.Read(annotations, QueueCPURequest)
 	}
-	if !w.OnKServe() {
+	if !w.Has().ScalingFields {
 		return
 	}
 	fields := &w.KServe
 	// KServe drops both dashed bounds. Of the old spellings only maxScale gets through.
 	vs[MinScale], vs[MaxScale] = Value{}, Value{}
-	if text, ok := annotations[KeySpecs[MaxScale].Old]; ok && w.OnKnative() {
+	if text, ok := annotations[KeySpecs[MaxScale].Old]; ok && w.Has().KnativeAutoscaler {
 		vs[MaxScale] = MaxScale.Parse(text, KeySpecs[MaxScale].Old)
 	}
 	if fields.MinReplicas != nil {
@@ -106,7 +84,11 @@ func fieldValue(number int, from string) Value {
 func (w *Workload) Model() int {
 	containers := w.Template.Spec.Containers
 	for i := range containers {
-		if w.OnKServe() && containers[i].Name == "kserve-container" || !w.OnKServe() && len(containers[i].Ports) > 0 && containers[i].Name != ProxyContainer {
+		isModel := len(containers[i].Ports) > 0 && containers[i].Name != ProxyContainer
+		if w.Has().ModelContainers {
+			isModel = containers[i].Name == workload.ModelContainer
+		}
+		if isModel {
 			return i
 		}
 	}
@@ -115,7 +97,7 @@ func (w *Workload) Model() int {
 
 // Scaler returns what scales a raw InferenceService, and "" for any other workload.
 func (w *Workload) Scaler() string {
-	if w.Platform != PlatformKServeRaw {
+	if !w.Has().ComponentHPA {
 		return ""
 	}
 	return cmp.Or(w.Template.Annotations[workload.AutoscalerAnnotation], "hpa")

@@ -93,6 +93,14 @@ func leaderWorkerTemplates(w *Workload, _ berth.Options) []Template {
 	return templates
 }
 
+// runInChildGroups is for the templates of another kind, whose controller hands them on to a LeaderWorkerSet of this name.
+func runInChildGroups(templates []Template, name string, bounds Bounds, size int) *Group {
+	for i := range templates {
+		templates[i].Child = Child{Kind: LeaderWorkerSet, Name: name}
+	}
+	return leadAndFollow(templates, name, bounds, size)
+}
+
 // leadAndFollow makes one or two templates those of a LeaderWorkerSet of this name.
 func leadAndFollow(templates []Template, name string, bounds Bounds, size int) *Group {
 	first := &templates[0]

@@ -130,9 +130,9 @@ func llmPart(part object.Node, role, suffix string) []Template {
 	if isDataParallel(part) {
 		size = max(part.Field("parallelism", "data").Int(1)/max(part.Field("parallelism", "dataLocal").Int(1), 1), 1)
 	}
-	templates, child := []Template{template("template", "-leader"), template("worker", "-worker")}, Child{Kind: LeaderWorkerSet, Name: childName(doc.Name(), "-kserve-mn"+suffix)}
-	leadAndFollow(templates, child.Name, bounds, size).Name = strings.TrimSuffix(templates[0].Role, "-leader")
-	templates[0].Child, templates[1].Child, templates[1].SharesMeta = child, child, true
+	templates := []Template{template("template", "-leader"), template("worker", "-worker")}
+	group := runInChildGroups(templates, childName(doc.Name(), "-kserve-mn"+suffix), bounds, size)
+	group.Name, templates[1].SharesMeta = strings.TrimSuffix(templates[0].Role, "-leader"), true
 	return templates
 }
 

@@ -54,7 +54,7 @@ func (p *Pod) Guesses() (doubts doubt.List) {
 	const byFirstPod = "watch whether the first new pod gets a node"
 	classIsKnown := p.source.Seen.Rules.RuntimeClasses != nil || p.sample != nil && same(p.RuntimeClassName, p.sample.Spec.RuntimeClassName)
 	read := predict.Read(p.source.Template)
-	mayGetClass := read.OnKnative() && p.RuntimeClassName == nil && p.source.Knative.Deployment["runtime-class-name"] != ""
+	mayGetClass := read.Has().KnativeDefaults && p.RuntimeClassName == nil && p.source.Knative.Deployment["runtime-class-name"] != ""
 
 	add(p.runtimeUnknown && p.source.Cost == nil, doubt.Either, "the model's ServingRuntime was not read", "allow listing servingruntimes and clusterservingruntimes")
 	add(p.RuntimeClassName != nil && !classIsKnown, doubt.Either, "the pods' RuntimeClass was not read", "allow listing runtimeclasses")

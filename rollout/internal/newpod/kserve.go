@@ -87,7 +87,7 @@ func (p *Pod) addRunningRuntime(spec *corev1.PodSpec) bool {
 // selectAccelerator does what KServe's webhook for pods does.
 func selectAccelerator(read *predict.Workload, spec *corev1.PodSpec) {
 	accelerator := read.Template.Annotations["serving.kserve.io/gke-accelerator"]
-	if !read.OnKServe() || accelerator == "" {
+	if !read.Has().ModelContainers || accelerator == "" {
 		return
 	}
 	if _, hasGPU := podcost.List(podcost.Spec{PodSpec: spec}, podcost.Limits)["nvidia.com/gpu"]; hasGPU {

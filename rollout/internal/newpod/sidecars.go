@@ -61,7 +61,7 @@ func (p *Pod) withSidecars(read *predict.Workload, hasServer bool) *corev1.PodSp
 		if hasServer {
 			*resources = *own[i].Resources.DeepCopy()
 		}
-		if read.OnKnative() {
+		if read.Has().KnativeDefaults {
 			fillKnativeDefaults(resources, p.source.Knative.Defaults)
 		}
 	}
