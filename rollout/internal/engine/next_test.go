@@ -248,3 +248,12 @@ func TestARevisionThatIsBornLargeBesideItsTwinIsCutAndNotDrained(t *testing.T) {
 }
 
 const gpu = "nvidia.com/gpu"
+
+func TestADipCanBeginMidway(t *testing.T) {
+	goal := engine.Goal{Revision: "new", MinReplicas: 2, Policy: Must(rollout.NewPolicy().AllowDowntime().Build())}
+	midway := []engine.Revision{held("old", 1, 50, 2), held("new", 1, 50, 0)}
+	assert.False(t, engine.BeginsDip(goal, stateOf(3, midway...)))
+	assert.True(t, engine.BeginsDip(goal, stateOf(2, midway...)), "the spare pod's room is gone")
+	midway[1].Ready = 0
+	assert.False(t, engine.BeginsDip(goal, stateOf(2, midway...)), "a step away from a crash waits for nobody")
+}

@@ -45,8 +45,10 @@ func BeginsDip(goal Goal, state State) bool {
 		return false
 	}
 	t := m.transition(nil)
-	hasAllOldPods := m.forward && m.source.asked() >= t.From
-	return hasAllOldPods && m.dipsForWantOfRoom(&t)
+	hasAllOldPods := m.source.asked() >= t.From
+	// Midway, another rollout may have the room for a moment.
+	hasNotDipped := m.source.asked() > 0 && m.source.serving()+m.dest.serving() >= m.minReadyFor(t.From, t.To)
+	return m.forward && (hasAllOldPods || hasNotDipped) && m.dipsForWantOfRoom(&t)
 }
 
 func (m *move) dipsForWantOfRoom(t *planner.Transition) bool {
