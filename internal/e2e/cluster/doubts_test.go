@@ -85,7 +85,7 @@ func TestATryThatIsCutShortGoesOnInTheRoomThatThereIs(t *testing.T) {
 func TestAFirstDeploymentOnAPoolAtZeroIsTried(t *testing.T) {
 	s := newSandbox(t).addGPUs(1)
 	first := s.shaped(asDeployment, 1, 1).with("POD nodeSelector", "{accelerator: h100}")
-	assert.Contains(t, fmt.Sprint(s.preview(first, policy).Next.Findings), "their pool may be at zero")
+	assert.Contains(t, fmt.Sprint(s.preview(first, policy).Next.Findings), "their node pool may be scaled to zero")
 	run := background(func() error { return s.rollOut(first) })
 	s.awaitVersions(map[string]int{"1?": 1})
 	s.addNode("added", 16, 1, "a", "z", func(node *corev1.Node) { node.Labels["accelerator"] = "h100" })
