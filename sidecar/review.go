@@ -41,7 +41,7 @@ func (r *report) review(t *Tuning, w *predict.Workload, p *predict.Prediction) {
 	} else if p.Has.ComponentHPA {
 		r.rawScaling(t, w)
 	}
-	r.requests(w, p)
+	r.requests(p)
 	if t.guaranteed && p.QoS != corev1.PodQOSGuaranteed {
 		cure := "give them CPU and memory limits equal to their requests"
 		if p.Has.ModelContainers {
@@ -159,7 +159,7 @@ func (r *report) rawScaling(t *Tuning, w *predict.Workload) {
 	}
 }
 
-func (r *report) requests(w *predict.Workload, p *predict.Prediction) {
+func (r *report) requests(p *predict.Prediction) {
 	measured := predict.Metric(p.Values[predict.MetricKey].Text)
 	onUtilisation := measured == predict.MetricCPU || measured == predict.MetricMemory && !p.Has.KnativeAutoscaler
 	if fewest, most := p.Bounds(); !p.Has.Autoscales() || p.UsesKPA() || !onUtilisation || fewest == most || len(p.Unrequested) == 0 {
