@@ -3,10 +3,12 @@ package cluster_test
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/berth/berth/gang"
@@ -57,13 +59,16 @@ func kubeflowJobsLandAndMove(t *testing.T) {
 			s.awaitGPUPods("r1", "r1", "r1")
 			uid := stored(s, obj).GetUID()
 
-			s.loseNodes("r1-0")
+			// The first pod with a GPU is the master, or a launcher that works, which a Job of its own controls.
+			withGPU := slices.DeleteFunc(s.pods(nil), func(pod corev1.Pod) bool { return pod.Spec.NodeName == s.pool+"-cpu-0" })
+			first := strings.TrimPrefix(withGPU[0].Spec.NodeName, s.pool+"-")
+			s.loseNodes(first)
 			s.awaitGPUPods("r2", "r2", "r2")
 			s.awaitState(f, gang.StateRunning, "")
 
 			// A pod's name is fixed, so one that is stuck has no successor.
 			lost := s.pods(nil)[len(s.pods(nil))-1].Spec.NodeName[len(s.pool)+1:]
-			s.addNode("r1-0", 4, 1, "r1", "z")
+			s.addNode(first, 4, 1, "r1", "z")
 			s.silenceNode(lost)
 			s.awaitState(f, gang.StateWaiting, "stuck Terminating on the node "+s.pool+"-"+lost)
 			s.awaitGPUPods()
