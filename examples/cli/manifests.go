@@ -32,7 +32,8 @@ func (s Streams) Manifests(name string) ([]*unstructured.Unstructured, error) {
 	return Load(s, name, manifest.MaxBytes, manifest.Parse)
 }
 
-// PassNothing is a filter's answer to an error of Manifests. A chart may render nothing, and Helm refuses blank output from a post-renderer.
+// PassNothing is a filter's answer to an error of Manifests.
+// A chart may render nothing, and Helm refuses blank output from a post-renderer.
 func (s Streams) PassNothing(err error, asJSON bool) error {
 	if !errors.Is(err, manifest.ErrEmpty) {
 		return err

@@ -125,7 +125,9 @@ func show(to io.Writer, obj *unstructured.Unstructured, demands []gang.Demand, p
 				return cmp.Or(chosen[b.Domain.String()]-chosen[a.Domain.String()], b.Pods-a.Pods)
 			})
 		}
-		cli.Say(to, "%s: %s has %s of %s", cli.Name(obj), cli.Printable(demand.Role, cli.LongestName), count(demand.Groups, unit), count(demand.Size, "pod"))
+		role := cli.Printable(demand.Role, cli.LongestName)
+		groups, pods := count(demand.Groups, unit), count(demand.Size, "pod")
+		cli.Say(to, "%s: %s has %s of %s", cli.Name(obj), role, groups, pods)
 		table := tabwriter.NewWriter(to, 0, 0, 2, ' ', 0)
 		cli.Say(table, "  DOMAIN\tROOM\tCHOSEN")
 		for _, room := range rooms[:min(len(rooms), shownDomains)] {

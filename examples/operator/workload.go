@@ -45,7 +45,8 @@ func deploymentOf(model *Model) client.Object {
 }
 
 func inferenceServiceOf(model *Model) client.Object {
-	server := map[string]any{"name": "kserve-container", "image": model.Spec.Image, "resources": map[string]any{"limits": map[string]any{gpu: "1"}}}
+	oneGPU := map[string]any{"limits": map[string]any{gpu: "1"}}
+	server := map[string]any{"name": "kserve-container", "image": model.Spec.Image, "resources": oneGPU}
 	predictor := map[string]any{"minReplicas": int64(ptr.Deref(model.Spec.Replicas, 1)), "containers": []any{server}}
 	if len(model.Spec.PodAnnotations) > 0 {
 		_ = unstructured.SetNestedStringMap(predictor, model.Spec.PodAnnotations, "annotations") // Nothing is in its way.

@@ -50,9 +50,12 @@ type command struct {
 
 func (c *command) parse(flags *flag.FlagSet, args []string) error {
 	flags.StringVar(&c.target.Context, "context", "", "`name` of the kubeconfig's context (default: the current one)")
-	flags.StringVar(&c.target.Namespace, "namespace", "", "`name` of the namespace for a manifest that has none (default: the context's), or the one to audit (default: all)")
-	settingsFile := flags.String("config", "", "`file` of the operator's settings, for its policy and the cluster's facts; flags win over it")
-	prepares := flags.Bool("prepare", false, "print FILE with a strategy that fits in each workload, for another tool to apply, and write nothing")
+	flags.StringVar(&c.target.Namespace, "namespace", "",
+		"`name` of the namespace for a manifest that has none (default: the context's), or the one to audit (default: all)")
+	settingsFile := flags.String("config", "",
+		"`file` of the operator's settings, for its policy and the cluster's facts; flags win over it")
+	prepares := flags.Bool("prepare", false,
+		"print FILE with a strategy that fits in each workload, for another tool to apply, and write nothing")
 	audits := flags.Bool("audit", false, "list the workloads and whether each could be updated now, and write nothing; it takes no FILE")
 	asJSON := cli.JSONFlag(flags, "yaml")
 	capacity := flags.Int("capacity", 0, "most pods that the service may have at once (default: what the nodes and the quotas have room for)")
