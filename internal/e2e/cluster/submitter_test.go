@@ -11,7 +11,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
@@ -177,12 +176,7 @@ func (s *sandbox) collectPodsOn(nodes ...string) {
 	require.NoError(s, kube.List(s.Context(), &list, client.InNamespace(s.namespace)))
 	for _, pod := range list.Items {
 		if slices.Contains(nodes, strings.TrimPrefix(pod.Spec.NodeName, s.pool+"-")) {
-			// An MPIJob's launcher is a Job's pod, and the Job keeps its finalizer there until the pod has ended.
-			ofKubeflow := pod.Labels[workload.KubeflowJobLabel] != ""
-			ofJob := slices.Contains(pod.Finalizers, batchv1.JobTrackingFinalizer)
-			if ofJob || !ofKubeflow {
-				s.endPod(&pod, corev1.PodFailed)
-			}
+			s.endPod(&pod, corev1.PodFailed)
 			require.NoError(s, client.IgnoreNotFound(kube.Delete(s.Context(), &pod, client.GracePeriodSeconds(0))))
 		}
 	}

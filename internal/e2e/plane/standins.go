@@ -104,10 +104,8 @@ func (k *kubelet) sync(pod *corev1.Pod) {
 				ready, containers = corev1.ConditionFalse, fmt.Sprintf(crashLoop, pod.Spec.Containers[0].Name, message)
 			}
 			now := time.Now().UTC().Format(time.RFC3339)
-			patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"status":{"phase":"Running","startTime":%q,"podIP":%q,"conditions":[{"type":"Ready","status":%q,"lastTransitionTime":%q}],"containerStatuses":%s}}`,
-				pod.UID, boundAt, address(), ready, now, containers)
-			_, err := pods.Patch(k.ctx, pod.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
-			return err
+			return k.endPending(pod, fmt.Sprintf(`{"phase":"Running","startTime":%q,"podIP":%q,"conditions":[{"type":"Ready","status":%q,"lastTransitionTime":%q}],"containerStatuses":%s}`,
+				boundAt, address(), ready, now, containers))
 		})
 	case pod.Annotations[Crashes] != "" && pod.Annotations[CrashesOnly] == "" && len(pod.Status.ContainerStatuses) == 0:
 		k.once(pod, Crashes, func() error {
@@ -117,6 +115,22 @@ func (k *kubelet) sync(pod *corev1.Pod) {
 			_, err := pods.Patch(k.ctx, pod.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
 			return err
 		})
+	}
+}
+
+// endPending patches the status of a pod that is still Pending. The API server would let a late start revive one that has failed.
+func (k *kubelet) endPending(pod *corev1.Pod, status string) error {
+	pods := k.kube.CoreV1().Pods(pod.Namespace)
+	for {
+		live, err := pods.Get(k.ctx, pod.Name, metav1.GetOptions{})
+		if err != nil || live.UID != pod.UID || live.Status.Phase != corev1.PodPending {
+			return err
+		}
+		patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q},"status":%s}`, live.ResourceVersion, status)
+		_, err = pods.Patch(k.ctx, pod.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
+		if !apierrors.IsConflict(err) {
+			return err
+		}
 	}
 }
 
