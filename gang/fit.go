@@ -93,9 +93,10 @@ func (s Snapshot) doubtNodeSelector(refusal *NoFitError, colocation Colocation, 
 	if !refusal.Never || selector == nil {
 		return refusal
 	}
-	*s.room() = s.room().WithoutNodeSelectors()
 	var unconfined answer
-	if found, err := unconfined.solve(s, colocation, members); err == nil && (found || !unconfined.refusal().Never) {
+	found, err := unconfined.solve(Snapshot(s.room().WithoutNodeSelectors()), colocation, members)
+	couldEverFit := err == nil && (found || !unconfined.refusal().Never)
+	if couldEverFit {
 		refusal.doubt("the API server may not apply the namespace's node selector, " + selector.String())
 	}
 	return refusal
@@ -219,12 +220,20 @@ func checkFit(s *Snapshot, c *Colocation, members []Member) error {
 		if own := members[i].check(); len(own) > 0 {
 			problems = append(problems, check.Under(field.NewPath("members").Index(i), check.Error(own...))...)
 		}
-		if first, own := &members[0].Pods, &members[i].Pods; (first.inGroups() || own.inGroups()) && (first.inGroups() != own.inGroups() || first.id.Value != own.id.Value || first.id.Groups != own.id.Groups) {
+		if !canBeOneGang(&members[0].Pods, &members[i].Pods) {
 			problems = append(problems, field.Forbidden(field.NewPath("members").Index(i).Child("pods"), "members that make groups together must be of one workload, and of as many groups"))
 		}
 		total += members[i].Pods.id.Groups * members[i].Pods.id.Size
 	}
 	return check.Error(append(problems, check.Range("members.pods", total, 0, check.MaxReplicas)...)...)
+}
+
+// canBeOneGang reports whether neither makes groups with other members, or both make the same groups.
+func canBeOneGang(a, b *Pods) bool {
+	if !a.inGroups() || !b.inGroups() {
+		return a.inGroups() == b.inGroups()
+	}
+	return a.id.Value == b.id.Value && a.id.Groups == b.id.Groups
 }
 
 func (m *Member) check() field.ErrorList {

@@ -13,7 +13,7 @@ import (
 // Read returns what bears on the prediction for a template. It shares memory with the object.
 func Read(t workload.Template) *Workload {
 	read := &Workload{Platform: platformOf(t), Template: t.Pod(), PodLevel: t.PodLevel()}
-	if !read.Has().Autoscales() {
+	if !read.Has().RequestLimits {
 		return read
 	}
 	read.HardConcurrency = object.Get[*int](t.Spec.Field("containerConcurrency"))
