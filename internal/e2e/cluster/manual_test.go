@@ -2,6 +2,7 @@ package cluster_test
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -51,7 +52,6 @@ var runsElsewhere = regexp.MustCompile(`^go test \./\.\.\.$|^go get |internal/e2
 // startingStates prepare what a page assumes, and return a user with the rights that it names. Other pages start from nothing.
 var startingStates = map[string]func(s *sandbox) *rest.Config{
 	"README.md":    runningChurn,
-	"behaviour.md": runningChurn,
 	"room.md":      runningChurn,
 	"symptoms.md":  runningChurn,
 	"gang.md":      func(s *sandbox) *rest.Config { return s.addRoom(3, 3).submitterRights() },
@@ -59,7 +59,11 @@ var startingStates = map[string]func(s *sandbox) *rest.Config{
 	"operators.md": func(s *sandbox) *rest.Config { return s.addGPUs(1).operatorRights() },
 	"moving.md": func(s *sandbox) *rest.Config {
 		s.create(s.manifest(isvcHead+"metadata: {name: fraud-12}\nspec: {predictor: {"+gpuContainer+"}}", 1))
-		return s.host()
+		return s.userWith("reader", rightToGet("serving.kserve.io", "inferenceservices"), nil)
+	},
+	"behaviour.md": func(s *sandbox) *rest.Config {
+		runningChurn(s)
+		return s.userWith("differ", slices.Concat(driver.NamespaceRights(), rightToGet("serving.knative.dev", "services")), driver.ClusterRights())
 	},
 	"gitops.md": func(s *sandbox) *rest.Config {
 		s.addGPUs(3).apply(shaped{Unstructured: s.manifest("%s", strings.Replace(fileIn("examples/testdata/ranker.yaml"), "ranker:2", "ranker:1", 1))})
@@ -70,6 +74,10 @@ var startingStates = map[string]func(s *sandbox) *rest.Config{
 	},
 }
 
+func rightToGet(group, resource string) []rbacv1.PolicyRule {
+	return []rbacv1.PolicyRule{{APIGroups: []string{group}, Resources: []string{resource}, Verbs: []string{"get"}}}
+}
+
 func runningChurn(s *sandbox) *rest.Config {
 	live := s.manifest("%s", strings.Replace(fileIn("examples/testdata/churn.yaml"), "churn:2", "churn:1", 1))
 	s.addGPUs(3).create(live)
@@ -78,7 +86,10 @@ func runningChurn(s *sandbox) *rest.Config {
 	return s.host()
 }
 
-// shell runs a page's commands in the checkout. There kubectl is the cluster's admin, and all else is the user.
+// forTheAdmin matches the commands that grant rights, and those that install and use the example operator's own kind.
+var forTheAdmin = regexp.MustCompile(`^kubectl .*(examples/rights/|rolebinding|crd|model\.yaml|model/churn)`)
+
+// shell runs a page's commands in the checkout, as the user.
 type shell struct {
 	*sandbox
 	env []string
@@ -92,14 +103,17 @@ func (s *sandbox) shell(user *rest.Config) *shell {
 	for _, file := range []string{"examples/testdata/churn.yaml", "examples/testdata/ranker.yaml"} {
 		replacements = append(replacements, file, s.file(s.manifest("%s", fileIn(file))))
 	}
-	env := append(s.commandAs(user, "bash").Env, "ADMIN="+os.Getenv("KUBECONFIG"), "KUBECACHEDIR="+home, "HELM_DATA_HOME="+home, "HELM_CACHE_HOME="+home,
+	env := append(s.commandAs(user, "bash").Env, "KUBECACHEDIR="+home, "HELM_DATA_HOME="+home, "HELM_CACHE_HOME="+home,
 		"GOBIN="+home, "PATH="+home+":"+os.Getenv("PATH"))
 	return &shell{s, env, strings.NewReplacer(replacements...)}
 }
 
 func (sh *shell) command(ctx context.Context, line string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, "bash", "-o", "pipefail", "-c", `kubectl() { KUBECONFIG=$ADMIN command kubectl "$@"; }; `+sh.local.Replace(line))
+	cmd := exec.CommandContext(ctx, "bash", "-o", "pipefail", "-c", sh.local.Replace(line))
 	cmd.Dir, cmd.Env, cmd.SysProcAttr = checkout, sh.env, &syscall.SysProcAttr{Setpgid: true}
+	if forTheAdmin.MatchString(line) {
+		cmd.Env = append(slices.Clone(sh.env), "KUBECONFIG="+os.Getenv("KUBECONFIG"))
+	}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	return cmd
 }
@@ -149,25 +163,48 @@ func TestTheManualsCommands(t *testing.T) {
 	}
 }
 
-func TestTheManualsSettingsRollOutEveryKind(t *testing.T) {
+func manualsSettings() *config.Config {
 	settings := must(config.Load([]byte(fileIn("examples/testdata/all-settings.yaml"))))
+	return &settings
+}
+
+// addZones adds the two zones that the manual's settings spread over.
+func (s *sandbox) addZones(gpusEach int) *sandbox {
+	for _, zone := range []string{"a", "b"} {
+		s.addNode(zone, 1000, int64(gpusEach), zone, zone, func(node *corev1.Node) { node.Labels[corev1.LabelTopologyZone] = s.pool + zone })
+	}
+	return s
+}
+
+func (s *sandbox) assertHasManualsSettings(wantedBudgets int) {
+	for _, pod := range s.pods(nil) {
+		assert.Equal(s, "500m", pod.Annotations["sidecar.istio.io/proxyCPU"])
+		assert.Len(s, pod.Spec.TopologySpreadConstraints, 1)
+	}
+	var budgets policyv1.PodDisruptionBudgetList
+	require.NoError(s, kube.List(s.Context(), &budgets, client.InNamespace(s.namespace)))
+	assert.Len(s, budgets.Items, wantedBudgets)
+}
+
+func TestTheManualsSettingsRollOutEveryKind(t *testing.T) {
 	onEach(t, shapes, func(t *testing.T, sh shape) {
-		s := newSandbox(t)
-		// The two zones are full with two replicas, so the settings' minReady must apply.
-		for _, zone := range []string{"a", "b"} {
-			s.addNode(zone, 1000, int64(sh.podsOf(1)), zone, zone, func(node *corev1.Node) { node.Labels[corev1.LabelTopologyZone] = s.pool + zone })
-		}
+		// The zones are full with two replicas, so the settings' minReady must apply.
+		s := newSandbox(t).addZones(sh.podsOf(1))
 		for version := 1; version <= 2; version++ {
-			r := driver.Rollout{Desired: s.shaped(sh, version, 2).Unstructured, Settings: &settings}
+			r := driver.Rollout{Desired: s.shaped(sh, version, 2).Unstructured, Settings: manualsSettings()}
 			require.NoError(t, newDriver(s.host()).Run(t.Context(), s.logged(r)))
 		}
 		s.awaitVersions(map[string]int{"2": sh.podsOf(2)})
-		for _, pod := range s.pods(nil) {
-			assert.Equal(t, "500m", pod.Annotations["sidecar.istio.io/proxyCPU"])
-			assert.Len(t, pod.Spec.TopologySpreadConstraints, 1)
+		s.assertHasManualsSettings(1)
+	})
+	t.Run("multi-node", func(t *testing.T) {
+		// Such a predictor needs room for the old and the new group together.
+		s := newSandbox(t).addZones(2).addModels()
+		for cpus := 1; cpus <= 2; cpus++ {
+			r := driver.Rollout{Desired: s.multiNode(1, 2, fmt.Sprintf("requests: {cpu: %d}", cpus), ""), Settings: manualsSettings()}
+			require.NoError(t, newDriver(s.host()).Run(t.Context(), s.logged(r)))
 		}
-		var budgets policyv1.PodDisruptionBudgetList
-		require.NoError(t, kube.List(t.Context(), &budgets, client.InNamespace(s.namespace)))
-		assert.Len(t, budgets.Items, 1)
+		s.awaitReady(2, map[string]string{"isvc.generation": "2"})
+		s.assertHasManualsSettings(2)
 	})
 }
