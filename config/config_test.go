@@ -174,6 +174,7 @@ func TestASlipIsNamed(t *testing.T) {
 		"sidecar: {activator: no}":                      "YAML reads",
 		"sidecar: {autoscaling: {minScale: 5}}":         "is below the minimum, 5, which sidecar.autoscaling.minScale sets",
 		"topologySpreadConstraints: [{topologyKey: z}]": "maxSkew: Invalid value: 0: must be given",
+		"gateway: {resources: {limits: {cpu: 2x}}}":     `Invalid value: "2x": must be a quantity`,
 	} {
 		c, err := load(text)
 		if err == nil {

@@ -69,7 +69,7 @@ type limit struct{ resource.Quantity }
 func (l *limit) UnmarshalJSON(data []byte) (err error) {
 	if text := strings.Trim(string(data), `"`); !strings.EqualFold(text, "none") {
 		if l.Quantity, err = quantity.Parse(text); err != nil {
-			return fmt.Errorf("%s %w, or none", data, err)
+			return fmt.Errorf("%s: %w, or none", data, err)
 		}
 	}
 	return nil
