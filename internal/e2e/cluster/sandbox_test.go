@@ -103,7 +103,8 @@ func newSandbox(t *testing.T) *sandbox {
 
 // neighbour returns another namespace on the same nodes.
 func (s *sandbox) neighbour() *sandbox {
-	next := &sandbox{T: s.T, namespace: fmt.Sprintf("t%d-%d", os.Getpid()%1000, sandboxes.Add(1)), pool: s.pool}
+	// The name has one length, since it counts towards the limit on a service's host name.
+	next := &sandbox{T: s.T, namespace: fmt.Sprintf("t%02d-%04d", os.Getpid()%100, sandboxes.Add(1)), pool: s.pool}
 	if next.pool == "" {
 		next.pool = next.namespace
 	}
