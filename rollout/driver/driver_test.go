@@ -52,6 +52,15 @@ func TestOneCallTakesEachKindToItsEnd(t *testing.T) {
 	})
 }
 
+func TestARevisionThatStartsWithNoPodTakesOver(t *testing.T) {
+	w, desired := running(t, trial.Knative, 2, 4), trial.Model(trial.Knative, "m", 2, 0)
+	w.minReady.Store(0) // It ends with no pod.
+	require.NoError(t, w.Apply(configMap("knative-serving", "config-autoscaler", "allow-zero-initial-scale: 'true'")))
+	require.NoError(t, unstructured.SetNestedField(desired.Object, "0", "spec", "template", "metadata", "annotations", workload.InitialScale))
+	require.NoError(t, w.run(w.to(desired)))
+	assert.Equal(t, 100, w.events[len(w.events)-1].NewPercent)
+}
+
 func TestWithoutRoomNothingIsWritten(t *testing.T) {
 	w := running(t, trial.Knative, 2, 2)
 	r := w.to(trial.Model(trial.Knative, "m", 2, 2))

@@ -134,6 +134,7 @@ func (c *Cluster) runRevision(r *revision) {
 	}
 	fewest, most := workload.Bound(r.Annotations, nil, workload.MinScale), workload.Bound(r.Annotations, nil, workload.MaxScale)
 	initial := workload.Bound(r.Annotations, map[string]string{"initial-scale": "1"}, workload.InitialScale)
+	startsWithNoPod := initial == 0
 	if r.Labels[routingState] == "reserve" {
 		fewest, initial = 0, 0
 	}
@@ -178,7 +179,7 @@ func (c *Cluster) runRevision(r *revision) {
 		fewest = min(int(*deployment.Spec.Replicas), 1)
 	}
 	c.scale(deployment, int32(fewest))
-	born = born || ready >= fewest && (ready > 0 || initial == 0 && r.Labels[routingState] != "reserve")
+	born = born || ready >= fewest && (ready > 0 || startsWithNoPod)
 	r.Status.Initialised = born
 
 	active := conditionOf("Active", born, "Unknown", "Queued")

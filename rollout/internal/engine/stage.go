@@ -113,7 +113,10 @@ func (m *move) grow(t *planner.Transition, pods int) rollout.Step {
 		// A request may wake the old revision and find no room. Then the route must not leave it by itself.
 		// The nodes know no old pod yet, so a new one stands in for it.
 		crowded := !t.Room.Fits(1, pods, false) || t.Room.Nodes.MostNew(0) <= pods
-		if t.From == 0 && m.source.Percent == 100 && !m.source.Leaving && m.state.RouteReady && crowded && t.Room.Fits(0, pods, true) {
+		// Nor must it follow a revision that is ready before any pod has shown that it runs.
+		needsPin := crowded || m.state.ReadyWithNoPod
+		canPin := t.From == 0 && m.source.Percent == 100 && !m.source.Leaving && m.state.RouteReady
+		if needsPin && canPin && t.Room.Fits(0, pods, true) {
 			step.FromRevision = m.source.Name
 		}
 		return step

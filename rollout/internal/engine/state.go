@@ -46,6 +46,8 @@ type State struct {
 	RouteReady bool
 	// FollowsLatest says that traffic goes to the newest revision by itself, as soon as that is ready.
 	FollowsLatest bool
+	// ReadyWithNoPod says that the cluster may call the new revision ready without starting a pod.
+	ReadyWithNoPod bool
 	// ShiftsByCanary says that traffic moves by a canary's percent, as under KServe. Each such write needs
 	// quota for one more new pod, and at 100% the old revision leaves the route.
 	ShiftsByCanary bool
@@ -136,6 +138,7 @@ type Revision struct {
 	// PendingPercent is the traffic that it has been given, less that which is in force.
 	PendingPercent int
 	// Unmade says that the cluster has yet to make it, or to make it again, so that nothing can be written to it.
+	// One that starts with no pod is made only once it is ready.
 	Unmade bool
 	// Earlier says that it served before the rollout, and that an abort can go back to it even if it has no pod.
 	Earlier bool

@@ -104,6 +104,8 @@ func (p *revisions) findLeftovers(r, kept *Revision) {
 	r.Staged = r.Autoscaler != nil && !deleted && !listed.IsGone(r.Owner) && (r.recorded || !maps.Equal(r.Scaling, r.Final))
 	switch {
 	case deleted:
+	case r.IsDestination && p.isGettingReadyWithNoPod(r):
+		r.Unmade = true
 	case r.IsDestination:
 		// A revision that has failed under a rollout's hold stays so until someone asks again.
 		r.Remade = r.Parked || r.Failed && r.Percent == 0 && (!r.recorded || p.call.Retries)
