@@ -82,7 +82,7 @@ func (r *clusterReader) version(key, text string) berth.Version {
 		return berth.Version{}
 	}
 	version, err := berth.ParseVersion(text)
-	r.Take(nil, err, func(string) string { return "cluster." + key })
+	r.Fail(check.Parsed(field.NewPath("cluster", key), text, err)...)
 	return version
 }
 
@@ -91,7 +91,7 @@ func (r *clusterReader) mode(text string) berth.Mode {
 		return ""
 	}
 	mode, err := berth.ParseMode(string(spelling.Word(berth.Mode(text), berth.Serverless, "Knative", berth.RawDeployment, "Standard", berth.ModelMesh)))
-	r.Take(nil, err, func(string) string { return "cluster.defaultMode" })
+	r.Fail(check.Parsed(field.NewPath("cluster", "defaultMode"), text, err)...)
 	return mode
 }
 

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -24,8 +23,8 @@ type gatewaySection struct {
 	Nodes       int           `json:"nodes"`
 }
 
-// gatewayKeys turns the builder's names into the settings'.
-var gatewayKeys = strings.NewReplacer("replicas.fewest", "minReplicas", "replicas.most", "maxReplicas", "replicas", "maxReplicas")
+// gatewayKeys has the keys for those of the builder's inputs that have other names.
+var gatewayKeys = map[string]string{"replicas.fewest": "minReplicas", "replicas.most": "maxReplicas", "replicas": "maxReplicas"}
 
 func gatewayOf(section any) (*sidecar.Gateway, error) {
 	if section == nil {
@@ -58,8 +57,7 @@ func gatewayOf(section any) (*sidecar.Gateway, error) {
 		return nil, err
 	}
 	gateway, err := builder.Build()
-	report.Take(nil, err, func(path string) string { return "gateway." + gatewayKeys.Replace(path) })
-	return &gateway, report.Err()
+	return &gateway, inSection(field.NewPath("gateway"), err, gatewayKeys)
 }
 
 func authCacheOf(section any) ([]corev1.EnvVar, error) {
@@ -75,5 +73,5 @@ func authCacheOf(section any) ([]corev1.EnvVar, error) {
 		return nil, check.Error(field.Invalid(path.Child("lifetime"), f.Lifetime, "must be a duration with its unit, such as 5m"))
 	}
 	environment, err := sidecar.AuthCache(lifetime)
-	return environment, check.Error(check.Under(path, err)...)
+	return environment, inSection(path, err, nil)
 }

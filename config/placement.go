@@ -76,5 +76,5 @@ func budgetOf(section any) (*placement.Budget, error) {
 		b = b.MaxUnavailable(intstr.IntOrString(*f.MaxUnavailable))
 	}
 	budget, err := b.Build()
-	return &budget, check.Error(check.Under(path, err)...)
+	return &budget, inSection(path, err, nil)
 }

@@ -30,5 +30,5 @@ func policyOf(section any) (policy rollout.Policy, _ error) {
 	f.Patience = scalar(strings.ToLower(string(f.Patience)))
 	text, _ := json.Marshal(f) // It is plain data.
 	err := policy.UnmarshalJSON(text)
-	return policy, check.Error(check.Under(path, err)...)
+	return policy, inSection(path, err, nil)
 }

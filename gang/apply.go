@@ -73,7 +73,7 @@ func (v *view) finishColocation(wish *fit.Rules) {
 		v.checkAnnotation(t, wish)
 		t.checkLeaderAndWorkers(wish)
 		if job := t.job(); wish.Whole && job != nil && len(job.AfterDone) > 0 && !t.isPinned() {
-			v.Note(CodeStagesMayPart, t.first().Locate("dependsOn"), "affinity ignores finished pods, so this replicated job may land in another domain than "+job.AfterDone[0], "choose the domain beforehand, with Pin")
+			v.Note(CodeStagesMayPart, t.first().pathOf(check.InputDependsOn), "affinity ignores finished pods, so this replicated job may land in another domain than "+job.AfterDone[0], "choose the domain beforehand, with Pin")
 		}
 	}
 	if v.runsToCompletion() {

@@ -48,13 +48,13 @@ func (s Snapshot) With(objects ...runtime.Object) (Snapshot, error) {
 	if len(b.nodes) > MaxNodes {
 		return Snapshot{}, check.Error(field.TooMany(field.NewPath("nodes"), len(b.nodes), MaxNodes))
 	} else if len(b.nodes) > 0 {
-		room, ofNodes = room.WithNodes(b.nodes)
+		room, ofNodes = room.WithNodes(b.nodes, field.NewPath("nodes"))
 	}
 	if room.Len() > MaxNodes {
 		ofNodes = append(ofNodes, field.TooMany(field.NewPath("nodes"), room.Len(), MaxNodes))
 	}
 	if len(b.pods) > 0 {
-		room, ofPods = room.WithPods(b.pods)
+		room, ofPods = room.WithPods(b.pods, field.NewPath("pods"))
 	}
 	mayMeetClaim := func(pod podcost.Pod) bool {
 		return pod.Spec.NodeName != "" && room.HasClaimOf(pod.Namespace, pod.Labels)

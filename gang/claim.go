@@ -204,7 +204,7 @@ func requirePreferred(template *corev1.PodTemplateSpec) {
 func divide(template *corev1.PodTemplateSpec, groups, size int) []snapshot.Share {
 	fixed := template.Spec.NodeSelector
 	unpinned := draftOf(template)
-	_ = unpin(unpinned) // All terms then count as the user's.
+	_ = unpin(unpinned, check.Paths{}) // All terms then count as the user's.
 	own := listedValues(check.NodeTerms(unpinned.Spec.Affinity))
 	requirePreferred(template)
 	listed := listedValues(check.NodeTerms(template.Spec.Affinity))

@@ -27,9 +27,9 @@ func Demands(obj runtime.Object, snapshot Snapshot, colocation Colocation, optio
 	var demands []Demand
 	for _, t := range v.active() {
 		last := t.parts[len(t.parts)-1:]
-		last[0].Record(nil, Reset(&last[0].draft))
+		last[0].reset()
 		rooms, err := snapshot.Rooms(colocation, v.asMade(last)[0])
-		v.record(last, nil, err)
+		v.Record(nil, err)
 		demands = append(demands, Demand{t.label(), t.groups(), t.Size, rooms})
 	}
 	return check.Built(demands, v.Problems)

@@ -24,6 +24,9 @@ type Member struct {
 	podLevel *corev1.ResourceRequirements
 }
 
+// paths names the fields of the member with this index in its call.
+func (m *Member) paths(index int) check.Paths { return m.Pods.paths.OrMember(index) }
+
 func (m *Member) spec() podcost.Spec {
 	spec := podcost.SpecOf(&m.Template.Spec)
 	spec.PodLevel = cmp.Or(m.podLevel, spec.PodLevel)
@@ -145,9 +148,9 @@ func (m *Member) hasDevicesOnlyByClaim() bool {
 }
 
 func (s *Snapshot) admit(index int, m Member) (fit.Member, error) {
-	admitted, problems := s.room().Admission().Admit(fit.Member{Pods: m.Pods.id, Template: m.Template, PodLevel: m.spec().PodLevel})
+	admitted, problems := s.room().Admission().Admit(fit.Member{Pods: m.Pods.id, Template: m.Template, PodLevel: m.spec().PodLevel}, m.paths(index))
 	if len(problems) > 0 {
-		return fit.Member{}, check.Error(check.Under(field.NewPath("members").Index(index), check.Error(problems...))...)
+		return fit.Member{}, check.Error(problems...)
 	}
 	return admitted, nil
 }
@@ -217,11 +220,9 @@ func checkFit(s *Snapshot, c *Colocation, members []Member) error {
 	}
 	total := 0
 	for i := range members {
-		if own := members[i].check(); len(own) > 0 {
-			problems = append(problems, check.Under(field.NewPath("members").Index(i), check.Error(own...))...)
-		}
+		problems = append(problems, members[i].check(i)...)
 		if !canBeOneGang(&members[0].Pods, &members[i].Pods) {
-			problems = append(problems, field.Forbidden(field.NewPath("members").Index(i).Child("pods"), "members that make groups together must be of one workload, and of as many groups"))
+			problems = append(problems, field.Forbidden(memberPath(i).Child("pods"), "members that make groups together must be of one workload, and of as many groups"))
 		}
 		total += members[i].Pods.id.Groups * members[i].Pods.id.Size
 	}
@@ -236,12 +237,14 @@ func canBeOneGang(a, b *Pods) bool {
 	return a.id.Value == b.id.Value && a.id.Groups == b.id.Groups
 }
 
-func (m *Member) check() field.ErrorList {
+func (m *Member) check(index int) field.ErrorList {
 	if !m.Pods.built() {
-		return check.Problems(check.Unbuilt("pods"))
+		return check.Problems(check.Unbuilt(memberPath(index).Child("pods").String()))
 	}
 	if m.Template == nil {
-		return field.ErrorList{field.Required(field.NewPath("template"), "")}
+		return field.ErrorList{field.Required(memberPath(index).Child("template"), "")}
 	}
-	return fit.CheckPod(m.spec())
+	return fit.CheckPod(m.spec(), m.paths(index))
 }
+
+func memberPath(index int) *field.Path { return field.NewPath("members").Index(index) }

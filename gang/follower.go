@@ -154,7 +154,7 @@ func (f *follower) setAside() error {
 // checkColocationIsTheSame refuses to move a job by other rules than its terms, which cannot change.
 func (f *follower) checkColocationIsTheSame(p *part) {
 	key := pinOf(&p.draft).SoleKey
-	digests, _ := record.Read[[]string](p.draft.Annotations, record.Colocation, nil) // Reset reports a bad record.
+	digests := record.Peek[[]string](p.draft.Annotations, record.Colocation) // Reset reports a bad record.
 	for _, term := range fit.AttractingTerms(&p.draft.Spec) {
 		if slices.Contains(digests, termDigest("podAffinity", term)) {
 			key = term.TopologyKey

@@ -31,29 +31,29 @@ type inspection struct {
 func (in *inspection) run() {
 	p := in.pods
 	if own, ok := in.template.Labels[p.id.Key]; ok && p.id.Controller == nil && own != p.id.Value {
-		in.Forbid(field.NewPath("metadata", "labels").Key(p.id.Key), "must be the gang's label, "+p.id.Value)
+		in.Forbid(in.pods.paths.Label(p.id.Key), "must be the gang's label, "+p.id.Value)
 	}
-	in.Fail(check.Affinity(in.template.Spec.Affinity)...)
-	in.Fail(fit.CheckPod(podcost.SpecOf(&in.template.Spec))...)
+	in.Fail(check.Affinity(in.template.Spec.Affinity, in.pods.paths)...)
+	in.Fail(fit.CheckPod(podcost.SpecOf(&in.template.Spec), in.pods.paths)...)
 	if affinity := in.template.Spec.Affinity; affinity != nil && in.Err() == nil {
 		lists := listsOf(affinity.DeepCopy())
 		for i := range *lists[0].required {
-			in.attraction(&(*lists[0].required)[i], requiredPath(lists[0].name).Index(i))
+			in.attraction(&(*lists[0].required)[i], requiredPath(in.pods.paths, lists[0].name).Index(i))
 		}
 		for i := range *lists[1].required {
-			in.repulsion(&(*lists[1].required)[i], requiredPath(lists[1].name).Index(i))
+			in.repulsion(&(*lists[1].required)[i], requiredPath(in.pods.paths, lists[1].name).Index(i))
 		}
 	}
 	if key := kueueTopologyOf(in.template); key != "" && (in.c.rules.RequiredKey() != "" || in.c.rules.OnePerNode) {
-		in.Forbid(annotationsPath().Key(key), "Kueue pins pods without looking at their affinity, so required terms can strand them; use one or the other")
+		in.Forbid(in.pods.paths.Annotation(key), "Kueue pins pods without looking at their affinity, so required terms can strand them; use one or the other")
 	}
 	in.spread()
 	in.exclusion()
 	in.strength()
 }
 
-func requiredPath(list string) *field.Path {
-	return field.NewPath("spec", "affinity", list, "requiredDuringSchedulingIgnoredDuringExecution")
+func requiredPath(paths check.Paths, list string) *field.Path {
+	return paths.Spec("affinity", list, "requiredDuringSchedulingIgnoredDuringExecution")
 }
 
 // attraction checks a required term of the user's. The scheduler counts a placed
@@ -99,9 +99,9 @@ func (in *inspection) spread() {
 		why := fmt.Sprintf("it lets one %s have only %d more of these pods than another", key, constraint.MaxSkew)
 		switch {
 		case key == required || required == corev1.LabelHostname:
-			in.Forbid(spreadPath(i), why+", so they could never gather in one "+required+"; remove it, or spread on a narrower key")
+			in.Forbid(spreadPath(in.pods.paths, i), why+", so they could never gather in one "+required+"; remove it, or spread on a narrower key")
 		case slices.Contains(in.c.rules.Keys, key) || required != "" && key != corev1.LabelHostname:
-			in.Note(CodeSpreadFightsColocation, spreadPath(i).String(), why+", so they may be unable to gather", "remove it, or spread on a narrower key")
+			in.Note(CodeSpreadFightsColocation, spreadPath(in.pods.paths, i).String(), why+", so they may be unable to gather", "remove it, or spread on a narrower key")
 		}
 	}
 }
@@ -109,14 +109,14 @@ func (in *inspection) spread() {
 // countsOneDomain reports whether the user's own rules leave a constraint one domain, and so no skew.
 func (in *inspection) countsOneDomain(constraint *corev1.TopologySpreadConstraint) bool {
 	own := draftOf(in.template)
-	_ = unpin(own) // Pin reports a bad record.
+	_ = unpin(own, in.pods.paths) // Pin reports a bad record.
 	count, limited := check.DomainsAllowed(own.Spec.NodeSelector, check.NodeTerms(own.Spec.Affinity), constraint.TopologyKey)
 	countsAllNodes := ptr.Deref(constraint.NodeAffinityPolicy, "") == corev1.NodeInclusionPolicyIgnore
 	return limited && count == 1 && !countsAllNodes && ptr.Deref(constraint.MinDomains, 1) == 1
 }
 
-func spreadPath(index int) *field.Path {
-	return field.NewPath("spec", "topologySpreadConstraints").Index(index)
+func spreadPath(paths check.Paths, index int) *field.Path {
+	return paths.Spec("topologySpreadConstraints").Index(index)
 }
 
 func isHard(c corev1.TopologySpreadConstraint) bool {
@@ -139,7 +139,7 @@ func (in *inspection) exclusion() {
 		return
 	}
 	if value, fixed := in.template.Spec.NodeSelector[c.rules.ExclusiveKey]; fixed && !c.rules.Whole && in.pods.id.Groups > 1 && (c.rules.Against == nil || in.matches(c.rules.Against)) {
-		in.Forbid(field.NewPath("spec", "nodeSelector").Key(c.rules.ExclusiveKey), fmt.Sprintf("%d exclusive Jobs cannot all be in %s", in.pods.id.Groups, value))
+		in.Forbid(in.pods.paths.Spec("nodeSelector").Key(c.rules.ExclusiveKey), fmt.Sprintf("%d exclusive Jobs cannot all be in %s", in.pods.id.Groups, value))
 	}
 	// Only JobSet's annotation heeds priorities.
 	if in.template.Spec.PriorityClassName != "" && (!c.rules.ByController || !in.pods.inJobSet()) {
@@ -147,7 +147,7 @@ func (in *inspection) exclusion() {
 		if in.pods.inJobSet() {
 			cure = "use ExclusiveByAnnotation, which excludes equal priorities only"
 		}
-		in.Note(CodeBlocksPreemption, "spec.priorityClassName",
+		in.Note(CodeBlocksPreemption, in.pods.paths.Spec("priorityClassName").String(),
 			fmt.Sprintf("the scheduler does not evict across nodes, so this %s cannot take a domain from an exclusive one of lower priority", in.pods.noun()), cure)
 	}
 	if c.rules.Against != nil && !slices.ContainsFunc(c.rules.AgainstPods, needsLabel) {
@@ -165,18 +165,18 @@ func (in *inspection) strength() {
 	switch {
 	case len(c.rules.Keys) == 0 || size < 2 || in.pods.id.Groups == 0 || pinned || fixed || in.template.Annotations[ackConstraint] != "":
 	case c.rules.BestEffort:
-		in.Note(CodeBestEffortIsWeak, "spec.affinity.podAffinity",
+		in.Note(CodeBestEffortIsWeak, in.pods.paths.Spec("affinity", "podAffinity").String(),
 			"a preference competes with the scheduler's wish to spread, and above 100 nodes the peers' domain may not be looked at", pinFirst)
 	default:
-		in.Note(CodeFirstPodChooses, "spec.affinity.podAffinity",
+		in.Note(CodeFirstPodChooses, in.pods.paths.Spec("affinity", "podAffinity").String(),
 			fmt.Sprintf("the first pod fixes the %s, and if the other %d do not fit there they wait", c.rules.RequiredKey(), size-1), pinFirst)
 	}
 	if _, allFixed := in.template.Spec.NodeSelector[c.rules.AllKey]; c.rules.AllKey != "" && !pinned && !allFixed {
-		in.Note(CodeBestEffortIsWeak, "spec.affinity.podAffinity",
+		in.Note(CodeBestEffortIsWeak, in.pods.paths.Spec("affinity", "podAffinity").String(),
 			fmt.Sprintf("pod affinity cannot require both, so one %s for all the %ss is only preferred", c.rules.AllKey, in.pods.noun()), pinFirst)
 	}
 	if total := in.pods.id.Groups * in.pods.id.Size; total >= manyPods && !c.rules.ByController {
-		in.Note(CodeSlowScheduling, "spec.affinity", fmt.Sprintf("terms on each of %d pods slow the scheduler several times", total),
+		in.Note(CodeSlowScheduling, in.pods.paths.Spec("affinity").String(), fmt.Sprintf("terms on each of %d pods slow the scheduler several times", total),
 			"use ExclusiveByAnnotation, which puts terms on one pod of each Job")
 	}
 }

@@ -27,7 +27,7 @@ func (v *view) checkKueueTakes(t *team, markers *Markers) {
 	case markers.colocation.built() && v.hasUsersAnnotation(t) && v.leaderGoesFirst(t):
 		v.exclusiveAnnotation(t).Forbid("Kueue pins pods without looking at the affinity that this adds, so they can be stranded; use one or the other")
 	case t.Surge > 0:
-		v.Note(CodeMarkerCaveat, t.first().Locate("replicas"), "Kueue up to v0.16.0-rc.0 never admits the groups that an update adds, so it hangs", "use a later Kueue, or set maxSurge to 0")
+		v.Note(CodeMarkerCaveat, t.first().pathOf(check.InputReplicas), "Kueue up to v0.16.0-rc.0 never admits the groups that an update adds, so it hangs", "use a later Kueue, or set maxSurge to 0")
 	}
 	label := v.Labels().Key(kueue.QueueLabel)
 	inSelector := slices.ContainsFunc(v.Templates, func(t workload.Template) bool { return t.Child.SelectsAllLabels })
@@ -78,7 +78,7 @@ func (v *view) checkSlices(t *team, colocated bool) {
 	case t.slicesMix():
 		mode.Note(CodeMarkerCaveat, mixed, "make it Indexed")
 	case t.job().Completions > t.Size && t.groups() > 1:
-		v.Note(CodeMarkerCaveat, p.Locate("size"), "the Job has more completions than run at once, and Kueue may put its later pods into another Job's domain", "make parallelism and completions equal")
+		v.Note(CodeMarkerCaveat, p.pathOf(check.InputSize), "the Job has more completions than run at once, and Kueue may put its later pods into another Job's domain", "make parallelism and completions equal")
 	}
 }
 
@@ -96,7 +96,7 @@ func (v *view) checkPodSets(parts []*part) {
 		if isJob := v.runsToCompletion() && v.Kind.Batch.IsOwnJob; !isJob { // Kueue lets a Job be a group of one.
 			problems = append(problems, podSets[i].CheckGroup(groups[p.draft.Annotations[kueue.GroupName]])...)
 		}
-		p.Record(nil, check.Error(problems...))
+		v.Fail(problems...)
 		if podSets[i].First(kueue.Layers) != "" {
 			v.needKueue(19, p.Annotation(kueue.Layers), "ask for one level of slices")
 		}

@@ -138,14 +138,13 @@ func (f *follower) record(p plan) Turn {
 func (f *follower) pinTo(stages []stage) {
 	for _, s := range stages {
 		for member, p := range s.parts {
-			var report check.Report
+			report := p.Doc().Report
 			selection := s.fit.found.solver.Select(member)
-			noteUnmodelled(&report, s.fit.found.doubtsOf(&p.draft, member))
-			checkSpread(&report, &p.draft, &p.pods, selection)
+			noteUnmodelled(report, s.fit.found.doubtsOf(&p.draft, member), p.pods.paths)
+			checkSpread(report, &p.draft, &p.pods, selection)
 			if isMadeLater(p) && selection.Layout.Domains > 1 {
-				report.Note(CodeFirstPodChooses, "dependsOn", "these Jobs are made later from one template, so each one's first pod chooses its domain", "follow the job, so that it is moved if that fails")
+				report.Note(CodeFirstPodChooses, p.pathOf(check.InputDependsOn), "these Jobs are made later from one template, so each one's first pod chooses its domain", "follow the job, so that it is moved if that fails")
 			}
-			p.Record(report.Findings, report.Err())
 			p.noteAdditions()
 			f.saveSteered(p, selection)
 		}

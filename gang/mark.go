@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/check"
 )
 
 // Mark writes gang markers, and their colocation, as [Markers.Apply] does for templates. It returns the PodGroups to create
@@ -98,7 +99,7 @@ func (v *view) gangs(markers *Markers) (gangs [][]*team) {
 func (v *view) markGang(markers *Markers, name string, teams []*team) *unstructured.Unstructured {
 	parts := partsOf(teams)
 	g, findings, err := markers.mark(name, drafts(parts))
-	v.record(parts, findings, err)
+	v.Record(findings, err)
 	if err != nil {
 		return nil
 	}
@@ -135,7 +136,7 @@ func (v *view) checkScheduler(markers *Markers) {
 			v.Field("spec", "launcherCreationPolicy").Forbid("the launcher is in the gang, so it would wait for workers that wait for it; use AtStartup")
 		}
 		if job := t.job(); job != nil && job.Completions > t.Size {
-			v.Note(CodeMarkerCaveat, t.first().Locate("size"), "the Job has more completions than run at once, and its last pods may be too few to make a gang", "make parallelism and completions equal")
+			v.Note(CodeMarkerCaveat, t.first().pathOf(check.InputSize), "the Job has more completions than run at once, and its last pods may be too few to make a gang", "make parallelism and completions equal")
 		}
 	}
 }

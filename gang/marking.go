@@ -36,7 +36,7 @@ type marked struct {
 //
 // It returns the PodGroup to create before the pods, or nil if the scheduler needs
 // none. Any name will do: one that is not legal is shortened and made distinct.
-// Paths in errors and findings start at members[i].
+// Errors and findings name a member's fields below members[i].
 func (m Markers) Apply(name string, members ...Member) (*unstructured.Unstructured, berth.Findings, error) {
 	g, findings, err := m.mark(name, members)
 	if err != nil {
@@ -58,8 +58,9 @@ func (m *Markers) mark(name string, members []Member) (*marking, berth.Findings,
 	drafts := make([]*corev1.PodTemplateSpec, len(members))
 	for i, member := range members {
 		drafts[i] = member.Template.DeepCopy()
-		found, err := g.markTemplate(drafts[i], member.Pods)
-		report.Take(found, err, check.Below(field.NewPath("members").Index(i)))
+		pods := member.Pods
+		pods.paths = member.paths(i)
+		report.Record(g.markTemplate(drafts[i], pods))
 	}
 	if err := report.Err(); err != nil {
 		return nil, nil, err
@@ -68,7 +69,7 @@ func (m *Markers) mark(name string, members []Member) (*marking, berth.Findings,
 		*member.Template = *drafts[i]
 	}
 	if g.byController() && m.scheduler == Volcano {
-		report.Note(CodeMarkerCaveat, "members[0].spec.schedulerName",
+		report.Note(CodeMarkerCaveat, members[0].paths(0).Spec("schedulerName").String(),
 			g.controller().Name+" makes each group's PodGroup only if it is configured to", "set its "+g.controller().PodGroupSetting+" to volcano")
 	}
 	return g, report.Findings, nil
@@ -96,21 +97,21 @@ func (g *marking) check(name string) field.ErrorList {
 		problems = append(problems, field.Required(field.NewPath("name"), "a gang needs one"))
 	}
 	for i := range g.members {
-		member, path := &g.members[i], field.NewPath("members").Index(i)
-		own := member.check()
+		member, paths := &g.members[i], g.members[i].paths(i)
+		own := member.check(i)
 		if len(own) == 0 {
-			own = check.Affinity(member.Template.Spec.Affinity)
+			own = check.Affinity(member.Template.Spec.Affinity, paths)
 		}
 		if len(own) > 0 {
-			return append(problems, check.Under(path, check.Error(own...))...)
+			return append(problems, own...)
 		}
 		g.jobs, g.size = g.jobs+member.Pods.id.Groups, g.size+member.Pods.id.Groups*member.Pods.id.Size
 		first := &g.members[0]
 		if member.Pods.id.Namespace != first.Pods.id.Namespace {
-			problems = append(problems, field.Invalid(path.Child("namespace"), member.Pods.id.Namespace, "a gang lives in one namespace"))
+			problems = append(problems, field.Invalid(paths.Input(check.InputNamespace), member.Pods.id.Namespace, "a gang lives in one namespace"))
 		}
 		if class := member.Template.Spec.PriorityClassName; g.scheduler != Kueue && class != first.Template.Spec.PriorityClassName {
-			problems = append(problems, field.Invalid(path.Child("spec", "priorityClassName"), class, "the pods of a gang need one priority, or other pods come between them"))
+			problems = append(problems, field.Invalid(paths.Spec("priorityClassName"), class, "the pods of a gang need one priority, or other pods come between them"))
 		}
 	}
 	problems = append(problems, check.Range("members.pods", g.size, 1, check.MaxReplicas)...)
@@ -146,17 +147,17 @@ func (g *marking) areGroupsOfOnePodSet() bool {
 }
 
 func (g *marking) markTemplate(template *corev1.PodTemplateSpec, pods Pods) (berth.Findings, error) {
-	earlier, problems := record.Read[marked](template.Annotations, record.Markers, annotationsPath())
+	earlier, problems := record.Read[marked](template.Annotations, record.Markers, pods.paths)
 	unmark(template, earlier)
 	ours, refusals := g.markers(template, &pods)
 	problems = append(problems, refusals...)
 	for _, key := range []string{workload.ACKGroupLabel, workload.CoschedulingGroupLabel} {
 		if _, have := template.Labels[key]; have && ours.Labels[key] == "" && g.scheduler != Kueue {
-			problems = append(problems, field.Forbidden(field.NewPath("metadata", "labels").Key(key), "the pods are in another scheduler's gang already"))
+			problems = append(problems, field.Forbidden(pods.paths.Label(key), "the pods are in another scheduler's gang already"))
 		}
 	}
-	problems = append(problems, putMarkers(&template.Labels, ours.Labels, field.NewPath("metadata", "labels"))...)
-	problems = append(problems, putMarkers(&template.Annotations, ours.Annotations, annotationsPath())...)
+	problems = append(problems, putMarkers(&template.Labels, ours.Labels, pods.paths.Label)...)
+	problems = append(problems, putMarkers(&template.Annotations, ours.Annotations, pods.paths.Annotation)...)
 	if len(problems) > 0 {
 		return nil, check.Error(problems...)
 	}
@@ -173,7 +174,7 @@ func (g *marking) markTemplate(template *corev1.PodTemplateSpec, pods Pods) (ber
 	if g.scheduler == ACK && g.colocation.rules.BestEffort {
 		findings = append(findings, berth.Finding{
 			Code:    CodeMarkerCaveat,
-			Field:   "metadata.annotations",
+			Field:   pods.paths.Annotations().String(),
 			Message: "ACK has no preferred topology constraint, so only pod affinity asks for the domain",
 			Cure:    "make the colocation strict",
 		})
@@ -192,7 +193,7 @@ func unmark(template *corev1.PodTemplateSpec, earlier marked) {
 }
 
 // putMarkers writes ours into the template's, and drops from ours what the user had written already.
-func putMarkers(into *map[string]string, ours map[string]string, path *field.Path) field.ErrorList {
+func putMarkers(into *map[string]string, ours map[string]string, pathOf func(key string) *field.Path) field.ErrorList {
 	var problems field.ErrorList
 	for _, key := range sorted.Keys(ours) {
 		switch own, have := (*into)[key]; {
@@ -201,7 +202,7 @@ func putMarkers(into *map[string]string, ours map[string]string, path *field.Pat
 		case own == ours[key]:
 			delete(ours, key)
 		default:
-			problems = append(problems, field.Invalid(path.Key(key), own, "the gang needs "+ours[key]+" here; remove the template's own"))
+			problems = append(problems, field.Invalid(pathOf(key), own, "the gang needs "+ours[key]+" here; remove the template's own"))
 		}
 	}
 	return problems
@@ -231,7 +232,7 @@ func (g *marking) markers(template *corev1.PodTemplateSpec, pods *Pods) (marked,
 	case "", corev1.DefaultSchedulerName:
 		ours.SchedulerName = scheduler
 	default:
-		return ours, field.ErrorList{field.Invalid(field.NewPath("spec", "schedulerName"), own, "would not read the markers of "+string(g.scheduler)+"; remove it, or give it as the SchedulerName")}
+		return ours, field.ErrorList{field.Invalid(pods.paths.Spec("schedulerName"), own, "would not read the markers of "+string(g.scheduler)+"; remove it, or give it as the SchedulerName")}
 	}
 	return ours, nil
 }

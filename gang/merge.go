@@ -26,7 +26,7 @@ func (c Colocation) Apply(template *corev1.PodTemplateSpec, pods Pods) (berth.Fi
 	}
 	draft := draftOf(template)
 	inspection := inspection{c: &c, pods: &pods, template: draft}
-	inspection.Fail(removeColocation(draft)...)
+	inspection.Fail(removeColocation(draft, pods.paths)...)
 	inspection.run()
 	if inspection.Err() != nil {
 		return nil, inspection.Err()
@@ -144,11 +144,11 @@ func addMissing[T any](list *[]T, terms []T, listName string, digests *[]string)
 }
 
 // removeColocation takes out the terms of an earlier Apply, and their record.
-func removeColocation(template *corev1.PodTemplateSpec) field.ErrorList {
+func removeColocation(template *corev1.PodTemplateSpec, paths check.Paths) field.ErrorList {
 	if _, applied := template.Annotations[record.Colocation]; !applied && template.Spec.Affinity == nil {
 		return nil
 	}
-	digests, problems := record.Read[[]string](template.Annotations, record.Colocation, annotationsPath())
+	digests, problems := record.Read[[]string](template.Annotations, record.Colocation, paths)
 	delete(template.Annotations, record.Colocation)
 	dropTerms(&template.Spec, digests)
 	return problems
@@ -170,5 +170,3 @@ func dropRecorded[T any](list *[]T, listName string, digests []string) {
 func termDigest[T any](listName string, term T) string {
 	return record.Digest(map[string]T{listName: term})
 }
-
-func annotationsPath() *field.Path { return field.NewPath("metadata", "annotations") }

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/kueue"
 )
 
@@ -144,7 +145,7 @@ func (v *view) unpin(colocation Colocation) error {
 	for _, t := range v.active() {
 		v.checkAnnotationIsCounted(t, &colocation.rules)
 		for _, p := range t.parts {
-			p.Record(nil, Reset(&p.draft))
+			p.reset()
 		}
 	}
 	return v.Err()
@@ -169,7 +170,7 @@ func (v *view) fitParts(snapshot Snapshot, colocation Colocation, parts []*part,
 		}
 		return stage{}, err
 	}
-	v.record(parts, nil, err)
+	v.Record(nil, err)
 	return stage{parts, surge, found}, v.Err()
 }
 
@@ -201,7 +202,7 @@ func (v *view) fitGrowing(snapshot Snapshot, colocation Colocation, t *team) (st
 		if t.Growth > 0 {
 			message, cure = "scaling up or an update adds, so they would stay Pending", "lower the maximum"
 		}
-		v.Note(CodeNoRoomForSurge, t.first().Locate("replicas"), fmt.Sprintf("there is no domain for %d of the groups that %s", wanted-added, message), "free a domain and pin again, or "+cure)
+		v.Note(CodeNoRoomForSurge, t.first().pathOf(check.InputReplicas), fmt.Sprintf("there is no domain for %d of the groups that %s", wanted-added, message), "free a domain and pin again, or "+cure)
 	}
 	return v.fitParts(snapshot, colocation, t.parts, added)
 }

@@ -21,11 +21,11 @@ func (f Fit) Pin(template *corev1.PodTemplateSpec, member int) (berth.Findings, 
 	if member < 0 || member >= len(f.answer().pods) {
 		return nil, check.Error(field.Invalid(field.NewPath("member"), member, "the fit has no such member"))
 	}
-	draft := draftOf(template)
-	if err := unpin(draft); err != nil {
+	draft, pods := draftOf(template), &f.found.pods[member]
+	if err := unpin(draft, pods.paths); err != nil {
 		return nil, err
 	}
-	p := pinner{answer: f.found, member: member, pods: &f.found.pods[member], template: draft}
+	p := pinner{answer: f.found, member: member, pods: pods, template: draft}
 	p.run()
 	if err := p.Err(); err != nil {
 		return nil, err
@@ -46,9 +46,9 @@ type pinner struct {
 }
 
 func (p *pinner) run() {
-	noteUnmodelled(&p.Report, p.doubtsOf(p.template, p.member))
+	noteUnmodelled(&p.Report, p.doubtsOf(p.template, p.member), p.pods.paths)
 	if p.unpinned != "" {
-		p.Note(CodeNotPinned, "spec", p.unpinned+", so the first pod chooses", "use a gang scheduler")
+		p.Note(CodeNotPinned, p.pods.paths.Spec().String(), p.unpinned+", so the first pod chooses", "use a gang scheduler")
 		return
 	}
 	p.selection = p.solver.Select(p.member)
@@ -65,7 +65,7 @@ func (p *pinner) run() {
 	p.makeMovable()
 	p.template.Annotations = record.Put(p.template.Annotations, record.Pin, record.Encode(p.note))
 	if p.selection.Layout.Contested {
-		p.Forbid(field.NewPath("spec"), "these pods fit only by sharing nodes with pods of another shape, and the scheduler may fill those nodes so that one is left over; "+
+		p.Forbid(p.pods.paths.Spec(), "these pods fit only by sharing nodes with pods of another shape, and the scheduler may fill those nodes so that one is left over; "+
 			"free a node, or give the templates the same requests")
 	}
 }
@@ -75,7 +75,7 @@ func (p *pinner) makeMovable() {
 	key := p.colocation.rules.RequiredKey()
 	switch isOneGroup := p.pods.id.Groups == 1 || p.colocation.rules.Whole; {
 	case p.pods.inJobSet() && p.note.NodeTerms != "":
-		p.Note(CodeCannotMove, "spec.affinity.nodeAffinity", "the pin names several domains or nodes, which a JobSet cannot change, so it cannot move if one is lost",
+		p.Note(CodeCannotMove, p.pods.paths.Spec("affinity", nodeAffinity).String(), "the pin names several domains or nodes, which a JobSet cannot change, so it cannot move if one is lost",
 			"let package submit create it, which pins each Job by itself")
 	case !p.pods.areOfAJob() || key == "" || p.colocation.rules.ByController:
 	case isOneGroup:
@@ -113,7 +113,7 @@ func (f Fit) isSafe() bool {
 func (p *pinner) keepJobsApart() {
 	layout, rules := p.selection.Layout, &p.colocation.rules
 	if p.mayStrand(layout) {
-		p.Forbid(field.NewPath("replicas"), fmt.Sprintf(
+		p.Forbid(p.pods.paths.Input(check.InputReplicas), fmt.Sprintf(
 			"the %d %ss fit, but one template cannot tell each where to go, so the scheduler may start too many in one domain and strand them; %s", p.pods.id.Groups, p.pods.noun(), splitCure(p.pods)))
 		return
 	}
@@ -135,7 +135,7 @@ func (p *pinner) keepJobsApart() {
 func (p *pinner) preferJobsApart() {
 	switch layout := p.solver.Layout(p.member); {
 	case p.mayStrand(layout):
-		p.Note(CodeBestEffortIsWeak, "replicas",
+		p.Note(CodeBestEffortIsWeak, p.pods.paths.Input(check.InputReplicas).String(),
 			fmt.Sprintf("the pin has room for all %d %ss, but one template cannot tell each where to go, so some may span domains", p.pods.id.Groups, p.pods.noun()), splitCure(p.pods))
 	case layout.Domains > 1:
 		apart := []corev1.WeightedPodAffinityTerm{{Weight: 100, PodAffinityTerm: p.siblings(layout.Key)}}
@@ -169,7 +169,7 @@ func checkSpread(report *check.Report, template *corev1.PodTemplateSpec, pods *P
 		wantsOtherDomains := ptr.Deref(constraint.MinDomains, 1) > 1 || ptr.Deref(constraint.NodeAffinityPolicy, "") == corev1.NodeInclusionPolicyIgnore
 		evenByItself := layout.Domains == 1 || constraint.TopologyKey == corev1.LabelHostname || constraint.TopologyKey == layout.Key && layout.OnePerValue
 		if pods.maySkew(template, &constraint) && (wantsOtherDomains || !evenByItself) {
-			report.Forbid(spreadPath(i), "a pin is chosen without it, and the two together could leave pods Pending for good; make it ScheduleAnyway, or pin first and spread last")
+			report.Forbid(spreadPath(pods.paths, i), "a pin is chosen without it, and the two together could leave pods Pending for good; make it ScheduleAnyway, or pin first and spread last")
 		}
 	}
 }

@@ -29,7 +29,7 @@ type pinned struct {
 
 // pinOf is zero for a template without a pin, or with a bad record, which unpin reports.
 func pinOf(template *corev1.PodTemplateSpec) pinned {
-	note, _ := record.Read[pinned](template.Annotations, record.Pin, nil)
+	note := record.Peek[pinned](template.Annotations, record.Pin)
 	return note
 }
 
@@ -77,12 +77,14 @@ func intersect(own, choices []corev1.NodeSelectorTerm) []corev1.NodeSelectorTerm
 
 // Reset takes out of a template what Pin and Colocation.Apply wrote, so that its
 // pods can be fitted anew.
-func Reset(template *corev1.PodTemplateSpec) error {
+func Reset(template *corev1.PodTemplateSpec) error { return reset(template, check.Paths{}) }
+
+func reset(template *corev1.PodTemplateSpec, paths check.Paths) error {
 	draft := draftOf(template)
-	if err := unpin(draft); err != nil {
+	if err := unpin(draft, paths); err != nil {
 		return err
 	}
-	if problems := removeColocation(draft); len(problems) > 0 {
+	if problems := removeColocation(draft, paths); len(problems) > 0 {
 		return check.Error(problems...)
 	}
 	setAttempt(draft, "")
@@ -97,7 +99,7 @@ func setAttempt(template *corev1.PodTemplateSpec, value string) {
 	}
 }
 
-func unpin(template *corev1.PodTemplateSpec) error {
+func unpin(template *corev1.PodTemplateSpec, paths check.Paths) error {
 	if template == nil {
 		return check.Error(field.Required(field.NewPath("template"), ""))
 	}
@@ -105,11 +107,11 @@ func unpin(template *corev1.PodTemplateSpec) error {
 		return nil
 	}
 	spec := &template.Spec
-	note, problems := record.Read[pinned](template.Annotations, record.Pin, annotationsPath())
+	note, problems := record.Read[pinned](template.Annotations, record.Pin, paths)
 	terms := check.NodeTerms(spec.Affinity)
 	hasOurTerms := note.NodeTerms != "" && len(terms) > 0
 	if hasOurTerms && record.Digest(terms) != note.NodeTerms {
-		problems = append(problems, field.Forbidden(requiredPath(nodeAffinity), "was edited after it was pinned, so the pin cannot be told from it; start from the unpinned template"))
+		problems = append(problems, field.Forbidden(requiredPath(paths, nodeAffinity), "was edited after it was pinned, so the pin cannot be told from it; start from the unpinned template"))
 	}
 	if len(problems) > 0 {
 		return check.Error(problems...)

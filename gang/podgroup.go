@@ -20,7 +20,8 @@ import (
 func (g *marking) chooseQueue(report *check.Report) {
 	g.queue = g.Markers.queue
 	for i := 0; i < len(g.members) && g.scheduler == Volcano; i++ {
-		own, path := g.members[i].Template.Annotations[workload.VolcanoQueueAnnotation], field.NewPath("members").Index(i).Child("metadata", "annotations").Key(workload.VolcanoQueueAnnotation)
+		own := g.members[i].Template.Annotations[workload.VolcanoQueueAnnotation]
+		path := g.members[i].paths(i).Annotation(workload.VolcanoQueueAnnotation)
 		g.queue = cmp.Or(g.queue, own)
 		switch {
 		case own == "" || own == g.queue:

@@ -90,18 +90,19 @@ func (b PodsBuilder) Completions(completions int) PodsBuilder {
 // Build checks the names and counts.
 func (b PodsBuilder) Build() (Pods, error) {
 	p := b.pods
-	problems := append(check.Range("replicas", p.id.Groups, 0, check.MaxReplicas), check.Range("size", p.id.Size, 0, check.MaxReplicas)...)
+	problems := p.paths.Range(check.InputReplicas, p.id.Groups, 0, check.MaxReplicas)
+	problems = append(problems, p.paths.Range(check.InputSize, p.id.Size, 0, check.MaxReplicas)...)
 	if len(problems) == 0 && p.id.Groups*p.id.Size > check.MaxReplicas {
-		problems = append(problems, field.Invalid(field.NewPath("replicas"), p.id.Groups, fmt.Sprintf("makes %d pods; the limit is %d", p.id.Groups*p.id.Size, check.MaxReplicas)))
+		problems = append(problems, field.Invalid(p.paths.Input(check.InputReplicas), p.id.Groups, fmt.Sprintf("makes %d pods; the limit is %d", p.id.Groups*p.id.Size, check.MaxReplicas)))
 	}
 	if p.id.Namespace != "" && !check.IsDNSLabel(p.id.Namespace) {
-		problems = append(problems, check.Each(field.NewPath("namespace"), p.id.Namespace, validation.IsDNS1123Label(p.id.Namespace))...)
+		problems = append(problems, check.Each(p.paths.Input(check.InputNamespace), p.id.Namespace, validation.IsDNS1123Label(p.id.Namespace))...)
 	}
 	if p.inJobSet() {
 		problems = append(problems, b.checkNames()...)
 	} else {
 		problems = append(problems, check.LabelKey(field.NewPath("key"), p.id.Key)...)
-		problems = append(problems, check.LabelValue(field.NewPath("value"), p.id.Value)...)
+		problems = append(problems, p.checkValue()...)
 		problems = append(problems, b.checkGroups()...)
 	}
 	if len(problems) > 0 {
@@ -113,12 +114,20 @@ func (b PodsBuilder) Build() (Pods, error) {
 	return p, nil
 }
 
-func (b PodsBuilder) checkGroups() field.ErrorList {
-	id := &b.pods.id
-	if id.Controller == nil || id.Controller.GroupKey == "" {
-		return check.Range("replicas", id.Groups, 1, 1)
+func (p *Pods) checkValue() field.ErrorList {
+	messages := validation.IsValidLabelValue(p.id.Value)
+	if len(messages) == 0 {
+		return nil
 	}
-	problems := append(check.LabelKey(field.NewPath("groupKey"), id.Controller.GroupKey), check.Range("size", id.Size, 0, id.Together)...)
+	return check.Each(p.paths.Input(check.InputValue), p.id.Value, messages)
+}
+
+func (b PodsBuilder) checkGroups() field.ErrorList {
+	id, paths := &b.pods.id, b.pods.paths
+	if id.Controller == nil || id.Controller.GroupKey == "" {
+		return paths.Range(check.InputReplicas, id.Groups, 1, 1)
+	}
+	problems := append(check.LabelKey(field.NewPath("groupKey"), id.Controller.GroupKey), paths.Range(check.InputSize, id.Size, 0, id.Together)...)
 	if id.Controller.RoleKey != "" {
 		problems = append(problems, check.Labels(field.NewPath("role"), map[string]string{id.Controller.RoleKey: id.Role})...)
 	}
@@ -128,10 +137,10 @@ func (b PodsBuilder) checkGroups() field.ErrorList {
 func (b PodsBuilder) checkNames() field.ErrorList {
 	p := b.pods
 	if p.id.Role == "" {
-		return field.ErrorList{field.Required(field.NewPath("name"), "a replicated job needs one")}
+		return field.ErrorList{field.Required(p.paths.Input(check.InputName), "a replicated job needs one")}
 	}
 	if !check.IsDNSLabel(p.id.Role) {
-		return check.Each(field.NewPath("name"), p.id.Role, validation.IsDNS1123Label(p.id.Role))
+		return check.Each(p.paths.Input(check.InputName), p.id.Role, validation.IsDNS1123Label(p.id.Role))
 	} else if p.id.Value == "" {
 		return nil
 	}
@@ -141,11 +150,11 @@ func (b PodsBuilder) checkNames() field.ErrorList {
 	}
 	if excess := len(longest) - validation.DNS1035LabelMaxLength; excess > 0 {
 		detail := fmt.Sprintf("is %d too long: the %s name %s must fit in 63 characters", excess, what, longest)
-		return field.ErrorList{field.Invalid(field.NewPath("jobSet"), p.id.Value, detail)}
+		return field.ErrorList{field.Invalid(p.paths.Input(check.InputJobSet), p.id.Value, detail)}
 	} else if check.IsDNSLabel(longest) && longest[0] >= 'a' {
 		return nil
 	}
-	return check.Each(field.NewPath("jobSet"), p.id.Value, validation.IsDNS1035Label(longest))
+	return check.Each(p.paths.Input(check.InputJobSet), p.id.Value, validation.IsDNS1035Label(longest))
 }
 
 // Pods is the identity of the pods that one template makes. It is immutable, and
@@ -155,6 +164,8 @@ type Pods struct {
 	id fit.Pods
 	// jobKey is set if there is one Job and its key is known.
 	jobKey string
+	// paths names the fields of the pods' template in errors and findings.
+	paths check.Paths
 }
 
 // Replicas returns the number of groups.

@@ -38,7 +38,7 @@ func (v *view) split(wanted func(*team) bool) bool {
 		job := t.first()
 		names := []string{job.Role}
 		if splits(t) {
-			job.Record(nil, Reset(&job.draft))
+			job.reset()
 			names = v.nameParts(job)
 			parts[job.Role] = names
 		}

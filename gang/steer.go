@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/fit/pack"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/record"
@@ -23,7 +24,7 @@ import (
 func (f *follower) steered(p *part, selection pack.Selection) corev1.PodTemplateSpec {
 	written := f.written[p]
 	draft, was := draftOf(&written), pinOf(&written)
-	_ = unpin(draft) // setAside has reported any problem.
+	_ = unpin(draft, check.Paths{}) // setAside has reported any problem.
 	note := restrictNodes(&draft.Spec, selection)
 	if p.Job.InJobs {
 		was.NodeSelector = note.NodeSelector

@@ -17,17 +17,17 @@ func (a *answer) doubtsOf(template *corev1.PodTemplateSpec, member int) doubt.Li
 	spec := &template.Spec
 	// The host of another scheduler has chosen it, and a gate decides only when the pods start.
 	doubts := slices.DeleteFunc(fit.DoubtsOf(spec), func(d doubt.Doubt) bool {
-		return d.Field == "spec.schedulerName" || d.Field == "spec.schedulingGates"
+		return d.Field == "schedulerName" || d.Field == "schedulingGates"
 	})
 	doubts.Add(a.solver.VolumeDoubts(member)...)
 	for _, use := range []struct {
 		used        bool
 		field, what string
 	}{
-		{hasOwnTerms(template, 0) && !a.solver.CountsAffinity(member), "spec.affinity.podAffinity", "required affinity to pods that have no node yet"},
-		{hasOwnTerms(template, 1), "spec.affinity.podAntiAffinity", "required anti-affinity to other pods"},
-		{slices.ContainsFunc(spec.TopologySpreadConstraints, isHard), "spec.topologySpreadConstraints", "hard spread constraints"},
-		{a.room.Admission().LacksRuntime(spec), "spec.runtimeClassName", "the overhead and node selector of a RuntimeClass that it was not given"},
+		{hasOwnTerms(template, 0) && !a.solver.CountsAffinity(member), "affinity.podAffinity", "required affinity to pods that have no node yet"},
+		{hasOwnTerms(template, 1), "affinity.podAntiAffinity", "required anti-affinity to other pods"},
+		{slices.ContainsFunc(spec.TopologySpreadConstraints, isHard), "topologySpreadConstraints", "hard spread constraints"},
+		{a.room.Admission().LacksRuntime(spec), "runtimeClassName", "the overhead and node selector of a RuntimeClass that it was not given"},
 	} {
 		if use.used {
 			doubts.Add(doubt.Doubt{
@@ -38,9 +38,13 @@ func (a *answer) doubtsOf(template *corev1.PodTemplateSpec, member int) doubt.Li
 	return doubts
 }
 
-func noteUnmodelled(report *check.Report, doubts doubt.List) {
+func noteUnmodelled(report *check.Report, doubts doubt.List, paths check.Paths) {
 	for _, d := range doubts {
-		report.Note(CodeNotModelled, d.Field, d.Cause+", so the chosen domain may hold fewer pods than it seems", d.Cure)
+		path := paths.Spec()
+		if d.Field != "" {
+			path = path.Child(d.Field)
+		}
+		report.Note(CodeNotModelled, path.String(), d.Cause+", so the chosen domain may hold fewer pods than it seems", d.Cure)
 	}
 }
 
@@ -50,7 +54,7 @@ func hasOwnTerms(template *corev1.PodTemplateSpec, list int) bool {
 	if template.Spec.Affinity == nil {
 		return false
 	}
-	ours, _ := record.Read[[]string](template.Annotations, record.Colocation, nil) // Apply reports a bad record.
+	ours := record.Peek[[]string](template.Annotations, record.Colocation) // Apply reports a bad record.
 	terms := listsOf(template.Spec.Affinity.DeepCopy())[list]
 	return slices.ContainsFunc(*terms.required, func(term corev1.PodAffinityTerm) bool { return !slices.Contains(ours, termDigest(terms.name, term)) })
 }
@@ -58,13 +62,12 @@ func hasOwnTerms(template *corev1.PodTemplateSpec, list int) bool {
 // noteAdditions reports what only the whole object shows: what its controller adds to the pods, and fields that the linked types lack.
 func (p *part) noteAdditions() {
 	var added corev1.PodSpec
-	var report check.Report
 	p.addClaims(&added)
-	noteUnmodelled(&report, slices.Concat(fit.DoubtsOf(&added), fit.DoubtsOfFields(p.Spec.Value(), p.Kind.OwnFields)))
+	doubts := slices.Concat(fit.DoubtsOf(&added), fit.DoubtsOfFields(p.Spec.Value(), p.Kind.OwnFields))
 	if !p.Follows {
-		noteUnmodelled(&report, p.Group.Doubts())
+		doubts = append(doubts, p.Group.Doubts()...)
 	}
-	p.Record(report.Findings, nil)
+	noteUnmodelled(p.Doc().Report, doubts, p.pods.paths)
 }
 
 // addClaims gives a pod the claims that a controller adds.

@@ -2,9 +2,7 @@ package gang
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -100,6 +98,7 @@ func podsOf(t workload.Template, groups int) Pods {
 	} else {
 		builder = InGroups(group.Key, group.Value, group.GroupKey, group.Size).Role(group.RoleKey, group.Role)
 	}
+	builder.pods.paths = t.Paths()
 	pods, err := builder.Namespace(t.Doc().Namespace()).Replicas(groups).Size(t.Size).Build()
 	t.Record(nil, err)
 	return pods
@@ -198,16 +197,11 @@ func (p *part) asMade() corev1.PodTemplateSpec {
 	return pod
 }
 
-// record notes what has been said of the parts as members, whose paths may start with members[i].
-func (v *view) record(parts []*part, findings berth.Findings, err error) {
-	v.Take(findings, err, func(path string) string {
-		var index int
-		if _, err := fmt.Sscanf(path, "members[%d]", &index); err == nil {
-			_, path, _ = strings.Cut(path, ".")
-		}
-		return parts[index].Locate(path)
-	})
-}
+// pathOf returns the object's field for an input, as a finding names it.
+func (p *part) pathOf(input check.Input) string { return p.Paths().Input(input).String() }
+
+// reset takes an earlier pin and colocation out of the draft.
+func (p *part) reset() { p.Record(nil, reset(&p.draft, p.pods.paths)) }
 
 func (p *part) save() { p.Save(&p.draft) }
 

@@ -4,6 +4,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/workload"
 )
@@ -76,16 +77,21 @@ func open(obj runtime.Object, options berth.Options) (*view, error) {
 
 // jobOf returns a job that knows how the template's pods are labelled.
 func (v *view) jobOf(t workload.Template) job {
-	j := job{Template: t, stored: t.In(v.stored)}
+	j := job{Template: t, paths: t.Paths(), stored: t.In(v.stored)}
 	switch v.Kind {
 	case workload.KnativeService:
 		v.describeKnative(&j)
 	case workload.InferenceService:
 		v.describeComponent(&j)
 	default:
-		j.pods = func(int64) (Pods, error) { return labelled(t).Build() }
+		j.pods = labelledPods(t)
 	}
 	return j
+}
+
+// labelledPods is for a template whose pods have the same labels in every generation.
+func labelledPods(t workload.Template) podsFunc {
+	return func(_ int64, paths check.Paths) (Pods, error) { return labelled(t).build(paths) }
 }
 
 func labelled(t workload.Template) LabelledBuilder {

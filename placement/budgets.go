@@ -88,7 +88,7 @@ func (v *view) budgetOf(t workload.Template, budget Budget) *policyv1.PodDisrupt
 	if isUnlabelled && isAlike(namesake) {
 		return nil
 	}
-	v.Take(findings, nil, func(path string) string { return path })
+	v.Record(findings, nil)
 	return made
 }
 

@@ -84,7 +84,7 @@ func (s *Spread) write(buffer *Buffer, pods *Pods) ([]corev1.TopologySpreadConst
 	problems := s.checkKey(&ours)
 	for i := range s.rules {
 		if r := &s.rules[i]; r.mayClash || ours.given != nil {
-			problems = append(problems, r.clashes(&ours, i)...)
+			problems = append(problems, r.clashes(&ours, constraintPath(i))...)
 		}
 	}
 	if len(problems) > 0 {

@@ -135,3 +135,12 @@ func TestLabelledPodsNeedNoAllocation(t *testing.T) {
 	NoAllocations(t, func() { _, _ = byZone.ConstraintsInto(&buffer, pods) })
 	assert.Equal(t, Must(byZone.Constraints(pods)), Must(byZone.ConstraintsInto(&buffer, pods)))
 }
+
+func TestANameThatNoLabelCanHoldIsAnErrorAboutTheName(t *testing.T) {
+	for _, kind := range []string{"leaderworkerset", "llmisvc"} {
+		obj := Sample(kind)
+		obj.SetName(a(64))
+		_, err := placement.Roles(obj, berth.Options{})
+		Invalid(t, err, "metadata.name")
+	}
+}

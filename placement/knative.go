@@ -4,6 +4,8 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/berth/berth/internal/check"
 )
 
 // KnativeBuilder describes the pods of a Knative Service.
@@ -45,19 +47,21 @@ func (b KnativeBuilder) Labels(labels map[string]string) KnativeBuilder {
 }
 
 // Build checks the names and labels.
-func (b KnativeBuilder) Build() (Pods, error) {
+func (b KnativeBuilder) Build() (Pods, error) { return b.build(check.Paths{}) }
+
+func (b KnativeBuilder) build(paths check.Paths) (Pods, error) {
 	pods := Pods{name: b.name, service: b.name, revision: b.revisionName}
-	problems := checkName("name", b.name)
+	problems := checkName(paths, check.InputName, b.name)
 	switch {
 	case b.revisionName != "":
-		problems = append(problems, checkName("revisionName", b.revisionName)...)
+		problems = append(problems, checkName(paths, check.InputRevisionName, b.revisionName)...)
 		if !strings.HasPrefix(b.revisionName, b.name+"-") {
-			problems = append(problems, field.Invalid(field.NewPath("revisionName"), b.revisionName, `must start with "`+b.name+`-"`))
+			problems = append(problems, field.Invalid(paths.Input(check.InputRevisionName), b.revisionName, `must start with "`+b.name+`-"`))
 		}
 	case len(problems) == 0:
 		pods.generation, problems = b.revision.resolve(b.name)
 		pods.revision = revisionName(b.name, pods.generation)
 	}
 	pods.app = pods.revision
-	return pods.withLabels(b.labels, problems)
+	return pods.withLabels(b.labels, paths, problems)
 }

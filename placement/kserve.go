@@ -92,9 +92,11 @@ func (b KServeBuilder) Labels(labels map[string]string) KServeBuilder {
 }
 
 // Build checks the names, the mode and the labels.
-func (b KServeBuilder) Build() (Pods, error) {
-	mode, problems := b.resolveMode()
-	problems = append(problems, checkName("name", b.name)...)
+func (b KServeBuilder) Build() (Pods, error) { return b.build(check.Paths{}) }
+
+func (b KServeBuilder) build(paths check.Paths) (Pods, error) {
+	mode, problems := b.resolveMode(paths)
+	problems = append(problems, checkName(paths, check.InputName, b.name)...)
 	pods := Pods{name: b.name, component: b.component}
 	infix, suffix := "", ""
 	if b.component == berth.Worker {
@@ -105,10 +107,10 @@ func (b KServeBuilder) Build() (Pods, error) {
 	}
 	if b.predictorName != "" && pods.component == berth.Predictor {
 		infix = b.predictorName + "-"
-		problems = append(problems, checkName("predictorName", "a"+infix+"a")...)
+		problems = append(problems, checkName(paths, check.InputPredictorName, "a"+infix+"a")...)
 	}
 	if len(problems) > 0 {
-		return pods.withLabels(b.labels, problems)
+		return pods.withLabels(b.labels, paths, problems)
 	}
 
 	longest := ""
@@ -129,22 +131,22 @@ func (b KServeBuilder) Build() (Pods, error) {
 	}
 	if excess := len(longest) - maxLabel; excess > 0 {
 		detail := fmt.Sprintf("may have %d characters at most: KServe accepts it, then fails to create %q", len(b.name)-excess, longest)
-		problems = append(problems, field.Invalid(field.NewPath("name"), b.name, detail))
+		problems = append(problems, field.Invalid(paths.Input(check.InputName), b.name, detail))
 	}
-	return pods.withLabels(b.labels, problems)
+	return pods.withLabels(b.labels, paths, problems)
 }
 
-func (b *KServeBuilder) resolveMode() (berth.Mode, field.ErrorList) {
+func (b *KServeBuilder) resolveMode(paths check.Paths) (berth.Mode, field.ErrorList) {
 	mode, err := berth.ParseMode(string(b.mode))
 	problems := check.Problems(err)
 	switch b.component {
 	case berth.Predictor:
 		if mode == berth.ModelMesh {
-			problems = append(problems, field.Forbidden(field.NewPath("mode"), "a ModelMesh predictor shares its pods with other models, and has no label of its own"))
+			problems = append(problems, field.Forbidden(paths.Input(check.InputMode), "a ModelMesh predictor shares its pods with other models, and has no label of its own"))
 		}
 	case berth.Worker:
 		if err == nil && mode != berth.RawDeployment {
-			problems = append(problems, field.Invalid(field.NewPath("mode"), string(b.mode), "multi-node workers run only in RawDeployment mode"))
+			problems = append(problems, field.Invalid(paths.Input(check.InputMode), string(b.mode), "multi-node workers run only in RawDeployment mode"))
 		}
 	}
 	return mode, append(problems, check.OneOf("component", b.component, berth.Predictor, berth.Transformer, berth.Explainer, berth.Worker)...)

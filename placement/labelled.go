@@ -46,11 +46,15 @@ func (b LabelledBuilder) InGroups(size int, leaderKey, leaderValue string) Label
 }
 
 // Build checks the labels.
-func (b LabelledBuilder) Build() (Pods, error) {
-	path := field.NewPath("selector")
-	problems := slices.Concat(check.Labels(path, b.selector), check.Labels(field.NewPath("labels"), b.labels), check.Range("size", b.groupSize, 1, check.MaxReplicas))
+func (b LabelledBuilder) Build() (Pods, error) { return b.build(check.Paths{}) }
+
+func (b LabelledBuilder) build(paths check.Paths) (Pods, error) {
+	problems := slices.Concat(
+		check.LabelsAt(paths.SelectorEntry, b.selector),
+		check.LabelsAt(paths.InputLabel, b.labels),
+		paths.Range(check.InputSize, b.groupSize, 1, check.MaxReplicas))
 	if len(b.selector) == 0 {
-		problems = append(problems, field.Required(path, "an empty one matches every pod"))
+		problems = append(problems, field.Required(paths.Input(check.InputSelector), "an empty one matches every pod"))
 	}
 	given := &givenLabels{stable: len(b.selector), revisionKey: b.revisionKey, groupSize: b.groupSize}
 	for _, key := range sorted.Keys(b.selector) {

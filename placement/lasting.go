@@ -15,7 +15,7 @@ func (v *view) lastingSelection(j job) selecting {
 	if lacksMatchLabelKeys || j.keepsAppSelector() {
 		return onApp
 	}
-	pods, _ := j.pods(1) // The job reports what is wrong with them.
+	pods, _ := j.pods(1, j.paths) // The job reports what is wrong with them.
 	switch {
 	case pods.appNamesRevision() || j.hasCanaries():
 		return onStableLabels
@@ -51,7 +51,9 @@ func (j job) hasCanaries() bool {
 
 // countAllRevisions is for a Deployment on a cluster that would drop matchLabelKeys.
 func (j *job) countAllRevisions() {
-	j.pods = func(int64) (Pods, error) { return labelled(j.Template).RevisionKey("").Build() }
+	anyRevision := j.Template
+	anyRevision.RevisionKey = ""
+	j.pods = labelledPods(anyRevision)
 	if len(j.spread.rules) > 0 {
 		j.Spec.Field("topologySpreadConstraints").Note(CodeCountsOldPods,
 			"before 1.27 Kubernetes counts old and new pods together, so an update can end skewed", "upgrade the cluster")

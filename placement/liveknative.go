@@ -1,6 +1,9 @@
 package placement
 
-import "github.com/berth/berth/internal/workload"
+import (
+	"github.com/berth/berth/internal/check"
+	"github.com/berth/berth/internal/workload"
+)
 
 // describeKnative tells a job what a Knative Service's status says of its revisions.
 func (v *view) describeKnative(j *job) {
@@ -8,7 +11,9 @@ func (v *view) describeKnative(j *job) {
 	j.isPredicted, j.features = true, v.options.Cluster.Knative.Features
 	j.Disown()
 	builder := KnativeService(v.Name()).RevisionName(j.Meta.Field("name").Text()).Labels(j.Labels())
-	j.pods = func(generation int64) (Pods, error) { return builder.Generation(generation).Build() }
+	j.pods = func(generation int64, paths check.Paths) (Pods, error) {
+		return builder.Generation(generation).build(paths)
+	}
 }
 
 func (v *view) liveKnative(t workload.Template) *liveTemplate {

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/workload"
@@ -45,7 +46,9 @@ func (v *view) describeComponent(j *job) {
 	if suffixed {
 		builder = builder.DefaultSuffix()
 	}
-	j.pods = func(generation int64) (Pods, error) { return builder.Generation(generation).Build() }
+	j.pods = func(generation int64, paths check.Paths) (Pods, error) {
+		return builder.Generation(generation).build(paths)
+	}
 }
 
 // generationOf reads the name of a component's revision.
@@ -69,7 +72,7 @@ func (j job) checkHostName() {
 	if j.Mode != berth.RawDeployment || j.Component() == berth.Worker {
 		return
 	}
-	pods, err := j.pods(1)
+	pods, err := j.pods(1, j.paths)
 	host := strings.TrimPrefix(pods.AppLabel(), rawPrefix) + "-" + cmp.Or(j.Doc().Namespace(), "default")
 	if err == nil && len(host) > validation.DNS1123LabelMaxLength {
 		j.Doc().Field("metadata", "name").Note(CodeHostNameTooLong,

@@ -38,11 +38,11 @@ type entry struct {
 	operator, selects bool
 }
 
-func (e *entry) path() *field.Path {
+func (e *entry) path(paths check.Paths) *field.Path {
 	if e.operator {
 		return constraintsPath().Index(e.index)
 	}
-	return field.NewPath("spec", "topologySpreadConstraints").Index(e.index)
+	return paths.Spec("topologySpreadConstraints").Index(e.index)
 }
 
 // Apply merges the constraints into the template of the pods.
@@ -60,17 +60,17 @@ func (s Spread) Apply(template *corev1.PodTemplateSpec, pods Pods) (berth.Findin
 	if pods.name == "" {
 		return nil, check.Unbuilt("pods")
 	}
-	return s.apply(template, &pods, func() confinement { return confinementOf(template, &pods) })
+	return s.apply(template, check.Paths{}, &pods, func() confinement { return confinementOf(template, &pods) })
 }
 
 // apply asks for the confinement only if a constraint is hard.
-func (s Spread) apply(template *corev1.PodTemplateSpec, pods *Pods, confined func() confinement) (berth.Findings, error) {
+func (s Spread) apply(template *corev1.PodTemplateSpec, paths check.Paths, pods *Pods, confined func() confinement) (berth.Findings, error) {
 	var earlier []written
 	var problems field.ErrorList
 	existing := template.Spec.TopologySpreadConstraints
 	if len(existing) > 0 || hasKey(template.Annotations, record.Spread) {
-		earlier, problems = record.Read[[]written](template.Annotations, record.Spread, field.NewPath("metadata", "annotations"))
-		problems = append(problems, check.Under(field.NewPath("spec"), check.Error(validateConstraints(existing, s.kubernetes)...))...)
+		earlier, problems = record.Read[[]written](template.Annotations, record.Spread, paths)
+		problems = append(problems, validateConstraints(existing, paths.Spec("topologySpreadConstraints"), s.kubernetes)...)
 	}
 	if len(problems) > 0 {
 		return nil, check.Error(problems...)
@@ -84,17 +84,17 @@ func (s Spread) apply(template *corev1.PodTemplateSpec, pods *Pods, confined fun
 	}
 	pods.fill(&ours, s.selecting)
 	problems = s.checkKey(&ours)
-	entries := s.arrange(room[:0], &report, existing, earlier)
+	entries := s.arrange(room[:0], &report, existing, earlier, paths)
 	for i := range entries {
 		e := &entries[i]
-		if !e.operator && e.selects {
-			problems = append(problems, check.Under(field.NewPath("spec"), check.Error(e.rule.clashes(&ours, e.index)...))...)
-		} else if e.operator && (e.rule.mayClash || ours.given != nil) {
-			problems = append(problems, e.rule.clashes(&ours, e.index)...)
+		path := func() *field.Path { return e.path(paths) }
+		isKnownToAgree := e.operator && !e.rule.mayClash && ours.given == nil
+		if e.selects && !isKnownToAgree {
+			problems = append(problems, e.rule.clashes(&ours, path)...)
 		}
-		pods.noteUnmatched(&report, e.rule.all, e.path)
+		pods.noteUnmatched(&report, e.rule.all, path)
 		if e.selects {
-			pods.noteMixedRevisions(&report, e, ours.key)
+			pods.noteMixedRevisions(&report, e, ours.key, path)
 		}
 	}
 	if len(problems) > 0 {
@@ -111,19 +111,19 @@ func hasKey(entries map[string]string, key string) bool {
 }
 
 // noteMixedRevisions reports an app label that stays the same from one revision to the next.
-func (p *Pods) noteMixedRevisions(report *check.Report, e *entry, ourKey string) {
+func (p *Pods) noteMixedRevisions(report *check.Report, e *entry, ourKey string, path func() *field.Path) {
 	tellsApart := func(key string) bool {
 		return key == hashLabel || p.revision != "" && (key == workload.RevisionLabel || key == workload.RevisionLabel+"UID" || key == workload.GenerationLabel)
 	}
 	if p.given == nil && p.app != p.revision && !tellsApart(ourKey) && !slices.ContainsFunc(e.rule.MatchLabelKeys, tellsApart) {
-		report.Note(CodeCountsOldPods, e.path().String(), "the selector counts old and new pods together, so an update can end skewed",
+		report.Note(CodeCountsOldPods, path().String(), "the selector counts old and new pods together, so an update can end skewed",
 			"set selectBy: stable, which restarts the pods once")
 	}
 }
 
 // arrange lists the template's own constraints and the operator's. The operator's
 // take the places that they had, so that an unchanged list keeps its order.
-func (s *Spread) arrange(entries []entry, report *check.Report, existing []corev1.TopologySpreadConstraint, earlier []written) []entry {
+func (s *Spread) arrange(entries []entry, report *check.Report, existing []corev1.TopologySpreadConstraint, earlier []written, paths check.Paths) []entry {
 	found := make([]entry, len(existing))
 	for i := range existing {
 		found[i] = recognise(existing[i], i, earlier)
@@ -133,7 +133,7 @@ func (s *Spread) arrange(entries []entry, report *check.Report, existing []corev
 	for i := range s.rules {
 		c := &s.rules[i].TopologySpreadConstraint
 		if own := slices.IndexFunc(found, func(e entry) bool { return !e.operator && slotOf(e.constraint) == slotOf(c) }); own >= 0 {
-			report.Note(CodeConstraintOverridden, field.NewPath("spec", "topologySpreadConstraints").Index(own).String(),
+			report.Note(CodeConstraintOverridden, found[own].path(paths).String(),
 				fmt.Sprintf("the workload's own %s constraint on %s wins over the one from the settings", c.WhenUnsatisfiable, c.TopologyKey),
 				"remove it to get that one")
 			continue

@@ -75,12 +75,12 @@ func (r revision) resolve(service string) (int64, field.ErrorList) {
 }
 
 // checkName is validation.IsDNS1035Label, sparing good names its regular expression.
-func checkName(path, name string) field.ErrorList {
+func checkName(paths check.Paths, input check.Input, name string) field.ErrorList {
 	switch {
 	case check.IsDNSLabel(name) && name[0] >= 'a':
 		return nil
 	case name == "":
-		return field.ErrorList{field.Required(field.NewPath(path), "the pods' labels follow from it, so it cannot be left out or generated")}
+		return field.ErrorList{field.Required(paths.Input(input), "the pods' labels follow from it, so it cannot be left out or generated")}
 	}
-	return check.Each(field.NewPath(path), name, validation.IsDNS1035Label(name))
+	return check.Each(paths.Input(input), name, validation.IsDNS1035Label(name))
 }

@@ -178,11 +178,11 @@ func (p *Pods) label(key string) (value string, present, known bool) {
 }
 
 // withLabels finishes a Serverless or raw identity with the user's labels.
-func (p *Pods) withLabels(labels map[string]string, problems field.ErrorList) (Pods, error) {
+func (p *Pods) withLabels(labels map[string]string, paths check.Paths, problems field.ErrorList) (Pods, error) {
 	if len(labels) > 0 {
 		p.labels = labels
 		if !check.AreLabels(labels) {
-			problems = append(problems, check.Labels(field.NewPath("labels"), labels)...)
+			problems = append(problems, check.LabelsAt(paths.InputLabel, labels)...)
 		}
 		if own, ok := labels[appLabel]; ok && p.revision != "" {
 			p.app, p.ownApp = own, true

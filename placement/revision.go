@@ -4,6 +4,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/record"
 	"github.com/berth/berth/internal/workload"
@@ -12,9 +13,9 @@ import (
 // job is one template to spread, for the revision that this very write will make.
 type job struct {
 	workload.Template
+	paths  check.Paths
 	spread Spread
-	// pods builds the identity of a generation's pods.
-	pods func(generation int64) (Pods, error)
+	pods   podsFunc
 	// stored is the template in the live object, or else in this one as it came.
 	stored workload.Template
 	// live is nil for a workload that the cluster does not have.
@@ -28,6 +29,9 @@ type job struct {
 	// doubtful means that the status may be behind, though not surely enough to predict otherwise.
 	doubtful bool
 }
+
+// podsFunc builds the identity of a generation's pods.
+type podsFunc func(generation int64, paths check.Paths) (Pods, error)
 
 // liveTemplate is the stored form of the template.
 type liveTemplate struct {
@@ -97,7 +101,7 @@ func (j job) predictPods() (_ Pods, known bool) {
 	if current > 0 && j.KeepServiceLinks(j.live.Template) && j.sameAsLive(earlier, earlier.Generation > 0) {
 		generation = current
 	}
-	pods, err := j.pods(max(generation, 1))
+	pods, err := j.pods(max(generation, 1), j.paths)
 	j.Record(nil, err)
 	return pods, generation > 0 || pods.Generation() == 0
 }
@@ -171,7 +175,7 @@ func (j job) doubt(certain bool) {
 
 // write applies the Spread for one generation, and reports whether the result depends on it.
 func (j job) write(generation int64) (predicts bool) {
-	pods, err := j.pods(generation)
+	pods, err := j.pods(generation, j.paths)
 	j.Record(nil, err)
 	if err != nil {
 		return false
@@ -180,7 +184,7 @@ func (j job) write(generation int64) (predicts bool) {
 	var template corev1.PodTemplateSpec
 	template.Annotations = record.Put(nil, record.Spread, j.Annotation(noteKey).Text())
 	template.Spec.TopologySpreadConstraints = object.Get[[]corev1.TopologySpreadConstraint](constraints)
-	findings, err := j.spread.apply(&template, &pods, func() confinement { return j.confinement(&pods) })
+	findings, err := j.spread.apply(&template, j.paths, &pods, func() confinement { return j.confinement(&pods) })
 	j.Record(findings, err)
 	if err != nil {
 		return false

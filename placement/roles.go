@@ -58,7 +58,7 @@ func (v *view) podsOf(t workload.Template) (_ Pods, known bool) {
 	if t.Identity == nil {
 		return v.jobOf(t).predictPods()
 	}
-	pods, err := labelled(t).Build()
+	pods, err := labelled(t).build(t.Paths())
 	t.Record(nil, err)
 	return pods, true
 }

@@ -45,10 +45,10 @@ func newRule(c corev1.TopologySpreadConstraint) rule {
 }
 
 // clashes finds where the rule contradicts our selection. It allocates only to report.
-func (r *rule) clashes(ours *selection, index int) field.ErrorList {
+func (r *rule) clashes(ours *selection, path func() *field.Path) field.ErrorList {
 	var problems field.ErrorList
 	at := func(name string, more ...string) *field.Path {
-		return constraintsPath().Index(index).Child(name, more...)
+		return path().Child(name, more...)
 	}
 	contradiction := func(path *field.Path, l label) {
 		problems = append(problems, field.Forbidden(path, fmt.Sprintf("contradicts the pods' own label %s=%s, so it would match no pod", l.key, l.value)))

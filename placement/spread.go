@@ -48,7 +48,7 @@ func (b SpreadBuilder) SelectBy(by SelectBy) SpreadBuilder {
 // Build checks the constraints by Kubernetes' own rules.
 func (b SpreadBuilder) Build() (Spread, error) {
 	spread := Spread{by: b.by, selecting: b.by.selecting()}
-	problems := validateConstraints(b.constraints, berth.Version{})
+	problems := validateConstraints(b.constraints, constraintsPath(), berth.Version{})
 	if b.by != "" {
 		problems = append(problems, b.by.check()...)
 	}
@@ -91,7 +91,7 @@ func (s Spread) On(cluster berth.Cluster) (Spread, error) {
 		problems = append(problems, dropped(field.NewPath("selectBy"), "matchLabelKeys", s.kubernetes))
 	}
 	for i := range s.constraints {
-		problems = append(problems, validateVersion(&s.constraints[i], i, s.kubernetes)...)
+		problems = append(problems, validateVersion(&s.constraints[i], constraintPath(i), s.kubernetes)...)
 	}
 	return check.Built(s, problems)
 }
@@ -108,7 +108,7 @@ func (s Spread) SelectBy() SelectBy { return cmp.Or(s.by, ByApp) }
 func (s Spread) Review(pods Pods) berth.Findings {
 	var report check.Report
 	for i := range s.rules {
-		pods.noteUnmatched(&report, s.rules[i].all, func() *field.Path { return constraintsPath().Index(i) })
+		pods.noteUnmatched(&report, s.rules[i].all, constraintPath(i))
 	}
 	return report.Findings
 }
@@ -122,3 +122,8 @@ func (s *Spread) checkKey(ours *selection) field.ErrorList {
 }
 
 func constraintsPath() *field.Path { return field.NewPath("topologySpreadConstraints") }
+
+// constraintPath puts off building the path of an operator's constraint until there is something to report.
+func constraintPath(index int) func() *field.Path {
+	return func() *field.Path { return constraintsPath().Index(index) }
+}

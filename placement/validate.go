@@ -21,15 +21,15 @@ type slot struct {
 
 func slotOf(c *corev1.TopologySpreadConstraint) slot { return slot{c.TopologyKey, c.WhenUnsatisfiable} }
 
-func validateConstraints(constraints []corev1.TopologySpreadConstraint, kubernetes berth.Version) field.ErrorList {
+func validateConstraints(constraints []corev1.TopologySpreadConstraint, list *field.Path, kubernetes berth.Version) field.ErrorList {
 	var problems field.ErrorList
 	first := map[slot]int{}
 	for i := range constraints {
-		c, path := &constraints[i], constraintsPath().Index(i)
+		c, path := &constraints[i], list.Index(i)
 		problems = append(problems, validateConstraint(c, path)...)
-		problems = append(problems, validateVersion(c, i, kubernetes)...)
+		problems = append(problems, validateVersion(c, func() *field.Path { return path }, kubernetes)...)
 		if earlier, repeated := first[slotOf(c)]; repeated {
-			detail := fmt.Sprintf("has the same topologyKey and whenUnsatisfiable as %s", constraintsPath().Index(earlier))
+			detail := fmt.Sprintf("has the same topologyKey and whenUnsatisfiable as %s", list.Index(earlier))
 			problems = append(problems, field.Invalid(path, c.TopologyKey+", "+string(c.WhenUnsatisfiable), detail))
 		} else {
 			first[slotOf(c)] = i
@@ -67,7 +67,7 @@ func validatePolicy(policy *corev1.NodeInclusionPolicy, path *field.Path) field.
 	return check.OneOf(path.String(), ptr.Deref(policy, corev1.NodeInclusionPolicyHonor), corev1.NodeInclusionPolicyHonor, corev1.NodeInclusionPolicyIgnore)
 }
 
-func validateVersion(c *corev1.TopologySpreadConstraint, index int, kubernetes berth.Version) field.ErrorList {
+func validateVersion(c *corev1.TopologySpreadConstraint, path func() *field.Path, kubernetes berth.Version) field.ErrorList {
 	var problems field.ErrorList
 	for _, gated := range []struct {
 		name  string
@@ -80,7 +80,7 @@ func validateVersion(c *corev1.TopologySpreadConstraint, index int, kubernetes b
 		{"minDomains", c.MinDomains != nil, 28},
 	} {
 		if gated.used && kubernetes.Before(1, gated.since) {
-			problems = append(problems, dropped(constraintsPath().Index(index).Child(gated.name), gated.name, kubernetes))
+			problems = append(problems, dropped(path().Child(gated.name), gated.name, kubernetes))
 		}
 	}
 	return problems

@@ -198,12 +198,12 @@ func (b TuningBuilder) fail(problems ...*field.Error) TuningBuilder {
 // Build checks the settings by the rules that hold on every cluster. [Tuning.On] checks them against one.
 func (b TuningBuilder) Build() (Tuning, error) {
 	t := b.t
-	problems := slices.Concat(b.problems, b.istioProblems, b.queueProblems, b.activatorProblems, t.values.CheckEach(), t.checkExtras())
+	problems := slices.Concat(b.problems, b.istioProblems, b.queueProblems, b.activatorProblems, t.values.CheckEach(predict.Paths{}), t.checkExtras())
 	if len(problems) == 0 {
 		lenient := *predict.Stock
 		lenient.AllowZeroInitialScale = true
 		// What the workload adds is checked by Apply.
-		problems = slices.Concat(t.values.CheckScaling(&lenient, t.classFor(t.values[predict.MetricKey], predict.Value{})), t.values.CheckPairs(predict.IstioCPURequest, predict.QueueStorageLimit))
+		problems = slices.Concat(t.values.CheckScaling(&lenient, t.classFor(t.values[predict.MetricKey], predict.Value{}), predict.Paths{}), t.values.CheckPairs(predict.IstioCPURequest, predict.QueueStorageLimit, predict.Paths{}))
 	}
 	if len(problems) > 0 {
 		return Tuning{}, check.Error(problems...)
@@ -227,15 +227,15 @@ func (t *Tuning) checkExtras() field.ErrorList {
 	if t.memoryPercent.Set {
 		problems = append(problems, check.Range("sidecar.autoscaling.memoryTargetPercent", t.memoryPercent.Number, 1, 100)...)
 		if t.values[predict.MetricKey].Text != string(predict.MetricMemory) {
-			problems = append(problems, predict.MetricKey.Invalid(t.values[predict.MetricKey], "must be memory to go with memoryTargetPercent"))
+			problems = append(problems, predict.Paths{}.Invalid(predict.MetricKey, t.values[predict.MetricKey], "must be memory to go with memoryTargetPercent"))
 		}
 	}
 	if name := t.values[predict.MetricKey]; name.Text != "" && !t.values[predict.ClassKey].Set && predict.ClassOf(name.Text) == "" {
-		problems = append(problems, predict.MetricKey.Invalid(name, "must be concurrency, rps, cpu or memory; a custom metric needs the class too"))
+		problems = append(problems, predict.Paths{}.Invalid(predict.MetricKey, name, "must be concurrency, rps, cpu or memory; a custom metric needs the class too"))
 	}
 	for k := predict.IstioCPURequest; t.guaranteed && k <= predict.QueueMemoryLimit; k += 2 {
 		if t.values[k].Number <= 0 {
-			problems = append(problems, field.Required(k.Path(predict.Value{}), "Guaranteed needs CPU and memory above zero"))
+			problems = append(problems, field.Required(k.SettingPath(), "Guaranteed needs CPU and memory above zero"))
 		}
 	}
 	return problems

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 
+	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/predict"
 	"github.com/berth/berth/internal/workload"
 )
@@ -55,8 +56,8 @@ func (e *edit) writeDrain() {
 	annotations := e.w.Template.Annotations
 	drain, given := predict.ReadDrain(annotations[predict.ProxyConfigKey])
 	own := int64(drain / time.Second)
-	if e.w.InjectsIstio(e.settings()) && e.raises(predict.AnnotationPath(predict.ProxyConfigKey), own, given, lasts) {
-		config, problem := predict.WithDrain(annotations[predict.ProxyConfigKey], lasts)
+	if e.w.InjectsIstio(e.settings()) && e.raises(e.paths.Annotation(predict.ProxyConfigKey), own, given, lasts) {
+		config, problem := predict.WithDrain(annotations[predict.ProxyConfigKey], lasts, e.paths)
 		if problem != nil {
 			e.Fail(problem)
 		}
@@ -82,7 +83,7 @@ func (e *edit) raises(path *field.Path, own int64, given bool, needed int64) boo
 func (e *edit) drainByQueue(request int64) int64 {
 	settings, needed := e.settings(), request+routerDelay
 	own := ptr.Deref(e.w.TimeoutSeconds, int(settings.Timeout))
-	switch path := field.NewPath("spec", "timeoutSeconds"); {
+	switch path := e.paths.Input(check.InputTimeout); {
 	case int64(own) >= needed:
 	case needed > int64(settings.MaxTimeout):
 		e.Fail(field.Invalid(drainPath, e.drain.String(), fmt.Sprintf("needs a timeout of %d s, and Knative's max-revision-timeout-seconds is %v", needed, settings.MaxTimeout)))
@@ -100,7 +101,7 @@ func (e *edit) drainByHook(request int64) int64 {
 		return 0
 	}
 	spec.Containers = slices.Clone(spec.Containers)
-	server, path := &spec.Containers[index], field.NewPath("spec", "containers").Index(index)
+	server, path := &spec.Containers[index], e.paths.Container(index)
 	sleep, afterSignal := routerDelay+request, shutdownTimeoutOf(server)
 	if afterSignal >= request {
 		sleep = routerDelay
@@ -124,7 +125,7 @@ func (e *edit) drainByHook(request int64) int64 {
 	grace := ptr.Deref(spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)
 	// The API server fills the default in.
 	isGiven := grace != corev1.DefaultTerminationGracePeriodSeconds
-	if e.raises(field.NewPath("spec", "terminationGracePeriodSeconds"), grace, isGiven, lasts+exitTime) {
+	if e.raises(e.paths.Spec("terminationGracePeriodSeconds"), grace, isGiven, lasts+exitTime) {
 		spec.TerminationGracePeriodSeconds = ptr.To(lasts + exitTime)
 	}
 	return lasts
@@ -196,7 +197,7 @@ func (r *report) proxyDrain(w *predict.Workload, p *predict.Prediction) {
 	}
 	// One that is given is the user's own measure of the longest request.
 	if drain, given := predict.ReadDrain(w.Template.Annotations[predict.ProxyConfigKey]); !given {
-		r.add(CodeProxyStopsEarly, field.NewPath("spec", "terminationGracePeriodSeconds"), "set "+drainPath.String()+" to the longest request, or make the proxy a native sidecar",
+		r.add(CodeProxyStopsEarly, r.paths.Spec("terminationGracePeriodSeconds"), "set "+drainPath.String()+" to the longest request, or make the proxy a native sidecar",
 			"the pod has %d s to stop, but Istio's terminationDrainDuration ends its proxy, and the open requests, after %s", grace, drain)
 	}
 }

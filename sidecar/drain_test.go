@@ -116,6 +116,22 @@ func TestKServeGetsTheDrainOfItsMode(t *testing.T) {
 	}
 }
 
+func TestAReplacedTimeoutIsNamedAsItsKindSpellsIt(t *testing.T) {
+	for want, obj := range map[string]*unstructured.Unstructured{
+		"spec.template.spec.timeoutSeconds": knativeServer("timeoutSeconds: 60"),
+		"spec.predictor.timeout": Object(`{apiVersion: serving.kserve.io/v1beta1, kind: InferenceService, metadata: {name: m},
+  spec: {predictor: {timeout: 60, model: {modelFormat: {name: llm}}}}}`),
+	} {
+		var replaced []string
+		for _, finding := range Must(sidecar.Apply(obj, Must(twoMinutes.Build()), berth.Options{})) {
+			if finding.Code == sidecar.CodeOwnValueReplaced {
+				replaced = append(replaced, finding.Field)
+			}
+		}
+		assert.Equal(t, []string{want}, replaced)
+	}
+}
+
 func TestABadDrainIsNamed(t *testing.T) {
 	for _, drain := range []time.Duration{-time.Second, 25 * time.Hour} {
 		_, err := sidecar.NewTuning().Drain(drain).Build()

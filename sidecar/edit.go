@@ -22,6 +22,7 @@ func (t *Tuning) apply(workload *predict.Workload) (berth.Findings, error) {
 	e := edits.Get().(*edit)
 	defer e.release()
 	e.Tuning, e.w, e.want, e.have = *t, *workload, t.values, predict.Values{}
+	e.paths = workload.Paths
 	e.w.Template.Annotations = make(map[string]string, len(workload.Template.Annotations)+t.values.Count())
 	maps.Copy(e.w.Template.Annotations, workload.Template.Annotations)
 	e.Fail(t.checkLimits()...)
@@ -35,15 +36,8 @@ func (t *Tuning) apply(workload *predict.Workload) (berth.Findings, error) {
 	if len(e.Problems) > 0 {
 		return nil, check.Error(e.Problems...)
 	}
-	problems := e.buffer.PredictSettings(t.settings(), &e.w, &e.prediction)
-	if len(problems) == 0 && e.needsPod() {
-		problems = e.buffer.PredictPod(&e.w, &e.prediction)
-	}
-	if len(problems) == 0 {
-		problems = checkCanRun(&e.w, &e.prediction)
-	}
-	if len(problems) > 0 {
-		return nil, e.blameSettings(check.Error(problems...))
+	if problems := e.predict(); len(problems) > 0 {
+		return nil, check.Error(problems...)
 	}
 	e.noteReplaced(own)
 	e.review(&e.Tuning, &e.w, &e.prediction)
@@ -72,6 +66,20 @@ func (e *edit) release() {
 	edits.Put(e)
 }
 
+// predict works out what the tuned workload will get, or why it could not run.
+func (e *edit) predict() field.ErrorList {
+	e.w.Paths.Tuned, e.w.Paths.TunedMinimum = &e.want, e.values[predict.MinScale].Set
+	defer func() { e.w.Paths = e.paths }()
+	problems := e.buffer.PredictSettings(e.settings(), &e.w, &e.prediction)
+	if len(problems) == 0 && e.needsPod() {
+		problems = e.buffer.PredictPod(&e.w, &e.prediction)
+	}
+	if len(problems) == 0 {
+		problems = checkCanRun(&e.w, &e.prediction)
+	}
+	return problems
+}
+
 // needsPod reports whether the pod with its sidecars can be refused, or bears on a finding.
 func (e *edit) needsPod() bool {
 	measured := predict.Metric(e.prediction.Values[predict.MetricKey].Text)
@@ -81,7 +89,7 @@ func (e *edit) needsPod() bool {
 func (e *edit) run() {
 	e.complete(&e.want, &e.have)
 	annotations := e.w.Template.Annotations
-	proxyConfig, problem := e.mergeProxyConfig(annotations[predict.ProxyConfigKey], &e.want, &e.have, e.meetOwnProxy())
+	proxyConfig, problem := e.mergeProxyConfig(annotations[predict.ProxyConfigKey], &e.want, &e.have, e.meetOwnProxy(), e.paths)
 	if problem != nil {
 		e.Fail(problem)
 	}
@@ -113,15 +121,15 @@ func (e *edit) tuneKnative() {
 		e.want[predict.Target] = e.memoryTarget(e.modelMemory() * e.memoryPercent.Number / 100 / predict.Mebi)
 	}
 	if why := e.foreignTarget(&e.want, &e.have); why != "" {
-		e.add(CodeShadowed, predict.Target.Path(predict.Value{}), "give the metric too, and remove any scaleMetric that differs", "it %s, so it was not written", why)
+		e.add(CodeShadowed, predict.Target.SettingPath(), "give the metric too, and remove any scaleMetric that differs", "it %s, so it was not written", why)
 		e.want[predict.Target] = predict.Value{}
 	}
-	if problem := e.checkKeptTarget(&e.want, &e.have); problem != nil {
+	if problem := e.checkKeptTarget(&e.want, &e.have, e.paths); problem != nil {
 		e.Fail(problem)
 	}
 	for _, k := range []predict.Key{predict.MetricKey, predict.Target} {
-		if own := e.have[k]; e.want[k].Set && (own.From == "spec.scaleMetric" || own.From == "spec.scaleTarget") && !k.Same(own, e.want[k]) {
-			e.add(CodeShadowed, k.Path(own), "remove the field", "its %s wins over the %s that %s asks for", own, e.want[k], k.Path(predict.Value{}))
+		if own := e.have[k]; e.want[k].Set && own.IsField && !k.Same(own, e.want[k]) {
+			e.add(CodeShadowed, e.paths.Of(k, own), "remove the field", "its %s wins over the %s that %s asks for", own, e.want[k], k.SettingPath())
 		}
 	}
 	if e.metricAfter(&e.want, &e.have) != predict.Metric(e.want[predict.MetricKey].Text) {
@@ -137,7 +145,7 @@ func (e *edit) modelMemory() float64 {
 			return predict.Milli(request)
 		}
 	}
-	e.Fail(field.Required(field.NewPath("spec", "containers").Index(max(e.w.Model(), 0)).Child("resources", "requests").Key("memory"),
+	e.Fail(field.Required(e.paths.Container(max(e.w.Model(), 0)).Child("resources", "requests").Key("memory"),
 		"the memory target is worked out from it"))
 	return 1
 }
@@ -147,7 +155,7 @@ func (e *edit) moveBoundsToFields() {
 		bound := e.want[k]
 		e.want[k] = predict.Value{}
 		if why := e.w.IdleBound(k); bound.Set && why != "" && !(e.w.KServe.MultiNode && bound.Number == 1) {
-			e.add(CodeIdleSetting, k.Path(predict.Value{}), "leave the setting out for this service", "%s, so it was not written", why)
+			e.add(CodeIdleSetting, k.SettingPath(), "leave the setting out for this service", "%s, so it was not written", why)
 		}
 		if !bound.Set || e.w.IdleBound(k) != "" || e.have[k].Set && k.Same(bound, e.have[k]) {
 			continue
@@ -170,11 +178,11 @@ func (e *edit) moveTargetToFields() {
 	}
 	e.want[predict.MetricKey], e.want[predict.Target], e.want[predict.ClassKey] = predict.Value{}, predict.Value{}, predict.Value{}
 	if scaler := e.w.Scaler(); scaler != "hpa" {
-		e.add(CodeIdleSetting, predict.MetricKey.Path(predict.Value{}), "configure that autoscaler instead", "the service's autoscalerClass is %s, which does not read it", scaler)
+		e.add(CodeIdleSetting, predict.MetricKey.SettingPath(), "configure that autoscaler instead", "the service's autoscalerClass is %s, which does not read it", scaler)
 		return
 	}
 	if e.w.KServe.AutoScaling {
-		e.add(CodeShadowed, field.NewPath("spec", "autoScaling"), "remove the field", "it wins over the metric and target")
+		e.add(CodeShadowed, e.paths.Spec("autoScaling"), "remove the field", "it wins over the metric and target")
 	}
 	percent := goal.Number
 	switch {
@@ -186,10 +194,10 @@ func (e *edit) moveTargetToFields() {
 	case cmp.Or(e.w.KServe.ScaleMetric, predict.MetricCPU) == measured:
 		percent = float64(e.w.KServe.ScaleTarget)
 	case measured == predict.MetricMemory:
-		e.Fail(field.Required(predict.Target.Path(goal), "KServe's HPA has no default target for memory"))
+		e.Fail(field.Required(e.paths.Of(predict.Target, goal), "KServe's HPA has no default target for memory"))
 	}
 	if goal.Set && percent > 100 && len(e.Problems) == 0 {
-		e.Fail(predict.Target.Invalid(goal, fmt.Sprintf("is %.0f%% of the request, and KServe takes at most 100%%", percent)))
+		e.Fail(e.paths.Invalid(predict.Target, goal, fmt.Sprintf("is %.0f%% of the request, and KServe takes at most 100%%", percent)))
 	}
 	e.w.KServe.ScaleMetric, e.w.KServe.ScaleTarget = measured, int(math.Ceil(percent))
 }
@@ -197,7 +205,7 @@ func (e *edit) moveTargetToFields() {
 // checkRawMetric refuses what KServe's webhook would.
 func (e *edit) checkRawMetric() {
 	if measured := cmp.Or(e.w.KServe.ScaleMetric, predict.MetricCPU); e.w.Scaler() == "hpa" && measured != predict.MetricCPU && measured != predict.MetricMemory {
-		e.Fail(field.Invalid(field.NewPath("spec", "scaleMetric"), string(measured), "KServe's HPA measures only cpu and memory"))
+		e.Fail(field.Invalid(e.paths.Spec("scaleMetric"), string(measured), "KServe's HPA measures only cpu and memory"))
 	}
 }
 
@@ -224,41 +232,22 @@ func (e *edit) dropKnative() {
 	}
 }
 
-// blameSettings makes an error about an annotation that we wrote name the setting instead.
-func (e *edit) blameSettings(err error) error {
-	problems := check.Problems(err)
-	for _, problem := range problems {
-		if e.values[predict.MinScale].Set && strings.HasPrefix(problem.Detail, predict.BelowMinimum) {
-			problem.Detail += ", which " + predict.MinScale.Path(predict.Value{}).String() + " sets"
-		}
-		for k := range predict.KeyCount {
-			ours := problem.Field == predict.AnnotationPath(predict.KeySpecs[k].Name).String() || problem.Field == predict.AnnotationPath(predict.KeySpecs[k].Old).String()
-			if ours && e.want[k].Set && e.want[k].From == "" {
-				problem.Field = k.Path(predict.Value{}).String()
-			} else if ours && e.want[k].From == predict.FromCluster {
-				problem.Field = (k ^ 1).Path(predict.Value{}).String()
-			}
-		}
-	}
-	return err
-}
-
 // meetOwnProxy holds the settings against the workload's own istio-proxy container, and returns that one's CPU limit.
 func (e *edit) meetOwnProxy() predict.Value {
 	if e.w.OwnContainer(predict.ProxyContainer) == nil || !e.w.InjectsIstio(e.settings()) {
 		return predict.Value{}
 	}
 	for k := range predict.QueueCPURequest {
-		asked, own, limit := e.values[k], e.w.OwnValue(k), e.w.OwnValue(k|1)
+		asked, own, limit := e.values[k], e.w.OwnValue(k), e.w.OwnValue(k.Limit())
 		if !asked.Set || !own.Set || k.Same(asked, own) {
 			continue
 		}
 		path, have := e.w.ContainerPath(predict.ProxyContainer).Child("resources"), own.Quantity(k)
 		if allowed := limit.Quantity(k); !k.IsLimit() && limit.Set && asked.Number > limit.Number {
 			e.Fail(field.Invalid(path.Child("limits").Key(string(k.Resource())), allowed.String(),
-				"this container's values win over Istio's, and its limit is below the request of "+asked.Text+" that "+k.Path(predict.Value{}).String()+" gives; raise or remove it"))
+				"this container's values win over Istio's, and its limit is below the request of "+asked.Text+" that "+k.SettingPath().String()+" gives; raise or remove it"))
 		} else {
-			e.add(CodeShadowed, path, "remove it from the container", "its %s wins over the %s that %s asks for", &have, asked.Text, k.Path(predict.Value{}))
+			e.add(CodeShadowed, path, "remove it from the container", "its %s wins over the %s that %s asks for", &have, asked.Text, k.SettingPath())
 		}
 	}
 	return e.w.OwnValue(predict.IstioCPULimit)

@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/predict"
 	"github.com/berth/berth/internal/spelling"
 )
@@ -39,7 +40,7 @@ func namesKey(name, key string) bool {
 func (b TuningBuilder) Annotation(name, text string) TuningBuilder {
 	k, known := predict.KeyOfName[name]
 	if !known {
-		return b.fail(field.Invalid(predict.AnnotationPath(name), text, "is no annotation of a setting; "+hint(name)))
+		return b.fail(field.Invalid(check.Paths{}.Annotation(name), text, "is no annotation of a setting; "+hint(name)))
 	}
 	b = b.set(k, k.Parse(text, ""))
 	if k == predict.Target {

@@ -25,7 +25,7 @@ type ownValues struct {
 
 func ownValuesIn(annotations map[string]string, values *predict.Values) ownValues {
 	own := ownValues{Values: values, class: values[predict.ClassKey]}
-	if workers, problem := predict.ReadWorkers(annotations[predict.ProxyConfigKey]); problem == nil && workers != predict.UnsetWorkers {
+	if workers, problem := predict.ReadWorkers(annotations[predict.ProxyConfigKey], predict.Paths{}); problem == nil && workers != predict.UnsetWorkers {
 		own.workers = predict.Value{Number: float64(workers), Set: true}
 	}
 	return own
@@ -102,14 +102,14 @@ func (e *edit) noteReplaced(own ownValues) {
 	now := ownValuesOf(&e.w, &values)
 	for k := range predict.KeyCount {
 		if before := own.Values[k]; before.Set && !k.Same(before, values[k]) {
-			note(k.Path(before), predict.KeySpecs[k].Setting, before, values[k])
+			note(e.paths.Of(k, before), predict.KeySpecs[k].Setting, before, values[k])
 		}
 	}
 	if own.workers.Set && own.workers != now.workers {
-		note(predict.AnnotationPath(predict.ProxyConfigKey), "istio.concurrency", own.workers, now.workers)
+		note(e.paths.Annotation(predict.ProxyConfigKey), "istio.concurrency", own.workers, now.workers)
 	}
 	if own.hardConcurrency.Set && own.hardConcurrency != now.hardConcurrency {
-		note(field.NewPath("spec", "containerConcurrency"), "autoscaling.hardConcurrency", own.hardConcurrency, now.hardConcurrency)
+		note(e.paths.Spec("containerConcurrency"), "autoscaling.hardConcurrency", own.hardConcurrency, now.hardConcurrency)
 	}
 }
 

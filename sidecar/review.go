@@ -21,7 +21,11 @@ import (
 // as long, is easily overrun.
 const smallHardLimit = 10
 
-type report struct{ check.Report }
+type report struct {
+	check.Report
+	// paths names the fields of the workload under review.
+	paths predict.Paths
+}
 
 func (r *report) add(code berth.Code, path *field.Path, cure, format string, args ...any) {
 	r.Note(code, path.String(), fmt.Sprintf(format, args...), cure)
@@ -47,7 +51,7 @@ func (r *report) review(t *Tuning, w *predict.Workload, p *predict.Prediction) {
 		if p.Has.ModelContainers {
 			cure += "; KServe's own containers are set for the whole cluster"
 		}
-		r.add(CodeNotGuaranteed, field.NewPath("spec"), cure, "the pod is %s because of %s", p.QoS, strings.Join(p.Unequal, ", "))
+		r.add(CodeNotGuaranteed, r.paths.Spec(), cure, "the pod is %s because of %s", p.QoS, strings.Join(p.Unequal, ", "))
 	}
 }
 
@@ -58,9 +62,9 @@ func (r *report) units(p *predict.Prediction) {
 		switch v, isCPU := p.Values[k], k.Resource() == corev1.ResourceCPU; {
 		case v.Number == 0 || v.From == predict.FromCluster:
 		case isCPU && v.Number >= hundredCores:
-			r.add(CodeUnitMissing, k.Path(v), "write thousandths of a core with m, as in 250m", "it asks for %v whole cores", v.Number/1000)
+			r.add(CodeUnitMissing, r.paths.Of(k, v), "write thousandths of a core with m, as in 250m", "it asks for %v whole cores", v.Number/1000)
 		case !isCPU && v.Number < predict.Mebi:
-			r.add(CodeUnitMissing, k.Path(v), "write mebibytes with Mi, as in 256Mi", "it is %v bytes", v.Number/1000)
+			r.add(CodeUnitMissing, r.paths.Of(k, v), "write mebibytes with Mi, as in 256Mi", "it is %v bytes", v.Number/1000)
 		}
 	}
 }
@@ -89,9 +93,9 @@ func (r *report) percentage(w *predict.Workload, p *predict.Prediction) {
 		}
 	}
 	if !used {
-		r.add(CodeIdleSetting, predict.QueuePercentage.Path(percent), "remove it", "explicit values win over it, or the model's container has none to take a share of")
+		r.add(CodeIdleSetting, r.paths.Of(predict.QueuePercentage, percent), "remove it", "explicit values win over it, or the model's container has none to take a share of")
 	} else if len(clamped) > 0 {
-		r.add(CodePercentageClamped, predict.QueuePercentage.Path(percent), "use explicit queue-proxy resources", "queue-proxy gets %s", strings.Join(clamped, ", "))
+		r.add(CodePercentageClamped, r.paths.Of(predict.QueuePercentage, percent), "use explicit queue-proxy resources", "queue-proxy gets %s", strings.Join(clamped, ", "))
 	}
 }
 
@@ -99,7 +103,7 @@ func (r *report) queueLimits(t *Tuning, p *predict.Prediction) {
 	for k := predict.QueueCPULimit; k <= predict.QueueStorageLimit; k += 2 {
 		if t.values.Unlimited(k) && p.Values[k].Number != 0 {
 			limit := p.Values[k].Quantity(k)
-			r.add(CodeShadowed, k.Path(predict.Value{}), "remove that, or give a limit", "no annotation can take away the limit of %s that comes from the %s", &limit, p.Values[k].From)
+			r.add(CodeShadowed, k.SettingPath(), "remove that, or give a limit", "no annotation can take away the limit of %s that comes from the %s", &limit, p.Values[k].From)
 		}
 	}
 }
@@ -107,7 +111,7 @@ func (r *report) queueLimits(t *Tuning, p *predict.Prediction) {
 func (r *report) knativeScaling(p *predict.Prediction) {
 	idle := func(k predict.Key, cure, why string) {
 		if p.Values[k].Set {
-			r.add(CodeIdleSetting, k.Path(p.Values[k]), cure, "%s", why)
+			r.add(CodeIdleSetting, r.paths.Of(k, p.Values[k]), cure, "%s", why)
 		}
 	}
 	fewest, most := p.Bounds()
@@ -138,7 +142,7 @@ func (r *report) knativeScaling(p *predict.Prediction) {
 		idle(predict.Target, "lower it, or raise the hard limit", fmt.Sprintf("the hard limit of %v takes its place", hard))
 	}
 	if hard > 0 && hard <= smallHardLimit && p.Value(predict.BurstCapacity).Number == 0 {
-		r.add(CodeNoBurstCapacity, predict.AnnotationPath(predict.KeySpecs[predict.BurstCapacity].Name), "keep the activator in the path",
+		r.add(CodeNoBurstCapacity, r.paths.Annotation(predict.KeySpecs[predict.BurstCapacity].Name), "keep the activator in the path",
 			"requests go to pods whether or not they are busy, and each answers 503 once %v are waiting", 10*hard)
 	}
 }
@@ -146,16 +150,16 @@ func (r *report) knativeScaling(p *predict.Prediction) {
 func (r *report) rawScaling(t *Tuning, w *predict.Workload) {
 	const oldTarget = "serving.kserve.io/targetUtilizationPercentage"
 	if text, has := w.Template.Annotations[oldTarget]; has && w.Scaler() == "hpa" && text != strconv.Itoa(cmp.Or(w.KServe.ScaleTarget, 80)) {
-		r.add(CodeIdleSetting, predict.AnnotationPath(oldTarget), "give the metric and the target, which go into scaleMetric and scaleTarget", "KServe v0.19 does not read it, and in older ones scaleTarget wins")
+		r.add(CodeIdleSetting, r.paths.Annotation(oldTarget), "give the metric and the target, which go into scaleMetric and scaleTarget", "KServe v0.19 does not read it, and in older ones scaleTarget wins")
 	}
 	if fewest := w.KServe.MinReplicas; fewest != nil && *fewest == 0 && w.Scaler() == "hpa" {
-		r.add(CodeIdleInRawMode, field.NewPath("spec", "minReplicas"), "run the service Serverless", "KServe's HPA raises a minimum of 0 to 1")
+		r.add(CodeIdleInRawMode, r.paths.Spec("minReplicas"), "run the service Serverless", "KServe's HPA raises a minimum of 0 to 1")
 	}
 	if fewest := w.KServe.MinReplicas; fewest != nil && *fewest > 1 && w.KServe.MultiNode {
-		r.add(CodeIdleSetting, field.NewPath("spec", "minReplicas"), "remove it, or use an LLMInferenceService for several groups", "KServe starts %d heads for one set of workers", *fewest)
+		r.add(CodeIdleSetting, r.paths.Spec("minReplicas"), "remove it, or use an LLMInferenceService for several groups", "KServe starts %d heads for one set of workers", *fewest)
 	}
 	if most := t.values[predict.MaxScale]; most.Set && most.Number == 0 && w.IdleBound(predict.MaxScale) == "" {
-		r.add(CodeIdleInRawMode, predict.MaxScale.Path(most), "give a maximum", "KServe's HPA takes 0 for the minimum, not for unlimited")
+		r.add(CodeIdleInRawMode, r.paths.Of(predict.MaxScale, most), "give a maximum", "KServe's HPA takes 0 for the minimum, not for unlimited")
 	}
 }
 
@@ -165,7 +169,7 @@ func (r *report) requests(p *predict.Prediction) {
 	if fewest, most := p.Bounds(); !p.Has.Autoscales() || p.UsesKPA() || !onUtilisation || fewest == most || len(p.Unrequested) == 0 {
 		return
 	}
-	r.add(CodeAutoscalerWithoutRequest, field.NewPath("spec", "containers"), "give each a request",
+	r.add(CodeAutoscalerWithoutRequest, r.paths.Spec("containers"), "give each a request",
 		"the HPA cannot work out utilisation, and never scales, while %s has no %s request", strings.Join(p.Unrequested, ", "), measured)
 }
 
@@ -173,7 +177,7 @@ func (r *report) runtime(w *predict.Workload, settings *predict.Cluster) {
 	for _, name := range predict.ResourceNames[:2] {
 		if w.ContradictsGuess(settings, name) {
 			stock := settings.Model.Limits[name]
-			r.add(CodeRuntimeMayClash, field.NewPath("spec", "containers").Index(w.Model()).Child("resources"), "give both a request and a limit, or pass the ServingRuntime as a related object",
+			r.add(CodeRuntimeMayClash, r.paths.Container(w.Model()).Child("resources"), "give both a request and a limit, or pass the ServingRuntime as a related object",
 				"its ServingRuntime fills in the other %s value; with %s, as in most stock ones, the request is above the limit and no pod can be created", name, &stock)
 		}
 	}
@@ -181,7 +185,7 @@ func (r *report) runtime(w *predict.Workload, settings *predict.Cluster) {
 
 func (r *report) istio(t *Tuning, w *predict.Workload, p *predict.Prediction) {
 	if choice, list := w.InjectChoice(); list != "" && choice != "true" && choice != "false" && !p.Settings.NoIstio {
-		r.add(CodeInjectUnclear, field.NewPath("metadata", list).Key(predict.InjectKey), `write "true" or "false"`,
+		r.add(CodeInjectUnclear, r.paths.MetadataEntry(list, predict.InjectKey), `write "true" or "false"`,
 			"newer Istio takes %q for no choice and follows the namespace, while older Istio may take it for a yes or a no", choice)
 	}
 	if !p.Istio {
@@ -191,7 +195,7 @@ func (r *report) istio(t *Tuning, w *predict.Workload, p *predict.Prediction) {
 		}
 		for _, name := range []string{predict.KeySpecs[predict.IstioCPURequest].Name, predict.KeySpecs[predict.IstioCPULimit].Name, predict.KeySpecs[predict.IstioMemoryRequest].Name, predict.KeySpecs[predict.IstioMemoryLimit].Name, predict.ProxyConfigKey} {
 			if _, set := w.Template.Annotations[name]; set {
-				r.add(CodeIdleSetting, predict.AnnotationPath(name), "leave Istio's settings out, or let it inject its proxy", "%s", why)
+				r.add(CodeIdleSetting, r.paths.Annotation(name), "leave Istio's settings out, or let it inject its proxy", "%s", why)
 				break
 			}
 		}
@@ -199,12 +203,12 @@ func (r *report) istio(t *Tuning, w *predict.Workload, p *predict.Prediction) {
 	}
 	for k := range predict.QueueCPURequest {
 		if !p.Proxy[k].Set && !t.values.Unlimited(k) && slices.ContainsFunc(p.Values[:predict.QueueCPURequest], func(v predict.Value) bool { return v.Set && v.From != predict.FromCluster }) {
-			r.add(CodeIstioResourcesPartial, predict.AnnotationPath(predict.KeySpecs[k].Name), "set all four, as IstioResources does",
+			r.add(CodeIstioResourcesPartial, r.paths.Annotation(predict.KeySpecs[k].Name), "set all four, as IstioResources does",
 				"it is missing, and the other annotations turn off the mesh's default for it")
 		}
 	}
 	if _, configured := w.Template.Annotations[predict.ProxyConfigKey]; configured && p.EnvoyWorkers(-1) == -1 {
-		r.add(CodeWorkerPerCore, predict.AnnotationPath(predict.ProxyConfigKey), "give a positive concurrency, or follow the CPU limit",
+		r.add(CodeWorkerPerCore, r.paths.Annotation(predict.ProxyConfigKey), "give a positive concurrency, or follow the CPU limit",
 			"Envoy starts a worker for every core of the node, whatever its CPU limit")
 	}
 }

@@ -37,11 +37,11 @@ func (r *report) keys(w *predict.Workload) {
 		switch {
 		case !under(predict.IstioPrefix, predict.ProxyPrefix, predict.QueuePrefix, predict.AutoscalingPrefix):
 		case !isKnownKey.Has(name):
-			r.add(CodeUnknownKey, predict.AnnotationPath(name), hint(name), "nothing reads this key")
+			r.add(CodeUnknownKey, r.paths.Annotation(name), hint(name), "nothing reads this key")
 		case !w.Has().KnativeAutoscaler && under(predict.QueuePrefix, predict.AutoscalingPrefix):
-			r.add(CodeIdleInRawMode, predict.AnnotationPath(name), "remove it", "without Knative it does nothing")
+			r.add(CodeIdleInRawMode, r.paths.Annotation(name), "remove it", "without Knative it does nothing")
 		case w.Has().ScalingFields && slices.Contains([]string{predict.KeySpecs[predict.MinScale].Name, predict.KeySpecs[predict.MinScale].Old, predict.KeySpecs[predict.MaxScale].Name}, name):
-			r.add(CodeIdleSetting, predict.AnnotationPath(name), "use minReplicas and maxReplicas", "KServe drops or overrides it")
+			r.add(CodeIdleSetting, r.paths.Annotation(name), "use minReplicas and maxReplicas", "KServe drops or overrides it")
 		}
 	}
 	text := w.Template.Annotations[predict.ProxyConfigKey]
@@ -51,7 +51,7 @@ func (r *report) keys(w *predict.Workload) {
 	config, _ := predict.ParseProxyConfig(text)
 	for _, name := range sorted.Keys(config) {
 		if name != "concurrency" && distance(spelling.Fold(name), "concurrency") <= 2 {
-			r.add(CodeUnknownKey, predict.AnnotationPath(predict.ProxyConfigKey), "did you mean concurrency?", "Istio silently ignores its key %s", name)
+			r.add(CodeUnknownKey, r.paths.Annotation(predict.ProxyConfigKey), "did you mean concurrency?", "Istio silently ignores its key %s", name)
 		}
 	}
 }

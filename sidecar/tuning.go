@@ -45,7 +45,7 @@ func (t Tuning) On(cluster berth.Cluster) (Tuning, error) {
 // checkLimits holds the settings against the cluster's.
 func (t *Tuning) checkLimits() field.ErrorList {
 	settings := t.settings()
-	problems := t.values.CheckScaling(settings, t.classFor(t.values[predict.MetricKey], predict.Value{}))
+	problems := t.values.CheckScaling(settings, t.classFor(t.values[predict.MetricKey], predict.Value{}), predict.Paths{})
 	if t.hardConcurrency.Set {
 		problems = append(problems, check.Range("sidecar.autoscaling.hardConcurrency", t.hardConcurrency.Number, 0, settings.HardConcurrencyLimit)...)
 	}
@@ -91,6 +91,7 @@ func (t Tuning) Annotate(annotations map[string]string) error {
 	case t.memoryPercent.Set:
 		return check.Error(field.Forbidden(predict.SettingPath("autoscaling.memoryTargetPercent"), "needs the model's request; use Apply"))
 	}
+	var paths predict.Paths
 	var have predict.Values
 	have.Read(annotations, predict.KeyCount)
 	if t.keepOwn {
@@ -98,14 +99,14 @@ func (t Tuning) Annotate(annotations map[string]string) error {
 	}
 	want := t.values
 	t.complete(&want, &have)
-	proxyConfig, problem := t.mergeProxyConfig(annotations[predict.ProxyConfigKey], &want, &have, predict.Value{})
+	proxyConfig, problem := t.mergeProxyConfig(annotations[predict.ProxyConfigKey], &want, &have, predict.Value{}, paths)
 	if problem != nil {
 		return check.Error(problem)
 	}
 	if why := t.foreignTarget(&want, &have); why != "" {
-		return check.Error(predict.Target.Invalid(want[predict.Target], why+"; give the metric too"))
+		return check.Error(paths.Invalid(predict.Target, want[predict.Target], why+"; give the metric too"))
 	}
-	if problem := t.checkKeptTarget(&want, &have); problem != nil {
+	if problem := t.checkKeptTarget(&want, &have, paths); problem != nil {
 		return check.Error(problem)
 	}
 	merged := have
@@ -115,10 +116,10 @@ func (t Tuning) Annotate(annotations map[string]string) error {
 			merged[k] = predict.Value{}
 		}
 	}
-	problems := merged.Resolve(t.settings(), nil)
+	problems := merged.Resolve(t.settings(), nil, paths)
 	if len(problems) == 0 {
-		problems = slices.Concat(checkMemory(predict.IstioMemoryLimit, &merged), checkMemory(predict.QueueMemoryLimit, &merged),
-			checkWholeTarget(merged[predict.ClassKey].Or(t.settings().Values[predict.ClassKey]), &merged))
+		problems = slices.Concat(checkMemory(predict.IstioMemoryLimit, &merged, paths), checkMemory(predict.QueueMemoryLimit, &merged, paths),
+			checkWholeTarget(merged[predict.ClassKey].Or(t.settings().Values[predict.ClassKey]), &merged, paths))
 	}
 	if len(problems) > 0 {
 		return check.Error(problems...)
@@ -136,7 +137,7 @@ func (t *Tuning) complete(want, have *predict.Values) {
 		}
 	}
 	measured := want[predict.MetricKey]
-	if measured.Set && have[predict.MetricKey].From == "spec.scaleMetric" {
+	if measured.Set && have[predict.MetricKey].IsField {
 		measured = have[predict.MetricKey]
 	}
 	want[predict.ClassKey] = t.classFor(measured, have[predict.ClassKey])
@@ -153,7 +154,7 @@ func (t *Tuning) classFor(measured, own predict.Value) predict.Value {
 }
 
 // mergeProxyConfig takes the CPU limit of the workload's own istio-proxy container, if that has one.
-func (t *Tuning) mergeProxyConfig(text string, want, have *predict.Values, ownLimit predict.Value) (string, *field.Error) {
+func (t *Tuning) mergeProxyConfig(text string, want, have *predict.Values, ownLimit predict.Value, paths predict.Paths) (string, *field.Error) {
 	if !t.workers.Set {
 		return text, nil
 	}
@@ -164,13 +165,13 @@ func (t *Tuning) mergeProxyConfig(text string, want, have *predict.Values, ownLi
 			limit = limit.Or(t.settings().Values[predict.IstioCPULimit])
 		}
 		if !(limit.Number > 0 && limit.Number <= predict.MaxWorkers*1000) {
-			return text, field.Required(predict.IstioCPULimit.Path(predict.Value{}), "concurrency cannot follow the limit unless there is one, of at most 1024 CPUs")
+			return text, field.Required(predict.IstioCPULimit.SettingPath(), "concurrency cannot follow the limit unless there is one, of at most 1024 CPUs")
 		}
 		if follows := int(math.Ceil(limit.Number / 1000)); follows != workers {
 			workers, bare = follows, predict.ProxyConfigFor(follows)
 		}
 	}
-	return predict.WithWorkers(text, workers, bare)
+	return predict.WithWorkers(text, workers, bare, paths)
 }
 
 func (t *Tuning) write(annotations map[string]string, want, have *predict.Values, proxyConfig string) {

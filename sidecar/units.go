@@ -21,7 +21,7 @@ func (t *Tuning) metricOf(measured, scaler predict.Value) predict.Metric {
 
 // metricAfter returns what Knative measures once want is written.
 func (t *Tuning) metricAfter(want, have *predict.Values) predict.Metric {
-	if have[predict.MetricKey].From == "spec.scaleMetric" {
+	if have[predict.MetricKey].IsField {
 		return predict.Metric(have[predict.MetricKey].Text)
 	}
 	return t.metricOf(want[predict.MetricKey].Or(have[predict.MetricKey]), want[predict.ClassKey].Or(have[predict.ClassKey]))
@@ -39,14 +39,14 @@ func (t *Tuning) foreignTarget(want, have *predict.Values) string {
 }
 
 // checkKeptTarget refuses to change the metric under a target that the workload keeps.
-func (t *Tuning) checkKeptTarget(want, have *predict.Values) *field.Error {
+func (t *Tuning) checkKeptTarget(want, have *predict.Values, paths predict.Paths) *field.Error {
 	own, before, after := have[predict.Target], t.metricOf(have[predict.MetricKey], have[predict.ClassKey]), t.metricAfter(want, have)
 	switch {
 	case !own.Set || before == after:
-	case own.From == "spec.scaleTarget" && !predict.Target.Same(own, want[predict.Target]):
-		return predict.Target.Invalid(own, fmt.Sprintf("is meant for %s, and would be read as %s; remove it, or set scaleMetric", before, after))
+	case own.IsField && !predict.Target.Same(own, want[predict.Target]):
+		return paths.Invalid(predict.Target, own, fmt.Sprintf("is meant for %s, and would be read as %s; remove it, or set scaleMetric", before, after))
 	case !want[predict.Target].Set:
-		return field.Required(predict.Target.Path(predict.Value{}), fmt.Sprintf("the workload's target of %s is meant for %s, and would be read as %s", own, before, after))
+		return field.Required(predict.Target.SettingPath(), fmt.Sprintf("the workload's target of %s is meant for %s, and would be read as %s", own, before, after))
 	}
 	return nil
 }

@@ -12,6 +12,7 @@ import (
 	nodev1 "k8s.io/api/node/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 
 	"github.com/berth/berth/internal/object"
@@ -38,11 +39,41 @@ type Rules struct {
 // Refusal is one reason for which the API server would not create a pod.
 type Refusal struct {
 	// Container is empty if it is about the pod. Field is below the one or the other.
-	Container, Field string
-	Why              string
+	Container string
+	Field     Field
+	Why       string
 	// Demanded says that a quota misses a value, which a LimitRange could supply.
 	Demanded bool
 }
+
+// Field is one of a pod's or a container's, or one of its amounts.
+type Field struct {
+	Name string
+	// Resource is set for an amount.
+	Resource corev1.ResourceName
+}
+
+const requests, limits = "resources.requests", "resources.limits"
+
+func requestField(name corev1.ResourceName) Field { return Field{requests, name} }
+
+func limitField(name corev1.ResourceName) Field { return Field{limits, name} }
+
+// IsAmount reports whether the field is a request or a limit.
+func (f Field) IsAmount() bool { return f.Name == requests || f.IsLimit() }
+
+// IsLimit reports whether the field is a limit.
+func (f Field) IsLimit() bool { return f.Name == limits }
+
+// Below returns the field's path, given that of its pod or container.
+func (f Field) Below(owner *field.Path) *field.Path {
+	if f.IsAmount() {
+		return owner.Child(f.Name).Key(string(f.Resource))
+	}
+	return owner.Child(f.Name)
+}
+
+func (f Field) String() string { return f.Below(nil).String() }
 
 // Containers returns all of a pod's, the init containers last.
 func Containers(spec *corev1.PodSpec) (all []*corev1.Container) {
@@ -91,15 +122,15 @@ func (r *Rules) resolvePriority(spec *corev1.PodSpec) (refusals []Refusal) {
 		}
 	}
 	if chosen == nil && spec.PriorityClassName != "" {
-		return []Refusal{{Field: "priorityClassName", Why: "there is no PriorityClass " + spec.PriorityClassName}}
+		return []Refusal{{Field: Field{Name: "priorityClassName"}, Why: "there is no PriorityClass " + spec.PriorityClassName}}
 	}
 	chosen = cmp.Or(chosen, &schedulingv1.PriorityClass{})
 	policy := ptr.Deref(chosen.PreemptionPolicy, corev1.PreemptLowerPriority)
 	if ptr.Deref(spec.Priority, chosen.Value) != chosen.Value {
-		refusals = append(refusals, Refusal{Field: "priority", Why: fmt.Sprintf("only a PriorityClass may set it, and this pod gets %d", chosen.Value)})
+		refusals = append(refusals, Refusal{Field: Field{Name: "priority"}, Why: fmt.Sprintf("only a PriorityClass may set it, and this pod gets %d", chosen.Value)})
 	}
 	if ptr.Deref(spec.PreemptionPolicy, policy) != policy {
-		refusals = append(refusals, Refusal{Field: "preemptionPolicy", Why: "only a PriorityClass may set it, and this pod gets " + string(policy)})
+		refusals = append(refusals, Refusal{Field: Field{Name: "preemptionPolicy"}, Why: "only a PriorityClass may set it, and this pod gets " + string(policy)})
 	}
 	spec.PriorityClassName, spec.Priority, spec.PreemptionPolicy = chosen.Name, ptr.To(chosen.Value), chosen.PreemptionPolicy
 	return refusals
@@ -112,7 +143,7 @@ func (r *Rules) resolveRuntime(spec *corev1.PodSpec) []Refusal {
 	}
 	at := slices.IndexFunc(r.RuntimeClasses, func(class nodev1.RuntimeClass) bool { return class.Name == name })
 	if at < 0 {
-		return []Refusal{{Field: "runtimeClassName", Why: "there is no RuntimeClass " + name}}
+		return []Refusal{{Field: Field{Name: "runtimeClassName"}, Why: "there is no RuntimeClass " + name}}
 	}
 	spec.Overhead = maps.Clone(ptr.Deref(r.RuntimeClasses[at].Overhead, nodev1.Overhead{}).PodFixed)
 	scheduling := ptr.Deref(r.RuntimeClasses[at].Scheduling, nodev1.Scheduling{})
@@ -133,7 +164,7 @@ func NodeSelectorOf(namespace *object.Doc) labels.Set {
 // Confine adds another's node selector to the pod's.
 func Confine(spec *corev1.PodSpec, selector labels.Set, whose string) []Refusal {
 	if labels.Conflicts(spec.NodeSelector, selector) {
-		return []Refusal{{Field: "nodeSelector", Why: "it contradicts " + selector.String() + " of " + whose}}
+		return []Refusal{{Field: Field{Name: "nodeSelector"}, Why: "it contradicts " + selector.String() + " of " + whose}}
 	}
 	spec.NodeSelector = labels.Merge(spec.NodeSelector, selector)
 	return nil

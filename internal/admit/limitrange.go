@@ -91,12 +91,8 @@ func (r *Rules) checkLimits(spec podcost.Spec) (refusals []Refusal) {
 	return refusals
 }
 
-func requestField(name corev1.ResourceName) string { return "resources.requests[" + string(name) + "]" }
-
-func limitField(name corev1.ResourceName) string { return "resources.limits[" + string(name) + "]" }
-
 func checkItem(item *corev1.LimitRangeItem, container string, have corev1.ResourceRequirements, whose string) (refusals []Refusal) {
-	refuse := func(field, why string) {
+	refuse := func(field Field, why string) {
 		refusals = append(refusals, Refusal{Container: container, Field: field, Why: whose + " " + why})
 	}
 	for _, name := range sorted.Keys(item.Min) {

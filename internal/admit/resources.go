@@ -44,15 +44,15 @@ func CheckResources(spec *corev1.PodSpec) (refusals []Refusal) {
 					check(name)
 				}
 			}
-			slices.SortFunc(refusals[start:], func(a, b Refusal) int { return strings.Compare(a.Field, b.Field) })
+			slices.SortFunc(refusals[start:], func(a, b Refusal) int { return strings.Compare(a.Field.String(), b.Field.String()) })
 		}
 	}
 	return refusals
 }
 
-func checkResource(all *corev1.ResourceRequirements, name corev1.ResourceName) (field, why string) {
+func checkResource(all *corev1.ResourceRequirements, name corev1.ResourceName) (_ Field, why string) {
 	if slices.Contains(standardResources, name) {
-		return "", ""
+		return Field{}, ""
 	}
 	limit, limited := all.Limits[name]
 	request, requested := all.Requests[name]
@@ -62,9 +62,9 @@ func checkResource(all *corev1.ResourceRequirements, name corev1.ResourceName) (
 	pageSize, isPages := strings.CutPrefix(string(name), corev1.ResourceHugePagesPrefix)
 	switch {
 	case !isPages && !strings.Contains(string(name), "/"):
-		return map[bool]string{true: limitField(name), false: requestField(name)}[limited], "there is no resource " + string(name) + ", and a device's name has a domain, as in nvidia.com/gpu"
+		return map[bool]Field{true: limitField(name), false: requestField(name)}[limited], "there is no resource " + string(name) + ", and a device's name has a domain, as in nvidia.com/gpu"
 	case !isPages && !IsExtended(name):
-		return "", ""
+		return Field{}, ""
 	case !limited:
 		return limitField(name), fmt.Sprintf("%s needs a limit that equals its request of %s", name, request.String())
 	case request.Cmp(limit) < 0:
@@ -76,7 +76,7 @@ func checkResource(all *corev1.ResourceRequirements, name corev1.ResourceName) (
 	case isPages && !hasCPUOrMemory(all.Requests) && !hasCPUOrMemory(all.Limits):
 		return limitField(name), "huge pages need a request or a limit of cpu or memory"
 	}
-	return "", ""
+	return Field{}, ""
 }
 
 func isMultiple(amount resource.Quantity, pageSize string) bool {

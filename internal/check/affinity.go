@@ -20,15 +20,11 @@ func NodeTerms(affinity *corev1.Affinity) []corev1.NodeSelectorTerm {
 
 const required, preferred = "requiredDuringSchedulingIgnoredDuringExecution", "preferredDuringSchedulingIgnoredDuringExecution"
 
-func affinityPath(names ...string) *field.Path {
-	return field.NewPath("spec", append([]string{"affinity"}, names...)...)
-}
-
-// RequiredNodeAffinity returns what the API server refuses in that of a pod at "spec". It allocates only to refuse.
-func RequiredNodeAffinity(affinity *corev1.Affinity) (problems field.ErrorList) {
+// RequiredNodeAffinity returns what the API server refuses in a pod's. It allocates only to refuse.
+func RequiredNodeAffinity(affinity *corev1.Affinity, paths Paths) (problems field.ErrorList) {
 	for i, term := range NodeTerms(affinity) {
 		problems = append(problems, nodeTerm(&term, func() *field.Path {
-			return affinityPath("nodeAffinity", required, "nodeSelectorTerms").Index(i)
+			return paths.Spec("affinity", "nodeAffinity", required, "nodeSelectorTerms").Index(i)
 		})...)
 	}
 	return problems
@@ -68,27 +64,27 @@ func isWellFormed(e corev1.NodeSelectorRequirement) bool {
 	return false
 }
 
-// Affinity returns what the API server refuses in all of the affinity of a pod at "spec". A custom resource is stored without that check.
-func Affinity(affinity *corev1.Affinity) field.ErrorList {
+// Affinity returns what the API server refuses in all of a pod's affinity. A custom resource is stored without that check.
+func Affinity(affinity *corev1.Affinity, paths Paths) field.ErrorList {
 	if affinity == nil {
 		return nil
 	}
-	problems := RequiredNodeAffinity(affinity)
+	problems := RequiredNodeAffinity(affinity, paths)
 	if nodes := affinity.NodeAffinity; nodes != nil {
 		if nodes.RequiredDuringSchedulingIgnoredDuringExecution != nil && len(NodeTerms(affinity)) == 0 {
-			problems = append(problems, field.Required(affinityPath("nodeAffinity", required, "nodeSelectorTerms"), "must have at least one term"))
+			problems = append(problems, field.Required(paths.Spec("affinity", "nodeAffinity", required, "nodeSelectorTerms"), "must have at least one term"))
 		}
 		for i, term := range nodes.PreferredDuringSchedulingIgnoredDuringExecution {
-			path := affinityPath("nodeAffinity", preferred).Index(i)
+			path := paths.Spec("affinity", "nodeAffinity", preferred).Index(i)
 			problems = append(problems, weight(path, term.Weight)...)
 			problems = append(problems, nodeTerm(&term.Preference, func() *field.Path { return path.Child("preference") })...)
 		}
 	}
 	if pods := affinity.PodAffinity; pods != nil {
-		problems = append(problems, podTerms("podAffinity", pods.RequiredDuringSchedulingIgnoredDuringExecution, pods.PreferredDuringSchedulingIgnoredDuringExecution)...)
+		problems = append(problems, podTerms(paths.Spec("affinity", "podAffinity"), pods.RequiredDuringSchedulingIgnoredDuringExecution, pods.PreferredDuringSchedulingIgnoredDuringExecution)...)
 	}
 	if pods := affinity.PodAntiAffinity; pods != nil {
-		problems = append(problems, podTerms("podAntiAffinity", pods.RequiredDuringSchedulingIgnoredDuringExecution, pods.PreferredDuringSchedulingIgnoredDuringExecution)...)
+		problems = append(problems, podTerms(paths.Spec("affinity", "podAntiAffinity"), pods.RequiredDuringSchedulingIgnoredDuringExecution, pods.PreferredDuringSchedulingIgnoredDuringExecution)...)
 	}
 	return problems
 }
@@ -97,12 +93,12 @@ func weight(term *field.Path, weight int32) field.ErrorList {
 	return Range(term.Child("weight").String(), weight, 1, 100)
 }
 
-func podTerms(list string, hard []corev1.PodAffinityTerm, soft []corev1.WeightedPodAffinityTerm) (problems field.ErrorList) {
+func podTerms(list *field.Path, hard []corev1.PodAffinityTerm, soft []corev1.WeightedPodAffinityTerm) (problems field.ErrorList) {
 	for i := range hard {
-		problems = append(problems, podTerm(affinityPath(list, required).Index(i), &hard[i])...)
+		problems = append(problems, podTerm(list.Child(required).Index(i), &hard[i])...)
 	}
 	for i := range soft {
-		path := affinityPath(list, preferred).Index(i)
+		path := list.Child(preferred).Index(i)
 		problems = append(problems, weight(path, soft[i].Weight)...)
 		problems = append(problems, podTerm(path.Child("podAffinityTerm"), &soft[i].PodAffinityTerm)...)
 	}

@@ -47,6 +47,14 @@ func Problems(err error) field.ErrorList {
 	return field.ErrorList{field.InternalError(field.NewPath("input"), err)}
 }
 
+// Parsed refuses a field's text for the reason of a parser, which cannot know where the text came from. err may be nil.
+func Parsed(path *field.Path, text string, err error) (problems field.ErrorList) {
+	for _, reason := range Problems(err) {
+		problems = append(problems, &field.Error{Type: reason.Type, Field: path.String(), BadValue: text, Detail: reason.Detail})
+	}
+	return problems
+}
+
 // Unbuilt is the error for the zero value of a type that only Build makes.
 func Unbuilt(name string) error {
 	return Error(field.Required(field.NewPath(name), "must come from Build"))
@@ -94,13 +102,18 @@ func LabelValue(path *field.Path, value string) field.ErrorList {
 
 // Labels checks a set of labels, in the order of their keys.
 func Labels(path *field.Path, labels map[string]string) field.ErrorList {
+	return LabelsAt(path.Key, labels)
+}
+
+// LabelsAt is Labels for those that may come from several places.
+func LabelsAt(pathOf func(key string) *field.Path, labels map[string]string) field.ErrorList {
 	if AreLabels(labels) {
 		return nil
 	}
 	var problems field.ErrorList
 	for _, key := range sorted.Keys(labels) {
-		problems = append(problems, LabelKey(path.Key(key), key)...)
-		problems = append(problems, LabelValue(path.Key(key), labels[key])...)
+		problems = append(problems, LabelKey(pathOf(key), key)...)
+		problems = append(problems, LabelValue(pathOf(key), labels[key])...)
 	}
 	return problems
 }

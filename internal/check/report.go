@@ -9,9 +9,16 @@ import (
 
 // Report collects what a piece of work finds on its way.
 type Report struct {
+	// Root is where the caller has the thing that the work is about, such as services[1]. It is nil if a call has only one.
+	Root     *field.Path
 	Problems field.ErrorList
 	Findings berth.Findings
 	noted    map[berth.Finding]bool
+}
+
+// PathOf returns a field below the root.
+func (r *Report) PathOf(name string, below ...string) *field.Path {
+	return r.Root.Child(name, below...)
 }
 
 // Fail records problems.
@@ -29,35 +36,16 @@ func (r *Report) Note(code berth.Code, path, message, cure string) {
 	}
 }
 
-// Take records what another piece of work has returned. locate gives each field's path as this one's caller knows it.
-func (r *Report) Take(findings berth.Findings, err error, locate func(path string) string) {
-	for _, problem := range Problems(err) {
-		moved := *problem
-		moved.Field = locate(problem.Field)
-		r.Fail(&moved)
-	}
+// Record adds what another piece of work has returned.
+func (r *Report) Record(findings berth.Findings, err error) {
+	r.Fail(Problems(err)...)
 	for _, finding := range findings {
-		r.Note(finding.Code, locate(finding.Field), finding.Message, finding.Cure)
+		r.Note(finding.Code, finding.Field, finding.Message, finding.Cure)
 	}
 }
 
 // Err returns the problems so far.
 func (r *Report) Err() error { return Error(r.Problems...) }
-
-// Under moves the problems of err below a path, for a caller that knows where the values came from.
-func Under(path *field.Path, err error) field.ErrorList {
-	if err == nil {
-		return nil
-	}
-	var moved Report
-	moved.Take(nil, err, Below(path))
-	return moved.Problems
-}
-
-// Below locates fields under a path.
-func Below(path *field.Path) func(string) string {
-	return func(name string) string { return path.String() + "." + name }
-}
 
 // Built returns a builder's value, or if there are problems those.
 func Built[T any](value T, problems field.ErrorList) (zero T, _ error) {

@@ -52,20 +52,22 @@ func areFine(resources *corev1.ResourceRequirements) bool {
 	return true
 }
 
-// PodResources is Resources for each container of a pod spec, which is at "spec".
-func PodResources(spec podcost.Spec) (problems field.ErrorList) {
-	for side, containers := range [...][]corev1.Container{spec.InitContainers, spec.Containers} {
+// PodResources is Resources for each container of a pod spec.
+func PodResources(spec podcost.Spec, paths Paths) (problems field.ErrorList) {
+	checkEach := func(containers []corev1.Container, pathOf func(index int) *field.Path) {
 		for i := range containers {
-			if resources := &containers[i].Resources; len(Resources(nil, resources)) > 0 {
-				problems = append(problems, Resources(field.NewPath("spec", [...]string{"initContainers", "containers"}[side]).Index(i).Child("resources"), resources)...)
+			if resources := &containers[i].Resources; !areFine(resources) {
+				problems = append(problems, Resources(pathOf(i).Child("resources"), resources)...)
 			}
 		}
 	}
+	checkEach(spec.InitContainers, paths.InitContainer)
+	checkEach(spec.Containers, paths.Container)
 	if _, found := WildIn(spec.Overhead); found {
-		problems = append(problems, Quantities(field.NewPath("spec", "overhead"), spec.Overhead)...)
+		problems = append(problems, Quantities(paths.Spec("overhead"), spec.Overhead)...)
 	}
 	if spec.PodLevel != nil {
-		problems = append(problems, Quantities(field.NewPath("spec", "resources"), spec.PodLevel)...)
+		problems = append(problems, Quantities(paths.Spec("resources"), spec.PodLevel)...)
 	}
 	return problems
 }

@@ -16,7 +16,7 @@ const (
 // Doubt is one reason for which a count may be wrong.
 type Doubt struct {
 	Direction Direction
-	// Field is the pod's that raises it, such as spec.volumes, or empty.
+	// Field is the one in the pod's spec that raises it, such as volumes, or empty.
 	Field string
 	// Cause completes "since", and Cure says how to be certain.
 	Cause, Cure string

@@ -1,8 +1,8 @@
 package fit
 
 import (
+	"cmp"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
@@ -11,6 +11,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/berth/berth/internal/admit"
+	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/podcost"
 )
 
@@ -23,8 +24,8 @@ type Admission struct {
 	ToleratesDevices *bool
 }
 
-// Admit returns the member as admission leaves it, which has the same template if nothing bears on it. Paths start at "spec".
-func (a *Admission) Admit(m Member) (Member, field.ErrorList) {
+// Admit returns the member as admission leaves it, which has the same template if nothing bears on it.
+func (a *Admission) Admit(m Member, paths check.Paths) (Member, field.ErrorList) {
 	rules := admit.Rules{PriorityClasses: a.PriorityClasses, RuntimeClasses: a.RuntimeClasses}
 	for _, limits := range a.LimitRanges {
 		if limits.Namespace == m.Pods.NamespaceOrDefault() {
@@ -48,24 +49,21 @@ func (a *Admission) Admit(m Member) (Member, field.ErrorList) {
 		// A pod that contradicts it can only run where the API server ignores it.
 		_ = admit.Confine(&admitted.Template.Spec, ofNamespace, "the namespace")
 	}
-	problems := problemsOf(&admitted.Template.Spec, rules.Admit(admitted.Spec()))
+	problems := problemsOf(&admitted.Template.Spec, rules.Admit(admitted.Spec()), paths)
 	if devices {
 		TolerateDevices(&admitted.Template.Spec)
 	}
 	return admitted, problems
 }
 
-func problemsOf(spec *corev1.PodSpec, refusals []admit.Refusal) (problems field.ErrorList) {
+func problemsOf(spec *corev1.PodSpec, refusals []admit.Refusal, paths check.Paths) (problems field.ErrorList) {
 	for _, refusal := range refusals {
-		path := field.NewPath("spec")
-		isNamed := func(c corev1.Container) bool { return c.Name == refusal.Container }
-		isOfContainer := refusal.Container != "" || strings.HasPrefix(refusal.Field, "resources.") && slices.ContainsFunc(spec.Containers, isNamed)
-		if at := slices.IndexFunc(spec.Containers, isNamed); isOfContainer && at >= 0 {
-			path = path.Child("containers").Index(at)
-		} else if isOfContainer {
-			path = path.Child("initContainers").Index(slices.IndexFunc(spec.InitContainers, isNamed))
+		owner := paths.Spec()
+		// A container may be without a name.
+		if mayBeOfContainer := refusal.Container != "" || refusal.Field.IsAmount(); mayBeOfContainer {
+			owner = cmp.Or(paths.ContainerNamed(spec, refusal.Container), owner)
 		}
-		problems = append(problems, field.Forbidden(path.Child(refusal.Field), "the API server would create no pod: "+refusal.Why))
+		problems = append(problems, field.Forbidden(refusal.Field.Below(owner), "the API server would create no pod: "+refusal.Why))
 	}
 	return problems
 }

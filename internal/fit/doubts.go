@@ -12,7 +12,7 @@ import (
 // DoubtsOf returns what a pod's spec leaves to others than the default scheduler's rules, which are all that is counted.
 func DoubtsOf(spec *corev1.PodSpec) (doubts doubt.List) {
 	add := func(direction doubt.Direction, field, cause, cure string) {
-		doubts.Add(doubt.Doubt{Direction: direction, Field: "spec." + field, Cause: cause, Cure: cure})
+		doubts.Add(doubt.Doubt{Direction: direction, Field: field, Cause: cause, Cure: cure})
 	}
 	if len(spec.ResourceClaims) > 0 {
 		add(doubt.Smaller, "resourceClaims", "devices asked for by claim are not counted", "make sure that their driver has some free")

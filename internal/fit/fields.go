@@ -78,7 +78,7 @@ func DoubtsOfFields(spec reflect.Value, ofKind []string) (doubts doubt.List) {
 	slices.Sort(unknown)
 	for _, name := range unknown {
 		if path := "spec." + name; !slices.Contains(ofKind, name) {
-			doubts.Add(doubt.Doubt{Direction: doubt.Either, Field: path, Cause: "the field " + path + " is not counted", Cure: "make sure that the scheduler can meet " + path})
+			doubts.Add(doubt.Doubt{Direction: doubt.Either, Field: name, Cause: "the field " + path + " is not counted", Cure: "make sure that the scheduler can meet " + path})
 		}
 	}
 	return doubts

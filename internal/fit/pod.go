@@ -9,10 +9,10 @@ import (
 )
 
 // CheckPod refuses a pod, at "spec", whose resources or node affinity the API server would. It allocates only to refuse.
-func CheckPod(spec podcost.Spec) field.ErrorList {
-	problems := check.PodResources(spec)
+func CheckPod(spec podcost.Spec, paths check.Paths) field.ErrorList {
+	problems := check.PodResources(spec, paths)
 	if len(problems) == 0 {
-		problems = problemsOf(spec.PodSpec, admit.CheckResources(spec.PodSpec))
+		problems = problemsOf(spec.PodSpec, admit.CheckResources(spec.PodSpec), paths)
 	}
-	return append(problems, check.RequiredNodeAffinity(spec.Affinity)...)
+	return append(problems, check.RequiredNodeAffinity(spec.Affinity, paths)...)
 }

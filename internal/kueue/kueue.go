@@ -29,6 +29,7 @@ const (
 type PodSet struct {
 	Annotations map[string]string
 	Count       int
+	Paths       check.Paths
 }
 
 // First returns the first of the keys that the pod set has, or "".
@@ -44,28 +45,25 @@ func (s PodSet) First(keys ...string) string {
 // Topology returns the annotation by which the pod set asks Kueue to choose its nodes, or "".
 func (s PodSet) Topology() string { return s.First(Required, Preferred, Slice, Layers, Unconstrained) }
 
-// Path is the place of an annotation in its template.
-func Path(key string) *field.Path { return field.NewPath("metadata", "annotations").Key(key) }
-
 func (s PodSet) invalid(key, why string) *field.Error {
-	return field.Invalid(Path(key), s.Annotations[key], why)
+	return field.Invalid(s.Paths.Annotation(key), s.Annotations[key], why)
 }
 
 // Check returns what Kueue refuses in the pod set by itself.
 func (s PodSet) Check() (problems field.ErrorList) {
 	for _, rule := range [...][]string{{Required, Preferred, Unconstrained}, {Preferred, Unconstrained}, {Layers, Slice, SliceSize}} {
 		if other := s.First(rule[1:]...); other != "" && s.First(rule[0]) != "" {
-			problems = append(problems, field.Forbidden(Path(rule[0]), "Kueue refuses it beside "+other))
+			problems = append(problems, field.Forbidden(s.Paths.Annotation(rule[0]), "Kueue refuses it beside "+other))
 		}
 	}
 	for _, rule := range [...][]string{{GroupName, Required, Preferred}, {Slice, SliceSize}, {SliceSize, Slice}} {
 		if s.First(rule[0]) != "" && s.First(rule[1:]...) == "" {
-			problems = append(problems, field.Forbidden(Path(rule[0]), "Kueue refuses it without "+rule[1]))
+			problems = append(problems, field.Forbidden(s.Paths.Annotation(rule[0]), "Kueue refuses it without "+rule[1]))
 		}
 	}
 	for _, key := range [...]string{Required, Preferred, Slice} {
 		if level, present := s.Annotations[key]; present {
-			problems = append(problems, check.LabelKey(Path(key), level)...)
+			problems = append(problems, check.LabelKey(s.Paths.Annotation(key), level)...)
 		}
 	}
 	if _, err := strconv.ParseBool(s.Annotations[Unconstrained]); err != nil && s.First(Unconstrained) != "" {

@@ -5,6 +5,7 @@
 package object
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
 	"strings"
@@ -91,11 +92,12 @@ func KindName(obj runtime.Object) string {
 }
 
 // Open starts a draft of obj, which is empty if that is not of the kind. Paths in errors
-// start at base, which is nil for the main object of a call.
+// start at base. That is nil for the main object of a call, which is at the report's root.
 func Open(report *check.Report, obj runtime.Object, kind Kind, base *field.Path) *Doc {
 	if draft, isDraft := obj.(*Draft); isDraft {
 		return draft.open(report, kind)
 	}
+	base = cmp.Or(base, report.Root)
 	doc := &Doc{Report: report, Kind: kind, source: obj, base: base}
 	switch loose, isLoose := obj.(runtime.Unstructured); {
 	case IsNil(obj):
@@ -186,10 +188,11 @@ func (d *Doc) Changed() bool { return d.changed }
 // Fork returns an independent draft, with a Report of its own. It cannot be committed, and is valid until this one is.
 func (d *Doc) Fork() *Doc {
 	clear(d.owned)
-	if !d.root.IsValid() {
-		return &Doc{Report: new(check.Report), Kind: d.Kind, base: d.base}
+	fork := &Doc{Report: &check.Report{Root: d.Root}, Kind: d.Kind, base: d.base}
+	if d.root.IsValid() {
+		fork.source, fork.root = d.source, reflect.ValueOf(d.root.Interface())
 	}
-	return &Doc{Report: new(check.Report), Kind: d.Kind, source: d.source, root: reflect.ValueOf(d.root.Interface()), base: d.base}
+	return fork
 }
 
 // Plain returns a fork in the unstructured form, which has room for any field.

@@ -107,7 +107,7 @@ func FromJSON(report *check.Report, kind Kind, data []byte) *Doc {
 	if utiljson.Unmarshal(data, &content) != nil || content == nil {
 		return nil
 	}
-	return &Doc{Report: report, Kind: kind, root: reflect.ValueOf(content)}
+	return &Doc{Report: report, Kind: kind, root: reflect.ValueOf(content), base: report.Root}
 }
 
 // Take gives the node the value that it has in another document, or removes it if it has none there.

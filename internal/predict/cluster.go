@@ -137,7 +137,7 @@ func (s *Cluster) readIstio(istio *berth.Istio, kubernetes berth.Version) field.
 			}
 			k := Key(2*at + side)
 			s.Values[k] = Value{Number: Milli(quantity), From: FromCluster, Set: true}
-			if problem := k.check(s.Values[k]); problem != nil {
+			if problem := k.check(s.Values[k], Paths{}); problem != nil {
 				problems = append(problems, field.Invalid(path(), quantityValue(quantity).Text, problem.Detail))
 			}
 		}
@@ -207,7 +207,7 @@ func (r *configReader) value(into *Values, k Key, name string) {
 		return
 	}
 	into[k] = k.Parse(text, FromCluster)
-	if problem := k.check(into[k]); problem != nil {
+	if problem := k.check(into[k], Paths{}); problem != nil {
 		r.refuse(name, problem.Detail)
 	}
 }

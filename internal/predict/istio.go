@@ -21,12 +21,12 @@ const (
 )
 
 // InjectChoice returns what the pods say of injection, and whether in their labels or their annotations.
-func (w *Workload) InjectChoice() (choice, list string) {
+func (w *Workload) InjectChoice() (choice string, list check.MetadataList) {
 	if choice, ok := w.Template.Labels[InjectKey]; ok {
-		return choice, "labels"
+		return choice, check.LabelList
 	}
 	if choice, ok := w.Template.Annotations[InjectKey]; ok {
-		return choice, "annotations"
+		return choice, check.AnnotationList
 	}
 	return "", ""
 }
@@ -79,10 +79,7 @@ func (w *Workload) OwnContainer(name string) *corev1.Container {
 
 // ContainerPath returns the place of the workload's container of a name.
 func (w *Workload) ContainerPath(name string) *field.Path {
-	if at := indexOf(w.Template.Spec.Containers, name); at >= 0 {
-		return field.NewPath("spec", "containers").Index(at)
-	}
-	return field.NewPath("spec", "initContainers").Index(indexOf(w.Template.Spec.InitContainers, name))
+	return w.Paths.ContainerNamed(&w.Template.Spec, name)
 }
 
 // OwnValue returns what the workload's own istio-proxy container has for one of Istio's keys.
@@ -134,7 +131,7 @@ func (b *Buffer) injectIstio(w *Workload, p *Prediction) (problems field.ErrorLi
 		problems = append(problems, field.Forbidden(w.ContainerPath(ProxyContainer),
 			"without native sidecars Istio adds a second container of this name, so no pod could be created; list it under containers, which suits both ways"))
 	case native && choice != "true" && !p.Settings.nativeSidecars && indexOf(own.Containers, ProxyContainer) >= 0:
-		problems = append(problems, field.Invalid(AnnotationPath(nativeKey), choice, `must be "true" or "false", or Istio adds a second istio-proxy and no pod can be created`))
+		problems = append(problems, field.Invalid(w.Paths.Annotation(nativeKey), choice, `must be "true" or "false", or Istio adds a second istio-proxy and no pod can be created`))
 	case native:
 		b.restartAlways, proxy.RestartPolicy = corev1.ContainerRestartPolicyAlways, &b.restartAlways
 		pod.InitContainers = slices.Insert(pod.InitContainers, 0, setup, proxy)

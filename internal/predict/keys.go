@@ -63,6 +63,22 @@ func (k Key) Resource() corev1.ResourceName {
 // IsLimit reports whether a key is for a resource's limit. Each follows that for the request.
 func (k Key) IsLimit() bool { return k <= QueueStorageLimit && k%2 == 1 }
 
+// Limit returns the key of a resource's limit, given that or its request's.
+func (k Key) Limit() Key {
+	if k.IsLimit() {
+		return k
+	}
+	return k + 1
+}
+
+// otherSide returns the key of a request's limit, or of a limit's request.
+func (k Key) otherSide() Key {
+	if k.IsLimit() {
+		return k - 1
+	}
+	return k + 1
+}
+
 // Ranges are the pairs of keys of which the first may not exceed the second.
 var Ranges = [...][2]Key{
 	{IstioCPURequest, IstioCPULimit}, {IstioMemoryRequest, IstioMemoryLimit},

@@ -25,15 +25,13 @@ type Features struct {
 	KnativeAutoscaler, ComponentHPA bool
 	// KnativeDefaults says that Knative's ConfigMaps fill in the pod.
 	KnativeDefaults bool
-	// RequestLimits are the fields for concurrency and timeout, beside the pod's.
-	RequestLimits bool
 	// ScalingFields are a component's minReplicas and the like, which win over annotations.
 	ScalingFields bool
 	// ModelContainers are the model's, with its default resources, and those that fetch and log for it.
 	ModelContainers bool
 }
 
-// Autoscales reports whether the platform has an autoscaler of its own.
+// Autoscales reports whether the platform has an autoscaler of its own, and with it fields for concurrency and timeout beside the pod's.
 func (f Features) Autoscales() bool { return f.KnativeAutoscaler || f.ComponentHPA }
 
 // Has returns the features of the workload's platform.
@@ -44,11 +42,17 @@ func (p Platform) features() Features {
 	case PlatformPlainPods:
 		return Features{}
 	case PlatformKServeRaw:
-		return Features{ComponentHPA: true, RequestLimits: true, ScalingFields: true, ModelContainers: true}
+		return Features{ComponentHPA: true, ScalingFields: true, ModelContainers: true}
 	case PlatformKServeServerless:
-		return Features{QueueProxy: true, KnativeAutoscaler: true, KnativeDefaults: true, RequestLimits: true, ScalingFields: true, ModelContainers: true}
+		return Features{
+			QueueProxy:        true,
+			KnativeAutoscaler: true,
+			KnativeDefaults:   true,
+			ScalingFields:     true,
+			ModelContainers:   true,
+		}
 	}
-	return Features{QueueProxy: true, KnativeAutoscaler: true, KnativeDefaults: true, RequestLimits: true}
+	return Features{QueueProxy: true, KnativeAutoscaler: true, KnativeDefaults: true}
 }
 
 func platformOf(t workload.Template) Platform {

@@ -64,7 +64,7 @@ func (b *Buffer) PredictSettings(settings *Cluster, w *Workload, p *Prediction) 
 	*p = Prediction{Settings: settings, Istio: w.InjectsIstio(settings), Has: w.Has(), HardConcurrency: settings.hardConcurrency}
 	w.Read(&p.Values)
 	if p.Has.ScalingFields {
-		p.Values[MinScale] = p.Values[MinScale].Or(fieldValue(1, "spec.minReplicas"))
+		p.Values[MinScale] = p.Values[MinScale].Or(fieldValue(1, "minReplicas"))
 		p.Values[ClassKey] = p.Values[ClassKey].Or(TextValue(string(ClassKPA)))
 	}
 	if !p.Has.KnativeAutoscaler {
@@ -75,13 +75,16 @@ func (b *Buffer) PredictSettings(settings *Cluster, w *Workload, p *Prediction) 
 		p.Values[MaxScale] = Value{}
 	}
 	model := w.ModelResources(settings, &b.model)
-	problems := p.Values.Resolve(settings, model)
+	problems := p.Values.Resolve(settings, model, w.Paths)
 	if w.HardConcurrency != nil && p.Has.QueueProxy {
 		p.HardConcurrency = float64(*w.HardConcurrency)
-		problems = append(problems, check.Range("spec.containerConcurrency", p.HardConcurrency, 0, settings.HardConcurrencyLimit)...)
+		if p.HardConcurrency < 0 || p.HardConcurrency > settings.HardConcurrencyLimit {
+			path := w.Paths.Spec("containerConcurrency")
+			problems = append(problems, check.Range(path.String(), p.HardConcurrency, 0, settings.HardConcurrencyLimit)...)
+		}
 	}
 	var problem *field.Error
-	p.workers, problem = ReadWorkers(w.Template.Annotations[ProxyConfigKey])
+	p.workers, problem = ReadWorkers(w.Template.Annotations[ProxyConfigKey], w.Paths)
 	if problem != nil {
 		problems = append(problems, problem)
 	}
@@ -89,7 +92,7 @@ func (b *Buffer) PredictSettings(settings *Cluster, w *Workload, p *Prediction) 
 		p.Proxy[k] = w.OwnValue(k).Or(p.Values[k])
 	}
 	b.copyPod(w, model)
-	return append(problems, check.PodResources(podcost.Spec{PodSpec: &b.pod, PodLevel: w.PodLevel})...)
+	return append(problems, check.PodResources(podcost.Spec{PodSpec: &b.pod, PodLevel: w.PodLevel}, w.Paths.Paths)...)
 }
 
 // PredictPod does the rest after PredictSettings.

@@ -25,7 +25,7 @@ const (
 func ProxyConfigFor(workers int) string { return workersPrefix + strconv.Itoa(workers) + "\n" }
 
 // ReadWorkers returns the concurrency in a ProxyConfig. It allocates only if there are other keys.
-func ReadWorkers(text string) (int, *field.Error) {
+func ReadWorkers(text string, paths Paths) (int, *field.Error) {
 	if text == "" {
 		return UnsetWorkers, nil
 	}
@@ -34,7 +34,7 @@ func ReadWorkers(text string) (int, *field.Error) {
 	}
 	config, err := ParseProxyConfig(text)
 	if err != nil {
-		return 0, field.Invalid(AnnotationPath(ProxyConfigKey), text, err.Error())
+		return 0, field.Invalid(paths.Annotation(ProxyConfigKey), text, err.Error())
 	}
 	if config["concurrency"] == nil {
 		return UnsetWorkers, nil
@@ -43,7 +43,7 @@ func ReadWorkers(text string) (int, *field.Error) {
 	plain, _ := json.Marshal(config["concurrency"])
 	workers, err := strconv.Atoi(strings.Trim(string(plain), `"`))
 	if err != nil || workers < 0 {
-		return 0, field.Invalid(AnnotationPath(ProxyConfigKey), text, "its concurrency must be a whole number, 0 or more")
+		return 0, field.Invalid(paths.Annotation(ProxyConfigKey), text, "its concurrency must be a whole number, 0 or more")
 	}
 	return workers, nil
 }
@@ -73,15 +73,15 @@ func ParseProxyConfig(text string) (map[string]any, error) {
 
 // WithWorkers returns the ProxyConfig with that concurrency and its other keys.
 // bare is the text for a config that has none. Text that is right stays as it is.
-func WithWorkers(text string, workers int, bare string) (string, *field.Error) {
-	have, problem := ReadWorkers(text)
+func WithWorkers(text string, workers int, bare string, paths Paths) (string, *field.Error) {
+	have, problem := ReadWorkers(text, paths)
 	switch {
 	case problem != nil || have == workers:
 		return text, problem
 	case text == "" || strings.HasPrefix(text, workersPrefix) && !strings.Contains(strings.TrimSpace(text), "\n"):
 		return bare, nil
 	}
-	return withEntry(text, "concurrency", workers)
+	return withEntry(text, "concurrency", workers, paths)
 }
 
 const (
@@ -105,14 +105,14 @@ func ReadDrain(text string) (_ time.Duration, given bool) {
 }
 
 // WithDrain returns the ProxyConfig with that terminationDrainDuration and its other keys.
-func WithDrain(text string, seconds int64) (string, *field.Error) {
-	return withEntry(text, drainKey, strconv.FormatInt(seconds, 10)+"s")
+func WithDrain(text string, seconds int64, paths Paths) (string, *field.Error) {
+	return withEntry(text, drainKey, strconv.FormatInt(seconds, 10)+"s", paths)
 }
 
-func withEntry[T int | string](text, key string, value T) (string, *field.Error) {
+func withEntry[T int | string](text, key string, value T, paths Paths) (string, *field.Error) {
 	config, err := ParseProxyConfig(text)
 	if err != nil {
-		return text, field.Invalid(AnnotationPath(ProxyConfigKey), text, err.Error())
+		return text, field.Invalid(paths.Annotation(ProxyConfigKey), text, err.Error())
 	}
 	config[key] = value
 	marshal := yaml.Marshal
@@ -121,7 +121,7 @@ func withEntry[T int | string](text, key string, value T) (string, *field.Error)
 	}
 	merged, err := marshal(config)
 	if err != nil {
-		return text, field.Invalid(AnnotationPath(ProxyConfigKey), text, err.Error())
+		return text, field.Invalid(paths.Annotation(ProxyConfigKey), text, err.Error())
 	}
 	return string(merged), nil
 }

@@ -12,8 +12,8 @@ import (
 
 // Read returns what bears on the prediction for a template. It shares memory with the object.
 func Read(t workload.Template) *Workload {
-	read := &Workload{Platform: platformOf(t), Template: t.Pod(), PodLevel: t.PodLevel()}
-	if !read.Has().RequestLimits {
+	read := &Workload{Platform: platformOf(t), Template: t.Pod(), PodLevel: t.PodLevel(), Paths: Paths{Paths: t.Paths()}}
+	if !read.Has().Autoscales() {
 		return read
 	}
 	read.HardConcurrency = object.Get[*int](t.Spec.Field("containerConcurrency"))
@@ -66,6 +66,7 @@ func Inject(settings *Cluster, t workload.Template, pod *corev1.PodTemplateSpec)
 		}
 		w.Template.Labels = map[string]string{InjectKey: "false"}
 	}
+	w.Paths = Paths{Paths: t.Paths()}
 	prediction, err := new(Buffer).Predict(settings, w)
 	if err == nil {
 		pod.Spec = *prediction.Pod

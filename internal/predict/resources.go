@@ -52,7 +52,7 @@ func (vs *Values) SetResources(sidecar string, first Key, count int, resources c
 // Quantity returns the value in the format of the key's resource.
 func (v Value) Quantity(k Key) resource.Quantity {
 	quantity := resource.Quantity{Format: resource.BinarySI}
-	if pair := k &^ 1; pair == IstioCPURequest || pair == QueueCPURequest {
+	if limit := k.Limit(); limit == IstioCPULimit || limit == QueueCPULimit {
 		quantity.Format = resource.DecimalSI
 	}
 	quantity.SetMilli(int64(v.Number))

@@ -19,37 +19,38 @@ func ClassOf(name string) Class {
 	return ""
 }
 
-// BelowMinimum starts the message about too low a maximum.
-const BelowMinimum = "is below the minimum, "
-
 // CheckScaling holds Knative's rules that span several keys. class is the one in force.
-func (vs *Values) CheckScaling(settings *Cluster, inForce Value) field.ErrorList {
+func (vs *Values) CheckScaling(settings *Cluster, inForce Value, paths Paths) field.ErrorList {
 	var problems field.ErrorList
 	fewest, most, activation := vs[MinScale], vs[MaxScale], vs[ActivationScale]
 	if most.Number != 0 && most.Number < fewest.Number {
-		problems = append(problems, MaxScale.Invalid(most, BelowMinimum+fewest.String()))
+		detail := "is below the minimum, " + fewest.String()
+		if paths.TunedMinimum {
+			detail += ", which " + MinScale.SettingPath().String() + " sets"
+		}
+		problems = append(problems, paths.Invalid(MaxScale, most, detail))
 	}
 	if limit := settings.maxScaleLimit; limit > 0 && most.Set && (most.Number == 0 || most.Number > limit) {
-		problems = append(problems, MaxScale.Invalid(most, fmt.Sprintf("must be from 1 to the cluster's max-scale-limit, %v", limit)))
+		problems = append(problems, paths.Invalid(MaxScale, most, fmt.Sprintf("must be from 1 to the cluster's max-scale-limit, %v", limit)))
 	}
 	if activation.Set && (activation.Number < fewest.Number || most.Number != 0 && activation.Number > most.Number) {
-		problems = append(problems, ActivationScale.Invalid(activation, "must lie between the minimum and the maximum"))
+		problems = append(problems, paths.Invalid(ActivationScale, activation, "must lie between the minimum and the maximum"))
 	}
 	if initial := vs[InitialScale]; initial.Set && initial.Number == 0 && !settings.AllowZeroInitialScale {
-		problems = append(problems, InitialScale.Invalid(initial, "needs allow-zero-initial-scale in the cluster's config-autoscaler"))
+		problems = append(problems, paths.Invalid(InitialScale, initial, "needs allow-zero-initial-scale in the cluster's config-autoscaler"))
 	}
 	name, measured := Class(inForce.Or(settings.Values[ClassKey]).Text), vs[MetricKey]
 	switch {
 	case name != ClassKPA && name != ClassHPA && strings.HasSuffix(string(name), ".knative.dev"):
-		problems = append(problems, field.NotSupported(ClassKey.Path(inForce), string(name), []Class{ClassKPA, ClassHPA}))
+		problems = append(problems, field.NotSupported(paths.Of(ClassKey, inForce), string(name), []Class{ClassKPA, ClassHPA}))
 	case name == ClassKPA && measured.Set && ClassOf(measured.Text) != ClassKPA:
-		problems = append(problems, MetricKey.Invalid(measured, "the KPA class measures only concurrency and rps"))
+		problems = append(problems, paths.Invalid(MetricKey, measured, "the KPA class measures only concurrency and rps"))
 	}
 	return problems
 }
 
 // CheckPairs refuses a request above its limit, for which Kubernetes would create no pod.
-func (vs *Values) CheckPairs(first, last Key) field.ErrorList {
+func (vs *Values) CheckPairs(first, last Key, paths Paths) field.ErrorList {
 	var problems field.ErrorList
 	for k := first; k < last; k += 2 {
 		request, limit := vs[k], vs[k+1]
@@ -59,9 +60,9 @@ func (vs *Values) CheckPairs(first, last Key) field.ErrorList {
 		asked, allowed := request.Quantity(k), limit.Quantity(k)
 		detail := fmt.Sprintf("leaves a request of %s above a limit of %s, so no pod could be created; give a limit that is at least the request", &asked, &allowed)
 		if request.From == FromCluster {
-			problems = append(problems, field.Invalid((k+1).Path(limit), allowed.String(), detail))
+			problems = append(problems, field.Invalid(paths.Of(k+1, limit), allowed.String(), detail))
 		} else {
-			problems = append(problems, field.Invalid(k.Path(request), asked.String(), detail))
+			problems = append(problems, field.Invalid(paths.Of(k, request), asked.String(), detail))
 		}
 	}
 	return problems
@@ -69,15 +70,15 @@ func (vs *Values) CheckPairs(first, last Key) field.ErrorList {
 
 // Resolve checks a workload's values, and fills in what its sidecars really get.
 // model is nil if the model's container is unknown.
-func (vs *Values) Resolve(settings *Cluster, model *corev1.ResourceRequirements) field.ErrorList {
-	if problems := vs.CheckEach(); len(problems) > 0 {
+func (vs *Values) Resolve(settings *Cluster, model *corev1.ResourceRequirements, paths Paths) field.ErrorList {
+	if problems := vs.CheckEach(paths); len(problems) > 0 {
 		return problems
 	}
-	problems := vs.CheckScaling(settings, vs[ClassKey])
+	problems := vs.CheckScaling(settings, vs[ClassKey], paths)
 	vs.resolveSidecars(settings, model)
 	last := QueueStorageLimit
 	if model == nil && vs[QueuePercentage].Set {
 		last = IstioMemoryLimit // The percentage may stand in for any default.
 	}
-	return append(problems, vs.CheckPairs(IstioCPURequest, last)...)
+	return append(problems, vs.CheckPairs(IstioCPURequest, last, paths)...)
 }

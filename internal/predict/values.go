@@ -19,9 +19,10 @@ import (
 type Value struct {
 	Text   string
 	Number float64
-	// From is the annotation that it was read from. It is empty for a Tuning's own.
-	From string
-	Set  bool
+	// From is the annotation that it was read from, or under IsField the component's field. It is empty for a Tuning's own.
+	From    string
+	IsField bool
+	Set     bool
 }
 
 // Values holds one value for each key, and needs no allocation.
@@ -84,32 +85,8 @@ func (k Key) Same(a, b Value) bool {
 	return a.Set == b.Set && a.Number == b.Number
 }
 
-// AnnotationPath returns the place of an annotation in a template.
-func AnnotationPath(name string) *field.Path {
-	return field.NewPath("metadata", "annotations").Key(name)
-}
-
-// SettingPath returns the place of a setting in the operator's file.
-func SettingPath(setting string) *field.Path { return field.NewPath("sidecar", setting) }
-
-// Path names where a value came from.
-func (k Key) Path(v Value) *field.Path {
-	switch {
-	case v.From == "":
-		return SettingPath(KeySpecs[k].Setting)
-	case strings.HasPrefix(v.From, "spec."):
-		return field.NewPath(v.From)
-	}
-	return AnnotationPath(v.From)
-}
-
-// Invalid refuses a value where it came from.
-func (k Key) Invalid(v Value, detail string) *field.Error {
-	return field.Invalid(k.Path(v), v.String(), detail)
-}
-
 func (v Value) String() string {
-	if v.Text == "" && strings.HasPrefix(v.From, "spec.") {
+	if v.Text == "" && v.IsField {
 		return NumberValue(v.Number).Text
 	}
 	return v.Text
@@ -142,25 +119,25 @@ func (k Key) Parse(text, from string) Value {
 }
 
 // check returns what is wrong with one value by itself, or nil.
-func (k Key) check(v Value) *field.Error {
+func (k Key) check(v Value, paths Paths) *field.Error {
 	spec := &KeySpecs[k]
 	inRange := v.Number >= spec.low && v.Number <= spec.high
 	switch {
 	case !v.Set:
 	case k == BurstCapacity && (!inRange || v.Number < 0 && v.Number != -1):
-		return k.Invalid(v, "must be a burst capacity of 0 or more, or -1 for always")
+		return paths.Invalid(k, v, "must be a burst capacity of 0 or more, or -1 for always")
 	case spec.syntax == textSyntax && v.Text == "":
-		return field.Required(k.Path(v), "")
+		return field.Required(paths.Of(k, v), "")
 	case spec.syntax == quantitySyntax && !inRange:
-		return k.Invalid(v, "must be a quantity such as 500m or 1Gi, from 0 to 8Ti")
+		return paths.Invalid(k, v, "must be a quantity such as 500m or 1Gi, from 0 to 8Ti")
 	case spec.syntax == secondsSyntax && (!inRange || v.Number != math.Trunc(v.Number)):
-		return k.Invalid(v, fmt.Sprintf("must be a duration with its unit, in whole seconds from %vs to 1h", spec.low))
+		return paths.Invalid(k, v, fmt.Sprintf("must be a duration with its unit, in whole seconds from %vs to 1h", spec.low))
 	case spec.syntax == durationSyntax && !inRange:
-		return k.Invalid(v, "must be a duration from 0s to 1h")
+		return paths.Invalid(k, v, "must be a duration from 0s to 1h")
 	case spec.syntax == intSyntax && !inRange:
-		return k.Invalid(v, fmt.Sprintf("must be a whole number from %v to %.0f", spec.low, spec.high))
+		return paths.Invalid(k, v, fmt.Sprintf("must be a whole number from %v to %.0f", spec.low, spec.high))
 	case spec.syntax == floatSyntax && !inRange:
-		return k.Invalid(v, fmt.Sprintf("must be a number from %v to %.0f", spec.low, spec.high))
+		return paths.Invalid(k, v, fmt.Sprintf("must be a number from %v to %.0f", spec.low, spec.high))
 	}
 	return nil
 }
@@ -185,13 +162,13 @@ var KeyOfName = func() map[string]Key {
 }()
 
 // CheckEach returns what is wrong with each value by itself.
-func (vs *Values) CheckEach() field.ErrorList {
+func (vs *Values) CheckEach(paths Paths) field.ErrorList {
 	var problems field.ErrorList
 	for k := range KeyCount {
 		if !vs[k].Set {
 			continue
 		}
-		if problem := k.check(vs[k]); problem != nil {
+		if problem := k.check(vs[k], paths); problem != nil {
 			problems = append(problems, problem)
 		}
 	}

@@ -24,6 +24,7 @@ type Workload struct {
 	TimeoutSeconds *int
 	// KServe is read only on the two KServe platforms.
 	KServe KServeFields
+	Paths  Paths
 }
 
 // KServeFields is what a component of an InferenceService has beside its pod.
@@ -62,22 +63,22 @@ func (w *Workload) Read(vs *Values) {
 		vs[MaxScale] = MaxScale.Parse(text, KeySpecs[MaxScale].Old)
 	}
 	if fields.MinReplicas != nil {
-		vs[MinScale] = fieldValue(*fields.MinReplicas, "spec.minReplicas")
+		vs[MinScale] = fieldValue(*fields.MinReplicas, "minReplicas")
 	}
 	if fields.MaxReplicas != 0 {
-		vs[MaxScale] = fieldValue(fields.MaxReplicas, "spec.maxReplicas")
+		vs[MaxScale] = fieldValue(fields.MaxReplicas, "maxReplicas")
 	}
 	if fields.ScaleTarget != 0 {
-		vs[Target] = fieldValue(fields.ScaleTarget, "spec.scaleTarget")
+		vs[Target] = fieldValue(fields.ScaleTarget, "scaleTarget")
 	}
 	if fields.ScaleMetric != "" {
-		vs[MetricKey] = Value{Text: string(fields.ScaleMetric), From: "spec.scaleMetric", Set: true}
+		vs[MetricKey] = Value{Text: string(fields.ScaleMetric), From: "scaleMetric", IsField: true, Set: true}
 	}
 }
 
 // fieldValue has no text, which would take an allocation.
 func fieldValue(number int, from string) Value {
-	return Value{Number: float64(number), From: from, Set: true}
+	return Value{Number: float64(number), From: from, IsField: true, Set: true}
 }
 
 // Model returns the index of the container that serves requests, or -1.

@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/slab"
 )
@@ -74,12 +75,18 @@ func Encode[T any](data T) string {
 	return string(text)
 }
 
-// Read decodes the annotation under key. An absent one yields the zero T.
-func Read[T any](annotations map[string]string, key string, path *field.Path) (none T, _ field.ErrorList) {
+// Read decodes a template's annotation under key. An absent one yields the zero T.
+func Read[T any](annotations map[string]string, key string, paths check.Paths) (none T, _ field.ErrorList) {
 	if text, given := annotations[key]; given {
-		return decode[T](text, path.Key(key))
+		return decode[T](text, paths.Annotation(key))
 	}
 	return none, nil
+}
+
+// Peek is Read for a caller that leaves a bad record for another to report.
+func Peek[T any](annotations map[string]string, key string) T {
+	data, _ := Read[T](annotations, key, check.Paths{})
+	return data
 }
 
 // At is Read for an annotation in an object, whose document learns of any problem.

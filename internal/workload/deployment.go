@@ -80,16 +80,21 @@ func countIn(node object.Node) int {
 	return count
 }
 
-func plainPlace(t Template, word string) (object.Node, bool) {
-	switch word {
-	case "name", "value":
+func plainPlace(t Template, input check.Input) (object.Node, bool) {
+	switch input {
+	case check.InputName, check.InputValue:
 		return t.Doc().Field("metadata", "name"), true
-	case "namespace":
+	case check.InputNamespace:
 		return t.Doc().Field("metadata", "namespace"), true
-	case "selector", "replicas":
-		return t.Doc().Field("spec", word), true
+	case check.InputReplicas:
+		return t.Doc().Field("spec", "replicas"), true
+	case check.InputSelector:
+		if own := t.Doc().Field("spec", "selector"); own.Exists() {
+			return own, true
+		}
+		return t.Doc().Field("metadata", "name"), true // The controller makes the labels of it.
 	}
-	return t.Entry, word == "size"
+	return t.Entry, input == check.InputSize
 }
 
 // controlledBy goes by the owner, since selectors often overlap.

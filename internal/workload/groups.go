@@ -42,7 +42,7 @@ func (g *Group) Doubts() doubt.List {
 		return nil
 	}
 	return doubt.List{{
-		Direction: doubt.Smaller, Field: "spec", Cause: "each subgroup needs a " + g.SubgroupKey + " to itself, which is not counted",
+		Direction: doubt.Smaller, Cause: "each subgroup needs a " + g.SubgroupKey + " to itself, which is not counted",
 		Cure: "make sure that there is a free one for each",
 	}}
 }

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/object"
 )
 
@@ -143,16 +144,18 @@ func placeInJobSet(job *object.Doc) (role string, index int) {
 	return job.Labels().Key(ReplicatedJobLabel).Text(), index
 }
 
-func jobSetPlace(t Template, word string) (object.Node, bool) {
-	switch word {
-	case "jobSet":
+func jobSetPlace(t Template, input check.Input) (object.Node, bool) {
+	switch input {
+	case check.InputJobSet:
 		return t.Doc().Field("metadata", "name"), true
-	case "namespace":
+	case check.InputNamespace:
 		return t.Doc().Field("metadata", "namespace"), true
-	case "size":
+	case check.InputSize:
 		return t.Entry.Field("template", "spec", "parallelism"), true
+	case check.InputName, check.InputReplicas, check.InputDependsOn:
+		return t.Entry.Field(string(input)), true
 	}
-	return t.Entry.Field(word), word == "name" || word == "replicas" || word == "dependsOn"
+	return object.Node{}, false
 }
 
 // jobSetClaims returns one without a name if a container mounts any of the JobSet's claims, for which the controller then adds a volume.

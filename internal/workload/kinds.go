@@ -29,7 +29,11 @@ func kindsWith(has func(*Kind) bool) []*Kind {
 
 // KindOf returns the kind of an object, in any version, or refuses it by name. done says what the kinds can be, such as "tuned".
 func KindOf(obj runtime.Object, among []*Kind, done string) (*Kind, error) {
-	path := field.NewPath("kind")
+	return kindAt(nil, obj, among, done)
+}
+
+func kindAt(root *field.Path, obj runtime.Object, among []*Kind, done string) (*Kind, error) {
+	path := root.Child("kind")
 	if object.IsNil(obj) {
 		return nil, check.Error(field.Required(path, "the object is nil"))
 	}

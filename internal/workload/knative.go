@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/record"
 )
@@ -98,14 +99,16 @@ func knativeTemplates(w *Workload, _ berth.Options) []Template {
 	return []Template{{Mode: berth.Serverless, Spec: entry.Field("spec"), Meta: meta, Entry: entry, Groups: Bound(object.Get[map[string]string](meta.Field("annotations")), nil, MinScale), Size: 1}}
 }
 
-func servingPlace(t Template, word string) (object.Node, bool) {
-	switch word {
-	case "name":
+func servingPlace(t Template, input check.Input) (object.Node, bool) {
+	switch input {
+	case check.InputName:
 		return t.Doc().Field("metadata", "name"), true
-	case "revisionName", "predictorName":
+	case check.InputRevisionName, check.InputPredictorName:
 		return t.Meta.Field("name"), true
+	case check.InputTimeout:
+		return t.Timeout(), true
 	}
-	return t.Spec, word == "mode"
+	return t.Spec, input == check.InputMode
 }
 
 const serviceLinks = "enableServiceLinks"

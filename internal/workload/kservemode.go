@@ -3,7 +3,10 @@ package workload
 import (
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
 	"github.com/berth/berth"
+	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/object"
 )
 
@@ -13,13 +16,14 @@ import (
 // annotation, then the cluster's default. live may be nil.
 func ModeOf(doc, live *object.Doc, fallback berth.Mode) berth.Mode {
 	mode := berth.Serverless
-	parse := func(text, path string) {
+	parse := func(text string, path func() *field.Path) {
 		var err error
-		mode, err = berth.ParseMode(text)
-		doc.Take(nil, err, func(string) string { return path })
+		if mode, err = berth.ParseMode(text); err != nil {
+			doc.Fail(check.Parsed(path(), text, err)...)
+		}
 	}
 	if fallback != "" {
-		parse(string(fallback), "cluster.defaultMode")
+		parse(string(fallback), func() *field.Path { return doc.PathOf("cluster", "defaultMode") })
 	}
 	sources := []object.Node{doc.Annotations().Key(ModeAnnotation), doc.Field("status", "deploymentMode")}
 	if live != nil {
@@ -27,7 +31,7 @@ func ModeOf(doc, live *object.Doc, fallback berth.Mode) berth.Mode {
 	}
 	for _, source := range sources {
 		if text := source.Text(); text != "" {
-			parse(text, source.Path().String())
+			parse(text, source.Path)
 		}
 	}
 	return mode

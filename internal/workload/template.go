@@ -1,7 +1,6 @@
 package workload
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -213,33 +212,5 @@ func (t Template) Made() *corev1.PodSpec {
 // Those of ours must then be written on both.
 func (t Template) MayInherit() bool { return len(t.inherits) > 0 }
 
-// Record notes what a core package has said of this template, with each field's place in the object.
-func (t Template) Record(findings berth.Findings, err error) {
-	if len(findings) > 0 || err != nil {
-		t.Doc().Take(findings, err, t.Locate)
-	}
-}
-
-// Locate returns the place in the object of what a core package calls by this path.
-func (t Template) Locate(path string) string {
-	if node, known := t.Kind.place(t, path); known {
-		return node.Path().String()
-	}
-	within := strings.TrimPrefix(path, "metadata.")
-	if name, key, _ := strings.Cut(strings.TrimSuffix(within, "]"), "["); name == "labels" || name == "annotations" {
-		_, isAdded := t.addedAnnotations[key]
-		if (t.Kind.SharesMetadata || isAdded) && !t.Meta.Field(name).Key(key).Exists() && t.Doc().Field("metadata", name).Key(key).Exists() {
-			return "metadata." + within
-		}
-		return t.Meta.Path().String() + "." + within
-	}
-	var index int
-	if _, err := fmt.Sscanf(path, "spec.containers[%d]", &index); err == nil && index < len(t.Containers()) {
-		_, rest, _ := strings.Cut(path, "]")
-		return t.Containers()[index].Path().String() + rest
-	}
-	if rest, ok := strings.CutPrefix(path, "spec"); ok {
-		return t.Spec.Path().String() + rest
-	}
-	return path
-}
+// Record adds to the object's report what a rule has said of this template.
+func (t Template) Record(findings berth.Findings, err error) { t.Doc().Record(findings, err) }

@@ -52,8 +52,8 @@ type Kind struct {
 	shape func(t Template) Shape
 	// templates finds the pod templates.
 	templates func(w *Workload, options berth.Options) []Template
-	// place finds what a core package's builder calls by a plain word, such as "name".
-	place func(t Template, word string) (object.Node, bool)
+	// place finds the field that a builder's input is read from, for errors to name.
+	place func(t Template, input check.Input) (object.Node, bool)
 	// stockDefaults removes from a shape the values that the kind's webhooks fill in, and otherDefaults
 	// from a stored one whatever else they have made of the desired one. See [Template.Digests].
 	stockDefaults func(shape Shape)
@@ -88,18 +88,27 @@ type Workload struct {
 
 // Open reads an object of one of the kinds, and refuses any other by name. done says what the kinds can be, such as "tuned".
 func Open(obj runtime.Object, kinds []*Kind, done string, options berth.Options) (*Workload, error) {
-	kind, err := KindOf(object.Behind(obj), kinds, done)
+	return OpenAt(nil, obj, kinds, done, options)
+}
+
+// OpenAt is Open for one of several objects of a call. All paths in its report start at root.
+func OpenAt(root *field.Path, obj runtime.Object, kinds []*Kind, done string, options berth.Options) (*Workload, error) {
+	kind, err := kindAt(root, object.Behind(obj), kinds, done)
 	if err != nil {
 		return nil, err
 	}
-	return kind.Open(obj, options)
+	return kind.openAt(root, obj, options)
 }
 
 // Open reads an object of the kind, and its live form.
 func (k *Kind) Open(obj runtime.Object, options berth.Options) (*Workload, error) {
-	w := &Workload{Doc: object.Open(new(check.Report), obj, k.Kind, nil), Kind: k}
+	return k.openAt(nil, obj, options)
+}
+
+func (k *Kind) openAt(root *field.Path, obj runtime.Object, options berth.Options) (*Workload, error) {
+	w := &Workload{Doc: object.Open(&check.Report{Root: root}, obj, k.Kind, nil), Kind: k}
 	if !object.IsNil(options.Live) {
-		w.Live = object.Open(w.Report, options.Live, k.Kind, field.NewPath("live"))
+		w.Live = object.Open(w.Report, options.Live, k.Kind, w.PathOf("live"))
 	}
 	if err := w.Err(); err != nil {
 		return nil, err
@@ -161,7 +170,7 @@ func (w *Workload) Choose(roles []string) []Template {
 	}
 	for i, role := range roles {
 		if !known.Has(role) {
-			w.Fail(field.NotSupported(field.NewPath("options", "Roles").Index(i), role, sets.List(known)))
+			w.Fail(field.NotSupported(w.PathOf("options", "Roles").Index(i), role, sets.List(known)))
 		}
 	}
 	return chosen

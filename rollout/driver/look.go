@@ -221,7 +221,7 @@ func (r *run) findingsOf(v *view) berth.Findings {
 		all = append(all, r.answers.findings...)
 	}
 	if r.defersRoom() {
-		all = slices.DeleteFunc(all, isAboutSkippedRoom)
+		all = slices.DeleteFunc(all, r.isAboutSkippedRoom)
 	}
 	if !r.recorder.mayWrite(v) {
 		all = slices.DeleteFunc(all, func(f berth.Finding) bool { return f.Code == notRecorded.Code })

@@ -65,6 +65,7 @@ func needsRuntime(desired []*workload.Workload) bool {
 }
 
 // isAboutSkippedRoom reports whether a finding would go once the room is read.
-func isAboutSkippedRoom(f berth.Finding) bool {
-	return f.Code == rollout.CodeNotRead && f.Field == "options.SkipRoom"
+func (r *run) isAboutSkippedRoom(f berth.Finding) bool {
+	namesOption := func(w *workload.Workload) bool { return f.Field == platform.SkipRoomField(w) }
+	return f.Code == rollout.CodeNotRead && slices.ContainsFunc(r.desired, namesOption)
 }

@@ -55,7 +55,7 @@ func (c *Cluster) nodeFor(pod *corev1.Pod) string {
 		return "node"
 	}
 	room, _ := snapshot.New(values[corev1.Node](c, nodes, ""), values[corev1.Pod](c, pods, ""), nil, nil) // Names are unique here.
-	if len(fit.CheckPod(podcost.SpecOf(&pod.Spec))) > 0 {
+	if len(fit.CheckPod(podcost.SpecOf(&pod.Spec), check.Paths{})) > 0 {
 		return ""
 	}
 	for _, k := range storageKinds {

@@ -229,6 +229,22 @@ func TestServicesThatCannotBeOneRollout(t *testing.T) {
 	Invalid(t, err, "services")
 }
 
+func TestEveryProblemOfSeveralServicesNamesItsService(t *testing.T) {
+	const template = "services[1].spec.template."
+	for field, patch := range map[string]string{
+		"services[1].kind":       `{"kind": "CronJob"}`,
+		"services[1].apiVersion": `{"apiVersion": "serving.knative.dev/v2"}`,
+		template + "metadata.annotations[autoscaling.knative.dev/window]": `{"spec": {"template": {"metadata": {"annotations": {"autoscaling.knative.dev/window": "x"}}}}}`,
+		template + "spec.containers[0].resources.limits[gpu]":             `{"spec": {"template": {"spec": {"containers": [{"image": "m", "resources": {"limits": {"gpu": 1}}}]}}}}`,
+	} {
+		v := newVersion(t, 1, 4, member{trial.Knative, "a", 1, 1}, member{trial.Knative, "b", 1, 1})
+		lists := Must(v.List("ml", Must(update.Reads(v.services, v.options))...))
+		v.services[1].Desired = Patched(v.services[1].Desired, []byte(patch))
+		_, err := update.Next(v.services, lists, v.policy, v.options)
+		Invalid(t, err, field)
+	}
+}
+
 func TestAServiceThatIsBornTooLargeGivesTheOthersTheirRoomBack(t *testing.T) {
 	for name, options := range map[string]update.Options{"by a capacity": {SkipRoom: true, Capacity: rollout.PodCapacity(10)}, "by the nodes": {}} {
 		t.Run(name, func(t *testing.T) {

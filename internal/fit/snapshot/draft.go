@@ -113,14 +113,14 @@ func (d *draft) addLayer(room int) *layer {
 	return d.layers[len(d.layers)-1]
 }
 
-// WithPods returns the snapshot with these pods in place of any of their names. Paths start at pods[i].
+// WithPods returns the snapshot with these pods in place of any of their names. path is that of the list.
 // A pod on a node that is not there yet counts from when that comes.
-func (s Snapshot) WithPods(pods []podcost.Pod) (Snapshot, field.ErrorList) {
+func (s Snapshot) WithPods(pods []podcost.Pod, path *field.Path) (Snapshot, field.ErrorList) {
 	// Over half of the time goes to reading the pods' resources, which needs nothing of the rest.
-	return s.withPodsOf(startReading(pods))
+	return s.withPodsOf(startReading(pods), path)
 }
 
-func (s Snapshot) withPodsOf(held *reading) (Snapshot, field.ErrorList) {
+func (s Snapshot) withPodsOf(held *reading, path *field.Path) (Snapshot, field.ErrorList) {
 	d, pods := s.edit(), held.pods
 	l := d.addLayer(len(pods))
 	sources, nodes := d.enrol(l, pods), make([]int32, len(l.residents))
@@ -137,7 +137,7 @@ func (s Snapshot) withPodsOf(held *reading) (Snapshot, field.ErrorList) {
 		l.residents[who].requests = requests[i]
 		for _, request := range requests[i] {
 			if request.Value < 0 {
-				problems = append(problems, field.Invalid(field.NewPath("pods").Index(int(i)).Child("spec"), pods[i].Name, "requests a negative amount"))
+				problems = append(problems, field.Invalid(path.Index(int(i)).Child("spec"), pods[i].Name, "requests a negative amount"))
 			}
 			d.noting(request.Value)
 			d.huge = false // Anyone may have stored the pod, so a wild amount counts as the largest.

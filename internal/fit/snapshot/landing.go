@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/fit"
 	"github.com/berth/berth/internal/podcost"
 	"github.com/berth/berth/internal/record"
@@ -129,7 +130,7 @@ func (l *Landings) load(s *Snapshot, c *Claim, stage []Part, running []placed) L
 
 // Admitted returns a member as admission leaves it, or as it is if admission would refuse it.
 func (s *Snapshot) Admitted(member fit.Member) fit.Member {
-	if admitted, problems := s.admission.Admit(member); len(problems) == 0 {
+	if admitted, problems := s.admission.Admit(member, check.Paths{}); len(problems) == 0 {
 		return admitted
 	}
 	return member

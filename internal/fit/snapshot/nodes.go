@@ -11,15 +11,15 @@ import (
 	"github.com/berth/berth/internal/podcost"
 )
 
-// WithNodes returns the snapshot with these nodes in place of any of their names. Paths start at nodes[i].
+// WithNodes returns the snapshot with these nodes in place of any of their names. path is that of the list.
 //
 // Where each stays in its domain, nearly all memory is shared. A new node or kind of resource numbers the nodes anew.
-func (s Snapshot) WithNodes(nodes []*corev1.Node) (Snapshot, field.ErrorList) {
+func (s Snapshot) WithNodes(nodes []*corev1.Node, path *field.Path) (Snapshot, field.ErrorList) {
 	var problems field.ErrorList
 	given, inPlace := make(map[string]bool, len(nodes)), len(nodes) <= mostPatches && len(s.taintSets) <= len(s.names)+mostPatches
 	for i, node := range nodes {
 		if given[node.Name] || node.Name == "" {
-			problems = append(problems, field.Invalid(field.NewPath("nodes").Index(i).Child("metadata", "name"), node.Name, "every node needs a name of its own"))
+			problems = append(problems, field.Invalid(path.Index(i).Child("metadata", "name"), node.Name, "every node needs a name of its own"))
 		}
 		given[node.Name], inPlace = true, inPlace && s.hasPlaceFor(node)
 	}
@@ -34,7 +34,7 @@ func (s Snapshot) WithNodes(nodes []*corev1.Node) (Snapshot, field.ErrorList) {
 		d.renumber(given, nodes)
 	}
 	for i := 0; d.huge && i < len(nodes); i++ {
-		problems = append(problems, check.Quantities(field.NewPath("nodes").Index(i).Child("status", "allocatable"), nodes[i].Status.Allocatable)...)
+		problems = append(problems, check.Quantities(path.Index(i).Child("status", "allocatable"), nodes[i].Status.Allocatable)...)
 	}
 	return d.finish(), problems
 }

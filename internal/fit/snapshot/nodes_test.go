@@ -19,7 +19,7 @@ func TestTheScalerFollowsTheNodes(t *testing.T) {
 		node *corev1.Node
 		want string
 	}{{&marked, "the cluster autoscaler"}, {&plain, ""}, {&pooled, "Karpenter"}, {&marked, "the cluster autoscaler"}, {&first, "the cluster autoscaler"}} {
-		changed, problems := s.WithNodes([]*corev1.Node{step.node})
+		changed, problems := s.WithNodes([]*corev1.Node{step.node}, nil)
 		require.Empty(t, problems)
 		s = changed
 		assert.Equal(t, step.want, s.Scaler(), "step %d", i)

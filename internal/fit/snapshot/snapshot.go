@@ -54,8 +54,8 @@ func New(nodes []corev1.Node, pods []corev1.Pod, keys []string, implied func(*co
 		full[i] = podcost.PodOf(&pods[i])
 	}
 	held := startReading(full)
-	s, problems := empty.WithoutNodes(nil).WithNodes(pointers(nodes))
-	s, more := s.withPodsOf(held)
+	s, problems := empty.WithoutNodes(nil).WithNodes(pointers(nodes), field.NewPath("nodes"))
+	s, more := s.withPodsOf(held, field.NewPath("pods"))
 	return s, append(problems, more...)
 }
 

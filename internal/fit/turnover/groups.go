@@ -81,7 +81,7 @@ func requestList(pod podcost.Pod) corev1.ResourceList {
 func doubtsInGroups(s *snapshot.Snapshot, pod podcost.Pod) (doubts doubt.List) {
 	if len(fit.HardSpread(&pod.Spec)) > 0 {
 		doubts.Add(doubt.Doubt{
-			Direction: doubt.Smaller, Field: "spec.topologySpreadConstraints", Cause: "hard spread constraints are not counted for groups", Cure: "make them ScheduleAnyway",
+			Direction: doubt.Smaller, Field: "topologySpreadConstraints", Cause: "hard spread constraints are not counted for groups", Cure: "make them ScheduleAnyway",
 		})
 	}
 	const several = 2

@@ -41,7 +41,7 @@ func (t *turnover) readAffinity() {
 	levels := strings.Join(affinity.keys, " and ")
 	affinity.name = "outside the required pod affinity on " + levels
 	affinity.unlucky = doubt.Doubt{
-		Direction: doubt.Smaller, Field: "spec.affinity.podAffinity", Cause: "the scheduler's choices decide to which " + levels + " the pod affinity keeps the new pods",
+		Direction: doubt.Smaller, Field: "affinity.podAffinity", Cause: "the scheduler's choices decide to which " + levels + " the pod affinity keeps the new pods",
 		Cure: "keep them by a nodeSelector to one that has room for them all",
 	}
 	affinity.lasting = t.nodesOf(slices.Concat(t.New, t.bound(t.Stuck)), matchedBy(selector))
@@ -58,7 +58,7 @@ func (t *turnover) readAffinity() {
 
 func unreadNamespaces(direction doubt.Direction) doubt.Doubt {
 	return doubt.Doubt{
-		Direction: direction, Field: "spec.affinity", Cause: "a term selects namespaces whose labels were not read", Cure: "allow listing namespaces",
+		Direction: direction, Field: "affinity", Cause: "a term selects namespaces whose labels were not read", Cure: "allow listing namespaces",
 	}
 }
 

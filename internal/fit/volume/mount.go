@@ -188,7 +188,7 @@ func (m *Mount) MayBeSplit() doubt.Doubt {
 }
 
 func (m *Mount) doubt(u uncertainty) doubt.Doubt {
-	return doubt.Doubt{Direction: doubt.Smaller, Field: "spec.volumes", Cause: m.Name() + " " + u.what, Cure: u.cure}
+	return doubt.Doubt{Direction: doubt.Smaller, Field: "volumes", Cause: m.Name() + " " + u.what, Cure: u.cure}
 }
 
 // Limits reports whether the mount may keep a pod from any node.

@@ -3,8 +3,6 @@ package apply
 import (
 	"bytes"
 
-	"k8s.io/apimachinery/pkg/util/validation/field"
-
 	"github.com/berth/berth/internal/check"
 	"github.com/berth/berth/internal/object"
 	"github.com/berth/berth/internal/record"
@@ -32,7 +30,7 @@ func (m *Merge) LastAppliedOf(doc *object.Doc) *object.Doc {
 		return applied
 	}
 	if note := doc.Annotations().Key(workload.LastApplied); note.Text() != "" {
-		m.Desired.Forbid(field.NewPath("live", "metadata", "annotations").Key(workload.LastApplied), "is not a JSON object; remove it")
+		m.Desired.Forbid(m.Desired.PathOf("live", "metadata", "annotations").Key(workload.LastApplied), "is not a JSON object; remove it")
 	}
 	applied := object.Of(map[string]any{})
 	for _, place := range m.revised() {

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 
 	"github.com/berth/berth"
@@ -174,7 +173,7 @@ func (m *Merge) applyTo(doc, lastApplied *object.Doc) *object.Doc {
 			t.Pod() // This names the field, if one has the wrong type.
 		}
 		if m.Desired.Err() == nil {
-			m.Desired.Fail(decode.Problem(field.NewPath("spec"), err))
+			m.Desired.Fail(decode.Problem(m.Desired.PathOf("spec"), err))
 		}
 		return nil
 	}

@@ -27,7 +27,7 @@ import (
 func NextForDeployment(goal Goal, state State) (rollout.Step, error) {
 	var problems field.ErrorList
 	if pauseOf(&goal.Policy).Given {
-		problems = append(problems, field.Forbidden(field.NewPath("policy"), "a Deployment's traffic follows its pods, so it cannot pause at a percent"))
+		problems = append(problems, field.Forbidden(goal.Fields.Root.Child("policy"), "a Deployment's traffic follows its pods, so it cannot pause at a percent"))
 	}
 	problems = append(problems, checkInPlace(&goal, &state)...)
 	problems = append(problems, checkRecreation(&goal, &state)...)

@@ -32,6 +32,8 @@ type Goal struct {
 
 // Fields are the places in the host's object that errors name.
 type Fields struct {
+	// Root is the service among the others of its call, or nil.
+	Root             *field.Path
 	Bounds, Strategy *field.Path
 	// Name is what makes a State's Recreates true, and Autoscaler its ScaledByOthers.
 	Name, Autoscaler *field.Path
@@ -196,7 +198,7 @@ func validate(goal *Goal, state *State) error {
 		problems = append(problems, field.Invalid(goal.Fields.Bounds, goal.MaxReplicas, "must be 0, or at least MinReplicas"))
 	}
 	if !goal.Policy.Deadline().IsZero() && state.Now.IsZero() {
-		problems = append(problems, field.Required(field.NewPath("options", "Now"), "the policy has a deadline"))
+		problems = append(problems, field.Required(goal.Fields.Root.Child("options", "Now"), "the policy has a deadline"))
 	}
 	problems = append(problems, check.Range("state.Headroom", state.Headroom, 0, check.MaxReplicas)...)
 	total, found := 0, goal.Revision == ""
@@ -212,16 +214,16 @@ func validate(goal *Goal, state *State) error {
 		problems = append(problems, field.Invalid(field.NewPath("state", "Revisions"), total, "the percents must add up to 100, or to 0"))
 	}
 	if !found {
-		problems = append(problems, field.NotFound(field.NewPath("goal", "Revision"), goal.Revision))
+		problems = append(problems, field.NotFound(goal.Fields.Root.Child("goal", "Revision"), goal.Revision))
 	}
 	if planner.IsUncountable(goal.Cost) {
-		problems = append(problems, field.Forbidden(field.NewPath("goal", "Cost"), planner.Uncountable))
+		problems = append(problems, field.Forbidden(goal.Fields.Root.Child("goal", "Cost"), planner.Uncountable))
 	}
 	if planner.IsUncountable(state.Capacity) {
-		problems = append(problems, field.Forbidden(field.NewPath("options", "Capacity"), planner.Uncountable))
+		problems = append(problems, field.Forbidden(goal.Fields.Root.Child("options", "Capacity"), planner.Uncountable))
 	}
 	if goal.Cost == nil && (planner.LimitsMoreThanPods(state.Capacity) || planner.LimitsMoreThanPods(state.Quota.Allowed)) {
-		problems = append(problems, field.Required(field.NewPath("goal", "Cost"), "the capacity is in resources"))
+		problems = append(problems, field.Required(goal.Fields.Root.Child("goal", "Cost"), "the capacity is in resources"))
 	}
 	return check.Error(problems...)
 }

@@ -41,7 +41,7 @@ func Decide(call platform.Call, lists []runtime.Object) (d Decision, err error) 
 		d.NewPercent = engine.NewPercentOf(order.Step, &order.Goal)
 	}
 	d.Service, d.Room = nameOf(d.Chosen, d.Services), survey(d.Services, d.Orders)
-	if d.Findings, err = call.Report(d.Services); err != nil {
+	if d.Findings, err = platform.Report(d.Services); err != nil {
 		return Decision{}, err
 	}
 	return d, nil
@@ -169,7 +169,7 @@ func look(call platform.Call, lists []runtime.Object) ([]*platform.Service, erro
 	if err != nil {
 		return nil, err
 	}
-	return services, platform.Review(call, services)
+	return services, platform.Review(services)
 }
 
 // lookAndShare observes the services, and divides the room among their components.
@@ -198,7 +198,7 @@ func decideEach(call platform.Call, lists []runtime.Object) ([]*platform.Service
 		step, err := c.Next()
 		if err != nil {
 			c.Desired.Fail(check.Problems(err)...)
-			_, err = call.Report(services)
+			_, err = platform.Report(services)
 			return nil, nil, err
 		}
 		step.InGroups = c.Group != nil
@@ -234,7 +234,7 @@ func LetGo(call platform.Call, lists []runtime.Object, why platform.Occasion) (r
 	}
 	for _, s := range services {
 		if name, writes := s.LetGo(why); len(writes) > 0 {
-			_, err := call.Report(services)
+			_, err := platform.Report(services)
 			return rollout.Turn{Step: engine.Release(name), Writes: writes}, err
 		}
 	}

@@ -124,7 +124,7 @@ func prepare(service Observed, rivals []room.Claim) (p Prepared) {
 			}
 		}
 	}
-	p.Findings, p.Err = call.Report(services)
+	p.Findings, p.Err = platform.Report(services)
 	p.Findings = slices.DeleteFunc(p.Findings, isAboutOwnWrites)
 	return p
 }

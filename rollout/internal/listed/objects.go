@@ -46,7 +46,7 @@ type Objects struct {
 	podLevel map[string]*corev1.ResourceRequirements
 	// nodes and foreignPods are kept only if withNodes.
 	withNodes   bool
-	nodes       []corev1.Node
+	nodes       []*corev1.Node
 	foreignPods []podcost.Pod
 	podLists    int
 }
@@ -140,7 +140,8 @@ func (o *Objects) add(obj runtime.Object, path *field.Path) {
 		o.addPod(object.Pod(object.Open(o.Report, obj, kind, path)))
 	case kind == Node && o.withNodes:
 		o.listed[kind] = true
-		o.nodes = append(o.nodes, object.Get[corev1.Node](object.Open(o.Report, obj, kind, path).Field()))
+		node := object.Get[corev1.Node](object.Open(o.Report, obj, kind, path).Field())
+		o.nodes = append(o.nodes, &node)
 	case kind != Node && (!isForeign || IsClusterScoped(kind)):
 		if kind != Quota {
 			path = field.NewPath("observed").Key(kind.Name)
@@ -239,9 +240,10 @@ func (o *Objects) Snapshot() *snapshot.Snapshot {
 		o.Fail(field.TooMany(path.Key(Node.Name), len(o.nodes), gang.MaxNodes))
 		return nil
 	}
-	empty, ofNodes := snapshot.New(o.nodes, nil, nil, nil)
-	room, ofPods := empty.WithPods(slices.Concat(o.AllFull(o.pods), o.foreignPods))
-	o.Fail(check.Under(path, check.Error(append(ofNodes, ofPods...)...))...)
+	room, _ := snapshot.New(nil, nil, nil, nil) // An empty one has no problem.
+	room, ofNodes := room.WithNodes(o.nodes, path.Child("nodes"))
+	room, ofPods := room.WithPods(slices.Concat(o.AllFull(o.pods), o.foreignPods), path.Child("pods"))
+	o.Fail(append(ofNodes, ofPods...)...)
 	return &room
 }
 

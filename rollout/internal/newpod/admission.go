@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/admit"
@@ -24,11 +23,11 @@ func (p *Pod) CheckAdmission() {
 	for _, refusal := range p.refusals {
 		path, why, cure := place(t, refusal)
 		if refusal.Demanded && p.source.Seen.Rules.LimitRanges == nil {
-			t.Doc().Note(rollout.CodeMayBeRefused, path, why+", unless a LimitRange supplies it", cure+"; or read the room, to know")
+			t.Doc().Note(rollout.CodeMayBeRefused, path.String(), why+", unless a LimitRange supplies it", cure+"; or read the room, to know")
 		} else if doubt := p.doubtOf(refusal); doubt != "" {
-			t.Doc().Note(rollout.CodeMayBeRefused, path, why+", "+doubt, cure)
+			t.Doc().Note(rollout.CodeMayBeRefused, path.String(), why+", "+doubt, cure)
 		} else {
-			t.Doc().Fail(&field.Error{Type: field.ErrorTypeForbidden, Field: path, BadValue: "", Detail: why + "; " + cure})
+			t.Doc().Forbid(path, why+"; "+cure)
 		}
 	}
 }
@@ -37,10 +36,10 @@ func (p *Pod) CheckAdmission() {
 func (p *Pod) doubtOf(refusal admit.Refusal) string {
 	isOwnContainer := admit.ContainerNamed(asWritten(p.source.Template), refusal.Container) != nil
 	isOfWholePod := refusal.Container == ""
-	countsProxy := strings.HasPrefix(refusal.Container, "istio-") || isOfWholePod && strings.HasPrefix(refusal.Field, "resources")
+	countsProxy := strings.HasPrefix(refusal.Container, "istio-") || isOfWholePod && refusal.Field.IsAmount()
 	_, istioKnown := p.hasIstio(predict.Read(p.source.Template))
 	switch {
-	case p.ConfinedUnseen && refusal.Field == "nodeSelector":
+	case p.ConfinedUnseen && refusal.Field.Name == "nodeSelector":
 		return "if the API server heeds the namespace's selector"
 	case p.sample != nil && isOwnContainer && !slices.Contains(p.unlearnt, refusal):
 		return "if it is given what the running pod was"
@@ -53,26 +52,34 @@ func (p *Pod) doubtOf(refusal admit.Refusal) string {
 }
 
 // place returns where in the desired service a refusal is to be mended, and how.
-func place(t workload.Template, refusal admit.Refusal) (path, why, cure string) {
-	own := asWritten(t)
+func place(t workload.Template, refusal admit.Refusal) (path *field.Path, why, cure string) {
+	paths, resource := t.Paths(), string(refusal.Field.Resource)
+	if refusal.Container == "" && refusal.Field.IsAmount() {
+		why = "no pod can be created: for the whole pod's " + resource + ", " + refusal.Why
+		return paths.Spec(), why, "change its containers' resources, the injected ones included"
+	}
+	if refusal.Container == "" {
+		return refusal.Field.Below(paths.Spec()), "no pod can be created: " + refusal.Why, "change one or the other"
+	}
+
 	why = "no pod can be created: for the container " + refusal.Container + ", " + refusal.Why
-	for list, containers := range map[string][]corev1.Container{"containers": own.Containers, "initContainers": own.InitContainers} {
-		if at := slices.IndexFunc(containers, func(container corev1.Container) bool { return container.Name == refusal.Container }); at >= 0 && refusal.Container != "" {
-			return t.Locate(fmt.Sprintf("spec.%s[%d].%s", list, at, refusal.Field)), why, "set it to suit"
-		}
-	}
-	name := strings.TrimSuffix(refusal.Field[strings.Index(refusal.Field, "[")+1:], "]")
-	isLimit := strings.Contains(refusal.Field, "limits")
-	switch {
-	case refusal.Container == "" && strings.HasPrefix(refusal.Field, "resources"):
-		return t.Locate("spec"), "no pod can be created: for the whole pod's " + name + ", " + refusal.Why, "change its containers' resources, the injected ones included"
-	case refusal.Container == "":
-		return t.Locate("spec." + refusal.Field), "no pod can be created: " + refusal.Why, "change one or the other"
+	switch own := paths.ContainerNamed(asWritten(t), refusal.Container); {
+	case own != nil:
+		return refusal.Field.Below(own), why, "set it to suit"
 	case refusal.Container == "queue-proxy":
-		key := "queue.sidecar.serving.knative.dev/" + name + "-resource-" + map[bool]string{false: "request", true: "limit"}[isLimit]
-		return t.Annotation(key).Path().String(), why, "set this annotation, as a Tuning's QueueResources does, or give Knative's config-deployment a default"
+		cure = "set this annotation, as a Tuning's QueueResources does, or give Knative's config-deployment a default"
+		return t.Annotation(queueAnnotation(refusal.Field)).Path(), why, cure
 	case strings.HasPrefix(refusal.Container, "istio-"):
-		return t.Meta.Field("annotations").Path().String(), why, "set the proxy's resources, as a Tuning's IstioResources does"
+		return paths.Annotations(), why, "set the proxy's resources, as a Tuning's IstioResources does"
 	}
-	return t.Locate("spec"), why, "change the " + refusal.Field + " of that container where it is injected"
+	return paths.Spec(), why, "change the " + refusal.Field.String() + " of that container where it is injected"
+}
+
+// queueAnnotation returns the one that sets an amount of queue-proxy's.
+func queueAnnotation(amount admit.Field) string {
+	side := "request"
+	if amount.IsLimit() {
+		side = "limit"
+	}
+	return "queue.sidecar.serving.knative.dev/" + string(amount.Resource) + "-resource-" + side
 }

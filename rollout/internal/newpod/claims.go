@@ -47,7 +47,7 @@ func (p *Pod) claims() (cost corev1.ResourceList) {
 		case template != nil && seen.Has(admit.ResourceClaim):
 			cost = podcost.Plus(cost, DeviceCost(template.Field("spec", "spec")), 1)
 		case template == nil && seen.Has(admit.ResourceClaimTemplate):
-			p.refusals = append(p.refusals, admit.Refusal{Field: "resourceClaims", Why: "there is no ResourceClaimTemplate " + name})
+			p.refusals = append(p.refusals, admit.Refusal{Field: admit.Field{Name: "resourceClaims"}, Why: "there is no ResourceClaimTemplate " + name})
 		}
 	}
 	return cost

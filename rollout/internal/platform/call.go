@@ -49,19 +49,23 @@ type Member struct {
 	Options
 }
 
-func (m Member) open() (*workload.Workload, error) {
-	w, err := workload.Open(m.Desired, workload.Updated, "rolled out", berth.Options{Cluster: m.Cluster})
+func (m Member) open(root *field.Path) (*workload.Workload, error) {
+	w, err := workload.OpenAt(root, m.Desired, workload.Updated, "rolled out", berth.Options{Cluster: m.Cluster})
 	if err != nil {
 		return nil, err
 	}
 	// The names go into selectors and paths.
-	for path, name := range map[*field.Path]string{field.NewPath("metadata", "name"): w.Name(), field.NewPath("options", "Replaces"): m.Replaces} {
-		if name != "" && w.Kind.OwnerLabel == "" {
-			w.Fail(check.Each(path, name, validation.IsDNS1123Subdomain(name))...)
-		} else if name != "" {
-			w.Fail(check.Each(path, name, validation.IsDNS1123Label(name))...)
+	validate := validation.IsDNS1123Label
+	if w.Kind.OwnerLabel == "" {
+		validate = validation.IsDNS1123Subdomain
+	}
+	checkName := func(path *field.Path, name string) {
+		if name != "" {
+			w.Fail(check.Each(path, name, validate(name))...)
 		}
 	}
+	checkName(w.PathOf("metadata", "name"), w.Name())
+	checkName(w.PathOf("options", "Replaces"), m.Replaces)
 	w.Field("metadata", "name").Require("")
 	return w, w.Err()
 }
@@ -76,11 +80,11 @@ func (call Call) Open() (all []*workload.Workload, _ error) {
 	var report check.Report
 	named := map[[2]string]bool{}
 	for i, member := range call.Members {
-		w, err := member.open()
+		w, err := member.open(call.rootOf(i))
 		if err == nil {
 			for _, name := range slices.Compact([]string{w.Name(), member.Replaces}) {
 				if key := [2]string{w.Kind.Name, name}; named[key] {
-					w.Fail(field.Duplicate(field.NewPath("metadata", "name"), name))
+					w.Fail(field.Duplicate(w.PathOf("metadata", "name"), name))
 				} else {
 					named[key] = name != ""
 				}
@@ -91,24 +95,24 @@ func (call Call) Open() (all []*workload.Workload, _ error) {
 			}
 			err = w.Err()
 		}
-		report.Take(nil, err, call.locate(i))
+		report.Record(nil, err)
 	}
 	return check.Built(all, report.Problems)
 }
 
-// locate names a member's fields as the caller knows them.
-func (call Call) locate(member int) func(string) string {
+// rootOf returns where the caller has a member, which is nil for the only one.
+func (call Call) rootOf(member int) *field.Path {
 	if len(call.Members) == 1 {
-		return func(path string) string { return path }
+		return nil
 	}
-	return check.Below(field.NewPath("services").Index(member))
+	return field.NewPath("services").Index(member)
 }
 
 // Report returns what has been found in all services so far.
-func (call Call) Report(services []*Service) (berth.Findings, error) {
+func Report(services []*Service) (berth.Findings, error) {
 	var report check.Report
-	for i, s := range services {
-		report.Take(s.Desired.Findings, s.Desired.Err(), call.locate(i))
+	for _, s := range services {
+		report.Record(s.Desired.Findings, s.Desired.Err())
 	}
 	return check.Built(report.Findings, report.Problems)
 }

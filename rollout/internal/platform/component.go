@@ -72,7 +72,7 @@ func (s *Service) newComponent(t workload.Template) *Component {
 	}
 	// The nodes cannot be asked about just any pod.
 	if written := c.Pod(); s.snapshot != nil {
-		c.Record(nil, check.Error(fit.CheckPod(podcost.Spec{PodSpec: &written.Spec, PodLevel: c.PodLevel()})...))
+		c.Doc().Fail(fit.CheckPod(podcost.Spec{PodSpec: &written.Spec, PodLevel: c.PodLevel()}, c.Paths())...)
 	}
 	c.choosePlatform()
 	return c

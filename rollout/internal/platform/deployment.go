@@ -260,7 +260,7 @@ func (p *deployment) review() {
 		return
 	}
 	if p.Policy.MaxStep() < 100 {
-		p.Desired.Note(rollout.CodeMaxStepIdle, "policy.maxStep", "a Deployment's traffic follows its pods, so it does nothing here",
+		p.Desired.Note(rollout.CodeMaxStepIdle, p.Desired.PathOf("policy", "maxStep").String(), "a Deployment's traffic follows its pods, so it does nothing here",
 			"put the new version behind a router to move the traffic by percent")
 	}
 	// The strategy of a group's leader cannot be changed without replacing it.

@@ -35,7 +35,7 @@ func (s *Service) modeInForce() berth.Mode {
 	if asked.Exists() && live != mode {
 		asked.Forbid("a live service cannot change its mode; deploy it under another name")
 	} else if mode == berth.RawDeployment && live == berth.Serverless && len(s.seen.Labelled(workload.KnativeService.Kind, nil)) == 0 {
-		s.Desired.Fail(field.Invalid(field.NewPath("cluster", "defaultMode"), string(mode), "the live service is Serverless, and Knative's objects were not read; give Serverless"))
+		s.Desired.Fail(field.Invalid(s.Desired.PathOf("cluster", "defaultMode"), string(mode), "the live service is Serverless, and Knative's objects were not read; give Serverless"))
 	}
 	return live
 }

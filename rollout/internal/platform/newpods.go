@@ -29,6 +29,7 @@ func (c *Component) predictPods() {
 	}
 	c.Goal.MinReplicas, c.Goal.MaxReplicas = c.maker.bounds(c.pod.MinReplicas, c.pod.MaxReplicas)
 	c.Goal.Fields = engine.Fields{
+		Root:       c.Desired.Root,
 		Bounds:     c.maker.boundsField().Path(),
 		Strategy:   c.Strategy().Path(),
 		Name:       c.Meta.Field("name").Path(),

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth"
 	"github.com/berth/berth/internal/object"
@@ -33,7 +32,7 @@ func (w plain) check() {
 	}
 	switch autoscaler := cmp.Or(w.autoscalerOf(w.Desired.Name()), w.autoscalerOf(w.Replaces)); {
 	case w.BehindRouter && w.HasPartition():
-		w.Desired.Forbid(field.NewPath("options", "Replaces"), "a "+w.Kind.Name+" is updated only in place")
+		w.Desired.Forbid(w.Desired.PathOf("options", "Replaces"), "a "+w.Kind.Name+" is updated only in place")
 	case w.BehindRouter && autoscaler != "":
 		replicas.Forbid("the HorizontalPodAutoscaler " + autoscaler + " has the count, so the pods cannot be staged behind a router; update in place, or remove it for the rollout")
 	case w.BehindRouter && replicas.In(w.Manifest).Int(0) == 0:

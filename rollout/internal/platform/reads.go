@@ -7,7 +7,6 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/berth/berth/internal/admit"
 	"github.com/berth/berth/internal/check"
@@ -138,6 +137,6 @@ func selectsNamespaces(t workload.Template) bool {
 func checkNamespace(w *workload.Workload) {
 	w.Field("metadata", "namespace").Require("")
 	if w.Namespace() != "" {
-		w.Fail(check.Each(field.NewPath("metadata", "namespace"), w.Namespace(), validation.IsDNS1123Label(w.Namespace()))...)
+		w.Fail(check.Each(w.PathOf("metadata", "namespace"), w.Namespace(), validation.IsDNS1123Label(w.Namespace()))...)
 	}
 }

@@ -14,9 +14,16 @@ import (
 	"github.com/berth/berth/rollout/internal/listed"
 )
 
+// SkipRoomField is the field of a service's findings about room that was not read.
+func SkipRoomField(desired *workload.Workload) string {
+	return desired.PathOf("options", "SkipRoom").String()
+}
+
 // reviewReads reports what the rollout goes by and was not read.
 func (s *Service) reviewReads() {
-	unread := func(message, cure string) { s.Desired.Note(rollout.CodeNotRead, "options.SkipRoom", message, cure) }
+	unread := func(message, cure string) {
+		s.Desired.Note(rollout.CodeNotRead, SkipRoomField(s.Desired), message, cure)
+	}
 	if s.snapshot == nil && !s.SkipRoom {
 		unread("the nodes were not read, so without a Capacity the rollout goes by the workload's own strategy, or one pod at a time",
 			"allow listing nodes, and pods in all namespaces, or give a Snapshot")
@@ -30,7 +37,7 @@ func (s *Service) reviewReads() {
 		}
 	}
 	if !s.seen.Has(workload.Lease) && !s.BehindRouter && s.Live != nil && s.hasUnwritten() {
-		s.Desired.Note(rollout.CodeNotRecorded, "leases", "they were not read, so the earlier spec is not kept, and an abort works only while an old revision has traffic",
+		s.Desired.Note(rollout.CodeNotRecorded, s.Desired.PathOf("leases").String(), "they were not read, so the earlier spec is not kept, and an abort works only while an old revision has traffic",
 			"allow listing, creating, patching and deleting Leases in the namespace")
 	}
 }
@@ -63,7 +70,7 @@ func (s *Service) reviewCapacity() {
 		}
 	}
 	if len(s.Capacity) > 0 {
-		s.Desired.Note(rollout.CodeCapacityUnused, "options.Capacity", "the pods are not known to use any of its resources, so it limits nothing", "check its names, or give the pods' cost")
+		s.Desired.Note(rollout.CodeCapacityUnused, s.Desired.PathOf("options", "Capacity").String(), "the pods are not known to use any of its resources, so it limits nothing", "check its names, or give the pods' cost")
 	}
 }
 

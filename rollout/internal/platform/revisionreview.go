@@ -35,7 +35,7 @@ func (p *revisions) review() {
 
 func (p *revisions) checkRolloutDuration() {
 	const key = "serving.knative.dev/rollout-duration"
-	path, text := field.NewPath("config-network").Key("rollout-duration"), p.Cluster.Knative.Network["rollout-duration"]
+	path, text := p.Desired.PathOf("config-network").Key("rollout-duration"), p.Cluster.Knative.Network["rollout-duration"]
 	for _, node := range []object.Node{p.Desired.Annotations().Key(key), p.Annotation(key)} {
 		if !isNoTime(node.Text()) {
 			path, text = node.Path(), node.Text()

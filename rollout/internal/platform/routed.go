@@ -71,7 +71,7 @@ func (p *routed) readDeployment(r *Revision, stored workload.Template) {
 	}
 	r.Unmade = r.Deployment == nil && !r.Leaving
 	if r.Replaced && !isScaledByBounds(stored) {
-		p.Desired.Fail(field.Invalid(field.NewPath("options", "Replaces"), p.Replaces, "its pods do not follow minReplicas under its autoscaler class; give it the class hpa first"))
+		p.Desired.Fail(field.Invalid(p.Desired.PathOf("options", "Replaces"), p.Replaces, "its pods do not follow minReplicas under its autoscaler class; give it the class hpa first"))
 	}
 }
 
@@ -112,7 +112,7 @@ func (p *routed) observeRouter() {
 	var old *Revision
 	for _, r := range p.list {
 		if serves := r.Replaced && r.served > 0; serves && old != nil {
-			p.Desired.Fail(field.Invalid(field.NewPath("options", "Replaces"), p.Replaces, "it splits its traffic between revisions; send it all to one first"))
+			p.Desired.Fail(field.Invalid(p.Desired.PathOf("options", "Replaces"), p.Replaces, "it splits its traffic between revisions; send it all to one first"))
 		} else if serves && p.Replaced != nil {
 			old = r
 		}
@@ -123,7 +123,7 @@ func (p *routed) observeRouter() {
 		old.Percent = 100 - p.NewPercent
 	}
 	if p.replacesItself && p.Stored != nil && !p.Written {
-		p.Desired.Fail(field.Invalid(field.NewPath("options", "Replaces"), p.Desired.Name(), "must be another service; leave it empty to update this one"))
+		p.Desired.Fail(field.Invalid(p.Desired.PathOf("options", "Replaces"), p.Desired.Name(), "must be another service; leave it empty to update this one"))
 	}
 	// Someone has deleted the new service, and its traffic has yet to go back.
 	if p.Goal.Revision == "" && p.Policy.Aborts() && p.NewPercent > 0 && old != nil {
@@ -134,7 +134,7 @@ func (p *routed) observeRouter() {
 	if target != nil && (old != nil || p.NewPercent == 100) {
 		target.Percent = p.NewPercent
 	} else if target == nil && p.NewPercent > 0 {
-		p.Desired.Fail(field.Invalid(field.NewPath("options", "NewPercent"), p.NewPercent, "the new service does not run the desired spec, so it must have no traffic"))
+		p.Desired.Fail(field.Invalid(p.Desired.PathOf("options", "NewPercent"), p.NewPercent, "the new service does not run the desired spec, so it must have no traffic"))
 	}
 	p.State.HostRouted, p.State.ShiftsByCanary = true, p.onKServe() && !p.IsRaw()
 	p.State.RouteReady = !p.RouterPending && (target == nil || p.Policy.Aborts() || p.isReachable())

@@ -78,7 +78,7 @@ func Look(call Call, lists []runtime.Object) ([]*Service, error) {
 		for _, s := range services {
 			phase(s)
 		}
-		if _, err := call.Report(services); err != nil && call.OneWrite && services[0].isSteered {
+		if _, err := Report(services); err != nil && call.OneWrite && services[0].isSteered {
 			return nil, SteeredError{err}
 		} else if err != nil {
 			return nil, err
@@ -89,11 +89,11 @@ func Look(call Call, lists []runtime.Object) ([]*Service, error) {
 }
 
 // Review refuses or reports what would fight the rollout. It comes once the room has been shared.
-func Review(call Call, services []*Service) error {
+func Review(services []*Service) error {
 	for _, c := range ComponentsOf(services) {
 		c.platform.review()
 	}
-	_, err := call.Report(services)
+	_, err := Report(services)
 	return err
 }
 
@@ -125,13 +125,13 @@ func newService(call *Call, member int, w *workload.Workload, lists []runtime.Ob
 }
 
 func (s *Service) checkOptions() {
-	w, replaces := s.Desired, field.NewPath("options", "Replaces")
+	w, replaces := s.Desired, s.Desired.PathOf("options", "Replaces")
 	if s.hostsSnapshot() == nil && !s.Snapshot.IsZero() {
-		w.Fail(field.Required(field.NewPath("options", "Snapshot"), "must come from NewSnapshot"))
+		w.Fail(field.Required(w.PathOf("options", "Snapshot"), "must come from NewSnapshot"))
 	}
 	s.checkStoredKnative()
 	checkNamespace(w)
-	w.Fail(check.Range("options.NewPercent", s.NewPercent, 0, 100)...)
+	w.Fail(check.Range(w.PathOf("options", "NewPercent").String(), s.NewPercent, 0, 100)...)
 	if !s.BehindRouter && s.NewPercent > 0 {
 		w.Fail(field.Required(replaces, "NewPercent is the traffic between two services"))
 	}

@@ -36,7 +36,7 @@ func (r *Room) answerOf(frontier *turnover.Frontier, q engine.NodeQuestion, aske
 	}
 	if r.isGoal(q.To) {
 		// Kueue's own gates are the queue's doubt.
-		doubts = slices.DeleteFunc(doubts, func(d doubt.Doubt) bool { return d.Field == "spec.schedulingGates" })
+		doubts = slices.DeleteFunc(doubts, func(d doubt.Doubt) bool { return d.Field == "schedulingGates" })
 		for _, part := range r.Parts {
 			doubts.Add(part.Doubts()...)
 		}

@@ -31,7 +31,7 @@ func (r *Room) askNodesForGroups(q engine.NodeQuestion, rivals []turnover.Rival)
 		asked.pods = append(asked.pods, pod)
 		if otherTerm := r.readTerms(&question.Rules, pod.Pod); otherTerm != "" {
 			doubts.Add(doubt.Doubt{
-				Direction: doubt.Smaller, Field: "spec.affinity", Cause: otherTerm + " is not counted for groups", Cure: "say it with a colocation, and pin the groups as gang.Pin does",
+				Direction: doubt.Smaller, Field: "affinity", Cause: otherTerm + " is not counted for groups", Cure: "say it with a colocation, and pin the groups as gang.Pin does",
 			})
 		}
 	}

@@ -70,7 +70,7 @@ func (r *Room) countOwnVolumes(frontier *turnover.Frontier, question turnover.Qu
 const mostOwnDoubts = 3
 
 var crowdedVolumes = doubt.Doubt{
-	Direction: doubt.Smaller, Field: "spec.volumes", Cause: "each pod must go where its own volume is, and another may take that room first",
+	Direction: doubt.Smaller, Field: "volumes", Cause: "each pod must go where its own volume is, and another may take that room first",
 	Cure: "free room on the nodes that have the volumes",
 }
 
