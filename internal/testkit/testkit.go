@@ -133,12 +133,13 @@ func Benchmark(b *testing.B, work func()) {
 	}
 }
 
-// InFull says that the long tests run whole, as under .ci/run all.
-var InFull = os.Getenv("BERTH_TEST_ALL") != ""
+// InFull reports whether the long tests run whole, as under .ci/run all.
+// Call it from a test: Go's test cache does not see what is read as a package starts.
+func InFull() bool { return os.Getenv("BERTH_TEST_ALL") != "" }
 
-// Draws returns how many seeded cases a test tries.
+// Draws returns how many seeded cases a test tries. Like InFull, it is for a running test.
 func Draws(usually, inFull int) int {
-	if InFull {
+	if InFull() {
 		return inFull
 	}
 	return usually

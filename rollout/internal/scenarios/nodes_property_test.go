@@ -1,6 +1,7 @@
 package scenarios_test
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"math/rand"
@@ -17,7 +18,9 @@ import (
 	"github.com/berth/berth/rollout/rollouttest"
 )
 
-var clusters = flag.Int("clusters", Draws(150, 450), "how many random clusters to roll out on")
+var givenClusters = flag.Int("clusters", 0, "how many random clusters to roll out on, if not the usual number")
+
+func clusters() int { return cmp.Or(*givenClusters, Draws(150, 450)) }
 
 func gpuNode(name string, gpus int) *corev1.Node {
 	return Parse[corev1.Node](`{metadata: {name: %s, labels: {kubernetes.io/hostname: %[1]s}},
@@ -34,7 +37,7 @@ func TestRandomClustersFinishOrAreRefusedAsTheSearchSays(t *testing.T) {
 		t.Run(fmt.Sprint(shard), func(t *testing.T) {
 			t.Parallel()
 			feasible, tight := 0, 0
-			for seed := shard; seed < int64(*clusters); seed += shards {
+			for seed := shard; seed < int64(clusters()); seed += shards {
 				finished, spare := rollOutOnRandomNodes(t, seed)
 				if finished {
 					feasible++
@@ -43,8 +46,8 @@ func TestRandomClustersFinishOrAreRefusedAsTheSearchSays(t *testing.T) {
 					tight++
 				}
 			}
-			assert.Greater(t, feasible, *clusters/shards/3)
-			assert.Greater(t, tight, *clusters/shards/4)
+			assert.Greater(t, feasible, clusters()/shards/3)
+			assert.Greater(t, tight, clusters()/shards/4)
 		})
 	}
 }

@@ -1,6 +1,7 @@
 package scenarios_test
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"flag"
@@ -22,7 +23,9 @@ import (
 	"github.com/berth/berth/rollout/rollouttest"
 )
 
-var runs = flag.Int("runs", Draws(300, 2100), "how many random rollouts to run")
+var givenRuns = flag.Int("runs", 0, "how many random rollouts to run, if not the usual number")
+
+func runs() int { return cmp.Or(*givenRuns, Draws(300, 2100)) }
 
 // randomRollout is one update of a drawn manifest to another.
 type randomRollout struct {
@@ -182,7 +185,7 @@ func TestRandomManifestsRollOutSafelyAndOnce(t *testing.T) {
 		t.Run(fmt.Sprint(shard), func(t *testing.T) {
 			t.Parallel()
 			finished := 0
-			for seed := shard; seed < int64(*runs); seed += shards {
+			for seed := shard; seed < int64(runs()); seed += shards {
 				r := drawRollout(seed)
 				done, err := r.run()
 				if err != nil {
@@ -193,7 +196,7 @@ func TestRandomManifestsRollOutSafelyAndOnce(t *testing.T) {
 					finished++
 				}
 			}
-			assert.Greater(t, finished, *runs/shards/2)
+			assert.Greater(t, finished, runs()/shards/2)
 		})
 	}
 }

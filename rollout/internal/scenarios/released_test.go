@@ -94,7 +94,7 @@ func TestEachStateThatTheReleaseCanLeaveIsTakenToItsEnd(t *testing.T) {
 				canBePlayed := err == nil && turn.Step.Action != rollout.ActionBlocked && len(call.Options.Autoscaler) == 0 && call.Policy.PauseAt == nil
 				// The cluster in memory cannot tell how far the real controllers had got with a write.
 				atRest := turn.Step.Reason != rollout.ReasonStepPending && (i == 0 || !bytes.Contains(lines[i-1], []byte(`"action":"create"`)))
-				if canBePlayed && atRest && (InFull || i == len(lines)/2) {
+				if canBePlayed && atRest && (InFull() || i == len(lines)/2) {
 					takeToItsEnd(t, &call, i+1)
 				}
 			}

@@ -30,7 +30,7 @@ import (
 )
 
 var (
-	runs     = flag.Int("runs", Draws(140, 5000), "how many rollouts to run")
+	runs     = flag.Int("runs", 0, "how many rollouts to run, if not the usual number")
 	firstRun = flag.Int("first", 0, "the seed of the first")
 )
 
@@ -367,7 +367,8 @@ func (r *trialRun) assertServesOneVersion() {
 }
 
 func TestRandomTroubles(t *testing.T) {
-	for seed := int64(*firstRun); seed < int64(*firstRun+*runs); seed++ {
+	count := cmp.Or(*runs, Draws(140, 5000))
+	for seed := int64(*firstRun); seed < int64(*firstRun+count); seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
 			d := drawOf(seed)
