@@ -73,6 +73,12 @@ func Bound(annotations, autoscaler map[string]string, key string) int {
 	return number
 }
 
+// InitialPods returns how many pods Knative starts before it calls a revision ready, unless its minimum is higher.
+func InitialPods(annotations, autoscaler map[string]string) int {
+	const key = "initial-scale"
+	return Bound(annotations, map[string]string{key: cmp.Or(autoscaler[key], "1")}, InitialScale)
+}
+
 func sameKnativeBounds(own, live Template) bool {
 	asked, stored := own.Annotations(), live.Annotations()
 	return Bound(asked, nil, MinScale) == Bound(stored, nil, MinScale) && Bound(asked, nil, MaxScale) == Bound(stored, nil, MaxScale)

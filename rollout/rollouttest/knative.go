@@ -133,7 +133,7 @@ func (c *Cluster) runRevision(r *revision) {
 		return
 	}
 	fewest, most := workload.Bound(r.Annotations, nil, workload.MinScale), workload.Bound(r.Annotations, nil, workload.MaxScale)
-	initial := workload.Bound(r.Annotations, map[string]string{"initial-scale": "1"}, workload.InitialScale)
+	initial := workload.InitialPods(r.Annotations, nil)
 	startsWithNoPod := initial == 0
 	if r.Labels[routingState] == "reserve" {
 		fewest, initial = 0, 0

@@ -151,12 +151,13 @@ func (p *revisions) readBounds(r *Revision) {
 // isGettingReadyWithNoPod reports whether a revision starts with no pod, and Knative has yet to call it ready.
 // Raised in that moment it would fail for good: its autoscaler then waits for a pod, and starts none without a request.
 func (p *revisions) isGettingReadyWithNoPod(r *Revision) bool {
-	if ready, _ := listed.Condition(r.Doc, "Ready"); r.IsReady || ready == "False" || r.Parked {
+	ready, _ := listed.Condition(r.Doc, "Ready")
+	hasVerdict := r.IsReady || ready == "False"
+	if hasVerdict || r.Parked {
 		return false
 	}
-	const key = "initial-scale"
-	defaults := map[string]string{key: cmp.Or(p.Cluster.Knative.Autoscaler[key], "1")}
-	return workload.Bound(r.Scaling, defaults, workload.InitialScale) == 0 && p.bound(r.Scaling, workload.MinScale) == 0
+	initial, fewest := workload.InitialPods(r.Scaling, p.Cluster.Knative.Autoscaler), p.bound(r.Scaling, workload.MinScale)
+	return initial == 0 && fewest == 0
 }
 
 func (r *Revision) readOriginal(annotation object.Node) {

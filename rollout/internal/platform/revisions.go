@@ -198,6 +198,7 @@ func (p *revisions) isOnlyShortOfQuota() bool {
 // observeRevisions puts them into the State, once their traffic is known.
 func (p *revisions) observeRevisions() Standing {
 	p.countDormant()
+	// The revision is not there yet, and a ServingRuntime may give it an initial scale that the template does not show.
 	p.State.ReadyWithNoPod = p.cluster.AllowZeroInitialScale && p.Goal.MinReplicas == 0
 	standing, kept := Standing{whole: p.route.inForce[p.route.LatestCreated] == 100}, p.kept()
 	for _, r := range p.list {
