@@ -16,8 +16,10 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/retry"
 	"knative.dev/serving/pkg/autoscaler/metrics"
 )
 
@@ -104,8 +106,9 @@ func (k *kubelet) sync(pod *corev1.Pod) {
 				ready, containers = corev1.ConditionFalse, fmt.Sprintf(crashLoop, pod.Spec.Containers[0].Name, message)
 			}
 			now := time.Now().UTC().Format(time.RFC3339)
-			return k.endPending(pod, fmt.Sprintf(`{"phase":"Running","startTime":%q,"podIP":%q,"conditions":[{"type":"Ready","status":%q,"lastTransitionTime":%q}],"containerStatuses":%s}`,
-				boundAt, address(), ready, now, containers))
+			running := fmt.Sprintf(`{"phase":"Running","startTime":%q,"podIP":%q,"conditions":[{"type":"Ready","status":%q,"lastTransitionTime":%q}],"containerStatuses":%s}`,
+				boundAt, address(), ready, now, containers)
+			return k.endPending(pod, running)
 		})
 	case pod.Annotations[Crashes] != "" && pod.Annotations[CrashesOnly] == "" && len(pod.Status.ContainerStatuses) == 0:
 		k.once(pod, Crashes, func() error {
@@ -121,17 +124,19 @@ func (k *kubelet) sync(pod *corev1.Pod) {
 // endPending patches the status of a pod that is still Pending. The API server would let a late start revive one that has failed.
 func (k *kubelet) endPending(pod *corev1.Pod, status string) error {
 	pods := k.kube.CoreV1().Pods(pod.Namespace)
-	for {
+	return retry.RetryOnConflict(wait.Backoff{Duration: time.Millisecond, Steps: 1000}, func() error {
 		live, err := pods.Get(k.ctx, pod.Name, metav1.GetOptions{})
-		if err != nil || live.UID != pod.UID || live.Status.Phase != corev1.PodPending {
+		if err != nil {
 			return err
+		}
+		isReplaced, hasMovedOn := live.UID != pod.UID, live.Status.Phase != corev1.PodPending
+		if isReplaced || hasMovedOn {
+			return nil
 		}
 		patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q},"status":%s}`, live.ResourceVersion, status)
 		_, err = pods.Patch(k.ctx, pod.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
-		if !apierrors.IsConflict(err) {
-			return err
-		}
-	}
+		return err
+	})
 }
 
 // reject fails a pod as a kubelet does whose device plugin cannot give it a device.
