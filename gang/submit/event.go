@@ -36,10 +36,14 @@ func (e Event) String() string { return string(e.State) + ": " + e.Message }
 // gist leaves out the counts of nodes, which on a large cluster change without end.
 func (e Event) gist() string {
 	var noFit *gang.NoFitError
-	if errors.As(e.Obstacle, &noFit) && e.State == gang.StateWaiting {
-		return fmt.Sprint(e.State, noFit.Never, noFit.Quota, noFit.Holders)
+	waitsForRoom := errors.As(e.Obstacle, &noFit) && e.State == gang.StateWaiting
+	if !waitsForRoom {
+		return e.String()
 	}
-	return e.String()
+	if lacksOnlyQuota := noFit.Need == 0; lacksOnlyQuota {
+		return e.String()
+	}
+	return fmt.Sprint(e.State, noFit.Never, noFit.Quota, noFit.Holders)
 }
 
 // LogValue gives log/slog a group of plain values.

@@ -175,9 +175,7 @@ func TestGangsTakeTurnsUnderAQuota(t *testing.T) {
 			if len(s.racksOf("a")) == 0 {
 				running, waiting = waiting, running
 			}
-			s.awaitState(followers[waiting], gang.StateWaiting, "the ResourceQuota gpus has free")
-			// A pod on its way to a node counts twice, and a later change of the figure alone sends no event.
-			assert.Regexp(t, "has free [01] of requests.nvidia.com/gpu, and the pods need 2", followers[waiting].event().Message)
+			s.awaitState(followers[waiting], gang.StateWaiting, "the ResourceQuota gpus has free 1 of requests.nvidia.com/gpu, and the pods need 2")
 			s.complete(running + "-")
 			s.awaitState(followers[waiting], gang.StateRunning, "")
 		})
