@@ -213,3 +213,12 @@ func TestRefusals(t *testing.T) {
 	_, err = gang.Apply(pinned, zones, berth.Options{})
 	assert.ErrorContains(t, err, "pinned for another colocation")
 }
+
+func TestAMaximumPastTheLimitIsTheOnlyProblemOfAPin(t *testing.T) {
+	set := Sample("leaderworkerset")
+	scaler := Object(`{apiVersion: autoscaling/v2, kind: HorizontalPodAutoscaler, metadata: {name: h, namespace: %q},
+  spec: {scaleTargetRef: {apiVersion: %s, kind: %s, name: %s}, maxReplicas: 100000}}`, set.GetNamespace(), set.GetAPIVersion(), set.GetKind(), set.GetName())
+	snapshot, inARack := Must(gang.NewSnapshot(nil, nil, "rack")), Must(gang.Colocate("rack").Build())
+	_, _, err := gang.Pin(set, snapshot, inARack, berth.Options{Related: []runtime.Object{scaler}})
+	Invalid(t, err, "spec.replicas")
+}

@@ -154,11 +154,11 @@ func (v *view) unpin(colocation Colocation) error {
 // fitParts returns a refusal as it is, and records any other problem on the object.
 func (v *view) fitParts(snapshot Snapshot, colocation Colocation, parts []*part, surge int) (stage, error) {
 	members := v.asMade(parts)
-	if err := v.Err(); err != nil {
-		return stage{}, err
-	}
 	for i := 0; i < len(parts) && surge > 0; i++ {
 		members[i].Pods = podsOf(parts[i].Template, parts[i].Groups+surge)
+	}
+	if err := v.Err(); err != nil {
+		return stage{}, err
 	}
 	found, err := snapshot.Fit(colocation, members...)
 	var noFit *NoFitError

@@ -68,6 +68,7 @@ func (e *edit) release() {
 
 // predict works out what the tuned workload will get, or why it could not run.
 func (e *edit) predict() field.ErrorList {
+	// An error names the setting that causes it. A finding, later, names the annotation that the pods get.
 	e.w.Paths.Tuned, e.w.Paths.TunedMinimum = &e.want, e.values[predict.MinScale].Set
 	defer func() { e.w.Paths = e.paths }()
 	problems := e.buffer.PredictSettings(e.settings(), &e.w, &e.prediction)

@@ -71,10 +71,15 @@ func Each(path *field.Path, value string, messages []string) field.ErrorList {
 
 // Range checks that low <= value <= high. NaN is outside every range.
 func Range[N int | int32 | int64 | float64](name string, value, low, high N) field.ErrorList {
+	return RangeAt(func() *field.Path { return field.NewPath(name) }, value, low, high)
+}
+
+// RangeAt is Range for a field whose path must be built, which it does only to refuse.
+func RangeAt[N int | int32 | int64 | float64](path func() *field.Path, value, low, high N) field.ErrorList {
 	if value >= low && value <= high {
 		return nil
 	}
-	return field.ErrorList{field.Invalid(field.NewPath(name), value, fmt.Sprintf("must be between %v and %v", low, high))}
+	return field.ErrorList{field.Invalid(path(), value, fmt.Sprintf("must be between %v and %v", low, high))}
 }
 
 // OneOf refuses a value that is none of the known ones. Like Range, it allocates only to refuse.

@@ -9,7 +9,7 @@ import (
 
 // Paths names the fields of one pod template where the caller has them. A rule takes it beside the template, and so
 // serves both a template by itself, for which the zero value stands, and one inside an object.
-// It builds a path only when asked, so a call that finds nothing pays nothing.
+// It builds a path only when asked, so that a hot path can carry it.
 type Paths struct {
 	// locator is nil unless the template is part of an object.
 	locator Locator
@@ -38,7 +38,7 @@ const (
 	AnnotationList MetadataList = "annotations"
 )
 
-// Input is what a host without an object gives beside a template, by the name that it has there.
+// Input is what a host without an object gives beside a template. Its text is the path that such a host is told.
 type Input string
 
 // The inputs that an object may have a field for.
@@ -160,8 +160,5 @@ func (p Paths) Input(input Input) *field.Path {
 
 // Range is the function [Range] for an input.
 func (p Paths) Range(input Input, value, low, high int) field.ErrorList {
-	if value >= low && value <= high {
-		return nil
-	}
-	return Range(p.Input(input).String(), value, low, high)
+	return RangeAt(func() *field.Path { return p.Input(input) }, value, low, high)
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/berth/berth/internal/podcost"
 )
 
-// CheckPod refuses a pod, at "spec", whose resources or node affinity the API server would. It allocates only to refuse.
+// CheckPod refuses a pod whose resources or node affinity the API server would. It allocates only to refuse.
 func CheckPod(spec podcost.Spec, paths check.Paths) field.ErrorList {
 	problems := check.PodResources(spec, paths)
 	if len(problems) == 0 {

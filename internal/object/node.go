@@ -90,16 +90,21 @@ func (n Node) split() (Node, step) {
 }
 
 // Path returns the node's place, for errors and findings.
-func (n Node) Path() *field.Path {
+func (n Node) Path() *field.Path { return n.pathBelow(n.doc.base) }
+
+// PathInObject is Path from the top of the node's own object, wherever the caller has that.
+func (n Node) PathInObject() *field.Path { return n.pathBelow(nil) }
+
+func (n Node) pathBelow(base *field.Path) *field.Path {
 	switch parent, last := n.split(); last.index {
 	case noStep:
-		return n.doc.base
+		return base
 	case structField:
-		return parent.Path().Child(last.key)
+		return parent.pathBelow(base).Child(last.key)
 	case mapEntry:
-		return parent.Path().Key(last.key)
+		return parent.pathBelow(base).Key(last.key)
 	default:
-		return parent.Path().Index(last.index - 1)
+		return parent.pathBelow(base).Index(last.index - 1)
 	}
 }
 

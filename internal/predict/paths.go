@@ -41,12 +41,14 @@ func (p Paths) tunedBy(annotation string) (_ Key, found bool) {
 	if !known || p.Tuned == nil {
 		return 0, false
 	}
-	written := p.Tuned[k]
-	if written.From == FromCluster {
-		// The cluster's value was written to complete a request or a limit.
+	switch written := p.Tuned[k]; {
+	case written.Set && written.From == "":
+		return k, true
+	case written.From == FromCluster:
+		// A tuning writes the cluster's value only for an amount of Istio's, to complete those that it sets.
 		return k.otherSide(), true
 	}
-	return k, written.Set && written.From == ""
+	return 0, false
 }
 
 // Invalid refuses a value where it came from.

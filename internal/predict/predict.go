@@ -78,10 +78,8 @@ func (b *Buffer) PredictSettings(settings *Cluster, w *Workload, p *Prediction) 
 	problems := p.Values.Resolve(settings, model, w.Paths)
 	if w.HardConcurrency != nil && p.Has.QueueProxy {
 		p.HardConcurrency = float64(*w.HardConcurrency)
-		if p.HardConcurrency < 0 || p.HardConcurrency > settings.HardConcurrencyLimit {
-			path := w.Paths.Spec("containerConcurrency")
-			problems = append(problems, check.Range(path.String(), p.HardConcurrency, 0, settings.HardConcurrencyLimit)...)
-		}
+		path := func() *field.Path { return w.Paths.Spec("containerConcurrency") }
+		problems = append(problems, check.RangeAt(path, p.HardConcurrency, 0, settings.HardConcurrencyLimit)...)
 	}
 	var problem *field.Error
 	p.workers, problem = ReadWorkers(w.Template.Annotations[ProxyConfigKey], w.Paths)

@@ -74,9 +74,7 @@ func selectedTemplate(w *Workload) Template {
 // countIn reads a number of replicas, which is 1 if it is left out.
 func countIn(node object.Node) int {
 	count := node.Int(1)
-	if count < 0 || count > check.MaxReplicas {
-		node.Doc().Fail(check.Range(node.Path().String(), count, 0, check.MaxReplicas)...)
-	}
+	node.Doc().Fail(check.RangeAt(node.Path, count, 0, check.MaxReplicas)...)
 	return count
 }
 

@@ -34,7 +34,7 @@ func entryOfRole(entries object.Node, role string) object.Node {
 func replicaTemplate(entry object.Node, role string, unstatedReplicas int) Template {
 	replicas := entry.Field("replicas")
 	size := replicas.Int(unstatedReplicas)
-	entry.Doc().Fail(check.Range(replicas.Path().String(), size, 0, check.MaxReplicas)...)
+	entry.Doc().Fail(check.RangeAt(replicas.Path, size, 0, check.MaxReplicas)...)
 	return Template{
 		Role: role, Spec: entry.Field("template", "spec"), Meta: entry.Field("template", "metadata"), Entry: replicas, Groups: 1, Size: size,
 		// The pods have fixed names.

@@ -104,7 +104,7 @@ func runInChildGroups(templates []Template, name string, bounds Bounds, size int
 // leadAndFollow makes one or two templates those of a LeaderWorkerSet of this name.
 func leadAndFollow(templates []Template, name string, bounds Bounds, size int) *Group {
 	first := &templates[0]
-	first.Doc().Fail(check.Range(first.Entry.Path().String(), size, 1, check.MaxReplicas)...)
+	first.Doc().Fail(check.RangeAt(first.Entry.Path, size, 1, check.MaxReplicas)...)
 	group := &Group{
 		Key: SetNameLabel, Value: name, GroupKey: GroupKeyLabel, Size: size, ExclusiveAnnotation: SetExclusiveAnnotation, MakesPodGroups: true,
 		LeaderKey: WorkerIndexLabel, LeaderValue: "0", SubgroupAnnotation: SubgroupExclusiveAnnotation, Growth: bounds.Most - bounds.Fewest,

@@ -46,7 +46,7 @@ func SizeWorkers(head, worker *Template, runtime *object.Doc) {
 	size := func(name string) int {
 		node := worker.Spec.Field(name)
 		value := node.Int(given.Field(name).Int(1))
-		node.Doc().Fail(check.Range(node.Path().String(), value, 1, check.MaxReplicas)...)
+		node.Doc().Fail(check.RangeAt(node.Path, value, 1, check.MaxReplicas)...)
 		return min(max(value, 1), check.MaxReplicas)
 	}
 	tensor, pipeline := size("tensorParallelSize"), size("pipelineParallelSize")

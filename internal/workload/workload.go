@@ -91,7 +91,7 @@ func Open(obj runtime.Object, kinds []*Kind, done string, options berth.Options)
 	return OpenAt(nil, obj, kinds, done, options)
 }
 
-// OpenAt is Open for one of several objects of a call. All paths in its report start at root.
+// OpenAt is Open for one of several objects of a call. root is its place among them, where its paths start.
 func OpenAt(root *field.Path, obj runtime.Object, kinds []*Kind, done string, options berth.Options) (*Workload, error) {
 	kind, err := kindAt(root, object.Behind(obj), kinds, done)
 	if err != nil {

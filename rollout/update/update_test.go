@@ -245,6 +245,16 @@ func TestEveryProblemOfSeveralServicesNamesItsService(t *testing.T) {
 	}
 }
 
+func TestADryRunNamesItsPartOfTheManifestAmongSeveralServices(t *testing.T) {
+	v := newVersion(t, 1, 4, member{trial.Knative, "a", 1, 1}, member{trial.KServe, "b", 1, 1})
+	lists := Must(v.List("ml", Must(update.Reads(v.services, v.options))...))
+	var fields []string
+	for _, dryRun := range Must(update.DryRuns(v.services, lists, v.options)) {
+		fields = append(fields, dryRun.Field)
+	}
+	assert.Equal(t, []string{"", "", "spec.predictor"}, fields)
+}
+
 func TestAServiceThatIsBornTooLargeGivesTheOthersTheirRoomBack(t *testing.T) {
 	for name, options := range map[string]update.Options{"by a capacity": {SkipRoom: true, Capacity: rollout.PodCapacity(10)}, "by the nodes": {}} {
 		t.Run(name, func(t *testing.T) {

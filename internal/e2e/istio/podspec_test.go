@@ -15,9 +15,9 @@ import (
 func TestEveryFieldOfAPodSpecHasBeenDecidedOn(t *testing.T) {
 	var doubted []string
 	for _, d := range fit.DoubtsOfFields(testkit.Filled[corev1.PodSpec](), nil) {
-		if !strings.HasPrefix(d.Field, "spec.volumes.") {
+		if !strings.HasPrefix(d.Field, "volumes.") {
 			doubted = append(doubted, d.Field)
 		}
 	}
-	assert.Equal(t, []string{"spec.schedulingGroup"}, doubted)
+	assert.Equal(t, []string{"schedulingGroup"}, doubted)
 }

@@ -16,7 +16,7 @@ import (
 
 func doubtedFields[T any](ofKind []string) (paths []string) {
 	for _, d := range fit.DoubtsOfFields(testkit.Filled[T](), ofKind) {
-		paths = append(paths, strings.TrimPrefix(d.Field, "spec."))
+		paths = append(paths, d.Field)
 	}
 	return paths
 }

@@ -97,7 +97,7 @@ func (m *move) awaitedInPlace() rollout.Reason {
 // checkInPlace checks what a Deployment and a partition have in common.
 func checkInPlace(goal *Goal, state *State) (problems field.ErrorList) {
 	if count := len(state.Revisions); count > 1 || count == 0 && (state.WentBack || state.Outgoing || goal.Revision != "") {
-		problems = append(problems, field.Invalid(field.NewPath("state", "Revisions"), count, "must be the workload as one revision, or none if it is absent"))
+		problems = append(problems, field.Invalid(goal.Fields.inState("Revisions"), count, "must be the workload as one revision, or none if it is absent"))
 	}
 	if goal.DeploymentStrategy != nil {
 		if _, _, err := workload.Fenceposts(goal.DeploymentStrategy, 1); err != nil {

@@ -87,10 +87,10 @@ func NextByPartition(goal Goal, state State) (rollout.Step, error) {
 func (m *move) validatePartition() error {
 	problems, p := checkInPlace(&m.goal, &m.state), m.state.Partition
 	if p == nil {
-		return check.Error(field.Required(field.NewPath("state", "Partition"), ""))
+		return check.Error(field.Required(m.goal.Fields.inState("Partition"), ""))
 	}
-	problems = append(problems, check.Range("state.Partition", min(p.Replicas, p.At, p.Surge, p.Unavailable), 0, check.MaxReplicas)...)
-	problems = append(problems, check.Range("state.Partition.Replicas", p.Replicas, 0, check.MaxReplicas)...)
+	problems = append(problems, m.goal.Fields.checkCount("Partition", min(p.Replicas, p.At, p.Surge, p.Unavailable))...)
+	problems = append(problems, m.goal.Fields.checkCount("Partition.Replicas", p.Replicas)...)
 	return check.Error(append(problems, check.Problems(validate(&m.goal, &m.state))...)...)
 }
 

@@ -39,6 +39,14 @@ type Fields struct {
 	Name, Autoscaler *field.Path
 }
 
+// inState returns a field of the State that goes with the goal.
+func (f Fields) inState(names ...string) *field.Path { return f.Root.Child("state", names...) }
+
+// checkCount refuses a number of pods in the State that is out of range.
+func (f Fields) checkCount(name string, count int) field.ErrorList {
+	return check.RangeAt(func() *field.Path { return f.inState(name) }, count, 0, check.MaxReplicas)
+}
+
 // State is what is observed. It may be stale if writes are guarded, but must be
 // read afresh when the goal or the policy changes.
 type State struct {
@@ -200,18 +208,18 @@ func validate(goal *Goal, state *State) error {
 	if !goal.Policy.Deadline().IsZero() && state.Now.IsZero() {
 		problems = append(problems, field.Required(goal.Fields.Root.Child("options", "Now"), "the policy has a deadline"))
 	}
-	problems = append(problems, check.Range("state.Headroom", state.Headroom, 0, check.MaxReplicas)...)
+	problems = append(problems, goal.Fields.checkCount("Headroom", state.Headroom)...)
 	total, found := 0, goal.Revision == ""
 	for i := range state.Revisions {
 		r := &state.Revisions[i]
 		total, found = total+r.Percent, found || r.Name == goal.Revision
 		counts := [...]int{r.Ready, r.Starting, r.Terminating, r.Percent, r.MinReplicas, r.PeakReplicas}
 		if r.Name == "" || min(r.MaxReplicas, r.OwnMaxReplicas) < 0 || slices.Min(counts[:]) < 0 || slices.Max(counts[:]) > check.MaxReplicas || planner.IsUncountable(r.Cost) {
-			problems = append(problems, field.Invalid(field.NewPath("state", "Revisions").Index(i), r.Name, "needs a name, counts from 0 to 100000, and no negative cost"))
+			problems = append(problems, field.Invalid(goal.Fields.inState("Revisions").Index(i), r.Name, "needs a name, counts from 0 to 100000, and no negative cost"))
 		}
 	}
 	if total != 0 && total != 100 {
-		problems = append(problems, field.Invalid(field.NewPath("state", "Revisions"), total, "the percents must add up to 100, or to 0"))
+		problems = append(problems, field.Invalid(goal.Fields.inState("Revisions"), total, "the percents must add up to 100, or to 0"))
 	}
 	if !found {
 		problems = append(problems, field.NotFound(goal.Fields.Root.Child("goal", "Revision"), goal.Revision))

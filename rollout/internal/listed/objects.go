@@ -56,7 +56,7 @@ func Sort(service *object.Doc, lists []runtime.Object, withNodes bool) *Objects 
 	o := &Objects{Report: service.Report, Namespace: service.Namespace(), docs: map[object.Kind]map[string]*object.Doc{}, listed: map[object.Kind]bool{}, withNodes: withNodes}
 	unfinished := map[string]*field.Error{}
 	for i, list := range lists {
-		path, items := field.NewPath("observed").Index(i), []runtime.Object{list}
+		path, items := o.PathOf("observed").Index(i), []runtime.Object{list}
 		if !object.IsNil(list) && meta.IsListType(list) {
 			var err error
 			if items, err = meta.ExtractList(list); err != nil {
@@ -144,7 +144,7 @@ func (o *Objects) add(obj runtime.Object, path *field.Path) {
 		o.nodes = append(o.nodes, &node)
 	case kind != Node && (!isForeign || IsClusterScoped(kind)):
 		if kind != Quota {
-			path = field.NewPath("observed").Key(kind.Name)
+			path = o.PathOf("observed").Key(kind.Name)
 		}
 		doc, docs := object.Open(o.Report, obj, kind, path), o.docs[kind]
 		slab.Put(&docs, doc.Name(), doc)
@@ -235,7 +235,7 @@ func (o *Objects) Snapshot() *snapshot.Snapshot {
 	if !o.listed[Node] || !hasAllPods {
 		return nil
 	}
-	path := field.NewPath("observed")
+	path := o.PathOf("observed")
 	if len(o.nodes) > gang.MaxNodes {
 		o.Fail(field.TooMany(path.Key(Node.Name), len(o.nodes), gang.MaxNodes))
 		return nil

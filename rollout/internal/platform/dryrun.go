@@ -25,7 +25,7 @@ func DryRuns(services []*Service) (all []rollout.DryRun) {
 				continue
 			}
 			if made := c.maker.dryRun(); made != nil {
-				all = append(all, dryRunOf(made.Creation(), c.Spec.Path().String()))
+				all = append(all, dryRunOf(made.Creation(), c.Spec.PathInObject().String()))
 			}
 		}
 	}
