@@ -25,6 +25,8 @@ type reading struct {
 	helper sync.WaitGroup
 }
 
+// startReading lets a second goroutine read the pods while the caller sorts the nodes and enrols the pods.
+// Without it, NewSnapshot takes about half as long again on a busy cluster.
 func startReading(pods []podcost.Pod) *reading {
 	r := &reading{pods: pods, held: make([][]podcost.Amount, len(pods))}
 	if len(pods) > batch {
